@@ -41,7 +41,7 @@ def test_every_rule_loads():
 
 
 def test_every_source_check_has_an_example_and_a_near_miss():
-    checking = [rule for rule in RULES.values() if type(rule).check is not Rule.check]
+    checking = installed_rules().checking
     assert [r.name for r in checking if not any(e.static for e in r.examples)] == []
     assert [r.name for r in checking if not any(e.near_misses for e in r.examples)] == []
 

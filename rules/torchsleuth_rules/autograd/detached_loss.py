@@ -1,10 +1,11 @@
+from __future__ import annotations
+
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
-from torchsleuth.replay.observations import Observation
-from torchsleuth.replay.observations import Origin as Observed
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Sequence, Span, Tensor
 from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_off
@@ -16,6 +17,10 @@ from torchsleuth_rules.support.observed import seen
 from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation
+    from torchsleuth.replay.observations import Origin as Observed
 
 STEP = (
     REGRESSION

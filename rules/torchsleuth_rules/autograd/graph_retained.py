@@ -63,8 +63,10 @@ class GraphRetained(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
+        if not facts.operations(BACKWARD):
+            return
         for accumulation in first_at_each_place(facts.operations("python.accumulate")):
-            loop = training_loop(accumulation)
+            loop = training_loop(accumulation) if _has_graph(accumulation) else None
             backward = loop and _spent_by(accumulation, loop)
             if not (loop and backward) or _feeds_the_loss(accumulation, backward):
                 continue
@@ -85,12 +87,14 @@ class GraphRetained(Rule):
                 )
 
 
+def _has_graph(accumulation: Operation) -> bool:
+    value = accumulation.tensor("value")
+    return value is not None and bool(value.grad.requires) and value.grad.node is not None
+
+
 def _spent_by(accumulation: Operation, loop: Loop) -> Operation | None:
     """The backward call of the same pass that uses up the graph of the value that is kept."""
-    value = accumulation.tensor("value")
-    if value is None or not value.grad.requires or value.grad.node is None:
-        return None
-    behind = set(graph_behind(value.grad.node))
+    behind = _graph(accumulation.operands["value"].value)
     return next(
         (
             backward

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
-from torchsleuth.replay.observations import Origin, Overwrite
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.autograd.writes import Write, write_at, write_of
@@ -17,6 +17,9 @@ from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, producer
 from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.wording import code, shape_text
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Origin, Overwrite
 
 _STEP = "Optimizer.step"
 _MOST_ALTERNATIVES = 4

@@ -6,16 +6,19 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import permutations
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
-from torchsleuth.replay.observations import Observation
-from torchsleuth.replay.observations import Value as Observed
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
 from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Device, Instance, Span, Tensor, Unknown, Value
 from torchsleuth_rules.support.dataflow import binder, targets
 from torchsleuth_rules.support.lineage import earlier_operations, tensors_in
 from torchsleuth_rules.support.places import child, function_of, parent, span_at
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation
+    from torchsleuth.replay.observations import Value as Observed
 
 MOVES = ("Tensor.to", "Tensor.cuda")
 _DEFAULT_CHANGERS = ("torch.set_default_device", "torch.set_default_tensor_type")
@@ -66,10 +69,11 @@ class Clash:
 
 def clashes(facts: Facts) -> Iterator[Clash]:
     """Each conflict, but for those that only follow from an earlier one."""
-    if any(facts.references(_DEFAULT_CHANGERS)):
+    conflicts = facts.conflicts("device-mismatch")
+    if not conflicts or any(facts.references(_DEFAULT_CHANGERS)):
         return
     earlier: list[Operation] = []
-    for conflict in sorted(facts.conflicts("device-mismatch"), key=lambda c: c.operation.order):
+    for conflict in sorted(conflicts, key=lambda c: c.operation.order):
         clash, operation = _clash(conflict), conflict.operation
         spoiled = {before.span for before in earlier if before.trace is operation.trace}
         earlier.append(operation)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Evidence, Related
 from torchsleuth.findings.phrases import counted
-from torchsleuth.replay.observations import Allocation, Observation
 from torchsleuth_rules.support.observed import seen
 from torchsleuth_rules.support.wording import shape_text
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Allocation, Observation
 
 SIZE = r"(\d{1,20}(?:\.\d{1,9})?) ?(bytes|[KMGTPE]i?B)"
 _PREFIXES = "KMGTPE"

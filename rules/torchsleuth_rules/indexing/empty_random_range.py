@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Fix, Related
-from torchsleuth.replay.observations import Observation, Setting
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import NONE, Number, Origin, Span, Tensor, describe
 from torchsleuth_rules.indexing.populations import Population, population_at, population_of
@@ -18,6 +18,9 @@ from torchsleuth_rules.support.literals import literal_at, set_literal, written_
 from torchsleuth_rules.support.places import function_of, is_quoted
 from torchsleuth_rules.support.statements import insert_after
 from torchsleuth_rules.support.wording import callee, code
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation, Setting
 
 _PROGRAM = """
 import numpy as np

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
 
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Facts, Reference
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth.source.versions import Version, parse_version
 from torchsleuth_rules.support import arguments, edits
@@ -174,16 +177,40 @@ CHANGES = (
         "0.17",
     ),
 )
+_PACKAGES = {change.name.partition(".")[0] for change in CHANGES}
 
 
-def uses(facts: Facts, changes: Iterable[Change]) -> Iterator[tuple[Change, Reference, Span]]:
-    """Each mention and the code to underline, but for those that check what is installed first."""
-    if not facts.subjects:
+@cache
+def _changes_below() -> dict[str, list[Change]]:
+    """By each leading part of their names: `torch`, `torch.nn`, `torch.nn.NLLLoss2d`."""
+    index = defaultdict(list)
+    for change in CHANGES:
+        for prefix in accumulate(change.name.split("."), "{}.{}".format):
+            index[prefix].append(change)
+    return index
+
+
+def _spelled_in(syntax: Syntax) -> Iterator[Change]:
+    """A search of the text, which spares nearly every file the walk of its tree."""
+    text = syntax.text
+    if not any(package in text for package in _PACKAGES):
         return
+    for alias, target in syntax.imports.items():
+        for change in _changes_below().get(target, ()):
+            words = (alias + change.name[len(target) :]).split(".")
+            is_near = words[-1] in text and change.keyword in text
+            if is_near and re.search(r"\s*\.\s*".join(words) + r"\b", text):
+                yield change
+
+
+def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change, Reference, Span]]:
+    """Each mention and the code to underline, but for those that check what is installed first."""
+    files = filter(None, map(facts.syntax, facts.subjects))
+    changes = dict.fromkeys(change for file in files for change in _spelled_in(file))
     by_name = defaultdict(list)
-    for change in changes:
+    for change in filter(wanted, changes):
         by_name[change.name].append(change)
-    for reference in facts.references(by_name, own=True):
+    for reference in facts.references(by_name, own=True) if by_name else ():
         for change in by_name[reference.name]:
             span = _keyword(reference, change.keyword) if change.keyword else reference.span
             if span and not _is_guarded(span):

@@ -4,7 +4,7 @@ from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.versions import parse_version
-from torchsleuth_rules.libraries.api_changes import CHANGES, replacement, uses
+from torchsleuth_rules.libraries.api_changes import replacement, uses
 
 PROGRAM = """
 import warnings
@@ -36,7 +36,7 @@ class DeprecatedApi(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        for change, reference, span in uses(facts, filter(lambda c: c.deprecated, CHANGES)):
+        for change, reference, span in uses(facts, lambda change: change.deprecated):
             version = facts.versions.effective(change.library)
             pin = facts.versions.pinned(change.library)
             oldest = min(filter(None, [version, pin and pin.version]), default=None)

@@ -6,7 +6,7 @@ from torchsleuth.findings import Finding, Related, Severity
 from torchsleuth.source.facts import Facts, Operation, Reference
 from torchsleuth.source.values import Deferred, Sequence, Span, Value
 from torchsleuth.source.versions import format_version
-from torchsleuth_rules.libraries.api_changes import CHANGES, Change, replacement, uses
+from torchsleuth_rules.libraries.api_changes import Change, replacement, uses
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import related_source
 from torchsleuth_rules.support.places import child
@@ -125,7 +125,7 @@ class RemovedApi(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        for change, reference, span in uses(facts, filter(lambda c: c.removed, CHANGES)):
+        for change, reference, span in uses(facts, lambda change: change.removed):
             version = facts.versions.effective(change.library)
             if version is None or change.is_gone_in(version):
                 yield self._removed_name(change, reference, span, facts)

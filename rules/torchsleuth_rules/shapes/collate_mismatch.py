@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
-from torchsleuth.replay.observations import Batch, Sample, Value
 from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth.source.values import Instance, Number, Span, Tensor
 from torchsleuth_rules.support.arguments import (
@@ -34,6 +34,9 @@ from torchsleuth_rules.support.places import (
 )
 from torchsleuth_rules.support.statements import insert_before
 from torchsleuth_rules.support.wording import code, shape_text
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Batch, Sample, Value
 
 _ITERATION = "DataLoader.__iter__"
 _COLLATE_POSITION = 6

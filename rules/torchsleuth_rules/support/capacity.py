@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Location, Related
-from torchsleuth.replay.observations import Layer
 from torchsleuth.source.facts import Operation
 from torchsleuth.source.values import Number, Origin, Span, as_number
 from torchsleuth_rules.support.arguments import argument, set_argument
@@ -18,6 +18,9 @@ from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.observed import setting_behind
 from torchsleuth_rules.support.places import child, parent, span_at, statement_of
 from torchsleuth_rules.support.wording import code
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Layer
 
 
 @dataclass(frozen=True)

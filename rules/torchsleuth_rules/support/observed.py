@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Evidence, Location, Related
-from torchsleuth.replay.observations import Element, Layer, Observation, Origin, Setting, Value
 from torchsleuth_rules.support.wording import code, number_text, shape_text
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Element, Layer, Observation, Origin, Setting, Value
 
 _MOST_VALUES = 8
 _MOST_ELEMENTS = 4

@@ -70,6 +70,14 @@ def function_of(span: Span) -> Span | None:
     return next((child(span, node) for node in ancestors(span) if isinstance(node, kinds)), None)
 
 
+def library_name(span: Span | None) -> str:
+    """The dotted name that it is or calls, going by the file's imports; else nothing."""
+    if span is None or not isinstance(span.file, Syntax):
+        return ""
+    node = span.node.func if isinstance(span.node, ast.Call) else span.node
+    return span.file.qualified_name(node) or ""
+
+
 def header(span: Span) -> Location:
     """The first line of a compound statement or handler, which is enough to underline."""
     place = span.location

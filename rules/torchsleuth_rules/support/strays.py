@@ -6,10 +6,10 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Location
-from torchsleuth.replay import observations
 from torchsleuth.source.facts import Conflict, Operand, Operation
 from torchsleuth.source.values import ZERO, Number, Origin, Span, Tensor, Unknown, equal, less
 from torchsleuth_rules.support.dataflow import follow, last_name
@@ -19,6 +19,9 @@ from torchsleuth_rules.support.literals import literal_at, written_origins
 from torchsleuth_rules.support.marks import is_expected, is_sliced_off, is_tested
 from torchsleuth_rules.support.observed import first_appearance
 from torchsleuth_rules.support.places import ancestors, child, parent
+
+if TYPE_CHECKING:
+    from torchsleuth.replay import observations
 
 _PARSERS = ("int", "float")
 _PARSES = re.compile(r"\b(?:int|float)\(")

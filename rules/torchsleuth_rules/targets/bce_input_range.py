@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
-from torchsleuth.replay import observations
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Activation, Number, Span, Tensor
 from torchsleuth_rules.support import observed
@@ -32,6 +32,9 @@ from torchsleuth_rules.targets.probabilities import (
     unbounded_step,
     where_it_left,
 )
+
+if TYPE_CHECKING:
+    from torchsleuth.replay import observations
 
 LOSSES = ("binary_cross_entropy",)
 

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Fix, Location, Related
 from torchsleuth.findings.phrases import counted
-from torchsleuth.replay.observations import Observation, Violation
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Number, Span, describe_size
 from torchsleuth_rules.support import observed
@@ -32,6 +32,9 @@ from torchsleuth_rules.support.strays import (
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels
 from torchsleuth_rules.targets.labels import LOSSES, TAKE_LABELS
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation, Violation
 
 _PROGRAM = """
 import torch

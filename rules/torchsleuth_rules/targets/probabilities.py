@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
-from torchsleuth.replay import observations
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Activation, Number, Tensor
 from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.names import functional, short_name
 from torchsleuth_rules.support.strays import data_entry, observed_entry
+
+if TYPE_CHECKING:
+    from torchsleuth.replay import observations
 
 _SCORING = (
     *("linear", "bilinear", "matmul", "bmm", "einsum", "cosine_similarity", "sum"),

@@ -3,10 +3,10 @@ from __future__ import annotations
 import ast
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
-from torchsleuth.replay.observations import Observation
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
 from torchsleuth.source.values import Number, Origin, Sequence, Span, Tensor, describe, equal
 from torchsleuth_rules.support import observed
@@ -23,6 +23,9 @@ from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.literals import literal_at, set_literal, written_at
 from torchsleuth_rules.support.places import child, is_quoted, raised_statement, statement_of
 from torchsleuth_rules.support.wording import code, listed
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation
 
 _ASSERT = "python.assert"
 

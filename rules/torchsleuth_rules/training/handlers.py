@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.dataflow import last_name, own_statements
 from torchsleuth_rules.support.names import PRETRAINED, functional
-from torchsleuth_rules.support.places import ancestors, child, span_at
+from torchsleuth_rules.support.places import ancestors, child, library_name, span_at
 
 _BACKWARD = ("Tensor.backward", "torch.autograd.backward", "?.backward")
 _STEPS = ("Optimizer.step", "GradScaler.step", "?.step")
@@ -62,21 +63,31 @@ def swallowing_handlers(facts: Facts) -> list[Swallow]:
 
 def _suppressing(facts: Facts) -> Iterator[Swallow]:
     """`with suppress(Exception)` around a backward pass, as the handler that it stands for."""
-    for _, name, call in facts.references(["contextlib.suppress"]):
-        block = next((node for node in ancestors(name)[:2] if isinstance(node, ast.With)), None)
-        caught = next((k for k in call.args if last_name(k) in _BROAD), None) if call else None
-        if block is None or caught is None:
-            continue
-        lines = range(block.lineno, (block.end_lineno or 0) + 1)
-        inside = (o for line in lines for o in facts.operations_under(name.file.path, line))
-        backward = next((o for o in inside if o.name in _BACKWARD), None)
-        attempt = child(name, block)
-        loop = next(
-            (n for n in _within_function(attempt) if isinstance(n, ast.For | ast.While)), None
-        )
-        if backward and loop:
-            handler = ast.copy_location(ast.ExceptHandler(caught, None, []), block)
-            yield Swallow(attempt, handler, (backward.location,), None, child(name, loop))
+    first_under: dict[Span, Operation] = {}
+    # What runs under `suppress` counts as speculative, so `facts.operations` leaves it out.
+    for backward in (o for trace in facts.traces for o in trace.operations if o.name in _BACKWARD):
+        for span in (*backward.context.stack, backward.span):
+            for node in ancestors(span) if _may_suppress(span) else ():
+                if isinstance(node, ast.With):
+                    first_under.setdefault(child(span, node), backward)
+    for attempt, backward in first_under.items():
+        caught, loop = _suppressed(attempt), _own_loop(attempt)
+        if caught and loop:
+            handler = ast.copy_location(ast.ExceptHandler(caught, None, []), attempt.node)
+            yield Swallow(attempt, handler, (backward.location,), None, loop)
+
+
+def _may_suppress(span: Span) -> bool:
+    return isinstance(span.file, Syntax) and "suppress" in span.file.text
+
+
+def _suppressed(block: Span) -> ast.expr | None:
+    """The catch-all exception that a `with` block suppresses."""
+    for item in getattr(block.node, "items", ()):
+        if library_name(child(block, item.context_expr)) == "contextlib.suppress":
+            given = getattr(item.context_expr, "args", ())
+            return next((kind for kind in given if last_name(kind) in _BROAD), None)
+    return None
 
 
 def handler_around(stack: Sequence[Location], facts: Facts) -> Swallow | None:
@@ -127,8 +138,7 @@ def _catch_all(attempt: Span) -> ast.ExceptHandler | None:
 
 
 def _may_stop(handler: ast.ExceptHandler, attempt: Span) -> bool:
-    in_own_loop = any(isinstance(node, ast.For | ast.While) for node in _within_function(attempt))
-    leaving = (ast.Raise, ast.Break, ast.Assert, *[ast.Return] * in_own_loop)
+    leaving = (ast.Raise, ast.Break, ast.Assert, *([ast.Return] if _own_loop(attempt) else []))
     if any(isinstance(statement, leaving) for statement in own_statements(handler)):
         return True
     calls = (node for node in ast.walk(handler) if isinstance(node, ast.Call))
@@ -138,13 +148,18 @@ def _may_stop(handler: ast.ExceptHandler, attempt: Span) -> bool:
 def _is_trial(attempt: Span, handler: ast.ExceptHandler, facts: Facts) -> bool:
     """Whether it tries out a whole run or a size, retries the step, or raises from a helper."""
     body = getattr(attempt.node, "orelse", None) or getattr(attempt.node, "body", [])
-    in_own_loop = any(isinstance(node, ast.For | ast.While) for node in _within_function(attempt))
-    if in_own_loop and isinstance(body[-1], ast.Break | ast.Return):
+    if _own_loop(attempt) and isinstance(body[-1], ast.Break | ast.Return):
         return True
     if any(_is_under(made, attempt) for made in facts.operations("Optimizer.__init__")):
         return True
     reacting = facts.operations("python.raise", *_BACKWARD)
     return any(_is_under(operation, child(attempt, handler)) for operation in reacting)
+
+
+def _own_loop(span: Span) -> Span | None:
+    """The innermost loop around it in its own function."""
+    loops = (node for node in _within_function(span) if isinstance(node, ast.For | ast.While))
+    return next((child(span, loop) for loop in loops), None)
 
 
 def _within_function(span: Span) -> list[ast.AST]:

@@ -1,9 +1,11 @@
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Related
-from torchsleuth.replay.observations import NonFinite, Observation, Origin
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.gaps import likeliest_gap
@@ -12,6 +14,9 @@ from torchsleuth_rules.support.observed import related_at, seen, setting_named
 from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code, listed, number_text
 from torchsleuth_rules.training import singularities
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import NonFinite, Observation, Origin
 
 LOG_LOSS = """
 import torch
@@ -99,8 +104,9 @@ class NanLoss(Rule):
 
     def diagnose(self, failure: Failure) -> Finding | None:
         observation, incident = failure.observation, failure.incident
-        if observation and observation.non_finite and observation.non_finite.origin:
-            return self._observed(failure, observation, observation.non_finite)
+        first = observation.non_finite if observation else None
+        if observation and first and first.origin:
+            return self._observed(failure, observation, first, first.origin)
         if re.search(
             r"between 0|>= (?:zero|0\.)", " ".join([incident.message, *incident.kernel_assertions])
         ):
@@ -113,9 +119,9 @@ class NanLoss(Rule):
                 fixes=[singularities.keep_away(singularities.only_call(failure, name), name)],
             )
         if failure.source_findings:
-            first, *others = failure.source_findings[:MOST_CANDIDATES]
+            likeliest, *others = failure.source_findings[:MOST_CANDIDATES]
             also = (related_at(other.location, "this can be infinite too") for other in others)
-            return amended(first, related=also)
+            return amended(likeliest, related=also)
         risky = singularities.unguarded(failure.facts)[:MOST_CANDIDATES] if failure.facts else []
         steep = [operation for operation in risky if short_name(operation) != "div"]
         if len(steep) == 1:
@@ -137,8 +143,9 @@ class NanLoss(Rule):
             related=[Related(o.location, f"{code(o.span)} is not kept away from 0") for o in risky],
         )
 
-    def _observed(self, failure: Failure, observation: Observation, first: NonFinite) -> Finding:
-        origin = first.origin or Origin()
+    def _observed(
+        self, failure: Failure, observation: Observation, first: NonFinite, origin: Origin
+    ) -> Finding:
         what = "NaN" if first.kind == "nan" else "an infinity"
         name = code(origin.expression if origin.direct and origin.expression else origin.operation)
         ranges = listed(_range(given) for given in origin.inputs[:3])

@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
-from torchsleuth.replay.observations import Observation
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.wording import callee, code
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation
 
 # A size that is no constant is its description, such as `2*dim`, `4..11` or `?`.
 Size = int | str

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Container
 from functools import partial
+from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
-from torchsleuth.replay.observations import Batch, Layer, Observation, Origin, Value
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.clashes.clash import ANY_DIMS, Built, Clash, Loader, Side, Step
 from torchsleuth_rules.support.observed import setting_named
 from torchsleuth_rules.support.places import span_at
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Batch, Layer, Observation, Origin, Value
 
 
 def of_observation(observation: Observation, site: Location, facts: Facts | None) -> Clash:
