@@ -10,8 +10,9 @@ from torchsleuth_rules.autograd.leftovers import Leftover, lists_never_emptied, 
 from torchsleuth_rules.support import arguments, edits, statements
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.examples import REGRESSION
+from torchsleuth_rules.support.names import MODULE_CALL
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import child, function_of, span_at, statement_of
+from torchsleuth_rules.support.places import child, in_same_function, span_at, statement_of
 from torchsleuth_rules.support.steps import STEPS, graph_of, nodes_in, training_loop
 from torchsleuth_rules.support.wording import code
 
@@ -194,7 +195,7 @@ class BackwardTwice(Rule):
 
 def _emptying(leftover: Leftover) -> Fix | None:
     use, backward = leftover.use, leftover.backward
-    if function_of(use) != function_of(backward.span):
+    if not in_same_function(use, backward.span):
         return None
     statement = statement_of(backward.span)
     block: list[ast.AST] = [*statements.block_of(statement)] if statement else []
@@ -217,7 +218,7 @@ def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | No
     links = (
         (user, operand)
         for user in operations[earlier.order : backward.order]
-        if user in users or user.name == "Module.__call__"
+        if user in users or user.name == MODULE_CALL
         for operand in user.operands.values()
         if not stale.isdisjoint(nodes_in(operand.value))
     )
@@ -242,9 +243,8 @@ def _computed_once(link: Operand, backward: Operation) -> Span | None:
     made, loop = node.operation if node else None, training_loop(backward)
     if made is None or loop is None or loop.pass_of(made) is not None:
         return None
-    around = function_of(loop.scope.span)
     spans = (*made.context.stack, made.span)
-    here = (s for s in spans if s.file is loop.scope.span.file and function_of(s) == around)
+    here = (span for span in spans if in_same_function(span, loop.scope.span))
     return next(here, made.span)
 
 
@@ -262,7 +262,7 @@ def _shared_across_a_step(backward: Operation, earlier: Operation) -> Operand | 
     entries = (
         operand
         for user in backward.trace.operations[start : earlier.order]
-        if user in users or user.name == "Module.__call__"
+        if user in users or user.name == MODULE_CALL
         for operand in user.operands.values()
         if isinstance(operand.value, Tensor) and operand.value.grad.node in shared
     )

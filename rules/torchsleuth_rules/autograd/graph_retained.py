@@ -1,4 +1,3 @@
-import ast
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Rule
@@ -6,6 +5,7 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import GraphNode, Sequence, Span, Value
 from torchsleuth_rules.support import edits
+from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import (
@@ -120,9 +120,9 @@ def _feeds_the_loss(accumulation: Operation, backward: Operation) -> bool:
 def _kept(accumulation: Operation, loop: Loop) -> Span:
     """Where the loop hands the value over: a meter's own code is also given plain numbers."""
     kept, call = accumulation.operands["value"], call_within(loop, accumulation)
-    if call == accumulation.span or not isinstance(call.node, ast.Call):
+    if call == accumulation.span:
         return kept.span
-    given = {*call.node.args, *(keyword.value for keyword in call.node.keywords)}
+    given = {span.node for span in given_to(call)}
     behind = _graph(kept.value)
     bindings = accumulation.trace.bindings.get(call.file.path, ())
     found = (n for n, value in bindings if n in given and not behind.isdisjoint(nodes_in(value)))

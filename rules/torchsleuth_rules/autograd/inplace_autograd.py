@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +15,7 @@ from torchsleuth_rules.support.blame import amended, apart_from, failing_operati
 from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, producer
 from torchsleuth_rules.support.names import short_name
+from torchsleuth_rules.support.places import is_part_of
 from torchsleuth_rules.support.wording import code, shape_text
 
 if TYPE_CHECKING:
@@ -216,9 +216,8 @@ def _saving_a_copy(conflict: Conflict) -> Fix | None:
         return None
     written, saver = conflict.others[0].written, conflict.others[-1]
     for value, span in saver.operands.values():
-        is_spelled = span.node in ast.walk(saver.span.node) and span != saver.span
         if (
-            is_spelled
+            is_part_of(span, saver.span)
             and written
             and isinstance(value, Tensor)
             and value.storage is written.storage

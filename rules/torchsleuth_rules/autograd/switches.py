@@ -5,7 +5,7 @@ import ast
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Operation
 from torchsleuth_rules.support import edits, statements
-from torchsleuth_rules.support.lineage import earlier_operations
+from torchsleuth_rules.support.lineage import earlier_operations, latest_before
 from torchsleuth_rules.support.places import function_of, parent, statement_of
 
 _FREEZES = ("Tensor.requires_grad_", "Module.requires_grad_")
@@ -14,7 +14,7 @@ _FREEZES = ("Tensor.requires_grad_", "Module.requires_grad_")
 def left_off(cut: Operation) -> Operation | None:
     """The `set_grad_enabled(False)` that is still in force, when no `with` block would end it."""
     names = ("torch.set_grad_enabled", "torch.no_grad", "torch.inference_mode")
-    last = next((other for other in earlier_operations(cut) if other.name in names), None)
+    last = latest_before(cut, *names)
     is_bare = last and last.name == names[0] and isinstance(parent(last.span), ast.Expr)
     mode = last.number("mode") if last and is_bare else None
     return last if mode is not None and mode.constant == 0 else None
@@ -37,9 +37,8 @@ def last_freeze(backward: Operation) -> Operation | None:
     loss = backward.tensor("input")
     if loss is None or loss.grad.requires is not False or loss.grad.cut is not None:
         return None
-    earlier = list(earlier_operations(backward))
     spans = {origin.span for origin in loss.origins}
-    weights = (user.tensor("weight") for user in earlier if user.span in spans)
+    weights = (user.tensor("weight") for user in earlier_operations(backward) if user.span in spans)
     if not any(weight and weight.role == "parameter" for weight in weights):
         return None
-    return next((other for other in earlier if other.name in _FREEZES), None)
+    return latest_before(backward, *_FREEZES)

@@ -12,7 +12,7 @@ from torchsleuth_rules.support.arguments import argument, rename_method
 from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.edits import Edits, append_call, make_fix, operand_text, replace
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import ancestors, child, span_at, start_of, statement_of
+from torchsleuth_rules.support.places import ancestors, child, start_of, statement_at, statement_of
 from torchsleuth_rules.support.statements import indent_under, insert_before
 from torchsleuth_rules.support.wording import code
 
@@ -44,9 +44,9 @@ class Write:
         if written := targets(node):
             node = written[0]
         elif _is_mutating_call(node) and isinstance(
-            func := getattr(node, "func", 0), ast.Attribute
+            method := getattr(node, "func", None), ast.Attribute
         ):
-            node = _first_in_chain(node, func)[1].value
+            node = _first_in_chain(node, method)[1].value
         else:
             return None
         while isinstance(node, ast.Subscript):
@@ -149,7 +149,7 @@ def write_at(
 ) -> Write | None:
     """The write on a line, or in the constructor of the layer that the line calls."""
     for where in filter(None, (layer, place)):
-        statement = span_at(facts, Location(where.path, where.line))
+        statement = statement_at(facts, where)
         nodes = ast.walk(statement.node) if statement else ()
         spans = [child(statement, node) for node in nodes if statement and _is_simple(node)]
         writes = [span for span in spans if span.location.touches(where) and _writes(span)]

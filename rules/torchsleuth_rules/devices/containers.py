@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
-from torchsleuth_rules.devices.mismatches import Clash, owns
+from torchsleuth_rules.devices.mismatches import DeviceClash, owns
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import child
 
@@ -35,7 +35,7 @@ class Hidden:
     def holds_layers(self) -> bool:
         return isinstance(self.items[0], Instance)
 
-    def causes(self, clash: Clash) -> bool:
+    def causes(self, clash: DeviceClash) -> bool:
         return clash.operation.trace is self.assignment.trace and any(
             owns(item, clash)
             if isinstance(item, Instance)

@@ -1,12 +1,12 @@
-import ast
-
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding
-from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support import arguments, edits
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.calls import calls_in, library_name
+from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code
+
+_LOADS = ("torch.load", "torch.jit.load")
 
 LOADING = """
 import io
@@ -65,10 +65,5 @@ class CudaCheckpointOnCpu(Rule):
 
 
 def _load_in(site: Span | None) -> Span | None:
-    if site is None or not isinstance(site.file, Syntax):
-        return None
-    calls = (node for node in ast.walk(site.node) if isinstance(node, ast.Call))
-    loads = [
-        c for c in calls if site.file.qualified_name(c.func) in ("torch.load", "torch.jit.load")
-    ]
-    return child(site, loads[0]) if len(loads) == 1 else None
+    loads = [call for call in calls_in(site) if library_name(call) in _LOADS]
+    return loads[0] if len(loads) == 1 else None

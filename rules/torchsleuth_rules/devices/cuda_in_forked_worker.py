@@ -1,4 +1,3 @@
-import ast
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
@@ -9,8 +8,10 @@ from torchsleuth.source.values import Number, Span, Tensor, is_none
 from torchsleuth_rules.devices.programs import HEAD
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import assuming
+from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.names import LOADER_PASS
+from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code
 
 LOADING = (
@@ -61,7 +62,7 @@ class CudaInForkedWorker(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        for draw in facts.operations("DataLoader.__iter__"):
+        for draw in facts.operations(LOADER_PASS):
             workers, context = draw.number("num_workers"), draw.value("multiprocessing_context")
             if workers is None or workers.low < 1 or not (context is None or is_none(context)):
                 continue
@@ -87,9 +88,7 @@ class CudaInForkedWorker(Rule):
     def diagnose(self, failure: Failure) -> Finding:
         if failure.suspects:
             return failure.suspects[0]
-        site = span_at(failure.facts, failure.site)
-        parts = [child(site, node) for node in ast.walk(site.node)] if site else []
-        moves = [part for part in parts if _leave_on_cpu(part)]
+        moves = list(filter(_leave_on_cpu, calls_in(span_at(failure.facts, failure.site))))
         move = moves[0] if len(moves) == 1 else None
         return self.finding(
             _message(move),
@@ -117,15 +116,10 @@ def _uses_cuda(operation: Operation) -> bool:
 
 
 def _leave_on_cpu(call: Span) -> Fix | None:
-    node = call.node
-    if not isinstance(node, ast.Call):
-        return None
-    name, given = last_name(node), [*node.args, *(word.value for word in node.keywords)]
-    is_move = name == "cuda" or (
-        name == "to" and len(given) == 1 and "torch." not in ast.unparse(given[0])
-    )
-    if is_move and isinstance(node.func, ast.Attribute):
-        change = edits.unwrap(call, node.func.value)
+    name, given, owner = last_name(call.node), given_to(call), method_owner(call)
+    is_move = name == "cuda" or (name == "to" and len(given) == 1 and "torch." not in given[0].text)
+    if is_move and owner:
+        change = edits.unwrap(call, owner.node)
     else:
         change = arguments.remove_argument(call, "device")
     return edits.make_fix(

@@ -1,5 +1,4 @@
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,11 +10,13 @@ from torchsleuth_rules.devices import mismatches, moving
 from torchsleuth_rules.devices.containers import hidden_members
 from torchsleuth_rules.devices.mismatches import Mismatch
 from torchsleuth_rules.devices.programs import HEAD, LOOP, NETWORK
+from torchsleuth_rules.devices.replayed import from_replay
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
+from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.observed import operand_evidence, related_at
-from torchsleuth_rules.support.places import child, function_of, span_at
+from torchsleuth_rules.support.places import function_of, span_at
 from torchsleuth_rules.support.wording import callee, code
 
 UNMOVED = (
@@ -160,7 +161,7 @@ class DeviceMismatch(Rule):
             return amended(self._lengths(failure), evidence=evidence)
         if failure.suspects:
             return amended(failure.suspects[0], evidence=evidence)
-        mismatch = mismatches.from_replay(observation, failure.facts) if observation else None
+        mismatch = from_replay(observation, failure.facts) if observation else None
         if mismatch is None and (clash := mismatches.suspected_clash(failing_operations(failure))):
             mismatch = mismatches.from_source(clash)
         # A model that follows the machine says more than the line that made its input.
@@ -255,11 +256,11 @@ def _meets(mismatch: Mismatch) -> str:
 
 
 def _follow_input(call: Span, given: Span) -> Fix | None:
-    if not isinstance(call.node, ast.Call) or not isinstance(given.node, ast.Name):
+    if not isinstance(given.node, ast.Name):
         return None
     return edits.make_fix(
         f"Run {callee(call)} on the device of {code(given)}",
-        edits.append_call(child(call, call.node.func), f"to({given.text}.device)"),
+        edits.append_call(called(call), f"to({given.text}.device)"),
         assumption="the rest of the model is where the batches are",
     )
 
@@ -272,8 +273,6 @@ def _choices(failure: Failure) -> Iterator[Location]:
             names = [last_name(target) for target in targets(statement)]
             if syntax and names == ["device"] and function_of(syntax.span(statement)):
                 text = syntax.text_of(statement)
-                if (
-                    re.search(r"cuda.* if .*cpu|cpu.* if .*cuda", text)
-                    and "is_available" not in text
-                ):
+                is_choice = all(word in text for word in ("cuda", " if ", "cpu"))
+                if is_choice and "is_available" not in text:
                     yield syntax.location(statement)

@@ -7,12 +7,19 @@ from torchsleuth.findings import Edit, Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.devices import mismatches
-from torchsleuth_rules.devices.mismatches import MOVES, Clash
+from torchsleuth_rules.devices.mismatches import MOVES, DeviceClash
 from torchsleuth_rules.devices.programs import HEAD, LOOP
 from torchsleuth_rules.support.blame import amended
-from torchsleuth_rules.support.dataflow import binder
+from torchsleuth_rules.support.calls import method_owner
+from torchsleuth_rules.support.dataflow import binder, last_name
 from torchsleuth_rules.support.observed import operand_evidence
-from torchsleuth_rules.support.places import ancestors, child, function_of, span_at, start_of
+from torchsleuth_rules.support.places import (
+    ancestors,
+    in_same_function,
+    scope_of,
+    span_at,
+    start_of,
+)
 from torchsleuth_rules.support.wording import code
 
 # A module has these too, and they change it in place.
@@ -63,7 +70,7 @@ class DiscardedResult(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         discarded = [o for o in facts.operations(*CONVERSIONS, *TENSOR_ONLY) if o.discarded]
-        caused: dict[Span, Clash] = {}
+        caused: dict[Span, DeviceClash] = {}
         for found in mismatches.clashes(facts) if discarded else ():
             if move := mismatches.discarded_move(found):
                 caused.setdefault(move.span, found)
@@ -75,7 +82,7 @@ class DiscardedResult(Rule):
                 reported.add(operation.span)
                 yield self._finding(operation, receiver, clash)
 
-    def _finding(self, operation: Operation, receiver: Span, clash: Clash | None) -> Finding:
+    def _finding(self, operation: Operation, receiver: Span, clash: DeviceClash | None) -> Finding:
         is_sure = clash is not None and clash.conflict.proven
         outcome = "stays on the CPU" if clash else "stays as it was"
         meeting = [Related(clash.operation.location, "two devices meet here")] if clash else []
@@ -95,15 +102,9 @@ class DiscardedResult(Rule):
 
 
 def _receiver(operation: Operation) -> Span | None:
-    node = operation.span.node
-    owner = (
-        node.func.value
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
-        else None
-    )
-    given = operation.operands.get("input")
-    is_assignable = isinstance(owner, ast.Name | ast.Attribute | ast.Subscript)
-    return given.span if given and given.span.node is owner and is_assignable else None
+    owner, given = method_owner(operation.span), operation.operands.get("input")
+    is_assignable = owner and isinstance(owner.node, ast.Name | ast.Attribute | ast.Subscript)
+    return owner if given and given.span == owner and is_assignable else None
 
 
 def _is_mistake(operation: Operation, receiver: Span) -> bool:
@@ -141,26 +142,21 @@ def _is_field_of_batch(receiver: Span) -> bool:
     node = statement.node if statement else None
     if not isinstance(node, ast.For) or not re.search("(?i)loader|batches", ast.unparse(node.iter)):
         return False
-    is_counted = ast.unparse(node.iter).startswith("enumerate(") and isinstance(
-        node.target, ast.Tuple
-    )
-    batch = (
-        node.target.elts[-1] if is_counted and isinstance(node.target, ast.Tuple) else node.target
-    )
+    batch = node.target
+    if last_name(node.iter) == "enumerate" and isinstance(batch, ast.Tuple):
+        batch = batch.elts[-1]
     return isinstance(batch, ast.Tuple | ast.List)
 
 
 def _is_read_later(receiver: Span, call: Span) -> bool:
     if not isinstance(receiver.node, ast.Name):
         return True
-    function = function_of(call)
-    scope = function.node if function else ancestors(call)[-1]
     return any(
         isinstance(node, ast.Name)
         and node.id == receiver.text
         and isinstance(node.ctx, ast.Load)
         and node.lineno > call.location.end_line
-        for node in ast.walk(scope)
+        for node in ast.walk(scope_of(call))
     )
 
 
@@ -177,16 +173,16 @@ def _assignment(operation: Operation, receiver: Span, is_sure: bool) -> Fix | No
 def _feeds(finding: Finding, failure: Failure) -> bool:
     """Whether a conversion's tensor is used by a later line of the traceback in its function."""
     call = span_at(failure.facts, finding.location)
-    method = getattr(call.node, "func", None) if call else None
-    if call is None or not isinstance(method, ast.Attribute):
+    owner = method_owner(call)
+    if call is None or owner is None:
         return False
-    is_move = method.attr in ("to", "cuda")
+    is_move = last_name(call.node) in ("to", "cuda")
     if is_move != bool(re.search("(?i)device|cuda|backend", failure.incident.message)):
         return False
-    name = re.escape(child(call, method.value).text)
+    name = re.escape(owner.text)
     lines = filter(None, (span_at(failure.facts, place) for place in failure.stack))
     return any(
-        function_of(line) == function_of(call)
+        in_same_function(line, call)
         and line.location > call.location
         and re.search(rf"\b{name}(?!\w)", line.text)
         for line in lines

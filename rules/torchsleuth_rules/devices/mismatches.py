@@ -1,4 +1,4 @@
-"""Two devices that meet in one operation, as the source or a replay shows it."""
+"""Two devices that meet in one operation, as the source shows them."""
 
 from __future__ import annotations
 
@@ -6,19 +6,14 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import permutations
-from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
 from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Device, Instance, Span, Tensor, Unknown, Value
-from torchsleuth_rules.support.dataflow import binder, targets
 from torchsleuth_rules.support.lineage import earlier_operations, tensors_in
-from torchsleuth_rules.support.places import child, function_of, parent, span_at
-
-if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Observation
-    from torchsleuth.replay.observations import Value as Observed
+from torchsleuth_rules.support.names import LOADER, MODULE_CALL
+from torchsleuth_rules.support.places import child, function_name, is_part_of, parent
 
 MOVES = ("Tensor.to", "Tensor.cuda")
 _DEFAULT_CHANGERS = ("torch.set_default_device", "torch.set_default_tensor_type")
@@ -48,7 +43,7 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
-class Clash:
+class DeviceClash:
     """A conflict of the source, with its side on the CPU told from the other."""
 
     conflict: Conflict
@@ -67,7 +62,7 @@ class Clash:
         return bool(tensor and tensor.device and tensor.device.origins == self.cpu.origins)
 
 
-def clashes(facts: Facts) -> Iterator[Clash]:
+def clashes(facts: Facts) -> Iterator[DeviceClash]:
     """Each conflict, but for those that only follow from an earlier one."""
     conflicts = facts.conflicts("device-mismatch")
     if not conflicts or any(facts.references(_DEFAULT_CHANGERS)):
@@ -82,7 +77,7 @@ def clashes(facts: Facts) -> Iterator[Clash]:
             yield clash
 
 
-def _clash(conflict: Conflict) -> Clash | None:
+def _clash(conflict: Conflict) -> DeviceClash | None:
     first, second = conflict.found, conflict.expected
     if not isinstance(first, Device) or not isinstance(second, Device):
         return None
@@ -93,10 +88,10 @@ def _clash(conflict: Conflict) -> Clash | None:
         return None
     given = tensors_in(operands[0].value) if operands[0] else []
     tensor = next((t for t in given if t.device and t.device.kind == "cpu"), None)
-    return Clash(conflict, operands[0], operands[1], tensor, first, second)
+    return DeviceClash(conflict, operands[0], operands[1], tensor, first, second)
 
 
-def suspected_clash(operations: Iterable[Operation]) -> Clash | None:
+def suspected_clash(operations: Iterable[Operation]) -> DeviceClash | None:
     """A run has shown that devices differ on this line, so one known side is enough."""
     pairs = [
         (operation, stray, anchor)
@@ -129,7 +124,7 @@ def _whereabouts(value: Value) -> str:
     return "placed" if value.device.kind != "cpu" else "cpu" if value.rank != 0 else ""
 
 
-def discarded_move(clash: Clash) -> Operation | None:
+def discarded_move(clash: DeviceClash) -> Operation | None:
     """A move of the stray, or of what it was made from, whose result was thrown away."""
     moves = [
         operation
@@ -145,7 +140,7 @@ def discarded_move(clash: Clash) -> Operation | None:
     return next(filter(feeds, moves), None)
 
 
-def owns(module: Instance, clash: Clash) -> bool:
+def owns(module: Instance, clash: DeviceClash) -> bool:
     """Whether the stray is, or comes from, a registered tensor of the module."""
     return any(map(clash.shares_placement, _registered(module)))
 
@@ -159,7 +154,7 @@ def _is_all_on_cpu(module: Instance) -> bool:
     return all(tensor.device and tensor.device.kind == "cpu" for tensor in _registered(module))
 
 
-def from_source(clash: Clash) -> Mismatch:
+def from_source(clash: DeviceClash) -> Mismatch:
     operation = clash.operation
     made = next((o.span for o in reversed(clash.cpu.origins) if o.role == "operation"), None)
     notes = {origin.note for origin in clash.tensor.origins} if clash.tensor else set()
@@ -177,27 +172,25 @@ def from_source(clash: Clash) -> Mismatch:
         model=model,
         is_hard_coded=clash.conflict.proven,
         attribute=None if model else _plain_attribute(clash),
-        is_batch="torch.utils.data.DataLoader" in notes
-        or (is_sliced and bool(operation.context.loops)),
+        is_batch=LOADER in notes or (is_sliced and bool(operation.context.loops)),
     )
 
 
 def _written(operand: Operand | None, operation: Operation) -> Span | None:
     """The operand's expression, if it is one of the operation's own."""
-    if operand is None or operand.span == operation.span:
+    if operand is None or not is_part_of(operand.span, operation.span):
         return None
-    is_inside = any(node is operand.span.node for node in ast.walk(operation.span.node))
-    return operand.span if is_inside and isinstance(operand.value, Tensor | Unknown) else None
+    return operand.span if isinstance(operand.value, Tensor | Unknown) else None
 
 
-def _unmoved_model(clash: Clash) -> Span | None:
+def _unmoved_model(clash: DeviceClash) -> Span | None:
     """Where the outermost module was built that stayed behind with the stray among its weights."""
     layer = clash.operation.layer
     given = [argument.value for argument in layer.arguments.values()] if layer else []
     is_given = any(isinstance(value, Tensor) and clash.shares_placement(value) for value in given)
     if is_given or (clash.tensor is not None and clash.tensor.role is None):
         return None
-    calls = [o for o in earlier_operations(clash.operation) if o.name == "Module.__call__"]
+    calls = [o for o in earlier_operations(clash.operation) if o.name == MODULE_CALL]
     running = [
         next((c for c in calls if c.span == span), None) for span in clash.operation.context.stack
     ]
@@ -216,7 +209,7 @@ def _assigned_models(operation: Operation) -> Iterator[tuple[Instance, Span]]:
                 yield value, child(operation.span, assignment.value)
 
 
-def _plain_attribute(clash: Clash) -> Span | None:
+def _plain_attribute(clash: DeviceClash) -> Span | None:
     stray_origins = set(clash.tensor.origins) if clash.tensor else set()
     earlier = list(earlier_operations(clash.operation))
     moves = (operation.layer for operation in earlier if operation.name == "Module.to")
@@ -225,71 +218,10 @@ def _plain_attribute(clash: Clash) -> Span | None:
         value = operation.tensor("value") if operation.name == "python.setattr" else None
         if value and value.role is None and clash.shares_placement(value):
             is_source = not value.origins or value.origins[-1] in stray_origins
-            if is_source and _is_in_constructor(operation.span):
+            if is_source and is_in_constructor(operation.span):
                 return operation.span
     return None
 
 
-def _is_in_constructor(span: Span) -> bool:
-    function = function_of(span)
-    return function is not None and getattr(function.node, "name", "") == "__init__"
-
-
-def sides(observation: Observation) -> tuple[Observed, Observed] | None:
-    """The operand on the CPU, and one that is not. A single number may join any device."""
-    on_cpu = sorted(
-        (t for t in observation.tensors if t.device == "cpu"), key=lambda t: not t.shape
-    )
-    placed = [tensor for tensor in observation.tensors if tensor.device != "cpu"]
-    return (on_cpu[0], placed[0]) if on_cpu and placed else None
-
-
-def from_replay(observation: Observation, facts: Facts | None) -> Mismatch | None:
-    pair, site = sides(observation), span_at(facts, observation.site)
-    if pair is None or site is None:
-        return None
-    stray, anchor = pair
-    path = stray.trace(lambda origin: origin.device == "cpu")
-    placed = anchor.trace(lambda origin: origin.device != "cpu")
-    mover = placed[-1].layer if placed and placed[-1].operation == "parameter" else None
-    is_weight = stray.type == "Parameter" and bool(path)
-    is_in_moved = not is_weight and bool(observation.layer and observation.layer.moved_at)
-    expression = span_at(facts, stray.location)
-    return Mismatch(
-        site,
-        tuple(filter(None, (span_at(facts, place) for place in observation.stack[:-1]))),
-        anchor.device,
-        stray=None if is_weight else expression,
-        anchor=span_at(facts, anchor.location),
-        made=span_at(facts, path[-1].location)
-        if path and path[-1].operation != "unknown"
-        else None,
-        placed=mover.moved_at if mover else placed[-1].location if placed else None,
-        model=_observed_model(stray, facts) if is_weight else None,
-        attribute=_observed_attribute(stray, expression, facts) if is_in_moved else None,
-        is_batch=any(origin.operation in ("collate", "sample") for origin in path),
-    )
-
-
-def _observed_model(weight: Observed, facts: Facts | None) -> Span | None:
-    """A layer that a constructor made is moved with the model of that constructor."""
-    origin = weight.origin
-    places = (origin.location, *origin.callers) if origin else ()
-    spans = list(filter(None, (span_at(facts, place) for place in places)))
-    return next((span for span in spans if not _is_in_constructor(span)), next(iter(spans), None))
-
-
-def _observed_attribute(
-    stray: Observed, expression: Span | None, facts: Facts | None
-) -> Span | None:
-    path = stray.trace(lambda origin: origin.device == "cpu")
-    for span in filter(None, [expression, *(span_at(facts, origin.location) for origin in path)]):
-        for node in ast.walk(span.node):
-            statement = binder(child(span, node)) if isinstance(node, ast.Attribute) else None
-            if statement is None or not _is_in_constructor(statement):
-                continue
-            constructor = function_of(statement)
-            built = (origin.location for origin in path if origin.location)
-            if constructor and any(constructor.location.touches(place) for place in built):
-                return child(statement, targets(statement.node)[0])
-    return None
+def is_in_constructor(span: Span) -> bool:
+    return function_name(span) == "__init__"

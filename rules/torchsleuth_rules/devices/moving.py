@@ -11,7 +11,15 @@ from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.devices.mismatches import Mismatch
 from torchsleuth_rules.support import arguments, dataflow, edits, statements
-from torchsleuth_rules.support.places import ancestors, child, function_of, parent, statement_of
+from torchsleuth_rules.support.calls import called, library_name
+from torchsleuth_rules.support.places import (
+    ancestors,
+    child,
+    function_of,
+    in_same_function,
+    parent,
+    statement_of,
+)
 from torchsleuth_rules.support.wording import code
 
 _FACTORIES = {
@@ -72,7 +80,7 @@ def entry_point(mismatch: Mismatch) -> Span | None:
         return None
     chain = dataflow.follow(mismatch.stray, mismatch.callers)
     plain = [span for span in chain[1:] if isinstance(span.node, ast.Name | ast.Subscript)]
-    passed = [span for span in plain if isinstance(next(iter(ancestors(span)), None), ast.Call)]
+    passed = [span for span in plain if isinstance(parent(span), ast.Call)]
     return passed[-1] if passed else mismatch.stray
 
 
@@ -83,20 +91,15 @@ def comes_from_a_loop(mismatch: Mismatch) -> bool:
 
 
 def _device_at_site(mismatch: Mismatch) -> str | None:
-    anchor, node = mismatch.anchor, mismatch.site.node
+    anchor = mismatch.anchor
     if anchor is not None and isinstance(anchor.node, ast.Name | ast.Attribute):
         return f"{anchor.text}.device"
     if scoped := device_in_scope(mismatch.site):
         return scoped
-    is_layer = anchor is None and isinstance(node, ast.Call)
-    if is_layer and isinstance(node, ast.Call) and not _is_library_call(mismatch.site):
-        return f"next({child(mismatch.site, node.func).text}.parameters()).device"
+    layer = called(mismatch.site)
+    if anchor is None and layer and not library_name(mismatch.site):
+        return f"next({layer.text}.parameters()).device"
     return None
-
-
-def _is_library_call(call: Span) -> bool:
-    function = getattr(call.node, "func", None)
-    return bool(function and isinstance(call.file, Syntax) and call.file.qualified_name(function))
 
 
 def _device_at(span: Span, mismatch: Mismatch) -> str | None:
@@ -104,7 +107,7 @@ def _device_at(span: Span, mismatch: Mismatch) -> str | None:
     anchor = mismatch.anchor
     if statement_of(span) == statement_of(mismatch.site):
         return _device_at_site(mismatch)
-    if anchor and isinstance(anchor.node, ast.Name) and function_of(span) == function_of(anchor):
+    if anchor and isinstance(anchor.node, ast.Name) and in_same_function(span, anchor):
         bound, function = dataflow.binder(anchor), function_of(anchor)
         is_parameter = function is not None and anchor.text in dataflow.parameters(function.node)
         if is_parameter or (bound is not None and bound.location.line < span.location.line):
@@ -154,11 +157,7 @@ def create_in_place(mismatch: Mismatch) -> Fix | None:
             assumption="nothing else needs it on the CPU",
         )
     device = _device_at(made, mismatch)
-    if (
-        name not in _FACTORIES
-        or not _is_library_call(made)
-        or arguments.argument(made, "generator")
-    ):
+    if name not in _FACTORIES or not library_name(made) or arguments.argument(made, "generator"):
         return (
             move(made, mismatch, "the new tensor")
             if re.search("Tensor$|from_numpy", name)

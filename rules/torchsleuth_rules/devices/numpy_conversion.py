@@ -1,4 +1,3 @@
-import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,9 +8,9 @@ from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.devices.programs import HEAD
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import amended, report
-from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.calls import calls_in, method_owner
 from torchsleuth_rules.support.observed import operand_evidence
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code
 
 SCORES = HEAD + "scores = nn.Linear(4, 2).to({device})(torch.ones(4, device={device}))\n"
@@ -119,14 +118,10 @@ def _message(tensor: Span | None, obstacle: str) -> str:
 
 
 def _only_conversion(failure: Failure) -> Span | None:
-    statement = span_at(failure.facts, failure.site)
-    calls = [
-        node.func.value
-        for node in (ast.walk(statement.node) if statement else ())
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
-        if last_name(node) == "numpy" and failure.site and node.lineno <= failure.site.last_line
-    ]
-    return child(statement, calls[0]) if statement and len(calls) == 1 else None
+    last_line = failure.site.last_line if failure.site else 0
+    calls = calls_in(span_at(failure.facts, failure.site), "numpy")
+    there = [call for call in calls if call.location.line <= last_line]
+    return method_owner(there[0]) if len(there) == 1 else None
 
 
 def _conversion(tensor: Span | None, obstacles: set[str]) -> Fix | None:

@@ -7,7 +7,7 @@ from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
 from torchsleuth_rules.devices import mismatches
 from torchsleuth_rules.devices.containers import Hidden, converted_parameters, hidden_members
-from torchsleuth_rules.devices.mismatches import Clash
+from torchsleuth_rules.devices.mismatches import DeviceClash
 from torchsleuth_rules.devices.programs import NETWORK
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, failing_operations
@@ -91,7 +91,7 @@ class UnregisteredModule(Rule):
                 fixes=[_wrapping_last(value, parameter)],
             )
 
-    def _finding(self, hidden: Hidden, clash: Clash | None) -> Finding:
+    def _finding(self, hidden: Hidden, clash: DeviceClash | None) -> Finding:
         kind = "Module" if hidden.holds_layers else "Parameter"
         container = f"{kind}{'Dict' if hidden.is_mapping else 'List'}"
         value = hidden.assignment.operands["value"].span

@@ -5,7 +5,8 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Instance, is_none
 from torchsleuth_rules.support.examples import TWO_RANKS
-from torchsleuth_rules.support.steps import BACKWARD, loops_around, whole_operations
+from torchsleuth_rules.support.names import LOADER
+from torchsleuth_rules.support.steps import BACKWARD, is_mentioned, loops_around, whole_operations
 
 LOOP = (
     TWO_RANKS
@@ -17,7 +18,7 @@ for (x,) in loader:
 """
 )
 _PARALLEL = "torch.nn.DistributedDataParallel.__init__"
-_SHARDING = {"DistributedSampler", "split_dataset_by_node", "shard", "prepare"}
+_SHARDING = ("DistributedSampler(", "split_dataset_by_node(", "shard(", "prepare(")
 
 
 class MissingDistributedSampler(Rule):
@@ -44,10 +45,7 @@ class MissingDistributedSampler(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for wrapping in whole_operations(facts, _PARALLEL):
-            paths = {operation.span.file.path for operation in wrapping.trace.operations}
-            files = filter(None, map(facts.syntax, paths))
-            # A sampler under a flag that is off by default leaves nothing in the trace.
-            if any(f"{word}(" in file.text for file in files for word in _SHARDING):
+            if is_mentioned(wrapping, facts, *_SHARDING):
                 continue
             later = wrapping.trace.operations[wrapping.order :]
             backward = next(
@@ -67,9 +65,7 @@ class MissingDistributedSampler(Rule):
 def _loader_of(backward: Operation) -> Instance | None:
     subjects = (loop.scope.subject for loop in loops_around(backward))
     instances = (subject for subject in subjects if isinstance(subject, Instance))
-    return next(
-        (found for found in instances if "torch.utils.data.DataLoader" in found.kinds), None
-    )
+    return next((found for found in instances if LOADER in found.kinds), None)
 
 
 def _reads_everything(loader: Instance) -> bool:

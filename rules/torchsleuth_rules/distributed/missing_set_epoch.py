@@ -4,13 +4,19 @@ from itertools import pairwise
 
 from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding, Fix, Related
-from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Instance, Number, Span
 from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import TWO_RANKS
 from torchsleuth_rules.support.places import header
-from torchsleuth_rules.support.steps import BACKWARD, Loop, loops_around, whole_operations
+from torchsleuth_rules.support.steps import (
+    BACKWARD,
+    Loop,
+    is_mentioned,
+    loops_around,
+    whole_operations,
+)
 
 LOOP = (
     TWO_RANKS
@@ -48,7 +54,11 @@ class MissingSetEpoch(Rule):
             loops = list(loops_around(backward))
             for batches, epochs in pairwise(loops):
                 sampler = _shuffling_sampler(batches)
-                if sampler and epochs.repeats(backward) and not _may_set_epoch(backward, facts):
+                if (
+                    sampler
+                    and epochs.repeats(backward)
+                    and not is_mentioned(backward, facts, ".set_epoch")
+                ):
                     yield self.finding(
                         "`set_epoch` is never called on this loader's sampler, so every epoch has "
                         "the same order",
@@ -67,11 +77,6 @@ def _shuffling_sampler(loop: Loop) -> Instance | None:
     shuffle = sampler.arguments.get("shuffle")
     shuffles = shuffle is None or (isinstance(shuffle.value, Number) and shuffle.value.constant)
     return sampler if shuffles else None
-
-
-def _may_set_epoch(backward: Operation, facts: Facts) -> bool:
-    paths = {operation.span.file.path for operation in backward.trace.operations}
-    return any(".set_epoch" in file.text for file in filter(None, map(facts.syntax, paths)))
 
 
 def _setting(batches: Span, epochs: Span) -> Fix | None:

@@ -1,14 +1,12 @@
 from __future__ import annotations
 
-import ast
-
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Operation
 from torchsleuth.source.values import Instance, Span
 from torchsleuth_rules.support.blame import failing_operations
-from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.calls import calls_in
+from torchsleuth_rules.support.names import LOADER
 from torchsleuth_rules.support.wording import code
 
 _PROGRAM = """\
@@ -52,7 +50,7 @@ class EmptyDataset(Rule):
     )
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        loaders = failing_operations(failure, "torch.utils.data.DataLoader")
+        loaders = failing_operations(failure, LOADER)
         search = next(filter(None, map(_file_search, loaders)), None)
         if search is not None:
             message = f"the dataset holds no samples: {code(search)} most likely matches no file"
@@ -65,7 +63,5 @@ def _file_search(loader: Operation) -> Span | None:
     dataset = loader.value("dataset")
     if not isinstance(dataset, Instance) or dataset.cls is None:
         return None
-    definition = dataset.cls.span
-    calls = (node for node in ast.walk(definition.node) if isinstance(node, ast.Call))
-    found = [call for call in calls if last_name(call) in ("glob", "iglob", "rglob", "listdir")]
-    return child(definition, found[0]) if len(found) == 1 else None
+    found = calls_in(dataset.cls.span, "glob", "iglob", "rglob", "listdir")
+    return found[0] if len(found) == 1 else None

@@ -10,11 +10,7 @@ from torchsleuth.source.values import Number, Span, Tensor
 from torchsleuth_rules.support.dataflow import binder, passed_value
 from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import (
-    child,
-    parent,
-    statement_of,
-)
+from torchsleuth_rules.support.places import child, parent, statement_of
 
 _BOUNDS = ("high", "end", "stop", "n", "a")
 INTEGER_DRAWS = ("randint", "integers", "randrange", "random_")

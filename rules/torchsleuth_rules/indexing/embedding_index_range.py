@@ -24,9 +24,10 @@ from torchsleuth_rules.support.names import PRETRAINED
 from torchsleuth_rules.support.strays import (
     Stray,
     data_entry,
-    observed_entry,
+    highest_reported,
     reported_size,
     reported_value,
+    violation_entry,
 )
 from torchsleuth_rules.support.wording import callee, code
 
@@ -131,7 +132,7 @@ class EmbeddingIndexRange(Rule):
             finding = self._from_run(failure, next(iter(ranked), None))
             if ranked and ranked[0].location != exact:
                 finding = amended(finding, related=_rivals(*ranked))
-        evidence = [*observed.violation_evidence(seen, "ids"), *observed.operand_evidence(seen)]
+        evidence = observed.range_evidence(seen, "ids")
         return amended(finding, evidence=[*evidence, *observed.batch_evidence(seen)])
 
     def _from_source(self, operation: Operation, facts: Facts) -> Finding | None:
@@ -220,7 +221,6 @@ class EmbeddingIndexRange(Rule):
     def _from_run(self, failure: Failure, operation: Operation | None) -> Finding:
         """The ids come from data, so only the run knows them."""
         seen = failure.observation
-        violation = seen.violation if seen else None
         index = reported_value(failure, "index")
         capacity = lookups.table_capacity(operation) if operation else None
         rows = reported_size(failure)
@@ -228,11 +228,9 @@ class EmbeddingIndexRange(Rule):
         if capacity is None and seen and rows and rows.integer:
             capacity = observed_capacity(failure, seen.layer, rows.integer, "num_embeddings", 0)
         known = operation and data_entry(operation, lookups.id_name(operation))
-        entry = known.location if known else None
-        if entry is None and seen and violation and index is not None:
-            entry = observed_entry(seen.operand(violation.operand), lambda o: o.reaches(index))
+        entry = known.location if known else violation_entry(failure, index)
         location = capacity.place() if capacity and (index or 0) >= 0 else entry
-        highest = violation.histogram[-1][0] if violation and violation.histogram else index
+        highest = highest_reported(failure, "index")
         # Only an id just past the end shows how many rows are needed.
         is_next = bool(rows and highest is not None and rows.same(highest))
         related = (_related_table(capacity), observed.related_at(entry, "the ids come in here"))

@@ -10,8 +10,9 @@ from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import NONE, Number, Origin, Span, Tensor, describe
 from torchsleuth_rules.indexing.populations import Population, population_at, population_of
 from torchsleuth_rules.support import observed
-from torchsleuth_rules.support.arguments import argument, set_argument
+from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.blame import amended, apart_from, related_source, report
+from torchsleuth_rules.support.clashes.batches import dropping_last
 from torchsleuth_rules.support.dataflow import binder, follow, last_name, own_statements
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.literals import literal_at, set_literal, written_at
@@ -192,12 +193,7 @@ def _doubled(budget: Origin | None) -> Fix | None:
 
 
 def _dropping_last(loader: Origin | None) -> Fix | None:
-    is_loader = loader and isinstance(loader.span.node, ast.Call) and "Loader" in loader.span.text
-    return make_fix(
-        "Drop the loader's short last batch",
-        set_argument(loader.span, "drop_last", "True") if loader and is_loader else (),
-        assumption="leaving a few samples out of each pass is acceptable",
-    )
+    return dropping_last(loader.span) if loader and "Loader" in loader.span.text else None
 
 
 def _guarded(population: Population | None, facts: Facts) -> Fix | None:

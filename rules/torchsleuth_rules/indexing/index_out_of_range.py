@@ -7,13 +7,7 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import (
-    NONE,
-    Number,
-    Span,
-    describe,
-    describe_size,
-)
+from torchsleuth.source.values import NONE, Number, Span, describe, describe_size
 from torchsleuth_rules.indexing import lookups
 from torchsleuth_rules.indexing.draws import bumped_draw, draw_behind
 from torchsleuth_rules.indexing.selections import (
@@ -39,9 +33,9 @@ from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.strays import (
     Stray,
     data_entry,
-    observed_entry,
     reported_size,
     reported_value,
+    violation_entry,
 )
 from torchsleuth_rules.support.wording import callee, code
 
@@ -188,7 +182,7 @@ class IndexOutOfRange(Rule):
         else:
             selections = [o for o in failing_operations(failure) if lookups.index_name(o)]
             finding = self._from_run(failure, lookups.open_to_doubt(selections, failure.site))
-        evidence = [*observed.violation_evidence(seen, "indices"), *observed.operand_evidence(seen)]
+        evidence = observed.range_evidence(seen, "indices")
         return amended(finding, evidence=evidence)
 
     def _from_source(self, conflict: Conflict) -> Finding:
@@ -295,16 +289,11 @@ class IndexOutOfRange(Rule):
         )
 
     def _from_run(self, failure: Failure, operation: Operation | None) -> Finding:
-        seen = failure.observation
-        violation = seen.violation if seen else None
         index = reported_value(failure, "index")
         site = operation.location if operation else failure.site
         name = lookups.index_name(operation) if operation else None
         made = data_entry(operation, name) if operation and name else None
-        entry = made.location if made else None
-        if seen and violation and index is not None:
-            value = seen.operand(violation.operand)
-            entry = observed_entry(value, lambda origin: origin.reaches(index)) or entry
+        entry = violation_entry(failure, index) or (made.location if made else None)
         # CUDA names no index, so the operation is all that the log can point at.
         location = entry if entry and not failure.late else site
         is_placed = bool(entry or (operation and failure.late))

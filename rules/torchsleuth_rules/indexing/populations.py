@@ -6,17 +6,13 @@ import ast
 from dataclasses import dataclass
 
 from torchsleuth.engine.rule import Failure
-from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.indexing.draws import INTEGER_DRAWS
 from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.calls import calls_in, library_name
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import (
-    child,
-    is_quoted,
-    raised_statement,
-)
+from torchsleuth_rules.support.places import child, is_quoted, raised_statement
 
 _SAMPLES = ("sample", "choice", "choices", "multinomial")
 
@@ -47,11 +43,7 @@ class Population:
 
 def population_at(failure: Failure) -> Population | None:
     """That of the draw on the line that raised."""
-    place = raised_statement(failure)
-    if place is None:
-        return None
-    calls = (node for node in ast.walk(place.node) if isinstance(node, ast.Call))
-    draws = [child(place, call) for call in calls if last_name(call) in (*INTEGER_DRAWS, *_SAMPLES)]
+    draws = calls_in(raised_statement(failure), *INTEGER_DRAWS, *_SAMPLES)
     there = (d for d in draws if is_quoted(d) or d.location.touches(failure.stack[-1]))
     return next(map(population_of, there), None)
 
@@ -99,5 +91,4 @@ def _includes_end(draw: Span, call: ast.Call) -> bool:
 
 
 def _library(draw: Span, call: ast.Call) -> str:
-    name = draw.file.qualified_name(call.func) if isinstance(draw.file, Syntax) else None
-    return name or (child(draw, call.func).text if is_quoted(draw) else "")
+    return library_name(draw) or (child(draw, call.func).text if is_quoted(draw) else "")

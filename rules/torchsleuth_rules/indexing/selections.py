@@ -7,23 +7,14 @@ import ast
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Operation
-from torchsleuth.source.values import (
-    Number,
-    Sequence,
-    Span,
-    Tensor,
-    equal,
-)
+from torchsleuth.source.values import Number, Sequence, Span, Tensor, equal
 from torchsleuth_rules.indexing.draws import Draw, draw_behind
 from torchsleuth_rules.support.dataflow import binder
 from torchsleuth_rules.support.edits import make_fix, replace, shift
 from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.literals import written_origins
-from torchsleuth_rules.support.places import child, function_of
-from torchsleuth_rules.support.strays import (
-    Stray,
-    reported_size,
-)
+from torchsleuth_rules.support.places import child, in_same_function
+from torchsleuth_rules.support.strays import Stray, reported_size
 from torchsleuth_rules.support.wording import code
 
 
@@ -107,7 +98,7 @@ def lengths_as_indices(selection: Operation, index: Number, size: Number) -> Spa
 
 
 def _is_bound_before(name: Span, place: Span) -> bool:
-    if name.file is not place.file or function_of(name) != function_of(place):
+    if not in_same_function(name, place):
         return False
     statement = binder(name)
     return statement is None or statement.location.last_line < place.location.line

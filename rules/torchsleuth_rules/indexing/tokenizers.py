@@ -11,7 +11,7 @@ from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.edits import Edits
 from torchsleuth_rules.support.lineage import earlier_operations
 from torchsleuth_rules.support.names import short_name
-from torchsleuth_rules.support.places import child, function_of, statement_of
+from torchsleuth_rules.support.places import child, function_of, in_same_function, statement_of
 from torchsleuth_rules.support.statements import insert_after
 
 _RESIZE = "resize_token_embeddings"
@@ -46,7 +46,7 @@ def resizing(forward: Operation, added: Operation, facts: Facts) -> Edits:
     if built is None or adding is None or not isinstance(call, ast.Call):
         return ()
     models = [child(built, target).text for target in targets(built.node)]
-    if _are_together(built, adding) and isinstance(call.func, ast.Attribute):
+    if in_same_function(built, adding) and isinstance(call.func, ast.Attribute):
         tokenizers = [child(adding, call.func.value).text]
         last = max(built, adding, key=lambda statement: statement.location)
     elif _is_added_before(added, built):
@@ -85,10 +85,6 @@ def _adds_tokens(operation: Operation, model: str) -> bool:
 
 
 def _runs_after(added: Operation, model: Span, size: Span | None) -> bool:
-    if size is not None and _are_together(size, added.span):
+    if size is not None and in_same_function(size, added.span):
         return size.location < added.location
     return any(operation.span == model for operation in earlier_operations(added))
-
-
-def _are_together(first: Span, second: Span) -> bool:
-    return first.file is second.file and function_of(first) == function_of(second)

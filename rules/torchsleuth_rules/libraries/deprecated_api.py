@@ -4,7 +4,7 @@ from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.versions import parse_version
-from torchsleuth_rules.libraries.api_changes import replacement, uses
+from torchsleuth_rules.libraries.api_uses import replacement, uses
 
 PROGRAM = """
 import warnings

@@ -6,9 +6,12 @@ from torchsleuth.findings import Finding, Related, Severity
 from torchsleuth.source.facts import Facts, Operation, Reference
 from torchsleuth.source.values import Deferred, Sequence, Span, Value
 from torchsleuth.source.versions import format_version
-from torchsleuth_rules.libraries.api_changes import Change, replacement, uses
+from torchsleuth_rules.libraries.api_changes import Change
+from torchsleuth_rules.libraries.api_uses import replacement, uses
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import related_source
+from torchsleuth_rules.support.lineage import latest_before
+from torchsleuth_rules.support.names import LOADER_PASS
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
 
@@ -74,7 +77,7 @@ class RemovedApi(Rule):
         Signature("cannot import name .?(?P<name>AdamW).? from .?transformers"),
         Signature("DataLoaderIter.? object has no attribute .?(?P<name>next)"),
         Signature(
-            r"(?:LR\w*|Restarts)\._*init_*\(\) got an unexpected keyword argument "
+            r"(?:LR\w{0,20}|Restarts)\._*init_*\(\) got an unexpected keyword argument "
             r".?(?P<name>verbose)"
         ),
         Signature(
@@ -209,7 +212,4 @@ class RemovedApi(Rule):
 
 
 def _iterates_a_loader(value: Value, call: Operation) -> bool:
-    earlier = call.trace.operations[: call.order]
-    return isinstance(value, Sequence | Deferred) and any(
-        operation.name == "DataLoader.__iter__" for operation in earlier
-    )
+    return isinstance(value, Sequence | Deferred) and latest_before(call, LOADER_PASS) is not None

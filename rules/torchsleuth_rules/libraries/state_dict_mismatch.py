@@ -1,4 +1,3 @@
-import ast
 import re
 from collections.abc import Iterator
 
@@ -9,7 +8,8 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Instance, Mapping, Span, Tensor, Value, equal
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import assuming, failing_operations
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.calls import method_owner
+from torchsleuth_rules.support.lineage import earlier_operations
 
 ROUND_TRIP = """
 import torch
@@ -204,7 +204,7 @@ def _about_sizes(key: str, saved: str, own: str) -> str:
 
 
 def _saving(load: Operation, saved: Mapping) -> Operation | None:
-    earlier = reversed(load.trace.operations[: load.order])
+    earlier = earlier_operations(load)
     return next(
         (o for o in earlier if o.name == "Module.state_dict" and o.layer is saved.source), None
     )
@@ -250,11 +250,10 @@ def _has_same_shape(saved: Value, own: Value | None) -> bool:
 
 
 def _unwrap(saving: Span, prefix: str) -> Fix | None:
-    method = getattr(saving.node, "func", None)
-    if prefix not in _WRAPPER_PREFIXES or not isinstance(method, ast.Attribute):
+    if prefix not in _WRAPPER_PREFIXES:
         return None
     return edits.make_fix(
         "Save the model without its wrapper",
-        edits.wrap(child(saving, method.value), "{}." + prefix.rstrip(".")),
+        edits.wrap(method_owner(saving), "{}." + prefix.rstrip(".")),
         assumption="the checkpoint is written again, and nothing else expects the prefix",
     )

@@ -7,6 +7,7 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import failing_operations
+from torchsleuth_rules.support.lineage import earlier_operations
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
 
@@ -119,8 +120,7 @@ def _unpicklable(
 
 
 def _save_before(load: Operation) -> Operation | None:
-    earlier = reversed(load.trace.operations[: load.order])
-    saves = (other for other in earlier if other.name == "torch.save")
+    saves = (other for other in earlier_operations(load) if other.name == "torch.save")
     return next((save for save in saves if any(_unpicklable(save.value("obj")))), None)
 
 

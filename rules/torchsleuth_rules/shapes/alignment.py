@@ -9,16 +9,16 @@ from itertools import combinations
 from torchsleuth.findings import Fix, Location
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.support.arguments import argument, set_argument
+from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, same
 from torchsleuth_rules.support.clashes.written import plain_name, size_arguments, whole_number
-from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import append_call, make_fix, shift, wrap
 from torchsleuth_rules.support.literals import set_literal, set_number
 from torchsleuth_rules.support.places import child, span_at
 from torchsleuth_rules.support.wording import code
 
 _MOST_READINGS = 2
-_CREATORS = ("zeros", "ones", "empty", "randn", "rand")
+CREATORS = ("zeros", "ones", "empty", "randn", "rand")
 
 
 def aligned(small: Side, large: Side) -> list[Fix]:
@@ -83,10 +83,9 @@ def restored_size(step: Step, size: Size | None, wanted: Size | None) -> Fix | N
 
 def resized_table(clash: Clash, table: Span, size: Size | None, wanted: Size | None) -> Fix | None:
     """Grows a table of positions or the like, which `table` creates with `size` entries."""
-    calls = (child(table, node) for node in ast.walk(table.node) if isinstance(node, ast.Call))
-    made = next((call for call in calls if last_name(call.node) in _CREATORS), None)
+    made = next(iter(calls_in(table, *CREATORS)), None)
     operations = (
-        clash.facts.operations(*(f"torch.{word}" for word in _CREATORS)) if clash.facts else []
+        clash.facts.operations(*(f"torch.{word}" for word in CREATORS)) if clash.facts else []
     )
     tensor = next((op.result for op in operations if op.span == made), None)
     written = size_arguments(made, of_tensor=False)

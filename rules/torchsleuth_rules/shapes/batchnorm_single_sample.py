@@ -1,16 +1,11 @@
 from __future__ import annotations
 
-import ast
-
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Location
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.clashes.batches import (
-    drop_last,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
+from torchsleuth_rules.support.calls import called
+from torchsleuth_rules.support.clashes.batches import drop_last
+from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.history import (
     diverging_call,
     made_at,
@@ -20,15 +15,12 @@ from torchsleuth_rules.support.clashes.history import (
 )
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import (
-    plain_name,
-)
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
+from torchsleuth_rules.support.clashes.written import plain_name
+from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.literals import written_at
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.modes import model_call
 from torchsleuth_rules.support.statements import insert_before
+from torchsleuth_rules.support.steps import BACKWARD
 
 _MODEL = "model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8))"
 _STEPS = (_MODEL, "for x, y in loader:", "    out = model(x)")
@@ -83,7 +75,7 @@ class BatchnormSingleSample(ClashRule):
             return Reading(message, clash.location, related=[made_at(shaped_by(data))])
         call = _evaluating_call(clash)
         if call is not None:
-            model = _model_of(call)
+            model = plain_name(called(call))
             fix = make_fix(
                 f"Call `{model}.eval()` first",
                 insert_before(call, f"{model}.eval()") if model else (),
@@ -114,16 +106,10 @@ def _evaluating_call(clash: Clash) -> Span | None:
     if operation is None:
         return None
     later = operation.trace.operations[operation.order :]
-    is_training = any(other.name == "Tensor.backward" for other in later)
+    is_training = any(other.name == BACKWARD for other in later)
     if operation.context.grad_enabled is not False:
         return None if is_training else diverging_call(clash)
-    calls = (*operation.context.stack, operation.span)
-    modules = {op.span for op in operation.trace.operations if op.name == "Module.__call__"}
-    return next((call for call in calls if call in modules), operation.span)
-
-
-def _model_of(call: Span) -> str | None:
-    return plain_name(child(call, call.node.func)) if isinstance(call.node, ast.Call) else None
+    return model_call(operation)
 
 
 def _single_size(clash: Clash) -> Location | None:

@@ -10,17 +10,8 @@ from torchsleuth_rules.shapes.alignment import (
     restored_size,
     same_size_convolution,
 )
-from torchsleuth_rules.support.clashes.batches import (
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    UNKNOWN,
-    Clash,
-    Side,
-    Size,
-    count_of,
-    dims_text,
-)
+from torchsleuth_rules.support.clashes.batches import fixed_batch
+from torchsleuth_rules.support.clashes.clash import UNKNOWN, Clash, Side, Size, count_of, dims_text
 from torchsleuth_rules.support.clashes.history import (
     made_at,
     path_while,
@@ -28,9 +19,7 @@ from torchsleuth_rules.support.clashes.history import (
     sized_by,
     stored_table,
 )
-from torchsleuth_rules.support.clashes.layers import (
-    resized_output,
-)
+from torchsleuth_rules.support.clashes.layers import resized_output
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 

@@ -7,40 +7,30 @@ from typing import TYPE_CHECKING
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
 from torchsleuth.source.facts import Conflict, Facts
-from torchsleuth.source.values import Instance, Number, Span, Tensor
-from torchsleuth_rules.support.arguments import (
-    argument,
-    set_argument,
+from torchsleuth.source.values import Number, Span, Tensor
+from torchsleuth_rules.shapes.datasets import (
+    dataset_of,
+    failing_loader,
+    only_dataset,
+    sample_returns,
 )
+from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.blame import amended, apart_from, report
-from torchsleuth_rules.support.clashes.clash import (
-    Side,
-    count_of,
-)
+from torchsleuth_rules.support.clashes.clash import Side, count_of
 from torchsleuth_rules.support.clashes.from_replay import History
-from torchsleuth_rules.support.clashes.history import (
-    path_while,
-)
+from torchsleuth_rules.support.clashes.history import path_while
 from torchsleuth_rules.support.dataflow import own_statements
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
+from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import (
-    ancestors,
-    child,
-    function_of,
-    span_at,
-)
+from torchsleuth_rules.support.places import ancestors, child, function_of, span_at
 from torchsleuth_rules.support.statements import insert_before
 from torchsleuth_rules.support.wording import code, shape_text
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Batch, Sample, Value
 
-_ITERATION = "DataLoader.__iter__"
 _COLLATE_POSITION = 6
-_MOST_WRAPPERS = 4
+
 _PADDING = """def pad_batch(samples):
     def merge(values):
         if {torch.is_tensor}(values[0]) and values[0].dim():
@@ -138,7 +128,7 @@ class CollateMismatch(Rule):
             if loader is None or sample is None or not isinstance(sample.value, Tensor):
                 continue
             sizes = f"{conflict.expected} to {conflict.found}"
-            returned = _returns(_dataset_of(loader))
+            returned = sample_returns(dataset_of(loader))
             is_inside = bool(returned) and function_of(sample.span) == function_of(returned[-1])
             is_ragged = sample.value.size(0).constant is None
             yield report(
@@ -164,8 +154,8 @@ class CollateMismatch(Rule):
         evidence = [seen(_comparison(*odd))] if odd else []
         if failure.suspects:
             return amended(failure.suspects[0], evidence=evidence)
-        loader = _failing_loader(failure)
-        returned = _returns(_dataset_of(loader) if loader else None) or _only_dataset(failure)
+        loader = failing_loader(failure)
+        returned = sample_returns(dataset_of(loader) if loader else None) or only_dataset(failure)
         call = loader.span if loader else span_at(failure.facts, batch.loader if batch else None)
         is_missing = "None" in failure.details.get("type", "")
         if is_missing:
@@ -209,48 +199,6 @@ def _differs_by_sample(conflict: Conflict) -> bool:
 
 def _shape(text: str | None) -> tuple[int, ...]:
     return tuple(int(word) for word in (text or "").replace(",", " ").split())
-
-
-def _failing_loader(failure: Failure) -> Instance | None:
-    """The loader that is read at the innermost of the user's lines that reads any."""
-    for place in reversed(failure.stack if failure.facts else ()):
-        under = failure.facts.operations_under(place.path, place.line) if failure.facts else []
-        loaders = [op.layer for op in under if op.name == _ITERATION and op.layer]
-        if loaders:
-            return loaders[0]
-    return None
-
-
-def _dataset_of(loader: Instance) -> Span | None:
-    """The class of the project that makes the samples, inside any subsets."""
-    holder = loader
-    for _ in range(_MOST_WRAPPERS):
-        dataset = holder.attributes.get("dataset")
-        if not isinstance(dataset, Instance):
-            break
-        if dataset.cls is not None:
-            return next((cls.span for cls in dataset.cls.order if _returns(cls.span)), None)
-        holder = dataset
-    return None
-
-
-def _returns(dataset: Span | None) -> list[Span]:
-    """The statements that hand out a sample."""
-    members = dataset.node.body if dataset and isinstance(dataset.node, ast.ClassDef) else []
-    methods = (m for m in members if getattr(m, "name", "") in ("__getitem__", "__iter__"))
-    ends = (n for m in methods for n in ast.walk(m) if isinstance(n, ast.Return | ast.Yield))
-    return sorted((child(dataset, node) for node in ends if dataset), key=lambda end: end.location)
-
-
-def _only_dataset(failure: Failure) -> list[Span]:
-    files = failure.facts.files.mentioning(["__getitem__"]) if failure.facts else ()
-    found = [
-        returned
-        for file in files
-        for node in file.tree.body
-        if (returned := _returns(file.span(node)))
-    ]
-    return found[0] if len(found) == 1 else []
 
 
 def _is_none(end: Span) -> bool:

@@ -11,10 +11,7 @@ from torchsleuth_rules.support.arguments import (
     rename_method,
     set_argument,
 )
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-    fixed_batch,
-)
+from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
 from torchsleuth_rules.support.clashes.clash import (
     UNKNOWN,
     Clash,
@@ -35,16 +32,9 @@ from torchsleuth_rules.support.clashes.history import (
 )
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import (
-    plain_name,
-    whole_number,
-)
-from torchsleuth_rules.support.edits import (
-    make_fix,
-    replace,
-    wrap,
-)
-from torchsleuth_rules.support.places import function_of
+from torchsleuth_rules.support.clashes.written import plain_name, whole_number
+from torchsleuth_rules.support.edits import make_fix, replace, wrap
+from torchsleuth_rules.support.places import in_same_function
 
 _RESIZERS = ("interpolate", "upsample", "conv_transpose")
 _SKIP = ("skip = torch.randn(1, 2, 7, 7)", "low = F.max_pool2d(skip, 2)")
@@ -247,7 +237,7 @@ def _resized(resized: Side, other: Side) -> Fix | None:
         and is_in_scope
         and step.span
         and resized.span
-        and function_of(step.span) == function_of(resized.span)
+        and in_same_function(step.span, resized.span)
     ):
         keyword = rename_keyword(step.span, "scale_factor", "size")
         edits = (*keyword, *replace(argument(step.span, "scale_factor"), f"{name}.shape[2:]"))

@@ -1,21 +1,13 @@
 from __future__ import annotations
 
-import ast
-
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.values import Number
-from torchsleuth_rules.support.arguments import (
-    argument,
-)
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Size,
-)
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.calls import given_to
+from torchsleuth_rules.support.clashes.batches import adding_batch, bare_squeeze
+from torchsleuth_rules.support.clashes.clash import Clash, Size
 from torchsleuth_rules.support.clashes.history import (
     diverging_call,
     made_at,
@@ -24,15 +16,8 @@ from torchsleuth_rules.support.clashes.history import (
 )
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import (
-    whole_number,
-)
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-    replace,
-)
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.clashes.written import whole_number
+from torchsleuth_rules.support.edits import make_fix, replace
 
 _DIMENSIONS = ("dim", "axis", "dim0", "dim1", "start_dim", "end_dim")
 _STEPS = (ON_LOADER, "head = nn.Linear(6, 3)", "for x, y in loader:")
@@ -109,11 +94,7 @@ class DimensionOutOfRange(ClashRule):
             )
         related, call = [made_at(shaped_by(data))], diverging_call(clash)
         if call is not None:
-            fix = make_fix(
-                "Add a batch dimension",
-                append_call(argument(call, "input", 0), "unsqueeze(0)") if dim == rank else (),
-                assumption="this call passes a single sample",
-            )
+            fix = adding_batch(argument(call, "input", 0)) if dim == rank else None
             return Reading(
                 message, call.location, "an earlier call had more dimensions", related, [fix]
             )
@@ -122,16 +103,9 @@ class DimensionOutOfRange(ClashRule):
 
 def _last(clash: Clash, dim: Size | None, rank: int) -> Fix | None:
     call = clash.layer.span if clash.layer else clash.span
-    node = call.node if call else None
-    if (
-        call is None
-        or not isinstance(node, ast.Call)
-        or not rank
-        or clash.name in ("size", "flatten")
-    ):
+    if not rank or clash.name in ("size", "flatten"):
         return None
-    given = [child(call, part) for part in (*node.args, *(word.value for word in node.keywords))]
-    written = [span for span in given if whole_number(span) is not None]
+    written = [span for span in given_to(call) if whole_number(span) is not None]
     return make_fix(
         "Use the last dimension",
         replace(written[0], "-1") if [whole_number(span) for span in written] == [dim] else (),

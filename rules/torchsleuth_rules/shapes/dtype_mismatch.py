@@ -9,21 +9,12 @@ from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.casts import cast_at_source, cast_to, plain_dtype
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-)
-from torchsleuth_rules.support.clashes.history import (
-    path_while,
-)
+from torchsleuth_rules.support.clashes.clash import Clash, Side
+from torchsleuth_rules.support.clashes.history import path_while
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.clashes.written import whole_number
-from torchsleuth_rules.support.edits import (
-    make_fix,
-    operand_text,
-    replace,
-)
+from torchsleuth_rules.support.edits import make_fix, operand_text, replace
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
 

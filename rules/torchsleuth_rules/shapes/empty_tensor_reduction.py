@@ -6,20 +6,13 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Conflict, Facts
-from torchsleuth_rules.support.arguments import (
-    argument,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
-from torchsleuth_rules.support.clashes.history import (
-    latest,
-    path_while,
-)
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.clashes.clash import Clash
+from torchsleuth_rules.support.clashes.history import latest, path_while
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.dataflow import parameters
-from torchsleuth_rules.support.places import ancestors, function_of
+from torchsleuth_rules.support.places import scope_of
 from torchsleuth_rules.support.wording import code
 
 _SELECTIONS = ("getitem", "masked_select", "nonzero", "where", "index_select")
@@ -114,8 +107,7 @@ def _is_beyond_doubt(conflict: Conflict) -> bool:
     if conflict.variant != "list" or not operation.context.sure:
         return operation.context.sure
     parts = operation.operands["tensors"].span
-    function = function_of(parts)
-    scope = function.node if function else ancestors(parts)[-1]
+    scope = scope_of(parts)
     if parts.text in parameters(scope):
         return False
     mentions = (node for node in ast.walk(scope) if getattr(node, "id", None) == parts.text)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
-from torchsleuth.findings import Edit, Related
+from torchsleuth.findings import Edit
 from torchsleuth_rules.support.arguments import argument, rename_method, set_argument
-from torchsleuth_rules.support.clashes.batches import bare_squeeze
+from torchsleuth_rules.support.clashes.batches import adding_batch, bare_squeeze
 from torchsleuth_rules.support.clashes.clash import (
     Built,
     Clash,
@@ -27,15 +27,12 @@ from torchsleuth_rules.support.clashes.history import (
     shaped_by,
     squeezed_by,
 )
+from torchsleuth_rules.support.clashes.layers import related_constructor
 from torchsleuth_rules.support.clashes.reading import Reading
-from torchsleuth_rules.support.clashes.written import (
-    is_function_call,
-    plain_name,
-    receiver,
-)
+from torchsleuth_rules.support.clashes.written import is_function_call, plain_name, receiver
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
 from torchsleuth_rules.support.imports import spell_all
-from torchsleuth_rules.support.places import function_of, parent, start_of
+from torchsleuth_rules.support.places import function_name, parent, start_of
 from torchsleuth_rules.support.wording import code
 
 _ENTRIES = ("from_numpy", "tensor", "as_tensor", "floattensor")
@@ -95,7 +92,7 @@ def unusual_input(clash: Clash, message: str, found: Size) -> Reading | None:
     step = odd_data(clash, found)
     if step is None:
         return _odd_image(clash, message, found)
-    built = Related(clash.layer.location, "the layer is built here") if clash.layer else None
+    built = related_constructor(clash.layer)
     return Reading(
         f"{message}; earlier inputs fitted", step.location, "this input differs", [built]
     )
@@ -111,7 +108,7 @@ def _odd_image(clash: Clash, message: str, found: Size) -> Reading | None:
         return None
     if any(step.layer for step in path):
         return None
-    built = Related(clash.layer.location, "the layer is built here") if clash.layer else None
+    built = related_constructor(clash.layer)
     place = path[-1].location if path else clash.location
     return Reading(message, place, "an image may not be RGB", [built])
 
@@ -194,8 +191,7 @@ def _rearranged(clash: Clash, message: str, calls: tuple[str, ...], meaning: str
 
 
 def _is_in_dataset(step: Step) -> bool:
-    function = function_of(step.span) if step.span else None
-    return step.name == "sample" or getattr(function and function.node, "name", "") == "__getitem__"
+    return step.name == "sample" or function_name(step.span) == "__getitem__"
 
 
 def wrong_rank(clash: Clash) -> Reading | None:
@@ -210,10 +206,7 @@ def wrong_rank(clash: Clash) -> Reading | None:
     message = f"{clash.subject} takes {wanted} dimensions, but {data.described} has {rank}"
     step, call = shaped_by(data), diverging_call(clash)
     if call is not None and rank + 1 == wanted:
-        edits = append_call(argument(call, "input", 0), "unsqueeze(0)")
-        fix = make_fix(
-            "Add a batch dimension", edits, assumption="this call passes a single sample"
-        )
+        fix = adding_batch(argument(call, "input", 0))
         return Reading(message, call.location, "an earlier call had more dimensions", fixes=[fix])
     layer = clash.layer
     if (
@@ -239,11 +232,7 @@ def wrong_rank(clash: Clash) -> Reading | None:
             append_call(data.span, f"squeeze({extra})") if is_over else (),
             assumption="it was added by mistake",
         ),
-        make_fix(
-            "Add a batch dimension",
-            append_call(data.span, "unsqueeze(0)") if is_short else (),
-            assumption="the input is a single sample",
-        ),
+        adding_batch(data.span) if is_short else None,
     ]
     is_added = step is not None and step.name in ("unsqueeze", *RESHAPES)
     return Reading(

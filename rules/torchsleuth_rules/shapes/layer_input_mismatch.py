@@ -4,38 +4,21 @@ import ast
 import re
 
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth_rules.shapes.feeding import channels_misplaced, unusual_input, wrong_rank
 from torchsleuth_rules.shapes.states import wrong_state
-from torchsleuth_rules.support.arguments import (
-    argument,
-    set_argument,
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.clashes.batches import putting_batch_first
+from torchsleuth_rules.support.clashes.clash import ANY_DIMS, Clash, Side, Size, count_of, same_dims
+from torchsleuth_rules.support.clashes.history import made_at, odd_data, shaped_by, sized_by
+from torchsleuth_rules.support.clashes.layers import (
+    layer_taking,
+    related_constructor,
+    resized_input,
 )
-from torchsleuth_rules.support.clashes.clash import (
-    ANY_DIMS,
-    Clash,
-    Side,
-    Size,
-    count_of,
-    same_dims,
-)
-from torchsleuth_rules.support.clashes.history import (
-    made_at,
-    odd_data,
-    shaped_by,
-    sized_by,
-)
-from torchsleuth_rules.support.clashes.layers import layer_taking, resized_input
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
-from torchsleuth_rules.support.places import (
-    ancestors,
-    child,
-)
+from torchsleuth_rules.support.places import ancestors, child
 
 CONVOLUTIONS = (
     "conv1d",
@@ -216,7 +199,7 @@ def _wrong_width(clash: Clash, data: Side) -> Reading | None:
         return reading or Reading(message, clash.location)
     maker = sized_by(data, found)
     place, fixes = resized_input(clash, layer, found, expected, maker)
-    related = [made_at(maker), Related(layer.location, "the layer is built here")]
+    related = [made_at(maker), related_constructor(layer)]
     return Reading(message, place, f"{counted(found, unit)} arrive", related, fixes)
 
 
@@ -250,11 +233,5 @@ def _without_batch_first(clash: Clash) -> Reading:
         if is_turned
         else f"the padding mask {mask.described} does not fit {data.described}",
         call.location if call and is_turned else clash.location,
-        fixes=[
-            make_fix(
-                "Pass `batch_first=True`",
-                set_argument(call, "batch_first", "True") if is_turned else (),
-                assumption="the batch is the input's first dimension",
-            )
-        ],
+        fixes=[putting_batch_first(call) if is_turned else None],
     )

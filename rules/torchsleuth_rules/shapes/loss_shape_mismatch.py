@@ -3,10 +3,7 @@ from __future__ import annotations
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
 from torchsleuth_rules.shapes.states import misread_states
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-    fixed_batch,
-)
+from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
 from torchsleuth_rules.support.clashes.clash import (
     ANY_DIMS,
     UNKNOWN,
@@ -17,8 +14,8 @@ from torchsleuth_rules.support.clashes.clash import (
     dims_text,
     same,
 )
-from torchsleuth_rules.support.clashes.history import RESHAPES as RESHAPING
 from torchsleuth_rules.support.clashes.history import (
+    RESHAPES,
     latest,
     made_at,
     shaped_by,
@@ -28,15 +25,8 @@ from torchsleuth_rules.support.clashes.history import (
 from torchsleuth_rules.support.clashes.layers import refactored
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import (
-    size_arguments,
-    whole_number,
-)
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-    replace,
-)
+from torchsleuth_rules.support.clashes.written import size_arguments, whole_number
+from torchsleuth_rules.support.edits import append_call, make_fix, replace
 
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
 
@@ -252,9 +242,7 @@ def _class_fixes(scores: Side, target: Side) -> list[Fix | None]:
 def _regrouped(message: str, scores: Side, target: Side) -> Reading | None:
     """`view(-1, n)` with the wrong `n` raises nothing, and changes the number of rows."""
     step = sized_by(scores, scores.size(0)) if count_of(scores.dims[:1]) else None
-    step = (
-        step if step and step.name in RESHAPING else latest(scores, lambda s: s.name in RESHAPING)
-    )
+    step = step if step and step.name in RESHAPES else latest(scores, lambda s: s.name in RESHAPES)
     if step is None or len(step.dims) != 2:
         return None
     before, sizes = step.before, size_arguments(step.span, of_tensor=True)

@@ -1,28 +1,19 @@
 from __future__ import annotations
 
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix, Related
+from torchsleuth.findings import Fix
 from torchsleuth_rules.shapes.feeding import fed_wrongly, unflattened, unusual_input
-from torchsleuth_rules.support.arguments import (
-    rename_method,
+from torchsleuth_rules.support.arguments import rename_method
+from torchsleuth_rules.support.clashes.clash import Clash, Side, same
+from torchsleuth_rules.support.clashes.history import made_at, shaped_by, sized_by
+from torchsleuth_rules.support.clashes.layers import (
+    layer_taking,
+    related_constructor,
+    resized_input,
 )
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-    same,
-)
-from torchsleuth_rules.support.clashes.history import (
-    made_at,
-    shaped_by,
-    sized_by,
-)
-from torchsleuth_rules.support.clashes.layers import layer_taking, resized_input
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-)
+from torchsleuth_rules.support.edits import append_call, make_fix
 
 PRODUCTS = ("linear", "matmul", "mm", "mv", "addmm")
 
@@ -145,7 +136,7 @@ class MatmulShapeMismatch(ClashRule):
             return reading or Reading(message, clash.location, related=[made_at(weight.step)])
         maker = shaped_by(data)
         place, fixes = resized_input(clash, layer, found, expected, maker)
-        related = [made_at(maker), Related(layer.location, "the layer is built here")]
+        related = [made_at(maker), related_constructor(layer)]
         return Reading(message, place, f"{found} features arrive", related, fixes)
 
 

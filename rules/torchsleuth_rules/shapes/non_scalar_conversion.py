@@ -1,25 +1,13 @@
 from __future__ import annotations
 
-import ast
-
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    count_of,
-)
-from torchsleuth_rules.support.clashes.history import (
-    made_at,
-    shaped_by,
-)
+from torchsleuth_rules.support.calls import called
+from torchsleuth_rules.support.clashes.clash import Clash, count_of
+from torchsleuth_rules.support.clashes.history import made_at, shaped_by
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-    wrap,
-)
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.edits import append_call, make_fix, wrap
 from torchsleuth_rules.support.wording import code
 
 # By whether a number rather than a truth is wanted, and whether the elements are whole.
@@ -101,8 +89,7 @@ class NonScalarConversion(ClashRule):
 
 
 def _constructed(clash: Clash) -> Reading:
-    node = clash.span.node if clash.span else None
-    target = child(clash.span, node.func) if clash.span and isinstance(node, ast.Call) else None
+    target = called(clash.span)
     return Reading(
         f"{code(target or 'the loss')} is a class, and reads these tensors as its options",
         clash.location,

@@ -1,26 +1,17 @@
 from __future__ import annotations
 
-import ast
-
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Location, Related
+from torchsleuth.findings import Related
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.arguments import (
-    rename_method,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
-from torchsleuth_rules.support.clashes.history import (
-    path_while,
-)
+from torchsleuth_rules.support.arguments import rename_method
+from torchsleuth_rules.support.calls import calls_in
+from torchsleuth_rules.support.clashes.clash import Clash
+from torchsleuth_rules.support.clashes.history import path_while
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.places import statement_at
 
 _REORDERING = ("transpose", "permute", "t", "movedim")
 _SLICING = ("getitem", "expand", "narrow", "chunk")
@@ -88,11 +79,10 @@ class NoncontiguousView(ClashRule):
 
 def _views(clash: Clash) -> list[Span | None]:
     """Every `view` of the statement, since a log does not say which of them failed."""
-    statement = span_at(clash.facts, Location(clash.location.path, clash.location.line))
+    statement = statement_at(clash.facts, clash.location)
     if statement is None or hasattr(statement.node, "body"):
         return [clash.span] if clash.span else []
-    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
-    return [child(statement, call) for call in calls if last_name(call) in ("view", "view_as")]
+    return [*calls_in(statement, "view", "view_as")]
 
 
 def _reshaping(call: Span) -> str:

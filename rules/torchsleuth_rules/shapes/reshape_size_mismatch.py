@@ -2,22 +2,9 @@ from __future__ import annotations
 
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix, Related
-from torchsleuth.source.values import (
-    Number,
-    Sequence,
-    Span,
-    Tensor,
-    as_number,
-    describe_size,
-)
-from torchsleuth_rules.support.arguments import (
-    argument,
-)
-from torchsleuth_rules.support.clashes.batches import (
-    batch_measure,
-    drop_last,
-    related_loader,
-)
+from torchsleuth.source.values import Number, Sequence, Span, Tensor, as_number, describe_size
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.clashes.batches import batch_measure, drop_last, related_loader
 from torchsleuth_rules.support.clashes.clash import (
     Clash,
     Dims,
@@ -27,24 +14,12 @@ from torchsleuth_rules.support.clashes.clash import (
     dims_text,
     same,
 )
-from torchsleuth_rules.support.clashes.history import (
-    made_at,
-    moving_slice,
-    shaped_by,
-)
+from torchsleuth_rules.support.clashes.history import made_at, moving_slice, shaped_by
 from torchsleuth_rules.support.clashes.layers import refactored
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import (
-    plain_name,
-    receiver,
-    size_arguments,
-)
-from torchsleuth_rules.support.edits import (
-    make_fix,
-    replace,
-    shift,
-)
+from torchsleuth_rules.support.clashes.written import plain_name, receiver, size_arguments
+from torchsleuth_rules.support.edits import make_fix, replace, shift
 from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.wording import code
 

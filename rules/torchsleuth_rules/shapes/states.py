@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from torchsleuth.findings import Fix
-from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.clashes.batches import fixed_batch
+from torchsleuth_rules.shapes.alignment import CREATORS
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.clashes.batches import fixed_batch, putting_batch_first
 from torchsleuth_rules.support.clashes.clash import Built, Clash, Side, Size, same
 from torchsleuth_rules.support.clashes.history import path_while, shaped_by
 from torchsleuth_rules.support.clashes.reading import Reading
@@ -15,7 +16,7 @@ from torchsleuth_rules.support.edits import make_fix, operand_text, replace, wra
 
 _MEANINGS = {-3: "layers times directions", -2: "the batch", -1: "the hidden size"}
 _RECURRENT = ("lstm", "gru", "rnn", "rnn_tanh", "rnn_relu")
-_CREATORS = ("zeros", "ones", "randn", "rand", "empty", "new_zeros")
+_CREATORS = (*CREATORS, "new_zeros")
 _TOLD = re.compile(r"size [(\[]([\d, ]+)[)\]], got [(\[]([\d, ]+)")
 
 
@@ -62,10 +63,7 @@ def misread_states(message: str, scores: Side, target: Side) -> Reading | None:
 def _batch_first(message: str, layer: Built) -> Reading | None:
     if argument(layer.span, "batch_first"):
         return None
-    edits = set_argument(layer.span, "batch_first", "True")
-    fix = make_fix(
-        "Pass `batch_first=True`", edits, assumption="the batch is the input's first dimension"
-    )
+    fix = putting_batch_first(layer.span)
     return Reading(message, layer.location, "reads the batch from dimension 1", fixes=[fix])
 
 

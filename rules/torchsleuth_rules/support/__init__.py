@@ -1,1 +1,30 @@
-"""What rules share: making edits, placing blame, and wording what a replay saw."""
+"""What rules share. Helpers that one family needs live beside its rules instead.
+
+Reading the text, as spans:
+    places      from a location to its syntax, and to the statement or function around that
+    calls       the calls in a piece of code, what they call and what they pass
+    dataflow    from a name back to what it was assigned or passed
+    literals    the one place where a number or a string is written
+
+Reading what the interpreter saw, as operations:
+    names       the names that operations go by
+    lineage     earlier operations, and the ones that made a tensor
+    steps       training loops, and the graph behind a loss
+    modes       layers that act differently in training and evaluation
+    strays      labels and ids that are out of range; `marks` has the reasons to doubt them
+    capacity    the size of the layer that they do not fit
+    gaps        where data may bring in a NaN
+
+Making a finding:
+    blame       the operations that may have failed, and the finding for a conflict
+    observed    evidence from a replay
+    wording     code, numbers and lists in a message
+    clashes     the base of the rules about shapes and dtypes
+
+Making a fix:
+    edits       expressions, and `make_fix`; `precedence` and `imports` work for it
+    arguments   a call's arguments and name
+    statements  whole statements
+
+`examples` has pieces of example programs.
+"""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.findings import Edit, Location
+from torchsleuth.findings import Edit, Location, split_lines
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.edits import Edits, replace
 from torchsleuth_rules.support.imports import spell_all
@@ -51,7 +51,7 @@ def add_argument(call: Span | None, text: str) -> Edits:
     if isinstance(parts[-1].node, ast.GeneratorExp) and end_of(last) == end_of(call.location):
         return ()
     tail = call.text[len(_text_between(call, call.location, end_of(last))) : -1]
-    code = "".join(line.partition("#")[0] for line in tail.splitlines())
+    code = "".join(line.partition("#")[0] for line in split_lines(tail))
     if code.rstrip().endswith(",") and closing.line > last.end_line:
         line_start = Location(closing.path, closing.line, 1, closing.line, 1)
         indent = " " * (last.column - 1) if last.line > call.location.line else "    "
@@ -122,7 +122,7 @@ def _closing_bracket(call: Span) -> Location:
 
 def _text_between(call: Span, start: Location, stop: Location) -> str:
     """The call's text from the start of one place inside it to the start of another."""
-    lines = call.text.splitlines(keepends=True)
+    lines = split_lines(call.text)
     whole = call.location
 
     def offset(place: Location) -> int:

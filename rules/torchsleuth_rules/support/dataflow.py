@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.places import ancestors, child, function_of
+from torchsleuth_rules.support.places import ancestors, child, function_of, parent
 
 _MOST_STEPS = 8
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -80,7 +80,7 @@ def argument_for(parameter: str, function: Span, call: Span) -> Span | None:
     names = parameters(function.node)
     if parameter not in names:
         return None
-    is_method = isinstance(next(iter(ancestors(function)), None), ast.ClassDef)
+    is_method = isinstance(parent(function), ast.ClassDef)
     position = names.index(parameter) - (is_method and names[0] in ("self", "cls"))
     return argument(call, parameter, position) if position >= 0 else None
 

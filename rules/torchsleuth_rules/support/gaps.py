@@ -6,12 +6,11 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.lineage import operation_of
-from torchsleuth_rules.support.names import functional
+from torchsleuth_rules.support.names import DEFAULT_IGNORED, functional
 from torchsleuth_rules.support.wording import code
 
 _READERS = ("numpy.loadtxt", "pandas.read_csv", "pandas.read_parquet", "pandas.read_excel")
 _FILLERS = ("nan_to_num", "fillna", "dropna", "isnan", "isna")
-_IGNORED = -100
 
 
 def likeliest_gap(facts: Facts | None) -> tuple[Span, str] | None:
@@ -37,5 +36,5 @@ def _maskings(facts: Facts) -> Iterator[Operation]:
         for origin in target.origins if target else ():
             write = operation_of(origin, loss) if origin.note == "operator.setitem" else None
             value = write.number("value") if write else None
-            if write and value is not None and value.constant == _IGNORED:
+            if write and value is not None and value.constant == DEFAULT_IGNORED:
                 yield write

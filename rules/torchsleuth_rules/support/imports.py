@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torchsleuth.findings import Edit, Location
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.places import ancestors
+from torchsleuth_rules.support.places import ancestors, statement_of
 
 _DOTTED = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 _CUSTOMARY = {"numpy": "np"}
@@ -44,7 +44,10 @@ def spell(at: Span, name: str) -> Spelling:
 
 def spell_all(at: Span, template: str) -> Spelling:
     """`template` with each `{dotted.name}` spelled, as in `{torch.nn.Sigmoid}()`."""
-    spellings = {name: spell(at, name) for name in _DOTTED.findall(template) if "." in name}
+    # New text often quotes the old, whose own braces, as in f"{args.folder}", must stay.
+    written = (statement_of(at) or at).text
+    names = (found[1] for found in _DOTTED.finditer(template) if found[0] not in written)
+    spellings = {name: spell(at, name) for name in names if "." in name}
     imports = (edit for spelling in spellings.values() for edit in spelling.imports)
     text = _DOTTED.sub(lambda m: spellings[m[1]].text if m[1] in spellings else m[0], template)
     return Spelling(text, tuple(dict.fromkeys(imports)))

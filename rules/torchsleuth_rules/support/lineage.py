@@ -19,6 +19,10 @@ def earlier_operations(operation: Operation) -> Iterator[Operation]:
             yield operations[order]
 
 
+def latest_before(operation: Operation, *names: str) -> Operation | None:
+    return next((other for other in earlier_operations(operation) if other.name in names), None)
+
+
 def runs_before(operation: Operation, frame: Location) -> bool:
     """Whether it is earlier in the function, or the script, that a traceback's frame is in."""
     function, place = operation.context.function, operation.location

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
+from torchsleuth_rules.support.names import MODULE_CALL, functional
 
-_DROPOUT = tuple(
-    f"torch.nn.functional.{name}"
-    for name in ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
-)
+_DROPOUT = functional("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 
 
 def mode_dependent(facts: Facts) -> Iterator[Operation]:
     """Calls of layers that compute differently in training and evaluation, in whole traces."""
-    for operation in facts.operations(*_DROPOUT, "torch.nn.functional.batch_norm"):
+    for operation in facts.operations(*_DROPOUT, *functional("batch_norm")):
         rate = operation.number("p")
         is_active = rate is None or rate.constant != 0
         if operation.layer is not None and is_active and facts.is_whole(operation.trace):
@@ -30,5 +28,5 @@ def model_call(operation: Operation) -> Span:
     """The outermost call of a module that the operation happened in."""
     stack = operation.context.stack
     earlier = reversed(operation.trace.operations[: operation.order])
-    calls = {other.span for other in earlier if other.name == "Module.__call__"}
+    calls = {other.span for other in earlier if other.name == MODULE_CALL}
     return next((span for span in stack if span in calls), operation.span)

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from torchsleuth.source.facts import Operation
 
+LOADER = "torch.utils.data.DataLoader"
+LOADER_PASS = "DataLoader.__iter__"
+MODULE_CALL = "Module.__call__"
 PRETRAINED = "transformers.forward"
+
+# The label that class losses skip unless they are told another.
+DEFAULT_IGNORED = -100
 
 
 def functional(*names: str) -> tuple[str, ...]:

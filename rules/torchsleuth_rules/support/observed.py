@@ -74,6 +74,11 @@ def violation_evidence(observation: Observation | None, noun: str = "values") ->
     return [seen(f"{tally}: {', '.join(shown)}{more}")]
 
 
+def range_evidence(observation: Observation | None, noun: str = "values") -> list[Evidence]:
+    """The invalid elements, then the operands that hold them."""
+    return [*violation_evidence(observation, noun), *operand_evidence(observation)]
+
+
 def batch_evidence(observation: Observation | None) -> list[Evidence]:
     """The batch's fields, and which of the dataset's items it holds."""
     batch = observation.batch if observation else None

@@ -23,6 +23,11 @@ def span_at(facts: Facts | None, place: Location | None) -> Span | None:
     return syntax.span(node)
 
 
+def statement_at(facts: Facts | None, place: Location) -> Span | None:
+    """The statement on the place's first line."""
+    return span_at(facts, Location(place.path, place.line))
+
+
 def raised_statement(failure: Failure) -> Span | None:
     """The statement that raised: from the source, or else as the traceback quotes it.
 
@@ -30,11 +35,11 @@ def raised_statement(failure: Failure) -> Span | None:
     """
     site = failure.stack[-1] if failure.stack else None
     if site and failure.facts and failure.facts.syntax(site.path):
-        return span_at(failure.facts, Location(site.path, site.line))
+        return statement_at(failure.facts, site)
     quoted = next((f.source.strip() for f in reversed(failure.incident.frames) if f.is_user), "")
     # A paste often cuts or damages the arguments at the end of a call.
     for text in (quoted, quoted.rpartition(",")[0] + ")", f"{quoted} pass"):
-        with suppress(SyntaxError, ValueError, RecursionError):
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             tree = ast.parse(text)
             if tree.body:
                 return Syntax("", text, tree).span(tree.body[0])
@@ -70,12 +75,24 @@ def function_of(span: Span) -> Span | None:
     return next((child(span, node) for node in ancestors(span) if isinstance(node, kinds)), None)
 
 
-def library_name(span: Span | None) -> str:
-    """The dotted name that it is or calls, going by the file's imports; else nothing."""
-    if span is None or not isinstance(span.file, Syntax):
-        return ""
-    node = span.node.func if isinstance(span.node, ast.Call) else span.node
-    return span.file.qualified_name(node) or ""
+def function_name(span: Span | None) -> str:
+    function = function_of(span) if span else None
+    return getattr(function.node, "name", "") if function else ""
+
+
+def scope_of(span: Span) -> ast.AST:
+    """The function that it is in, or else its module."""
+    function = function_of(span)
+    return function.node if function else [span.node, *ancestors(span)][-1]
+
+
+def in_same_function(first: Span, second: Span) -> bool:
+    return first.file is second.file and function_of(first) == function_of(second)
+
+
+def is_part_of(part: Span, whole: Span) -> bool:
+    """Whether it is written inside the other, as an operand that a container passes on is not."""
+    return part != whole and part.node in ast.walk(whole.node)
 
 
 def header(span: Span) -> Location:

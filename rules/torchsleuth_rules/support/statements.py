@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.findings import Edit, Location
+from torchsleuth.findings import Edit, Location, split_lines
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.edits import Edits
@@ -124,7 +124,7 @@ def _line_start(statement: Span, line: int) -> Location:
 
 
 def _indented(text: str, indent: str) -> str:
-    lines = text.splitlines()
+    lines = [line.rstrip("\r\n") for line in split_lines(text)]
     if "\t" in indent:
         lines = ["\t" * ((len(line) - len(line.lstrip())) // 4) + line.lstrip() for line in lines]
     return "".join(f"{indent}{line}\n" if line else "\n" for line in lines)

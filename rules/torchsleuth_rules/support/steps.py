@@ -10,6 +10,7 @@ from functools import cached_property
 from torchsleuth.source.facts import Facts, Operation, Scope
 from torchsleuth.source.values import GraphNode, Sequence, Span, Tensor, Value
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.names import MODULE_CALL
 
 BACKWARD = "Tensor.backward"
 STEPS = ("Optimizer.step", "GradScaler.step")
@@ -72,7 +73,7 @@ class Loop:
 def is_opaque(operation: Operation) -> bool:
     """A call of something unknown, or of a library that has no model."""
     return operation.name.startswith("?") or (
-        "0" in operation.operands and operation.name != "Module.__call__"
+        "0" in operation.operands and operation.name != MODULE_CALL
     )
 
 
@@ -99,6 +100,13 @@ def whole_operations(facts: Facts, *names: str) -> Iterator[Operation]:
     """Each once, and only from traces in which the absence of something means that it is absent."""
     found = (operation for operation in facts.operations(*names) if facts.is_whole(operation.trace))
     return first_at_each_place(found)
+
+
+def is_mentioned(operation: Operation, facts: Facts, *words: str) -> bool:
+    """In a file that its trace runs: what is under a flag that is off leaves no operation."""
+    paths = {other.span.file.path for other in operation.trace.operations}
+    files = filter(None, map(facts.syntax, paths))
+    return any(word in file.text for file in files for word in words)
 
 
 def graph_behind(node: GraphNode | None) -> Iterator[GraphNode]:

@@ -151,6 +151,14 @@ def reported_value(failure: Failure, detail: str) -> int | None:
     return int(failure.details[detail]) if detail in failure.details else None
 
 
+def highest_reported(failure: Failure, detail: str) -> int | None:
+    """The highest value in the batch if a replay saw them all, else the invalid one."""
+    violation = failure.observation.violation if failure.observation else None
+    if violation and violation.histogram:
+        return violation.histogram[-1][0]
+    return reported_value(failure, detail)
+
+
 def reported_size(failure: Failure) -> Number | None:
     """How many values were valid, as a replay saw it or the log prints it."""
     violation = failure.observation.violation if failure.observation else None
@@ -188,6 +196,15 @@ def observed_entry(
         return value.location if value else None
     parsing = (d.location for d in first.definitions if _PARSES.search(d.expression))
     return next(parsing, None) or first.location
+
+
+def violation_entry(failure: Failure, value: int | None) -> Location | None:
+    """Where a replay saw the invalid value come in."""
+    seen = failure.observation
+    if seen is None or seen.violation is None or value is None:
+        return None
+    operand = seen.operand(seen.violation.operand)
+    return observed_entry(operand, lambda origin: origin.reaches(value))
 
 
 def _is_written(step: Operation) -> bool:

@@ -9,7 +9,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import call_instead, remove_argument, rename_method
 from torchsleuth_rules.support.dataflow import targets
 from torchsleuth_rules.support.edits import Edits, replace, unwrap
-from torchsleuth_rules.support.places import child, parent
+from torchsleuth_rules.support.places import child, is_part_of, parent
 from torchsleuth_rules.support.statements import delete_statement
 
 
@@ -47,8 +47,7 @@ def swap_activation(step: Operation | None, kind: str, facts: Facts) -> Edits:
 def _is_applied_alone(step: Operation, facts: Facts) -> bool:
     """Whether its call runs nothing else, as that of a `Sequential` does."""
     there = facts.operations_at(step.location.path, step.location.line)
-    given = step.operands["input"].span
-    is_inside = given != step.span and given.node in ast.walk(step.span.node)
+    is_inside = is_part_of(step.operands["input"].span, step.span)
     return is_inside and all(o.name == step.name for o in there if o.span == step.span)
 
 

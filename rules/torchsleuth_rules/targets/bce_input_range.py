@@ -129,7 +129,7 @@ class BceInputRange(Rule):
         found = (self._from_source(operation, name, facts) for operation in operations if facts)
         finding = next(filter(None, found), None)
         finding = finding or self._from_run(failure, _doubtful(operations, name), name, value)
-        evidence = [*observed.violation_evidence(seen), *observed.operand_evidence(seen)]
+        evidence = observed.range_evidence(seen)
         return amended(finding, evidence=evidence)
 
     def _from_source(self, operation: Operation, name: str, facts: Facts) -> Finding | None:

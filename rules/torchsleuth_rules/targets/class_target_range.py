@@ -25,9 +25,10 @@ from torchsleuth_rules.support.places import ancestors, span_at
 from torchsleuth_rules.support.strays import (
     Stray,
     data_entry,
-    observed_entry,
+    highest_reported,
     reported_size,
     reported_value,
+    violation_entry,
 )
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels
@@ -158,7 +159,7 @@ class ClassTargetRange(Rule):
             count = Number.unknown(low=0)
         capacity = capacity.as_run(count) if capacity else None
         entry = _entry(failure, operation, label)
-        highest = violation.histogram[-1][0] if violation and violation.histogram else label
+        highest = highest_reported(failure, "target")
         excess = highest - count.integer + 1 if count and count.integer and highest else None
         from_one = excess == 1 and not _has_zero(violation)
         from_one = from_one and not (capacity and capacity.omitted and violation is None)
@@ -257,10 +258,7 @@ def _observed_head(failure: Failure) -> Capacity | None:
 
 def _entry(failure: Failure, operation: Operation | None, label: int | None) -> Location | None:
     entry = operation and data_entry(operation, labels.label_name(operation))
-    seen = failure.observation
-    if entry or seen is None or seen.violation is None or label is None:
-        return entry.location if entry else None
-    return observed_entry(seen.operand(seen.violation.operand), lambda o: o.reaches(label))
+    return entry.location if entry else violation_entry(failure, label)
 
 
 def _has_zero(violation: Violation | None) -> bool:

@@ -15,12 +15,12 @@ from torchsleuth_rules.support.blame import amended, apart_from, report, suspect
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.literals import set_literal
-from torchsleuth_rules.support.names import PRETRAINED
+from torchsleuth_rules.support.names import DEFAULT_IGNORED, PRETRAINED
 from torchsleuth_rules.support.places import parent, span_at
-from torchsleuth_rules.support.strays import Stray, data_entry, observed_entry, reported_value
+from torchsleuth_rules.support.strays import Stray, data_entry, reported_value, violation_entry
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels, padding
-from torchsleuth_rules.targets.labels import CLASS_LOSSES, DEFAULT_IGNORED, LOSSES, UNLABELLED_PIXEL
+from torchsleuth_rules.targets.labels import CLASS_LOSSES, LOSSES, UNLABELLED_PIXEL
 
 _USUAL_FILLERS = (-1, DEFAULT_IGNORED, UNLABELLED_PIXEL)
 _POSITIONS = {"cross_entropy": 4, "nll_loss": 4, "CrossEntropyLoss": 2, "NLLLoss": 2}
@@ -99,7 +99,7 @@ class IgnoreIndexMismatch(Rule):
         label = reported_value(failure, "target")
         operations = suspected_operations(failure, *CLASS_LOSSES, PRETRAINED)
         seen = failure.observation
-        evidence = [*observed.violation_evidence(seen, "labels"), *observed.operand_evidence(seen)]
+        evidence = observed.range_evidence(seen, "labels")
         for stray in (s for operation in operations for s in labels.rejected_labels(operation)):
             if failure.facts and label in (None, stray.value.integer):
                 if not labels.is_padding(stray):
@@ -146,9 +146,7 @@ class IgnoreIndexMismatch(Rule):
         violation = seen.violation if seen else None
         loss = _loss_call(operation) if operation else _observed_loss(failure)
         known = operation and data_entry(operation, labels.label_name(operation))
-        entry = known.location if known else None
-        if seen and violation:
-            entry = observed_entry(seen.operand(violation.operand), lambda o: o.reaches(label))
+        entry = violation_entry(failure, label) or (known.location if known else None)
         ignored = violation.ignore_index if violation else None
         if ignored is None and operation and (number := labels.ignored_label(operation)):
             ignored = number.integer

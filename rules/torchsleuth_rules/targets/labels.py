@@ -10,7 +10,7 @@ from torchsleuth_rules.support.capacity import Capacity, capacity_of
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.literals import written_origins
-from torchsleuth_rules.support.names import PRETRAINED, functional
+from torchsleuth_rules.support.names import DEFAULT_IGNORED, PRETRAINED, functional
 from torchsleuth_rules.support.strays import Stray, strays
 from torchsleuth_rules.support.wording import callee
 
@@ -18,7 +18,6 @@ LOSSES = ("cross_entropy", "nll_loss")
 CLASS_LOSSES = functional(*LOSSES)
 ONE_HOT = "torch.nn.functional.one_hot"
 TAKE_LABELS = (*CLASS_LOSSES, ONE_HOT, PRETRAINED)
-DEFAULT_IGNORED = -100
 UNLABELLED_PIXEL = 255
 IGNORES_MINUS_100_SINCE = (2, 4)
 

@@ -7,17 +7,18 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from torchsleuth.engine.rule import Failure
-from torchsleuth.findings import Location
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
+from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.places import (
     ancestors,
     child,
+    function_name,
     function_of,
     is_quoted,
     raised_statement,
-    span_at,
+    statement_at,
 )
 from torchsleuth_rules.training.handlers import Swallow
 
@@ -83,15 +84,13 @@ def rounded_down(divisor: Span, callers: Sequence[Span]) -> Span | None:
 def _traceback_calls(failure: Failure) -> list[Span]:
     """The calls that lead to the line that raised, as far out as each can be told."""
     calls: list[Span] = []
-    lines = [span_at(failure.facts, Location(place.path, place.line)) for place in failure.stack]
+    lines = [statement_at(failure.facts, place) for place in failure.stack]
     for outer, inner in reversed(list(pairwise(lines))):
-        function = function_of(inner) if inner else None
-        name = getattr(function.node, "name", None) if function else None
-        nodes = ast.walk(outer.node) if outer else ()
-        call = next((n for n in nodes if isinstance(n, ast.Call) and last_name(n) == name), None)
-        if outer is None or call is None:
+        name = function_name(inner)
+        found = calls_in(outer, name) if name else []
+        if not found:
             break
-        calls.insert(0, child(outer, call))
+        calls.insert(0, found[0])
     return calls
 
 
@@ -113,8 +112,7 @@ def _grown_by(statement: ast.stmt) -> ast.AST | None:
 
 def _skips(swallow: Swallow, increment: Span) -> bool:
     """Whether the handler's loop holds the increment, or calls the method that does."""
-    method = function_of(increment)
-    name = getattr(method.node, "name", None) if method else None
+    name = function_name(increment) or None
     return any(
         node is increment.node or (isinstance(node, ast.Call) and last_name(node) == name)
         for part in (swallow.loop, swallow.attempt)

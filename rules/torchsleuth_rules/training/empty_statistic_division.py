@@ -11,12 +11,10 @@ from torchsleuth_rules.support.arguments import set_argument
 from torchsleuth_rules.support.blame import amended, apart_from, report
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, runs_before
+from torchsleuth_rules.support.names import LOADER, LOADER_PASS
 from torchsleuth_rules.support.places import is_quoted
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.training.counters import divisor_at, increments, rounded_down, why_nothing
-
-_LOADER = "torch.utils.data.DataLoader"
-_PASS = "DataLoader.__iter__"
 
 _PROGRAM = """
 import torch
@@ -119,12 +117,14 @@ class EmptyStatisticDivision(Rule):
 
 
 def _rows(loader: Operation) -> Number | None:
-    passes = (o for o in loader.trace.operations if o.name == _PASS and o.layer is loader.result)
+    passes = (
+        o for o in loader.trace.operations if o.name == LOADER_PASS and o.layer is loader.result
+    )
     return next((operation.number("samples") for operation in passes), None)
 
 
 def _drops_last(operation: Operation) -> bool:
-    flag = operation.number("drop_last") if operation.name == _LOADER else None
+    flag = operation.number("drop_last") if operation.name == LOADER else None
     return bool(flag and flag.constant)
 
 
@@ -141,9 +141,9 @@ def _dropping_loader(failure: Failure) -> Operation | None:
     if facts is None:
         return None
     for frame in reversed(failure.stack):
-        passes = [o for o in facts.operations(_PASS) if runs_before(o, frame)]
+        passes = [o for o in facts.operations(LOADER_PASS) if runs_before(o, frame)]
         if passes:
-            built = (o for o in facts.operations(_LOADER) if o.result is passes[-1].layer)
+            built = (o for o in facts.operations(LOADER) if o.result is passes[-1].layer)
             return next(filter(_drops_last, built), None)
     return None
 

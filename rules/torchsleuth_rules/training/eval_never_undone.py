@@ -5,10 +5,11 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.support import statements
+from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import WITH_DROPOUT
+from torchsleuth_rules.support.lineage import latest_before
 from torchsleuth_rules.support.modes import mode_dependent, model_call
-from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD, graph_of, training_loop
 from torchsleuth_rules.support.wording import callee, code
 
@@ -60,9 +61,9 @@ class EvalNeverUndone(Rule):
 
     def _finding(self, switch: Operation, layer: Operation) -> Finding:
         call = model_call(layer)
-        model = getattr(call.node, "func", None)
+        model = called(call)
         is_whole_model = model and callee(switch.span).startswith(callee(call)[:-1] + ".")
-        restart = f"{child(call, model).text}.train()" if model and is_whole_model else ""
+        restart = f"{model.text}.train()" if model and is_whole_model else ""
         return self.finding(
             f"{code(switch.span)} is never undone, so later training steps run with "
             f"`{layer.layer.name if layer.layer else layer.name}` in evaluation mode",
@@ -79,8 +80,7 @@ class EvalNeverUndone(Rule):
 
 
 def _last_switch(layer: Operation) -> Operation | None:
-    earlier = reversed(layer.trace.operations[: layer.order])
-    switch = next((other for other in earlier if other.name == "Module.eval"), None)
+    switch = latest_before(layer, "Module.eval")
     return switch if switch and switch.context.loops else None
 
 

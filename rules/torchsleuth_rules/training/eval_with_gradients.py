@@ -7,6 +7,7 @@ from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.modes import model_call
+from torchsleuth_rules.support.names import functional
 from torchsleuth_rules.support.steps import BACKWARD, Loop, loops_around, whole_operations
 from torchsleuth_rules.support.wording import callee
 
@@ -17,7 +18,7 @@ SCORING = (
     {indent}predicted = model(row){after}
 """
 )
-_WEIGHTED = [f"torch.nn.functional.{name}" for name in ("linear", "conv1d", "conv2d", "conv3d")]
+_WEIGHTED = functional("linear", "conv1d", "conv2d", "conv3d")
 _NEEDS_GRADIENTS = (
     BACKWARD,
     "?.backward",
@@ -54,7 +55,7 @@ class EvalWithGradients(Rule):
             around = (
                 loop
                 for loop in loops_around(layer)
-                if _holds(loop, call.location.line, call.file.path)
+                if loop.scope.span.location.touches(call.location)
             )
             loop = next(around, None)
             if loop is not None and not _is_differentiated(layer, loop):
@@ -71,11 +72,6 @@ class EvalWithGradients(Rule):
                         )
                     ],
                 )
-
-
-def _holds(loop: Loop, line: int, path: str) -> bool:
-    place = loop.scope.span.location
-    return place.path == path and place.line <= line <= place.last_line
 
 
 def _is_differentiated(layer: Operation, loop: Loop) -> bool:

@@ -4,8 +4,8 @@ from torchsleuth.engine.rule import Example, Rule, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth_rules.support import edits, statements
+from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD, Loop, training_loop, whole_operations
 from torchsleuth_rules.support.wording import code
 
@@ -171,8 +171,8 @@ def _only_sometimes(unscale: Operation, updates: list[Operation], loop: Loop) ->
 
 
 def _receiver(call: Operation) -> str | None:
-    owner = getattr(getattr(call.span.node, "func", None), "value", None)
-    return owner and child(call.span, owner).text
+    owner = method_owner(call.span)
+    return owner.text if owner else None
 
 
 def _enabled(call: Operation) -> bool:

@@ -11,14 +11,16 @@ from torchsleuth.findings import Location
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
+from torchsleuth_rules.support.calls import calls_in, library_name
 from torchsleuth_rules.support.dataflow import last_name, own_statements
-from torchsleuth_rules.support.names import PRETRAINED, functional
-from torchsleuth_rules.support.places import ancestors, child, library_name, span_at
+from torchsleuth_rules.support.names import MODULE_CALL, PRETRAINED, functional
+from torchsleuth_rules.support.places import ancestors, child, statement_at
+from torchsleuth_rules.support.steps import BACKWARD, STEPS
 
-_BACKWARD = ("Tensor.backward", "torch.autograd.backward", "?.backward")
-_STEPS = ("Optimizer.step", "GradScaler.step", "?.step")
+_BACKWARD = (BACKWARD, "torch.autograd.backward", "?.backward")
+_STEPS = (*STEPS, "?.step")
 _FORWARD = (
-    "Module.__call__",
+    MODULE_CALL,
     PRETRAINED,
     *functional("linear", "cross_entropy", "nll_loss", "mse_loss", "binary_cross_entropy"),
 )
@@ -94,7 +96,7 @@ def handler_around(stack: Sequence[Location], facts: Facts) -> Swallow | None:
     """The catch-all that is innermost around a traceback's frames."""
     known = {swallow.attempt: swallow for swallow in swallowing_handlers(facts)}
     for frame in reversed(stack):
-        line = span_at(facts, Location(frame.path, frame.line))
+        line = statement_at(facts, frame)
         for node in ancestors(line) if line else ():
             if line and isinstance(node, ast.Try) and frame.line < _end_of_body(node):
                 attempt, handler = child(line, node), _catch_all(child(line, node))
@@ -141,8 +143,7 @@ def _may_stop(handler: ast.ExceptHandler, attempt: Span) -> bool:
     leaving = (ast.Raise, ast.Break, ast.Assert, *([ast.Return] if _own_loop(attempt) else []))
     if any(isinstance(statement, leaving) for statement in own_statements(handler)):
         return True
-    calls = (node for node in ast.walk(handler) if isinstance(node, ast.Call))
-    return any(last_name(call) in _STOPS for call in calls)
+    return bool(calls_in(child(attempt, handler), *_STOPS))
 
 
 def _is_trial(attempt: Span, handler: ast.ExceptHandler, facts: Facts) -> bool:

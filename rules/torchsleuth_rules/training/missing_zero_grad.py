@@ -6,9 +6,10 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Value
 from torchsleuth_rules.support import statements
+from torchsleuth_rules.support.calls import method_owner
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD, STEPS, Loop, training_loop, whole_operations
 from torchsleuth_rules.support.wording import code
 
@@ -73,12 +74,10 @@ class MissingZeroGrad(Rule):
 def _optimizer_of(step: Operation) -> tuple[Value | None, Span | None]:
     if scaled := step.operands.get("optimizer"):
         return scaled.value, scaled.span
-    function = getattr(step.span.node, "func", None)
-    is_direct = isinstance(function, ast.Attribute) and function.attr == "step"
     # An optimizer of the project's own may clear in its `step`, and a closure usually does.
     is_plain = step.layer is not None and step.layer.cls is None and not step.operands
-    if isinstance(function, ast.Attribute) and is_direct and is_plain:
-        return step.layer, child(step.span, function.value)
+    if is_plain and last_name(step.span.node) == "step":
+        return step.layer, method_owner(step.span)
     return None, None
 
 

@@ -9,7 +9,7 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.gaps import likeliest_gap
-from torchsleuth_rules.support.names import short_name
+from torchsleuth_rules.support.names import DEFAULT_IGNORED, short_name
 from torchsleuth_rules.support.observed import related_at, seen, setting_named
 from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code, listed, number_text
@@ -209,7 +209,7 @@ def _masking_of_all_targets(loss: Origin) -> Origin | None:
     """Where the targets of a class loss came to hold nothing but its `ignore_index`."""
     if loss.operation not in ("cross_entropy", "nll_loss"):
         return None
-    ignored = next((s.value for s in loss.arguments if s.name == "ignore_index"), -100)
+    ignored = next((s.value for s in loss.arguments if s.name == "ignore_index"), DEFAULT_IGNORED)
     paths = (given.trace(lambda o: o.minimum == o.maximum == ignored) for given in loss.inputs)
     return next((step for path in paths for step in reversed(path) if step.location), None)
 

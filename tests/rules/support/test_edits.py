@@ -131,3 +131,18 @@ def test_indenting_leaves_strings_as_they_are():
 def test_a_new_literal_keeps_the_quotes_and_the_meaning():
     assert edited("x = 'a'", "'a'", lambda span: literals.set_literal(span, "b")) == "x = 'b'"
     assert edited("x = 2 ** 2", "2 ** 2", lambda span: literals.set_literal(span, -1)) == "x = -1"
+
+
+@pytest.mark.parametrize("loading", ['load(f"{args.folder}/best.pt")', "load({args.key})"])
+def test_braces_in_quoted_code_are_no_library_names(loading):
+    def change(span):
+        return edits.replace(span, f"{{math.prod}}({span.text})")
+
+    assert edited(f"y = {loading}", loading, change) == f"import math\ny = math.prod({loading})"
+
+
+def test_only_real_line_ends_count_inside_a_call():
+    call = "f('a\u2028b\x0c', c,\n  d, e=1)"
+    assert edited(call, call, lambda span: arguments.remove_argument(span, "e")) == call.replace(
+        ", e=1", ""
+    )

@@ -1,4 +1,4 @@
-"""Failures that only a loader's short last batch shows."""
+"""The batch dimension: a short last batch, one that is lost, and one in the wrong place."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, ran
 from torchsleuth_rules.support.clashes.history import sized_by
 from torchsleuth_rules.support.clashes.reading import Reading
 from torchsleuth_rules.support.clashes.written import size_arguments
-from torchsleuth_rules.support.edits import make_fix, replace
+from torchsleuth_rules.support.edits import append_call, make_fix, replace
 from torchsleuth_rules.support.places import function_of, span_at, statement_of
 from torchsleuth_rules.support.wording import code
 
@@ -21,11 +21,30 @@ _DROP_LAST_POSITION = 8
 
 
 def drop_last(clash: Clash) -> Fix | None:
-    span = clash.loader.span if clash.loader else None
+    return dropping_last(clash.loader.span if clash.loader else None)
+
+
+def dropping_last(loader: Span | None) -> Fix | None:
     return make_fix(
         "Drop the short last batch",
-        set_argument(span, "drop_last", "True", _DROP_LAST_POSITION),
+        set_argument(loader, "drop_last", "True", _DROP_LAST_POSITION),
         assumption="leaving those samples out of each pass is acceptable",
+    )
+
+
+def adding_batch(sample: Span | None) -> Fix | None:
+    return make_fix(
+        "Add a batch dimension",
+        append_call(sample, "unsqueeze(0)"),
+        assumption="this call passes a single sample",
+    )
+
+
+def putting_batch_first(layer: Span | None) -> Fix | None:
+    return make_fix(
+        "Pass `batch_first=True`",
+        set_argument(layer, "batch_first", "True"),
+        assumption="the batch is the input's first dimension",
     )
 
 
@@ -49,15 +68,11 @@ def fixed_batch(clash: Clash, fixed: Side, short: Size | None, full: Size | None
         f"always {full}",
         [related_loader(clash, short)],
         [
-            (
-                measure
-                and make_fix(
-                    f"Take the batch size from the data: {code(measure)}",
-                    replace(written, measure),
-                    assumption="this size is meant to be the batch's",
-                )
-            )
-            or None,
+            make_fix(
+                f"Take the batch size from the data: {code(measure or '')}",
+                replace(written, measure) if measure else (),
+                assumption="this size is meant to be the batch's",
+            ),
             drop_last(clash),
         ],
     )

@@ -30,11 +30,14 @@ from torchsleuth_rules.support.clashes.clash import (
     Step,
     count_of,
 )
-from torchsleuth_rules.support.lineage import earlier_operations, operation_of, tensors_in
+from torchsleuth_rules.support.lineage import (
+    earlier_operations,
+    latest_before,
+    operation_of,
+    tensors_in,
+)
+from torchsleuth_rules.support.names import LOADER, LOADER_PASS, MODULE_CALL
 from torchsleuth_rules.support.places import child
-
-_LOADER = "torch.utils.data.DataLoader"
-_ITERATION = "DataLoader.__iter__"
 
 Choices = dict[int, Number]
 
@@ -133,7 +136,8 @@ def _is_last_batch(size: Number) -> bool:
 
 
 def _loader_before(operation: Operation) -> Loader | None:
-    loader = next((o.layer for o in earlier_operations(operation) if o.name == _ITERATION), None)
+    iteration = latest_before(operation, LOADER_PASS)
+    loader = iteration.layer if iteration else None
     if loader is None:
         return None
     size, drops = (loader.attributes.get(name) for name in ("batch_size", "drop_last"))
@@ -204,7 +208,7 @@ def _is_shared(operation: Operation) -> bool:
     return (
         before.span == operation.span
         and before.layer not in (None, operation.layer)
-        and before.name != "Module.__call__"
+        and before.name != MODULE_CALL
     )
 
 
@@ -217,5 +221,5 @@ def _maker(tensor: Tensor, user: Operation) -> Operation | None:
             # A conversion that changes nothing hands back its input.
             if given is None or given.identity != tensor.identity or operation.written:
                 return operation
-    origins = (o for o in reversed(tensor.origins) if o.role == "operation" and o.note != _LOADER)
+    origins = (o for o in reversed(tensor.origins) if o.role == "operation" and o.note != LOADER)
     return next((found for origin in origins if (found := operation_of(origin, user))), None)

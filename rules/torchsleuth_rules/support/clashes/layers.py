@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 
-from torchsleuth.findings import Fix, Location
+from torchsleuth.findings import Fix, Location, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Number, Origin, Sequence, Span, Value
 from torchsleuth_rules.support.arguments import argument
@@ -15,7 +15,7 @@ from torchsleuth_rules.support.clashes.written import factors, whole_number
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, replace, wrap
 from torchsleuth_rules.support.literals import set_literal, written_at
-from torchsleuth_rules.support.places import function_of
+from torchsleuth_rules.support.places import in_same_function
 from torchsleuth_rules.support.wording import code
 
 Parameter = tuple[str, int]
@@ -46,6 +46,10 @@ def sizing(layer: Built | None, *, output: bool = False) -> tuple[str, Span | No
         return parameter[0] if parameter else "", None
     is_direct = last_name(layer.span.node) == layer.kind
     return parameter[0], argument(layer.span, *parameter) if is_direct else None
+
+
+def related_constructor(layer: Built | None) -> Related | None:
+    return Related(layer.location, "the layer is built here") if layer else None
 
 
 def layer_taking(facts: Facts | None, kinds: str, **sizes: int | None) -> Built | None:
@@ -123,7 +127,7 @@ def _is_built_alike(operation: Operation | None, name: str) -> bool:
 def _named_like_maker(span: Span, found: Size | None, maker: Step | None) -> Edits:
     """The expression that sizes the layer before, if the two are built side by side."""
     source = sizing(maker.layer, output=True)[1] if maker and found in maker.dims else None
-    if source is None or source.file is not span.file or function_of(source) != function_of(span):
+    if source is None or not in_same_function(source, span):
         return ()
     is_named = not isinstance(source.node, ast.Constant) and source.text != span.text
     return replace(span, source.text) if is_named else ()

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
+from torchsleuth_rules.support.calls import library_name, method_owner
 from torchsleuth_rules.support.places import child
 
 
 def is_function_call(call: Span | None) -> bool:
     """Whether it is `torch.f(x)` rather than `x.f()`."""
-    if call is None or not isinstance(call.node, ast.Call) or not isinstance(call.file, Syntax):
-        return False
-    name = call.file.qualified_name(call.node.func) or ""
-    return name.startswith(("torch.", "numpy."))
+    return library_name(call).startswith(("torch.", "numpy."))
 
 
 def receiver(call: Span | None) -> Span | None:
@@ -23,8 +20,7 @@ def receiver(call: Span | None) -> Span | None:
         return None
     if is_function_call(call):
         return child(call, call.node.args[0]) if call.node.args else None
-    method = call.node.func
-    return child(call, method.value) if isinstance(method, ast.Attribute) else None
+    return method_owner(call)
 
 
 def size_arguments(call: Span | None, *, of_tensor: bool) -> list[Span]:
