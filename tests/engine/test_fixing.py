@@ -27,7 +27,7 @@ def test_nothing_is_written_if_one_file_changed_since_it_was_analysed(write_proj
     project = Project(root)
     assert [project.text(path) for path in project.paths] == ["a = 1\n", "b = 1\n"]
     (root / "b.py").write_text("b = 7\n")
-    with pytest.raises(InputError, match=r"b\.py changed"):
+    with pytest.raises(InputError, match=r"b\.py could not be fixed: it changed"):
         save_all({"a.py": "a = 2\n", "b.py": "b = 2\n"}, project)
     assert {f.name: f.read_text() for f in root.iterdir()} == {"a.py": "a = 1\n", "b.py": "b = 7\n"}
 

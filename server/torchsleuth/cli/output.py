@@ -138,7 +138,7 @@ def print_report(
 def save_report(report: Report, project: Project, file: Path | None) -> None:
     try:
         if file:
-            file.write_text(_document(report, project, file.suffix), "utf-8")
+            file.write_text(_document(report, project, file.suffix), "utf-8", "backslashreplace")
     except OSError as error:
         raise InputError(f"{file} cannot be written: {error.strerror}") from error
 

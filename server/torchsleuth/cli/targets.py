@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchsleuth.engine.fixing import Content
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import Settings, load_settings
 from torchsleuth.findings import InputError
 from torchsleuth.source.discovery import SOURCE_SUFFIXES, find_sources
 from torchsleuth.source.importers import with_importers
-from torchsleuth.source.project import Project, decode
+from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content, read_file, read_stream
 
 STANDARD_INPUT = "-"
 _ROOT_MARKS = ("pyproject.toml", "setup.py", ".git")
@@ -88,9 +88,9 @@ def _folder_of(path: Path) -> Path:
 def _project_root(folder: Path) -> Path:
     """The nearest folder that looks like a project's, else this one."""
     for candidate in (folder, *folder.parents):
-        if candidate == Path.home():
+        if str(candidate) == os.path.realpath(os.path.expanduser("~")):
             break
-        if any((candidate / mark).exists() for mark in _ROOT_MARKS):
+        if any(os.path.exists(candidate / mark) for mark in _ROOT_MARKS):
             return candidate
     return folder
 
@@ -106,10 +106,10 @@ def _sources_under(folder: Path, root: Path, known: set[str]) -> set[str]:
 def _read_named(name: str, path: str, root: Path) -> Content:
     try:
         if name == STANDARD_INPUT:
-            return decode(path, sys.stdin.buffer.read())
-        text = Project(root).text(path)
+            return read_stream(path, sys.stdin.buffer)
+        content = read_file(root / path)
         if not path.endswith(SOURCE_SUFFIXES):
             raise InputError("not a Python file or a notebook")
-        return text
+        return content
     except InputError as error:
         raise InputError(f"{path if name == STANDARD_INPUT else name}: {error}") from error

@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
-import ast
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from torchsleuth.findings import Edit, Finding, Fix, Location, apply_edits
+from torchsleuth.source.discovery import SOURCE_SUFFIXES
 from torchsleuth.source.notebook import Notebook
+from torchsleuth.source.parsing import parse, parses_as_it_is
 from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content as Content
 
-Content = str | Notebook
+_Offer = tuple[Finding, Fix]
 
 
 def choose_fixes(
     findings: Iterable[Finding], project: Project, *, unsafe: bool = False
-) -> list[tuple[Finding, Fix]]:
+) -> list[_Offer]:
     """Each finding's first allowed fix, unless it collides with another or breaks parsing."""
-    chosen: list[tuple[Finding, Fix]] = []
-    taken: list[Edit] = []
-    for finding in findings:
-        fix = next((fix for fix in finding.fixes if unsafe or fix.safety == "safe"), None)
-        if fix is None or any(_collide(new, old) for new in fix.edits for old in taken):
-            continue
-        if _still_parses(fix, taken, project):
+    offered = [
+        (finding, allowed[0])
+        for finding in findings
+        if (allowed := [fix for fix in finding.fixes if unsafe or fix.safety == "safe"])
+    ]
+    return _fitting(offered, [], project)
+
+
+def _fitting(offered: list[_Offer], taken: list[Edit], project: Project) -> list[_Offer]:
+    """Trying many at once spares a parse for each; only a batch that fails is split."""
+    chosen: list[_Offer] = []
+    edits = taken.copy()
+    for finding, fix in offered:
+        if not any(_collide(new, old) for new in fix.edits for old in edits):
             chosen.append((finding, fix))
-            taken += fix.edits
-    return chosen
+            edits += fix.edits
+    paths = {edit.location.path for edit in edits[len(taken) :]}
+    if _still_parses([edit for edit in edits if edit.location.path in paths], project):
+        return chosen
+    if len(offered) == 1:
+        return []
+    middle = len(offered) // 2
+    first = _fitting(offered[:middle], taken, project)
+    taken = [*taken, *(edit for _, fix in first for edit in fix.edits)]
+    return first + _fitting(offered[middle:], taken, project)
 
 
 def fixed_contents(edits: Iterable[Edit], project: Project) -> dict[str, Content]:
@@ -66,26 +82,22 @@ def _end(place: Location) -> tuple[int, int]:
     return place.end_line, place.end_column
 
 
-def _still_parses(fix: Fix, taken: Sequence[Edit], project: Project) -> bool:
-    paths = {edit.location.path for edit in fix.edits}
-    edits = [*(edit for edit in taken if edit.location.path in paths), *fix.edits]
+def _still_parses(edits: Sequence[Edit], project: Project) -> bool:
     try:
         contents = fixed_contents(edits, project)
     except ValueError:
         return False
     return all(
-        _parses(content if isinstance(content, str) else content.text)
-        or not _parses(project.text(path))
+        _is_no_worse(content if isinstance(content, str) else content.text, project.text(path))
         for path, content in contents.items()
-        if path.endswith((".py", ".ipynb"))
+        if path.endswith(SOURCE_SUFFIXES)
     )
 
 
-def _parses(text: str) -> bool:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+def _is_no_worse(after: str, before: str) -> bool:
+    """A file that is half typed, or written for a newer Python, must not lose another line."""
+    if parses_as_it_is(after):
+        return True
+    if parses_as_it_is(before):
         return False
-    return True
+    return len(parse("", after)[0].damaged) <= len(parse("", before)[0].damaged)

@@ -6,40 +6,60 @@ import json
 import os
 import re
 import shutil
+import stat
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from torchsleuth.engine.fixing import Content
 from torchsleuth.findings import InputError, split_lines
 from torchsleuth.source.notebook import Notebook
-from torchsleuth.source.project import Project, source_encoding
+from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content, decode, read_bytes, source_encoding
+
+_CHANGED = "it changed while it was being checked"
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def save_all(contents: Mapping[str, Content], analysed: Project) -> None:
     """Writes every file, or none if one cannot be written or changed since it was analysed."""
     with ExitStack() as clean_up:
-        staged: list[tuple[Path, Path]] = []
-        try:
-            for path, content in contents.items():
+        staged: list[tuple[str, Path, Path, bytes]] = []
+        for path, content in contents.items():
+            with _explained(path, "Nothing was changed."):
                 target = (analysed.root / path).resolve()
+                original = read_bytes(target)
+                if decode(path, original) != analysed.content(path):
+                    raise InputError(_CHANGED)
                 draft = _draft_beside(target)
                 clean_up.callback(draft.unlink, missing_ok=True)
-                _write_draft(draft, target, _encoded(content, target.read_bytes()))
-                staged.append((draft, target))
-            for path in contents:
-                _refuse_if_changed(path, analysed)
-            for draft, target in staged:
+                _write_draft(draft, target, _encoded(content, original))
+                staged.append((path, draft, target, original))
+        # Writing the drafts to disk takes long enough for an editor to save in between.
+        for path, _, target, original in staged:
+            with _explained(path, "Nothing was changed."):
+                if read_bytes(target) != original:
+                    raise InputError(_CHANGED)
+        for count, (path, draft, target, _) in enumerate(staged):
+            done = ", ".join(list(contents)[:count])
+            with _explained(path, f"Already fixed: {done}." if done else "Nothing was changed."):
                 os.replace(draft, target)
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"{path} could not be fixed: {error}") from error
+
+
+@contextmanager
+def _explained(path: str, outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} could not be fixed: {reason}. {outcome}") from error
 
 
 def _draft_beside(target: Path) -> Path:
-    if not os.access(target, os.W_OK):
-        raise PermissionError("it is read-only")
-    handle, name = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+    # The mode is asked too, because root has access to everything.
+    if not os.access(target, os.W_OK) or not target.stat().st_mode & _WRITABLE:
+        raise InputError("it is read-only")
+    handle, name = tempfile.mkstemp(prefix=".torchsleuth-", dir=target.parent)
     os.close(handle)
     return Path(name)
 
@@ -47,29 +67,30 @@ def _draft_beside(target: Path) -> Path:
 def _write_draft(draft: Path, target: Path, data: bytes) -> None:
     with draft.open("wb") as file:
         file.write(data)
+        file.flush()
         os.fsync(file.fileno())
-    owner = target.stat()
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        os.chown(draft, owner.st_uid, owner.st_gid)
-    shutil.copymode(target, draft)
-
-
-def _refuse_if_changed(path: str, analysed: Project) -> None:
-    now = Project(analysed.root)
-    if (now.text(path), now.notebook(path)) != (analysed.text(path), analysed.notebook(path)):
-        raise InputError(f"{path} changed while it was being checked, so nothing was fixed")
+    if hasattr(os, "chown"):
+        # Only root may give a file away, but any member of its group may keep that.
+        for owner, group in ((-1, target.stat().st_gid), (target.stat().st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    shutil.copystat(target, draft)  # Access control lists come along, and so do the old times.
+    os.utime(draft)
 
 
 def _encoded(content: Content, original: bytes) -> bytes:
     if isinstance(content, Notebook):
         return _notebook_bytes(content, original)
-    return content.encode(source_encoding(original))
+    encoding = source_encoding(original)
+    if original.decode(encoding).encode(encoding) != original:
+        raise InputError(f"saving it as {encoding} would change other lines too")
+    return content.encode(encoding)
 
 
 def _notebook_bytes(notebook: Notebook, original: bytes) -> bytes:
     """The original with new cell sources, laid out as it was so that its diff stays small."""
     encoding = json.detect_encoding(original)
-    text = original.decode(encoding)
+    text = original.decode(encoding, "surrogatepass")
     document = json.loads(text)
     for cell, source in zip(document["cells"], notebook.cells, strict=False):
         if source is not None and source != "".join(cell["source"]):
@@ -82,4 +103,5 @@ def _notebook_bytes(notebook: Notebook, original: bytes) -> bytes:
         ensure_ascii=text.isascii(),
     )
     ending = text[len(text.rstrip()) :]
-    return (dumped.replace("\n", layout[1] if layout else "\n") + ending).encode(encoding)
+    dumped = dumped.replace("\n", layout[1] if layout else "\n") + ending
+    return dumped.encode(encoding, "backslashreplace")  # Half a surrogate pair stays an escape.

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-import tokenize
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from torchsleuth.engine.registry import Registry, did_you_mean
 from torchsleuth.findings import Edit, Finding, Fix, InputError, Location
+from torchsleuth.source.discovery import SOURCE_SUFFIXES
+from torchsleuth.source.parsing.lexing import strings_and_comments
 from torchsleuth.source.project import Project
 
 UNUSED_SUPPRESSION = "unused-suppression"
-_COMMENT = re.compile(r"#\s*torchsleuth:\s*ignore(?P<file>-file)?\[(?P<rules>[^\]]*)\]")
-_TAKES_COMMENTS = (".py", ".ipynb", ".yaml", ".yml", ".toml")
+_COMMENT = re.compile(r"#\s*torchsleuth:\s*ignore(?P<file>-file)?\[(?P<rules>[^][]*)\]")
+_TAKES_COMMENTS = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml")
 
 
 @dataclass(frozen=True)
@@ -91,23 +91,18 @@ def unused_suppressions(
             )
 
 
-def _tokens(project: Project, path: str) -> Iterator[tokenize.TokenInfo]:
-    lines = (line + "\n" for line in project.lines(path))
-    yield from tokenize.generate_tokens(lines.__next__)
-
-
 def _comment_starts(project: Project, path: str) -> Iterator[tuple[int, int]]:
-    """Where comments start; past what cannot be read as Python, the start of every line."""
-    reached = 0
-    if path.endswith((".py", ".ipynb")):
-        with suppress(tokenize.TokenError, SyntaxError):
-            for token in _tokens(project, path):
-                if token.type == tokenize.COMMENT:
-                    reached = token.start[0]
-                    yield token.start
-            return
-    for number in range(reached + 1, len(project.lines(path)) + 1):
-        yield number, 0
+    """Each line from 1 and column from 0; in a file that is not Python, the start of every line."""
+    lines = project.lines(path)
+    if not path.endswith(SOURCE_SUFFIXES):
+        yield from ((number, 0) for number in range(1, len(lines) + 1))
+        return
+    source, number, counted = "\n".join(lines), 1, 0
+    for piece in strings_and_comments(source):
+        if not piece.quote:
+            number += source.count("\n", counted, piece.start)
+            counted = piece.start
+            yield number, len(lines[number - 1]) - (piece.end - piece.start)
 
 
 def _silencing_edit(rule: str, place: Location, project: Project) -> Edit | None:
@@ -123,11 +118,9 @@ def _silencing_edit(rule: str, place: Location, project: Project) -> Edit | None
 
 
 def _ends_inside_string(project: Project, path: str, number: int) -> bool:
-    with suppress(tokenize.TokenError, SyntaxError):
-        for token in _tokens(project, path):
-            if token.end[0] > number:
-                return token.start[0] <= number
-    return False
+    lines = project.lines(path)
+    end = len("\n".join(lines[:number]))
+    return any(piece.start < end < piece.end for piece in strings_and_comments("\n".join(lines)))
 
 
 def _removal(place: Location, project: Project) -> Edit:

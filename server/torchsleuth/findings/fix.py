@@ -51,6 +51,9 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
         start = offset(place.line, place.column)
         if start < done:
             raise ValueError(f"edits overlap at {place}")
-        pieces += [text[done:start], edit.text.replace("\r\n", "\n").replace("\n", newline)]
+        pieces.append(text[done:start])
+        if place.line > len(lines) and edit.text and "".join(pieces)[-1:] not in "\r\n":
+            pieces.append(newline)  # A line is added after a last line that has no end.
+        pieces.append(edit.text.replace("\r\n", "\n").replace("\n", newline))
         done = offset(place.end_line, place.end_column)
     return "".join([*pieces, text[done:]])

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
+
+from torchsleuth.findings import InputError
+from torchsleuth.source.limits import MAX_IGNORE_PATTERNS, MAX_INNER_WILDCARDS
+from torchsleuth.source.reading import read_bytes
 
 SOURCE_SUFFIXES = (".py", ".ipynb")
 _IGNORE_FILES = (".gitignore", ".ignore")
@@ -51,23 +58,30 @@ def find_sources(root: Path, exclude: Sequence[str] = ()) -> list[str]:
 
 def compile_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:
     """Like git, passes over a malformed pattern."""
-    return GitIgnoreSpec.from_lines([line for line in patterns if is_valid_pattern(line)])
+    compiled: list[Pattern] = []
+    for pattern in patterns:
+        with suppress(InputError):
+            compiled += compile_pattern(pattern).patterns
+    return GitIgnoreSpec(compiled)
 
 
-def is_valid_pattern(pattern: str) -> bool:
+def compile_pattern(pattern: str) -> GitIgnoreSpec:
+    if len(re.findall(r"\*+", pattern.strip("!*/"))) > MAX_INNER_WILDCARDS:
+        raise InputError(f"`{pattern}` has more than {MAX_INNER_WILDCARDS} wildcards inside it")
     try:
-        GitIgnoreSpec.from_lines([pattern])
-    except ValueError:
-        return False
-    return True
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return GitIgnoreSpec.from_lines([pattern])
+    except (ValueError, re.error) as error:
+        raise InputError(f"`{pattern}` is not a valid file pattern") from error
 
 
 def _read_patterns(file: Path) -> GitIgnoreSpec:
     try:
-        text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
-    except OSError:
+        text = read_bytes(file).decode("utf-8-sig", "replace")
+    except InputError:
         text = ""
-    return compile_patterns(text.splitlines())
+    return compile_patterns(text.splitlines()[:MAX_IGNORE_PATTERNS])
 
 
 def _is_ignored(path: str, ignores: _Ignores) -> bool:

@@ -10,9 +10,14 @@ from functools import cached_property
 from itertools import accumulate
 
 from torchsleuth.findings import InputError, Location, split_lines
+from torchsleuth.source.limits import MAX_NOTEBOOK_VALUES, check_size
 
 # `% (x, y)` and `!= 3` may start a continuation line, and are no magics.
-_MAGIC = re.compile(r"(\s*)(?:([\w, ]+?)\s*=\s*)?(?:%[A-Za-z]|![^=]|\?)|(\s*)[\w.]+\?{1,2}\s*$")
+_MAGIC = re.compile(
+    r"(?:(?P<target>\w+(?:, *\w+)*) *= *)?(?:%[A-Za-z]|![^=]|\?)"
+    r"|[\w.]+\?{1,2}\s*$"
+    r"|(?:pip|conda|cd|ls|mkdir|cat) +(?:[\w~/]|\.\.|-\w)"  # IPython does without the `%`.
+)
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)")
 _MAGICS_OF_PYTHON_CELLS = {"time", "timeit", "capture", "prun"}
 
@@ -25,18 +30,20 @@ class Notebook:
 
     @classmethod
     def parse(cls, data: bytes) -> Notebook:
+        if sum(map(data.count, (b",", b"[", b"{"))) > MAX_NOTEBOOK_VALUES:
+            raise InputError(f"holds more values than the limit of {MAX_NOTEBOOK_VALUES:,}")
         try:
             document = json.loads(data)
             language = document.get("metadata", {}).get("language_info", {}).get("name", "python")
             is_python = "python" in language.lower()
-            return cls(
-                tuple(
-                    "".join(cell["source"]) if is_python and cell["cell_type"] == "code" else None
-                    for cell in document["cells"]
-                )
+            cells = tuple(
+                "".join(cell["source"]) if is_python and cell["cell_type"] == "code" else None
+                for cell in document["cells"]
             )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError("not a Jupyter notebook of format 4") from error
+        check_size(sum(len(cell) + 1 for cell in cells if cell is not None))
+        return cls(cells)
 
     @cached_property
     def text(self) -> str:
@@ -71,13 +78,24 @@ def _without_magics(cell: str) -> list[str]:
         if cell_magic[1] not in _MAGICS_OF_PYTHON_CELLS:
             return [""] * len(lines)
         lines = ["" if _CELL_MAGIC.match(line) else line for line in lines]
+    if not any(_MAGIC.match(line.lstrip()) for line in lines) or _is_python(lines):
+        return lines
     continued = False
     for index, line in enumerate(lines):
-        magic = _MAGIC.match(line)
+        command = line.lstrip()
+        magic = _MAGIC.match(command)
         if continued:
             lines[index] = ""
         elif magic:
-            statement = f"{magic[2]} = get_ipython()" if magic[2] else "pass"
-            lines[index] = (magic[1] or magic[3] or "") + statement
+            statement = f"{magic['target']} = get_ipython()" if magic["target"] else "pass"
+            lines[index] = line.removesuffix(command) + statement
         continued = bool(continued or magic) and line.endswith("\\")
     return lines
+
+
+def _is_python(lines: list[str]) -> bool:
+    """If so, what looks like a magic is part of a string or of a longer expression."""
+    # Imported late, because it loads much that the language server does not need to start.
+    from torchsleuth.source.parsing import parses_as_it_is
+
+    return parses_as_it_is("\n".join(lines))

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import io
-import tokenize
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from torchsleuth.findings import InputError, Location, split_lines
-from torchsleuth.source.discovery import find_sources
+from torchsleuth.source.discovery import SOURCE_SUFFIXES, find_sources
 from torchsleuth.source.notebook import Notebook
-
-MAX_FILE_BYTES = 4 * 2**20
-MAX_NOTEBOOK_BYTES = 256 * 2**20  # Saved outputs make notebooks large.
-
-
-def source_encoding(data: bytes) -> str:
-    """The encoding that Python would read these bytes in."""
-    return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+from torchsleuth.source.reading import Content, read_file
 
 
 class Project:
@@ -32,7 +24,7 @@ class Project:
         self,
         root: Path,
         *,
-        buffers: Mapping[str, str | Notebook] | None = None,
+        buffers: Mapping[str, Content] | None = None,
         exclude: Sequence[str] = (),
         python: str | None = None,
         paths: Sequence[str] | None = None,
@@ -42,7 +34,7 @@ class Project:
         self.buffers = dict(buffers or {})
         self._exclude = exclude
         self._known_paths = paths
-        self._contents = dict(self.buffers)
+        self._on_disk: dict[str, Content | InputError] = {}
         self._lines: dict[str, list[str]] = {}
 
     @cached_property
@@ -50,29 +42,41 @@ class Project:
         """The Python files and notebooks, sorted."""
         known = self._known_paths
         found = find_sources(self.root, self._exclude) if known is None else known
-        unsaved = (path for path in self.buffers if path.endswith((".py", ".ipynb")))
+        unsaved = (path for path in self.buffers if path.endswith(SOURCE_SUFFIXES))
         return tuple(sorted({*found, *unsaved}))
 
-    def edited(self, contents: Mapping[str, str | Notebook]) -> Project:
+    def edited(self, contents: Mapping[str, Content]) -> Project:
         """The snapshot in which these files have new contents and the others are as here."""
         buffers = {**self.buffers, **contents}
         project = Project(self.root, buffers=buffers, python=self.python, paths=self.paths)
-        project._contents = {**self._contents, **contents}
+        project._on_disk = self._on_disk
         return project
 
     def exists(self, path: str) -> bool:
-        return path in self._contents or (self.root / path).is_file()
+        was_read = isinstance(self._on_disk.get(path), Content)
+        return was_read or path in self.buffers or os.path.isfile(os.path.join(self.root, path))
+
+    def content(self, path: str) -> Content:
+        """Raises `InputError` for a file that is missing, binary or too large."""
+        if path in self.buffers:
+            return self.buffers[path]
+        if path not in self._on_disk:
+            try:
+                self._on_disk[path] = read_file(self.root / path)
+            except InputError as error:
+                self._on_disk[path] = InputError(str(error))
+        content = self._on_disk[path]
+        if isinstance(content, InputError):
+            raise InputError(str(content))
+        return content
 
     def text(self, path: str) -> str:
-        """Any text file, with its own line ends; a notebook's code cells joined as one module.
-
-        Raises `InputError` for a file that is missing, binary or too large.
-        """
-        content = self._content(path)
+        """Any text file, with its own line ends; a notebook's code cells joined as one module."""
+        content = self.content(path)
         return content if isinstance(content, str) else content.text
 
     def notebook(self, path: str) -> Notebook | None:
-        content = self._content(path) if path.endswith(".ipynb") else None
+        content = self.content(path) if path.endswith(".ipynb") else None
         return content if isinstance(content, Notebook) else None
 
     def lines(self, path: str) -> list[str]:
@@ -98,32 +102,3 @@ class Project:
             lines[-1] = lines[-1][: place.end_column - 1]
             lines[0] = lines[0][place.column - 1 :]
         return "\n".join(lines)
-
-    def _content(self, path: str) -> str | Notebook:
-        if path not in self._contents:
-            self._contents[path] = _read(self.root / path)
-        return self._contents[path]
-
-
-def _read(file: Path) -> str | Notebook:
-    limit = MAX_NOTEBOOK_BYTES if file.suffix == ".ipynb" else MAX_FILE_BYTES
-    try:
-        if not file.is_file():
-            raise InputError("no such file")
-        if file.stat().st_size > limit:
-            raise InputError(f"larger than the limit of {limit // 2**20} MB")
-        data = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from error
-    return decode(file.name, data)
-
-
-def decode(name: str, data: bytes) -> str | Notebook:
-    if name.endswith(".ipynb"):
-        return Notebook.parse(data)
-    if b"\0" in data:
-        raise InputError("a binary or UTF-16 file, not Python source")
-    try:
-        return data.decode(source_encoding(data))
-    except (SyntaxError, UnicodeDecodeError, LookupError) as error:
-        raise InputError(f"cannot be decoded: {error}") from error

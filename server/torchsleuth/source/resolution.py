@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import posixpath
 import sys
 from collections import defaultdict
@@ -48,8 +49,7 @@ class Resolver:
         for path in (f"{stem}/__init__.py", f"{stem}.py"):
             if self._project.exists(path):
                 return path
-        folder = self._project.root / stem
-        if stem in self._folders or (folder.is_dir() and any(folder.glob("*.py"))):
+        if stem in self._folders or any(glob.iglob("*.py", root_dir=self._project.root / stem)):
             return stem + "/"
         return None
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import json
 import posixpath
+import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
@@ -29,8 +31,10 @@ from torchsleuth.source.workspace import Workspace
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-_MAX_VALUES = 4000
+MAX_VALUES = 4000
 _MAX_DEPTH = 12
+# YAML also ends lines at these, so its places would not be the editor's.
+_ODD_LINE_END = re.compile("[\x85\u2028\u2029]")
 _SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -59,17 +63,16 @@ class _YamlReader:
     def read(self) -> Value:
         import yaml
 
-        loader = yaml.SafeLoader(
-            self._file.text.replace("\t", " ") if self._numbers_as_json else self._file.text
-        )
+        text = self._file.text.replace("\t", " ") if self._numbers_as_json else self._file.text
         try:
+            loader = yaml.SafeLoader(_ODD_LINE_END.sub(" ", text))
             return self._value(loader, loader.get_single_node(), "", 0)
-        except (yaml.YAMLError, RecursionError, ValueError):
+        except (yaml.YAMLError, RecursionError):
             return Unknown()
 
     def _value(self, loader: Any, node: Any, key: str, depth: int) -> Value:
         self._count += 1
-        if node is None or depth > _MAX_DEPTH or self._count > _MAX_VALUES:
+        if node is None or depth > _MAX_DEPTH or self._count > MAX_VALUES:
             return Unknown()
         start, end = node.start_mark, node.end_mark
         origins = self._file.origins(
@@ -94,7 +97,10 @@ class _YamlReader:
         return Unknown() if NO_KEY in entries else Mapping(entries, origins=origins)
 
     def _scalar(self, loader: Any, node: Any) -> Value:
-        plain = loader.construct_object(node)
+        try:
+            plain = loader.construct_object(node)
+        except (ValueError, LookupError, AttributeError, OverflowError):  # As in `!!bool 7`.
+            return Unknown()
         if isinstance(plain, str) and not node.style and self._numbers_as_json:
             try:
                 plain = json.loads(plain)
@@ -126,8 +132,24 @@ def load_config(machine: Machine, path: Value, *, numbers_as_json: bool = False)
     file = find_config(machine, path, _SUFFIXES)
     if file is None:
         return Unknown()
-    reader = _YamlReader(file, numbers_as_json=numbers_as_json or file.path.endswith(".json"))
-    return machine.thaw(reader.read())
+    as_json = numbers_as_json or file.path.endswith(".json")
+    return machine.thaw(read_once(machine, file, _json if as_json else _yaml))
+
+
+def read_once(machine: Machine, file: ConfigFile, read: Callable[[ConfigFile], Value]) -> Value:
+    """Reading takes far longer than the one step that it counts as, and may stand in a loop."""
+    loaded = machine.memory["configs"]
+    if (file.path, read) not in loaded:
+        loaded[file.path, read] = read(file)
+    return loaded[file.path, read]
+
+
+def _json(file: ConfigFile) -> Value:
+    return _YamlReader(file, numbers_as_json=True).read()
+
+
+def _yaml(file: ConfigFile) -> Value:
+    return _YamlReader(file, numbers_as_json=False).read()
 
 
 @builtin("builtins.open", "io.open", "codecs.open", signature="path")

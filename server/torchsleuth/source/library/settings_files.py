@@ -4,37 +4,55 @@ from __future__ import annotations
 
 import configparser
 import re
-import sys
+from functools import lru_cache
 
+from torchsleuth.findings import InputError, split_lines
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.collections import as_mapping, look_up
 from torchsleuth.source.interpreter.comparisons import value_of
 from torchsleuth.source.interpreter.conditions import with_origins
 from torchsleuth.source.interpreter.module_tree import ITEMS
-from torchsleuth.source.library.configs import ConfigFile, find_config, path_of
+from torchsleuth.source.library.configs import (
+    MAX_VALUES,
+    ConfigFile,
+    find_config,
+    path_of,
+    read_once,
+)
+from torchsleuth.source.toml_files import parse_toml
 from torchsleuth.source.values import NONE, Library, Mapping, Origins, Sequence, Unknown, Value
+from torchsleuth.source.values.containers import MAX_ENTRIES
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
+_ASSIGNMENT = re.compile(r"([^=:]*)[=:]([^#]*)")
 _PARSER = "configparser.ConfigParser"
 _CONVERSIONS = {"get": "str", "getint": "int", "getfloat": "float"}
 
 
-def _origins(file: ConfigFile, section: str, key: str) -> Origins:
-    assignment = re.compile(rf"\s*{re.escape(key)}\s*[=:]\s*([^#\r\n]*[^#\s])", re.IGNORECASE)
-    current = ""
-    for number, line in enumerate(file.lines, 1):
+@lru_cache(maxsize=8)
+def _places(text: str) -> dict[tuple[str, str], tuple[int, int, int]]:
+    """The line and the columns of each value, by its section and its key in lower case."""
+    places: dict[tuple[str, str], tuple[int, int, int]] = {}
+    section = ""
+    for number, line in enumerate(split_lines(text), 1):
         if line.startswith("["):
-            current = line.partition("]")[0].lstrip("[")
-        elif current == section and (match := assignment.match(line)):
-            return file.origins(key, (number, match.start(1)), (number, match.end(1)))
-    return ()
+            section = line.partition("]")[0].lstrip("[")
+        elif (match := _ASSIGNMENT.match(line)) and (value := match[2].strip()):
+            start = line.index(value, match.start(2))
+            key = match[1].strip().lower()
+            places.setdefault((section, key), (number, start, start + len(value)))
+    return places
+
+
+def _origins(file: ConfigFile, section: str, key: str) -> Origins:
+    if (place := _places(file.text).get((section, key.lower()))) is None:
+        return ()
+    line, start, end = place
+    return file.origins(key, (line, start), (line, end))
 
 
 def _converted(file: ConfigFile, plain: object, section: str = "", key: str = "") -> Value:
+    if isinstance(plain, dict | list) and len(plain) > MAX_ENTRIES:
+        return Unknown()
     if isinstance(plain, dict):
         inner = f"{section}.{key}".strip(".")
         return Mapping({name: _converted(file, item, inner, name) for name, item in plain.items()})
@@ -53,9 +71,13 @@ def _converted(file: ConfigFile, plain: object, section: str = "", key: str = ""
 )
 def _load_toml(call: Invocation) -> Value:
     file = find_config(call.machine, path_of(call.value("file")), (".toml",))
+    return call.machine.thaw(read_once(call.machine, file, _toml)) if file else Unknown()
+
+
+def _toml(file: ConfigFile) -> Value:
     try:
-        return call.machine.thaw(_converted(file, tomllib.loads(file.text))) if file else Unknown()
-    except (ValueError, RecursionError):
+        return _converted(file, parse_toml(file.text))
+    except (InputError, RecursionError):
         return Unknown()
 
 
@@ -67,17 +89,22 @@ def _parser(call: Invocation) -> Value:
 @builtin(f"{_PARSER}.read", signature="file")
 def _read_ini(call: Invocation) -> Value:
     file = find_config(call.machine, call.value("file"), (".ini", ".cfg", ".conf"))
+    is_first = ITEMS not in call.instance.attributes
+    sections = read_once(call.machine, file, _ini) if file and is_first else Unknown()
+    call.store(ITEMS, as_mapping(sections))
+    return Unknown()
+
+
+def _ini(file: ConfigFile) -> Value:
     parser = configparser.RawConfigParser()
     try:
-        parser.read_string(file.text if file else "")
+        # Its pattern for an option takes quadratic time over a run of spaces.
+        parser.read_string(re.sub(r"[^\S\n]{80,}", " " * 80, file.text))
     except configparser.Error:
-        file = None
-    if file is None or ITEMS in call.instance.attributes:
-        call.store(ITEMS, as_mapping(Unknown()))
-    else:
-        sections = {name: dict(section) for name, section in parser.items()}
-        call.store(ITEMS, call.machine.current(_converted(file, sections)))
-    return Unknown()
+        return Unknown()
+    if len(parser.sections()) * (1 + len(parser.defaults())) > MAX_VALUES:
+        return Unknown()
+    return _converted(file, {name: dict(section) for name, section in parser.items()})
 
 
 @builtin(*(f"{_PARSER}.{name}" for name in _CONVERSIONS), signature="section, key")

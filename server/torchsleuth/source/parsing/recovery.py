@@ -1,59 +1,35 @@
-"""Parses a file, leaving out the statements that are half typed or too new for this Python."""
+"""Leaves out the statements that do not parse, keeping the others where they are."""
 
 from __future__ import annotations
 
 import ast
 import re
-import warnings
 
-from torchsleuth.findings import Problem, split_lines
-from torchsleuth.source.syntax import Syntax
+from torchsleuth.source.limits import MAX_FILE_BYTES, MAX_REPAIRS
+from torchsleuth.source.parsing.bounds import parse_strictly
 
-_MAX_REPAIRS = 40
 _DEFINITION = re.compile(r"\s*(?:async +)?(?:def|class) +\w")
 _BLAMED_LINE = re.compile(r"on line (\d+)")
 _HEADER = re.compile(r"(if|elif|else|for|while|with|try|except|finally|def|class|async)\b")
-_TYPE_PARAMETERS = re.compile(r"^(\s*(?:async def|def|class) +\w+)(\[[^\n]*?\])(?=[(:])", re.M)
 _ASSIGNED = re.compile(r"[\w.]+(?:, *[\w.]+)*(?= *[-+*/]?=(?!=))")
 _STAND_INS = {"elif": "elif _:", "else": "else:", "except": "except _:", "finally": "finally:"}
-_PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
-def parse(path: str, text: str) -> tuple[Syntax, Problem | None]:
-    try:
-        return Syntax(path, text, _parse(text)), None
-    except SyntaxError as error:
-        problem = Problem(f"syntax error: {error.msg}", path, error.lineno)
-    except _PARSE_ERRORS:
-        empty = Syntax(path, text, ast.Module([], []))
-        return empty, Problem("nested too deeply or not text, so it was skipped", path)
-    original = [line.rstrip("\r\n") for line in split_lines(text)]
-    lines = _TYPE_PARAMETERS.sub(lambda m: m[1] + " " * len(m[2]), "\n".join(original)).split("\n")
-    tree = _recover(lines)
-    damaged = frozenset(
-        n for n, (a, b) in enumerate(zip(original, lines, strict=False), 1) if a != b
-    )
-    return Syntax(path, text, tree, damaged), problem
-
-
-def _parse(text: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(text.removeprefix("\ufeff"))
-
-
-def _recover(lines: list[str]) -> ast.Module:
-    """Mends `lines` in place, one error at a time, keeping every line's number."""
-    tried: set[int] = set()
-    for _ in range(_MAX_REPAIRS):
+def recover(source: str, error: SyntaxError) -> tuple[ast.Module, frozenset[int]]:
+    """Mends one error at a time, from `error` on. Gives the tree, and the lines that it lacks."""
+    original = source.removesuffix("\n").split("\n")
+    lines, tried = original.copy(), set[int]()
+    # Each repair costs a parse of the whole file, so a large one gets fewer.
+    for _ in range(min(MAX_REPAIRS, MAX_FILE_BYTES // len(source))):
+        _mend(lines, min(max((error.lineno or 1) - 1, 0), len(lines) - 1), error.msg, tried)
         try:
-            return _parse("\n".join(lines) + "\n")
-        except SyntaxError as error:
-            index = min(max((error.lineno or 1) - 1, 0), len(lines) - 1)
-            _mend(lines, index, error.msg, tried)
-        except _PARSE_ERRORS:
-            break
-    return ast.Module([], [])
+            tree = parse_strictly("\n".join(lines) + "\n")
+        except SyntaxError as following:
+            error = following.with_traceback(None)
+        else:
+            pairs = enumerate(zip(original, lines, strict=True), 1)
+            return tree, frozenset(number for number, (old, new) in pairs if old != new)
+    return ast.Module([], []), frozenset(range(1, len(lines) + 1))
 
 
 def _mend(lines: list[str], index: int, message: str, tried: set[int]) -> None:
