@@ -1,24 +1,50 @@
-"""Reading a large log against a bare loop over its lines, and logs made to stall a parser.
+"""`torchsleuth explain` on large logs against a bare loop over their lines, and a flooded server.
 
-Usage: python tests/benchmarks/log_reading.py [MEGABYTES]
+    python tests/benchmarks/log_reading.py [MEGABYTES [KIND...]]
+
+Times are the CPU time of whole processes, start included. Every log ends in a crash, which must be
+found.
 """
 
-import os
+import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing, suppress
 from pathlib import Path
+from pydoc_data.topics import topics
 from random import Random
 
-from torchsleuth.logs import read_text
+import psutil
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from tests.benchmarks.language_server import SERVER, Connection
 
 CRASH = (
     'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
     "    loss.backward()\nRuntimeError: grad can be implicitly created only for scalar outputs\n"
 )
+HANDLED = (
+    'Traceback (most recent call last):\n  File "train.py", line 40, in run_epoch\n'
+    '    loss = model(batch)\n  File "/opt/env/lib/python3.11/site-packages/torch/nn/modules/'
+    'module.py", line 1751, in _call_impl\n    return forward_call(*args, **kwargs)\n'
+    '  File "net.py", line 12, in forward\n    return self.head(features + skip)\n'
+)
+SIZES = "RuntimeError: The size of tensor a (4) must match the size of tensor b (3)\n"
 BARE_LOOP = "import sys\nfor line in open(sys.argv[1], encoding='utf-8'): pass"
-WORDS = ["the", "of", "model", "a", "cat", "sat", "on", "data", "river", "green", "translation"]
+# A child starts with its parent's peak memory, so a small process stands in between.
+METER = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); "
+    "use = resource.getrusage(resource.RUSAGE_CHILDREN); "
+    "print(use.ru_utime + use.ru_stime, use.ru_maxrss / 1024, file=sys.stderr)"
+)
+WORDS = re.findall(r"\b[a-z]+\b", topics["types"])
+DISTINCT_STEPS = 100_000
+FLOOD_SECONDS, BATCHES_A_SECOND = 5, 20
 
 
 def metrics(step, random):
@@ -35,68 +61,130 @@ def bars(step, random):
     )
 
 
-def sentences(step, random):
-    return f"INFO sample {step}: {' '.join(random.choices(WORDS, k=14))}\n"
-
-
-def overflows(step, random):
-    notice = "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 65536\n"
-    return metrics(step, random) if step % 200 else notice
+def prose(step, random):
+    return f"INFO sample {step}: {' '.join(random.choices(WORDS, k=14))}.\n"
 
 
 def diverged(step, random):
-    return metrics(step, random).replace("loss 0.", "loss nan | acc 0.")
+    return metrics(step, random).replace("loss ", "loss nan | acc ")
 
 
 def swallowed(step, random):
-    return CRASH.replace("<module>", "run") + f"step {step} failed, skipping\n"
+    return f"{HANDLED}{SIZES}step {step} failed, skipping\n"
 
 
-def cost(*command):
-    """CPU seconds and peak megabytes."""
-    process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
-    usage = os.wait4(process.pid, 0)[2]
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+def sporadic(step, random):
+    return metrics(step, random) if step % 200 else swallowed(step, random)
 
 
-def compare(make_line, megabytes, folder):
-    random, file = Random(0), folder / "train.log"
-    block = "".join(make_line(step, random) for step in range(20_000)).encode()
+def unreadable(step, random):
+    name = "".join(random.choices("abcdefghij", k=12))
+    return f"{HANDLED}OSError: cannot identify image file '/data/{name}.jpg'\n"
+
+
+KINDS = {
+    metrics: "metrics",
+    bars: "progress bars",
+    prose: "different English on every line",
+    diverged: "NaN on every line",
+    swallowed: "a traceback on every step",
+    sporadic: "a traceback every 200 steps",
+    unreadable: "a different error on every step",
+}
+
+
+def text_of(kind, steps):
+    random = Random(0)
+    return "".join(kind(step, random) for step in range(steps))
+
+
+def write_log(file, kind, megabytes):
+    part = text_of(kind, DISTINCT_STEPS).encode()
+    whole_parts, rest = divmod(megabytes * 10**6, len(part))
     with file.open("wb") as log:
-        log.writelines([block] * max(1, megabytes * 2**20 // len(block)))
-        log.write(CRASH.encode())
-    bare, _ = cost("-c", BARE_LOOP, file)
-    ours, memory = cost("-m", "torchsleuth", "explain", file, "--root", folder)
-    print(
-        f"{make_line.__name__:10} {megabytes:5} MB: bare {bare:5.2f} s, explain {ours:6.2f} s, "
-        f"ratio {ours / bare:5.1f}, {memory:.0f} MB",
-        flush=True,
+        log.writelines([part] * whole_parts)
+        log.write(part[:rest].rpartition(b"\r" if kind is bars else b"\n")[0])
+        log.write(b"\n" + CRASH.encode())
+
+
+def cost(*words):
+    """CPU seconds, peak megabytes and standard output."""
+    command = [sys.executable, "-S", "-c", METER, sys.executable, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    seconds, megabytes = map(float, done.stderr.split()[-2:])
+    return seconds, megabytes, done.stdout
+
+
+def measure_log(kind, megabytes, folder):
+    """The seconds of the bare loop, and the seconds and megabytes of `explain`."""
+    file = folder / "train.log"
+    write_log(file, kind, megabytes)
+    bare = cost("-c", BARE_LOOP, file)[0]
+    ours, peak, out = cost("-m", "torchsleuth", "explain", file, "--root", folder, "--format=json")
+    file.unlink()
+    assert any(finding["line"] == 9 for finding in json.loads(out)["findings"]), out
+    return bare, ours, peak
+
+
+def measure_terminal(megabytes_a_second, folder):
+    """The CPU seconds that a steady flood adds to a server's processes, and their peak memory."""
+    text = text_of(sporadic, DISTINCT_STEPS)
+    size = megabytes_a_second * 10**6 // BATCHES_A_SECOND
+    (folder / "train.py").write_text("import torch\n")
+    with closing(Connection(SERVER, folder)) as server:
+        server.open(folder / "train.py")
+        server.crash(folder / "train.py", 0)
+        before, began, peak = server.cpu_seconds(), time.monotonic(), 0
+        server.notify("torchsleuth/runStarted", runId="flood", commandLine="python train.py")
+        for batch in range(FLOOD_SECONDS * BATCHES_A_SECOND):
+            start = text.rfind("\n2025", 0, batch * size % (len(text) - 2 * size) + 1) + 1
+            lines = text[start : text.index("\n2025", start + size) + 1]
+            server.notify("torchsleuth/runOutput", runId="flood", text=lines)
+            with suppress(psutil.Error):
+                peak = max(peak, server.megabytes())
+            time.sleep(max(0, began + batch / BATCHES_A_SECOND - time.monotonic()))
+        server.notify("torchsleuth/runOutput", runId="flood", text=CRASH)
+        server.notify("torchsleuth/runEnded", runId="flood", exitCode=1)
+        server.wait(lambda message: "non-scalar-backward" in str(message.get("params")))
+        return server.cpu_seconds() - before, peak
+
+
+def growth(small, large):
+    (seconds, memory), (more_seconds, more_memory) = small, large
+    return (
+        f"{more_seconds / seconds:.1f} times the time, {more_memory / memory:.1f} times the memory "
+        f"({more_memory:.0f} MB)"
     )
 
 
-def slowest_repetition():
-    """The text whose repetition on one line costs most, and how that grows with its length."""
-    seeds = [" ", "a", "a.", "1", "1 ", '"', "[", "(", "-", "^", "\\n", "\u2502 ", 'File "', "A"]
-    seeds += ["Error", "loss", "step 1 ", "Assertion ", "--> 1 ", "thread: ", "Traceback (", "> "]
-    seeds += ["[1", "a.py:1", "_", "<a href=", "\x1b]", "x/", "\u2771"]
+def log_rows(megabytes, kinds, folder):
+    measured = {}
+    for kind in kinds:
+        bare, ours, peak = measured[kind] = measure_log(kind, megabytes, folder)
+        work = f"`explain` on {megabytes:,} MB of log, against a bare loop: {KINDS[kind]}"
+        yield work, f"{ours / bare:.1f} times ({ours:.1f} s), {peak:.0f} MB", "8 times, 150 MB"
+    slowest = max(measured, key=lambda kind: measured[kind][1] / measured[kind][0])
+    small = measure_log(slowest, max(1, megabytes // 10), folder)
+    work = f"Ten times the log: {KINDS[slowest]}"
+    yield work, growth(small[1:], measured[slowest][1:]), "10 times"
 
-    def seconds(seed, size):
-        line = seed * (size // len(seed))
-        start = time.process_time()
-        read_text(
-            f"{CRASH[:70]}\n{line}\n--> 1 x\n\u2771\nE  Error\n{line} thread: Error: x\n{line}"
-        )
-        return time.process_time() - start
 
-    worst = max(seeds, key=lambda seed: seconds(seed, 20_000))
-    small, large = seconds(worst, 20_000), seconds(worst, 200_000)
-    print(f"slowest text is {worst!r}: 60 kB {small:.2f} s, 600 kB {large:.2f} s")
+def rows(megabytes: int) -> list[tuple[str, str, str]]:
+    """The work, the measured result and the target."""
+    with tempfile.TemporaryDirectory() as scratch:
+        table = list(log_rows(megabytes, KINDS, Path(scratch)))
+        slow, fast = (measure_terminal(rate, Path(scratch)) for rate in (1, 10))
+    work = "Ten times the terminal rate into the server: 10 MB a second against 1"
+    return [*table, (work, growth(slow, fast), "10 times")]
+
+
+def main(megabytes="1000", *names):
+    with tempfile.TemporaryDirectory() as scratch:
+        kinds = [kind for kind in KINDS if kind.__name__ in names]
+        table = log_rows(int(megabytes), kinds, Path(scratch)) if kinds else rows(int(megabytes))
+        for row in table:
+            print(" | ".join(row), flush=True)
 
 
 if __name__ == "__main__":
-    size = int(sys.argv[1]) if len(sys.argv) > 1 else 1024
-    with tempfile.TemporaryDirectory() as scratch:
-        for shape in (metrics, bars, sentences, overflows, diverged):
-            compare(shape, size, Path(scratch))
-        compare(swallowed, max(1, size // 100), Path(scratch))
-    slowest_repetition()
+    main(*sys.argv[1:])

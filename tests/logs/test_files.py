@@ -1,7 +1,6 @@
 import gzip
 import io
 import json
-import threading
 from random import Random
 
 import pytest
@@ -85,14 +84,12 @@ def test_bad_input_gets_one_message(name, data, reason, tmp_path):
 
 
 def test_follow_sees_appends_split_characters_and_truncation(tmp_path):
-    file, stop = tmp_path / "log", threading.Event()
+    file = tmp_path / "log"
     file.write_bytes(b"first caf\xc3")
-    chunks = filter(None, follow(file, stop))
+    chunks = filter(None, follow(file))
     assert next(chunks) == "first caf"
     with file.open("ab") as appended:
         appended.write(b"\xa9\n")
     assert next(chunks) == "\u00e9\n"
     file.write_text("new\n")
     assert next(chunks) == "new\n"
-    stop.set()
-    assert list(chunks) == []

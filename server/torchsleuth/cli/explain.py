@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +13,9 @@ import click
 from torchsleuth import logs
 from torchsleuth.cli import output
 from torchsleuth.engine.batch import BatchEngine
-from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
-from torchsleuth.findings import Finding, InputError
+from torchsleuth.findings import Finding, InputError, Problem
 from torchsleuth.source.project import Project
 
 
@@ -43,12 +42,30 @@ def command(
         click.echo("Paste the log, then press Ctrl+D (on Windows, Ctrl+Z and Enter).", err=True)
     project = Project(root, exclude=load_settings(root).exclude, python=python)
     engine = BatchEngine()
+    reader = logs.LogReader(engine.recognizes)
+    printed: set[object] = set()
+
+    def explained() -> Report:
+        report = engine.explain(reader.incidents(), project)
+        return replace(report, problems=(*report.problems, *map(Problem, reader.limits_met())))
+
+    def print_news(report: Report) -> None:
+        if new := tuple(f for f in report.findings if _identity(f) not in printed):
+            printed.update(map(_identity, new))
+            output.print_report(replace(report, findings=new), project, style, closing=" ")
+
+    # A document can only be written once the log has ended.
+    is_live = follow and style in ("text", "concise")
     if follow:
-        report = _follow(files, engine, project, live=style in ("text", "concise"), style=style)
+        _follow(files, reader, lambda: print_news(explained()) if is_live else None)
+        report = explained()
     else:
         with output.progress("Reading the log") if files else nullcontext():
-            report = engine.explain(logs.read_files(files or ["-"], engine.recognizes), project)
-    if not (follow and report.findings and style in ("text", "concise")):
+            logs.feed_files(reader, files or ["-"])
+            report = explained()
+    if is_live and report.findings:
+        print_news(report)
+    else:
         closing = "" if report.findings else "The log shows no failure."
         output.print_report(report, project, style, closing=closing)
     output.save_report(report, project, report_file)
@@ -60,29 +77,18 @@ def _identity(finding: Finding) -> tuple[str, object]:
     return finding.rule, finding.location or finding.message
 
 
-def _follow(
-    files: Sequence[str], engine: Engine, project: Project, *, live: bool, style: str
-) -> Report:
-    """With `live`, prints each finding as it appears; a document waits for the end."""
+def _follow(files: Sequence[str], reader: logs.LogReader, on_news: Callable[[], None]) -> None:
+    """Returns at Ctrl+C."""
     if len(files) != 1 or files[0] == "-":
         raise InputError("--follow takes exactly one log file")
-    reader = logs.LogReader(engine.recognizes)
-    printed: set[tuple[str, object]] = set()
-
-    def catch_up() -> Report:
-        report = engine.explain(reader.incidents(), project)
-        new = tuple(f for f in report.findings if _identity(f) not in printed)
-        if live and new:
-            printed.update(map(_identity, new))
-            output.print_report(replace(report, findings=new), project, style, closing=" ")
-        return report
-
-    known: set[str] = set()
+    known: set[object] = set()
     with suppress(KeyboardInterrupt):
-        for chunk in logs.follow(Path(files[0]), lambda: False):
-            reader.feed(chunk)
-            if (keys := {incident.key for incident in reader.incidents()}) != known:
-                known = keys
-                catch_up()
+        for text in logs.follow(files[0]):
+            reader.feed(text)
+            if (
+                not text
+                and (now := {(each.key, each.frames) for each in reader.incidents()}) - known
+            ):
+                known = set(now)
+                on_news()
     reader.finish()
-    return catch_up()

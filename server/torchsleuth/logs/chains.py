@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from torchsleuth.logs.events import Event
+from torchsleuth.logs.events import LONGEST_MESSAGE, MOST_FRAMES, Event
+from torchsleuth.logs.incident import Frame
 
 _WRAPPER_NAME = re.compile(r"ProcessRaisedException|RemoteTraceback|RayTaskError")
 _WRAPPER_MESSAGE = re.compile(
@@ -29,7 +30,7 @@ def wraps_another(event: Event, *, is_glued: bool) -> bool:
 
 
 def unwrapped(wrapper: Event, inner: Event) -> Event:
-    frames = wrapper.frames + inner.frames
+    frames = _joined(wrapper, inner)
     return replace(
         wrapper, exception=inner.exception, message=inner.message, frames=frames, end=inner.end
     )
@@ -45,7 +46,7 @@ def chained(first: Event, second: Event) -> Event:
     if _CONTROL_FLOW.search(first.exception):
         return whole
     if first.headline == second.headline:
-        frames = first.frames if first.user_frame else second.frames + first.frames
+        frames = first.frames if first.user_frame else _joined(second, first)
         return replace(whole, frames=frames)
     if first.user_frame:
         return replace(
@@ -53,9 +54,16 @@ def chained(first: Event, second: Event) -> Event:
         )
     if _FROM_TORCH.search(first.exception):
         message = f"{first.message}\n{second.headline}"
-        frames = second.frames + first.frames
-        return replace(whole, exception=first.exception, message=message[:4000], frames=frames)
+        frames = _joined(second, first)
+        return replace(
+            whole, exception=first.exception, message=message[:LONGEST_MESSAGE], frames=frames
+        )
     return replace(whole, message=f"{second.message}\n{first.headline}")
+
+
+def _joined(outer: Event, inner: Event) -> tuple[Frame, ...]:
+    frames, half = outer.frames + inner.frames, MOST_FRAMES // 2
+    return frames[:half] + frames[half:][-half:]
 
 
 def _length(event: Event) -> int:

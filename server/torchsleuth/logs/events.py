@@ -7,6 +7,8 @@ from enum import Enum, auto
 
 from torchsleuth.logs.incident import Frame
 
+MOST_FRAMES = 400
+LONGEST_MESSAGE = 4000
 CUT_OFF = "the traceback ends before its error message"
 
 
@@ -24,7 +26,8 @@ class Event:
     """One thing that went wrong, from position `start` to `end` among the cleaned lines.
 
     `preface` and `afterword` are the lines around the traceback, and `has_header` says that its
-    head is not cut off. `handling` is the exception whose handler raised this one.
+    head is not cut off. `handling` is the exception whose handler raised this one. `named_at` is
+    the position of an exception's name.
     """
 
     kind: Kind
@@ -40,11 +43,16 @@ class Event:
     afterword: str = ""
     has_header: bool = False
     handling: Event | None = None
+    named_at: int | None = None
 
     @property
     def headline(self) -> str:
         first_line = self.message.partition("\n")[0]
         return f"{self.exception}: {first_line}" if self.exception else first_line
+
+    @property
+    def places(self) -> set[tuple[str, int]]:
+        return {(frame.path, frame.line) for frame in self.frames if frame.path}
 
     @property
     def user_frame(self) -> Frame | None:

@@ -66,9 +66,7 @@ def _echoes(entry: Entry, other: Entry, swallowed: set[str]) -> bool:
         return bool(original.frames and _NAMES_NAN.search(original.message))
     if event.kind is Kind.KERNEL_ASSERTION or original.kind is Kind.KERNEL_ASSERTION:
         return False
-    is_within = {(f.path, f.line) for f in event.frames if f.path} <= {
-        (f.path, f.line) for f in original.frames
-    }
+    is_within = event.places <= original.places
     if event.message == CUT_OFF:
         return is_within
     if not is_within or (event.frames and not original.frames):

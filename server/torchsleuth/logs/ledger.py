@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from hashlib import blake2s
 
-from torchsleuth.logs.events import Event, Kind
+from torchsleuth.logs.chains import wraps_another
+from torchsleuth.logs.events import CUT_OFF, Event, Kind
 from torchsleuth.logs.notices import step_in
 
 MOST_ENTRIES = 200
 _NEARBY_LINES = 3
+_WORDS_COMPARED = 4
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -41,17 +44,18 @@ class Ledger:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.last_progress = -1
+        self.is_full = False
         self._recent_skips: list[Event] = []
 
     def __deepcopy__(self, memo: object) -> Ledger:
         copy = Ledger()
         copy.entries, copy.last_progress = dict(self.entries), self.last_progress
-        copy._recent_skips = list(self._recent_skips)
+        copy.is_full, copy._recent_skips = self.is_full, list(self._recent_skips)
         return copy
 
     def enter(self, event: Event) -> str:
         handling = self.enter(event.handling) if event.handling else None
-        key = _key(event)
+        key = key_of(event)
         if known := self.entries.get(key):
             first = known.event
             if event.has_header and not first.has_header:
@@ -61,6 +65,7 @@ class Ledger:
             entry = Entry(key, event, event.end, handling=handling)
             if len(self.entries) >= MOST_ENTRIES:
                 del self.entries[list(self.entries)[MOST_ENTRIES // 2]]
+                self.is_full = True
         entry = entry.at_step(event.step)
         if event.kind is Kind.SKIPPED_STEP:
             self._recent_skips = [*self._recent_skips[-3:], event]
@@ -74,14 +79,24 @@ class Ledger:
         self.entries[key] = entry
         return key
 
-    def repeat_latest(self, times: int, *, is_exception: bool) -> None:
-        alike = [
-            e for e in self.entries.values() if (e.event.kind is Kind.EXCEPTION) == is_exception
-        ]
-        last = max((entry.last for entry in alike), default=0)
-        for entry in alike:
-            if entry.last == last:
-                self.entries[entry.key] = replace(entry, count=entry.count + times)
+    def repeat(self, counts: Mapping[str, int]) -> None:
+        for key in counts.keys() & self.entries.keys():
+            entry = self.entries[key]
+            self.entries[key] = replace(entry, count=entry.count + counts[key])
+
+    def holds_whole_of(self, event: Event) -> bool:
+        """Whether this is only a piece of a known failure, as where a flood of it was cut."""
+        if key_of(event) in self.entries:
+            return False
+        is_unfinished = event.message == CUT_OFF or wraps_another(event, is_glued=False)
+        start, places = words(event.message, _WORDS_COMPARED), event.places
+        reworded = "\n" + event.headline
+        return any(
+            whole.message.endswith(reworded)
+            or (places <= whole.places and (is_unfinished or start in words(whole.message, 60)))
+            for whole in (entry.event for entry in self.entries.values())
+            if whole.frames
+        )
 
     def loss_recovered(self, name: str, line: int) -> None:
         """A loss that is finite again was no failure: mixed precision skips such steps."""
@@ -95,7 +110,7 @@ def words(text: str, limit: int) -> str:
     return " ".join(_WORD.findall(text[:400].lower())[:limit])
 
 
-def _key(event: Event) -> str:
+def key_of(event: Event) -> str:
     if event.kind is Kind.NAN_METRIC:
         return _digest(event.kind.name, event.message.partition(" is ")[0])
     if event.kind is Kind.SKIPPED_STEP:

@@ -31,11 +31,8 @@ def shows_progress(text: str) -> bool:
     return bool(_PROGRESS.search(text, 0, _LONGEST_LINE))
 
 
-def may_hold_lost_loss(text: str) -> bool:
-    """Whether the line alone, without the header of its table, shows NaN or infinity as a loss."""
-    if _ROW_WITH_NAN.match(text):
-        return True
-    return not all(is_finite(value) for _, value in LossReadings().read(text))
+def is_row_with_nan(text: str) -> bool:
+    return bool(_ROW_WITH_NAN.match(text))
 
 
 def reports_loss(text: str) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from torchsleuth.logs.cleaning import Line, clean
 from torchsleuth.logs.events import Event, Kind
-from torchsleuth.logs.ledger import Ledger
+from torchsleuth.logs.ledger import Ledger, key_of
 from torchsleuth.logs.metrics import LossReadings, is_finite, shows_progress
 from torchsleuth.logs.notices import read_notice, step_in
-from torchsleuth.logs.skimming import Passage
+from torchsleuth.logs.skimming import Passage, Tally
 from torchsleuth.logs.tracebacks import TracebackParser
 
 _MOST_STREAMS = 4096
@@ -24,18 +24,23 @@ class Parser:
         self._tracebacks: dict[str, TracebackParser] = {}
         self._position = 0
         self._losses = LossReadings()
+        self._tally = Tally()
+        self._is_excerpt = False
 
-    def read(self, passage: Passage, default_stream: str = "") -> None:
-        for line in clean(passage.lines):
+    def read(self, passage: Passage, default_stream: str = "") -> int:
+        """Returns how many lines it had, once those that were glued together were cut apart."""
+        self.ledger.repeat(self._tally.start(passage))
+        self._is_excerpt = passage.is_excerpt
+        lines = clean(passage.lines)
+        for line in lines:
             self._position += 1
+            self._tally.place(line.number, self._position)
             stream = line.stream or default_stream
             self._read_line(Line(line.text, self._position, line.width, stream, line.glued))
         if passage.is_last:
             self._position += _GAP
-            self.close(is_final=passage.repeats is None)
-        if passage.repeats:
-            self.ledger.repeat_latest(passage.repeats.notices, is_exception=False)
-            self.ledger.repeat_latest(passage.repeats.errors, is_exception=True)
+            self.close(is_final=True)
+        return len(lines)
 
     def close(self, *, is_final: bool) -> None:
         for tracebacks in self._tracebacks.values():
@@ -58,7 +63,7 @@ class Parser:
                 return
             notice = read_notice(line)
         if notice:
-            self.ledger.enter(notice)
+            self._enter(notice)
         elif shows_progress(line.text):
             self.ledger.last_progress = line.number
         self._read_losses(line)
@@ -70,8 +75,18 @@ class Parser:
                 unprefixed = self._tracebacks.get("", tracebacks)
                 frames = tracebacks.take_forward_frames() or unprefixed.take_forward_frames()
                 event = replace(event, forward_frames=frames)
-            self.ledger.enter(event)
+            if self._is_excerpt and self.ledger.holds_whole_of(event):
+                self.ledger.repeat(self._tally.usual_at(event.named_at or event.start))
+            else:
+                self._enter(event)
         tracebacks.events.clear()
+
+    def _enter(self, event: Event) -> None:
+        self.ledger.enter(event)
+        part: Event | None = event
+        while part:
+            self._tally.learn(part.named_at or part.start, key_of(part))
+            part = part.handling
 
     def _read_losses(self, line: Line) -> None:
         for name, value in self._losses.read(line.text):
@@ -80,7 +95,7 @@ class Parser:
             else:
                 message = f"{name} is {value}\n{line.text.strip()[:300]}"
                 number, step = line.number, step_in(line.text)
-                self.ledger.enter(Event(Kind.NAN_METRIC, message, number, number, step=step))
+                self._enter(Event(Kind.NAN_METRIC, message, number, number, step=step))
 
 
 def _is_from_backward(event: Event) -> bool:

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from torchsleuth.logs import chains
 from torchsleuth.logs.cleaning import Line
-from torchsleuth.logs.events import CUT_OFF, Event, Kind
+from torchsleuth.logs.events import CUT_OFF, LONGEST_MESSAGE, MOST_FRAMES, Event, Kind
 from torchsleuth.logs.frames import read_frame
 from torchsleuth.logs.incident import Frame
 from torchsleuth.logs.syntax import CARETS, CHAIN, FRAME, HEADER, find_exception
 
-_MOST_FRAMES = 400
-_LONGEST_MESSAGE = 4000
 _LONGEST_SOURCE = 500
 _STRAY_LINES = 8  # After so many, frames with no header were only a printed stack.
 
 _ANY_EXCEPTION = re.compile(
-    r"(?P<name>(?:[\w<>]{1,60}\.){0,8}(?:_?[A-Z]\w*[a-z]\w*|(?<=\.)(?:\w*error|timeout)))(?:: |:?$)"
+    r"(?P<name>(?:[\w<>]{1,60}\.){0,8}(?:_?[A-Z](?=\w{0,80}[a-z])\w{1,80}"
+    r"|(?<=\.)(?:\w{0,80}error|timeout)))(?:: |:?$)"
 )
 _SPLICED_NAME = re.compile(r"\b([A-Z][a-z]\w{1,30}?Error)\1+")
 _FATAL = ("Fatal Python error", "Windows fatal exception")
@@ -121,8 +120,8 @@ class TracebackParser:
         frame = read_frame(found, is_intact=stack.indent > 0)
         if found["inside"] and not frame.function and stack.headers and not stack.frames:
             frame = replace(frame, function="<module>")
-        if len(stack.frames) >= _MOST_FRAMES:
-            del stack.frames[_MOST_FRAMES // 2]
+        if len(stack.frames) >= MOST_FRAMES:
+            del stack.frames[MOST_FRAMES // 2]
         stack.frames.append(frame)
         stack.wants_source, stack.stray_lines = True, 0
 
@@ -196,7 +195,7 @@ class TracebackParser:
             frames = list(dict.fromkeys(replace(frame, source="") for frame in frames))
         event = Event(
             Kind.EXCEPTION,
-            message[:_LONGEST_MESSAGE],
+            message[:LONGEST_MESSAGE],
             stack.start,
             number,
             self._stream,
@@ -204,6 +203,7 @@ class TracebackParser:
             tuple(frames),
             preface=stack.preface,
             has_header=stack.headers > 0,
+            named_at=number,
         )
         if self._wrapper:
             event = chains.unwrapped(self._wrapper, event)
@@ -219,7 +219,7 @@ class TracebackParser:
         if "what():" in line.text or "%|" in line.text:
             return False
         message = f"{raised.message}\n{line.text}" if raised.message else line.text.lstrip(": ")
-        self._raised = replace(raised, message=message[:_LONGEST_MESSAGE], end=line.number)
+        self._raised = replace(raised, message=message[:LONGEST_MESSAGE], end=line.number)
         return True
 
     def _release(self) -> None:

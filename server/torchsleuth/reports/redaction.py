@@ -24,7 +24,7 @@ _SECRET_NAME = (
 )
 _ASSIGNED = re.compile(
     rf"""({_SECRET_NAME}["']?\s{{0,3}}[=:]\s{{0,3}}["']|{_SECRET_NAME}="""
-    rf"|--[\w-]{{0,40}}{_SECRET_NAME} "
+    rf"|(?<![\w-])--[\w-]{{0,40}}{_SECRET_NAME} "
     r"""|\bBearer )[^\s"'&,;)`]{4,}""",
     re.IGNORECASE,
 )

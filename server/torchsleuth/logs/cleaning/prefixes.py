@@ -19,6 +19,8 @@ _KNOWN_START = re.compile(
 _LONGEST_PREFIX = 160
 _MOST_PREFIXES = 8
 _VARYING = re.compile(r" *\d+")
+# It takes all the digits or none, or several in a row would try every way to share them out.
+_ANY_NUMBER = r" {0,40}\d{1,40}(?!\d)"
 _ALWAYS_A_PREFIX = re.compile(r"(?:> ?)+(?![ \d>])|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z ")
 _RANK_TAG = re.compile(
     r"\[(?:rank|default) ?(\d{1,6})\]: ?|\[\d{1,6},(\d{1,6})\]<std(?:out|err)>: ?", re.IGNORECASE
@@ -70,7 +72,7 @@ def _learn(lines: list[Line]) -> re.Pattern[str] | None:
         start = _KNOWN_START.search(line.text, 0, _LONGEST_PREFIX + 40)
         if start and start[0][0] != "T" and (prefix := line.text[: start.start()].rstrip()):
             parts = _VARYING.split(prefix[:_LONGEST_PREFIX])
-            before_known_starts[r" *\d+".join(map(re.escape, parts))] += 1
+            before_known_starts[_ANY_NUMBER.join(map(re.escape, parts))] += 1
     patterns = [
         pattern
         for pattern, count in before_known_starts.most_common(_MOST_PREFIXES)

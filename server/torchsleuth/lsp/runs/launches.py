@@ -7,7 +7,6 @@ from pathlib import PureWindowsPath
 
 _ASSIGNMENT = re.compile(r"\w+=")
 _SEPARATOR = re.compile(r"&&|\|\||;")
-_RECORDER = re.compile(r"^.*?torchsleuth.*? run (?:\S+ )*?-- ")
 _PYTHON = re.compile(r"i?python[\d.]*w?|py|torchrun|accelerate|deepspeed|.*\.(?:py|sh)")
 _SHELLS = {"bash", "sh", "zsh", "fish", "dash", "pwsh", "powershell", "cmd"}
 _WRAPPERS = {"nohup", "time", "uv", "poetry", "pixi", "run", "env", "&", "--", "torchsleuth"}
@@ -39,7 +38,9 @@ def starts_python(command_line: str) -> bool:
 
 def essence(command_line: str) -> list[str]:
     """Its words, which are the same whether or not the run is recorded."""
-    return _RECORDER.sub("", command_line).split()
+    recorder, separator, command = command_line.partition(" -- ")
+    is_recorded = separator and "run" in recorder.partition("torchsleuth")[2].split()
+    return (command if is_recorded else command_line).split()
 
 
 def _last_command(command_line: str) -> list[str]:

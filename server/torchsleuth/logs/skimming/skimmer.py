@@ -1,0 +1,138 @@
+"""Cuts out the passages around a log's signs of failure."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+
+from torchsleuth.logs.skimming.allowance import Allowance
+from torchsleuth.logs.skimming.passages import Passage, Postponed
+from torchsleuth.logs.skimming.signs import MOST_TEMPLATES, Sign, SignFinder
+from torchsleuth.logs.skimming.tally import SAMPLES
+from torchsleuth.logs.skimming.templates import Block
+
+_LINES_BEFORE = 12
+_ALWAYS_READ = 200  # At each end. So a paste is read whole, however damaged its keywords are.
+_KEPT_CHARACTERS = 2**16
+_LONG_LINE = 2000  # A longer line uses up the reach of several.
+_READ_IN_FULL = 5000  # Lines, before any repeat is only counted.
+_PASSAGE_LINES = 1000
+_PASSAGE_CHARACTERS = 2**20
+
+
+class Skimmer:
+    """A diverged run prints `nan` on every line for days, and a handler a traceback on every step.
+
+    So once a sign is familiar, its lines are only counted, and just the last of them is read.
+    """
+
+    def __init__(self, allowance: Allowance) -> None:
+        self.open_passage = Passage(is_news=True)
+        self._allowance = allowance
+        self._finder = SignFinder(allowance)
+        self._postponed = Postponed()
+        self._times_read: Counter[int] = Counter()
+        self._lines_read = 0
+        self._size = 0
+        self._reach = _ALWAYS_READ
+        self._passed = ""  # The end of what was passed over since the last line that was read.
+        self._is_thinning = False
+
+    def skim(self, text: str) -> Iterator[Passage]:
+        """The passages that `text`, which is whole lines ended by line feeds, completes."""
+        self._allowance.earn(text)
+        block = Block(text)
+        signs = self._finder.signs_in(block)
+        self._is_thinning |= self._allowance.is_spent
+        if not signs and self._reach <= 0:
+            yield from self._pass_over(text)
+            return
+        done = 0
+        for index, is_news in self._chosen(block, signs):
+            yield from self._advance(block, signs, done, index)
+            self._look_back(_LINES_BEFORE)
+            template, done = block.templates[index], index
+            self._reach = max(self._reach, 1 + signs[template].reach)
+            self.open_passage.is_news |= is_news
+            self.open_passage.repeats.add(template)
+        yield from self._advance(block, signs, done, len(block.lines))
+
+    def catch_up(self) -> Iterator[Passage]:
+        """All that is postponed. Only `open_passage` is then still to be parsed."""
+        return self._postponed.release()
+
+    def finish(self) -> Iterator[Passage]:
+        """The last lines show whether the run got over its troubles."""
+        self._look_back(_ALWAYS_READ)
+        self.open_passage.is_news = True
+        return self._close(is_last=True)
+
+    def _chosen(self, block: Block, signs: dict[bytes, Sign]) -> Iterator[tuple[int, bool]]:
+        """The index of each sign to read, and whether it is news."""
+        if len(self._times_read) > MOST_TEMPLATES:
+            self._times_read.clear()
+        last = dict(zip(block.templates, count())) if signs else {}
+        if all(map(self._is_familiar, signs)):
+            self._is_thinning |= bool(signs)
+            yield from ((index, False) for index in sorted(last[sign] for sign in signs))
+            return
+        for index, template in enumerate(block.templates):
+            if template in signs:
+                is_news = not self._is_familiar(template)
+                self._times_read[hash(template)] += is_news
+                self._is_thinning |= not is_news
+                if is_news or index == last[template]:
+                    yield index, is_news
+
+    def _is_familiar(self, template: bytes) -> bool:
+        return self._lines_read > _READ_IN_FULL and self._times_read[hash(template)] >= SAMPLES
+
+    def _advance(
+        self, block: Block, signs: dict[bytes, Sign], start: int, end: int
+    ) -> Iterator[Passage]:
+        """Reads as far as the latest sign reaches, and passes over the rest."""
+        lines, templates = block.lines, block.templates
+        while start < end and self._reach > 0:
+            self._reach -= 1 + len(lines[start]) // _LONG_LINE
+            self._read([lines[start]])
+            if templates[start] in signs:
+                self.open_passage.seen[templates[start]] += 1
+            start += 1
+            if len(self.open_passage.lines) >= _PASSAGE_LINES or self._size >= _PASSAGE_CHARACTERS:
+                yield from self._close(is_last=False)
+        if start < end:
+            kept = lines[max(start, end - _ALWAYS_READ) : end]
+            yield from self._pass_over("\n".join([*kept, ""]))
+            self.open_passage.seen.update(filter(signs.__contains__, templates[start:end]))
+
+    def _pass_over(self, text: str) -> Iterator[Passage]:
+        self._passed += text[-_KEPT_CHARACTERS:]
+        is_cut = len(self._passed) >= _KEPT_CHARACTERS
+        if is_cut:
+            self._passed = self._passed[-_KEPT_CHARACTERS:].partition("\n")[2]
+        is_open = self.open_passage.lines or self.open_passage.is_news
+        if is_open and (is_cut or self._passed.count("\n") > _LINES_BEFORE):
+            yield from self._close(is_last=True)
+
+    def _look_back(self, most: int) -> None:
+        """It goes further if need be, since a new error may end a familiar traceback."""
+        if not self._passed:
+            return
+        lines = self._passed.split("\n")[-_ALWAYS_READ - 1 : -1]
+        header = next((i for i, line in enumerate(lines) if "raceback" in line), len(lines) + 2)
+        self._read(lines[max(0, min(header - 2, len(lines) - most)) :])
+        self._passed = ""
+
+    def _read(self, lines: list[str]) -> None:
+        self.open_passage.lines += lines
+        self._lines_read += len(lines)
+        self._size += sum(map(len, lines))
+
+    def _close(self, *, is_last: bool) -> Iterator[Passage]:
+        # The parts of a longer passage cannot be left out one by one.
+        passage, self.open_passage = self.open_passage, Passage(is_news=not is_last)
+        passage.is_last, passage.is_excerpt = is_last, self._is_thinning
+        passage.is_news |= not is_last
+        self.open_passage.is_excerpt, self._size = self._is_thinning, 0
+        return self._postponed.add(passage)

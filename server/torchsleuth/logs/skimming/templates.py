@@ -1,0 +1,49 @@
+"""Lines without their numbers. A healthy log, and a flood of one failure, is a handful of those."""
+
+from __future__ import annotations
+
+import string
+from functools import cached_property
+
+_KEPT = (string.ascii_letters + "\n :,.='\"[>_/").encode()
+_DROPPED = bytes(set(range(256)) - set(_KEPT))
+_LOWER_CASE = bytes(range(256)).lower()
+_COLOUR = b"[m"  # What is left of a colour code.
+_SAMPLE_BYTES = 2**13
+
+
+def reduced(text: str) -> bytes:
+    """The templates of its lines: lower-case ASCII letters and a little punctuation."""
+    templates = text.encode("ascii", "ignore").translate(_LOWER_CASE, _DROPPED)
+    return templates.replace(_COLOUR, b"") if b"[" in templates else templates
+
+
+class Block:
+    """Whole lines, each ended by a line feed. They are split only if that is needed."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._reduced = reduced(text)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self._text.split("\n")[:-1]
+
+    @cached_property
+    def templates(self) -> list[bytes]:
+        return self._reduced.split(b"\n")[:-1]
+
+    @cached_property
+    def searchable(self) -> bytes:
+        """Every template at least once, and just once where that makes it much shorter."""
+        sample = self._reduced[:_SAMPLE_BYTES].split(b"\n")
+        if sum(map(len, set(sample))) > _SAMPLE_BYTES * 3 // 4:
+            return self._reduced
+        return b"\n".join([*set(self.templates), b""])
+
+    def lines_like(self, templates: set[bytes]) -> dict[bytes, list[str]]:
+        found: dict[bytes, list[str]] = {template: [] for template in templates}
+        for template, line in zip(self.templates, self.lines, strict=True) if templates else ():
+            if template in found:
+                found[template].append(line)
+        return found
