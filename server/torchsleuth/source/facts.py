@@ -233,10 +233,10 @@ def _binding(syntax: Syntax, node: ast.AST, values: list[Value]) -> Binding:
 
 
 def _references(syntax: Syntax, wanted: frozenset[str], words: set[str]) -> Iterator[Reference]:
-    aliases = {alias for alias, name in syntax.imports.items() if name in wanted}
-    present = (words & syntax.words) | aliases
+    present = {word for word in words if word in syntax.text}
     if not present:
         return
+    present.update(alias for alias, name in syntax.imports.items() if name in wanted)
     calls: dict[ast.AST, ast.Call] = {}
     for node in syntax.nodes_mentioning(present):
         if isinstance(node, ast.Call):

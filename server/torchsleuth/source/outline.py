@@ -60,6 +60,10 @@ class Outline:
         lists = _GLOBAL.findall(self.syntax.text) if "global" in self.syntax.text else []
         return frozenset(name for names in lists for name in _WORD.findall(names))
 
+    @cached_property
+    def extends_path(self) -> bool:
+        return "sys.path" in self.syntax.text
+
     def is_mutated(self, name: str) -> bool:
         """Whether the file seems to change a container of that name anywhere."""
         if name not in self._mutated:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Set
 from functools import cached_property
+from itertools import accumulate
 
 from torchsleuth.findings import Location, split_lines
-from torchsleuth.source.values import Span, Value
+from torchsleuth.source.values import Origin, Span, Value
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -21,6 +22,7 @@ class TextFile:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.text = text
+        self.known_origins: dict[tuple[ast.AST, str, str], Origin] = {}
         self._is_ascii = text.isascii()
 
     @cached_property
@@ -87,19 +89,26 @@ class Syntax(TextFile):
 
     def nodes_mentioning(self, words: Set[str]) -> Iterator[ast.AST]:
         """The nodes that cover a line with one of the words on it, each before its children."""
-        lines = [
-            number
-            for number, line in enumerate(self.lines, 1)
-            if any(word in line for word in words)
-        ]
+        lines = sorted({line for word in words for line in self._lines_with(word)})
         pending: list[ast.AST] = [self.tree]
         while pending:
             node = pending.pop()
             yield node
-            for child in reversed(list(_placed_children(node))):
+            for child in reversed(placed_children(node)):
                 index = bisect_left(lines, getattr(_opening(child), "lineno", 0))
                 if index < len(lines) and lines[index] <= getattr(child, "end_lineno", 0):
                     pending.append(child)
+
+    def _lines_with(self, word: str) -> Iterator[int]:
+        at = self.text.find(word)
+        while at >= 0:
+            line = bisect_right(self._line_ends, at)
+            yield line + 1
+            at = self.text.find(word, self._line_ends[line])
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return list(accumulate(map(len, self.lines)))
 
     def ancestors(self, node: ast.AST) -> list[ast.AST]:
         """The nodes around `node`, innermost first."""
@@ -118,7 +127,7 @@ class Syntax(TextFile):
         node: ast.AST | None = self.tree
         while node is not None:
             chain.append(node)
-            node = next((c for c in _placed_children(node) if self._holds(c, start, end)), None)
+            node = next((c for c in placed_children(node) if self._holds(c, start, end)), None)
         return chain[::-1]
 
     def node_at(self, place: Location) -> ast.AST:
@@ -176,9 +185,14 @@ def _opening(node: ast.AST) -> ast.AST:
     return decorated[0] if decorated else node
 
 
-def _placed_children(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if hasattr(child, "lineno"):
-            yield child
-        else:
-            yield from _placed_children(child)
+def placed_children(node: ast.AST) -> list[ast.AST]:
+    """The nearest nodes below it that have a place in the text."""
+    children: list[ast.AST] = []
+    for field in node._fields:
+        held = getattr(node, field, None)
+        for child in held if type(held) is list else (held,):
+            if hasattr(child, "lineno"):
+                children.append(child)
+            elif isinstance(child, ast.AST) and child._fields:
+                children += placed_children(child)
+    return children

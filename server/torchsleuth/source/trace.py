@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Literal
 
 from torchsleuth.findings import Location, Problem
 from torchsleuth.source.values import (
@@ -18,9 +19,11 @@ from torchsleuth.source.values import (
     Value,
     merge_origins,
 )
+from torchsleuth.source.values.record import Record
 
 
-class Operand(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Operand(Record):
     """A value and the expression that gave it. If the user wrote none, the span is the call's."""
 
     value: Value
@@ -44,9 +47,11 @@ class Operand(NamedTuple):
 # choice: the callee or an operand is one of several, and this is a try with one of them.
 # loading: a `DataLoader`, the `subject`, is fetching and collating: in a worker, if it has any.
 ScopeKind = Literal["loop", "branch", "guard", "assumed", "try", "except", "choice", "loading"]
+_kind_of = attrgetter("kind")
 
 
-class Scope(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Scope(Record):
     """A construct around an operation, in its own function or in a caller.
 
     `identity` is shared by the arms or passes of one execution of the construct.
@@ -60,7 +65,8 @@ class Scope(NamedTuple):
     subject: Value | None = None
 
 
-class Context(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Context(Record):
     """`stack` holds the user's calls that led here, and `scopes` what encloses it, outermost first.
 
     `function` is the innermost function's definition. A mode that is None is unknown.
@@ -73,7 +79,7 @@ class Context(NamedTuple):
     autocast: bool | None = False
 
     def within(self, *kinds: ScopeKind) -> tuple[Scope, ...]:
-        return tuple(scope for scope in self.scopes if scope.kind in kinds)
+        return tuple([scope for scope in self.scopes if scope.kind in kinds])
 
     @property
     def loops(self) -> tuple[Scope, ...]:
@@ -87,7 +93,7 @@ class Context(NamedTuple):
     @property
     def speculative(self) -> bool:
         """Whether these operands may never meet in a real run. Report nothing from them."""
-        return any(scope.kind == "choice" for scope in self.scopes)
+        return "choice" in map(_kind_of, self.scopes)
 
     @property
     def assumptions(self) -> Origins:

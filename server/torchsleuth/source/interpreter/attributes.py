@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
@@ -38,6 +38,7 @@ from torchsleuth.source.values import (
     Value,
     as_tensor,
 )
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -63,8 +64,12 @@ class Super(Value):
 
 
 def evaluate_attribute(machine: Machine, node: ast.Attribute) -> Value:
-    owner = machine.operand(node.value)
-    value = read_attribute(machine, owner, node.attr, machine.span(node))
+    owner = machine.evaluate(node.value)
+    value = owner.attributes.get(node.attr) if type(owner) is Instance else None
+    if value is None:
+        file = machine.frame.file
+        operand = Operand(owner, Span(file, node.value))
+        value = read_attribute(machine, operand, node.attr, Span(file, node))
     if type(value) is Tensor:
         value = machine.refreshed(value)
         machine.note(node, value)

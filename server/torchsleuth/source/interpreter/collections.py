@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
 from torchsleuth.source.values import (
     ONE,
@@ -29,6 +27,7 @@ from torchsleuth.source.values import (
     unknown_size,
 )
 from torchsleuth.source.values.containers import MAX_ENTRIES, MAX_ITEMS
+from torchsleuth.source.values.record import replace
 
 _MAX_RANGE_ITEMS = 16
 

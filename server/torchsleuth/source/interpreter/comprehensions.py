@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, conditions
@@ -16,6 +15,7 @@ from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.loops import Loop, general_element
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import NONE, TRUE, Mapping, Mutable, Number, Sequence, Span, Value
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import comparisons, narrowing
 from torchsleuth.source.interpreter.branching import branch
@@ -41,7 +42,8 @@ if TYPE_CHECKING:
 _ALWAYS_TRUE = (Function, Class, Bound, Module, Device, DType)
 
 
-class Condition(NamedTuple):
+@dataclass(slots=True)
+class Condition:
     """`assume(outcome)` narrows the state to that outcome. `origins` are assumptions it rests on.
 
     `sides` are the two operands, if the test is one comparison.
@@ -83,14 +85,14 @@ def truth(machine: Machine, value: Value) -> bool | None:
 
 
 def assumptions_of(*values: Value) -> Origins:
-    return tuple(origin for value in values for origin in value.origins if origin.is_assumed)
+    return tuple([origin for value in values for origin in value.origins if origin.is_assumed])
 
 
 def test(machine: Machine, node: ast.expr) -> Condition:
     if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
-        verdict, assume, origins, _ = test(machine, node.operand)
-        opposite = None if verdict is None else not verdict
-        return Condition(opposite, lambda outcome: assume(not outcome), origins)
+        inner = test(machine, node.operand)
+        opposite = None if inner.verdict is None else not inner.verdict
+        return Condition(opposite, lambda outcome: inner.assume(not outcome), inner.origins)
     if type(node) is ast.BoolOp:
         return _test_all(machine, node.values, stop_on=type(node.op) is ast.Or)
     if type(node) is ast.Compare and len(node.ops) == 1:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import managers
@@ -23,6 +22,7 @@ from torchsleuth.source.values import (
     Value,
 )
 from torchsleuth.source.values.objects import FunctionNode
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -6,11 +6,11 @@ import ast
 import re
 
 from torchsleuth.source.outline import DEFINITIONS, MUTATION
-from torchsleuth.source.syntax import Syntax
+from torchsleuth.source.syntax import Syntax, placed_children
 from torchsleuth.source.values import Function
 
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)(?=[\w., \t]{0,200}(?::[^=\n]{1,80})?[-+*/|]?=(?!=))")
-_CHANGED_VARIABLE = re.compile(rf"[\s(](\w+){MUTATION}")
+_CHANGED_VARIABLE = re.compile(rf"[ \t\n(](\w+)(?=[.[]){MUTATION}")
 _DECLARED = re.compile(r"(?:global|nonlocal) +([\w, ]+)")
 _CHANGED_ATTRIBUTE = re.compile(rf"self\.(\w+){MUTATION}")
 
@@ -42,8 +42,14 @@ def rebound_variables(function: Function) -> frozenset[str]:
 def names_in(file: Syntax, node: ast.AST) -> frozenset[str]:
     key = (node, "")
     if key not in file.mentions:
-        file.mentions[key] = frozenset(n.id for n in ast.walk(node) if type(n) is ast.Name)
+        file.mentions[key] = frozenset(_names(node))
     return file.mentions[key]
+
+
+def _names(node: ast.AST) -> list[str]:
+    if type(node) is ast.Name:
+        return [node.id]
+    return [name for child in placed_children(node) for name in _names(child)]
 
 
 def _found(function: Function, pattern: re.Pattern[str]) -> frozenset[str]:

@@ -21,6 +21,7 @@ from torchsleuth.source.values import (
     Origins,
     Sequence,
     Slice,
+    Span,
     Tensor,
     Text,
     Unknown,
@@ -39,7 +40,7 @@ _KINDS = {ast.Tuple: "tuple", ast.List: "list", ast.Set: "set"}
 
 
 def literal_origins(machine: Machine, node: ast.AST) -> Origins:
-    return (tuple.__new__(Origin, (machine.span(node), "literal", "")),)
+    return (Origin(Span(machine.frame.file, node), "literal"),)
 
 
 def concatenate_text(machine: Machine, parts: list[Value]) -> Text:

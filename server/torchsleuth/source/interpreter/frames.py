@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from torchsleuth.source.outline import Outline
 from torchsleuth.source.syntax import Syntax
@@ -14,7 +13,8 @@ from torchsleuth.source.values import Function, Number, Sequence, Slots, Span, V
 Changes = dict[tuple[int, object], tuple[Slots, object, Value | None]]
 
 
-class State(NamedTuple):
+@dataclass(slots=True)
+class State:
     """One path's local variables, and what it changed on the heap since some mark."""
 
     variables: Slots
@@ -144,8 +144,7 @@ class Arguments:
 
     def named(self, *parameters: str) -> dict[str, Operand]:
         """By name; those beyond `parameters` are named by their position."""
-        operands = dict(zip(parameters, self.positional, strict=False))
-        for index in range(len(parameters), len(self.positional)):
-            operands[str(index)] = self.positional[index]
-        operands.update(self.keywords)
-        return operands
+        operands = {}
+        for index, operand in enumerate(self.positional):
+            operands[parameters[index] if index < len(parameters) else str(index)] = operand
+        return operands | self.keywords if self.keywords else operands

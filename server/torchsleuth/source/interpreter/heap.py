@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
+from itertools import compress
+from operator import attrgetter, is_not
 
 from torchsleuth.source.interpreter.frames import Changes, State
 from torchsleuth.source.values import (
@@ -24,8 +25,10 @@ from torchsleuth.source.values import (
     join_all,
     substitute,
 )
+from torchsleuth.source.values.record import replace
 
 EPOCH = object()
+_symbols_of = attrgetter("symbols")
 CHANGEABLE = frozenset({Tensor, Number, Mutable, Sequence, Mapping, Union, Deferred})
 _MAX_DEPTH = 5
 _MAX_CONTAINERS = 2000  # In one value: a few lines can nest more than memory holds.
@@ -99,26 +102,28 @@ class Heap:
         variables.clear()
         variables.update(states[0].variables)
         for state in states[1:]:
-            # Values compare by identity, so this finds those that differ without a Python loop.
-            if state.variables != variables:
-                for name, value in state.variables.items():
-                    earlier = variables.get(name)
-                    if earlier is not value:
-                        variables[name] = value if earlier is None else joiner.join(earlier, value)
+            for name, value in differing(state.variables, variables):
+                earlier = variables.get(name)
+                variables[name] = value if earlier is None else joiner.join(earlier, value)
         changed: Changes = {}
         for state in states:
             changed.update(state.changes)
         for place, (slots, key, _) in changed.items():
             base = slots.get(key)
-            found = [s.changes[place][2] if place in s.changes else base for s in states]
+            found = []
+            for state in states:
+                change = state.changes.get(place)
+                found.append(change[2] if change else base)
             if slots is not self.truths and slots is not self.narrowed:
-                self._merge_slot(slots, key, [value for value in found if value], joiner)
+                self._merge_slot(slots, key, list(filter(None, found)), joiner)
             elif found[0] is not None and found.count(found[0]) == len(found):
                 self.store(slots, key, found[0])
 
     def _merge_slot(self, slots: Slots, key: object, found: list[Value], joiner: Joiner) -> None:
         if not found:
             self.remove(slots, key)
+        elif len(found) == 1:
+            self.store(slots, key, found[0])
         elif key is EPOCH:
             self.store(slots, key, max(found, key=lambda epoch: getattr(epoch, "constant", 0)))
         else:
@@ -168,6 +173,11 @@ class Heap:
         return map_elements(value, lambda element: self.current(element, depth + 1))
 
 
+def differing(slots: Slots, others: Slots) -> list[tuple[object, Value]]:
+    """The items that `others` lacks. A script has hundreds of variables, so no Python loops."""
+    return list(compress(slots.items(), map(is_not, slots.values(), map(others.get, slots))))
+
+
 def force(value: Value) -> Value:
     if type(value) is not Deferred:
         return value
@@ -199,7 +209,7 @@ def map_elements(value: Value, change: Callable[[Value], Value]) -> Value:
 
 def narrowed_tensor(tensor: Tensor, replacements: dict[int, Number]) -> Tensor:
     dims = tensor.shape.dims
-    if not any([size.symbols for size in dims]):  # noqa: C419 - a list is faster than a generator
+    if not any(map(_symbols_of, dims)):
         return tensor
     narrowed = tuple([substitute(size, replacements) if size.symbols else size for size in dims])
     if narrowed == dims:

@@ -6,7 +6,6 @@ import ast
 import builtins
 import posixpath
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from torchsleuth.source.names import canonical, kinds_of
 from torchsleuth.source.outline import DEFINITIONS, IMPORTS
 from torchsleuth.source.trace import Context, Trace
 from torchsleuth.source.values import Library, Mutable, Sequence, Span, Text, Unknown, Value
+from torchsleuth.source.values.record import replace
 from torchsleuth.source.workspace import Parsed, Workspace
 
 if TYPE_CHECKING:
@@ -207,7 +207,7 @@ def _source(machine: Machine, module: Module, statement: ast.ImportFrom) -> Valu
 def import_by_name(machine: Machine, module: Module, dotted: str) -> Value:
     top, *parts = dotted.split(".")
     found = machine.reader.ask(Workspace.top_module, module.folder, machine.script_folder, top)
-    if found is None and "sys.path" in module.outline.syntax.text:
+    if found is None and module.outline.extends_path:
         found = machine.reader.ask(Workspace.module_on_extended_path, module.path, top)
     if found is None:
         return Library(canonical(dotted))

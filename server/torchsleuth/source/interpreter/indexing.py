@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torchsleuth.source.interpreter import collections, forgetting
@@ -35,6 +34,7 @@ from torchsleuth.source.values import (
     as_tensor,
     join,
 )
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

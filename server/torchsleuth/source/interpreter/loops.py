@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, conditions
 from torchsleuth.source.interpreter.branching import branch
 from torchsleuth.source.interpreter.forgetting import one_of
 from torchsleuth.source.interpreter.frames import LoopExits
+from torchsleuth.source.interpreter.heap import differing
 from torchsleuth.source.trace import Operand, Scope
 from torchsleuth.source.values import (
     NONE,
@@ -30,6 +30,7 @@ from torchsleuth.source.values import (
     options_of,
 )
 from torchsleuth.source.values.joining import join_in_turn
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -126,7 +127,8 @@ class Loop:
         machine, exits = self._machine, self.exits
         frame, scopes = machine.frame, machine.context.scopes
         before, exits.pass_mark = frame.variables.copy(), len(machine.trail)
-        machine.enter(self._scope._replace(arm=self.passes))
+        own = self._scope
+        machine.enter(Scope("loop", own.span, own.identity, self.passes, (), own.subject))
         frame.loops.append(exits)
         alive = self._body(element)
         frame.loops.pop()
@@ -137,7 +139,7 @@ class Loop:
             machine.merge(frame.variables, exits.pass_mark, exits.continues + ends, Joiner())
             exits.continues, alive = [], True
         variables = frame.variables
-        self.moved = [(variables, k, v) for k, v in before.items() if variables.get(k) is not v]
+        self.moved = [(variables, name, old) for name, old in differing(before, variables)]
         self.moved += [
             move
             for move in machine.originals(exits.pass_mark)

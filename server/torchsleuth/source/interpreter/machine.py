@@ -41,8 +41,8 @@ from torchsleuth.source.values import (
 )
 from torchsleuth.source.workspace import Reader, Workspace
 
-_new = tuple.__new__
 _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), lambda machine, node: Unknown()),
     **expressions.HANDLERS,
     **comprehensions.HANDLERS,
     **conditions.HANDLERS,
@@ -109,14 +109,10 @@ class Machine(Heap):
     overwrite = autograd.overwrite
 
     def evaluate(self, node: ast.expr) -> Value:
-        handler = _EXPRESSIONS.get(type(node))
-        return handler(self, node) if handler else Unknown()
+        return _EXPRESSIONS[type(node)](self, node)
 
     def operand(self, node: ast.expr) -> Operand:
-        # The hottest path of all, so it does without `evaluate` and the tuples' own constructors.
-        handler = _EXPRESSIONS.get(type(node))
-        value = handler(self, node) if handler else Unknown()
-        return _new(Operand, (value, _new(Span, (self.frame.file, node))))
+        return Operand(_EXPRESSIONS[type(node)](self, node), Span(self.frame.file, node))
 
     def execute(self, block: list[ast.stmt]) -> bool:
         """Runs statements, and says whether any path gets past the last."""
@@ -137,7 +133,7 @@ class Machine(Heap):
         return self.call_method(Operand(receiver, span), name, Arguments.of(span, *values))
 
     def span(self, node: ast.AST) -> Span:
-        return _new(Span, (self.frame.file, node))
+        return Span(self.frame.file, node)
 
     def note(self, node: ast.AST, value: Value) -> None:
         """Remembers what a name held here, for hovers."""
@@ -165,17 +161,16 @@ class Machine(Heap):
         return operation
 
     def enter(self, scope: Scope) -> None:
-        stack, scopes, function, grad_enabled, autocast = self.context
-        self.context = Context(stack, (*scopes, scope), function, grad_enabled, autocast)
+        self.leave((*self.context.scopes, scope))
 
     def leave(self, scopes: tuple[Scope, ...]) -> None:
         """Goes back to `scopes`, keeping the grad mode, which a plain call may have set."""
-        stack, _, function, grad_enabled, autocast = self.context
-        self.context = Context(stack, scopes, function, grad_enabled, autocast)
+        now = self.context
+        self.context = Context(now.stack, scopes, now.function, now.grad_enabled, now.autocast)
 
     def drop_scope(self, identity: int) -> None:
         """Guards that were passed inside the scope still hold after it."""
-        self.leave(tuple(scope for scope in self.context.scopes if scope.identity != identity))
+        self.leave(tuple([scope for scope in self.context.scopes if scope.identity != identity]))
 
     @contextmanager
     def scope(

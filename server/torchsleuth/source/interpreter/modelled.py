@@ -100,12 +100,11 @@ _NOT_KEPT = frozenset(
 
 def _bind(model: Model, arguments: Arguments) -> dict[str, Operand]:
     positional, count = arguments.positional, len(model.parameters)
-    operands = dict(zip(model.parameters, positional, strict=False))
+    operands = dict(zip(model.parameters, positional))  # noqa: B905 - the keyword doubles its cost
     if model.variadic and (len(positional) > count or arguments.more_positional):
         span = positional[count].span if len(positional) == count + 1 else arguments.span
         operands[model.variadic] = Operand(arguments.from_position(count), span)
-    operands.update(arguments.keywords)
-    return operands
+    return operands | arguments.keywords if arguments.keywords else operands
 
 
 def _single(union: Union) -> Value:

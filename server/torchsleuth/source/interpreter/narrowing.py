@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter.comparisons import OPPOSITES, compare_numbers, decide
@@ -31,6 +30,7 @@ from torchsleuth.source.values import (
     root_symbols,
     substitute,
 )
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -69,9 +69,10 @@ def cases(
     if len(found) != 1 or depth == _MAX_CASE_DEPTH or (varying_only and not found[0].varies):
         return
     for choice in found[0].choices:
-        case = tuple(substitute(number, {found[0].identity: choice}) for number in numbers)
+        case = tuple([substitute(number, {found[0].identity: choice}) for number in numbers])
         yield case
-        yield from cases(case, varying_only=varying_only, depth=depth + 1)
+        if choice.symbols:
+            yield from cases(case, varying_only=varying_only, depth=depth + 1)
 
 
 def root_symbols(*numbers: Number) -> dict[int, Symbol]:
@@ -93,8 +94,9 @@ def substitute(number: Number, replacements: Mapping[int, Number]) -> Number:
         if identity in replacements:
             changed[identity] = replacements[identity]
         elif symbol.operands:
-            first, second = (substitute(operand, replacements) for operand in symbol.operands)
-            if first is not symbol.operands[0] or second is not symbol.operands[1]:
+            left, right = symbol.operands
+            first, second = substitute(left, replacements), substitute(right, replacements)
+            if first is not left or second is not right:
                 changed[identity] = apply(symbol.function, first, second)
     if not changed:
         return number

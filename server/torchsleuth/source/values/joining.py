@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from torchsleuth.source.values.base import (
     Constant,
@@ -20,6 +19,7 @@ from torchsleuth.source.values.numbers import INFINITY, Number, NumberKind, Symb
 from torchsleuth.source.values.objects import Bound, Function
 from torchsleuth.source.values.origin import merge_origins
 from torchsleuth.source.values.ranges import Range
+from torchsleuth.source.values.record import replace
 from torchsleuth.source.values.tensors import (
     Autograd,
     Device,
@@ -65,6 +65,8 @@ class Joiner:
     def join_all(self, values: Iterable[Value]) -> Value:
         """The join of all; of many numbers, in one step, so that the extreme ones are kept."""
         found = list(values)
+        if len(found) == 1:
+            return found[0]
         numbers = [value for value in found if type(value) is Number]
         if len(numbers) > 2:
             found = [value for value in found if type(value) is not Number]
@@ -92,11 +94,11 @@ class Joiner:
         return first if first.origins is second.origins else first.with_origins(second.origins)
 
     def _either(self, numbers: list[Number]) -> Number:
-        if all(number.same(numbers[0]) for number in numbers):
+        if all(map(numbers[0].same, numbers)):
             return numbers[0].with_origins(tuple(o for n in numbers for o in n.origins))
         kinds = {number.kind for number in numbers}
         kind: NumberKind | None = "float" if "float" in kinds else None if None in kinds else "int"
-        origins = tuple(dict.fromkeys(origin for number in numbers for origin in number.origins))
+        origins = tuple(dict.fromkeys([origin for number in numbers for origin in number.origins]))
         spread, origins = Range.covering(numbers), merge_origins(origins[:1], origins[1:])
         varies = self._varies and len(numbers) == 2
         choices = tuple(numbers) if varies else spread.marks

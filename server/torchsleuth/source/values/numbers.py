@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from torchsleuth.source.values.base import Unknown, Value, new_identity
 from torchsleuth.source.values.origin import Origins, merge_origins
@@ -44,9 +44,10 @@ class Number(Value):
     """A Python number or the size of a dimension. `+ - * // % /` work, with plain numbers too.
 
     `constant` is the value if it is known. `kind` is None when it could be an int or a float.
+    `spread` is where `Range.of` keeps its answer.
     """
 
-    __slots__ = ("_bounds", "constant", "kind", "origins", "symbols", "terms")
+    __slots__ = ("_bounds", "constant", "kind", "origins", "spread", "symbols", "terms")
 
     def __init__(self, constant: float, origins: Origins = ()) -> None:
         self.constant: float | None = constant
@@ -54,7 +55,8 @@ class Number(Value):
         self.origins = origins
         self.terms: Terms = _NO_TERMS
         self.symbols: Mapping[int, Symbol] = _NO_SYMBOLS
-        self._bounds: tuple[float, float] | None = None
+        self.spread: Any = None
+        self._bounds: tuple[float, float] | None = (constant, constant)
 
     @staticmethod
     def of(symbol: Symbol, kind: NumberKind | None = "int", origins: Origins = ()) -> Number:
@@ -101,16 +103,14 @@ class Number(Value):
 
     @property
     def low(self) -> float:
-        return self.bounds[0]
+        return (self._bounds or self.bounds)[0]
 
     @property
     def high(self) -> float:
-        return self.bounds[1]
+        return (self._bounds or self.bounds)[1]
 
     @property
     def bounds(self) -> tuple[float, float]:
-        if self.constant is not None:
-            return self.constant, self.constant
         if self._bounds is None:
             self._bounds = self._worked_out_bounds()
         return self._bounds
@@ -121,7 +121,10 @@ class Number(Value):
             least = most = factor
             for identity in monomial:
                 symbol = self.symbols[identity]
-                least, most = product_bounds(least, most, symbol.low, symbol.high)
+                if least == most == 1:
+                    least, most = symbol.low, symbol.high
+                else:
+                    least, most = product_bounds(least, most, symbol.low, symbol.high)
             low += least
             high += most
         return (low if low == low else -INFINITY), (high if high == high else INFINITY)
@@ -139,9 +142,10 @@ class Number(Value):
 
     def restated(self, kind: NumberKind | None, origins: Origins) -> Number:
         """The same quantity, with another type and other origins."""
-        copy = Number.__new__(Number)
+        copy = _blank(Number)
         copy.constant, copy.terms, copy.symbols = self.constant, self.terms, self.symbols
         copy.kind, copy.origins, copy._bounds = kind, origins, self._bounds
+        copy.spread = None
         return copy
 
     def __add__(self, other: Number | float) -> Number:
@@ -190,6 +194,7 @@ class Number(Value):
         return f"Number({self})"
 
 
+_blank = object.__new__
 _KINDS: dict[type, NumberKind] = {bool: "bool", int: "int", float: "float"}
 _NO_TERMS: Terms = {}
 _NO_SYMBOLS: Mapping[int, Symbol] = {}
@@ -225,7 +230,8 @@ def maximum(first: Number, second: Number) -> Number:
 
 
 def product_bounds(a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
+    """Of a number from `a` to `b` times one from `c` to `d`. Zero times infinity is zero."""
+    corners = (a and c and a * c, a and d and a * d, b and c and b * c, b and d and b * d)
     return min(corners), max(corners)
 
 
@@ -236,9 +242,10 @@ def _lift(value: Number | float) -> Number:
 def _polynomial(
     terms: Terms, symbols: Mapping[int, Symbol], kind: NumberKind | None, origins: Origins
 ) -> Number:
-    number = Number.__new__(Number)
+    number = _blank(Number)
     number.constant, number.terms, number.symbols = None, terms, symbols
     number.kind, number.origins, number._bounds = kind, origins, None
+    number.spread = None
     return number
 
 
@@ -260,17 +267,21 @@ def _folded(value: float, kind: NumberKind | None, origins: Origins) -> Number:
 
 def _collect(terms: Terms, first: Number, second: Number) -> Number:
     kind, origins = _kind(first, second), merge_origins(first.origins, second.origins)
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
     known = {**first.symbols, **second.symbols}
-    symbols = {identity: known[identity] for monomial in terms for identity in monomial}
+    kept: Terms = {}
+    symbols = {}
+    is_tame = True
+    for monomial, factor in terms.items():
+        if factor:
+            kept[monomial] = factor
+            is_tame &= len(monomial) <= MAX_TERMS and abs(factor) < MAX_MAGNITUDE
+            for identity in monomial:
+                symbols[identity] = known[identity]
     if not symbols:
-        return _folded(terms.get((), 0), kind, origins)
-    if len(terms) > MAX_TERMS or any(
-        len(monomial) > MAX_TERMS or not abs(factor) < MAX_MAGNITUDE
-        for monomial, factor in terms.items()
-    ):
-        return Number.unknown(kind=kind, origins=origins)
-    return _polynomial(terms, symbols, kind, origins)
+        return _folded(kept.get((), 0), kind, origins)
+    if is_tame and len(kept) <= MAX_TERMS:
+        return _polynomial(kept, symbols, kind, origins)
+    return Number.unknown(kind=kind, origins=origins)
 
 
 def _sum(first: Number, second: Number, sign: int) -> Number:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
 
 from torchsleuth.findings import Location
+from torchsleuth.source.values.record import Record
 
 MAX_ORIGINS = 16
 
@@ -14,13 +16,15 @@ class Document(Protocol):
     """A Python or configuration file whose nodes can be placed."""
 
     path: str
+    known_origins: dict[tuple[ast.AST, str, str], Origin]
 
     def location(self, node: ast.AST) -> Location: ...
 
     def text_of(self, node: ast.AST) -> str: ...
 
 
-class Span(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Span(Record):
     """A node in its file. In a configuration file the node is an `ast.Constant` made for it."""
 
     file: Document
@@ -45,21 +49,40 @@ class Span(NamedTuple):
 # operation: made by the call at the span; `note` is the operation's name.
 # batch: the size of a loader's short last batch; the span constructs the loader.
 OriginRole = Literal["literal", "default", "config", "environment", "operation", "batch"]
+_ASSUMED_ROLES = frozenset({"default", "config", "environment"})
 
 
-class Origin(NamedTuple):
+class Origin(Record):
+    """Equal origins are one object, which makes merging them cheap.
+
+    It `is_assumed` if another command line or machine would give another value.
+    """
+
+    __slots__ = ("is_assumed", "note", "role", "span")
+    __match_args__ = ("span", "role", "note")
     span: Span
-    role: OriginRole = "operation"
-    note: str = ""
+    role: OriginRole
+    note: str
+    is_assumed: bool
+
+    def __new__(cls, span: Span, role: OriginRole = "operation", note: str = "") -> Origin:
+        known, key = span.file.known_origins, (span.node, role, note)
+        origin = known.get(key)
+        if origin is None:
+            origin = known[key] = object.__new__(cls)
+            origin.span, origin.role, origin.note = span, role, note
+            origin.is_assumed = role in _ASSUMED_ROLES
+        return origin
 
     @property
     def location(self) -> Location:
         return self.span.location
 
-    @property
-    def is_assumed(self) -> bool:
-        """Whether another command line or machine would give another value."""
-        return self.role in ("default", "config", "environment")
+    def _replace(self, **changes: Any) -> Origin:
+        return Origin(**dict(zip(self.__match_args__, self, strict=True)) | changes)
+
+    def __repr__(self) -> str:
+        return f"Origin({self.span}, {self.role}, {self.note!r})"
 
 
 Origins = tuple[Origin, ...]
@@ -73,6 +96,8 @@ def merge_origins(first: Origins, second: Origins) -> Origins:
         return second
     if len(second) == 1 and len(first) < MAX_ORIGINS:
         return first if second[0] in first else first + second
+    if first == second and len(first) <= MAX_ORIGINS:
+        return first
     merged = tuple(dict.fromkeys(first + second))
     if len(merged) <= MAX_ORIGINS:
         return merged

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from torchsleuth.source.values.cases import cases, root_symbols
+from torchsleuth.source.values.cases import cases
 from torchsleuth.source.values.numbers import INFINITY, Number
 
 MAX_MARKS = 8
@@ -30,14 +30,12 @@ class Range:
         if number.constant is not None:
             return Range(number.constant, number.constant, (number,))
         symbol = number.symbol
-        if symbol is not None and not symbol.operands:
-            if not symbol.choices:
-                return Range(symbol.low, symbol.high, (number,))
-            if all(choice.constant is not None for choice in symbol.choices):
-                return Range(symbol.low, symbol.high, symbol.choices)
-        candidates = [number, *(case[0] for case in cases((number,), varying_only=False))]
-        marks = (n for n in candidates if not any(s.choices for s in root_symbols(n).values()))
-        return Range(*number.bounds, _fewest(marks))
+        if symbol is not None and not symbol.operands and not symbol.choices:
+            return Range(symbol.low, symbol.high, (number,))
+        found: Range | None = number.spread
+        if found is None:
+            found = number.spread = Range(*number.bounds, _marks_of(number))
+        return found
 
     @staticmethod
     def between(first: Number, last: Number) -> Range:
@@ -51,7 +49,7 @@ class Range:
         marks = [
             mark for part in parts for mark in part.marks if mark.constant or mark.low > -INFINITY
         ]
-        return Range(min(p.low for p in parts), max(p.high for p in parts), _fewest(marks))
+        return Range(min([p.low for p in parts]), max([p.high for p in parts]), _fewest(marks))
 
     def union(self, other: Range) -> Range:
         if self is other:
@@ -74,12 +72,31 @@ class Range:
 ANY_RANGE = Range()
 
 
+def _marks_of(number: Number) -> tuple[Number, ...]:
+    symbol = number.symbol
+    if symbol and not symbol.operands and all(c.constant is not None for c in symbol.choices):
+        return symbol.choices
+    if not _has_choices(number):
+        return (number,)
+    met = [case[0] for case in cases((number,), varying_only=False)]
+    return _fewest([mark for mark in met if not _has_choices(mark)])
+
+
+def _has_choices(number: Number) -> bool:
+    for symbol in number.symbols.values():
+        if any(map(_has_choices, symbol.operands)) if symbol.operands else symbol.choices:
+            return True
+    return False
+
+
 def _fewest(marks: Iterable[Number]) -> tuple[Number, ...]:
     """Equal marks pool their origins, and past the limit the most extreme are kept."""
     distinct: dict[object, Number] = {}
     for mark in marks:
-        earlier = distinct.get(mark.key)
-        distinct[mark.key] = mark if earlier is None else earlier.with_origins(mark.origins)
+        key = mark.key
+        earlier = distinct.setdefault(key, mark)
+        if earlier is not mark:
+            distinct[key] = earlier.with_origins(mark.origins)
     if len(distinct) <= MAX_MARKS:
         return tuple(distinct.values())
     ordered = sorted(distinct.values(), key=lambda mark: mark.constant or 0)

@@ -1,0 +1,43 @@
+"""Small objects that the interpreter makes by the million, at a third of a named tuple's cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from operator import attrgetter
+from typing import Any, TypeVar
+
+Slotted = TypeVar("Slotted")
+
+
+class Record:
+    """A base for slotted dataclasses that unpack and copy as named tuples do. Never assign."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_fields(self))
+
+    def __getitem__(self, index: int) -> Any:
+        return _fields(self)[index]
+
+    def _replace(self: Slotted, **changes: Any) -> Slotted:
+        return replace(self, **changes)
+
+
+def replace(original: Slotted, **changes: Any) -> Slotted:
+    """`dataclasses.replace`, several times faster, for a dataclass with slots."""
+    copy = type(original)(*_fields(original))
+    for name, value in changes.items():
+        setattr(copy, name, value)
+    return copy
+
+
+def _fields(record: object) -> tuple[Any, ...]:
+    kind: type = type(record)
+    return _reader(kind)(record)
+
+
+@cache
+def _reader(kind: Any) -> Callable[[object], tuple[Any, ...]]:
+    return attrgetter(*kind.__match_args__)
