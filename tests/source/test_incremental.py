@@ -1,10 +1,10 @@
-"""An analyzer that has seen earlier versions of a project agrees with a new one."""
+"""An engine that has seen earlier versions of a project agrees with a new one."""
 
 import random
 
 from tests.support.annotated import summary, write_files
 
-from torchsleuth.source.analysis import Analyzer
+from torchsleuth.engine.engine import Engine
 from torchsleuth.source.project import Project
 
 VERSIONS = {
@@ -30,7 +30,7 @@ VERSIONS = {
 
 
 def test_random_edits(tmp_path):
-    draws, analyzer, kinds = random.Random(3), Analyzer(), set()
+    draws, engine, kinds = random.Random(3), Engine(), set()
     write_files(tmp_path, {path: versions[0] for path, versions in VERSIONS.items()})
     for _ in range(150):
         path = draws.choice(list(VERSIONS))
@@ -41,19 +41,19 @@ def test_random_edits(tmp_path):
             buffers[path] = text
         else:
             write_files(tmp_path, {path: text})
-        facts = analyzer.analyze(Project(tmp_path, buffers=buffers))
-        assert summary(facts) == summary(Analyzer().analyze(Project(tmp_path, buffers=buffers)))
+        facts = engine.facts(Project(tmp_path, buffers=buffers))
+        assert summary(facts) == summary(Engine().facts(Project(tmp_path, buffers=buffers)))
         kinds.add(len(facts.conflicts()))
     assert kinds == {1, 2}
 
 
 def test_only_what_an_edit_touches_is_redone(tmp_path):
-    analyzer = Analyzer()
+    engine = Engine()
     write_files(
         tmp_path,
         {path: VERSIONS[path][0] for path in ("train.py", "model.py", "sizes.py", "other.py")},
     )
-    before = analyzer.analyze(Project(tmp_path))
-    after = analyzer.analyze(Project(tmp_path, buffers={"sizes.py": "N = 4\n"}))
+    before = engine.facts(Project(tmp_path))
+    after = engine.facts(Project(tmp_path, buffers={"sizes.py": "N = 4\n"}))
     assert {trace.path for trace in after.traces if trace in before.traces} == {"other.py"}
     assert (len(before.conflicts()), len(after.conflicts())) == (1, 2)

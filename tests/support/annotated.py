@@ -8,7 +8,7 @@
 import re
 from pathlib import Path
 
-from torchsleuth.source.analysis import Analyzer
+from torchsleuth.engine.engine import Engine
 from torchsleuth.source.project import Project
 from torchsleuth.source.values import describe
 
@@ -39,7 +39,7 @@ def write_files(root: Path, files: dict[str, str]) -> None:
 
 def analyze(root: Path, files: dict[str, str]):
     write_files(root, files)
-    return Analyzer().analyze(Project(root))
+    return Engine().facts(Project(root))
 
 
 def disagreements(facts, files: dict[str, str]) -> list[str]:

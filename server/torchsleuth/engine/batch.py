@@ -14,7 +14,7 @@ from torchsleuth.source.units import Unit
 
 if TYPE_CHECKING:
     from torchsleuth.engine.cache import VerdictCache
-    from torchsleuth.engine.workers import Workers
+    from torchsleuth.engine.workers.pool import Pool
 
 
 class BatchEngine(Engine):
@@ -22,7 +22,7 @@ class BatchEngine(Engine):
         super().__init__()
         self._uses_cache = uses_cache
         self._cache: VerdictCache | None = None
-        self._workers: Workers | None = None
+        self._pool: Pool | None = None
         self._has_news = False
 
     @contextmanager
@@ -34,21 +34,23 @@ class BatchEngine(Engine):
             self._verdicts.update((verdict.unit, verdict) for verdict in self._cache.load())
         self._has_news = False
         try:
-            with super()._judging(project) as here:
-                yield lambda units: self._spread(units, project) or here(units)
+            yield lambda units: self._spread(units, project) or self._judge_here(project, units)
         finally:
-            if self._workers:
-                self._workers.close()
-                self._workers = None
+            if self._pool:
+                self._pool.close()
+                self._pool = None
         if self._cache and self._has_news:
             self._cache.save(self._verdicts.values())
 
     def _spread(self, units: Sequence[Unit], project: Project) -> Sequence[Verdict]:
         """No verdicts when workers are not worth starting."""
         self._has_news |= bool(units)
-        if self._workers is None and len(units) >= LARGE_FILES:
-            from torchsleuth.engine.workers import Workers
+        if self._pool is None and len(units) >= LARGE_FILES:
+            from torchsleuth.engine.workers.pool import Pool
 
-            if (count := Workers.worth_for(units)) > 1:
-                self._workers = Workers(project, count)
-        return self._workers.judge(units) if self._workers else ()
+            if (count := Pool.worth_for(units)) > 1:
+                # Read now, the files are the same to every worker, whatever is saved meanwhile.
+                for path in project.paths:
+                    self._analyzer.workspace(project).text(path)
+                self._pool = Pool(project, count)
+        return self._pool.judge(units) if self._pool else ()

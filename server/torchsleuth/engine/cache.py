@@ -7,60 +7,91 @@ used only while all that it was made from is unchanged, torchsleuth and its rule
 from __future__ import annotations
 
 import hashlib
-import json
+import io
 import os
+import pickle
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cattrs.preconf.json import make_converter
-
+from torchsleuth import findings
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.verdicts import Verdict
+from torchsleuth.source.units import Unit
 
 _MOST_PROJECTS = 16
+_PLAIN_DATA = (
+    *(Verdict, Unit, findings.Problem, findings.Finding, findings.Location),
+    *(findings.Related, findings.Evidence, findings.Fix, findings.Edit),
+)
 
 
 class VerdictCache:
     """One that is damaged or cannot be written is no error: the check just starts afresh."""
 
     def __init__(self, root: Path, registry: Registry) -> None:
-        base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-        self._folder = Path(os.path.expanduser(base), "torchsleuth")
-        self._file = self._folder / f"{_digest([str(root)])}.json"
-        self._maker = _digest([sys.version, *_code_stamps(registry)])
-        self._converter = make_converter(detailed_validation=False)
+        self._folder = _cache_folder()
+        self._file = self._folder / _digest(os.fsencode(root)).decode()
+        self._maker = os.fsencode("\n".join([sys.version, *_code_stamps(registry)]))
 
     def load(self) -> list[Verdict]:
         with suppress(Exception):
-            stamp, _, body = self._file.read_text("utf-8").partition("\n")
-            if stamp == _digest([self._maker, body]):
-                return self._converter.structure(json.loads(body), list[Verdict])
+            stamp, _, body = self._file.read_bytes().partition(b"\n")
+            if stamp == _digest(self._maker + body):
+                return list(_DataUnpickler(io.BytesIO(body)).load())
         return []
 
     def save(self, verdicts: Iterable[Verdict]) -> None:
-        body = json.dumps(self._converter.unstructure(list(verdicts), list[Verdict]))
+        body = pickle.dumps(list(verdicts), pickle.HIGHEST_PROTOCOL)
+        draft = self._file.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, draft = tempfile.mkstemp(dir=self._folder)
-            with open(handle, "w", encoding="utf-8") as file:
-                file.write(f"{_digest([self._maker, body])}\n{body}")
-            os.replace(draft, self._file)
+            try:
+                with draft.open("xb") as file:
+                    file.write(_digest(self._maker + body) + b"\n" + body)
+                draft.replace(self._file)
+            finally:
+                draft.unlink(missing_ok=True)
             for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_MOST_PROJECTS]:
                 old.unlink()
 
 
-def _digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode("utf-8", "backslashreplace")).hexdigest()[:32]
+class _DataUnpickler(pickle.Unpickler):
+    """Builds nothing but verdicts and their parts, so that no file can run code."""
+
+    def find_class(self, module_name: str, global_name: str) -> type:
+        for kind in _PLAIN_DATA:
+            if (kind.__module__, kind.__name__) == (module_name, global_name):
+                return kind
+        raise pickle.UnpicklingError(f"{module_name}.{global_name} is no part of a verdict")
+
+
+def _cache_folder() -> Path:
+    """A relative setting would point into the project, so it is passed over."""
+    named = (os.environ.get(variable, "") for variable in ("XDG_CACHE_HOME", "LOCALAPPDATA"))
+    base = next(filter(os.path.isabs, named), None) or os.path.expanduser("~/.cache")
+    return Path(base, "torchsleuth")
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).hexdigest().encode()
 
 
 def _code_stamps(registry: Registry) -> Iterator[str]:
     """A version number would miss a rule that is being worked on."""
     packages = {type(rule).__module__.partition(".")[0] for rule in registry.rules.values()}
     for name in sorted({"torchsleuth", *packages}):
-        main = Path(sys.modules[name].__file__ or "")
-        for file in sorted(main.parent.rglob("*.py")) if main.stem == "__init__" else [main]:
-            status = file.stat()
-            yield f"{file} {status.st_size} {status.st_mtime_ns}"
+        module = sys.modules[name]
+        for place in getattr(module, "__path__", None) or [module.__file__]:
+            for file in sorted(_python_files(place)):
+                status = os.stat(file)
+                yield f"{file} {status.st_size} {status.st_mtime_ns}"
+
+
+def _python_files(place: str) -> Iterator[str]:
+    if os.path.isfile(place):
+        yield place
+    for folder, subfolders, names in os.walk(place):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))

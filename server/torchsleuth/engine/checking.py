@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property
 
 from torchsleuth.engine.rule import Rule
@@ -47,7 +46,7 @@ class SourceCheck:
         about = about if len(self.project.paths) >= LARGE_FILES else ()
         units = tuple(
             verdict.unit
-            for verdict in self._verdicts
+            for verdict in self.verdicts
             if not about or any(path in about for path in (verdict.unit.path, *verdict.reached))
         )
         if units not in self._facts:
@@ -56,7 +55,7 @@ class SourceCheck:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        verdicts = sorted(self._verdicts, key=lambda verdict: verdict.unit.is_script)
+        verdicts = sorted(self.verdicts, key=lambda verdict: verdict.unit.is_script)
         return list(dict.fromkeys(problem for verdict in verdicts for problem in verdict.problems))
 
     def crash_of(self, rule: Rule) -> Problem | None:
@@ -76,10 +75,10 @@ class SourceCheck:
 
     @cached_property
     def _telling(self) -> list[Verdict]:
-        return [verdict for verdict in self._verdicts if verdict.findings or verdict.crashes]
+        return [verdict for verdict in self.verdicts if verdict.findings or verdict.crashes]
 
     @cached_property
-    def _verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[Verdict]:
         with self._judging(self.project) as judge:
             return self._all_verdicts(judge)
 
@@ -95,7 +94,7 @@ class SourceCheck:
             for verdict in functions
         )
         units = [
-            replace(verdict.unit, called=called[verdict.unit.path])
+            verdict.unit._replace(called=called[verdict.unit.path])
             if verdict.findings
             else verdict.unit
             for verdict in functions

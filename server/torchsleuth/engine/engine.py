@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.checking import Judge, SourceCheck
@@ -89,8 +90,10 @@ class Engine:
 
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:
-        rules = self.registry.checking
-        yield lambda units: [judge(unit, project, self._analyzer, rules) for unit in units]
+        yield partial(self._judge_here, project)
+
+    def _judge_here(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
+        return [judge(unit, project, self._analyzer, self.registry.checking) for unit in units]
 
     def _diagnosed(
         self,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
 
@@ -12,23 +12,35 @@ from torchsleuth.engine.rule import Rule
 from torchsleuth.findings import Finding, Problem
 from torchsleuth.source.analysis import Analyzer, deep_and_uncollected
 from torchsleuth.source.project import Project
-from torchsleuth.source.units import Position, Unit, reached_in
-from torchsleuth.source.workspace import Workspace
+from torchsleuth.source.units import Unit, reached_in
+from torchsleuth.source.workspace import Digests, Workspace
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`inputs` pairs each question that was asked of the project with a digest of its answer."""
+    """`inputs` has a digest of the answer to each question that was asked of the project.
+
+    A verdict that is not final only stands in until its unit is judged.
+    """
 
     unit: Unit
-    findings: dict[str, tuple[Finding, ...]]
-    problems: tuple[Problem, ...]
-    crashes: dict[str, Problem]
-    reached: dict[str, frozenset[Position]]
-    inputs: tuple[tuple[tuple[str, ...], str], ...]
+    findings: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+    crashes: dict[str, Problem] = field(default_factory=dict)
+    reached: dict[str, frozenset[str]] = field(default_factory=dict)
+    inputs: Digests = field(default_factory=dict)
+    is_final: bool = False
 
     def holds_in(self, workspace: Workspace) -> bool:
-        return all(workspace.digest(question) == digest for question, digest in self.inputs)
+        return self.is_final and workspace.agrees_with(self.inputs)
+
+    def changed_files(self, workspace: Workspace) -> set[str]:
+        return workspace.files_changed_since(self.inputs)
+
+    def findings_in(self, paths: Collection[str]) -> Iterator[Finding]:
+        """Those that point into any of these files."""
+        for found in self.findings.values():
+            yield from (f for f in found if any(place.path in paths for place in f.places))
 
 
 class contained:
@@ -59,5 +71,5 @@ def judge(unit: Unit, project: Project, analyzer: Analyzer, rules: Iterable[Rule
             with contained(rule, crashes):
                 if found := tuple(dict.fromkeys(rule.check(facts))):
                     findings[rule.name] = found
-    reached = reached_in(facts.traces)
-    return Verdict(unit, findings, tuple(facts.problems), crashes, reached, reader.digests())
+    problems, reached = tuple(facts.problems), reached_in(facts.traces, facts.files)
+    return Verdict(unit, findings, problems, crashes, reached, reader.digests(), is_final=True)

@@ -5,23 +5,27 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
+from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.client import Client
 from torchsleuth.lsp.worker.handle import Worker
-from torchsleuth.lsp.worker.jobs import Analysis, Check, FindTensors, Sighting
-from torchsleuth.lsp.worker.process import WorkerError
+from torchsleuth.lsp.worker.jobs import Analysis, Check, FindTensors, JudgeUnits, Sighting
 from torchsleuth.lsp.workspace.documents import Content
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
 
 DEBOUNCE_SECONDS = 0.1
 _QUICK_INDEXING_SECONDS = 0.5
+_LULL_SECONDS = 0.2
+_IDLE_SECONDS = 60.0
 
 
 class Checker:
     """Until the whole folder is indexed, its open files are checked on their own.
 
     That comes first, and an edit during a long indexing gets a second worker for the meantime.
+    Later, that worker judges the units which a check has postponed, so that typing never waits.
     """
 
     def __init__(
@@ -46,13 +50,16 @@ class Checker:
         self._due = asyncio.Event()
         self._current = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._scout = Worker("analysis")
+        self._helper = Worker("analysis")
+        self._helping: asyncio.Task[object] | None = None
         self._task = client.in_background(self._keep_checking())
         self.changed()
 
     def changed(self, *, at_once: bool = False) -> None:
         self._folder.version += 1
         self._current.clear()
+        if self._helping:
+            self._helping.cancel()
         if self._timer:
             self._timer.cancel()
         delay = 0 if at_once else DEBOUNCE_SECONDS
@@ -79,7 +86,9 @@ class Checker:
 
     def close(self) -> None:
         self._task.cancel()
-        self._scout.close()
+        if self._helping:
+            self._helping.cancel()
+        self._helper.close()
 
     async def _keep_checking(self) -> None:
         await self._next_change()
@@ -90,38 +99,56 @@ class Checker:
             version = await self._check(self._analyst)
         finally:
             scouting.cancel()
-            self._scout.close()
+            self._helper.rest()
+        self._due.set()  # The scouting may have taken a change that the indexing did not see.
         self.is_indexed = True
         self._on_result()
         while True:
-            if version != self._folder.version:
-                self._due.set()
-            await self._next_change()
-            if not self._current.is_set():
-                await self._check(self._analyst)
-            version = self._folder.version
+            if version == self._folder.version:
+                self._helping = self._client.in_background(self._catch_up_afar())
+            while version == self._folder.version or not self._due.is_set():
+                self._due.clear()
+                await self._due.wait()
+            self._due.clear()
+            version = await self._check(self._analyst)
+
+    async def _catch_up_afar(self) -> None:
+        """Cancelled by the next change."""
+        await asyncio.sleep(_LULL_SECONDS)
+        while units := self._folder.analysis.postponed:
+            job = JudgeUnits(self._workspace.snapshot(self._folder), units)
+            try:
+                verdicts = await self._helper.do(job)
+            except (WorkerError, InputError) as error:
+                self._fail(error)
+                self._on_result()
+                break
+            await self._check(self._analyst, verdicts=verdicts)
+        self._current.set()
+        await asyncio.sleep(_IDLE_SECONDS)
+        self._helper.rest()
 
     async def _scout_ahead(self) -> None:
         await asyncio.sleep(_QUICK_INDEXING_SECONDS)
         while not self._folder.is_loose:
             await self._next_change()
-            await self._check(self._scout, is_whole=False)
+            await self._check(self._helper, is_whole=False)
 
     async def _next_change(self) -> None:
         await self._due.wait()
         self._due.clear()
 
-    async def _check(self, worker: Worker, *, is_whole: bool = True) -> int:
+    async def _check(self, worker: Worker, *, is_whole: bool = True, verdicts: bytes = b"") -> int:
         """Gives the version that it checked, and drops the result if that is no longer current."""
         snapshot = self._workspace.snapshot(self._folder, is_whole=is_whole)
         if not is_whole and not snapshot.buffers:
             return snapshot.version
         wanted = self._wanted()
         try:
-            analysis = await worker.do(Check(snapshot, wanted))
+            analysis = await worker.do(Check(snapshot, wanted, verdicts))
         except (WorkerError, InputError) as error:
-            self._set_error(f"{self._folder.root.name} could not be checked: {error}")
-            analysis = self._folder.analysis
+            self._fail(error)
+            analysis = replace(self._folder.analysis, postponed=b"")
         else:
             self._set_error(analysis.settings_error)
             for deleted in wanted - analysis.contents.keys():
@@ -131,10 +158,13 @@ class Checker:
             self.checked_version, self.checked_buffers = snapshot.version, snapshot.buffers
             self._folder.analysis = analysis
             self._folder.contents.update(analysis.contents)
-            if is_whole:
+            if is_whole and not analysis.postponed:
                 self._current.set()
             self._on_result()
         return snapshot.version
+
+    def _fail(self, error: Exception) -> None:
+        self._set_error(f"{self._folder.root.name} could not be checked: {error}")
 
     def _set_error(self, error: str | None) -> None:
         if error and error != self.error:

@@ -88,7 +88,7 @@ class Events:
 
     def changed(self, params: types.DidChangeTextDocumentParams) -> None:
         document = self._documents.change(params.text_document, params.content_changes)
-        self._session.document_changed(document)
+        self._session.document_typed_in(document)
 
     def saved(self, params: types.DidSaveTextDocumentParams) -> None:
         """Without watchers, a save is the time to look for what else has changed on disk."""
@@ -103,7 +103,7 @@ class Events:
         self._opened(self._documents.open_notebook(params))
 
     def notebook_changed(self, params: types.DidChangeNotebookDocumentParams) -> None:
-        self._session.document_changed(self._documents.change_notebook(params))
+        self._session.document_typed_in(self._documents.change_notebook(params))
 
     def notebook_closed(self, params: types.DidCloseNotebookDocumentParams) -> None:
         self._session.document_closed(self._documents.close(params.notebook_document.uri))

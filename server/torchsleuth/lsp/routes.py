@@ -16,6 +16,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.protocol import JsonRPCNotification, JsonRPCResponseMessage
 
 from torchsleuth import __version__
+from torchsleuth.engine.workers.process import WorkerProcess
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.arguments import Arguments
 from torchsleuth.lsp.client import Client
@@ -30,7 +31,6 @@ from torchsleuth.lsp.runs.tracker import Tracker
 from torchsleuth.lsp.runs.watching import LogWatcher
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.worker.handle import Worker
-from torchsleuth.lsp.worker.process import WorkerProcess
 from torchsleuth.lsp.workspace.folders import Workspace
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.lsp.workspace.uris import file_of

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from torchsleuth.lsp.worker.process import PACKAGE_HOME, WorkerProcess
+from torchsleuth.engine.workers.process import PACKAGE_HOME, WorkerProcess
 
 
 def serve() -> None:
     """Speaks LSP over standard input and output until the client leaves."""
     _forget_working_folder()
     # The worker loads the engine on another core while this process loads pygls.
-    analyst = WorkerProcess("analysis")
+    analyst = WorkerProcess("analysis", "torchsleuth.lsp.worker")
     from torchsleuth.lsp.routes import run_server
 
     run_server(analyst)

@@ -57,6 +57,11 @@ class Session:
         if folder in self.workspace:  # It may have been removed while a run was explained.
             self.checker(folder).changed(at_once=at_once)
 
+    def document_typed_in(self, document: Document | None) -> None:
+        if document and (folder := self.workspace.owner(document)):
+            folder.keystrokes += 1
+            self.changed(folder)
+
     def document_changed(self, document: Document | None, *, at_once: bool = False) -> None:
         if document and (folder := self.workspace.owner(document)):
             self.changed(folder, at_once=at_once)

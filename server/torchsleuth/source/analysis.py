@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,12 +14,14 @@ from torchsleuth.source.discovery import SOURCE_SUFFIXES
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.files import Files, WatchedProject
 from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content
 from torchsleuth.source.trace import Trace
-from torchsleuth.source.units import Position, Unit, function_units, position_of, reached_in
+from torchsleuth.source.units import Unit
 from torchsleuth.source.workspace import Parsed, Question, Reader, Workspace
 
 _RECURSION_LIMIT = 3000
 _MANY_OBJECTS = 200_000
+_BARE_TRACE_OPERATIONS = 20  # What a trace weighs, in operations, without any.
 
 
 class _Result(NamedTuple):
@@ -27,17 +29,19 @@ class _Result(NamedTuple):
 
     traces: list[Trace]
     answers: dict[Question, Any]
-    covered: frozenset[Position]
+    covered: frozenset[str]
+    size: int
 
 
 class Analyzer:
     """Keeps parses and traces between calls. The facts are the same as a new analyzer's.
 
-    Traces take far more memory than findings, so only those of the latest `kept_units` stay.
+    Traces take far more memory than findings, so only the latest stay: as many as fit into
+    `kept_operations`, and the very last in any case.
     """
 
-    def __init__(self, *, kept_units: int = 96) -> None:
-        self._kept_units = kept_units
+    def __init__(self, *, kept_operations: int = 20_000) -> None:
+        self._kept_operations = kept_operations
         self._workspace: Workspace | None = None
         self._results: dict[tuple[str, bool], _Result] = {}
 
@@ -51,15 +55,15 @@ class Analyzer:
         self._workspace = Workspace(project, parses)
         return self._workspace
 
-    def analyze(self, project: Project) -> Facts:
-        """The facts of all units together."""
-        workspace = self.workspace(project)
-        with deep_and_uncollected():
-            scripts = [Unit(path, is_script=True) for path in project.paths]
-            traces = [trace for unit in scripts for trace in self._run(workspace, unit).traces]
-            for unit in function_units(project.paths, [reached_in(traces)]):
-                traces += self._run(workspace, unit).traces
-        return _facts(Reader(workspace, {}), traces, project.paths)
+    def edited(self, project: Project, contents: Mapping[str, Content]) -> Project:
+        """As `Project.edited`, keeping all that was found out about the other files."""
+        earlier, later = self._workspace, project.edited(contents)
+        if earlier is not None and earlier.project is project:
+            self.workspace(later).inherit(earlier, contents)
+        return later
+
+    def forget_traces(self) -> None:
+        self._results.clear()
 
     def analyze_units(self, project: Project, units: Sequence[Unit]) -> Facts:
         workspace = self.workspace(project)
@@ -84,11 +88,14 @@ class Analyzer:
             result and result.covered == unit.covered and workspace.still_holds(result.answers)
         ):
             reader = Reader(workspace, {})
-            result = _Result(_trace(reader, unit), reader.answers, unit.covered)
+            traces = _trace(reader, unit)
+            size = sum(len(trace.operations) + _BARE_TRACE_OPERATIONS for trace in traces)
+            result = _Result(traces, reader.answers, unit.covered, size)
         if result.traces:
             self._results[key] = result
-        if len(self._results) > self._kept_units:
-            del self._results[next(iter(self._results))]
+            excess = sum(kept.size for kept in self._results.values()) - self._kept_operations
+            while excess > 0 and len(self._results) > 1:
+                excess -= self._results.pop(next(iter(self._results))).size
         return result
 
 
@@ -100,8 +107,13 @@ def _trace(reader: Reader, unit: Unit) -> list[Trace]:
 
     if unit.is_script:
         return [entries.run_script(reader, unit.path)]
-    covered = {node for node in parsed.functions if position_of(node) in unit.covered}
+    covered = {node for node, key in parsed.syntax.function_keys.items() if key in unit.covered}
     return entries.run_functions(reader, unit.path, covered)
+
+
+# CPython maps more memory for frames whenever a call crosses the end of a 16 KB chunk, and unmaps
+# it on return. A frame this large gets a chunk with room for all the interpreter's recursion.
+_trace.__code__ = _trace.__code__.replace(co_stacksize=2**16)
 
 
 def _is_script(reader: Reader, parsed: Parsed) -> bool:
@@ -131,7 +143,7 @@ def _facts(
     reader: Reader,
     traces: Sequence[Trace],
     subjects: Sequence[str],
-    called: frozenset[Position] = frozenset(),
+    called: frozenset[str] = frozenset(),
 ) -> Facts:
     workspace = reader.workspace
     explored: dict[ast.AST, list[Trace]] = {}
@@ -145,7 +157,7 @@ def _facts(
             return []
         if function not in explored:
             with deep_and_uncollected():
-                others = parsed.functions - {function}
+                others = parsed.syntax.function_keys.keys() - {function}
                 explored[function] = entries.run_functions(reader, path, others)
         return explored[function]
 

@@ -40,7 +40,6 @@ from torchsleuth.source.files import Files
 from torchsleuth.source.project import Project
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.trace import Conflict, Context, Operand, Operation, Scope, Trace
-from torchsleuth.source.units import Position, position_of
 from torchsleuth.source.values import Span, Value, describe, join_all
 from torchsleuth.source.versions import Versions
 
@@ -94,7 +93,7 @@ class Facts:
     problems: Sequence[Problem] = ()
     explore: Callable[[str, int], Sequence[Trace]] = field(default=lambda path, line: ())
     subjects: Sequence[str] = ()
-    called: frozenset[Position] = frozenset()
+    called: frozenset[str] = frozenset()
 
     def syntax(self, path: str) -> Syntax | None:
         """None for a file that is no Python source of the project, or cannot be read."""
@@ -137,7 +136,8 @@ class Facts:
         if trace.entry is None or not trace.complete:
             return trace.complete
         entry = trace.entry.node
-        return self._times_reached[entry] <= 1 and position_of(entry) not in self.called
+        is_called = self.files[trace.path].function_keys.get(entry) in self.called
+        return self._times_reached[entry] <= 1 and not is_called
 
     def bindings(self, path: str) -> list[Binding]:
         """The names and attributes of the file that something is known about, in order."""

@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import re
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Set
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from torchsleuth.findings import Location, split_lines
 from torchsleuth.source.values import Origin, Span, Value
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_COMPOUND = {kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields)}
 
 
 class TextFile:
@@ -71,16 +74,27 @@ class Syntax(TextFile):
 
     def statements(self, root: ast.AST | None = None) -> Iterator[ast.stmt]:
         """Every statement below `root`, in order. Far cheaper than `ast.walk`."""
-        pending: list[ast.AST] = [root or self.tree]
+        pending = _inner_statements(root or self.tree)[::-1]
         while pending:
             node = pending.pop()
-            if isinstance(node, ast.stmt) and node is not root:
-                yield node
-            if hasattr(node, "body") or hasattr(node, "cases"):
-                for block in ("finalbody", "orelse", "handlers", "cases", "body"):
-                    children = getattr(node, block, None)
-                    if isinstance(children, list):
-                        pending += reversed(children)
+            yield node
+            if type(node) in _COMPOUND:
+                pending += reversed(_inner_statements(node))
+
+    @cached_property
+    def function_keys(self) -> dict[ast.AST, str]:
+        """A name for each function that is unique in the file, and stays when lines move."""
+        namesakes: Counter[str] = Counter()
+        keys: dict[ast.AST, str] = {}
+        for node in self._all_statements:
+            if type(node) is ast.FunctionDef or type(node) is ast.AsyncFunctionDef:
+                keys[node] = f"{node.name} {namesakes[node.name]}"
+                namesakes[node.name] += 1
+        return keys
+
+    @cached_property
+    def _all_statements(self) -> list[ast.stmt]:
+        return list(self.statements())
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -167,7 +181,9 @@ class Syntax(TextFile):
 
     @cached_property
     def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
-        return [s for s in self.statements() if isinstance(s, ast.Import | ast.ImportFrom)]
+        return [
+            s for s in self._all_statements if type(s) is ast.Import or type(s) is ast.ImportFrom
+        ]
 
     def _holds(self, node: ast.AST, start: tuple[int, int], end: tuple[int, int]) -> bool:
         first = _opening(node)
@@ -180,6 +196,16 @@ class Syntax(TextFile):
         )
 
 
+def _inner_statements(node: ast.AST) -> list[ast.stmt]:
+    fields = vars(node)
+    body = fields.get("body")
+    found = list(body) if type(body) is list else []
+    for clause in fields.get("cases") or fields.get("handlers") or ():
+        found += clause.body
+    orelse = fields.get("orelse")
+    return [*found, *(orelse if type(orelse) is list else ()), *fields.get("finalbody", ())]
+
+
 def _opening(node: ast.AST) -> ast.AST:
     decorated = isinstance(node, _DEFINITIONS) and node.decorator_list
     return decorated[0] if decorated else node
@@ -189,7 +215,7 @@ def placed_children(node: ast.AST) -> list[ast.AST]:
     """The nearest nodes below it that have a place in the text."""
     children: list[ast.AST] = []
     for field in node._fields:
-        held = getattr(node, field, None)
+        held: Any = getattr(node, field, None)
         for child in held if type(held) is list else (held,):
             if hasattr(child, "lineno"):
                 children.append(child)

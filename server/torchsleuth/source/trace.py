@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, final
 
 from torchsleuth.findings import Location, Problem
 from torchsleuth.source.values import (
@@ -22,6 +22,7 @@ from torchsleuth.source.values import (
 from torchsleuth.source.values.record import Record
 
 
+@final
 @dataclass(slots=True, unsafe_hash=True)
 class Operand(Record):
     """A value and the expression that gave it. If the user wrote none, the span is the call's."""
@@ -50,6 +51,7 @@ ScopeKind = Literal["loop", "branch", "guard", "assumed", "try", "except", "choi
 _kind_of = attrgetter("kind")
 
 
+@final
 @dataclass(slots=True, unsafe_hash=True)
 class Scope(Record):
     """A construct around an operation, in its own function or in a caller.
@@ -65,6 +67,7 @@ class Scope(Record):
     subject: Value | None = None
 
 
+@final
 @dataclass(slots=True, unsafe_hash=True)
 class Context(Record):
     """`stack` holds the user's calls that led here, and `scopes` what encloses it, outermost first.

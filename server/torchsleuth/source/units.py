@@ -2,48 +2,47 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.trace import Trace
 
-Position = tuple[int, int]
-Reached = Mapping[str, frozenset[Position]]
+Reached = Mapping[str, frozenset[str]]
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     """A file run as a script, or else those of its functions that no script has `covered`.
 
-    `called` are the functions that other files' functions are known to call.
+    `called` are the functions that other files' functions are known to call. Functions go by
+    their `Syntax.function_keys`.
     """
 
     path: str
     is_script: bool
-    covered: frozenset[Position] = frozenset()
-    called: frozenset[Position] = frozenset()
+    covered: frozenset[str] = frozenset()
+    called: frozenset[str] = frozenset()
 
 
-def position_of(definition: ast.AST) -> Position:
-    return getattr(definition, "lineno", 0), getattr(definition, "col_offset", 0)
-
-
-def reached_in(traces: Iterable[Trace]) -> dict[str, frozenset[Position]]:
-    """The definitions that were entered, by file."""
-    reached = defaultdict(set)
+def reached_in(traces: Iterable[Trace], files: Mapping[str, Syntax]) -> dict[str, frozenset[str]]:
+    """The functions that were entered, by file."""
+    entered = defaultdict(list)
     for trace in traces:
         for definition, path in trace.reached.items():
-            reached[path].add(position_of(definition))
-    return {path: frozenset(positions) for path, positions in reached.items()}
+            entered[path].append(definition)
+    return {
+        path: frozenset(filter(None, map(files[path].function_keys.get, definitions)))
+        for path, definitions in entered.items()
+    }
 
 
-def merged(reaches: Iterable[Reached]) -> defaultdict[str, frozenset[Position]]:
-    whole: defaultdict[str, frozenset[Position]] = defaultdict(frozenset)
+def merged(reaches: Iterable[Reached]) -> defaultdict[str, frozenset[str]]:
+    whole: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
     for reached in reaches:
-        for path, positions in reached.items():
-            whole[path] |= positions
+        for path, keys in reached.items():
+            if not keys <= whole[path]:
+                whole[path] |= keys
     return whole
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from torchsleuth.findings import InputError, Problem
-from torchsleuth.source.outline import FUNCTIONS, Outline
+from torchsleuth.source.discovery import SOURCE_SUFFIXES
+from torchsleuth.source.outline import Outline
 from torchsleuth.source.parsing import parse
 from torchsleuth.source.project import Project
 from torchsleuth.source.resolution import Resolver
@@ -18,15 +18,26 @@ from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.versions import Version, Versions
 
 LARGE_PROJECT_FILES = 80
+_KEPT_CHARACTERS = 1_000_000  # Their syntax trees take some forty times as many bytes.
 MAX_CONFIG_BYTES = 64 * 1024
 _SIGNS_OF_TORCH = ("torch", "transformers", "lightning", ".backward(", ".cuda(", ".zero_grad(")
 
 Answer = TypeVar("Answer")
 Question = tuple[Any, ...]
+Digests = dict[tuple[str, ...], str]  # By a question that is spelled by name, for any process.
+
+# The questions whose answers an edit leaves alone: always, and if they are about another file.
+_ABOUT_LAYOUT = {"top_module", "submodule", "exists", "is_package", "is_large", "libraries"}
+_ABOUT_ONE_FILE = {"parsed", "text", "small_text", "problem", "module_on_extended_path"}
 
 
 def _uses_torch(text: str) -> bool:
     return any(sign in text for sign in _SIGNS_OF_TORCH)
+
+
+def _is_plain_source(path: str) -> bool:
+    """Other files may pin versions."""
+    return path.endswith(SOURCE_SUFFIXES) and path != "setup.py"
 
 
 class Parsed:
@@ -44,10 +55,6 @@ class Parsed:
     def uses_torch(self) -> bool:
         return _uses_torch(self.syntax.text)
 
-    @cached_property
-    def functions(self) -> frozenset[ast.AST]:
-        return frozenset(node for node in self.syntax.statements() if isinstance(node, FUNCTIONS))
-
 
 class Workspace:
     """One snapshot of a project. Each question is answered once."""
@@ -60,7 +67,20 @@ class Workspace:
         self.unreadable: dict[str, Problem] = {}
         self._earlier_parses = parses
         self._answers: dict[Question, Any] = {}
-        self._digests: dict[tuple[str, ...], str] = {}
+        self._digests: Digests = {}
+
+    def inherit(self, earlier: Workspace, edited: Collection[str]) -> None:
+        """Takes over what still holds of a snapshot that differs only by these files' texts."""
+        is_same_layout = self.project.paths == earlier.project.paths
+        if not is_same_layout or not all(map(_is_plain_source, edited)):
+            return
+        self.versions, self.resolver = earlier.versions, earlier.resolver
+        self._digests = {
+            question: digest
+            for question, digest in earlier._digests.items()
+            if question[0] in _ABOUT_LAYOUT
+            or (question[0] in _ABOUT_ONE_FILE and question[1] not in edited)
+        }
 
     def answer(self, question: Question) -> Any:
         if question not in self._answers:
@@ -71,20 +91,36 @@ class Workspace:
     def still_holds(self, answers: dict[Question, Any]) -> bool:
         return all(self.answer(question) == old for question, old in answers.items())
 
+    def agrees_with(self, digests: Digests) -> bool:
+        return digests.items() <= self._digests.items() or all(
+            self.digest(question) == old for question, old in digests.items()
+        )
+
+    def files_changed_since(self, digests: Digests) -> set[str]:
+        return {
+            question[1]
+            for question, old in digests.items() - self._digests.items()
+            if question[0] in _ABOUT_ONE_FILE and self.digest(question) != old
+        }
+
     def digest(self, question: tuple[str, ...]) -> str:
-        """Stands for the answer to a question that is spelled by name, in any process."""
         if question not in self._digests:
             name, *arguments = question
             method = Workspace.text if name == "parsed" else getattr(Workspace, name)
-            answer = ascii(self.answer((method, *arguments)))
-            self._digests[question] = hashlib.blake2b(answer.encode(), digest_size=12).hexdigest()
+            answer = self.answer((method, *arguments))
+            spelled = f"'{answer}" if type(answer) is str else ascii(answer)
+            data = spelled.encode("utf-8", "surrogatepass")
+            self._digests[question] = hashlib.blake2b(data, digest_size=12).hexdigest()
         return self._digests[question]
 
     def parses_to_keep(self) -> dict[str, Parsed]:
-        """Those of this snapshot and, for files that it had no need to parse, of earlier ones."""
-        present = set(self.project.paths)
-        earlier = {path: kept for path, kept in self._earlier_parses.items() if path in present}
-        return earlier | self.parses
+        """Those of this snapshot and, as far as there is room, the latest of earlier ones."""
+        room = _KEPT_CHARACTERS - sum(len(kept.syntax.text) for kept in self.parses.values())
+        earlier = []
+        for path, kept in reversed(self._earlier_parses.items()):
+            if path not in self.parses and (room := room - len(kept.syntax.text)) >= 0:
+                earlier.append((path, kept))
+        return dict(reversed(earlier)) | self.parses
 
     def parsed(self, path: str) -> Parsed | None:
         if path not in self.parses:
@@ -165,6 +201,6 @@ class Reader(NamedTuple):
         self.answers[question] = answer
         return answer
 
-    def digests(self) -> tuple[tuple[tuple[str, ...], str], ...]:
+    def digests(self) -> Digests:
         named = ((method.__name__, *arguments) for method, *arguments in self.answers)
-        return tuple((question, self.workspace.digest(question)) for question in named)
+        return {question: self.workspace.digest(question) for question in named}

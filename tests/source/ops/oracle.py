@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tests.source.ops.programs import IMPORTS
 
-from torchsleuth.source.analysis import Analyzer
+from torchsleuth.engine.engine import Engine
 from torchsleuth.source.project import Project
 from torchsleuth.source.values import DType, Mutable, Number, Sequence, Tensor, is_none
 
@@ -24,7 +24,7 @@ class Analysis(NamedTuple):
 
 def analyze(program):
     project = Project(Path(__file__).parent, buffers={"case.py": IMPORTS + program}, paths=())
-    facts = Analyzer().analyze(project)
+    facts = Engine().facts(project)
     assert not facts.problems
     assigned = {
         binding.name: binding.value for binding in facts.bindings("case.py") if binding.assigned

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 
+from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands import explaining, recordings, replays, reports
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.runs.replaying import DeclinedError
-from torchsleuth.lsp.worker.process import WorkerError
 
 Command = Callable[[Call], Awaitable[object]]
 

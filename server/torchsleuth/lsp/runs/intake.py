@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.lsp.client import Client
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.worker.handle import Worker
 from torchsleuth.lsp.worker.jobs import ReadOutput
-from torchsleuth.lsp.worker.process import WorkerError
 
 if TYPE_CHECKING:
     from torchsleuth.logs import Incident

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from lsprotocol import types
 
+from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError, Location
 from torchsleuth.lsp.arguments import Arguments
 from torchsleuth.lsp.runs.intake import Intake, Stream
@@ -20,7 +21,6 @@ from torchsleuth.lsp.runs.launches import can_be_replayed, essence, starts_pytho
 from torchsleuth.lsp.runs.run import Cause, Run
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.worker.jobs import UNSAVED_ROOT, Analysis, ExplainIncidents
-from torchsleuth.lsp.worker.process import WorkerError
 from torchsleuth.lsp.workspace.documents import Content, Document
 from torchsleuth.lsp.workspace.folders import Folder
 

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
+from torchsleuth.engine.checking import LARGE_FILES
+from torchsleuth.engine.editing import EditorEngine
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import Settings, load_settings
+from torchsleuth.engine.workers.collecting import Collector
+from torchsleuth.engine.workers.loop import answer_jobs
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.worker import jobs
-from torchsleuth.lsp.worker.engine import EditorEngine
 from torchsleuth.lsp.worker.frames import as_they_ran
 from torchsleuth.lsp.worker.jobs import UNSAVED_ROOT, Analysis, Snapshot
 from torchsleuth.lsp.worker.tensors import sightings
 from torchsleuth.source.discovery import compile_patterns, find_sources
 from torchsleuth.source.project import Project
+from torchsleuth.source.units import Unit
 
+_FUNCTION_UNITS_PER_PARCEL = 8
 _WARM_UP = {"warm_up.py": "import torch\ntorch.nn.Linear(1, 1)(torch.zeros(1))\n"}
 
 
@@ -30,6 +38,8 @@ class Analyst:
         match job:
             case jobs.Check():
                 return self._index(job.snapshot).check(job)
+            case jobs.JudgeUnits():
+                return self._index(job.snapshot).judge(job)
             case jobs.ExplainIncidents():
                 return self._index(job.snapshot).explain(job)
             case jobs.ExplainReplay():
@@ -61,11 +71,18 @@ class _Index:
 
     def check(self, job: jobs.Check) -> Analysis:
         project = self._as_edited(job.snapshot)
-        return self._analysis(self._engine.check(project, self._settings), project, job.wanted)
+        if job.verdicts:
+            self._engine.adopt(pickle.loads(job.verdicts))
+        report = self._engine.check(project, self._settings)
+        analysis = self._analysis(report, project, job.wanted)
+        return replace(analysis, postponed=_first_parcel(self._engine.postponed))
+
+    def judge(self, job: jobs.JudgeUnits) -> bytes:
+        project = self._as_edited(job.snapshot)
+        return pickle.dumps(self._engine.judge_apart(project, pickle.loads(job.units)))
 
     def tensors(self, job: jobs.FindTensors) -> tuple[jobs.Sighting, ...]:
-        facts = self._engine.facts(self._as_edited(job.snapshot), about=[job.path])
-        return sightings(facts, job.path)
+        return sightings(self._engine.values_in(self._as_edited(job.snapshot), job.path), job.path)
 
     def explain(self, job: jobs.ExplainIncidents) -> Analysis:
         project = self._project(job.snapshot)
@@ -79,9 +96,17 @@ class _Index:
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
         """The same object for the same snapshot, so that a hover reuses the check's facts."""
-        if self._latest is None or self._latest[0] != snapshot:
-            self._latest = snapshot, self._project(snapshot)
-        return self._latest[1]
+        before, project = self._latest or (None, None)
+        if before and project and before == snapshot:
+            return project
+        if before and project and len(project.paths) >= LARGE_FILES and snapshot.is_retyped(before):
+            now = snapshot.buffers
+            typed = {path: now[path] for path, old in project.buffers.items() if now[path] != old}
+            project = self._engine.follow_edit(project, typed)
+        else:
+            project = self._engine.follow(self._project(snapshot))
+        self._latest = snapshot, project
+        return project
 
     def _project(self, snapshot: Snapshot) -> Project:
         self._reload_settings()
@@ -112,6 +137,14 @@ class _Index:
         return Analysis(report.findings, report.problems, contents, self._settings_error)
 
 
+def _first_parcel(units: Sequence[Unit]) -> bytes:
+    """Little enough that a new edit does not wait long for it: one script, or a few other units."""
+    if not units:
+        return b""
+    others = takewhile(lambda unit: not unit.is_script, units[:_FUNCTION_UNITS_PER_PARCEL])
+    return pickle.dumps(list(others) or units[:1])
+
+
 def _is_inside(path: str) -> bool:
     """Whether a finding's path, which may be spelled as in a log, stays under the root."""
     spelled = PureWindowsPath(path)
@@ -125,3 +158,7 @@ def _written(job: jobs.WriteReport) -> str:
     project = Project(job.snapshot.root, buffers=job.snapshot.buffers, paths=())
     write = html_report if job.format == "html" else markdown_report
     return write(Report(job.findings, replay=job.replay), project)
+
+
+def main() -> None:
+    answer_jobs(lambda: Analyst().do, Collector().tidy)

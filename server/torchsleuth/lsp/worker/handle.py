@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
+from torchsleuth.engine.workers.process import WorkerDiedError, WorkerError, WorkerProcess
 from torchsleuth.lsp.worker.jobs import Job
-from torchsleuth.lsp.worker.process import Role, WorkerDiedError, WorkerError, WorkerProcess
 
 Answer = TypeVar("Answer")
+Role = Literal["analysis", "reading"]
 
 _HUNG_AFTER_SECONDS = 300.0
 
@@ -30,9 +31,17 @@ class Worker:
         answer = await asyncio.get_running_loop().run_in_executor(self._thread, self._try, job)
         return cast(Answer, answer)
 
+    def rest(self) -> None:
+        """Gives its memory back once the jobs at hand are done. Another job starts it again."""
+        if not self._is_closed:
+            self._thread.submit(self._stop)
+
     def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         with self._lock:
-            self._is_closed = True
             if self._process:
                 self._process.kill()
 
@@ -47,7 +56,7 @@ class Worker:
             if self._is_closed:
                 raise WorkerError("the server is shutting down")
             if self._process is None or not self._process.is_alive:
-                self._process = WorkerProcess(self._role)
+                self._process = WorkerProcess(self._role, __package__)
             process = self._process
         watchdog = threading.Timer(_HUNG_AFTER_SECONDS, process.kill)
         watchdog.daemon = True

@@ -29,7 +29,8 @@ class Job(Generic[Answer]):
 class Snapshot:
     """A folder at one `version`. A new `listing` says that files may have come or gone.
 
-    With no `listing`, the project is only the `buffers` and what they import.
+    With no `listing`, the project is only the `buffers` and what they import. `keystrokes` counts
+    those of the changes that were typing.
     """
 
     root: Path
@@ -37,16 +38,26 @@ class Snapshot:
     listing: int | None
     buffers: Mapping[str, str | Notebook]
     python: str | None
+    keystrokes: int = 0
+
+    def is_retyped(self, before: Snapshot) -> bool:
+        """Whether nothing but typing lies between the two."""
+        is_alike = self.listing == before.listing and self.buffers.keys() == before.buffers.keys()
+        return is_alike and self.version - before.version == self.keystrokes - before.keystrokes
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """`contents` hold the files that the findings point into, as they were analysed."""
+    """`contents` hold the files that the findings point into, as they were analysed.
+
+    While there are `postponed` units, findings far from the latest edit may be out of date.
+    """
 
     findings: tuple[Finding, ...] = ()
     problems: tuple[Problem, ...] = ()
     contents: Mapping[str, str | Notebook] = field(default_factory=dict)
     settings_error: str | None = None
+    postponed: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,15 @@ class Check(Job[Analysis]):
 
     snapshot: Snapshot
     wanted: frozenset[str]
+    verdicts: bytes = b""
+
+
+@dataclass(frozen=True)
+class JudgeUnits(Job[bytes]):
+    """Turns an analysis's `postponed` into a check's `verdicts`. Only workers can read either."""
+
+    snapshot: Snapshot
+    units: bytes
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from torchsleuth.engine.workers.collecting import Collector
+from torchsleuth.engine.workers.loop import answer_jobs
 from torchsleuth.logs import Incident, LogReader, read_files, read_text
 from torchsleuth.lsp.worker.jobs import Reading, ReadLog, ReadOutput
 
@@ -32,3 +34,7 @@ def _read_whole(job: ReadLog) -> tuple[Incident, ...]:
 
     log = job.log
     return read_text(log, is_known) if isinstance(log, str) else read_files([log], is_known)
+
+
+def main() -> None:
+    answer_jobs(lambda: Readers().do, Collector().tidy)

@@ -28,12 +28,14 @@ class Folder:
     """A workspace folder or, if it `is_loose`, the parent of open files that are in none.
 
     A loose folder may be someone's home, so it is never searched. `version` counts changes, and
-    `contents` are the files that findings point into, as a worker last read them.
+    `keystrokes` those that were typing. `contents` are the files that findings point into, as a
+    worker last read them.
     """
 
     root: Path
     is_loose: bool = False
     version: int = 0
+    keystrokes: int = 0
     listing: int = 0
     analysis: Analysis = field(default_factory=Analysis)
     contents: dict[str, Content] = field(default_factory=dict)
@@ -97,7 +99,7 @@ class Workspace:
         buffers = {path: self.documents.content(d) for path, d in self.open_in(folder).items()}
         listing = folder.listing if is_whole and not folder.is_loose else None
         python = self.options.python_for(folder.root)
-        return Snapshot(folder.root, folder.version, listing, buffers, python)
+        return Snapshot(folder.root, folder.version, listing, buffers, python, folder.keystrokes)
 
     def saved_texts(self, folder: Folder) -> dict[str, str]:
         """What is on disk of its open files, notebooks aside."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, final
 
 from torchsleuth.findings import Location
 from torchsleuth.source.values.record import Record
@@ -23,6 +23,7 @@ class Document(Protocol):
     def text_of(self, node: ast.AST) -> str: ...
 
 
+@final
 @dataclass(slots=True, unsafe_hash=True)
 class Span(Record):
     """A node in its file. In a configuration file the node is an `ast.Constant` made for it."""
@@ -52,6 +53,7 @@ OriginRole = Literal["literal", "default", "config", "environment", "operation",
 _ASSUMED_ROLES = frozenset({"default", "config", "environment"})
 
 
+@final
 class Origin(Record):
     """Equal origins are one object, which makes merging them cheap.
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import gc
 import sys
-import time
 
 # A keystroke's job allocates less than this, so it is never interrupted.
 _THRESHOLDS = (200_000, 2, 2)
-_SLOW_SECONDS = 0.05
-_GROWTH = 1.15
+_MANY_BLOCKS = 150_000
+_GROWTH = 1.3
 
 
 class Collector:
@@ -17,16 +16,17 @@ class Collector:
 
     def __init__(self) -> None:
         gc.set_threshold(*_THRESHOLDS)
-        self._blocks = 0
+        self._after_sweep = self._after_last = 0
 
     def tidy(self) -> None:
-        if sys.getallocatedblocks() > self._blocks * _GROWTH:
+        gc.collect()
+        blocks = sys.getallocatedblocks()
+        # A job that leaves much more behind than the last one did has parsed new files.
+        if blocks > self._after_last + _MANY_BLOCKS:
+            gc.freeze()
+        elif blocks > self._after_sweep * _GROWTH:
             gc.unfreeze()
             gc.collect()
             gc.freeze()
-            self._blocks = sys.getallocatedblocks()
-            return
-        began = time.process_time()
-        gc.collect()
-        if time.process_time() - began > _SLOW_SECONDS:
-            gc.freeze()
+            self._after_sweep = blocks = sys.getallocatedblocks()
+        self._after_last = blocks

@@ -7,16 +7,14 @@ import pickle
 import subprocess
 import sys
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import torchsleuth
 
-Role = Literal["analysis", "reading"]
-
 PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.abspath(torchsleuth.__file__)))
 _BOOTSTRAP = (
-    "import sys; role, *sys.path[:] = sys.argv[1:]; "
-    "from torchsleuth.lsp.worker.main import main; main(role)"
+    "import sys; package, role, *sys.path[:] = sys.argv[1:]; "
+    "__import__(f'{package}.{role}', fromlist=['main']).main()"
 )
 
 
@@ -29,14 +27,17 @@ class WorkerDiedError(WorkerError):
 
 
 class WorkerProcess:
-    """Sees the server's own packages and nothing of the project, wherever the server started."""
+    """Runs `main` of the module that `role` names in `package`.
 
-    def __init__(self, role: Role) -> None:
-        search_path = dict.fromkeys([*map(os.path.abspath, sys.path), PACKAGE_HOME])
+    It sees torchsleuth's own packages and nothing of the project, wherever it was started.
+    """
+
+    def __init__(self, role: str, package: str = "torchsleuth.engine.workers") -> None:
+        search_path = dict.fromkeys([*filter(os.path.isabs, sys.path), PACKAGE_HOME])
         flags = ["-I", "-S"] if sys.flags.no_site else ["-I"]
         self.role = role
         self._process = subprocess.Popen(
-            [sys.executable, *flags, "-c", _BOOTSTRAP, role, *search_path],
+            [sys.executable, *flags, "-c", _BOOTSTRAP, package, role, *search_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=os.path.dirname(sys.executable),
@@ -56,15 +57,19 @@ class WorkerProcess:
             jobs.flush()
             answer = pickle.load(answers)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-            self.kill()
-            with suppress(OSError):
-                jobs.close()
-            answers.close()
+            self.close()
             raise WorkerDiedError(f"the {self.role} process ended unexpectedly") from error
         if isinstance(answer, Exception):
             raise answer
         return answer
 
     def kill(self) -> None:
+        """Safe from any thread, and ends an exchange that is under way."""
         self._process.kill()
         self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with suppress(OSError):
+                pipe.close()

@@ -1,0 +1,120 @@
+"""The engine as an editor needs it: what an edit shows nearby comes first, and the rest later."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.engine.checking import LARGE_FILES, Judge
+from torchsleuth.engine.verdicts import Verdict
+from torchsleuth.findings import Finding
+from torchsleuth.source.facts import Facts
+from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content
+from torchsleuth.source.units import Unit
+
+_MOST_SCRIPTS_FOR_VALUES = 2
+
+
+class EditorEngine(BatchEngine):
+    """Indexes a large project as `check` does. After that, most of what an edit touches can wait.
+
+    Judged at once are the edited file's own units, and enough others to renew each finding that
+    points into it. The rest are `postponed`, to be judged elsewhere and brought to `adopt`. Until
+    then they keep those of their findings that point into no changed file.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.postponed: list[Unit] = []
+        self._followed: Project | None = None
+        self._adopted: set[Unit] = set()
+        self._is_indexed = False
+
+    def follow(self, project: Project) -> Project:
+        """Makes it the snapshot that is being edited. Others, such as a run's, are judged whole."""
+        self._followed, self._adopted = project, set()
+        return project
+
+    def follow_edit(self, project: Project, contents: Mapping[str, Content]) -> Project:
+        """As `follow`, for the same snapshot after typing: nothing is read from disk again."""
+        return self.follow(self._analyzer.edited(project, contents))
+
+    def adopt(self, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            self._verdicts[verdict.unit] = verdict
+            self._adopted.add(verdict.unit)
+            self._latest = None
+
+    def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
+        """For another engine to adopt."""
+        verdicts = self._judge_here(project, units)
+        self._analyzer.forget_traces()
+        return verdicts
+
+    def values_in(self, project: Project, path: str) -> Facts:
+        """Facts for hovers: of the file's own units, and of the scripts that run most of it."""
+        if len(project.paths) < LARGE_FILES:
+            return self.facts(project)
+        verdicts = self._source(project).verdicts
+        scripts = {
+            v.unit: v.reached[path] for v in verdicts if v.unit.is_script and path in v.reached
+        }
+        units = [verdict.unit for verdict in verdicts if verdict.unit.path == path]
+        seen = scripts.get(Unit(path, is_script=True), frozenset())
+        for _ in range(_MOST_SCRIPTS_FOR_VALUES):
+            best = max(scripts, key=lambda unit: len(scripts[unit] - seen), default=None)
+            if best and not scripts[best] <= seen:
+                units.append(best)
+                seen |= scripts[best]
+        return self._analyzer.analyze_units(project, units)
+
+    @contextmanager
+    def _judging(self, project: Project) -> Iterator[Judge]:
+        is_large = len(project.paths) >= LARGE_FILES
+        if project is self._followed:
+            self.postponed = []
+        if not self._is_indexed:
+            # The indexing's syntax trees, which are most of its memory, end with its workers.
+            with super()._judging(project) as judge:
+                yield judge
+            self._is_indexed = is_large
+        elif is_large and project is self._followed:
+            yield partial(self._judge_nearby, project)
+        else:
+            yield partial(self._judge_here, project)
+
+    def _judge_nearby(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
+        if not units:
+            return []
+        workspace = self._analyzer.workspace(project)
+        by_file = {(unit.path, unit.is_script): old for unit, old in self._verdicts.items()}
+        near, waiting = [], []
+        renewed: set[Finding] = set()
+        for unit in units:
+            old = self._verdicts.get(unit) or by_file.get((unit.path, unit.is_script))
+            changed = old.changed_files(workspace) if old else {unit.path}
+            moved = set(old.findings_in(changed)) if old else set()
+            is_edited = unit.path in changed and unit.path in project.buffers
+            # An adopted verdict that does not hold was made from other files than this snapshot's.
+            if is_edited or unit in self._adopted or not moved <= renewed:
+                near.append(unit)
+                renewed |= moved
+            else:
+                waiting.append(_for_now(old or Verdict(unit), unit, changed, moved))
+        self.postponed += [v.unit for v in sorted(waiting, key=lambda v: not v.findings)]
+        return [*self._judge_here(project, near), *waiting]
+
+
+def _for_now(old: Verdict, unit: Unit, changed: set[str], moved: set[Finding]) -> Verdict:
+    kept = {name: tuple(f for f in found if f not in moved) for name, found in old.findings.items()}
+    return replace(
+        old,
+        unit=unit,
+        findings={name: found for name, found in kept.items() if found},
+        problems=tuple(problem for problem in old.problems if problem.path not in changed),
+        is_final=False,
+    )

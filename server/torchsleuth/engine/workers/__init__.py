@@ -1,0 +1,1 @@
+"""Worker processes, for the command line and the language server alike."""

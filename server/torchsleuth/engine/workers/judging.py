@@ -1,0 +1,39 @@
+"""What a process of the pool does: it is given a project, and then one unit after another."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from torchsleuth.engine.registry import installed_rules
+from torchsleuth.engine.verdicts import Verdict, judge
+from torchsleuth.engine.workers.loop import answer_jobs
+from torchsleuth.source.analysis import Analyzer
+from torchsleuth.source.project import Project
+from torchsleuth.source.units import Unit
+
+_MOST_BLOCKS = 6_000_000  # About 500 MB.
+_UNITS_BETWEEN_WEIGHINGS = 16
+
+
+class _Judge:
+    def __init__(self) -> None:
+        self._rules = installed_rules().checking
+        self._analyzer = Analyzer(kept_operations=0)
+        self._project: Project
+        self._count = 0
+
+    def do(self, job: Project | Unit) -> tuple[Verdict, bool] | None:
+        """With a verdict comes whether this process has grown enough to be replaced."""
+        if isinstance(job, Project):
+            self._project = job
+            return None
+        self._count += 1
+        verdict = judge(job, self._project, self._analyzer, self._rules)
+        is_due = self._count % _UNITS_BETWEEN_WEIGHINGS == 0
+        return verdict, is_due and sys.getallocatedblocks() > _MOST_BLOCKS
+
+
+def main() -> None:
+    gc.disable()
+    answer_jobs(lambda: _Judge().do)

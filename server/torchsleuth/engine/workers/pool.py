@@ -1,0 +1,97 @@
+"""Judges many units on several cores."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from torchsleuth.engine.verdicts import Verdict
+from torchsleuth.engine.workers.process import WorkerDiedError, WorkerProcess
+from torchsleuth.findings import Problem
+from torchsleuth.source.project import Project
+from torchsleuth.source.units import Unit
+
+# Each worker loads the interpreter and parses shared modules for itself.
+_UNITS_PER_WORKER = 20
+_MOST_WORKERS = 8
+_ATTEMPTS = 2
+
+
+class Pool:
+    """Processes for one snapshot. They keep their parses from one batch of units to the next."""
+
+    def __init__(self, project: Project, count: int) -> None:
+        self._workers = [_Worker(project) for _ in range(count)]
+        self._threads = ThreadPoolExecutor(count)
+        self._parsed_by: dict[str, int] = {}
+
+    @staticmethod
+    def worth_for(units: Sequence[Unit]) -> int:
+        """How many workers would pay for themselves."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, _MOST_WORKERS, len(units) // _UNITS_PER_WORKER)
+
+    def judge(self, units: Sequence[Unit]) -> list[Verdict]:
+        """Neighbouring files import the same modules, so each worker gets a stretch of them."""
+        shares: list[deque[Unit]] = [deque() for _ in self._workers]
+        for index, unit in enumerate(units):
+            shares[self._parsed_by.get(unit.path, index * len(shares) // len(units))].append(unit)
+        batches = self._threads.map(lambda n: self._work_off(n, shares), range(len(shares)))
+        return [verdict for batch in batches for verdict in batch]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.process.close()
+
+    def _work_off(self, number: int, shares: list[deque[Unit]]) -> list[Verdict]:
+        """Its own share, and then the far end of whichever is longest."""
+        own, verdicts = shares[number], []
+        while any(shares):
+            with suppress(IndexError):  # Another thread took the last one.
+                unit = own.popleft() if own else max(shares, key=len).pop()
+                self._parsed_by[unit.path] = number
+                verdicts.append(self._workers[number].judge(unit))
+        return verdicts
+
+
+class _Worker:
+    """Never collects garbage, which would cost more than being replaced when it has grown."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.process = WorkerProcess("judging")
+        self._has_project = False
+        self._is_stopped = False
+
+    def judge(self, unit: Unit) -> Verdict:
+        for _ in range(_ATTEMPTS):
+            try:
+                if not self._has_project:
+                    self.process.exchange(self._project)
+                    self._has_project = True
+                answer: tuple[Verdict, bool] = self.process.exchange(unit)
+            except WorkerDiedError:
+                self._replace()
+                continue
+            verdict, is_full = answer
+            if is_full:
+                self._replace()
+            return verdict
+        message = "could not be analysed: its process ended, perhaps for lack of memory"
+        return Verdict(unit, problems=(Problem(message, unit.path),))
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.process.kill()
+
+    def _replace(self) -> None:
+        if self._is_stopped:
+            raise WorkerDiedError("the check was stopped")
+        self.process.close()
+        self.process, self._has_project = WorkerProcess("judging"), False
