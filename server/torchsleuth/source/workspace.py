@@ -141,20 +141,17 @@ class Workspace:
 
     def small_text(self, path: str) -> str | None:
         """A configuration file; None if it is missing, or so large that it must hold data."""
-        try:
-            is_small = (self.project.root / path).stat().st_size <= MAX_CONFIG_BYTES
-        except OSError:
-            is_small = path in self.project.buffers
-        return self.text(path) if is_small else None
+        text = self.text(path)
+        return text if text is not None and len(text) <= MAX_CONFIG_BYTES else None
 
     def top_module(self, folder: str, script_folder: str, name: str) -> str | None:
         return self.resolver.top_module(folder, script_folder, name)
 
     def module_on_extended_path(self, path: str, name: str) -> str | None:
-        parsed = self.parsed(path)
-        if parsed is None or not self.resolver.is_somewhere(name):
+        parsed, candidates = self.parsed(path), self.resolver.files_named(name)
+        if parsed is None or not candidates:
             return None
-        found = module_on_extended_path(self.project.root, parsed.syntax, name)
+        found = module_on_extended_path(self.project.root, parsed.syntax, name, candidates)
         return found if found and self.project.exists(found) else None
 
     def submodule(self, folder: str, name: str) -> str | None:

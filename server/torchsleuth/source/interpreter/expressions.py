@@ -101,6 +101,7 @@ def _display(machine: Machine, node: ast.Tuple | ast.List | ast.Set) -> Value:
     kind, origins = _KINDS[type(node)], literal_origins(machine, node)
     result = None
     plain: list[Value] = []
+    machine.budget.spent += min(len(node.elts), MAX_ENTRIES) // 32  # A long one is no single step.
     for element in node.elts[:MAX_ENTRIES]:
         if type(element) is ast.Starred:
             spread = machine.iterate(machine.operand(element.value))

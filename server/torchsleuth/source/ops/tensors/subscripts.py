@@ -39,6 +39,7 @@ from torchsleuth.source.values import (
 )
 
 _KIND = "index-out-of-range"
+_MAX_RANK = 64
 
 
 @dataclass(slots=True)
@@ -119,7 +120,7 @@ def select(call: Call, tensor: Tensor, index: Value | None) -> Selection:
         tensor = tensor.updated(shape=Shape((tensor.size(-2), tensor.size(-1))))
         dims = tensor.shape.dims
     elif tensor.shape.open:
-        if not _is_ellipsis(parts[0]):
+        if not parts or not _is_ellipsis(parts[0]):
             return _from_open_front(tensor, parts, unknown)
         dims = tuple(tensor.size(axis) for axis in range(-max(used, len(dims)), 0))
     elif used > len(dims):
@@ -213,7 +214,9 @@ class _Walk:
             return selection
         selection.is_view = False
         place = min(self.places) if len(self.places) == 1 else 0
-        if self.picked.open or (is_open and len(self.places) > 1):
+        if len(self.sizes) + len(self.picked.dims) > _MAX_RANK:
+            selection.shape = ANY_SHAPE
+        elif self.picked.open or (is_open and len(self.places) > 1):
             selection.shape = Shape(tuple(self.sizes[max(self.places) :]), True)
         else:
             sizes = (*self.sizes[:place], *self.picked.dims, *self.sizes[place:])
