@@ -66,9 +66,9 @@ class Resolver:
             self._packages[folder] = self._project.exists(posixpath.join(folder, "__init__.py"))
         return self._packages[folder]
 
-    def is_somewhere(self, name: str) -> bool:
-        """Whether any folder holds a module of that name, other than a library's."""
-        return name in self._by_name and name not in _LIBRARIES
+    def files_named(self, name: str) -> tuple[str, ...]:
+        """The modules of that name in any folder, unless it is a library's."""
+        return () if name in _LIBRARIES else tuple(self._by_name.get(name, ()))
 
     def _elsewhere(self, name: str) -> str | None:
         """The only top-level module of that name, which `sys.path` was presumably made to reach."""
