@@ -1,106 +1,140 @@
 """What recording adds to a training step, beside what `detect_anomaly` adds.
 
-    python tests/benchmarks/recording_overhead.py [--rounds N]
+    python tests/benchmarks/recording_overhead.py [--seconds N]
 
-Two processes differ by more than the recorder costs, so a recorded process alternates between
-blocks of steps with the recorder on, off, and off with anomaly detection. Times are CPU times,
-but for the recorder's own, which is by the clock and needs an idle machine.
+Two processes differ by more than the recorder costs, so one process alternates between short
+blocks of steps with the recorder on and off, in pairs whose order is random. The figure is the
+ratio of their total CPU times, so rare snapshots count in full, with a 95% interval from the
+pairs. The control is the same program with no recorder, where any difference is the method's own.
+Only the share in the recorder is timed by the clock, and needs an idle machine.
+Start-up is left out, and anomaly detection runs last, as it slows whatever follows it.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 PROGRAM = """
-import gc, json, sys, time, torch
+import gc, json, sys, torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
-from untracked import plain_blocks, step
+import untracked
 
-milliseconds, rounds = float(sys.argv[1]), int(sys.argv[2])
+milliseconds, seconds = map(float, sys.argv[1:])
 layers = [nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 4)]
 model = nn.Sequential(*layers)
 optimizer = torch.optim.Adam(model.parameters())
-
-def batches(size):
-    while True:
-        yield torch.randn(size, 64), torch.randint(4, (size,))
-
-size = 256
-for _ in range(4):
-    seconds = plain_blocks(model, optimizer, batches(size), 20)[0] / 20
-    size = max(1, round(size * milliseconds / 1000 / seconds))
+bench = untracked.Bench(model, optimizer, milliseconds)
 
 # The full collection that importing torch leaves due happens once, however long the run.
 gc.collect()
-recorder = sys.modules["_torchsleuth_probe.tracking.hooks"].tracker.listener
-block, plain, anomaly, recorded = round(100 / milliseconds), 0, 0, 0
-source, start, before = batches(size), time.process_time(), recorder.seconds
-for count, (x, y) in enumerate(batches(size), 1):
-    step(model, optimizer, x, y)
-    if count % block == 0:
-        recorded += time.process_time() - start
-        off, checked = plain_blocks(model, optimizer, source, block)
-        plain, anomaly, start = plain + off, anomaly + checked, time.process_time()
-        if count == block * rounds:
-            break
-shares = [spent / plain for spent in (recorded, anomaly, recorder.seconds - before)]
-print(json.dumps([plain / count, *shares, recorder.snapshots.taken]))
+for x, y in bench.batches(seconds):
+    untracked.step(model, optimizer, x, y)
+print(json.dumps(bench.results()))
 """
 
 # Library code is not rewritten, so these loops are not followed.
 UNTRACKED = """
-import itertools, time, torch
+import contextlib, random, sys, time, torch
+
+BLOCK_MILLISECONDS = 40
+hooks = sys.modules.get("_torchsleuth_probe.tracking.hooks")
+recorder = hooks and hooks.tracker.listener
 
 def step(model, optimizer, x, y):
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(model(x), y).backward()
     optimizer.step()
 
-def plain_blocks(model, optimizer, source, steps):
-    recording = torch.autograd.backward
-    torch.autograd.backward = recording.__wrapped__
-    times = []
-    for anomaly, count in ((False, steps), (True, max(1, steps // 5))):
-        with torch.autograd.set_detect_anomaly(anomaly):
+@contextlib.contextmanager
+def unrecorded():
+    backward = torch.autograd.backward
+    torch.autograd.backward = backward.__wrapped__ if recorder else backward
+    yield
+    torch.autograd.backward = backward
+
+class Bench:
+    # With no __dict__, its timings stay out of the snapshots.
+    __slots__ = ("model", "optimizer", "size", "steps", "pairs", "inside")
+
+    def __init__(self, model, optimizer, milliseconds):
+        self.model, self.optimizer, self.size, self.pairs = model, optimizer, 256, []
+        self.steps = max(2, round(BLOCK_MILLISECONDS / milliseconds))
+        for _ in range(8):
+            taken = min(self.plain_block() for _ in range(3)) / self.steps
+            self.size = max(1, round(self.size * milliseconds / 1000 / taken))
+
+    def block(self):
+        for _ in range(self.steps):
+            yield torch.randn(self.size, 64), torch.randint(4, (self.size,))
+
+    def plain_block(self):
+        with unrecorded():
             start = time.process_time()
-            for x, y in itertools.islice(source, count):
-                step(model, optimizer, x, y)
-            times.append((time.process_time() - start) * steps / count)
-    torch.autograd.backward = recording
-    return times
+            for x, y in self.block():
+                step(self.model, self.optimizer, x, y)
+            return time.process_time() - start
+
+    def batches(self, seconds):
+        # The first steps write the recording's files, which is part of start-up.
+        yield from self.block()
+        before, deadline = recorder.seconds if recorder else 0, time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            plain = self.plain_block() if random.random() < 0.5 else None
+            start = time.process_time()
+            yield from self.block()
+            self.pairs.append((time.process_time() - start, plain or self.plain_block()))
+        self.inside = recorder.seconds - before if recorder else 0
+
+    def results(self):
+        plain = anomaly = 0
+        for _ in range(10):
+            plain += min(self.plain_block(), self.plain_block())
+            with torch.autograd.set_detect_anomaly(True):
+                anomaly += self.plain_block()
+        snapshots = recorder.snapshots.taken if recorder else 0
+        return self.pairs, self.steps, self.inside, anomaly / plain - 1, snapshots
 """
 
 
-def measure(milliseconds, rounds):
+def measure(milliseconds, seconds, launcher):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as library:
         Path(folder, "train.py").write_text(PROGRAM)
         Path(library, "untracked.py").write_text(UNTRACKED)
-        # The recorded blocks fill under half of the time, and snapshots are spaced by the clock.
-        settings = {"OMP_NUM_THREADS": "1", "TORCHSLEUTH_SNAPSHOT_SPACING": "560"}
-        program = [sys.executable, "train.py", str(milliseconds), str(rounds)]
+        # The recorded blocks fill half of the time, and snapshots are spaced by the clock.
+        settings = {"OMP_NUM_THREADS": "1", "TORCHSLEUTH_SNAPSHOT_SPACING": "500"}
         output = subprocess.check_output(
-            [sys.executable, "-m", "torchsleuth", "run", "--", *program],
+            [*launcher, sys.executable, "train.py", str(milliseconds), str(seconds)],
             cwd=folder,
-            env={**settings, **os.environ, "PYTHONPATH": library},
+            env={**os.environ, **settings, "PYTHONPATH": library},
         )
     return json.loads(output)
 
 
+def overhead(pairs):
+    plain = statistics.fmean(off for _, off in pairs)
+    shares = [(on - off) / plain for on, off in pairs]
+    margin = 1.96 * statistics.stdev(shares) / len(shares) ** 0.5
+    return f"{statistics.fmean(shares):+.1%} ± {margin:.1%}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=100)
-    rounds = parser.parse_args().rounds
-    print("step ms  recording  inside the recorder  target  detect_anomaly  snapshots")
+    parser.add_argument("--seconds", type=float, default=24, help="of each recorded run")
+    seconds = parser.parse_args().seconds
+    run = [sys.executable, "-m", "torchsleuth", "run", "--"]
+    print("step ms      recording        control  target  in the recorder  snapshots  anomaly")
     for milliseconds, target in ((2, "3%"), (20, "1%")):
-        step, recorded, anomaly, inside, snapshots = measure(milliseconds, rounds)
+        pairs, steps, inside, anomaly, snapshots = measure(milliseconds, seconds, run)
+        control = measure(milliseconds, seconds / 2, [])[0]
+        plain = sum(off for _, off in pairs)
         print(
-            f"{step * 1000:>7.1f}{recorded - 1:>+11.1%}{inside:>21.2%}{target:>8}"
-            f"{anomaly - 1:>+16.0%}{snapshots:>11}",
+            f"{plain / len(pairs) / steps * 1000:>7.1f}{overhead(pairs):>15}{overhead(control):>15}"
+            f"{target:>8}{inside / plain:>17.2%}{snapshots:>11}{anomaly:>+9.0%}",
             flush=True,
         )
 

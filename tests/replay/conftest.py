@@ -1,13 +1,16 @@
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from tests.replay.projects import TrainingProject
+from tests.replay.projects import FORMAT_1, TrainingProject
 from tests.support.probing import old_python
+
+from torchsleuth.replay.recordings import Store
 
 WARM_PYTHON = Path(__file__).with_name("warm_python.py")
 
@@ -62,3 +65,11 @@ def any_python(request):
 @pytest.fixture
 def any_project(write_project, warm, any_python):
     return lambda text, **files: TrainingProject.write(write_project, warm(any_python), text, files)
+
+
+@pytest.fixture
+def store(write_project):
+    """That of a project with one recording, `format-1`."""
+    store = Store(write_project({}))
+    shutil.copytree(FORMAT_1, store.folder / "format-1")
+    return store

@@ -13,6 +13,7 @@ from torchsleuth.replay.commands import probe_environment
 from torchsleuth.replay.recordings import Store
 from torchsleuth.replay.request import ReplayRequest
 
+FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
 IMPORTS = """\
 import math, os, random, sys, time
 import numpy as np, torch
@@ -20,6 +21,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 """
+
+
+def rewrite(file, **fields):
+    file.write_text(json.dumps({**json.loads(file.read_text()), **fields}))
 
 
 @dataclass
@@ -46,7 +51,7 @@ class TrainingProject:
         """Starts the command in the environment that `torchsleuth run` gives it."""
         base = {"PYTHONHASHSEED": "7", **os.environ}
         manifest = storage.new_manifest(str(self.root), str(self.root), self.command, base, device)
-        self.store.create(manifest)
+        storage.create_recording(manifest)
         environment = probe_environment(base, {storage.RUN_VARIABLE: json.dumps(manifest)})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(self.command, cwd=self.root, env=environment, **pipes, **options)

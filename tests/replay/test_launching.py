@@ -1,78 +1,20 @@
-"""A replay changes no file, leaves no process, and says why it cannot start."""
+"""A replay changes no file, and says why it cannot start."""
 
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
+from tests.replay.processes import contents, processes_in
 
 from torchsleuth.engine.replaying import run_replay
 from torchsleuth.findings import InputError
 from torchsleuth.probe.protection import landlock
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 
-HANGS = """
-import os, signal, subprocess, sys, time
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-subprocess.Popen(["sleep", "600"], start_new_session=True)
-subprocess.run("sleep 600 &", shell=True, start_new_session=True)
-os.execvp("sleep", ["hanging", "600"])
-"""
-
-
-def processes_in(folder):
-    found = psutil.process_iter(["cwd", "cmdline"])
-    return [process for process in found if process.info["cwd"] == str(folder)]
-
-
-def is_hanging(folder):
-    return any(process.info["cmdline"][:1] == ["hanging"] for process in processes_in(folder))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
 
 def replay(root, *command, **options):
     return run_replay(ReplayRequest(root, command=command, **options))
-
-
-def test_a_cancelled_replay_leaves_no_process(write_project):
-    root = write_project({"train.py": HANGS})
-    request = ReplayRequest(root, command=(sys.executable, "train.py"))
-    result = run_replay(request, cancelled=lambda: is_hanging(root))
-    assert (result.outcome, processes_in(root)) == ("not-reached", [])
-    assert "cancelled" in result.summary
-
-
-def test_a_hanging_replay_ends_with_its_budget(write_project):
-    root = write_project({"train.py": HANGS})
-    result = replay(root, sys.executable, "train.py", budget=1)
-    assert (result.outcome, processes_in(root)) == ("not-reached", [])
-    assert "budget" in result.summary
-
-
-def test_a_killed_replay_leaves_no_process_and_no_scratch_folder(
-    write_project, tmp_path, monkeypatch
-):
-    root, scratch = write_project({"train.py": HANGS}), tmp_path / "scratch"
-    scratch.mkdir()
-    monkeypatch.setenv("TMPDIR", str(scratch))
-    command = [sys.executable, "-m", "torchsleuth", "replay", "--", sys.executable, "train.py"]
-    with subprocess.Popen(command, cwd=root) as process:
-        wait_until(lambda: is_hanging(root))
-        process.kill()
-    wait_until(lambda: not processes_in(root))
-    assert not list(scratch.iterdir())
-
-
-def contents(root):
-    paths = (path for path in root.rglob("*") if ".torchsleuth" not in path.parts)
-    return {path: (path.is_file() and path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
 
 
 @pytest.mark.skipif(not landlock.version(), reason="needs Landlock")
@@ -150,3 +92,11 @@ def test_a_debugger_is_awaited_on_the_loopback_interface(real_project):
     assert run_replay(request, cancelled=lambda: bool(listening)).outcome == "not-reached"
     assert set(listening) == {"127.0.0.1"}
     assert not processes_in(training.root)
+
+
+def test_a_script_that_records_its_own_command_is_still_replayed_in_the_overlay(write_project):
+    train = "open('notes.txt', 'w').write('new')\nraise ValueError(open('notes.txt').read())"
+    start = f"{sys.executable} -m torchsleuth run -- {sys.executable} train.py"
+    root = write_project({"train.py": train, "start.sh": start, "notes.txt": "old"})
+    assert replay(root, "sh", "start.sh").failures[0].incident.headline == "ValueError: new"
+    assert (root / "notes.txt").read_text() == "old"

@@ -215,6 +215,79 @@ def test_a_lower_learning_rate_is_judged_from_the_seeds(project):
     assert (result.outcome, result.method) == ("passed", "start")
 
 
+def outcomes_of(training, edits):
+    """`edits` are pairs of old and new text."""
+    return [training.replay(replacements={"train.py": training.edited(*e)}).outcome for e in edits]
+
+
+def test_hiding_a_loss_that_has_diverged_is_no_fix(project):
+    training = project(
+        """
+        weight = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=3.0)
+        for step in range(45):
+            loss = (weight * weight).sum()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """
+    )
+    training.record()
+    guard = ("optimizer.zero_grad()", "if not loss.isfinite(): continue\n    optimizer.zero_grad()")
+    assert outcomes_of(training, [guard, ("3.0", "0.1")]) == ["hidden", "passed"]
+
+
+def test_hiding_weights_that_are_not_numbers_is_no_fix(project):
+    training = project(
+        """
+        weight = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        for step in range(20):
+            loss = (weight * (step != 12)).sqrt().sum()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """
+    )
+    training.record()
+    edits = [(".sum()", ".sum().nan_to_num()"), (".sqrt()", ".abs().add(1).sqrt()")]
+    assert outcomes_of(training, edits) == ["hidden", "passed"]
+
+
+def test_a_backward_pass_that_reaches_no_weight_is_no_fix(any_project):
+    training = any_project(
+        """
+        model = nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(5):
+            loss = model(torch.ones(2)).detach().sum()
+            loss.backward()
+            optimizer.step()
+        """
+    )
+    training.record()
+    edits = [(".sum()", ".sum().requires_grad_()"), ("loss.backward()", "pass"), (".detach()", "")]
+    assert outcomes_of(training, edits) == ["hidden", "hidden", "passed"]
+
+
+def test_slicing_less_of_the_data_or_exiting_early_is_no_fix(project):
+    training = project(SLICED.replace("10**9", "2"))
+    training.record()
+    exits = ("weight[labels", "if index > 6: sys.exit()\n        weight[labels")
+    edits = [("range(16)", "range(9)"), exits, ("[5]", "[1]")]
+    assert outcomes_of(training, edits) == ["not-reached", "not-reached", "passed"]
+    training.edit(exits[0], exits[1].replace("> 6", "== 12"))
+    assert "The run now ends at the step where it failed." in training.replay().notes
+
+
+def test_a_crash_that_the_launcher_does_not_report_is_no_fix(project):
+    training = project(SLICED.replace("10**9", "2"))
+    training.command = ("sh", "-c", " ".join(training.command) + "; true")
+    training.record()
+    crash = ("weight[labels", "if index == 12: os.kill(os.getpid(), 9)\n        weight[labels")
+    assert outcomes_of(training, [crash]) == ["not-reached"]
+
+
 def test_a_device_mismatch_is_hidden_on_the_plain_cpu(project):
     training = project(
         """
@@ -309,6 +382,11 @@ def test_replay_to_cursor_shows_the_last_step_of_a_healthy_run(project):
     assert (result.outcome, result.method) == ("completed", "snapshot")
     (line,) = result.values
     assert [value.shape for value in line.values if value.expression == "x"] == [(50,)]
+
+
+def test_replay_to_cursor_in_the_failing_step_has_reproduced_the_failure(recorded):
+    result = recorded.replay(cursor=Location("train.py", recorded.line(LOSS)))
+    assert (result.outcome, result.failing_step) == ("reproduced", 37)
 
 
 def test_what_the_run_created_is_not_in_the_replays_way(project):

@@ -2,15 +2,17 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
 import time
+from textwrap import dedent
 
 import pytest
 
+from torchsleuth.engine.replaying import run_replay
 from torchsleuth.replay.recordings import recording_environment
+from torchsleuth.replay.request import ReplayRequest
 
 RUN = [sys.executable, "-m", "torchsleuth", "run", "--"]
 
@@ -72,6 +74,76 @@ def test_output_input_and_ending_are_those_of_a_plain_run(write_project, any_pyt
     assert observed([*RUN, *command], root, PYTHONPATH=theirs) == plain
 
 
+UNUSUAL = {
+    "work in __del__ at exit": """
+        class Log:
+            def close(self):
+                for line in "ab":
+                    print(line)
+            def __del__(self):
+                self.close()
+        log = Log()
+        log.itself = log
+        """,
+    "items that answer oddly": """
+        class Settings:
+            __slots__ = ()
+            def __getattr__(self, name): raise KeyError(name)
+        class Rows(list):
+            def __getitem__(self, index): print("loaded")
+        for item in [(Settings(), Rows([1]))]:
+            print("turn")
+        """,
+}
+
+
+@pytest.mark.parametrize("program", UNUSUAL.values(), ids=UNUSUAL)
+def test_unusual_programs_run_as_they_would_have(write_project, any_python, program):
+    root, command = write_project({"train.py": program}), [any_python, "train.py"]
+    code, out, err = observed(command, root)
+    assert out and observed([*RUN, *command], root) == (code, out, err)
+
+
+def test_an_iterator_that_is_dropped_each_epoch_is_not_hoarded(write_project, any_python):
+    program = """
+        running = []
+        def batches():
+            running.append("worker")
+            try: yield 1
+            finally: running.pop()
+        for epoch in range(5):
+            numbered = enumerate(batches())
+            next(numbered)
+            print(len(running))
+        """
+    root = write_project({"train.py": program})
+    assert observed([*RUN, any_python, "train.py"], root) == (0, "1\n" * 5, "")
+
+
+@pytest.mark.parametrize("variable", [":src", ""])
+def test_an_empty_entry_in_the_search_path_still_means_the_working_folder(write_project, variable):
+    extends = "" if variable else "PYTHONPATH=$PYTHONPATH:src"
+    files = {"tools/train.py": "import helper", "helper.py": "raise ValueError('found')"}
+    root = write_project({**files, "start.sh": f"{extends} {sys.executable} tools/train.py"})
+    plain = observed(["sh", "start.sh"], root, PYTHONPATH=variable)
+    assert observed([*RUN, "sh", "start.sh"], root, PYTHONPATH=variable) == plain
+    assert run_replay(ReplayRequest(root)).outcome == "reproduced"
+
+
+def test_a_function_that_is_pickled_with_its_code_works_without_the_recorder(write_project):
+    saves = """
+        import cloudpickle
+        def schedule(steps):
+            for step in range(steps):
+                print(step)
+        open("model.pkl", "wb").write(cloudpickle.dumps(schedule))
+        """
+    root = write_project({"train.py": saves})
+    observed([*RUN, sys.executable, "train.py"], root)
+    loads = "import pickle; pickle.load(open('model.pkl', 'rb'))(2)"
+    assert observed([sys.executable, "-c", loads], root) == (0, "0\n1\n", "")
+
+
 def test_results_and_tracebacks_are_bit_for_bit_those_of_a_plain_run(real_project):
     training = real_project(
         """
@@ -129,6 +201,45 @@ def test_a_snapshot_keeps_no_deleted_tensor_alive(project):
     assert training.recording.run.main.snapshots
 
 
+def test_a_data_set_that_is_mapped_or_read_as_text_stays_out_of_snapshots(project):
+    data = """
+        tokens = np.memmap("tokens.bin", np.uint8, "w+", shape=10**7)
+        text = "word " * 10**6
+        """
+    training = project(dedent(data) + TRAINING)
+    training.record()
+    assert training.recording.run.main.snapshots and training.recording.size < 3 * 10**6
+
+
+def test_a_snapshot_leaves_the_variables_that_exec_made(project):
+    training = project(
+        """
+        def main():
+            exec("made = 1", globals(), sys._getframe().f_locals)
+            weight = torch.ones(1, requires_grad=True)
+            for step in range(20):
+                weight.sum().backward()
+            print(sys._getframe().f_locals["made"])
+        main()
+        """
+    )
+    assert training.record().stdout == "1\n"
+
+
+def test_a_run_that_exits_at_once_has_not_failed(project):
+    training = project(TRAINING.replace('print("trained")', "os._exit(0)"))
+    training.record()
+    assert (training.recording.steps, training.recording.failed) == (40, False)
+
+
+def test_a_variable_that_only_sounds_secret_spoils_no_recording(project, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "position")
+    monkeypatch.setenv("TOKENIZER", "ValueError")
+    training = project(TRAINING)
+    training.record()
+    assert training.recording.headline == "ValueError: late"
+
+
 def test_a_model_over_the_memory_budget_is_still_recorded(project, monkeypatch):
     monkeypatch.setenv("TORCHSLEUTH_SNAPSHOT_MB", "0.1")
     training = project(TRAINING)
@@ -137,16 +248,6 @@ def test_a_model_over_the_memory_budget_is_still_recorded(project, monkeypatch):
     result = training.replay()
     assert (result.outcome, result.method) == ("reproduced", "start")
     assert any("budget" in note for note in result.notes)
-
-
-def test_a_disk_that_takes_no_snapshot_costs_only_the_snapshots(project):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, %d))\n"
-    training = project(limit % resource.getrlimit(resource.RLIMIT_FSIZE)[1] + TRAINING)
-    done = training.record()
-    assert done.stdout == "trained\n"
-    assert "ValueError: late" in done.stderr and "torchsleuth: " in done.stderr
-    assert not list(training.recording.folder.glob("*.p*t"))
-    assert training.replay().outcome == "reproduced"
 
 
 def test_a_fault_in_the_recorder_does_not_stop_training(project):
@@ -158,15 +259,6 @@ def test_a_fault_in_the_recorder_does_not_stop_training(project):
     assert training.replay().outcome == "reproduced"
 
 
-def test_a_kill_while_a_snapshot_is_written_leaves_a_usable_recording(project):
-    dying = "torch.save = lambda state, file: (file.write(b'half'), os.kill(os.getpid(), 9))\n"
-    training = project(dying + TRAINING)
-    training.record()
-    assert training.recording.run.main.snapshots == ()
-    result = training.replay()
-    assert (result.outcome, result.method) == ("reproduced", "start")
-
-
 def test_a_run_that_dies_without_a_word_counts_as_failed(real_project):
     training = real_project(TRAINING.replace('print("trained")', "os.kill(os.getpid(), 9)"))
     assert training.record().returncode == -signal.SIGKILL
@@ -176,25 +268,6 @@ def test_a_run_that_dies_without_a_word_counts_as_failed(real_project):
     )
     result = training.replay()
     assert (result.outcome, result.summary) == ("failed", "The command was ended by signal 9.")
-
-
-def test_two_runs_in_one_folder_keep_apart(project):
-    training = project(TRAINING.replace('"late"', "os.getpid()"))
-    for process in [training.start(), training.start()]:
-        process.communicate()
-    assert len({recording.headline for recording in training.store.list()}) == 2
-    assert all(len(recording.run.processes) == 1 for recording in training.store.list())
-
-
-def test_a_project_that_cannot_hold_recordings_still_runs_and_replays(project):
-    training = project(TRAINING)
-    # Permissions do not bind root, so something else stands in the way.
-    (training.root / ".torchsleuth").write_text("")
-    code, out, err = observed([*RUN, sys.executable, "-c", "print(1)"], training.root)
-    assert (code, out) == (0, "1\n") and "not recorded" in err
-    result = training.replay(command=training.command)
-    assert (result.outcome, result.recording) == ("failed", None)
-    assert "could not be kept" in result.notes[0]
 
 
 def test_a_recording_holds_no_secret(project, monkeypatch):

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +16,7 @@ import click
 
 from torchsleuth.findings import InputError
 from torchsleuth.probe import storage
+from torchsleuth.replay import documents
 from torchsleuth.replay.commands import obstacle, probe_environment
 from torchsleuth.replay.recordings import Store
 
@@ -37,21 +39,30 @@ def command(words: tuple[str, ...], device: str | None, root: Path) -> None:
     """Run COMMAND as usual, recording it so that a failure can be replayed in seconds."""
     if shutil.which(words[0]) is None:
         raise InputError(f"{words[0]}: no such program")
+    if storage.PLAN_VARIABLE in os.environ:
+        # A replayed script has come here, and its command must stay protected.
+        _become(words, dict(os.environ))
     # Sets iterate in an order that follows this seed, so a replay needs to know it.
     hash_seed = str(int.from_bytes(os.urandom(4), "big"))
     environment = {"PYTHONHASHSEED": hash_seed, **os.environ}
     store = Store(root)
     manifest = storage.new_manifest(str(store.root), os.getcwd(), words, environment, device)
     if reason := obstacle(words, Path.cwd()):
-        click.echo(f"torchsleuth: this run is not recorded: {reason}", err=True)
+        _say_unrecorded(reason)
     try:
-        store.create(manifest)
+        storage.create_recording(manifest)
         store.prune()
     except OSError as error:
-        click.echo(f"torchsleuth: this run is not recorded: {error.strerror}", err=True)
+        _say_unrecorded(documents.reason(error))
         if device is None:
             _become(words, dict(os.environ))
     _become(words, probe_environment(environment, {storage.RUN_VARIABLE: json.dumps(manifest)}))
+
+
+def _say_unrecorded(reason: str) -> None:
+    # Standard error may be a file on the very disk that is full.
+    with suppress(OSError):
+        click.echo(f"torchsleuth: this run is not recorded: {reason}", err=True)
 
 
 def _become(words: tuple[str, ...], environment: dict[str, str]) -> NoReturn:

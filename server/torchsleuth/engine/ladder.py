@@ -7,9 +7,10 @@ from dataclasses import replace
 from torchsleuth.engine import outcomes
 from torchsleuth.engine.outcomes import Verdict
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
+from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import FailureRecord, Json
+from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device
 from torchsleuth.replay.result import Method
 from torchsleuth.replay.rungs import Rung, snapshots_before

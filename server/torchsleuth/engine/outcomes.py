@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from torchsleuth.findings.phrases import counted
-from torchsleuth.logs import Frame, Incident
+from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
+from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
-from torchsleuth.replay.records import FailureRecord
+from torchsleuth.replay.records import FailureRecord, site_of
 from torchsleuth.replay.result import Outcome
 from torchsleuth.replay.rungs import Rung
 
@@ -29,6 +30,7 @@ _KERNEL_ERRORS = ("RuntimeError", "IndexError", "AcceleratorError")
 _LEAST_LIKENESS = 0.85
 # A fix may drop a few bad samples; a run that ends well short of the failing step proves nothing.
 _SHORTEST_PASS = 0.9
+_FEW_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Verdict:
     summary: str
     notes: tuple[str, ...] = ()
     needs_start: bool = False
+
+
+VANISHED = Verdict("not-reached", "The training process died without a word, which shows nothing.")
 
 
 def _is_misplaced(incident: Incident) -> bool:
@@ -67,7 +72,7 @@ def is_same_failure(
     earlier: Incident, now: Incident, edits: Edits | None = None, across_devices: bool = False
 ) -> bool:
     """Matched by error and call site, the site followed through `edits`."""
-    before, after = _site(earlier), _site(now)
+    before, after = site_of(earlier), site_of(now)
     if before is None or after is None or not earlier.exception:
         return reads_alike(earlier, now)
     line = edits.line_now(before.path, before.line) if edits else before.line
@@ -79,10 +84,6 @@ def is_same_failure(
     is_near = before.path == after.path and before.function == after.function
     has_moved = edits.is_rewritten(before) if edits else across_devices and is_near
     return has_moved and reads_alike(earlier, now)
-
-
-def _site(incident: Incident) -> Frame | None:
-    return next((frame for frame in reversed(incident.frames) if frame.is_user), None)
 
 
 def why_device_hides(incident: Incident, device: str) -> str | None:
@@ -130,13 +131,17 @@ def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incid
         return Verdict("hidden", "The operation still fails, but a worker now swallows the error.")
     if attempt.ending.exit_code:
         return Verdict("next-failure", f"The command {describe_exit(attempt.ending.exit_code)}.")
-    verdict = _judge_quiet(rung, edits, attempt)
+    verdict = VANISHED if attempt.has_vanished else _judge_quiet(rung, edits, attempt)
     if verdict.outcome == "passed" and edits.is_cosmetic:
         return Verdict("not-reproduced", "Nothing failed, but the edit changes no code.")
     if verdict.outcome == "passed" and rung.target.get("is_erratic"):
         caveat = "The failure moves from run to run, so a quiet run is weaker evidence than usual."
         return replace(verdict, notes=(*verdict.notes, caveat))
     return verdict
+
+
+def reproduced(failure: FailureRecord) -> Verdict:
+    return Verdict("reproduced", f"The same failure came up, {where(failure)}.")
 
 
 def another_failure(failure: FailureRecord) -> str:
@@ -169,6 +174,8 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
         return Verdict(
             "hidden", "The check that failed has been removed, so nothing can show the fault."
         )
+    if verdict := _judge_learning(rung.incident, facts):
+        return verdict
     line = f"{watched.path}:{watched.line}" if watched else ""
     went_on = "with a finite loss and nothing swallowed"
     if facts.get("same_input"):
@@ -186,12 +193,30 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
         if 2 * ran < chances:
             return Verdict("hidden", skipped)
         notes = (skipped,)
+    if rung.target["position"] and 0 < rung.target["step"] == attempt.run.steps:
+        notes += ("The run now ends at the step where it failed.",)
     extent = "a whole pass over the data" if facts.get("stopped") else "the rest of the run"
     if attempt.method == "start" and not facts.get("stopped"):
         extent = "the whole run"
     summary = f"The input that failed did not come up again, and {extent} went by {went_on}."
     is_partial = not facts.get("whole_pass") and bool(rung.target["position"])
     return Verdict("passed", summary, notes, needs_start=is_partial)
+
+
+def _judge_learning(earlier: Incident, facts: Json) -> Verdict | None:
+    """Some edits silence an error by giving up on training."""
+    site, is_bad_loss = site_of(earlier), not earlier.exception
+    if facts.get("has_nan_weights"):
+        summary = "The weights become NaN, although the loss no longer shows it."
+        return Verdict("hidden", summary, needs_start=True)
+    if is_bad_loss and facts.get("watched_idle", 0) >= _FEW_STEPS:
+        summary = f"A guard skips all of the last {facts['watched_idle']:,} steps."
+        return Verdict("hidden", summary, needs_start=True)
+    if facts.get("has_gradients") is False and "does not require grad" in earlier.message:
+        return Verdict("hidden", "The backward pass now runs, but no weight gets a gradient.")
+    if site and ".backward(" in site.source and facts.get("backward_passes") == 0:
+        return Verdict("hidden", "No backward pass runs now.", needs_start=True)
+    return None
 
 
 def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
@@ -201,8 +226,9 @@ def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
         return False
     has_larger_batches = 0 < (target["input"] or {}).get("rows", 0) < facts.get("watched_rows", 0)
     for level, (site, _, turn) in enumerate(target["position"]):
-        if site == target["data_loop"]:
-            turns = facts.get("longest_pass", 0)
+        slices_by_hand = level and not target["data_loop"] and turn >= _FEW_STEPS
+        if site == target["data_loop"] or slices_by_hand:
+            turns = facts.get("longest_passes", {}).get(site, 0)
             if 0 < turns < _SHORTEST_PASS * turn and not has_larger_batches:
                 return False
         elif level == 0 and facts.get("last_turn") is not None and facts["last_turn"] < turn:

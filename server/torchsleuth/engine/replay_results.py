@@ -11,7 +11,7 @@ from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.observations import parse_line_values, parse_observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord
-from torchsleuth.replay.request import DEVICES, Device, ReplayRequest
+from torchsleuth.replay.request import Device, ReplayRequest, device_named
 from torchsleuth.replay.result import ReplayedFailure, ReplayResult
 
 _UNSETTLED = ("hidden", "not-reached", "not-reproduced")
@@ -22,7 +22,7 @@ def build_result(
 ) -> ReplayResult:
     recording, main, cause = runner.recording, attempt.run.main, attempt.run.cause
     fallback = request.device or (recording.device if recording else "cpu")
-    device = next((name for name in DEVICES if main and name == main.device), fallback)
+    device = device_named(main and main.device) or fallback
     failures = () if verdict.outcome == "passed" else _failures(attempt)
     is_unsettled = verdict.outcome in _UNSETTLED and not failures and not request.cursor
     summary = verdict.summary

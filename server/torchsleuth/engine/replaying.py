@@ -15,6 +15,7 @@ from torchsleuth.logs import Incident
 from torchsleuth.probe import storage
 from torchsleuth.replay import rungs
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
+from torchsleuth.replay.documents import reason
 from torchsleuth.replay.edits import Edits, encoded
 from torchsleuth.replay.recordings import Recording, Store, read_recording
 from torchsleuth.replay.records import FailureRecord, RunRecord
@@ -106,35 +107,35 @@ class _Replay:
         file = attempt.folder / storage.MANIFEST
         forced = self._request.device or ("cpu" if main.replay.get("cuda_requested") else None)
         manifest = {**json.loads(file.read_bytes()), "device": forced}
-        storage.write_json(str(file), manifest)
+        recording = replace(read_recording(attempt.folder, self._store.root), forced_device=forced)
         try:
-            recording = self._store.adopt(attempt.folder, manifest["id"])
+            storage.write_json(str(file), manifest)
+            recording = self._store.adopt(recording, manifest["id"])
         except OSError as error:
-            self._notes.append(f"This run could not be kept as a recording: {error.strerror}.")
+            self._notes.append(f"This run could not be kept as a recording: {reason(error)}.")
             self._is_kept = False
-            if not file.exists():
-                return None
-            recording = read_recording(attempt.folder, self._store.root)
         self._runner.recording = recording
         return recording
 
     def _judge_first(self, attempt: Attempt) -> Verdict:
         earlier, cause, code = self._request.earlier, attempt.run.cause, attempt.ending.exit_code
         if cause and earlier and _shows(earlier, attempt.run.failures):
-            return Verdict("reproduced", f"The same failure came up, {outcomes.where(cause)}.")
+            return outcomes.reproduced(cause)
         if cause:
             other = "A different failure came up" if earlier else "The run failed"
             return Verdict("failed", f"{other} {outcomes.where(cause)}.")
         if code:
             return Verdict("failed", f"The command {outcomes.describe_exit(code)}.")
-        if earlier or attempt.ending.was_cut_short:
+        if earlier or attempt.ending.was_cut_short or attempt.has_vanished:
             return self._judge_absence(earlier, attempt)
         return Verdict("completed", "The run ended with no failure.")
 
     def _judge_absence(self, earlier: Incident | None, attempt: Attempt) -> Verdict:
         device = attempt.run.main.device if attempt.run.main else ""
-        if reason := earlier and outcomes.why_device_hides(earlier, device):
-            return Verdict("hidden", reason)
+        if why := earlier and outcomes.why_device_hides(earlier, device):
+            return Verdict("hidden", why)
+        if attempt.has_vanished:
+            return outcomes.VANISHED
         if attempt.ending.was_cut_short:
             return Verdict("not-reached", "The replay ended before anything was shown.")
         return Verdict("not-reproduced", "The failure did not come up, which does not rule it out.")
@@ -183,7 +184,7 @@ class _Replay:
     def _judge_recurrence(self, cause: FailureRecord, attempt: Attempt, recurred: bool) -> Verdict:
         seen = attempt.run.cause
         if recurred and seen:
-            return Verdict("reproduced", f"The same failure came up, {outcomes.where(seen)}.")
+            return outcomes.reproduced(seen)
         verdict = self._judge_absence(cause.incident, attempt)
         if seen and verdict.outcome == "not-reproduced":
             return replace(verdict, summary=outcomes.another_failure(seen))
@@ -199,12 +200,23 @@ class _Replay:
                 break
         place = self._request.cursor
         if attempt.run.cause:
-            verdict = Verdict("failed", f"The run failed {outcomes.where(attempt.run.cause)}.")
+            verdict = self._judge_failure_at_cursor(recording, attempt.run.cause)
         elif attempt.facts.get("values"):
             verdict = Verdict("completed", f"The run came to {place}.")
         else:
             verdict = Verdict("not-reached", f"The run did not come to {place}.")
         return self._result(verdict, attempt)
+
+    def _judge_failure_at_cursor(self, recording: Recording | None, seen: FailureRecord) -> Verdict:
+        earlier = self._request.earlier
+        if recording and recording.run.cause:
+            edits = Edits(recording, self._store.root, self._replacements)
+            recurred = outcomes.is_same_failure(recording.run.cause.incident, seen.incident, edits)
+        else:
+            recurred = earlier is not None and _shows(earlier, (seen,))
+        if recurred:
+            return outcomes.reproduced(seen)
+        return Verdict("failed", f"The run failed {outcomes.where(seen)}.")
 
     def _ways_to_cursor(self, recording: Recording | None) -> Iterator[Plan]:
         """The recording's latest step, unless an edit forbids; else the line's first run."""

@@ -38,6 +38,9 @@ class Project:
             self._known[filename] = self.locate(filename) if os.path.exists(filename) else None
         return self._known[filename]
 
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.root, path))
+
     def locate(self, filename: str) -> str | None:
         if filename.startswith("<") or is_own_file(filename):
             return None

@@ -16,14 +16,26 @@ def start() -> None:
 
         with open(os.environ[storage.PLAN_VARIABLE], encoding="utf-8") as file:
             plan = json.load(file)
+        _keep_empty_entry(plan["manifest"])
         Replayer(plan, _arguments()).install()
         return
     manifest = _manifest()
     if manifest:
         from .recording.recorder import Recorder
 
+        _keep_empty_entry(manifest)
         folder = os.path.join(storage.recordings_folder(manifest["root"]), manifest["id"])
         Recorder(manifest, folder, _arguments()).install()
+
+
+def _keep_empty_entry(manifest: dict[str, Any]) -> None:
+    """With none set, `PYTHONPATH=$PYTHONPATH:src` has an empty entry, for the working folder.
+
+    The probe has taken that entry's place. It goes last, since the script may have avoided it.
+    """
+    was_extended = storage.users_search_path(os.environ.get("PYTHONPATH", ""))
+    if was_extended and "PYTHONPATH" not in manifest["environment"] and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
 
 
 def _manifest() -> dict[str, Any] | None:

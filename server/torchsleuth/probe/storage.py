@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
+from .writers import draft_name
+
 FORMAT_VERSION = 1
 STORE = ".torchsleuth"
 MANIFEST = "recording.json"
 FILES = "files"
+# A replay's process removes this file when it cannot write, which works even on a full disk.
+NO_WRITE_FAILED = "no-write-failed"
 
 ROOT_VARIABLE = "TORCHSLEUTH_ROOT"
 RUN_VARIABLE = "TORCHSLEUTH_RUN"
@@ -39,13 +44,12 @@ def new_manifest(
     device: str | None = None,
 ) -> dict[str, Any]:
     kept = {name: environment[name] for name in KEPT_VARIABLES if name in environment}
-    search_path = kept.pop("PYTHONPATH", "").split(os.pathsep)
-    own = [entry for entry in search_path if entry and os.path.abspath(entry) != BOOT_FOLDER]
-    if own:
-        kept["PYTHONPATH"] = os.pathsep.join(own)
+    search_path = users_search_path(kept.pop("PYTHONPATH", ""))
+    if search_path:
+        kept["PYTHONPATH"] = search_path
     return {
         "version": FORMAT_VERSION,
-        "id": time.strftime("%Y%m%d-%H%M%S-") + os.urandom(2).hex(),
+        "id": time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex(),
         "started": time.time(),
         "root": root,
         "cwd": os.path.relpath(cwd, root).replace(os.sep, "/"),
@@ -55,11 +59,25 @@ def new_manifest(
     }
 
 
+def users_search_path(value: str) -> str:
+    """PYTHONPATH without the probe. Empty entries stay: they stand for the working folder."""
+    entries = value.split(os.pathsep)
+    return os.pathsep.join(entry for entry in entries if os.path.normpath(entry) != BOOT_FOLDER)
+
+
 def recordings_folder(root: str) -> str:
     return os.path.join(root, STORE, "recordings")
 
 
+def refuse_links(root: str) -> None:
+    """A repository can bring a `.torchsleuth` that points at any folder of whoever clones it."""
+    for folder in (os.path.join(root, STORE), recordings_folder(root)):
+        if os.path.islink(folder):
+            raise OSError(errno.ELOOP, f"{os.path.relpath(folder, root)} is a symbolic link")
+
+
 def create_store(root: str) -> None:
+    refuse_links(root)
     os.makedirs(recordings_folder(root), exist_ok=True)
     ignore = os.path.join(root, STORE, ".gitignore")
     if not os.path.exists(ignore):
@@ -67,12 +85,29 @@ def create_store(root: str) -> None:
             file.write(b"*\n")
 
 
+def create_recording(manifest: Mapping[str, Any]) -> None:
+    """The folder appears with its manifest, or not at all. Several ranks may try at once."""
+    import shutil
+
+    create_store(manifest["root"])
+    folder = os.path.join(recordings_folder(manifest["root"]), manifest["id"])
+    draft = draft_name(folder)
+    try:
+        os.mkdir(draft)
+        write_json(os.path.join(draft, MANIFEST), manifest)
+        os.rename(draft, folder)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not os.path.isdir(folder):
+            raise
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
-    """A file that appears whole or not at all."""
-    draft = f"{path}.{os.getpid()}.part"
+    """A file that appears whole or not at all. A link at `path` is replaced, not followed."""
+    draft = draft_name(path)
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "xb") as file:
             yield file
         os.replace(draft, path)
     finally:
@@ -83,3 +118,13 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
 def write_json(path: str, document: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(document).encode("ascii"))
+
+
+@contextlib.contextmanager
+def admitting_failure(folder: str) -> Iterator[None]:
+    """For a replay's writes to its `folder`. The server hears of an error; the program does not."""
+    try:
+        yield
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(folder, NO_WRITE_FAILED))

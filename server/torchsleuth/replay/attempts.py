@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -16,12 +18,16 @@ from torchsleuth.findings import InputError
 from torchsleuth.probe import protection, storage
 from torchsleuth.probe.protection.overlay import Overlay
 from torchsleuth.replay.commands import obstacle, probe_environment, with_interpreter
+from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Watched
-from torchsleuth.replay.launching import Ending, Launch
+from torchsleuth.replay.launching import Ending, Launch, NoRoomError
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import FailureRecord, Json, RunRecord, read_run
+from torchsleuth.replay.records import FailureRecord, RunRecord, read_run
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 from torchsleuth.replay.result import Method
+
+_LEAST_FREE_BYTES = 2**20
+_OVER_A_LIMIT = re.compile(r"File too large|Disk quota exceeded")
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,12 @@ class Attempt:
         return int(max(self.facts.get("steps_executed", 0), told))
 
     @property
+    def has_vanished(self) -> bool:
+        """Whether the training process died without a word, and its launcher did not say so."""
+        main = self.run.main
+        return main is not None and not main.has_ended and not self.ending.was_cut_short
+
+    @property
     def resume_problem(self) -> str | None:
         return self.said("resume_problem")
 
@@ -100,7 +112,8 @@ class Runner:
     ) -> None:
         self._request, self._progress, self._cancelled = request, progress, cancelled
         self._started = time.monotonic()
-        self._folders: list[Path] = []
+        self._folder: Path | None = None
+        self._numbers = itertools.count()
         self._hash_seed = str(int.from_bytes(os.urandom(4), "big"))
         self.recording: Recording | None = None
 
@@ -122,8 +135,8 @@ class Runner:
         return is_late or self._cancelled()
 
     def close(self) -> None:
-        for folder in self._folders:
-            shutil.rmtree(folder, ignore_errors=True)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def attempt(self, plan: Plan) -> Attempt:
         request, recording = self._request, self.recording
@@ -132,8 +145,9 @@ class Runner:
             raise InputError(f"this command cannot be replayed: {reason}")
         self._progress(plan.purpose)
         try:
-            work = Path(tempfile.mkdtemp(prefix="sleuth-")).resolve()
-            self._folders.append(work)
+            # Short names, as the path of a socket in there is limited to about a hundred bytes.
+            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="sleuth")).resolve()
+            work = self._folder / str(next(self._numbers))
             environment = self._prepare(plan, work, cwd)
         except OSError as error:
             raise InputError(f"the replay's scratch folder cannot be written: {error}") from error
@@ -146,22 +160,23 @@ class Runner:
             lambda step: self._progress(f"{plan.purpose}: step {step:,}"),
             request.debug if plan.shown else None,
         ).run()
-        shutil.rmtree(work / "scratch", ignore_errors=True)
         attempt = Attempt(plan, work / "run", read_run(work / "run"), ending)
+        _check_room(attempt)
+        shutil.rmtree(work / "scratch", ignore_errors=True)
         _check_environment(attempt)
         return attempt
 
     def _prepare(self, plan: Plan, work: Path, cwd: Path) -> dict[str, str]:
         root, recording = self._request.root.resolve(), self.recording
         scratch, folder = str(work / "scratch"), work / "run"
-        folder.mkdir()
-        overlay = Overlay(scratch)
+        folder.mkdir(parents=True)
+        (folder / storage.NO_WRITE_FAILED).touch()
         processes = recording.run.processes if recording else ()
         # Sorted, so that a folder is hidden before anything is looked up in it.
         for path in sorted({path for process in processes for path in process.created}):
             # The run made these, and might refuse to start, or resume, if it found them there.
             with suppress(OSError):
-                overlay.set_lower(overlay.find(str(root / path)), None)
+                protection.hide(scratch, str(root / path))
         for path, content in plan.files.items():
             with suppress(FileNotFoundError):
                 protection.seed(scratch, str(root / path), content)
@@ -174,7 +189,7 @@ class Runner:
             storage.PLAN_VARIABLE: str(work / "plan.json"),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
-            "TMPDIR": overlay.temporary,
+            "TMPDIR": Overlay(scratch).temporary,
         }
         if python := self._python():
             extra["PATH"] = os.pathsep.join([os.path.dirname(python), base.get("PATH", os.defpath)])
@@ -217,6 +232,14 @@ class Runner:
             "shows_values": (plan.shown or plan.records) and request.debug is None,
             "debug": debug if request.debug and plan.shown else None,
         }
+
+
+def _check_room(attempt: Attempt) -> None:
+    """The program writes to the scratch folder, so it is not to blame when that is full."""
+    if attempt.run.failures or attempt.ending.exit_code:
+        is_full = shutil.disk_usage(attempt.folder).free < _LEAST_FREE_BYTES
+        if is_full or any(_OVER_A_LIMIT.search(f.incident.message) for f in attempt.run.failures):
+            raise NoRoomError(attempt.folder.parent)
 
 
 def _check_environment(attempt: Attempt) -> None:

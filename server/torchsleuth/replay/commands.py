@@ -80,9 +80,8 @@ def with_interpreter(command: Sequence[str], python: str | None) -> tuple[str, .
 def probe_environment(base: Mapping[str, str], extra: Mapping[str, str]) -> dict[str, str]:
     ours = (storage.ROOT_VARIABLE, storage.RUN_VARIABLE, storage.PLAN_VARIABLE)
     environment = {**{name: base[name] for name in base if name not in ours}, **extra}
-    rest = environment.get("PYTHONPATH", "").split(os.pathsep)
-    entries = [entry for entry in rest if entry and entry != storage.BOOT_FOLDER]
-    return {**environment, "PYTHONPATH": os.pathsep.join([storage.BOOT_FOLDER, *entries])}
+    parts = (storage.BOOT_FOLDER, storage.users_search_path(environment.get("PYTHONPATH", "")))
+    return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, parts))}
 
 
 def obstacle(command: Sequence[str], cwd: Path) -> str | None:

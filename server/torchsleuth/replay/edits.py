@@ -14,6 +14,7 @@ from pathlib import Path
 
 from torchsleuth.logs import Frame, Incident
 from torchsleuth.replay.recordings import Recording
+from torchsleuth.replay.records import site_of
 
 _LEAST_LIKENESS = 0.5
 
@@ -56,10 +57,8 @@ class Edits:
             old = recording.kept_file(path)
             new = replacements.get(path)
             if old is None:
-                if new is not None or _stamp(root / path) != (
-                    entry.get("size"),
-                    entry.get("modified"),
-                ):
+                recorded = (entry.get("size"), entry.get("modified"))
+                if new is not None or _stamp(root / path) != recorded:
                     self.unkept.append(path)
             elif old != (new := _read(root / path) if new is None else new):
                 self.before[path], self.after[path] = old, new
@@ -137,7 +136,7 @@ class Edits:
 
     def removes_check(self, incident: Incident) -> bool:
         """Whether the failure was the program's own check, and there are now fewer of those."""
-        frame = next((frame for frame in reversed(incident.frames) if frame.is_user), None)
+        frame = site_of(incident)
         if frame is None or frame.path not in self.before:
             return False
         checks = (ast.Assert, ast.Raise)

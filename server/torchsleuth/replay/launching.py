@@ -14,12 +14,23 @@ from pathlib import Path
 from typing import IO, Any
 
 from torchsleuth.findings import InputError
-from torchsleuth.replay.records import Json
+from torchsleuth.probe import storage
+from torchsleuth.replay.documents import Json
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _POLL_SECONDS = 0.02
 _HANDSHAKE_SECONDS = 90.0
 _TAIL_BYTES = 16_000
+
+
+class NoRoomError(InputError):
+    """What the program did cannot be known, so there is no verdict."""
+
+    def __init__(self, scratch: Path) -> None:
+        super().__init__(
+            f"the replay could not write to {scratch}; "
+            "make room on that disk, or set TMPDIR to a folder on another"
+        )
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,8 @@ class Launch:
             supervisor.wait()
             reader.join(timeout=2)
         output = tail.decode(errors="replace")
+        if self._has_write_failed():
+            raise NoRoomError(self.work)
         if not was_cut_short:
             self._require_handshake(output)
         return Ending(
@@ -79,7 +92,7 @@ class Launch:
     def _wait(self, supervisor: subprocess.Popen[bytes]) -> bool:
         started, step, on_port = time.monotonic(), None, self.on_debug_port
         while supervisor.poll() is None and not self._word("run/done"):
-            if self.should_stop():
+            if self.should_stop() or self._has_write_failed():
                 return True
             if time.monotonic() - started > _HANDSHAKE_SECONDS and not self._word("run/handshake"):
                 break
@@ -91,6 +104,9 @@ class Launch:
             time.sleep(_POLL_SECONDS)
         return False
 
+    def _has_write_failed(self) -> bool:
+        return not (self.work / "run" / storage.NO_WRITE_FAILED).exists()
+
     def _word(self, name: str) -> Any:
         try:
             return json.loads((self.work / name).read_bytes())
@@ -98,9 +114,8 @@ class Launch:
             return None
 
     def _require_handshake(self, output: str) -> None:
-        if (self.work / "not-started").exists():
-            reason = (self.work / "not-started").read_text("utf-8").lower()
-            raise InputError(f"{self.command[0]} cannot be started: {reason}")
+        if reason := self._word("not-started"):
+            raise InputError(f"{self.command[0]} cannot be started: {reason.lower()}")
         if not self._word("run/handshake"):
             last_line = output.strip().rpartition("\n")[2][:300]
             said = f" It said: {last_line}" if last_line else ""

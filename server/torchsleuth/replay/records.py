@@ -2,47 +2,32 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.replay.documents import (
+    Json,
+    count,
+    file_name,
+    moment,
+    read_document,
+    reading,
+    system_text,
+    texts,
+    typed,
+)
 
-Json = dict[str, Any]
 Position = tuple[tuple[str, int, int], ...]
 
-_FILE_NAME = re.compile(r"[\w-][\w.-]*")
+REPORTS = "process-*.json"
 
 
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Turns whatever a damaged document causes into one message."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{what} cannot be read: {error.strerror}") from error
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
-        raise InputError(f"{what} is damaged") from error
-
-
-def file_name(text: object) -> str:
-    """A name from a recording, which must not lead out of its folder."""
-    if not isinstance(text, str) or not _FILE_NAME.fullmatch(text):
-        raise ValueError(text)
-    return text
+def site_of(incident: Incident) -> Frame | None:
+    """The innermost frame of the user's own code."""
+    return next((frame for frame in reversed(incident.frames) if frame.is_user), None)
 
 
 @dataclass(frozen=True)
@@ -59,7 +44,7 @@ class FailureRecord:
 
     @property
     def site(self) -> Frame | None:
-        return next((frame for frame in reversed(self.incident.frames) if frame.is_user), None)
+        return site_of(self.incident)
 
     @property
     def is_non_finite_loss(self) -> bool:
@@ -88,6 +73,7 @@ class ProcessRecord:
     role: str
     rank: int | None
     pid: int
+    born: str
     has_ended: bool
     seed: int
     python: str
@@ -143,6 +129,10 @@ class RunRecord:
         return next(failed, busiest)
 
     @property
+    def steps(self) -> int:
+        return max((process.steps for process in self.processes), default=0)
+
+    @property
     def files(self) -> dict[str, Json]:
         return {path: entry for p in self.processes for path, entry in p.files.items()}
 
@@ -158,60 +148,66 @@ def _linked(failure: FailureRecord, earlier: list[FailureRecord]) -> FailureReco
 
 
 def read_run(folder: Path) -> RunRecord:
-    with reading(f"the recording {folder.name}"):
-        files = sorted(folder.glob("process-*.json"))
-        return RunRecord(tuple(_process(json.loads(file.read_bytes())) for file in files))
+    with reading(folder.name):
+        reports = sorted(folder.glob(REPORTS))
+        return RunRecord(tuple(_process(read_document(report)) for report in reports))
 
 
 def _process(data: Json) -> ProcessRecord:
-    rank = None if data["rank"] is None else int(data["rank"])
-    for entry in data["files"].values():
+    role, rank = typed(data["role"], str), None if data["rank"] is None else count(data["rank"])
+    for path, entry in data["files"].items():
+        system_text(path)
         file_name(entry.get("sha256", "unkept"))
     return ProcessRecord(
-        role=str(data["role"]),
+        role=role,
         rank=rank,
-        pid=int(data["pid"]),
-        has_ended=data["status"] == "ended",
-        seed=int(data["seed"]),
-        python=str(data["python"]),
-        device=str(data["device"]),
-        steps=int(data["steps"]),
-        data_loops=tuple(map(str, data["data_loops"])),
-        losses=tuple((int(step), float(loss)) for step, loss in data["losses"]),
-        failures=tuple(_failure(entry, str(data["role"]), rank) for entry in data["failures"]),
-        snapshots=tuple(
-            SnapshotRecord(int(s["step"]), read_position(s["position"]), file_name(s["file"]))
-            for s in data["snapshots"]
-        ),
-        files=dict(data["files"]),
-        created=tuple(map(str, data["created"])),
-        notes=tuple(map(str, data["notes"])),
-        replay=dict(data.get("replay", {})),
+        pid=count(data["pid"]),
+        born=typed(data.get("born", ""), str),
+        has_ended={"running": False, "ended": True}[data["status"]],
+        seed=count(data["seed"]),
+        python=system_text(data["python"]),
+        device=typed(data["device"], str),
+        steps=count(data["steps"]),
+        data_loops=texts(data["data_loops"]),
+        losses=tuple((count(step), float(loss)) for step, loss in typed(data["losses"], list)),
+        failures=tuple(_failure(entry, role, rank) for entry in typed(data["failures"], list)),
+        snapshots=tuple(map(_snapshot, typed(data["snapshots"], list))),
+        files=data["files"],
+        created=tuple(map(system_text, texts(data["created"]))),
+        notes=texts(data["notes"]),
+        replay=typed(data.get("replay", {}), dict),
     )
+
+
+def _snapshot(data: Json) -> SnapshotRecord:
+    position = read_position(data["position"])
+    return SnapshotRecord(count(data["step"]), position, file_name(data["file"]))
 
 
 def read_position(data: Any) -> Position:
-    return tuple((str(site), int(entry), int(turn)) for site, entry, turn in data)
+    loops = typed(data, list)
+    return tuple((typed(site, str), count(entry), typed(turn, int)) for site, entry, turn in loops)
+
+
+def _frame(data: Json) -> Frame:
+    path, line = system_text(data["path"]), typed(data["line"], int)
+    function, source = typed(data["function"], str), typed(data["source"], str)
+    return Frame(path, line, function, source, typed(data["user"], bool))
 
 
 def _failure(data: Json, role: str, rank: int | None) -> FailureRecord:
-    step, last_step = int(data["step"]), int(data["last_step"])
+    step, last_step = count(data["step"]), count(data["last_step"])
     position = read_position(data["position"])
-    frames = tuple(
-        Frame(str(f["path"]), int(f["line"]), str(f["function"]), str(f["source"]), bool(f["user"]))
-        for f in data["frames"]
-    )
     incident = Incident(
-        key=str(data["key"]),
-        exception=str(data["exception"]),
-        message=str(data["message"]),
-        frames=frames,
-        count=max(1, int(data["count"])),
+        key=typed(data["key"], str),
+        exception=typed(data["exception"], str),
+        message=typed(data["message"], str),
+        frames=tuple(map(_frame, typed(data["frames"], list))),
+        count=max(1, count(data["count"])),
         steps=(step, last_step) if position or step else None,
         rank=rank,
-        swallowed=bool(data["swallowed"]),
+        swallowed=typed(data["swallowed"], bool),
     )
-    observation = dict(data.get("observation") or {}) or None
-    return FailureRecord(
-        incident, step, last_step, position, float(data["time"]), role, observation
-    )
+    observation = typed(data.get("observation") or {}, dict) or None
+    time = moment(data["time"])
+    return FailureRecord(incident, step, last_step, position, time, role, observation)

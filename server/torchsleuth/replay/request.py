@@ -14,6 +14,10 @@ Device = Literal["cpu", "cuda", "simulated-cuda"]
 DEVICES: tuple[Device, ...] = get_args(Device)
 
 
+def device_named(name: object) -> Device | None:
+    return next((device for device in DEVICES if device == name), None)
+
+
 class DeviceUnavailableError(InputError):
     """The interpreter has no such device. A front end can offer one of `alternatives`."""
 

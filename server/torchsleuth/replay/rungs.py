@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import get_args
+from hashlib import sha256
 
 from torchsleuth import __version__
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
 from torchsleuth.probe import storage
+from torchsleuth.replay.documents import Json, read_document, reading
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import Json, read_position, reading
+from torchsleuth.replay.records import read_position
 from torchsleuth.replay.result import Method
 
 
@@ -50,19 +51,25 @@ class Rung:
 def remember(recording: Recording, device: str, rung: Rung) -> None:
     # A project that cannot be written to only pays for the same check again.
     with suppress(OSError):
-        document = {"release": __version__, **asdict(rung)}
+        document = {"rung": asdict(rung), "seal": _seal(asdict(rung))}
         storage.write_json(str(recording.folder / f"rung-{device}.json"), document)
 
 
 def recall(recording: Recording, device: str) -> Rung | None:
-    with suppress(InputError), reading("the rung"):
-        data = json.loads((recording.folder / f"rung-{device}.json").read_bytes())
-        if data["release"] == __version__ and data["method"] in get_args(Method):
+    with suppress(InputError), reading(recording.id):
+        document = read_document(recording.folder / f"rung-{device}.json")
+        data = document["rung"]
+        if document["seal"] == _seal(data):
             seen = data["incident"]
             frames = tuple(Frame(**frame) for frame in seen["frames"])
             incident = Incident(
                 seen["key"], seen["exception"], seen["message"], frames, swallowed=seen["swallowed"]
             )
             target = {**data["target"], "position": read_position(data["target"]["position"])}
-            return Rung(data["method"], dict(data["changes"]), incident, target)
+            return Rung(data["method"], data["changes"], incident, target)
     return None
+
+
+def _seal(data: Json) -> str:
+    """An edit is judged by the rung, so one that is damaged or another release's must not count."""
+    return sha256(json.dumps([__version__, data]).encode()).hexdigest()

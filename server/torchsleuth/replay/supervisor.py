@@ -1,7 +1,8 @@
 """A small process between the server and a replay, which sees to it that nothing outlives them.
 
 It ends every descendant when the command ends, or when its own standard input gives a byte or
-closes, as it does even if the server is killed. Arguments: the work folder, then the command.
+closes, as it does even if the server is killed. Arguments: the attempt's work folder, then the
+command. The work folder's parent holds the replay's other attempts, and nothing else.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def main(work: str, command: list[str]) -> None:
     def wait() -> None:
         code = child.wait()
         if not ending.is_set():
-            _leave_word(work, "exit-code", str(code))
+            _leave_word(work, "exit-code", code)
         ending.set()
 
     signal.signal(signal.SIGTERM, lambda *_: ending.set())
@@ -48,7 +49,7 @@ def main(work: str, command: list[str]) -> None:
     ending.wait()
     _end_tree(child.pid)
     if abandoned.is_set():
-        shutil.rmtree(work, ignore_errors=True)
+        shutil.rmtree(os.path.dirname(work), ignore_errors=True)
 
 
 def _start(work: str, command: list[str]) -> subprocess.Popen[bytes]:
@@ -64,9 +65,11 @@ def _start(work: str, command: list[str]) -> subprocess.Popen[bytes]:
     )
 
 
-def _leave_word(work: str, name: str, text: str) -> None:
-    with suppress(OSError), open(os.path.join(work, name), "w", encoding="utf-8") as file:
-        file.write(text)
+def _leave_word(work: str, name: str, word: object) -> None:
+    from torchsleuth.probe import storage
+
+    with storage.admitting_failure(os.path.join(work, "run")):
+        storage.write_json(os.path.join(work, name), word)
 
 
 def _end_tree(leader: int) -> None:

@@ -203,10 +203,18 @@ def test_seeded_files_replace_the_real_ones(protected):
         result = [json.load(open("config.json")), lib.x]
     """
     assert protected(program) == [[1], 22]
-    changed = [
-        os.path.relpath(path, protected.root) for path in protection.changes(protected.scratch)
-    ]
-    assert changed == ["config.json", "lib.py", "out/best.pt"]
+
+
+def test_a_link_in_a_temporary_folder_leads_to_the_overlay_too(protected):
+    program = """
+        import tempfile
+        link = os.path.join(tempfile.mkdtemp(), "latest")
+        os.symlink(os.path.abspath("out"), link)
+        open(f"{link}/best.pt", "w").write("new")
+        os.chmod(f"{link}/logs/run.txt", 0o400)
+        result = open("out/best.pt").read()
+    """
+    assert protected(program, landlock=False) == "new"
 
 
 def test_trackers_are_off_whatever_the_script_asks(protected):

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from . import commands, landlock, libraries, redirection
 from .operations import Operations
-from .overlay import Overlay
+from .overlay import Entry, Overlay
 
-__all__ = ["changes", "confine", "install", "seed"]
+__all__ = ["confine", "hide", "install", "seed"]
 
 _CONFINED = "TORCHSLEUTH_CONFINED"
 _NETWORK = "Requests over the network, such as uploads and writes to a database server, are made."
@@ -57,10 +57,19 @@ def confine(scratch: str, writable: Sequence[str] = ()) -> list[str]:
 def seed(scratch: str, path: str, data: bytes) -> None:
     """Makes the file at `path` hold `data` for the replay that uses `scratch`."""
     overlay = Overlay(scratch)
-    with open(overlay.prepare(overlay.find(path)), "wb") as file:
+    with open(overlay.prepare(_covered(overlay, path)), "wb") as file:
         file.write(data)
 
 
-def changes(scratch: str) -> list[str]:
-    """The files that the replay wrote, moved or removed in its overlay, seeded ones included."""
-    return Overlay(scratch).changes()
+def hide(scratch: str, path: str) -> None:
+    """Makes `path` missing for the replay that uses `scratch`."""
+    overlay = Overlay(scratch)
+    overlay.set_lower(_covered(overlay, path), None)
+
+
+def _covered(overlay: Overlay, path: str) -> Entry:
+    """The path comes from a recording, and one through /proc could lead to any real file."""
+    entry = overlay.find(path)
+    if entry.direct:
+        raise FileNotFoundError(path)
+    return entry

@@ -101,9 +101,8 @@ class Overlay:
                 trail = trail[:-1] or trail
                 continue
             entry = self._child(folder, name)
-            if self._is_direct(entry.path, names):
-                rest = os.path.join(entry.path, *reversed(names))
-                return Entry(rest, rest, rest, _mode(rest), direct=True)
+            if _is_system(entry.path, names):
+                return _direct(os.path.join(entry.path, *reversed(names)))
             if stat.S_ISLNK(entry.mode) and (names or follow):
                 links += 1
                 if links > _MOST_LINKS:
@@ -114,12 +113,6 @@ class Overlay:
                 trail.append(entry)
         return trail[-1]
 
-    def _is_direct(self, path: str, remaining: list[str]) -> bool:
-        if path in _SYSTEM:
-            # People keep data in shared memory, so it counts as an ordinary folder.
-            return os.path.join(path, *remaining[-1:]) != _SHARED_MEMORY
-        return path in self._direct and os.pardir not in remaining
-
     def _start(self, path: str) -> tuple[list[Entry], list[str]]:
         drive, rest = os.path.splitdrive(path.replace("/", os.sep))
         upper = os.path.join(self.files, drive.strip(":\\")) if drive else self.files
@@ -127,6 +120,9 @@ class Overlay:
         return [root], [name for name in reversed(rest.split(os.sep)) if name not in ("", ".")]
 
     def _child(self, folder: Entry, name: str) -> Entry:
+        path = folder.path.rstrip(os.sep) + os.sep + name
+        if folder.direct or path in self._direct:
+            return _direct(path)
         upper = folder.upper + os.sep + name
         lower = folder.lower and folder.lower.rstrip(os.sep) + os.sep + name
         upper_mode = 0
@@ -135,7 +131,6 @@ class Overlay:
             mark = access(_mark_of(upper), os.F_OK) and _read_mark(_mark_of(upper))
             lower = mark[1] if mark else lower
         lower_mode = _mode(lower) if lower else 0
-        path = folder.path.rstrip(os.sep) + os.sep + name
         return Entry(
             path, upper, lower if lower_mode else None, upper_mode or lower_mode, bool(upper_mode)
         )
@@ -165,13 +160,14 @@ class Overlay:
             json.dump([os.path.basename(entry.path), lower], file)
         replace(draft, mark)
 
-    def changes(self) -> list[str]:
-        found = set()
-        for folder, _, names in os.walk(self.files):
-            for name in names:
-                mark = name.startswith(_MARK) and _read_mark(os.path.join(folder, name))
-                found.add(os.path.join(folder[len(self.files) :], mark[0] if mark else name))
-        return sorted(found)
+
+def _is_system(path: str, remaining: list[str]) -> bool:
+    # People keep data in shared memory, so it counts as an ordinary folder.
+    return path in _SYSTEM and os.path.join(path, *remaining[-1:]) != _SHARED_MEMORY
+
+
+def _direct(path: str) -> Entry:
+    return Entry(path, path, path, _mode(path), direct=True)
 
 
 def _mode(path: str) -> int:

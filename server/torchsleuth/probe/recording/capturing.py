@@ -82,6 +82,11 @@ class Capture:
         return node
 
     def _atom(self, value: Any) -> Node:
+        if type(value) in (str, bytes) and len(value) > _LARGE_BYTES:
+            # Such as a whole corpus.
+            if self._is_unchanged(value, len(value)):
+                return None
+            self._reserve(len(value))
         if type(value) is str:
             if any(secret in value for secret in self._baseline.secrets):
                 return None

@@ -13,7 +13,6 @@ import time
 from hashlib import sha256
 from typing import Any, Callable
 
-from .. import storage
 from ..interception import Patches, hide_own_frames
 from ..project import Project
 
@@ -23,7 +22,9 @@ _MOST_FILES = 2000
 _PRIVATE = re.compile(
     r"(?:^|/)\.|\.(?:env|pem|key)$|secret|credential|passw|token(?![a-z])|api.?key", re.IGNORECASE
 )
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|AUTH(?!OR(?![a-z]))", re.IGNORECASE
+)
 
 
 def secrets() -> list[str]:
@@ -59,7 +60,7 @@ class Inputs:
         self._project = project
         self.files: dict[str, dict[str, Any]] = {}
         self.created: list[str] = []
-        self._unwritten: dict[str, bytes] = {}
+        self._contents: dict[str, bytes] = {}
         self._seen: set[str] = set()
         self._binary: set[str] = set()
         self._started = time.time()
@@ -76,17 +77,14 @@ class Inputs:
 
     def add_source(self, path: str, content: bytes) -> None:
         digest = sha256(content).hexdigest()
+        self._contents[digest] = content
         self.files[path] = {"sha256": digest}
-        self._unwritten[digest] = content
 
-    def write(self, folder: str) -> None:
-        copies = os.path.join(folder, storage.FILES)
-        os.makedirs(copies, exist_ok=True)
+    def copies(self) -> dict[str, bytes]:
+        """The contents of the files that are kept, by hash."""
         self._forget_outputs()
-        for digest in list(self._unwritten):
-            with storage.replacing(os.path.join(copies, digest)) as file:
-                file.write(self._unwritten[digest])
-            del self._unwritten[digest]
+        entries = list(self.files.values())
+        return {e["sha256"]: self._contents[e["sha256"]] for e in entries if "sha256" in e}
 
     def _forget_outputs(self) -> None:
         """`torch.save` writes unseen, so a binary file that has changed is the run's own doing."""
@@ -110,8 +108,8 @@ class Inputs:
             is_code = name.endswith((".py", ".pyc")) or "site-packages" in name
             if name.startswith(self._project.root) and not is_code:
                 self._note_path(name, writes)
-        except (OSError, TypeError, ValueError):
-            # The program's own call is about to report it.
+        except Exception:
+            # The program's own call is about to report it, or Python is shutting down.
             pass
         finally:
             self._busy = False

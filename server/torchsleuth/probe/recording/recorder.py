@@ -13,13 +13,14 @@ from hashlib import sha256
 from types import FrameType
 from typing import Any, Callable, TypeVar, cast
 
-from .. import storage
-from ..interception import after_import
+from .. import storage, writers
+from ..interception import Patches, after_import
 from ..project import Project
 from ..tracking import hooks
 from ..tracking.entry import MainScript
 from ..tracking.importing import Importer
 from ..tracking.loops import Listener, Loop, Tracker
+from ..tracking.portability import Originals
 from ..tracking.randomness import Seeding
 from .capturing import TooLargeError
 from .failures import Failure, Failures
@@ -86,12 +87,23 @@ class Recorder(Listener):
         Seeding(self.seed, self.project).install()
         importer = Importer(self.project, self.inputs.add_source, self.prepare)
         importer.install()
+        originals = Originals(importer.sources)
+        originals.install()
         MainScript(self.project, importer, self.on_end).install()
         self.inputs.install()
         after_import("torch", self.on_torch)
-        atexit.register(self.finish)
+        # These run last to first, and after all of the program's own.
+        for action in (originals.lend_hooks, self.tracker.stop, self.finish):
+            atexit.register(action)
+        Patches().wrap(os, "_exit", self._exit_at_once)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.tracker.stop)
+
+    def _exit_at_once(self, original: Any, status: int) -> None:
+        """Programs end this way so as not to wait for threads, and it is no crash."""
+        if status == 0:
+            self.finish()
+        original(status)
 
     def install_device(self) -> None:
         if self.manifest["device"]:
@@ -131,8 +143,10 @@ class Recorder(Listener):
     def say(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
+            # Unbuffered, since text that a full disk refuses at exit would change the exit code.
             with contextlib.suppress(OSError, ValueError, AttributeError):
-                sys.stderr.write(f"torchsleuth: {note}\n")
+                stream: Any = sys.__stderr__
+                os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))
 
     @guarded
     def _note_backward(self, frame: FrameType) -> None:
@@ -252,11 +266,23 @@ class Recorder(Listener):
 
     @guarded
     def _save_for_peer(self) -> None:
-        self.writer.write(self.report("ended"), self.snapshots.kept())
+        self.save("ended", with_snapshots=True)
 
     def save(self, status: str, with_snapshots: bool) -> None:
         self._saved_at = time.monotonic()
-        self.writer.write(self.report(status), self.snapshots.kept() if with_snapshots else None)
+        report = self.report(status)
+        self.write_report(report)
+        if with_snapshots:
+            self.writer.write_snapshots(report, self.snapshots.kept())
+
+    def write_report(self, report: dict[str, Any]) -> None:
+        try:
+            self.writer.write_report(report)
+        except OSError:
+            if report["status"] == "ended" and not report["failures"]:
+                # Left as `running`, this healthy run would pass for one that was killed.
+                self.writer.withdraw()
+            raise
 
     def report(self, status: str) -> dict[str, Any]:
         torch: Any = sys.modules.get("torch")
@@ -267,6 +293,7 @@ class Recorder(Listener):
             "role": self.role,
             "rank": current_rank() if self.rank is None else self.rank,
             "pid": self._process,
+            "born": writers.birth(self._process),
             "seed": self.seed,
             "python": sys.executable,
             "torch": getattr(torch, "__version__", None),

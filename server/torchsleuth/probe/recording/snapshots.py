@@ -1,17 +1,14 @@
-"""Decides when to take a snapshot, keeps the last two, and writes them out."""
+"""Decides when to take a snapshot, and keeps the last two."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import io
 import os
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from .. import storage
 from ..project import Project
 from ..tracking import randomness
 from ..tracking.loops import FEW_STEPS, Tracker
@@ -131,37 +128,3 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def save(snapshot: Snapshot, path: str) -> None:
-    torch: Any = sys.modules["torch"]
-    _pack(snapshot["scopes"], torch)
-    with storage.replacing(path) as file:
-        torch.save(snapshot, file)
-
-
-def _pack(scopes: dict[str, Any], torch: Any) -> None:
-    """Pickles the program's own objects one by one, so that only one that refuses is lost."""
-    pending = [node for variables in scopes.values() for node in variables.values()]
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tuple):
-            pending += node
-        elif node is not None and id(node) not in seen:
-            seen.add(id(node))
-            pending += [*node.get("items", ()), *node.get("attributes", {}).values()]
-            pending.append(node.get("loader"))
-            if node["kind"] == "bulk" and "value" in node:
-                packed = io.BytesIO()
-                try:
-                    torch.save(node.pop("value"), packed)
-                    node["pickle"] = packed.getvalue()
-                except Exception:
-                    node["kind"] = "opaque"
-
-
-def load(file: Any) -> Any:
-    torch: Any = sys.modules["torch"]
-    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    return torch.load(file, **({"weights_only": False} if release >= (1, 13) else {}))

@@ -40,9 +40,9 @@ def _category(kind: type) -> str:
     if randomness.is_generator(kind):
         return "generator"
     if module == "numpy":
-        return {"ndarray": "array"}.get(
-            kind.__name__, "atom" if hasattr(kind, "item") else "opaque"
-        )
+        # The others include `memmap`, which may stand for more data than the machine has memory.
+        is_scalar = any(base.__name__ == "generic" for base in kind.__mro__)
+        return "array" if kind.__name__ == "ndarray" else "atom" if is_scalar else "opaque"
     if issubclass(kind, torch.utils.data.dataloader._BaseDataLoaderIter):
         return "loader"
     for bases, name in (
@@ -105,5 +105,8 @@ def variables(frame: FrameType) -> dict[str, Any]:
     # Through Python 3.12 the frame caches this dict, which would keep deleted tensors alive.
     # More references mean that the program holds it too, from `locals()`.
     if type(live) is dict and live is not frame.f_globals and sys.getrefcount(live) <= 3:
-        live.clear()
+        code = frame.f_code
+        # What else is in there was put by `exec`, and is kept nowhere else.
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            live.pop(name, None)
     return found

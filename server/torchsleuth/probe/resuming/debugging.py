@@ -6,6 +6,7 @@ import os
 import sys
 
 from .. import storage
+from .messages import tell
 
 
 def wait_for_debugger(folder: str, fallback: str | None) -> None:
@@ -26,5 +27,5 @@ def wait_for_debugger(folder: str, fallback: str | None) -> None:
         _, port = debugpy.listen(("127.0.0.1", 0))
     finally:
         os.environ[storage.PLAN_VARIABLE] = plan
-    storage.write_json(os.path.join(folder, "debug-port"), port)
+    tell(folder, "debug-port", port)
     debugpy.wait_for_client()

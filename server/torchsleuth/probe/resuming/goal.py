@@ -22,7 +22,7 @@ class Goal:
         self._until, self._target, self._tracker = until, target, tracker
         self.same_input = False
         self.whole_pass = False
-        self.longest_pass = 0
+        self.longest_passes: dict[str, int] = {}
         self.has_seen_line = False
         self.last_turn: int | None = None
         self._failed: tuple[int, float] | None = None
@@ -53,8 +53,10 @@ class Goal:
         target = self._target
         if target is None:
             return
-        if loop.site.name == target["data_loop"]:
-            self.longest_pass = max(self.longest_pass, loop.index + 1 - loop.exhausted)
+        name, turns = loop.site.name, loop.index + 1 - loop.exhausted
+        if loop.site.trains or name == target["data_loop"]:
+            self.longest_passes[name] = max(self.longest_passes.get(name, 0), turns)
+        if name == target["data_loop"]:
             is_long = self._tracker.step - loop.first_step >= FEW_STEPS
             self.whole_pass |= loop.exhausted and is_long and not loop.resumed
         if target["position"] and loop.position[:2] == target["position"][0][:2]:

@@ -17,14 +17,14 @@ from ..recording.recorder import NON_FINITE, Recorder
 from ..tracking import hooks
 from ..tracking.loops import Loop
 from .debugging import wait_for_debugger
+from .focus import Focus
 from .goal import MARGIN, Goal
+from .learning import Learning
+from .messages import tell
 from .restoring import ResumeError
 from .resumer import Resumer
 from .watching import Watch
 
-# With no known step to aim at, the first steps are inspected: that is where most runs fail.
-_EARLY_STEPS = 20
-_EARLY_SECONDS = 8.0
 _PROGRESS_SECONDS = 0.5
 
 
@@ -37,22 +37,22 @@ class Replayer(Recorder):
         self.seed = plan["seeds"].get(self.role, self.seed)
         self.takes_snapshots = plan["records"]
         self._goal = Goal(plan["until"], self._target, self.tracker)
-        self._watch = Watch(plan["watch"] or {}, self.tracker, self._folder, self._on_watched_error)
+        self._watch = Watch(
+            plan["watch"], self.tracker, self._goal, self._folder, self._on_watched_error
+        )
         self._resumer: Resumer | None = None
         self._facts: dict[str, Any] = {"steps_executed": 0}
-        self._inspector: Any = None
-        self._capture: Any = None
-        self._inspected_from: int | None = None
-        self._early_until = float("inf")
+        self._focus = Focus(plan, self.project, self.tracker, self._goal)
+        self._learning = Learning()
         self._told_at = 0.0
 
     def install(self) -> None:
-        storage.write_json(os.path.join(self._folder, "handshake"), sys.executable)
+        tell(self._folder, "handshake", sys.executable)
         hooks.watch = self._watch
         self.tracker.keeps_items = self.wants_turns = True
         super().install()
-        self._inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
-        self._inspect(True)
+        self._focus.inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
+        self._focus.inspect(True)
 
     def install_device(self) -> None:
         # Compiled code hides its operations, and its lines.
@@ -67,7 +67,8 @@ class Replayer(Recorder):
 
     def on_torch(self, torch: Any) -> None:
         super().on_torch(torch)
-        self._early_until = time.process_time() + _EARLY_SECONDS
+        if self._plan["until"] == "verdict":
+            self._learning.install(torch)
         device = self._plan["device"]
         problem = devices.cuda_problem() if device in ("cuda", "any") else None
         if device == "cuda" and problem:
@@ -77,8 +78,7 @@ class Replayer(Recorder):
         debug = self._plan["debug"]
         if debug and debug["role"] in (None, self.role):
             self._attach(debug)
-        if self._plan["cursor"] and not (self._target and self._target["step"]):
-            self._start_capture()
+        self._focus.on_torch()
 
     def _attach(self, debug: dict[str, Any]) -> None:
         try:
@@ -86,63 +86,15 @@ class Replayer(Recorder):
         except (ImportError, RuntimeError, SyntaxError) as error:
             self._stop(debug_problem=str(error))
         if debug["line"]:
-            self._inspector.stop_before(self._absolute(debug["path"]), debug["line"])
-
-    def _absolute(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self.project.root, path))
+            self._focus.inspector.stop_before(self.project.absolute(debug["path"]), debug["line"])
 
     def say(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
 
     def describe(self, error: BaseException) -> Any:
-        observation = self._inspector.describe(error)
-        return observation and {**observation, "inspected": self._is_inspected()}
-
-    def _is_inspected(self) -> bool:
-        since = self._inspected_from
-        return since is not None and (since == 0 or since < self.tracker.step)
-
-    def _inspect(self, wanted: bool) -> None:
-        self._watch.while_close = self._goal.is_close
-        if wanted and self._inspected_from is None:
-            self._inspected_from = self.tracker.step
-            self._inspector.start()
-        elif not wanted and self._inspected_from is not None:
-            self._inspected_from = None
-            self._inspector.stop()
-
-    def _steer(self) -> None:
-        step = self.tracker.step
-        is_early = step < _EARLY_STEPS and time.process_time() < self._early_until
-        if self._target is None:
-            self._inspect(is_early or self._plan["until"] == "line")
-        else:
-            self._inspect(self._goal.is_close or (is_early and step < self._target["step"]))
-        if self._is_exploring and not is_early:
-            self._drop_capture()
-        is_there = (self._is_exploring and is_early) or self._goal.has_arrived
-        if is_there and self._capture is None and self._plan["shows_values"]:
-            self._start_capture()
-
-    @property
-    def _is_exploring(self) -> bool:
-        """Any step may be the one that fails, so each early one has its values captured anew."""
-        return self._target is None and not self._plan["cursor"]
-
-    def _drop_capture(self) -> None:
-        if self._capture is not None:
-            self._capture.close()
-            self._capture = None
-
-    def _start_capture(self) -> None:
-        cursor = self._plan["cursor"]
-        place = (self._absolute(cursor["path"]), cursor["line"]) if cursor else ()
-        self._capture = self._inspector.capture(*place)
-
-    def _end_capture(self) -> None:
-        if self._capture is not None and "values" not in self._facts:
-            self._facts["values"] = self._capture.close()
+        observation = self._focus.inspector.describe(error)
+        return observation and {**observation, "inspected": self._focus.has_seen_whole_step}
 
     def _resume(self, action: Callable[[Resumer], None]) -> None:
         if self._resumer is None or self._resumer.is_done:
@@ -156,8 +108,8 @@ class Replayer(Recorder):
             self._stop(resume_problem=f"resuming ran into {error!r}")
         if self._resumer.is_done:
             self._facts.update(resumed_at=self.tracker.step, changes=self._resumer.changes.places)
-            self._inspect(False)
-            self._steer()
+            self._focus.inspect(False)
+            self._focus.steer()
 
     def on_enter(self, loop: Loop) -> None:
         if self._resumer is None and self._plan["resume"]:
@@ -169,8 +121,8 @@ class Replayer(Recorder):
 
     def on_start(self, loop: Loop) -> None:
         self._resume(lambda resumer: resumer.start(loop))
-        if self._inspected_from is not None:
-            self._steer()
+        if self._focus.since is not None:
+            self._focus.steer()
 
     def on_turn(self, loop: Loop) -> None:
         if self._resumer and self._resumer.is_under_way:
@@ -179,14 +131,17 @@ class Replayer(Recorder):
             with inspection.paused():
                 super().on_turn(loop)
             self.wants_turns = True
-        elif self._inspected_from == 0 and not loop.index % 64:
-            self._steer()
+        elif self._focus.since == 0 and not loop.index % 64:
+            self._focus.steer()
 
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
         super().on_exit(loop, error)
         if error is None:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=True))
+        if error is None or not is_failure(error):
             self._goal.note_exit(loop)
+        if loop.trains and loop is self.tracker.stack[0]:
+            self._learning.check_weights()
 
     def on_step(self) -> None:
         self.failures.escaped = None
@@ -195,17 +150,11 @@ class Replayer(Recorder):
         if self._resumer and self._resumer.is_under_way:
             return
         self._compare_input()
-        if self._is_exploring:
-            self._drop_capture()
-        elif self._capture is not None:
-            self._goal.has_seen_line = self._capture.seen
-            if self._capture.seen:
-                self._end_capture()
-        self._steer()
+        self._focus.on_step()
         if time.monotonic() - self._told_at > _PROGRESS_SECONDS:
             self._told_at = time.monotonic()
             progress = {"step": self.tracker.step, "executed": self._facts["steps_executed"]}
-            storage.write_json(os.path.join(self._folder, "progress"), progress)
+            tell(self._folder, "progress", progress)
         if self._decides() and self._goal.is_met():
             self._stop(stopped=True)
 
@@ -235,7 +184,7 @@ class Replayer(Recorder):
 
     def on_survived(self, failure: Failure) -> None:
         if failure["key"] == NON_FINITE:
-            observation = self._inspector.non_finite()
+            observation = self._focus.inspector.non_finite()
             failure["observation"] = observation and {**observation, "inspected": True}
         self._note_input()
         self._goal.note_failure(failure["step"])
@@ -259,10 +208,13 @@ class Replayer(Recorder):
 
     def finish(self) -> None:
         if self.is_own_process:
+            for loop in self.tracker.stack:
+                self._goal.note_exit(loop)
+            self._learning.check_weights()
             self._compare_input()
             self._note_input()
-            self._end_capture()
-            self._inspect(False)
+            self._focus.end_capture()
+            self._focus.inspect(False)
         super().finish()
 
     def _stop(self, **facts: Any) -> NoReturn:
@@ -272,9 +224,13 @@ class Replayer(Recorder):
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
-        storage.write_json(os.path.join(self._folder, "done"), True)
+        tell(self._folder, "done")
         time.sleep(60)
         os._exit(1)
+
+    def write_report(self, report: dict[str, Any]) -> None:
+        with storage.admitting_failure(self._folder):
+            self.writer.write_report(report)
 
     def report(self, status: str) -> dict[str, Any]:
         report, watch, goal = super().report(status), self._watch, self._goal
@@ -287,9 +243,14 @@ class Replayer(Recorder):
             "same_input": goal.same_input,
             "whole_pass": goal.whole_pass,
             "has_loaders": self.tracker.feeds.has_loaders,
-            "longest_pass": goal.longest_pass,
+            "longest_passes": goal.longest_passes,
             "last_turn": goal.last_turn,
             "watched_share": [watch.runs, watch.chances],
+            "watched_idle": watch.idle,
+            "backward_passes": self._learning.backward_passes,
+            "has_gradients": self._learning.has_gradients,
+            "has_nan_weights": self._learning.has_nan_weights,
+            "values": self._focus.values,
             "watched_rows": watch.rows,
             "cuda_requested": devices.cuda_requested(),
             "unprotected": self._gaps,

@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from typing import Any
 
-from ..recording import snapshots
+from ..recording import snapshot_files
 from ..recording.capturing import Node
 from ..recording.state import attributes
 from .digests import digest
@@ -118,7 +118,7 @@ class Restorer:
 
     def _bulk(self, node: Node, live: Any, path: str) -> Any:
         try:
-            value = snapshots.load(io.BytesIO(node["pickle"]))
+            value = snapshot_files.load(io.BytesIO(node["pickle"]))
         except Exception:
             # Its class may have been edited away.
             return live

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from ..project import Project
-from ..recording import snapshots
+from ..recording import snapshot_files
 from ..recording.state import scopes
 from ..tracking import randomness
 from ..tracking.feeds import ORIGIN, Feed
@@ -40,7 +40,7 @@ class Resumer:
             return
         if loop.position[:2] != self._entry["position"][level][:2]:
             return
-        self._snapshot = self._snapshot or snapshots.load(self._entry["file"])
+        self._snapshot = self._snapshot or _load(self._entry["file"])
         if any(outer.resumed for outer in self._loops):
             # What this loop iterates over may depend on the turns that were skipped.
             self._restore()
@@ -135,6 +135,12 @@ class Resumer:
             reference = vars(iterator)[ORIGIN][0]
             vars(iterator)[ORIGIN] = (reference, node["passes"], node["state"])
         return iterator
+
+
+def _load(path: str) -> Any:
+    if not snapshot_files.is_whole(path):
+        raise ResumeError("the snapshot is damaged or missing")
+    return snapshot_files.load(path)
 
 
 def _following(feed: Feed, marks: dict[Any, Any]) -> Feed:

@@ -13,31 +13,39 @@ from ..tracking import randomness
 from ..tracking.loops import Tracker, holds_tensor
 from ..tracking.rewriting import blocks, hook, hook_statement
 from .digests import digest
+from .goal import Goal
+from .messages import tell
 
 
 class Watch:
-    """`place` has the statement's `path` and `line`. `inputs` describe its runs `while_close`.
+    """`place` has the statement's `path` and `line`. `inputs` describe its runs near the goal.
 
-    `chances` counts turns of its loop, or calls of its function. In a loader's worker, a run or an
-    error leaves a file in `folder`.
+    `chances` counts turns of its loop, or calls of its function. A run or an error also leaves a
+    file in `folder`, which is all that is heard of it from a loader's worker.
     """
 
     def __init__(
         self,
         place: dict[str, Any],
         tracker: Tracker,
+        goal: Goal,
         folder: str,
         on_error: Callable[[BaseException], None],
     ) -> None:
         self._place, self._tracker, self._folder, self._on_error = place, tracker, folder, on_error
-        self._process = os.getpid()
+        self._goal, self._process = goal, os.getpid()
         self._has_told = 0
-        self.while_close = False
+        self._last_chance_taken = 0
         self.chances = 0
         self.runs = 0
         self.last_step = -1
         self.rows = 0
         self.inputs: list[dict[str, Any]] = []
+
+    @property
+    def idle(self) -> int:
+        """How many chances have gone by since it last ran."""
+        return self.chances - self._last_chance_taken
 
     def prepare(self, path: str, tree: ast.Module) -> None:
         if path == self._place.get("path"):
@@ -46,25 +54,21 @@ class Watch:
     def on_reached(self, names: tuple[str, ...]) -> None:
         if self._has_told != os.getpid():
             self._has_told = os.getpid()
-            self._tell("reached")
+            tell(self._folder, "reached")
         if os.getpid() != self._process:
             return
-        self.runs += 1
+        self.runs, self._last_chance_taken = self.runs + 1, self.chances
         if self._tracker.step != self.last_step:
             self.last_step, self.inputs = self._tracker.step, []
-        if (self.while_close or self.runs == 1) and "torch" in sys.modules:
+        if (self._goal.is_close or self.runs == 1) and "torch" in sys.modules:
             self.inputs.append(self._input(names))
 
     def on_raised(self) -> None:
         error = sys.exc_info()[1]
         if error is not None and type(error).__name__ == self._place["exception"]:
-            self._tell("raised")
+            tell(self._folder, "raised")
             if os.getpid() == self._process:
                 self._on_error(error)
-
-    def _tell(self, event: str) -> None:
-        with open(os.path.join(self._folder, event), "wb"):
-            pass
 
     def _input(self, names: tuple[str, ...]) -> dict[str, Any]:
         from .. import inspection
@@ -80,16 +84,22 @@ class Watch:
                 "random": digest(randomness.capture({})),
                 "batch": digest(items[-1]) if items else None,
                 "operands": digest(tensors) if tensors else None,
+                "indices": {n: repr(known[n]) for n in names if type(known.get(n)) in (int, slice)},
                 "rows": self.rows,
             }
 
     def saw(self, failed_on: dict[str, Any]) -> bool:
         """Whether the statement has run, in its latest step, on the input that it failed on."""
-        return any(
-            seen["random"] == failed_on["random"]
-            and any(seen[part] and seen[part] == failed_on[part] for part in ("batch", "operands"))
-            for seen in self.inputs
-        )
+        return any(_is_same_input(seen, failed_on) for seen in self.inputs)
+
+
+def _is_same_input(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    def agree(part: str) -> bool:
+        return bool(one[part]) and bool(one[part] == other[part])
+
+    # In `labels[start:end]` the tensor is the same at every step.
+    is_same_part = all(other["indices"].get(name, at) == at for name, at in one["indices"].items())
+    return agree("random") and (agree("batch") or (agree("operands") and is_same_part))
 
 
 def _instrument(block: list[ast.stmt], line: int, branch: list[int] | None, owner: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from threading import get_ident
 from typing import Any
@@ -98,10 +99,21 @@ class Feeds:
             try:
                 self._by_iterator[iterator] = feed
             except TypeError:
-                if len(self._held) >= _MOST_HELD:
-                    del self._held[min(self._held, key=lambda key: self._held[key][1].draws)]
-                self._held[id(iterator)] = (iterator, feed)
+                self._hold(iterator, feed)
         return feed
+
+    def _hold(self, iterator: Any, feed: Feed) -> None:
+        """For such as `enumerate` and `zip`, which cannot be referred to weakly."""
+        self.release()
+        if len(self._held) >= _MOST_HELD:
+            del self._held[min(self._held, key=lambda key: self._held[key][1].draws)]
+        self._held[id(iterator)] = (iterator, feed)
+
+    def release(self) -> None:
+        """Lets go of those that the program has dropped: they may keep a loader's workers alive."""
+        for key in list(self._held):
+            if sys.getrefcount(self._held[key][0]) <= 2:
+                del self._held[key]
 
     def draw(self, function: Any, iterator: Any, default: tuple[Any, ...]) -> Any:
         """Stands for `next(iterator)` in the program's own code."""

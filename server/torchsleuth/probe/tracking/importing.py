@@ -46,6 +46,7 @@ class Importer:
     ) -> None:
         self._project, self._on_source, self._prepare = project, on_source, prepare
         self._searching: set[tuple[int, str]] = set()
+        self.sources: dict[str, bytes] = {}
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -73,7 +74,7 @@ class Importer:
             return None
         try:
             with open(filename, "rb") as file:
-                source = file.read()
+                source = self.sources[filename] = file.read()
             if only is None:
                 self._on_source(path, source)
             if module != "__main__" and os.path.exists(cache_from_source(filename)):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from threading import get_ident
 from typing import Any
 
@@ -112,6 +113,7 @@ class Tracker:
         if get_ident() != self.feeds.thread or self.feeds.current is not None:
             return _UNTRACKED
         site.entries += 1
+        self.feeds.release()
         entered = self.stack[-1].entered if self.stack else self._entered
         entered[name] = entered.get(name, -1) + 1
         loop = Loop(self, site, entered[name])
@@ -220,11 +222,18 @@ class Tracker:
 
 def holds_tensor(value: Any, depth: int = 5) -> bool:
     """Whether a loop's item is data, rather than a counter. Runs none of the user's code."""
-    if isinstance(value, dict):
-        value = list(dict.values(value))
-    if isinstance(value, (list, tuple)):
-        return depth > 0 and any(holds_tensor(item, depth - 1) for item in value[:8])
     if type(value).__name__ in ("Tensor", "ndarray"):
         return True
-    fields = None if callable(value) else getattr(value, "__dict__", None)
-    return depth > 0 and isinstance(fields, dict) and holds_tensor(fields, depth - 1)
+    # Listed at once, as another thread may be changing the container.
+    parts = list(islice(_parts(value), 8)) if depth else ()
+    return any(holds_tensor(part, depth - 1) for part in parts)
+
+
+def _parts(value: Any) -> Any:
+    for base, contents in ((dict, dict.values), (list, list.__iter__), (tuple, tuple.__iter__)):
+        if issubclass(type(value), base):
+            return contents(value)
+    try:
+        return () if callable(value) else dict.values(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return ()

@@ -166,7 +166,8 @@ def _guards_step(attempt: ast.stmt) -> bool:
 def _rewrite_draws(statement: ast.stmt) -> None:
     if not isinstance(statement, (ast.Assign, ast.AnnAssign, ast.Expr, ast.Return, ast.For)):
         return
-    for node in ast.walk(statement.iter if isinstance(statement, ast.For) else statement):
+    part = statement.iter if isinstance(statement, ast.For) else statement
+    for node in [part, *_own_nodes(part)]:
         if (
             isinstance(node, ast.Call)
             and getattr(node.func, "id", "") == "next"

@@ -1,0 +1,97 @@
+"""Reads a recording's files, which may be damaged, or have come with somebody's repository."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from torchsleuth.findings import InputError
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+LARGEST_DOCUMENT = 64 * 2**20
+FILE_NAME = re.compile(r"[\w-][\w.-]*")
+_NO_SURPRISES = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK"))
+_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns whatever damage to the recording of that name causes into one message."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, *_DAMAGE) as error:
+        raise InputError(f"the recording {name} is damaged") from error
+    except OSError as error:
+        raise InputError(f"the recording {name} cannot be read: {reason(error)}") from error
+
+
+def reason(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+def open_member(path: Path) -> IO[bytes]:
+    """Only a plain file: a link could lead to a private one, and a pipe would never end."""
+    if not stat.S_ISREG(path.lstat().st_mode) or path.parent.is_symlink():
+        raise ValueError(path)
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_SURPRISES))
+
+
+def read_member(path: Path) -> bytes:
+    with open_member(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > LARGEST_DOCUMENT:
+            raise ValueError(path)
+        return file.read(size)
+
+
+def read_document(path: Path) -> Json:
+    return typed(json.loads(read_member(path)), dict)
+
+
+def typed(value: object, kind: type[T]) -> T:
+    if type(value) is not kind:
+        raise TypeError(value)
+    return value
+
+
+def count(value: object) -> int:
+    number = typed(value, int)
+    if not 0 <= number < 2**63:
+        raise ValueError(value)
+    return number
+
+
+def moment(value: object) -> float:
+    """Seconds since 1970."""
+    if not isinstance(value, int | float) or not math.isfinite(value) or not 0 <= value < 2**37:
+        raise ValueError(value)
+    return float(value)
+
+
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(typed(item, str) for item in typed(value, list))
+
+
+def system_text(value: object) -> str:
+    """Text that can be given to the system, as a path, an argument or a variable."""
+    text = typed(value, str)
+    if b"\0" in os.fsencode(text):
+        raise ValueError(value)
+    return text
+
+
+def file_name(value: object) -> str:
+    """A name that does not lead out of its folder."""
+    name = typed(value, str)
+    if not FILE_NAME.fullmatch(name):
+        raise ValueError(value)
+    return name
