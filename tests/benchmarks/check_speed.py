@@ -1,21 +1,20 @@
-"""Times `torchsleuth check` against bare parsing and other checkers, on a copy of a project.
+"""`torchsleuth check` on a project, beside bare parsing and other checkers.
 
-    python tests/benchmarks/check_speed.py PROJECT [--tools DIR]
-
-DIR holds the commands `torchfix` and `torch-preflight`. Each figure is the wall time of a whole
-process; parsing is the best of three.
+Each figure is the wall time of a whole process.
 """
 
-import argparse
-import os
 import random
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
+from contextlib import suppress
+
+import psutil
+from tests.benchmarks.connection import megabytes_of_tree
+from tests.benchmarks.edits import with_statement
 
 PARSE = """
 import ast, pathlib
@@ -26,45 +25,71 @@ for file in pathlib.Path().rglob("*.py"):
         pass
 """
 CHECK = [sys.executable, "-m", "torchsleuth", "check", "--format=json"]
+COLD = [*CHECK, "--no-cache"]
+PEERS = {"TorchFix": ["torchfix", "."], "torch-preflight": ["torch-preflight", "check", "."]}
+ROUNDS, EDITED_FILES = 5, 21
 
 
 def seconds(words, folder):
     start = time.perf_counter()
-    subprocess.run(words, cwd=folder, capture_output=True)
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
     return time.perf_counter() - start
 
 
-def after_an_edit(folder):
-    times = []
-    for file in random.Random(0).sample(sorted(folder.rglob("*.py")), 9):
-        file.write_bytes(file.read_bytes() + b"\n# edited\n")
-        times.append(seconds(CHECK, folder))
-    return statistics.median(times)
+def cpu_of_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("project", type=Path)
-    parser.add_argument("--tools", type=lambda name: Path(name).resolve())
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"] = scratch
-        ignored = shutil.ignore_patterns(".*")
-        copy = shutil.copytree(arguments.project, Path(scratch, "project"), ignore=ignored)
-        lines = sum(file.read_bytes().count(b"\n") for file in copy.rglob("*.py"))
-        times = {
-            "ast.parse": min(seconds([sys.executable, "-c", PARSE], copy) for _ in range(3)),
-            "check, cold": seconds(CHECK, copy),
-            "check, nothing changed": seconds(CHECK, copy),
-            "check, one file changed (median of 9)": after_an_edit(copy),
-        }
-        if tools := arguments.tools:
-            times["TorchFix"] = seconds([tools / "torchfix", "."], copy)
-            times["torch-preflight"] = seconds([tools / "torch-preflight", "check", "."], copy)
-    print(f"{lines:,} lines\n\n| Work | Seconds | Times ast.parse |\n|---|---|---|")
-    for name, taken in times.items():
-        print(f"| {name} | {taken:.2f} | {taken / times['ast.parse']:.1f} |")
+def after_each_edit(root):
+    """Seconds for a check after one edit, to each of some files picked by lot."""
+    seconds(CHECK, root)
+    for file in random.Random(0).sample(sorted(root.rglob("*.py")), EDITED_FILES):
+        before = file.read_bytes()
+        file.write_bytes(with_statement(before.decode(), "scale = 1").encode())
+        yield seconds(CHECK, root)
+        file.write_bytes(before)
+        seconds(CHECK, root)
 
 
-if __name__ == "__main__":
-    main()
+def check_rows(root, tools):
+    parses, checks, cores = [], [], []
+    for _ in range(ROUNDS):
+        parses.append(seconds([sys.executable, "-c", PARSE], root))
+        before = cpu_of_children()
+        checks.append(seconds(COLD, root))
+        cores.append((cpu_of_children() - before) / checks[-1])
+    parse, cold, busy = map(statistics.median, (parses, checks, cores))
+    lines = sum(file.read_bytes().count(b"\n") for file in root.rglob("*.py"))
+    work = f"Cold `check` of {lines:,} lines, against `ast.parse`"
+    yield work, f"{cold / parse:.1f} times ({cold:.1f} s), {busy:.1f} cores busy", "8 times"
+    for name, (command, *words) in PEERS.items() if tools else ():
+        peer = seconds([tools / command, *words], root)
+        yield (
+            f"{name} on the same, against it",
+            f"{peer / cold:.0f} times ({peer:.0f} s)",
+            "30 times",
+        )
+    times = list(after_each_edit(root))
+    usual, worst = statistics.median(times), max(times)
+    work = f"`check` after an edit to one file, against cold: median and worst of {EDITED_FILES}"
+    yield work, f"{usual / cold:.2f} times ({usual:.2f} s), {worst / cold:.2f} times", "0.1 times"
+
+
+def seconds_and_megabytes(folder):
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(COLD, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, megabytes_of_tree(process.pid))
+            time.sleep(0.1)
+    return time.perf_counter() - start, peak
+
+
+def scaling_rows(root):
+    larger = root.with_name("ten times")
+    for copy in range(10):
+        shutil.copytree(root, larger / f"copy{copy}")
+    (taken, size), (more_taken, more_size) = map(seconds_and_megabytes, (root, larger))
+    growth = f"{more_taken / taken:.1f} times the time, {more_size / size:.1f} times the memory"
+    yield "Cold `check` of ten copies of the project", f"{growth} ({more_size:.0f} MB)", "10 times"

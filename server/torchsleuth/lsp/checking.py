@@ -49,6 +49,7 @@ class Checker:
         self._on_result = on_result
         self._due = asyncio.Event()
         self._current = asyncio.Event()
+        self._settled = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._helper = Worker("analysis")
         self._helping: asyncio.Task[object] | None = None
@@ -58,6 +59,7 @@ class Checker:
     def changed(self, *, at_once: bool = False) -> None:
         self._folder.version += 1
         self._current.clear()
+        self._settled.clear()
         if self._helping:
             self._helping.cancel()
         if self._timer:
@@ -65,14 +67,16 @@ class Checker:
         delay = 0 if at_once else DEBOUNCE_SECONDS
         self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
 
-    async def caught_up(self, patience: float, *, hurry: bool = True) -> bool:
-        """Whether, within that many seconds, the findings are those of the current text."""
-        if hurry and self._timer and not self._current.is_set():
+    async def caught_up(self, patience: float) -> bool:
+        """Skips the debounce. Says whether the open files were checked within that many seconds."""
+        if self._timer and not self._current.is_set():
             self._timer.cancel()
             self._due.set()
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._current.wait(), patience)
-        return self._current.is_set()
+        return await _comes(self._current, patience)
+
+    async def settle(self, patience: float) -> None:
+        """Waits, without hurrying it, until the whole folder is checked or patience runs out."""
+        await _comes(self._settled, patience)
 
     async def tensors(self, path: str, patience: float) -> tuple[Sighting, ...]:
         """Nothing if the worker is busy for longer than `patience`, or the text changes."""
@@ -114,7 +118,8 @@ class Checker:
 
     async def _catch_up_afar(self) -> None:
         """Cancelled by the next change."""
-        await asyncio.sleep(_LULL_SECONDS)
+        if self._folder.analysis.postponed:
+            await asyncio.sleep(_LULL_SECONDS)
         while units := self._folder.analysis.postponed:
             job = JudgeUnits(self._workspace.snapshot(self._folder), units)
             try:
@@ -124,7 +129,7 @@ class Checker:
                 self._on_result()
                 break
             await self._check(self._analyst, verdicts=verdicts)
-        self._current.set()
+        self._settled.set()
         await asyncio.sleep(_IDLE_SECONDS)
         self._helper.rest()
 
@@ -158,7 +163,7 @@ class Checker:
             self.checked_version, self.checked_buffers = snapshot.version, snapshot.buffers
             self._folder.analysis = analysis
             self._folder.contents.update(analysis.contents)
-            if is_whole and not analysis.postponed:
+            if is_whole:
                 self._current.set()
             self._on_result()
         return snapshot.version
@@ -182,3 +187,9 @@ class Checker:
         if pressing:
             more = f" The log has {len(pressing) - 1} more." if pressing[1:] else ""
             self._client.warn_once(f"torchsleuth: {pressing[0]}.{more}")
+
+
+async def _comes(event: asyncio.Event, patience: float) -> bool:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), patience)
+    return event.is_set()

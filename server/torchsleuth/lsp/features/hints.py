@@ -22,7 +22,7 @@ async def inlay_hints(session: Session, params: types.InlayHintParams) -> list[t
     hints = []
     if workspace.options.inferred_hints:
         checker = session.checker(folder)
-        await checker.caught_up(_PATIENCE_SECONDS, hurry=False)
+        await checker.settle(_PATIENCE_SECONDS)
         for sighting in await checker.tensors(start.path, _PATIENCE_SECONDS):
             is_wanted = sighting.hint and sighting.location.touches(visible)
             if is_wanted and (at := workspace.locate(folder, sighting.location)):
