@@ -220,20 +220,23 @@ def outcomes_of(training, edits):
     return [training.replay(replacements={"train.py": training.edited(*e)}).outcome for e in edits]
 
 
-def test_hiding_a_loss_that_has_diverged_is_no_fix(project):
+def test_skipping_a_diverged_loss_is_no_fix_but_validating_is_no_skip(project, monkeypatch):
+    monkeypatch.setenv("TORCHSLEUTH_SNAPSHOT_MB", "0")
     training = project(
         """
         weight = torch.ones(1, requires_grad=True)
         optimizer = torch.optim.SGD([weight], lr=3.0)
-        for step in range(45):
-            loss = (weight * weight).sum()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+        for phase, batches in (("train", 40), ("validate", 10)):
+            for step in range(batches):
+                loss = (weight * weight).sum()
+                if phase == "train":
+                    optimizer.zero_grad()
+                    loss.backward()
+                    optimizer.step()
         """
     )
     training.record()
-    guard = ("optimizer.zero_grad()", "if not loss.isfinite(): continue\n    optimizer.zero_grad()")
+    guard = ('== "train"', '== "train" and loss.isfinite()')
     assert outcomes_of(training, [guard, ("3.0", "0.1")]) == ["hidden", "passed"]
 
 

@@ -205,12 +205,12 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
 
 def _judge_learning(earlier: Incident, facts: Json) -> Verdict | None:
     """Some edits silence an error by giving up on training."""
-    site, is_bad_loss = site_of(earlier), not earlier.exception
+    site = site_of(earlier)
     if facts.get("has_nan_weights"):
         summary = "The weights become NaN, although the loss no longer shows it."
         return Verdict("hidden", summary, needs_start=True)
-    if is_bad_loss and facts.get("watched_idle", 0) >= _FEW_STEPS:
-        summary = f"A guard skips all of the last {facts['watched_idle']:,} steps."
+    if facts.get("bad_losses_skipped", 0) >= _FEW_STEPS:
+        summary = "The loss never becomes finite again; a guard only skips those steps."
         return Verdict("hidden", summary, needs_start=True)
     if facts.get("has_gradients") is False and "does not require grad" in earlier.message:
         return Verdict("hidden", "The backward pass now runs, but no weight gets a gradient.")

@@ -246,7 +246,7 @@ class Replayer(Recorder):
             "longest_passes": goal.longest_passes,
             "last_turn": goal.last_turn,
             "watched_share": [watch.runs, watch.chances],
-            "watched_idle": watch.idle,
+            "bad_losses_skipped": watch.bad_losses_skipped,
             "backward_passes": self._learning.backward_passes,
             "has_gradients": self._learning.has_gradients,
             "has_nan_weights": self._learning.has_nan_weights,

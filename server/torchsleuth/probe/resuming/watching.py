@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any, Callable
 
+from .. import inspection
 from ..project import callers
 from ..recording.state import category, variables
 from ..tracking import randomness
@@ -20,8 +21,9 @@ from .messages import tell
 class Watch:
     """`place` has the statement's `path` and `line`. `inputs` describe its runs near the goal.
 
-    `chances` counts turns of its loop, or calls of its function. A run or an error also leaves a
-    file in `folder`, which is all that is heard of it from a loader's worker.
+    `chances` counts turns of its loop, or calls of its function, and `bad_losses_skipped` those
+    since its last run that had a NaN or infinite loss. A run or an error also leaves a file in
+    `folder`, which is all that is heard of it from a loader's worker.
     """
 
     def __init__(
@@ -35,21 +37,33 @@ class Watch:
         self._place, self._tracker, self._folder, self._on_error = place, tracker, folder, on_error
         self._goal, self._process = goal, os.getpid()
         self._has_told = 0
-        self._last_chance_taken = 0
+        self._names: tuple[str, ...] = ()
+        self._was_skipped = False
+        self.bad_losses_skipped = 0
         self.chances = 0
         self.runs = 0
         self.last_step = -1
         self.rows = 0
         self.inputs: list[dict[str, Any]] = []
 
-    @property
-    def idle(self) -> int:
-        """How many chances have gone by since it last ran."""
-        return self.chances - self._last_chance_taken
-
     def prepare(self, path: str, tree: ast.Module) -> None:
         if path == self._place.get("path"):
             _instrument(tree.body, self._place["line"], self._place.get("branch"), None)
+
+    def on_chance(self) -> None:
+        self.chances += 1
+        is_after_bad_loss = self._place["exception"] == ""
+        if self._was_skipped and is_after_bad_loss and self._sees_bad_loss():
+            self.bad_losses_skipped += 1
+        self._was_skipped = True
+
+    def _sees_bad_loss(self) -> bool:
+        """Validation skips the backward pass too, but not for this reason."""
+        known = variables(callers(sys._getframe())[-1])
+        values = [known[name] for name in self._names if name in known]
+        with inspection.paused():
+            tensors = [value for value in values if category(type(value)) == "tensor"]
+            return any(t.numel() == 1 and not t.detach().isfinite().all() for t in tensors)
 
     def on_reached(self, names: tuple[str, ...]) -> None:
         if self._has_told != os.getpid():
@@ -57,7 +71,8 @@ class Watch:
             tell(self._folder, "reached")
         if os.getpid() != self._process:
             return
-        self.runs, self._last_chance_taken = self.runs + 1, self.chances
+        self.runs += 1
+        self._names, self._was_skipped, self.bad_losses_skipped = names, False, 0
         if self._tracker.step != self.last_step:
             self.last_step, self.inputs = self._tracker.step, []
         if (self._goal.is_close or self.runs == 1) and "torch" in sys.modules:
@@ -71,8 +86,6 @@ class Watch:
                 self._on_error(error)
 
     def _input(self, names: tuple[str, ...]) -> dict[str, Any]:
-        from .. import inspection
-
         known = variables(callers(sys._getframe())[-1])
         values = [known[name] for name in names if name in known]
         tensors = [v for v in values if category(type(v)) in ("tensor", "array")]

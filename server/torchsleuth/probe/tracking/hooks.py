@@ -69,7 +69,7 @@ def caught(guards_step: bool) -> None:
 
 def entered() -> None:
     if not is_compiling():
-        watch.chances += 1
+        watch.on_chance()
 
 
 def reached(names: tuple[str, ...]) -> None:
