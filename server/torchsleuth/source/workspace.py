@@ -148,8 +148,9 @@ class Workspace:
         return self.resolver.top_module(folder, script_folder, name)
 
     def module_on_extended_path(self, path: str, name: str) -> str | None:
-        parsed, candidates = self.parsed(path), self.resolver.files_named(name)
-        if parsed is None or not candidates:
+        candidates = self.resolver.files_named(name)
+        parsed = self.parsed(path) if candidates else None
+        if parsed is None:
             return None
         found = module_on_extended_path(self.project.root, parsed.syntax, name, candidates)
         return found if found and self.project.exists(found) else None
