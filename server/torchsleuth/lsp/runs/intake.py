@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
+import time
+import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.lsp.client import Client
+from torchsleuth.lsp.runs.backlog import Backlog
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.worker.handle import Worker
 from torchsleuth.lsp.worker.jobs import ReadOutput
@@ -17,38 +19,45 @@ from torchsleuth.lsp.worker.jobs import ReadOutput
 if TYPE_CHECKING:
     from torchsleuth.logs import Incident
 
-MAX_QUEUED_CHARACTERS = 8 * 2**20
 MAX_OPEN_RUNS = 64
 _BATCH_SECONDS = 0.05
+_LONGEST_REST_SECONDS = 0.5
+_REST_PER_WORK = 3
 _REPEAT_SECONDS = 2.0
 
 
 class Stream:
-    """One run's output that is yet to be read. Past its bound, the oldest is dropped."""
+    """One run's output. `key` is its name to the reader, since a run's id may be used again."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.is_closed = False
+        self.key = uuid.uuid4().hex
+        self.backlog = Backlog()
         self.has_news = asyncio.Event()
+        self.closing = asyncio.Event()
         self.inherited: tuple[Incident, ...] = ()
-        self._chunks: deque[str] = deque()
-        self._size = 0
+
+    @property
+    def is_closed(self) -> bool:
+        return self.closing.is_set()
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.is_closed and not self.backlog
 
     def write(self, text: str) -> None:
-        self._chunks.append(text[-MAX_QUEUED_CHARACTERS:])
-        self._size += len(self._chunks[-1])
-        while self._size > MAX_QUEUED_CHARACTERS:
-            self._size -= len(self._chunks.popleft())
-        self.has_news.set()
+        if not self.is_closed:
+            self.backlog.write(text)
+            self.has_news.set()
 
     def close(self) -> None:
-        self.is_closed = True
+        self.closing.set()
         self.has_news.set()
 
     def take(self) -> str:
-        text, self._size = "".join(self._chunks), 0
-        self._chunks.clear()
-        self.has_news.clear()
+        text = self.backlog.take()
+        if not self.backlog:
+            self.has_news.clear()
         return text
 
 
@@ -85,31 +94,35 @@ class Intake:
     async def _follow(self, stream: Stream) -> None:
         run = stream.run
         explaining: asyncio.Task[object] | None = None
-        is_last = asyncio.Event()
+        is_last = False
         try:
-            while not is_last.is_set():
+            while not is_last:
                 await stream.has_news.wait()
-                if stream.is_closed:
-                    is_last.set()
-                if await self._read(stream) and (explaining is None or explaining.done()):
-                    explaining = self._client.in_background(self._keep_explaining(run, is_last))
-                if not stream.has_news.is_set() and not stream.is_closed:
-                    await asyncio.sleep(_BATCH_SECONDS)
+                began = time.monotonic()
+                text, is_last = stream.take(), stream.is_exhausted
+                has_changed = await self._read(stream, ReadOutput(stream.key, text, is_last))
+                if has_changed and (explaining is None or explaining.done()):
+                    explaining = self._client.in_background(self._keep_explaining(stream))
+                if not stream.backlog.is_long:
+                    # Asking costs the same for one new line as for many, so let them gather.
+                    rest = min(_REST_PER_WORK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
+                    await _at_most(max(rest, _BATCH_SECONDS), stream.closing)
             if explaining:
                 await asyncio.wait([explaining])
         finally:
             if self._streams.get(run.id) is stream:
                 del self._streams[run.id]
+        if stream.backlog.has_lost_text:
+            self._note_unread(run, "it came faster than it could be read or stored")
         self._on_end(run)
 
-    async def _read(self, stream: Stream) -> bool:
+    async def _read(self, stream: Stream, job: ReadOutput) -> bool:
         """Whether the run's incidents changed. Those from before a reader died are kept."""
         run = stream.run
         try:
-            reading = await self._reader.do(ReadOutput(run.id, stream.take(), stream.is_closed))
+            reading = await self._reader.do(job)
         except WorkerError as error:
-            self._client.log(f"some output of {run.title} could not be read: {error}")
-            run.identity = None  # Silence proves nothing now.
+            self._note_unread(run, str(error))
             return False
         before = run.incidents
         if reading.is_first:
@@ -118,12 +131,20 @@ class Intake:
         run.incidents = tuple(merged.values())
         return run.incidents != before
 
-    async def _keep_explaining(self, run: Run, is_last: asyncio.Event) -> None:
+    def _note_unread(self, run: Run, reason: str) -> None:
+        self._client.log(f"some output of {run.title} could not be read: {reason}")
+        run.identity = None  # Silence proves nothing now.
+
+    async def _keep_explaining(self, stream: Stream) -> None:
         """An error that is swallowed on every step would otherwise keep the analyst busy."""
-        explained = None
+        run, explained = stream.run, None
         while explained != run.incidents:
             explained = run.incidents
             await self._explain(run)
             if any(incident.count > 1 for incident in explained):
-                with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(is_last.wait(), _REPEAT_SECONDS)
+                await _at_most(_REPEAT_SECONDS, stream.closing)
+
+
+async def _at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)

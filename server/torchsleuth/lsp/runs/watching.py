@@ -9,9 +9,10 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from torchsleuth.logs.decoding import decoder_for
 from torchsleuth.lsp.runs.intake import Stream
 from torchsleuth.lsp.runs.tracker import Tracker
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
@@ -21,6 +22,7 @@ _POLL_SECONDS = 1.0
 _FRESH_SECONDS = 24 * 3600
 _TAIL_BYTES = 4 * 2**20
 _HEAD_BYTES = 256
+_MOST_BYTES_A_POLL = 16 * 2**20
 
 
 @dataclass
@@ -30,9 +32,7 @@ class _Log:
     stream: Stream
     offset: int
     head: bytes = b""
-    decoder: codecs.IncrementalDecoder = field(
-        default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
-    )
+    decoder: codecs.IncrementalDecoder | None = None
 
 
 class LogWatcher:
@@ -73,12 +73,14 @@ class LogWatcher:
         head = await asyncio.to_thread(_read, file, 0, _HEAD_BYTES)
         if log is None or size < log.offset or not head.startswith(log.head):
             seen = self._idle_sizes.get(file, 0)
-            log = self._start(folder, file, seen if seen <= size else 0)
+            log = self._start(folder, file, max(seen if seen <= size else 0, _tail_of(size)))
         log.head, log.stream.run.written_at = head, status.st_mtime
-        if size > log.offset:
-            start = max(log.offset, size - _TAIL_BYTES)
-            data = await asyncio.to_thread(_read, file, start, size - start)
-            log.offset = start + len(data)
+        # The file itself holds what the reader is not ready for.
+        if size > log.offset and head and not log.stream.backlog.is_long:
+            length = min(size - log.offset, _MOST_BYTES_A_POLL)
+            data = await asyncio.to_thread(_read, file, log.offset, length)
+            log.offset += len(data)
+            log.decoder = log.decoder or decoder_for(head)
             log.stream.write(log.decoder.decode(data))
 
     def _start(self, folder: Folder, file: Path, offset: int) -> _Log:
@@ -89,6 +91,11 @@ class LogWatcher:
         run.cwd = file.parent
         self._logs[file] = _Log(self._tracker.follow(run), offset)
         return self._logs[file]
+
+
+def _tail_of(size: int) -> int:
+    """An even offset, which is where a character of UTF-16 may start."""
+    return max(0, size - _TAIL_BYTES) // 2 * 2
 
 
 def _newest_first(
