@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from torchsleuth.engine.anchoring import anchor
+from torchsleuth.engine.anchoring import ProjectFiles, anchor
 from torchsleuth.logs import Frame
 from torchsleuth.source.project import Project
 
@@ -22,7 +22,7 @@ QUOTE = "y = self.head(x * self.scale)"
 @pytest.fixture
 def placed(write_project):
     def place(files, *frames):
-        found = anchor(frames, Project(write_project(files)))
+        found = anchor(frames, ProjectFiles(Project(write_project(files))))
         return [str(location) for location in found.stack], found.exact, " ".join(found.notes)
 
     return place

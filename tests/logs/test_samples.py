@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from tests.fuzz.explaining import explain_bytes
 from tests.logs import damage
 
 from torchsleuth.logs import LogReader, read_files, read_text
@@ -103,3 +104,10 @@ def test_no_mixture_of_logs_crashes_the_reader():
         causes = {incident.key for incident in incidents if incident.follows is None}
         assert len({incident.key for incident in incidents}) == len(incidents)
         assert all(incident.follows in {None, *causes} for incident in incidents)
+
+
+def test_any_beginning_of_a_log_is_explained_without_a_crash():
+    random = Random(2)
+    for text in TEXTS.values():
+        data = text.encode()
+        explain_bytes(data[: random.randrange(len(data))])

@@ -115,7 +115,7 @@ def test_a_flood_is_one_failure_with_its_count_and_steps(name):
 
 
 def test_a_flood_reads_the_same_however_often_it_is_asked_about():
-    log = "".join(map(FLOODS["plain"].format, range(4000)))
+    log = "".join(map(FLOODS["plain"].format, range(2000)))
     assert read_in_pieces(log, 77_777) == read_text(log)
 
 
@@ -130,7 +130,7 @@ def test_two_floods_are_counted_apart():
 
 def test_a_flood_of_harmless_tracebacks_is_harmless_wherever_it_is_cut():
     retried = traceback("ConnectionError: refused", "sync.py:4:push", *DEEP) + "step 1 loss 0.5\n"
-    for offset in range(0, 30, 10):
+    for offset in (0, 11):
         assert read_text("step 0\n" * offset + retried * 900 + "step 2\n" * offset) == ()
 
 
@@ -161,8 +161,8 @@ def test_one_skipped_batch_is_found_before_an_epoch_with_none():
 def test_among_too_many_different_errors_a_new_kind_is_still_found_and_the_limit_is_named():
     random, reader = Random(0), LogReader()
     for other in (crash("KeyError: 'mask'", "data.py:3:load"), QUIET):
-        for _ in range(8000):
-            reader.feed(caught(f"OSError: cannot identify image file '{words(random)}.jpg'"))
+        for _ in range(2000):
+            reader.feed(caught(f"OSError: cannot open '{words(random)}.jpg': {'.' * 2000}"))
         reader.feed(other)
     reader.finish()
     flood, rare = reader.incidents()

@@ -7,10 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from operator import eq
 
-from torchsleuth.engine.quoted_lines import Fit, Sighting, find_line, is_quoted, squeezed
+from torchsleuth.engine.quoted_lines import Comparer, Fit, QuotedFile, Sighting, squeezed
 from torchsleuth.findings import InputError, Location
 from torchsleuth.logs import Frame
 from torchsleuth.source.project import Project
@@ -42,9 +43,10 @@ class _Candidate:
     shared: int = 0
 
 
-def anchor(frames: Sequence[Frame], project: Project) -> Anchored:
-    files = _Files(project)
-    found = {frame: files.candidates(frame) for frame in frames}
+def anchor(frames: Sequence[Frame], files: ProjectFiles) -> Anchored:
+    # The innermost frames matter most, and only so many similar lines are looked for.
+    inside_out = dict.fromkeys(reversed(frames))
+    found = {frame: files.candidates(frame) for frame in inside_out}
     roots = {
         _root(frame, candidates[0]) for frame, candidates in found.items() if len(candidates) == 1
     }
@@ -65,9 +67,13 @@ def anchor(frames: Sequence[Frame], project: Project) -> Anchored:
     return Anchored(tuple(stack), tuple(filter(None, (revision_note, doubt_note))), exact)
 
 
-class _Files:
+class ProjectFiles:
+    """The files that a run's frames may mean."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._comparer = Comparer()
+        self._indexed: dict[str, QuotedFile] = {}
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in project.paths:
             self._by_name[_parts(path.rpartition("/")[2])[-1]].append(path)
@@ -92,7 +98,12 @@ class _Files:
     def _candidate(self, frame: Frame, path: str) -> _Candidate:
         same = map(eq, reversed(_parts(frame.path)), reversed(_parts(path)))
         shared = sum(takewhile(bool, same))
-        return _Candidate(path, find_line(frame, self._project.lines(path)), shared)
+        return _Candidate(path, self._file(path).find(frame), shared)
+
+    def _file(self, path: str) -> QuotedFile:
+        if path not in self._indexed:
+            self._indexed[path] = QuotedFile(self._project.lines(path), self._comparer)
+        return self._indexed[path]
 
     def _local(self, frame: Frame) -> str | None:
         """The file of a frame that was printed on this machine."""
@@ -123,8 +134,7 @@ class _Files:
         return [
             _Candidate(path, Sighting(Fit.MOVED, number))
             for path in (paths if quote else ())
-            for number, line in enumerate(self._project.lines(path), 1)
-            if is_quoted(squeezed(line), quote)
+            for number in self._file(path).lines_quoted_by(quote)
         ]
 
     def _cells(self, frame: Frame) -> list[_Candidate]:
@@ -149,8 +159,9 @@ class _Files:
         return notebook.to_cell(place).line if notebook else 0
 
 
-def _parts(path: str) -> list[str]:
-    return [squeezed(part) for part in re.split(r"[\\/]+", path) if part != "."] or [""]
+@lru_cache(maxsize=1024)
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(squeezed(part) for part in re.split(r"[\\/]+", path) if part != ".") or ("",)
 
 
 def _strength(candidate: _Candidate) -> tuple[bool, int, Fit]:
@@ -162,7 +173,7 @@ def _root(frame: Frame, candidate: _Candidate) -> tuple[tuple[str, ...], tuple[s
     """The folder in the log, and the folder of the project that it stands for."""
     theirs, ours = _parts(frame.path), _parts(candidate.path)
     shared = candidate.shared
-    return tuple(theirs[: len(theirs) - shared]), tuple(ours[: len(ours) - shared])
+    return theirs[: len(theirs) - shared], ours[: len(ours) - shared]
 
 
 def _likeliest(
@@ -172,10 +183,8 @@ def _likeliest(
     if len(candidates) < 2 or not candidates[0].shared:
         return candidates
     theirs = _parts(frame.path)
-    expected = {
-        (*ours, *theirs[len(top) :]) for top, ours in roots if tuple(theirs[: len(top)]) == top
-    }
-    return [c for c in candidates if tuple(_parts(c.path)) in expected] or candidates
+    expected = {(*ours, *theirs[len(top) :]) for top, ours in roots if theirs[: len(top)] == top}
+    return [c for c in candidates if _parts(c.path) in expected] or candidates
 
 
 def _revision_note(frame: Frame, chosen: _Candidate) -> str:
@@ -195,7 +204,7 @@ def _revision_note(frame: Frame, chosen: _Candidate) -> str:
     return f"{start}{quote} is not here"
 
 
-def _doubt_note(frame: Frame, candidates: list[_Candidate], files: _Files) -> str:
+def _doubt_note(frame: Frame, candidates: list[_Candidate], files: ProjectFiles) -> str:
     if candidates:
         names = list(dict.fromkeys(candidate.path for candidate in candidates))
         spelled = frame.path or f"`{frame.source[:120]}`"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchsleuth.engine.anchoring import ProjectFiles
 from torchsleuth.engine.checking import SourceCheck, sureness
 from torchsleuth.engine.folding import UNRECOGNIZED, folded
 from torchsleuth.engine.matching import Match, best_match
@@ -33,8 +34,9 @@ class Diagnosis:
     def findings(self, failures: Sequence[tuple[Incident, Observation | None]]) -> list[Finding]:
         """Causes in the order of their incidents, each followed by its fallout."""
         found: list[Finding] = []
+        files = ProjectFiles(self._source.project)
         for incident, observation in failures:
-            scene = Scene(incident, observation, self._source, self._witness)
+            scene = Scene(incident, observation, self._source, files, self._witness)
             found.append(self._best_reading(scene))
             if incident.follows is None:
                 found += self._companions(scene)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import IntEnum
@@ -16,6 +17,7 @@ _SHORTEST_PART = 12
 _LEAST_SIMILARITY = 0.55
 _NEARBY_LINES = 40
 _LONGEST_COMPARED = 200
+_MOST_COMPARISONS = 10_000
 
 
 class Fit(IntEnum):
@@ -41,7 +43,7 @@ def squeezed(text: str) -> str:
     return text.translate(_EATEN).lower()
 
 
-def is_quoted(line: str, quote: str) -> bool:
+def _is_quoted(line: str, quote: str) -> bool:
     """Both are squeezed. A box cuts a quote short, and flattening leaves other text after it."""
     if line == quote:
         return bool(line)
@@ -49,36 +51,77 @@ def is_quoted(line: str, quote: str) -> bool:
     return shorter >= _SHORTEST_PART and line[:shorter] == quote[:shorter]
 
 
-def find_line(frame: Frame, lines: Sequence[str]) -> Sighting:
-    body = _lines_of_function(frame.function, lines)
-    quote = squeezed(frame.source.rstrip("\u2026"))
-    is_named = frame.function.isidentifier()
-    if not quote:
-        if frame.line in body or (not is_named and 0 < frame.line <= len(lines)):
+class Comparer:
+    """Looks for similar lines, which is slow, until it has done enough of that for one log."""
+
+    def __init__(self) -> None:
+        self._left = _MOST_COMPARISONS
+
+    def most_like(self, quote: str, near: int, texts: Iterable[tuple[int, str]]) -> int | None:
+        if self._left <= 0:
+            return None
+        matcher = SequenceMatcher(None, b=quote[:_LONGEST_COMPARED])
+        best, highest = None, _LEAST_SIMILARITY
+        for number, text in sorted(texts, key=lambda each: abs(each[0] - near))[: self._left]:
+            self._left -= 1
+            matcher.set_seq1(text[:_LONGEST_COMPARED])
+            penalty = min(abs(number - near), 100) / 1000
+            if matcher.quick_ratio() - penalty > highest < (score := matcher.ratio() - penalty):
+                best, highest = number, score
+        return best
+
+
+class QuotedFile:
+    """One file, indexed for the many frames that may quote it."""
+
+    def __init__(self, lines: Sequence[str], comparer: Comparer) -> None:
+        self._lines = lines
+        self._comparer = comparer
+        self._texts = dict(enumerate(map(squeezed, lines), 1))
+        self._bodies: dict[str, set[int]] = {}
+        self._by_start: dict[str, list[int]] = defaultdict(list)
+        for number, text in self._texts.items():
+            self._by_start[text[:_SHORTEST_PART]].append(number)
+
+    def lines_quoted_by(self, quote: str) -> list[int]:
+        alike = self._by_start.get(quote[:_SHORTEST_PART], ()) if quote else ()
+        return [number for number in alike if _is_quoted(self._texts[number], quote)]
+
+    def find(self, frame: Frame) -> Sighting:
+        if frame.function not in self._bodies:
+            self._bodies[frame.function] = _lines_of_function(frame.function, self._lines)
+        body = self._bodies[frame.function]
+        quote = squeezed(frame.source.rstrip("\u2026"))
+        if quote:
+            sighting = self._verbatim(frame, quote, body) or self._edited(frame, quote, body)
+            return sighting or _in_function(frame, body)
+        if frame.line in (body if frame.function.isidentifier() else self._texts):
             return Sighting(Fit.UNCHECKED, frame.line)
         return _in_function(frame, body)
-    texts = dict(enumerate(map(squeezed, lines), 1))
-    is_here = is_quoted(texts.get(frame.line, ""), quote)
-    if is_here and (frame.line in body or not body):
-        return Sighting(Fit.IN_PLACE, frame.line)
-    same = [number for number, text in texts.items() if text == quote]
-    same = same or [number for number, text in texts.items() if is_quoted(text, quote)]
-    same = [number for number in same if number in body] or same
-    if same:
+
+    def _verbatim(self, frame: Frame, quote: str, body: set[int]) -> Sighting | None:
+        is_here = _is_quoted(self._texts.get(frame.line, ""), quote)
+        if is_here and (frame.line in body or not body):
+            return Sighting(Fit.IN_PLACE, frame.line)
+        same = self.lines_quoted_by(quote)
+        same = [number for number in same if self._texts[number] == quote] or same
+        same = [number for number in same if number in body] or same
+        if not same:
+            return None
         nearest = min(same, key=lambda number: abs(number - frame.line))
         if nearest == frame.line:
             return Sighting(Fit.IN_PLACE, nearest)
         return Sighting(Fit.MOVED if len(same) == 1 else Fit.MOVED_SOMEWHERE, nearest)
-    nearby = range(frame.line - _NEARBY_LINES, frame.line + _NEARBY_LINES)
-    scores = {
-        number: _similarity(texts[number], quote) - min(abs(number - frame.line), 100) / 1000
-        for number in (body if is_named else nearby)
-        if texts.get(number, "")[:1] not in ("", "#")
-    }
-    best = max(scores, key=scores.__getitem__, default=None)
-    if best is not None and scores[best] >= _LEAST_SIMILARITY:
-        return Sighting(Fit.EDITED, best)
-    return _in_function(frame, body)
+
+    def _edited(self, frame: Frame, quote: str, body: set[int]) -> Sighting | None:
+        nearby = range(frame.line - _NEARBY_LINES, frame.line + _NEARBY_LINES)
+        code = (
+            (number, text)
+            for number in (body if frame.function.isidentifier() else nearby)
+            if (text := self._texts.get(number, ""))[:1] not in ("", "#")
+        )
+        best = self._comparer.most_like(quote, frame.line, code)
+        return None if best is None else Sighting(Fit.EDITED, best)
 
 
 def _in_function(frame: Frame, body: set[int]) -> Sighting:
@@ -88,10 +131,6 @@ def _in_function(frame: Frame, body: set[int]) -> Sighting:
         return Sighting(Fit.FUNCTION_ONLY, frame.line)
     starts = (number for number in body if number - 1 not in body)
     return Sighting(Fit.FUNCTION_ONLY, min(starts, key=lambda number: abs(number - frame.line)))
-
-
-def _similarity(line: str, quote: str) -> float:
-    return SequenceMatcher(None, line[:_LONGEST_COMPARED], quote[:_LONGEST_COMPARED]).ratio()
 
 
 def _lines_of_function(name: str, lines: Sequence[str]) -> set[int]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine import late_errors
-from torchsleuth.engine.anchoring import anchor
+from torchsleuth.engine.anchoring import ProjectFiles, anchor
 from torchsleuth.engine.checking import SourceCheck
 from torchsleuth.engine.matching import Match
 from torchsleuth.engine.rule import Failure, Rule
@@ -19,20 +19,19 @@ if TYPE_CHECKING:
 
 
 class Scene:
-    """One incident, placed in the project."""
-
     def __init__(
         self,
         incident: Incident,
         observation: Observation | None,
         source: SourceCheck,
+        files: ProjectFiles,
         witness: Witness,
     ) -> None:
         self.incident = incident
         self.observation = observation
         self.witness = witness
         self._source = source
-        self.anchored = anchor(incident.forward_frames or incident.frames, source.project)
+        self.anchored = anchor(incident.forward_frames or incident.frames, files)
         self.stack = self.anchored.stack
         self.late = observation is None and late_errors.is_reported_late(incident)
 

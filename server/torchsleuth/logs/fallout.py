@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from enum import IntEnum
+from functools import lru_cache
 
 from torchsleuth.logs.events import CUT_OFF, Event, Kind
-from torchsleuth.logs.ledger import Entry
+from torchsleuth.logs.ledger import MOST_ENTRIES, Entry
 from torchsleuth.logs.notices import COLLECTIVE_TIMEOUT
 
 
@@ -62,10 +63,8 @@ _AFTER_NAN = re.compile(r"between 0 and 1|between 0~1|input_val >= zero|input >=
 def distance(event: Event) -> Distance:
     if event.message == CUT_OFF:
         return Distance.ABORT
-    headline = event.headline[:600]
-    for found, pattern in _DISTANCES:
-        if pattern.search(headline):
-            return found
+    if (found := _distance_by_wording(event.headline[:600])) is not None:
+        return found
     if event.kind is Kind.NOTICE:
         return Distance.REPORTED
     if event.user_frame or not event.frames or "RuntimeError" in event.exception:
@@ -74,6 +73,11 @@ def distance(event: Event) -> Distance:
     in_thread = event.frames[0].function == "_bootstrap_inner"
     in_pipe = any("multiprocessing" in frame.path for frame in event.frames[-2:])
     return Distance.LOST_PEER if in_thread or in_pipe else Distance.CAUSE
+
+
+@lru_cache(maxsize=2 * MOST_ENTRIES)  # Each entry is compared with every other.
+def _distance_by_wording(headline: str) -> Distance | None:
+    return next((found for found, pattern in _DISTANCES if pattern.search(headline)), None)
 
 
 def is_cuda_error(event: Event) -> bool:

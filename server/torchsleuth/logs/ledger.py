@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import blake2s
 
 from torchsleuth.logs.chains import wraps_another
@@ -105,6 +106,7 @@ class Ledger:
             del self.entries[key]
 
 
+@lru_cache(maxsize=4 * MOST_ENTRIES)  # Each entry is compared with every other.
 def words(text: str, limit: int) -> str:
     """The start of a message without its numbers and punctuation, which vary between repeats."""
     return " ".join(_WORD.findall(text[:400].lower())[:limit])

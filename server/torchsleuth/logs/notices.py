@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from torchsleuth.logs.cleaning import Line
 from torchsleuth.logs.events import Event, Kind
@@ -75,8 +76,9 @@ def is_notice(text: str) -> bool:
     return read_notice(Line(text, 0)) is not None
 
 
+@lru_cache(maxsize=1)  # It is asked once for each loss in a line.
 def step_in(text: str) -> int | None:
-    found = _STEP.search(text) or _BATCH.search(text)
+    found = _STEP.search(text, 0, _LONGEST_NOTICE) or _BATCH.search(text, 0, _LONGEST_NOTICE)
     return int(found[found.lastindex or 0]) if found else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import islice
 
 from torchsleuth.logs.cleaning import Line, clean
 from torchsleuth.logs.events import Event, Kind
@@ -14,6 +15,7 @@ from torchsleuth.logs.skimming import Passage, Tally
 from torchsleuth.logs.tracebacks import TracebackParser
 
 _MOST_STREAMS = 4096
+_MOST_READINGS = 16  # Of losses in one line.
 _GAP = 100  # Keeps what is on either side of a skipped stretch from being neighbours.
 _FROM_BACKWARD = re.compile(r"backward|gradient|returned nan", re.IGNORECASE)
 
@@ -38,11 +40,12 @@ class Parser:
             stream = line.stream or default_stream
             self._read_line(Line(line.text, self._position, line.width, stream, line.glued))
         if passage.is_last:
-            self._position += _GAP
-            self.close(is_final=True)
+            self.close(is_final=not passage.is_excerpt)
         return len(lines)
 
     def close(self, *, is_final: bool) -> None:
+        """Only when `is_final` is a traceback with no error message taken to have been cut off."""
+        self._position += _GAP
         for tracebacks in self._tracebacks.values():
             tracebacks.close(is_final=is_final)
             self._collect(tracebacks)
@@ -89,7 +92,7 @@ class Parser:
             part = part.handling
 
     def _read_losses(self, line: Line) -> None:
-        for name, value in self._losses.read(line.text):
+        for name, value in islice(self._losses.read(line.text), _MOST_READINGS):
             if is_finite(value):
                 self.ledger.loss_recovered(name, line.number)
             else:

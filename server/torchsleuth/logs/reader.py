@@ -43,6 +43,7 @@ class LogReader:
         """Marks the end of the text, so that a last line without a line end is read too."""
         self._skim(self._buffer.take(is_last=True))
         self._parse(self._skimmer.finish())
+        self._parser.close(is_final=True)
         self._skimmer = Skimmer(self._allowance)
         self._is_finished, self._incidents = True, None
 

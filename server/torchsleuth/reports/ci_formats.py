@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
-from urllib.parse import quote
 
 from torchsleuth import __version__
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
+from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.json_report import Json, Spell
 from torchsleuth.reports.wording import fix_headline, headline, printable
 
@@ -110,7 +110,9 @@ def _message(text: str) -> Json:
 
 def _location(place: Location, spell: Spell) -> Json:
     region = {} if place.cell else {"region": _region(place)}
-    return {"physicalLocation": {"artifactLocation": {"uri": quote(spell(place.path))}, **region}}
+    return {
+        "physicalLocation": {"artifactLocation": {"uri": uri_path(spell(place.path))}, **region}
+    }
 
 
 def _region(place: Location) -> Json:
@@ -129,7 +131,7 @@ def _fix(fix: Fix, spell: Spell) -> Json:
         "description": _message(" ".join(filter(None, [fix_headline(fix), fix.assumption]))),
         "artifactChanges": [
             {
-                "artifactLocation": {"uri": quote(spell(path))},
+                "artifactLocation": {"uri": uri_path(spell(path))},
                 "replacements": [
                     {
                         "deletedRegion": _region(edit.location),

@@ -1,8 +1,9 @@
-"""Puts foreign text into Markdown so that it stays text."""
+"""Puts foreign text into Markdown or a link so that it stays text."""
 
 from __future__ import annotations
 
 import re
+from urllib.parse import quote
 
 from torchsleuth.reports.wording import NAMES, printable
 
@@ -25,3 +26,11 @@ def prose(text: str) -> str:
 def fenced(language: str, code: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}{language}\n{printable(code)}\n{fence}"
+
+
+def uri_path(path: str) -> str:
+    """A name that is not UTF-8 keeps its bytes."""
+    try:
+        return quote(path, errors="surrogateescape")
+    except UnicodeEncodeError:
+        return quote(path, errors="replace")

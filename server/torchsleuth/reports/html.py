@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.reports import charts, wording
+from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.markup import Html, prose, tag
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.source.project import Project
@@ -31,7 +31,7 @@ def html_report(report: Report, project: Project) -> str:
     def link(place: Location) -> Html:
         if not project.exists(place.path):
             return tag("span", str(place), class_="place")
-        file = quote((project.root / place.path).as_posix().lstrip("/"))
+        file = uri_path((project.root / place.path).as_posix().lstrip("/"))
         return tag(
             "a",
             str(place),

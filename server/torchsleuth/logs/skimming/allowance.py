@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-_FULL = 5_000_000  # Characters: about 30,000 lines.
-_PER_LINE = 100
+_FULL = 4_000_000  # Characters: about 20,000 lines.
+_OVERDRAFT = 2_000_000
+_PER_LINE = 150
 _SHARE = 200
+
+
+def effort(lines: Sequence[str]) -> int:
+    return sum(map(len, lines)) + _PER_LINE * len(lines)
 
 
 class Allowance:
@@ -22,14 +27,14 @@ class Allowance:
 
     @property
     def is_overdrawn(self) -> bool:
-        return self._left <= -_FULL
+        return self._left <= -_OVERDRAFT
 
     def earn(self, text: str) -> None:
         self._left = min(_FULL, self._left + len(text) // _SHARE)
 
     def spend(self, lines: Sequence[str], pieces: int = 0) -> None:
         """`pieces` is how many parts the lines were cut into."""
-        self._left -= sum(map(len, lines)) + _PER_LINE * max(len(lines), pieces)
+        self._left -= effort(lines) + _PER_LINE * max(0, pieces - len(lines))
 
     def renew(self) -> None:
         self._left = _FULL

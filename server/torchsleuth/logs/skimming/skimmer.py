@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
-from torchsleuth.logs.skimming.allowance import Allowance
+from torchsleuth.logs.skimming.allowance import Allowance, effort
 from torchsleuth.logs.skimming.passages import Passage, Postponed
 from torchsleuth.logs.skimming.signs import MOST_TEMPLATES, Sign, SignFinder
 from torchsleuth.logs.skimming.tally import SAMPLES
@@ -16,7 +16,7 @@ _LINES_BEFORE = 12
 _ALWAYS_READ = 200  # At each end. So a paste is read whole, however damaged its keywords are.
 _KEPT_CHARACTERS = 2**16
 _LONG_LINE = 2000  # A longer line uses up the reach of several.
-_READ_IN_FULL = 5000  # Lines, before any repeat is only counted.
+_READ_IN_FULL = 1_000_000  # Of the allowance, before any repeat is only counted.
 _PASSAGE_LINES = 1000
 _PASSAGE_CHARACTERS = 2**20
 
@@ -33,7 +33,7 @@ class Skimmer:
         self._finder = SignFinder(allowance)
         self._postponed = Postponed()
         self._times_read: Counter[int] = Counter()
-        self._lines_read = 0
+        self._effort = 0
         self._size = 0
         self._reach = _ALWAYS_READ
         self._passed = ""  # The end of what was passed over since the last line that was read.
@@ -66,7 +66,7 @@ class Skimmer:
         """The last lines show whether the run got over its troubles."""
         self._look_back(_ALWAYS_READ)
         self.open_passage.is_news = True
-        return self._close(is_last=True)
+        return self._close(is_last=False)
 
     def _chosen(self, block: Block, signs: dict[bytes, Sign]) -> Iterator[tuple[int, bool]]:
         """The index of each sign to read, and whether it is news."""
@@ -86,7 +86,7 @@ class Skimmer:
                     yield index, is_news
 
     def _is_familiar(self, template: bytes) -> bool:
-        return self._lines_read > _READ_IN_FULL and self._times_read[hash(template)] >= SAMPLES
+        return self._effort > _READ_IN_FULL and self._times_read[hash(template)] >= SAMPLES
 
     def _advance(
         self, block: Block, signs: dict[bytes, Sign], start: int, end: int
@@ -126,7 +126,7 @@ class Skimmer:
 
     def _read(self, lines: list[str]) -> None:
         self.open_passage.lines += lines
-        self._lines_read += len(lines)
+        self._effort += effort(lines)
         self._size += sum(map(len, lines))
 
     def _close(self, *, is_last: bool) -> Iterator[Passage]:
