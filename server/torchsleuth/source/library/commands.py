@@ -31,6 +31,8 @@ def _decorator(call: Invocation, *positional: Value, **keywords: Value) -> Value
 
 @builtin("torchsleuth.bind")
 def _bind(call: Invocation) -> Value:
+    if not call.positional:
+        return Unknown()
     *given, function = call.positional
     return Bound(function.value, tuple(given), call.arguments.keywords)
 

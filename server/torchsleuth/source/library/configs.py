@@ -7,6 +7,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 MAX_VALUES = 4000
 _MAX_DEPTH = 12
+_MAX_OPEN_BRACKETS = 40
+_BRACKET = re.compile(r"[][{}]")
 # YAML also ends lines at these, so its places would not be the editor's.
 _ODD_LINE_END = re.compile("[\x85\u2028\u2029]")
 _SUFFIXES = (".json", ".yaml", ".yml")
@@ -64,6 +67,11 @@ class _YamlReader:
         import yaml
 
         text = self._file.text.replace("\t", " ") if self._numbers_as_json else self._file.text
+        # PyYAML's work for each token grows with the brackets that are open around it.
+        steps = (1 if bracket in "[{" else -1 for bracket in _BRACKET.findall(text))
+        depths = accumulate(steps, lambda depth, step: max(depth + step, 0))
+        if max(depths, default=0) > _MAX_OPEN_BRACKETS:
+            return Unknown()
         try:
             loader = yaml.SafeLoader(_ODD_LINE_END.sub(" ", text))
             return self._value(loader, loader.get_single_node(), "", 0)

@@ -23,6 +23,8 @@ from torchsleuth.source.values import (
     Value,
 )
 
+_FREE_DEPTH = 4
+
 
 @builtin("torch.nn.Sequential.__init__")
 def _sequential(call: Invocation) -> Value:
@@ -43,6 +45,20 @@ def _sequential(call: Invocation) -> Value:
 
 @builtin("torch.nn.Sequential.forward", signature="input")
 def _forward(call: Invocation) -> Value:
+    """Containers may hold themselves, or one another many times over, so deep ones are paid for."""
+    running, budget = call.machine.memory["running containers"], call.machine.budget
+    is_deep = len(running) >= _FREE_DEPTH
+    budget.spent += is_deep
+    if call.receiver in running or (is_deep and not budget.has_spare):
+        return Unknown()
+    running[call.receiver] = NONE
+    try:
+        return _through_layers(call)
+    finally:
+        del running[call.receiver]
+
+
+def _through_layers(call: Invocation) -> Value:
     machine, operand = call.machine, call.operand("input")
     items = call.instance.attributes.get(ITEMS)
     if type(items) is not Sequence:

@@ -56,10 +56,12 @@ def _range(call: Invocation) -> Value:
     return collections.range_of(start, stop, step)
 
 
-@builtin("itertools.count", signature="start")
+@builtin("itertools.count", signature="start, step")
 def _count(call: Invocation) -> Value:
     start = call.number("start", 0)
-    return Sequence("iterator", (start,), Number.unknown(low=start.low), Number.unknown(low=2))
+    rises = call.number("step", 1).low >= 0
+    later = Number.unknown(low=start.low) if rises else Number.unknown()
+    return Sequence("iterator", (start,), later, Number.unknown(low=2))
 
 
 @builtin("builtins.slice")

@@ -213,6 +213,8 @@ def _parts(call: Invocation) -> Value:
 
 @method("_modules", attribute=True)
 def _children_by_name(call: Invocation) -> Value:
+    if type(call.receiver) is not Instance:  # It was reached through the class.
+        return Unknown()
     more = None if is_complete(call.instance) else Unknown()
     content = Mapping(dict(module_tree.children(call.instance)), more, more and Text())
     return attribute_view(call.machine, call.instance, content)
@@ -232,6 +234,8 @@ def _apply(call: Invocation) -> Value:
 
 @builtin("lightning.LightningModule.device", "transformers.Model.device", attribute=True)
 def _device(call: Invocation) -> Value:
+    if type(call.receiver) is not Instance:  # It was reached through the class.
+        return Unknown()
     devices = [
         tensor.device or Unknown() for _, tensor in named_tensors(call.instance, "parameter")
     ]

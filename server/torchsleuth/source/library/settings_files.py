@@ -19,6 +19,7 @@ from torchsleuth.source.library.configs import (
     path_of,
     read_once,
 )
+from torchsleuth.source.parsing.lexing import with_line_feeds
 from torchsleuth.source.toml_files import parse_toml
 from torchsleuth.source.values import NONE, Library, Mapping, Origins, Sequence, Unknown, Value
 from torchsleuth.source.values.containers import MAX_ENTRIES
@@ -99,7 +100,7 @@ def _ini(file: ConfigFile) -> Value:
     parser = configparser.RawConfigParser()
     try:
         # Its pattern for an option takes quadratic time over a run of spaces.
-        parser.read_string(re.sub(r"[^\S\n]{80,}", " " * 80, file.text))
+        parser.read_string(re.sub(r"[^\S\n]{80,}", " " * 80, with_line_feeds(file.text)))
     except configparser.Error:
         return Unknown()
     if len(parser.sections()) * (1 + len(parser.defaults())) > MAX_VALUES:
