@@ -1,9 +1,13 @@
 import json
+import os
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 from tests.support.command import torchsleuth
 from tests.support.samples import RATINGS, REPAIRED, RETAINING, notebook
+
+from torchsleuth.cli.main import cli
 
 
 def found(done):
@@ -104,6 +108,16 @@ SAVED_AS = {
     "declared": lambda text: ("# coding: latin-1\n" + text.replace("\n\n", "  # \xe9\n")).encode(
         "latin-1"
     ),
+    "lone cr": lambda text: text.replace("\n", "\r").encode(),
+    "declared, with lone cr": lambda text: (
+        ("# coding: latin-1 \xe9\n" + text.replace("\n\n", "\n"))
+        .replace("\n", "\r")
+        .encode("latin-1")
+    ),
+    "two bytes a letter": lambda text: (
+        "# coding: gbk\n" + text.replace("\n\n", "\n").replace("total", "\u5408\u8ba1")
+    ).encode("gbk"),
+    "newer syntax": lambda text: text.replace("\n\n", '\ntype A = f"{B["c"]}"\n').encode(),
     "non-ascii names": lambda text: text.replace("total", "\u5408\u8ba1").encode(),
 }
 
@@ -129,12 +143,21 @@ def test_unsafe_fixes_need_their_flag(write_project):
     assert (root / "data.py").read_text() != RATINGS["data.py"]
 
 
-def test_diff_changes_nothing_and_applies_as_a_patch(write_project):
-    root = write_project({"train.py": RETAINING})
-    done = torchsleuth(root, "check", "--diff")
-    assert (done.code, (root / "train.py").read_text()) == (1, RETAINING)
-    subprocess.run(["git", "apply"], input=done.out, text=True, cwd=root, check=True)
-    assert (root / "train.py").read_text() == REPAIRED
+@pytest.mark.parametrize("encode", SAVED_AS.values(), ids=SAVED_AS)
+def test_diff_changes_nothing_and_applies_as_a_patch(write_project, encode):
+    root = write_project({"my runs/train.py": encode(RETAINING)})
+    file = root / "my runs/train.py"
+    done = CliRunner().invoke(cli, ["check", "--diff", str(root)])
+    assert (done.exit_code, file.read_bytes()) == (1, encode(RETAINING))
+    subprocess.run(["git", "apply"], input=done.stdout_bytes, cwd=root, check=True)
+    assert file.read_bytes() == encode(REPAIRED)
+
+
+@pytest.mark.parametrize("style", ["text", "json", "concise", "github", "sarif"])
+def test_a_name_that_is_not_text_can_be_printed(write_project, style):
+    root = write_project({os.fsdecode(b"caf\xe9\n.py"): RETAINING})
+    done = torchsleuth(root, "check", f"--format={style}")
+    assert done.code == 1 and "graph-retained" in done.out
 
 
 def test_a_notebook_is_checked_and_fixed_across_cells(write_project):
@@ -151,6 +174,12 @@ def test_a_notebook_is_checked_and_fixed_across_cells(write_project):
     assert " 8 | total += loss\n" in torchsleuth(root, "check").out
     assert torchsleuth(root, "check", "--fix").code == 0
     assert (root / "run.ipynb").read_text() == saved(REPAIRED)
+
+
+def test_a_syntax_error_in_a_notebook_names_its_cell(write_project):
+    root = write_project({"run.ipynb": json.dumps(notebook(RETAINING, "#! Next", "x = 1\nx x"))})
+    message = "torchsleuth: run.ipynb:2: syntax error: invalid syntax (in cell 3)\n"
+    assert torchsleuth(root, "check").err == message
 
 
 def test_concise_and_github_give_a_line_per_finding(write_project):

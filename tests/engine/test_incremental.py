@@ -1,16 +1,23 @@
 """Verdicts that are reused, from memory or from disk, are those that a fresh check would give."""
 
+import json
+import os
 import random
+import sys
 from pathlib import Path
 
 import pytest
+from tests.cli.child import capped
 from tests.support.analysis import places, project_at
-from tests.support.samples import RATINGS, RETAINING
+from tests.support.samples import RATINGS, RETAINING, notebook
 
 from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.engine.cache import VerdictCache
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.engine import Engine
-from torchsleuth.engine.settings import Settings
+from torchsleuth.engine.registry import installed_rules
+from torchsleuth.engine.settings import Settings, load_settings
+from torchsleuth.source.project import Project
 
 STEP = """\
 import torch
@@ -42,11 +49,17 @@ def cache_folder(tmp_path, monkeypatch):
     return tmp_path / "cache/torchsleuth"
 
 
+@pytest.fixture
+def one_core(monkeypatch):
+    """Starting workers for each of many checks would take most of a test's time."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+
+
 def checked(engine, root):
     return engine.check(project_at(root), Settings())
 
 
-def test_any_run_of_edits_gives_the_findings_of_a_fresh_check(write_project):
+def test_any_run_of_edits_gives_the_findings_of_a_fresh_check(write_project, one_core):
     first = {path: texts[0] for path, texts in VARIANTS.items() if texts[0]}
     root = write_project(FILLER | first)
     lasting, chance, seen = Engine(), random.Random(0), set()
@@ -59,6 +72,131 @@ def test_any_run_of_edits_gives_the_findings_of_a_fresh_check(write_project):
         text = chance.choice(VARIANTS[path])
         write_project({path: text}) if text else (root / path).unlink(missing_ok=True)
     assert len(seen) > 5
+
+
+def viewing(size, imports=""):
+    """A fault whose message quotes `size`."""
+    return f"import json, os, sys, torch, yaml\n{imports}\ntorch.ones(2).view({size})\n"
+
+
+EXTENDED = "".join(
+    f"sys.path.append(os.path.join(os.path.dirname(__file__), {folder!r}))\n" for folder in "ab"
+)
+PACKAGES = "env/lib/python3.11/site-packages"
+SETTINGS = "[tool.torchsleuth]\n"
+# Every step of a story changes the report. None removes a file, and a Path links to one.
+STORIES = {
+    "modules that come, go and hide one another": [
+        {"train.py": viewing("sizes.N", "import sizes"), "far/sizes.py": "N = 3"},
+        {"src/sizes.py": "N = 4"},
+        {"sizes.py": "N = 5"},
+        {"sizes/__init__.py": "N = 6"},
+        {"sizes/__init__.py": None, "sizes.py": None, "src/sizes.py": None, "b/sizes.py": "N = 7"},
+        {"far/sizes.py": None},
+        {"b/__init__.py": ""},
+        {"sizes.py": Path("b/sizes.py")},
+        {"b/sizes.py": "N = 8"},
+        {"train.py": None, "renamed.py": viewing("sizes.N", "import sizes")},
+    ],
+    "an extended search path": [
+        {"train.py": viewing("m.N", EXTENDED + "import m"), "b/m.py": "N = 3", "c/m.py": "N = 4"},
+        {"a/m.py": "N = 5"},
+        {"a/m.py": None},
+    ],
+    "stars and ignored modules": [
+        {"train.py": viewing("N", "from p import *"), "p/__init__.py": "from .q import *"},
+        {"p/q.py": "N = 3"},
+        {".gitignore": "p/", "p/q.py": "N = 4"},
+        {"p/q.py": "\0"},
+        {"p/q.py": "N = 5"},
+    ],
+    "configs": [
+        {"run/train.py": viewing("yaml.safe_load(open('c.yaml'))['n']")},
+        {"c.yaml": "n: 3"},
+        {"c.yaml": "n: 4"},
+        {"run/c.yaml": "n: 5"},
+        {"run/c.yaml": "n: 6 #" + "." * 70_000},
+        {"c.yaml": "# moved\nn: 4"},
+    ],
+    "settings and comments": [
+        {"train.py": RETAINING},
+        {"pyproject.toml": SETTINGS + "ignore = ['graph-retained']"},
+        {"pyproject.toml": SETTINGS + "severities = {graph-retained = 'hint'}"},
+        {"pyproject.toml": SETTINGS + "exclude = ['train.py']"},
+        {"pyproject.toml": None},
+        {"train.py": RETAINING + "# torchsleuth: ignore-file[graph-retained]"},
+    ],
+    "libraries": [
+        {"schedule.py": SCHEDULE, "requirements.txt": "torch==1.13.0"},
+        {"requirements.txt": "torch==2.13.0"},
+        {"env/pyvenv.cfg": "", f"{PACKAGES}/torch-2.3.0.dist-info": ""},
+        {f"{PACKAGES}/torch-2.3.0.dist-info": None, f"{PACKAGES}/torch-2.9.0.dist-info": ""},
+    ],
+    "cells that move without changing the code": [
+        {"a.ipynb": json.dumps(notebook(RETAINING))},
+        {"a.ipynb": json.dumps(notebook("#! Title", RETAINING))},
+    ],
+}
+
+
+def change(file, content):
+    """Every version of a file has the same time, which must therefore not be trusted."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        file.write_text(content)
+        os.utime(file, (1e9, 1e9))
+    elif content:
+        file.symlink_to(content)
+    else:
+        file.unlink()
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_no_kind_of_change_leaves_a_stale_answer(write_project, one_core, story):
+    def report(engine):
+        settings = load_settings(root)
+        python = str(root / "env/bin/python")
+        return engine.check(Project(root, exclude=settings.exclude, python=python), settings)
+
+    root, lasting, previous = write_project(FILLER), Engine(), None
+    for step in STORIES[story]:
+        for path, content in step.items():
+            change(root / path, content)
+        fresh = report(Engine())
+        assert fresh != previous, step
+        assert report(lasting) == report(BatchEngine(uses_cache=True)) == fresh, step
+        previous = fresh
+
+
+def test_a_cache_from_another_version_is_replaced(
+    write_project, one_core, cache_folder, monkeypatch
+):
+    root = write_project({**FILLER, "train.py": RETAINING})
+    with monkeypatch.context() as other:
+        other.setattr(sys, "version", "another")
+        first = checked(BatchEngine(uses_cache=True), root)
+    (file,) = cache_folder.iterdir()
+    foreign = file.read_bytes()
+    assert checked(BatchEngine(uses_cache=True), root) == first
+    assert file.read_bytes() != foreign
+
+
+def test_a_cache_with_the_right_checksum_still_cannot_run_code(write_project, one_core, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    root = write_project({**FILLER, "train.py": RETAINING})
+    VerdictCache(root, installed_rules()).save([Trap()])
+    report = checked(BatchEngine(uses_cache=True), root)
+    assert places(report.findings) == ["graph-retained train.py:11"]
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_cache_that_does_not_fit_on_the_disk_leaves_nothing(write_project, cache_folder):
+    root = write_project({**FILLER, "train.py": RETAINING})
+    done = capped(root, "check", largest_file=1000)
+    assert (done.code, done.err, list(cache_folder.iterdir())) == (1, "", [])
 
 
 def test_an_unchanged_project_is_answered_from_the_cache(write_project, cache_folder):
@@ -74,12 +212,12 @@ def test_an_unchanged_project_is_answered_from_the_cache(write_project, cache_fo
     "damage",
     [
         lambda file: file.write_bytes(b"\xff\x00"),
-        lambda file: file.write_text(file.read_text()[:-40]),
-        lambda file: file.write_text(file.read_text().replace('"line": 11', '"line": 12')),
+        lambda file: file.write_bytes(file.read_bytes()[:-40]),
+        lambda file: file.write_bytes(file.read_bytes().replace(b"retained", b"detained")),
         lambda file: (file.unlink(), Path.mkdir(file)),
     ],
 )
-def test_a_damaged_cache_is_passed_over(write_project, cache_folder, damage):
+def test_a_damaged_cache_is_passed_over(write_project, one_core, cache_folder, damage):
     root = write_project({**FILLER, "train.py": RETAINING})
     checked(BatchEngine(uses_cache=True), root)
     damage(next(cache_folder.iterdir()))

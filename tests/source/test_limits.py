@@ -1,45 +1,107 @@
-"""Input that is made to exhaust the analysis costs only itself, and nothing is ever run."""
+"""Input that is made to exhaust the analysis costs only itself. See docs/limits.md."""
 
-import sys
+import json
+import os
 
 import pytest
+from tests.cli.child import capped
+from tests.source import hostile
 from tests.support.annotated import analyze
+from tests.support.command import torchsleuth
+from tests.support.samples import notebook
 
+from torchsleuth.source import limits
 from torchsleuth.source.calls import MODELS, Model
 
 FAULT = "import torch\ntorch.ones(2).view(3)\n"
-HOSTILE = {
-    "huge arithmetic": "x = 9**9**9**9\ny = 1 << 10**9\nz = 1e308 * 10\nint(z)\nround(z - z)",
-    "huge text": "'a' * 10**12\n'%999999999999d' % 1\nz = 'ab'\nfor i in range(99): z += z",
-    "huge containers": "x = [0] * 10**12\nlist(range(10**15))\ntorch.zeros(10**30, 10**30)",
-    "doubling lists": "x = [1]\n" + "x = [x, x, x, x, x, x]\n" * 60 + "torch.tensor(x)",
-    "doubling tuples": "x = (1,)\n" + "x = (x, x, x, x, x, x)\n" * 60 + "y = {x: 1}\nx == x",
-    "doubling numbers": "x = int(input())\n" + "x = x * x + x // 3 + min(x, 4)\n" * 80,
-    "containers in themselves": "import copy\nx = []\nx.append(x)\ntorch.tensor(copy.deepcopy(x))",
-    "recursion": "def f(n): return f(n) + f(n + 1) + g(n)\ndef g(n): return f(n) * g(n)\nf(1)",
-    "endless loops": "while True:\n    while 1:\n        x = 1",
-    "nested loops": "".join(" " * i + f"for i{i} in range(16):\n" for i in range(19))
-    + " " * 19
-    + "x = 1",
-    "nested brackets": "x = " + "[" * 5000 + "]" * 5000,
-    "a long sum": "x = " + " + ".join(["1"] * 5000),
-    "a long chain": "x = torch" + ".a" * 900,
-    "a module in itself": "m = torch.nn.Sequential()\nm.append(m)\nm.cuda()\nm(m)\nm.state_dict()",
-    "a config that expands": "import yaml\nx = yaml.safe_load(open('bomb.yaml'))",
-}
-BOMB = "a0: &a0 [1, 1]\n" + "".join(
-    f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(40)
+
+
+def problems_beside_a_fault(root):
+    """Each file's problem. The fault in train.py must be found all the same."""
+    (root / "train.py").write_text(FAULT)
+    done = capped(root, "check", "--format=json")
+    assert done.code == 1, done.err
+    assert "train.py" in [finding["path"] for finding in done.json["findings"]]
+    return {problem["path"]: problem["message"] for problem in done.json["problems"]}
+
+
+def test_hostile_programs_and_configs_cost_only_themselves(write_project):
+    followed = hostile.DEEPEST | hostile.HEAVY | hostile.LOADING
+    files = hostile.as_files(followed | hostile.TOO_DEEP | hostile.REJECTED) | hostile.CONFIGS
+    problems = problems_beside_a_fault(write_project(files))
+    for name in hostile.TOO_DEEP:
+        assert problems.pop(f"{name}.py") == "nested more deeply than the limit of 400 levels"
+    for name in hostile.REJECTED:
+        assert problems.pop(f"{name}.py").startswith("syntax error")
+    assert set(problems.values()) <= {"too much work to follow to its end"}
+
+
+def test_hostile_files_cost_only_themselves(write_project):
+    def saved(*cells):
+        return json.dumps(notebook(*cells))
+
+    refused = {
+        "long_line.py": ("x = " + "1" * limits.MAX_LINE_LENGTH, "line 1 is longer than the limit"),
+        "f_strings.py": ("f'{x}'\n" * 200_000, "has more f-strings than the limit"),
+        "all_wrong.py": ("import torch\n" + "x x\n" * 500_000, "syntax error"),
+        "no_codec.py": ("# coding: undefined\n", "cannot be decoded"),
+        "slow_codec.py": ("# coding: punycode\n-" + "a" * 10**6, "cannot be decoded"),
+        "deep.ipynb": ("[" * 10**6, "not a Jupyter notebook"),
+        "values.ipynb": ("[" * (limits.MAX_NOTEBOOK_VALUES + 1), "holds more values than the"),
+        "code.ipynb": (saved("#" * (limits.MAX_FILE_BYTES + 1)), "larger than the limit of 4 MB"),
+        "types.ipynb": ('{"cells": [{"cell_type": "code", "source": [1]}]}', "not a Jupyter"),
+        "surrogate.ipynb": (saved("x = '\ud800'"), "holds characters that are not text"),
+        "huge.py": ("", "larger than the limit of 4 MB"),
+        "huge.ipynb": ("", "larger than the limit of 256 MB"),
+    }
+    files = {path: content.encode() for path, (content, _) in refused.items()}
+    files["spaces.ipynb"] = saved(" " * 100_000 + "# a", "a" + " " * 100_000 + "+ b").encode()
+    files["comments.py"] = ("# torchsleuth: ignore[" * 10_000).encode()
+    files["long_import.py"] = f"import torch, {'m' * 300}\n{'m' * 300}.f()\n"
+    for number in range(200):
+        files[f"ring/m{number}.py"] = f"from .m{(number + 1) % 200} import *\nx = y\n"
+    files["cycle.py"] = "import torch, cycle\nfrom ring.m0 import *\ntorch.ones(x, cycle.z)\n"
+    files["a" * 200 + ".py"] = ""
+    files[".gitignore"] = "[z-a]\n[[:alpha:]]\n\\\n" + "*a" * 20 + "b\n" + "\n" * 10**6
+    root = write_project(files)
+    for name in ("huge.py", "huge.ipynb"):
+        os.truncate(root / name, 2**31)
+    for name in ("pipe.py", ".ignore", "pyproject.toml", "requirements.txt"):
+        os.mkfifo(root / name)
+    links = {"device.py": "/dev/zero", "itself.py": "itself.py", "gone.py": "x", "ring/up": ".."}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+
+    expected = {path: message for path, (_, message) in refused.items()}
+    expected |= dict.fromkeys(("pipe.py", "device.py"), "not a regular file")
+    expected |= {"itself.py": "cannot be read", "gone.py": "no such file"}
+    problems = problems_beside_a_fault(root)
+    assert {
+        path: text[: len(expected.get(path, text))] for path, text in problems.items()
+    } == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("ignore = " + "[" * 5000, "nested too deeply"),
+        ("a" + ".a" * 100_000 + " = 1", "more parts than the limit of 64"),
+        ("ignore = " + "9" * 5000, "cannot be read"),
+        ("#" * limits.MAX_FILE_BYTES, "larger than the limit of 4 MB"),
+        ("exclude = ['[z-a]']", "is not a valid file pattern"),
+        ("exclude = ['*a*a*a*a*a*b']", "more than 3 wildcards"),
+    ],
+    ids=lambda value: value[:20],
 )
+def test_hostile_settings_get_one_message(write_project, table, message):
+    done = torchsleuth(write_project({"pyproject.toml": f"[tool.torchsleuth]\n{table}\n"}), "check")
+    assert (done.code, done.err.count("\n")) == (2, 1)
+    assert message in done.err
 
 
-@pytest.mark.parametrize("name", HOSTILE)
-def test_other_files_are_still_checked(tmp_path, name):
-    files = {"hostile.py": f"import torch\n{HOSTILE[name]}\n", "train.py": FAULT, "bomb.yaml": BOMB}
-    facts = analyze(tmp_path, files)
-    assert "train.py" in [conflict.operation.location.path for conflict in facts.conflicts()]
-    assert [
-        problem for problem in facts.problems if "fault in torchsleuth" in problem.message
-    ] == []
+def test_too_much_standard_input_is_refused(tmp_path):
+    done = torchsleuth(tmp_path, "check", "-", stdin=b"#\n" * limits.MAX_FILE_BYTES)
+    assert (done.code, done.err) == (2, "torchsleuth: stdin.py: larger than the limit of 4 MB\n")
 
 
 def test_a_model_that_crashes_costs_one_function(tmp_path, monkeypatch):
@@ -52,23 +114,6 @@ def test_a_model_that_crashes_costs_one_function(tmp_path, monkeypatch):
     )
     assert [(problem.path, problem.line) for problem in facts.problems] == [("train.py", 1)]
     assert [conflict.operation.location.line for conflict in facts.conflicts()] == [6]
-
-
-def test_opening_a_project_executes_nothing(tmp_path):
-    trap = f"open({str(tmp_path / 'sprung')!r}, 'w')\n"
-    train = (
-        "import os, sys, yaml, torch\n"
-        "sys.path.append(os.path.join(os.path.dirname(__file__), 'one'))\n"
-        "import trap, gi\n"
-        "torch.ones(trap.N, gi.N, yaml.unsafe_load(open('config.yaml'))['n'])\n"
-    )
-    files = dict.fromkeys(("setup.py", "conftest.py", "sitecustomize.py", "one/gi.py"), trap)
-    files |= {"one/trap.py": trap + "N = 2\n", "two/trap.py": trap, "train.py": train + trap}
-    files["config.yaml"] = f"n: !!python/object/apply:os.mkdir [{tmp_path / 'sprung'}]\n"
-    facts = analyze(tmp_path, files)
-    assert facts.operations("torch.ones")[0].result.size(0).constant == 2
-    assert not (tmp_path / "sprung").exists()
-    assert "trap" not in sys.modules
 
 
 def test_configs_outside_the_project_are_not_read(tmp_path):

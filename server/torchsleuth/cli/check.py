@@ -7,11 +7,10 @@ import sys
 import click
 
 from torchsleuth.cli import output
-from torchsleuth.cli.fixes import Fixed, fix_all, patch_of
+from torchsleuth.cli.fixes import Fixed, fix_all
 from torchsleuth.cli.targets import STANDARD_INPUT, Targets, find_targets
 from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.report import Report
-from torchsleuth.engine.saving import save_all
 from torchsleuth.findings import InputError
 from torchsleuth.findings.phrases import counted
 from torchsleuth.reports.wording import printable, tally
@@ -48,8 +47,14 @@ def command(
         report = targets.narrowed(engine.check(targets.project, targets.settings))
         found = Fixed(targets.project, report, {})
         fixed = fix_all(found, targets, engine, unsafe_fixes) if fix or diff else found
-    patch = patch_of(fixed.contents, targets) if diff else None
-    if not diff:
+    patch = None
+    if diff:
+        from torchsleuth.cli.patches import patch_of
+
+        patch = patch_of(fixed.contents, targets)
+    elif fixed.contents:
+        from torchsleuth.engine.saving import save_all
+
         save_all(fixed.contents, targets.project)
     shown = found if diff else fixed
     if patch is not None and style == "text":

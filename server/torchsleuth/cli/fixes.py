@@ -1,26 +1,20 @@
-"""What `check --fix` would make of a project, and that as a patch."""
+"""What `check --fix` would make of a project."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import diff_bytes, unified_diff
 
 from torchsleuth.cli.targets import Targets
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.fixing import choose_fixes, fixed_contents
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Finding, InputError
-from torchsleuth.reports.previews import text_pairs
+from torchsleuth.findings import Finding
 from torchsleuth.source.project import Project
-from torchsleuth.source.reading import Content, read_bytes, source_encoding
+from torchsleuth.source.reading import Content
 
 # One fix can uncover the next fault; this many rounds also ends two fixes that undo each other.
 _MOST_ROUNDS = 8
-_PATCH_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
 @dataclass(frozen=True)
@@ -31,14 +25,6 @@ class Fixed:
     report: Report
     contents: Mapping[str, Content]
     count: int = 0
-
-
-@dataclass(frozen=True)
-class Patch:
-    """`data` has each file in its own encoding, as `git apply` needs it."""
-
-    text: str
-    data: bytes
 
 
 def fix_all(state: Fixed, targets: Targets, engine: Engine, unsafe: bool) -> Fixed:
@@ -65,29 +51,3 @@ def fix_all(state: Fixed, targets: Targets, engine: Engine, unsafe: bool) -> Fix
 
 def _identity(finding: Finding) -> tuple[str, str, str]:
     return finding.rule, finding.message, str(finding.location)
-
-
-def patch_of(contents: Mapping[str, Content], targets: Targets) -> Patch:
-    text, data = "", b""
-    for path, content in sorted(contents.items()):
-        encoding = _encoding_of(path, targets.project)
-        for place, *sides in text_pairs(path, content, targets.project):
-            name = targets.from_base(path) + (f":cell {place.cell}" if place.cell else "")
-            text += b"".join(_diff(name, sides, "utf-8")).decode("utf-8", "replace")
-            data += b"".join(_diff(name, sides, encoding))
-    return Patch(text, data)
-
-
-def _encoding_of(path: str, project: Project) -> str:
-    if path not in project.buffers:
-        with suppress(InputError, SyntaxError, LookupError):
-            return source_encoding(read_bytes(project.root / path))
-    return "utf-8"
-
-
-def _diff(name: str, sides: list[str], encoding: str) -> Iterator[bytes]:
-    before, after = (_PATCH_LINE.findall(s.encode(encoding, "backslashreplace")) for s in sides)
-    # `patch` takes a name to end at its first space, unless a tab follows it.
-    spelled = os.fsencode(name) + b"\t" * (" " in name)
-    for line in diff_bytes(unified_diff, before, after, b"a/" + spelled, b"b/" + spelled):
-        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

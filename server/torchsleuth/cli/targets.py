@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import Settings, load_settings
-from torchsleuth.findings import InputError
+from torchsleuth.findings import InputError, Location, Problem
 from torchsleuth.source.discovery import SOURCE_SUFFIXES, find_sources
 from torchsleuth.source.importers import with_importers
 from torchsleuth.source.project import Project
@@ -37,8 +37,16 @@ class Targets:
             for finding in report.findings
             if any(at and self.includes(at.path) for at in (finding.location, finding.raised_at))
         )
-        problems = tuple(p for p in report.problems if not p.path or self.includes(p.path))
-        return replace(report, findings=findings, problems=problems)
+        problems = (p for p in report.problems if not p.path or self.includes(p.path))
+        return replace(report, findings=findings, problems=tuple(map(self._in_its_cell, problems)))
+
+    def _in_its_cell(self, problem: Problem) -> Problem:
+        """The analysis counts a notebook's lines through all of its cells."""
+        path, line = problem.path, problem.line
+        if not (path and line and (notebook := self.project.notebook(path))):
+            return problem
+        place = notebook.to_cell(Location(path, line))
+        return Problem(f"{problem.message} (in cell {place.cell})", path, place.line)
 
     def from_here(self, path: str) -> str:
         """The path as the user would type it."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
 
 from torchsleuth.findings import InputError
 from torchsleuth.source.limits import MAX_IGNORE_PATTERNS, MAX_INNER_WILDCARDS
@@ -58,11 +58,13 @@ def find_sources(root: Path, exclude: Sequence[str] = ()) -> list[str]:
 
 def compile_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:
     """Like git, passes over a malformed pattern."""
-    compiled: list[Pattern] = []
+    return GitIgnoreSpec([part for spec in _well_formed(patterns) for part in spec.patterns])
+
+
+def _well_formed(patterns: Iterable[str]) -> Iterator[GitIgnoreSpec]:
     for pattern in patterns:
         with suppress(InputError):
-            compiled += compile_pattern(pattern).patterns
-    return GitIgnoreSpec(compiled)
+            yield compile_pattern(pattern)
 
 
 def compile_pattern(pattern: str) -> GitIgnoreSpec:

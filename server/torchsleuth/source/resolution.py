@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import glob
+import os
 import posixpath
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from torchsleuth.source.project import Project
@@ -23,23 +24,26 @@ class Resolver:
         self._project = project
         self._packages: dict[str, bool] = {}
         self._submodules: dict[str, str | None] = {}
+        self._listings: dict[str, frozenset[str]] = {}
+        self._roots: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
 
     def top_module(self, folder: str, script_folder: str, name: str) -> str | None:
         """What `import name` means in a file of `folder`, run by a script in `script_folder`."""
         if name == self._project.root.name and self.is_package(""):
             return "__init__.py"
-        roots = list(dict.fromkeys(self._roots(folder, script_folder)))
-        plain = [root for root in roots if not self.is_package(root)]
+        plain, ordered = self._roots_for(folder, script_folder)
         if name in _LIBRARIES:
             found = (self.submodule(root, name) for root in plain if name not in ("torch", "numpy"))
             return next((path for path in found if path and not path.endswith("/")), None)
-        # A script's folder comes first even if it is a package, but a library's own does not.
-        ordered = dict.fromkeys([*plain, *roots])
         candidates = [path for root in ordered if (path := self.submodule(root, name))]
         files = [path for path in candidates if not path.endswith("/")]
         return next(iter(files or candidates), None) or self._elsewhere(name)
 
     def submodule(self, folder: str, name: str) -> str | None:
+        """Most names are a library's, and one listing of the folder rules them all out."""
+        listing = self._listing(folder)
+        if name not in listing and f"{name}.py" not in listing:
+            return None
         stem = posixpath.join(folder, name)
         if stem not in self._submodules:
             self._submodules[stem] = self._find(stem)
@@ -49,17 +53,27 @@ class Resolver:
         for path in (f"{stem}/__init__.py", f"{stem}.py"):
             if self._project.exists(path):
                 return path
-        if stem in self._folders or any(glob.iglob("*.py", root_dir=self._project.root / stem)):
+        if stem in self._folders or any(name.endswith(".py") for name in self._listing(stem)):
             return stem + "/"
         return None
 
-    def _roots(self, folder: str, script_folder: str) -> Iterator[str]:
-        for start in (script_folder, folder):
-            while start:
-                yield start
-                start = posixpath.dirname(start)
-        yield ""
-        yield from _SOURCE_FOLDERS
+    def _listing(self, folder: str) -> frozenset[str]:
+        if folder not in self._listings:
+            prefix = posixpath.join(folder, "")
+            unsaved = (path for path in self._project.buffers if path.startswith(prefix))
+            names = [path.removeprefix(prefix).partition("/")[0] for path in unsaved]
+            with suppress(OSError, ValueError):
+                names += os.listdir(os.path.join(self._project.root, folder))
+            self._listings[folder] = frozenset(names)
+        return self._listings[folder]
+
+    def _roots_for(self, folder: str, script_folder: str) -> tuple[list[str], list[str]]:
+        """Those that are no package, and those followed by the others."""
+        if (folder, script_folder) not in self._roots:
+            roots = [*_upwards(script_folder), *_upwards(folder), "", *_SOURCE_FOLDERS]
+            plain = [root for root in dict.fromkeys(roots) if not self.is_package(root)]
+            self._roots[folder, script_folder] = plain, list(dict.fromkeys([*plain, *roots]))
+        return self._roots[folder, script_folder]
 
     def is_package(self, folder: str) -> bool:
         if folder not in self._packages:
@@ -94,3 +108,9 @@ class Resolver:
             while (path := posixpath.dirname(path)) and path not in folders:
                 folders.add(path)
         return folders
+
+
+def _upwards(folder: str) -> Iterator[str]:
+    while folder:
+        yield folder
+        folder = posixpath.dirname(folder)

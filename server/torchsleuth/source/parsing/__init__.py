@@ -7,8 +7,6 @@ import ast
 from torchsleuth.findings import InputError, Problem
 from torchsleuth.source.parsing import bounds
 from torchsleuth.source.parsing.lexing import with_line_feeds
-from torchsleuth.source.parsing.newer_syntax import Downgraded
-from torchsleuth.source.parsing.recovery import recover
 from torchsleuth.source.syntax import Syntax
 
 
@@ -42,6 +40,9 @@ def _parse_leniently(source: str) -> tuple[ast.Module, frozenset[int], SyntaxErr
         return bounds.parse_strictly(source), frozenset(), None
     except SyntaxError as first:
         error = first.with_traceback(None)
+    from torchsleuth.source.parsing.newer_syntax import Downgraded
+    from torchsleuth.source.parsing.recovery import recover
+
     older = Downgraded(source)
     if older.text != source:
         try:

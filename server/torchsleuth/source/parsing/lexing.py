@@ -29,6 +29,7 @@ class Piece(NamedTuple):
     quote: str = ""
     prefix: str = ""
     fields: tuple[tuple[int, int], ...] = ()
+    is_closed: bool = True
 
 
 class _UnclosedError(Exception):
@@ -42,26 +43,31 @@ def with_line_feeds(text: str) -> str:
 
 
 def strings_and_comments(source: str) -> Iterator[Piece]:
-    """In order, for text whose lines end in line feeds. A quote that is never closed is skipped."""
+    """In order, for text whose lines end in line feeds. A quote never closed is a piece alone."""
     position = unclosed = 0
     while unclosed < _MOST_UNCLOSED_STRINGS and (opening := _OPENING.search(source, position)):
         try:
             piece = _piece(source, opening, 0)
         except _UnclosedError:
-            position, unclosed = opening.end(), unclosed + 1
-        else:
-            position = piece.end
-            yield piece
+            piece = Piece(*opening.span(), opening[0], _prefix_of(opening), is_closed=False)
+            unclosed += 1
+        position = piece.end
+        yield piece
+
+
+def _prefix_of(opening: re.Match[str]) -> str:
+    prefix = _PREFIX.search(opening.string, max(opening.start() - 2, 0), opening.start())
+    return prefix[0] if prefix else ""
 
 
 def _piece(source: str, opening: re.Match[str], depth: int) -> Piece:
     start, quote = opening.start(), opening[0]
     if quote not in _QUOTES:
         return Piece(*opening.span())
-    prefix = _PREFIX.search(source, max(start - 2, 0), start)
+    prefix = _prefix_of(opening)
     string = _String(source, quote, is_formatted=bool(prefix))
     end = string.skip_text(opening.end(), quote, depth)
-    return Piece(start, end, quote, prefix[0] if prefix else "", tuple(string.fields))
+    return Piece(start, end, quote, prefix, tuple(string.fields))
 
 
 class _String:

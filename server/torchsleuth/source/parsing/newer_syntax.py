@@ -69,7 +69,9 @@ class Downgraded:
 
     def _string(self, piece: Piece) -> Iterator[_Change]:
         source, prefix = self._source, piece.prefix
-        yield piece.start - len(prefix), piece.start, prefix.lower().replace("t", "f")
+        # From 3.12 on, an open field runs over later lines, and the error would be laid on them.
+        older = prefix.lower().replace("t", "f") if piece.is_closed else "rb"[: len(prefix)]
+        yield piece.start - len(prefix), piece.start, older
         marks = (piece.quote, "\\", "#", "\n" if len(piece.quote) == 1 else "#")
         newer = [(a, b) for a, b in piece.fields if any(mark in source[a:b] for mark in marks)]
         try:

@@ -1,0 +1,52 @@
+"""The patch that `check --diff` prints."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import diff_bytes, unified_diff
+
+from torchsleuth.cli.targets import Targets
+from torchsleuth.findings import InputError
+from torchsleuth.reports.previews import text_pairs
+from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content, read_bytes, source_encoding
+
+_PATCH_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`data` has each file in its own encoding, as `git apply` needs it."""
+
+    text: str
+    data: bytes
+
+
+def patch_of(contents: Mapping[str, Content], targets: Targets) -> Patch:
+    text, data = "", b""
+    for path, content in sorted(contents.items()):
+        encoding = _encoding_of(path, targets.project)
+        for place, *sides in text_pairs(path, content, targets.project):
+            name = targets.from_base(path) + (f":cell {place.cell}" if place.cell else "")
+            text += b"".join(_diff(name, sides, "utf-8")).decode("utf-8", "replace")
+            data += b"".join(_diff(name, sides, encoding))
+    return Patch(text, data)
+
+
+def _encoding_of(path: str, project: Project) -> str:
+    if path not in project.buffers:
+        with suppress(InputError, SyntaxError, LookupError):
+            return source_encoding(read_bytes(project.root / path))
+    return "utf-8"
+
+
+def _diff(name: str, sides: list[str], encoding: str) -> Iterator[bytes]:
+    before, after = (_PATCH_LINE.findall(s.encode(encoding, "backslashreplace")) for s in sides)
+    # `patch` takes a name to end at its first space, unless a tab follows it.
+    spelled = os.fsencode(name) + b"\t" * (" " in name)
+    for line in diff_bytes(unified_diff, before, after, b"a/" + spelled, b"b/" + spelled):
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
