@@ -8,13 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from torchsleuth.source.syntax import Syntax
+from torchsleuth.source.syntax import DEFINITIONS, IMPORTS, WORD, Syntax, inner_statements
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
-IMPORTS = (ast.Import, ast.ImportFrom)
-
-_WORD = re.compile(r"[^\W\d]\w*")
 _GLOBAL = re.compile(r"\bglobal[ \t]+([\w, \t]+)")
 MUTATORS = ("append", "extend", "insert", "add", "update", "pop", "remove", "clear", "setdefault")
 _INDEX = r"\[[^\]\n]{0,80}\]"
@@ -58,7 +53,7 @@ class Outline:
     def rebound(self) -> frozenset[str]:
         """The names that some function declares global."""
         lists = _GLOBAL.findall(self.syntax.text) if "global" in self.syntax.text else []
-        return frozenset(name for names in lists for name in _WORD.findall(names))
+        return frozenset(name for names in lists for name in WORD.findall(names))
 
     @cached_property
     def extends_path(self) -> bool:
@@ -92,7 +87,7 @@ class Outline:
             word
             for statement in self.syntax.tree.body
             if not isinstance(statement, DEFINITIONS + IMPORTS) and not is_main_guard(statement)
-            for word in _WORD.findall("".join(lines[statement.lineno - 1 : statement.end_lineno]))
+            for word in WORD.findall("".join(lines[statement.lineno - 1 : statement.end_lineno]))
         )
 
     def _scan(self, block: list[ast.stmt]) -> None:
@@ -105,8 +100,7 @@ class Outline:
                 else:
                     self.binders[name].append(statement)
             if not isinstance(statement, DEFINITIONS):
-                for inner in blocks(statement):
-                    self._scan(inner)
+                self._scan(inner_statements(statement))
 
 
 def is_main_guard(statement: ast.stmt) -> bool:
@@ -114,15 +108,6 @@ def is_main_guard(statement: ast.stmt) -> bool:
     if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.Eq):
         return False
     return any(getattr(side, "id", "") == "__name__" for side in (test.left, *test.comparators))
-
-
-def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
-    if hasattr(statement, "body") or hasattr(statement, "cases"):
-        yield getattr(statement, "body", [])
-        for part in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-            yield part.body
-        yield getattr(statement, "orelse", [])
-        yield getattr(statement, "finalbody", [])
 
 
 def bound_names(statement: ast.stmt) -> Iterator[str]:

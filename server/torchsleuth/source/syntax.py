@@ -14,8 +14,10 @@ from typing import Any
 from torchsleuth.findings import Location, split_lines
 from torchsleuth.source.values import Origin, Span, Value
 
-_WORD = re.compile(r"[^\W\d]\w*")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+WORD = re.compile(r"[^\W\d]\w*")
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
 _COMPOUND = {kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields)}
 
 
@@ -74,12 +76,12 @@ class Syntax(TextFile):
 
     def statements(self, root: ast.AST | None = None) -> Iterator[ast.stmt]:
         """Every statement below `root`, in order. Far cheaper than `ast.walk`."""
-        pending = _inner_statements(root or self.tree)[::-1]
+        pending = inner_statements(root or self.tree)[::-1]
         while pending:
             node = pending.pop()
             yield node
             if type(node) in _COMPOUND:
-                pending += reversed(_inner_statements(node))
+                pending += reversed(inner_statements(node))
 
     @cached_property
     def function_keys(self) -> dict[ast.AST, str]:
@@ -87,7 +89,7 @@ class Syntax(TextFile):
         namesakes: Counter[str] = Counter()
         keys: dict[ast.AST, str] = {}
         for node in self._all_statements:
-            if type(node) is ast.FunctionDef or type(node) is ast.AsyncFunctionDef:
+            if isinstance(node, FUNCTIONS):
                 keys[node] = f"{node.name} {namesakes[node.name]}"
                 namesakes[node.name] += 1
         return keys
@@ -99,7 +101,7 @@ class Syntax(TextFile):
     @cached_property
     def words(self) -> frozenset[str]:
         """Every identifier in the text, comments and strings included."""
-        return frozenset(_WORD.findall(self.text))
+        return frozenset(WORD.findall(self.text))
 
     def nodes_mentioning(self, words: Set[str]) -> Iterator[ast.AST]:
         """The nodes that cover a line with one of the words on it, each before its children."""
@@ -151,8 +153,7 @@ class Syntax(TextFile):
         return next((node for node in self.nodes_at(place) if isinstance(node, ast.stmt)), None)
 
     def function_at(self, place: Location) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-        kinds = (ast.FunctionDef, ast.AsyncFunctionDef)
-        return next((node for node in self.nodes_at(place) if isinstance(node, kinds)), None)
+        return next((node for node in self.nodes_at(place) if isinstance(node, FUNCTIONS)), None)
 
     def qualified_name(self, node: ast.AST) -> str | None:
         """`torch.nn.functional.relu` for `F.relu`, going by this file's imports alone."""
@@ -181,9 +182,7 @@ class Syntax(TextFile):
 
     @cached_property
     def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
-        return [
-            s for s in self._all_statements if type(s) is ast.Import or type(s) is ast.ImportFrom
-        ]
+        return [found for found in self._all_statements if isinstance(found, IMPORTS)]
 
     def _holds(self, node: ast.AST, start: tuple[int, int], end: tuple[int, int]) -> bool:
         first = _opening(node)
@@ -196,7 +195,8 @@ class Syntax(TextFile):
         )
 
 
-def _inner_statements(node: ast.AST) -> list[ast.stmt]:
+def inner_statements(node: ast.AST) -> list[ast.stmt]:
+    """Those directly in any of its blocks."""
     fields = vars(node)
     body = fields.get("body")
     found = list(body) if type(body) is list else []
@@ -207,7 +207,7 @@ def _inner_statements(node: ast.AST) -> list[ast.stmt]:
 
 
 def _opening(node: ast.AST) -> ast.AST:
-    decorated = isinstance(node, _DEFINITIONS) and node.decorator_list
+    decorated = isinstance(node, DEFINITIONS) and node.decorator_list
     return decorated[0] if decorated else node
 
 

@@ -11,7 +11,7 @@ from torchsleuth.source.interpreter.classes import linearize
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.names import kinds_of
-from torchsleuth.source.outline import FUNCTIONS
+from torchsleuth.source.syntax import FUNCTIONS
 from torchsleuth.source.values import (
     Bound,
     Class,

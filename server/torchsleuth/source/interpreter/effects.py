@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from torchsleuth.source.outline import DEFINITIONS, MUTATION
-from torchsleuth.source.syntax import Syntax, placed_children
+from torchsleuth.source.outline import MUTATION
+from torchsleuth.source.syntax import DEFINITIONS, Syntax, placed_children
 from torchsleuth.source.values import Function
 
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)(?=[\w., \t]{0,200}(?::[^=\n]{1,80})?[-+*/|]?=(?!=))")

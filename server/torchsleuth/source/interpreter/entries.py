@@ -14,7 +14,8 @@ from torchsleuth.source.interpreter.frames import Arguments, Frame, Module
 from torchsleuth.source.interpreter.functions import report_failure
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.machine import Machine
-from torchsleuth.source.outline import DEFINITIONS, FUNCTIONS, blocks, bound_names
+from torchsleuth.source.outline import bound_names
+from torchsleuth.source.syntax import DEFINITIONS, FUNCTIONS, inner_statements
 from torchsleuth.source.trace import Context, Operand, Trace
 from torchsleuth.source.values import Class, Constant, Function, Instance, Number, Unknown, Value
 from torchsleuth.source.workspace import Reader
@@ -65,8 +66,7 @@ def definitions_in(block: list[ast.stmt]) -> Iterator[Definition]:
         if isinstance(statement, DEFINITIONS):
             yield statement
         else:
-            for inner in blocks(statement):
-                yield from definitions_in(inner)
+            yield from definitions_in(inner_statements(statement))
 
 
 class _Standalone:

@@ -15,7 +15,7 @@ from torchsleuth.source.interpreter.builtin import BUILTINS
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.modelled import call_library
 from torchsleuth.source.names import canonical, kinds_of
-from torchsleuth.source.outline import DEFINITIONS, IMPORTS
+from torchsleuth.source.syntax import DEFINITIONS, IMPORTS
 from torchsleuth.source.trace import Context, Trace
 from torchsleuth.source.values import Library, Mutable, Sequence, Span, Text, Unknown, Value
 from torchsleuth.source.values.record import replace

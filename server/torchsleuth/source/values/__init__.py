@@ -14,6 +14,7 @@ from torchsleuth.source.values.base import (
     new_identity,
     options_of,
 )
+from torchsleuth.source.values.bounds import INFINITY
 from torchsleuth.source.values.cases import (
     Breach,
     at_most,
@@ -29,7 +30,6 @@ from torchsleuth.source.values.describing import describe, describe_shape, descr
 from torchsleuth.source.values.joining import Joiner, join, join_all
 from torchsleuth.source.values.numbers import (
     FALSE,
-    INFINITY,
     ONE,
     TRUE,
     ZERO,

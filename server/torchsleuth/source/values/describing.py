@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from torchsleuth.source.values.base import Constant, Library, Text, Union, Value
+from torchsleuth.source.values.bounds import INFINITY
 from torchsleuth.source.values.containers import Mapping, Mutable, Sequence
-from torchsleuth.source.values.numbers import INFINITY, Number
+from torchsleuth.source.values.numbers import Number
 from torchsleuth.source.values.objects import Class, Function, Instance
 from torchsleuth.source.values.tensors import ANY_SHAPE, Device, DType, Shape, Tensor
 

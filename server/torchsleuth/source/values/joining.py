@@ -14,8 +14,9 @@ from torchsleuth.source.values.base import (
     new_identity,
     options_of,
 )
+from torchsleuth.source.values.bounds import INFINITY
 from torchsleuth.source.values.containers import Mapping, Sequence
-from torchsleuth.source.values.numbers import INFINITY, Number, NumberKind, Symbol, as_number
+from torchsleuth.source.values.numbers import Number, NumberKind, Symbol, as_number
 from torchsleuth.source.values.objects import Bound, Function
 from torchsleuth.source.values.origin import merge_origins
 from torchsleuth.source.values.ranges import Range

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from torchsleuth.source.values.base import Unknown, Value, new_identity
+from torchsleuth.source.values.bounds import INFINITY, Bounds, function_bounds, product_bounds
 from torchsleuth.source.values.origin import Origins, merge_origins
 
-INFINITY = math.inf
 MAX_MAGNITUDE = 2**128
 MAX_TERMS = 12
 MAX_NESTING = 6
@@ -56,7 +55,7 @@ class Number(Value):
         self.terms: Terms = _NO_TERMS
         self.symbols: Mapping[int, Symbol] = _NO_SYMBOLS
         self.spread: Any = None
-        self._bounds: tuple[float, float] | None = (constant, constant)
+        self._bounds: Bounds | None = (constant, constant)
 
     @staticmethod
     def of(symbol: Symbol, kind: NumberKind | None = "int", origins: Origins = ()) -> Number:
@@ -110,12 +109,12 @@ class Number(Value):
         return (self._bounds or self.bounds)[1]
 
     @property
-    def bounds(self) -> tuple[float, float]:
+    def bounds(self) -> Bounds:
         if self._bounds is None:
             self._bounds = self._worked_out_bounds()
         return self._bounds
 
-    def _worked_out_bounds(self) -> tuple[float, float]:
+    def _worked_out_bounds(self) -> Bounds:
         low = high = 0.0
         for monomial, factor in self.terms.items():
             least = most = factor
@@ -227,12 +226,6 @@ def minimum(first: Number, second: Number) -> Number:
 
 def maximum(first: Number, second: Number) -> Number:
     return apply("max", first, second)
-
-
-def product_bounds(a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    """Of a number from `a` to `b` times one from `c` to `d`. Zero times infinity is zero."""
-    corners = (a and c and a * c, a and d and a * d, b and c and b * c, b and d and b * d)
-    return min(corners), max(corners)
 
 
 def _lift(value: Number | float) -> Number:
@@ -358,7 +351,7 @@ def apply(function: str, first: Number, second: Number) -> Number:
     simpler = _simplify(function, first, second)
     if simpler is not None:
         return simpler
-    low, high = _function_bounds(function, first.bounds, second.bounds, kind == "int")
+    low, high = function_bounds(function, first.bounds, second.bounds, kind == "int")
     identity = hash((_FUNCTION_CODES[function], _hashable(first), _hashable(second)))
     symbol = Symbol(identity, "", low, high)
     nesting = 1 + max(s.nesting for n in (first, second) for s in n.symbols.values())
@@ -384,22 +377,3 @@ def _simplify(function: str, first: Number, second: Number) -> Number | None:
     elif function == "**" and second.integer == 2:
         return first * first
     return None
-
-
-def _function_bounds(
-    function: str, first: tuple[float, float], second: tuple[float, float], whole: bool
-) -> tuple[float, float]:
-    (a, b), (c, d) = first, second
-    if function == "min":
-        return min(a, c), min(b, d)
-    if function == "max":
-        return max(a, c), max(b, d)
-    if function == "%" and c >= 0:
-        return 0, min(d - whole, b if a >= 0 else INFINITY)
-    if function in ("//", "/") and a >= 0 and c >= 0:
-        low = a / d if 0 < d < INFINITY else 0
-        high = b / c if 0 < c < INFINITY else INFINITY
-        if function == "/":
-            return low, high
-        return (low // 1 if low < INFINITY else 0), (high // 1 if high < INFINITY else high)
-    return (0 if function == "**" and a >= 0 else -INFINITY), INFINITY

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from torchsleuth.source.values.bounds import INFINITY
 from torchsleuth.source.values.cases import cases
-from torchsleuth.source.values.numbers import INFINITY, Number
+from torchsleuth.source.values.numbers import Number
 
 MAX_MARKS = 8
 

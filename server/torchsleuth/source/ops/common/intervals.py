@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchsleuth.source.ops.common.ranges import NON_NEGATIVE, UNIT, bounded
 from torchsleuth.source.values import ANY_RANGE, Range
-from torchsleuth.source.values.numbers import product_bounds
+from torchsleuth.source.values.bounds import product_bounds
 
 
 def of_sum(first: Range, second: Range) -> Range:

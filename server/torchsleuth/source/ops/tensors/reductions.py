@@ -43,7 +43,7 @@ from torchsleuth.source.values import (
     Value,
     less,
 )
-from torchsleuth.source.values.numbers import product_bounds
+from torchsleuth.source.values.bounds import product_bounds
 
 
 def reduced(call: Call, tensor: Tensor) -> tuple[Shape, Number | None]:
