@@ -397,3 +397,23 @@ def test_what_the_run_created_is_not_in_the_replays_way(project):
     training.record()
     assert training.replay().outcome == "reproduced"
     assert Path(training.root, "out/run/log").read_text() == "kept"
+
+
+def test_a_replay_does_not_resume_from_the_checkpoints_of_its_own_run(any_project):
+    training = any_project(
+        """
+        if any(map(os.path.lexists, ["last.pt", "best.pt", "latest"])):
+            sys.exit()
+        time.sleep(0.02)  # Files are stamped by a coarse clock.
+        torch.save(torch.ones(1), "last.pt")
+        torch.save(torch.ones(1), "best.tmp")
+        os.replace("best.tmp", "best.pt")
+        os.symlink("last.pt", "latest")
+        if os.path.exists("download.txt"):
+            os.rename("download.txt", "data.txt")
+        1 / int(open("data.txt").read())
+        """,
+        download_txt="0",
+    )
+    training.record()
+    assert training.replay().outcome == "reproduced"

@@ -64,12 +64,12 @@ def seed(scratch: str, path: str, data: bytes) -> None:
 def hide(scratch: str, path: str) -> None:
     """Makes `path` missing for the replay that uses `scratch`."""
     overlay = Overlay(scratch)
-    overlay.set_lower(_covered(overlay, path), None)
+    overlay.set_lower(_covered(overlay, path, follow=False), None)
 
 
-def _covered(overlay: Overlay, path: str) -> Entry:
+def _covered(overlay: Overlay, path: str, follow: bool = True) -> Entry:
     """The path comes from a recording, and one through /proc could lead to any real file."""
-    entry = overlay.find(path)
+    entry = overlay.find(path, follow)
     if entry.direct:
         raise FileNotFoundError(path)
     return entry

@@ -73,7 +73,16 @@ class Inputs:
         patches = Patches()
         patches.set(builtins, "open", opening)
         patches.set(io, "open", opening)
-        patches.set(os, "mkdir", _Observed(os.mkdir, self._on_mkdir))
+        patches.set(os, "mkdir", _Observed(os.mkdir, self._on_write))
+        patches.set(os, "symlink", _Observed(os.symlink, self._on_link))
+        for name in ("rename", "replace"):
+            patches.set(os, name, _Observed(getattr(os, name), self._on_move))
+
+    def watch_checkpoints(self, torch: Any) -> None:
+        """`torch.save` opens its file in C++."""
+        writer = getattr(torch.serialization, "_open_zipfile_writer", None)
+        if writer is not None:
+            torch.serialization._open_zipfile_writer = _Observed(writer, self._on_write)
 
     def add_source(self, path: str, content: bytes) -> None:
         digest = sha256(content).hexdigest()
@@ -87,7 +96,7 @@ class Inputs:
         return {e["sha256"]: self._contents[e["sha256"]] for e in entries if "sha256" in e}
 
     def _forget_outputs(self) -> None:
-        """`torch.save` writes unseen, so a binary file that has changed is the run's own doing."""
+        """Native code writes unseen, so a binary file that has changed is the run's own doing."""
         for path in self._binary & self.files.keys():
             with contextlib.suppress(OSError):
                 if os.stat(os.path.join(self._project.root, path)).st_mtime >= self._started:
@@ -96,8 +105,17 @@ class Inputs:
     def _on_open(self, file: Any = None, mode: Any = "r", *rest: Any, **options: Any) -> None:
         self._note(file, writes=bool(set(str(mode)) & set("wax+")))
 
-    def _on_mkdir(self, path: Any = None, *rest: Any, **options: Any) -> None:
+    def _on_write(self, path: Any = None, *rest: Any, **options: Any) -> None:
         self._note(path, writes=True)
+
+    def _on_link(self, src: Any = None, dst: Any = None, *rest: Any, **options: Any) -> None:
+        self._note(dst, writes=True)
+
+    def _on_move(self, src: Any = None, dst: Any = None, *rest: Any, **options: Any) -> None:
+        # An older file that the run only moved could not be made again by its replay.
+        with contextlib.suppress(Exception):
+            if os.lstat(src).st_mtime >= self._started:
+                self._note(dst, writes=True)
 
     def _note(self, file: Any, writes: bool) -> None:
         if self._busy or isinstance(file, int) or len(self._seen) >= _MOST_FILES:

@@ -124,6 +124,7 @@ class Recorder(Listener):
     @guarded
     def on_torch(self, torch: Any) -> None:
         self.losses.install(torch)
+        self.inputs.watch_checkpoints(torch)
         self.tracker.feeds.watch_loaders(torch)
         compiler = getattr(torch, "compiler", None)
         if hasattr(compiler, "is_dynamo_compiling"):
