@@ -17,6 +17,9 @@ INNER = ("+torch/utils/data/_utils/worker.py:287:_worker_loop", "net.py:12:forwa
 ORIGINAL = "Original Traceback (most recent call last):"
 RULE = "-" * 75
 IPYTHON_HEADER = f"{RULE}\nRuntimeError{' ' * 30}Traceback (most recent call last)\n"
+DEBUGGER = f"Exception has occurred: RuntimeError\n{SIZES[14:]}\n" + traceback(
+    "", "net.py:12:forward", "train.py:80:<module>", header=""
+)
 
 
 def indented(text, prefix):
@@ -85,6 +88,23 @@ LAYOUTS = {
     "pytest, short": "____ test_step ____\ntest_net.py:5: in test_step\n    run()\n"
     f"net.py:12: in forward\n    return a + b\nE   {SIZES}\n"
     f"=== short test summary info ===\nFAILED test_net.py::test_step - {SIZES[:30]}...\n",
+    "spyder": "Traceback (most recent call last):\n\n  File ~/w/train.py:80\n    run()\n\n"
+    f"  File c:\\my work\\net.py:12 in forward\n    return a + b\n\n{SIZES}\n",
+    "debugger": DEBUGGER + SIZES,
+    "old debugger": DEBUGGER + "Why is that?\n",
+    "debugger, paused above": DEBUGGER.replace(
+        "Error\n", "Error       (note: full exception trace is shown but execution is paused)\n"
+    ).replace("<module>", "<module> (Current frame)")
+    + SIZES,
+    "streamlit": f"{SIZES}\nTraceback:\n"
+    + traceback("", "train.py:80:<module>", "net.py:12:forward", header="").replace(
+        "  File", "File"
+    ),
+    "syslog": "Jan  9 10:11:12 box train[7]: " + crash(SIZES).replace("\n", "#012"),
+    "csv": "".join(
+        '17000000{},"{}"\n'.format(number, line.replace('"', '""'))
+        for number, line in enumerate(crash(SIZES).splitlines())
+    ),
     "source that names errors": crash(SIZES).replace(
         "result = work(batch)", 'check("no ValueError: here", KeyError)'
     ),
@@ -97,6 +117,10 @@ LAYOUTS = {
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_layout(name, diagnose):
     assert diagnose(LAYOUTS[name]) == FOUND
+
+
+def test_the_debuggers_message_without_its_frames(diagnose):
+    assert diagnose(DEBUGGER.partition("  File")[0] + "Why?\n") == ["broadcast-mismatch"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.json_report import Json, Spell
-from torchsleuth.reports.wording import fix_headline, headline, printable
+from torchsleuth.reports.wording import fix_headline, headline, printable, spelled
 
 
 def concise_lines(report: Report, spell: Spell) -> Iterator[str]:
@@ -19,13 +19,6 @@ def concise_lines(report: Report, spell: Spell) -> Iterator[str]:
         place = f"{spelled(finding.location, spell)}: " if finding.location else ""
         text = f"{place}{finding.severity}[{finding.rule}]: {headline(finding)}"
         yield printable(text).replace("\n", " ")
-
-
-def spelled(place: Location, spell: Spell) -> str:
-    """`path:line:column`, which terminals and editors turn into a link."""
-    cell = f":cell {place.cell}" if place.cell else ""
-    column = f":{place.column}" if place.column else ""
-    return f"{spell(place.path)}{cell}:{place.line}{column}"
 
 
 def github_lines(report: Report, spell: Spell) -> Iterator[str]:

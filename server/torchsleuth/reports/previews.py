@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from itertools import takewhile
+from operator import eq
 
 from torchsleuth.engine.fixing import Content, fixed_contents
 from torchsleuth.findings import Fix, InputError, Location, split_lines
@@ -32,13 +34,22 @@ def changes(fix: Fix, project: Project) -> Iterator[Change]:
         return
     for path, content in contents.items():
         for place, before, after in text_pairs(path, content, project):
-            old, new = _bare_lines(before), _bare_lines(after)
-            for tag, start, end, new_start, new_end in SequenceMatcher(
-                None, old, new
-            ).get_opcodes():
-                if tag != "equal":
-                    line = replace(place, line=start + 1)
-                    yield Change(line, old[start:end], new[new_start:new_end])
+            yield from _differences(place, _bare_lines(before), _bare_lines(after))
+
+
+def _differences(place: Location, old: list[str], new: list[str]) -> Iterator[Change]:
+    # Matching is slow on a whole file, and a fix leaves most of it as it is.
+    head = _lines_alike(old, new)
+    tail = _lines_alike(old[head:][::-1], new[head:][::-1])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    for tag, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            line = replace(place, line=head + start + 1)
+            yield Change(line, old[start:end], new[new_start:new_end])
+
+
+def _lines_alike(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(eq, old, new)))
 
 
 def text_pairs(

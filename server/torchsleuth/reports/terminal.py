@@ -14,9 +14,9 @@ from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.findings.phrases import counted
 from torchsleuth.reports import wording
-from torchsleuth.reports.ci_formats import spelled
 from torchsleuth.reports.json_report import Spell
 from torchsleuth.reports.previews import changes, quoted_lines
+from torchsleuth.reports.wording import spelled
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:

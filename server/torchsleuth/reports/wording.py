@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, get_args
 
 from torchsleuth.findings import Finding, Fix, Location, Severity
@@ -31,6 +31,13 @@ _DOUBTS = {
 def printable(text: str) -> str:
     """Text of the same length that cannot drive a terminal."""
     return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def spelled(place: Location, spell: Callable[[str], str]) -> str:
+    """`path:line:column`, which terminals and editors turn into a link."""
+    cell = f":cell {place.cell}" if place.cell else ""
+    column = f":{place.column}" if place.column else ""
+    return f"{spell(place.path)}{cell}:{place.line}{column}"
 
 
 def headline(finding: Finding) -> str:
@@ -66,7 +73,10 @@ def observed_values(replay: ReplayResult) -> Iterator[tuple[Location, str]]:
 def with_fallout(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:
     """Each cause with what followed from it. Fallout whose cause is absent stands alone."""
     incidents = {finding.incident for finding in findings if finding.role == "cause"}
+    fallout = defaultdict(list)
+    for finding in findings:
+        if finding.caused_by:
+            fallout[finding.caused_by].append(finding)
     for finding in findings:
         if finding.role == "cause" or finding.caused_by not in incidents:
-            key = finding.incident
-            yield finding, [other for other in findings if key and other.caused_by == key]
+            yield finding, fallout.get(finding.incident or "", [])

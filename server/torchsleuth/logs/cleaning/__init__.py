@@ -10,11 +10,13 @@ from torchsleuth.logs.cleaning.characters import (
     remove_markup,
     remove_powershell_wrapper,
     strip_terminal_codes,
+    unquote_csv,
 )
 from torchsleuth.logs.cleaning.faulthandler import rewrite_faulthandler
 from torchsleuth.logs.cleaning.flattening import unescape_newlines, unflatten
-from torchsleuth.logs.cleaning.ipython import rewrite_ipython
+from torchsleuth.logs.cleaning.ipython import rewrite_ipython, rewrite_plain_ipython
 from torchsleuth.logs.cleaning.line import Line
+from torchsleuth.logs.cleaning.message_first import rewrite_message_first
 from torchsleuth.logs.cleaning.prefixes import split_at_rank_tags, strip_prefixes
 from torchsleuth.logs.cleaning.pytest_report import rewrite_pytest
 from torchsleuth.logs.cleaning.rich_box import rewrite_rich
@@ -25,6 +27,7 @@ __all__ = ["Line", "clean"]
 Step = Callable[[list[Line]], Iterable[Line]]
 
 _FOR_THE_PASSAGE: tuple[Step, ...] = (
+    unquote_csv,
     unescape_newlines,
     strip_terminal_codes,
     remove_powershell_wrapper,
@@ -38,7 +41,9 @@ _FOR_EACH_PROCESS: tuple[Step, ...] = (
     rewrite_rich,
     rewrite_pytest,
     unflatten,
+    rewrite_plain_ipython,
     rewrite_ipython,
+    rewrite_message_first,
     rewrite_faulthandler,
 )
 

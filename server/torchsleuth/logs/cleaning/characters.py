@@ -26,6 +26,8 @@ _LINE_BREAK_TAG = re.compile(r"<br ?/?>|</?(?:pre|code|details|summary)>")
 _ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|#x?\d{2});")
 _BOLD_DUNDER = re.compile(r"\*\*([a-z]{2,12})\*\*(?=\.py|\s|$)")
 _POWERSHELL = re.compile(r"At .{1,300} char:\d+\s*$|\s+\+ (?:CategoryInfo|FullyQualifiedErrorId) ")
+_FRAME_IN_CSV = re.compile(r'File ""[^"]{1,500}"", line')
+_QUOTE_IN_CSV = re.compile(r'"("?)')
 _RETYPED_EXCEPTION = re.compile(
     r"\b(runtime|value|index|type|key|attribute|assertion) ?error ?:|(运行时错误) ?:", re.IGNORECASE
 )
@@ -46,6 +48,13 @@ def plain_text(text: str) -> str:
 def remove_powershell_wrapper(lines: list[Line]) -> Iterator[Line]:
     """PowerShell wraps the first line of a program's standard error in an error of its own."""
     return (line for line in lines if not _POWERSHELL.match(line.text))
+
+
+def unquote_csv(lines: list[Line]) -> Iterator[Line]:
+    """A log that was exported as CSV has its quotes doubled, and single ones around its fields."""
+    is_csv = any(_FRAME_IN_CSV.search(line.text) for line in lines)
+    for line in lines:
+        yield line.saying(_QUOTE_IN_CSV.sub(r"\1", line.text)) if is_csv else line
 
 
 def remove_markup(lines: list[Line]) -> Iterator[Line]:

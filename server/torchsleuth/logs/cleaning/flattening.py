@@ -28,6 +28,9 @@ _AFTER_KERNEL_ASSERTION = re.compile(r" failed\.(?=.)")
 def unescape_newlines(lines: list[Line]) -> Iterator[Line]:
     for line in lines:
         text = line.text
+        if "#012" in text and 'File "' in text:  # As syslog writes a line feed.
+            yield from map(line.saying, text.split("#012"))
+            continue
         if "\\" not in text or not _ESCAPED_TRACEBACK.search(text):
             yield line
             continue

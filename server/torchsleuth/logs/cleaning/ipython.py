@@ -28,6 +28,22 @@ _LOCATIONS = [
     )
 ]
 LISTED = re.compile(r"\d{1,6}(?:\s|$)|\(\.\.\.\)|\[\.\.\. skipping|\d+ frames$")
+_PLAIN_FRAME = re.compile(
+    rf"\s{{0,8}}(?:File (?P<path>[^\"]{{1,400}}?):|(?P<cell>Cell In ?\[\d{{0,9}}\]), line ){_LINE}"
+    rf"(?: in {_FUNCTION})?$"
+)
+
+
+def rewrite_plain_ipython(lines: list[Line]) -> Iterator[Line]:
+    """Spyder, and `%xmode plain`, quote one line below each place, with no number or arrow."""
+    is_plain = not any(ARROW.match(line.text.lstrip()) for line in lines)
+    for line, following in pairwise([*lines, Line("", 0)]):
+        is_quoted = is_plain and not LISTED.match(following.text.lstrip())
+        if is_quoted and (place := _PLAIN_FRAME.match(line.text)):
+            path = place["path"] or place["cell"]
+            yield line.saying(_frame({"path": path, "function": place["function"]}, place["line"]))
+        else:
+            yield line
 
 
 def rewrite_ipython(lines: list[Line]) -> Iterator[Line]:
