@@ -5,7 +5,8 @@ a run shows the fault, `silent` when only the source does, or `none` for a corre
 Its files follow, each under `--- path`.
 `# blame` marks the lines that a finding may name, and `; fixed: text` gives that
 line as the repaired twin has it. `--- blame` lists such lines for files that have no comments,
-and `--- no-fix` says that the offered fix only brings the error into the open.
+`--- no-fix` says that the offered fix only brings the error into the open, and `--- cuda` that
+the program runs on simulated CUDA.
 """
 
 import re
@@ -47,6 +48,9 @@ class Case:
 
         return {path: MARK.sub(line, text) for path, text in self.sections.items() if "." in path}
 
+    def run(self, root, programs):
+        return programs.run(root / "train.py", simulated_cuda="cuda" in self.sections)
+
     @property
     def has_twin(self):
         return self.files() != self.files(fixed=True)
@@ -84,7 +88,7 @@ def cases(wanted):
 def failure_of(case, root, programs):
     key = (case.name, case.rule)
     if key not in FAILURES:
-        FAILURES[key] = programs.run(root / "train.py")
+        FAILURES[key] = case.run(root, programs)
     return FAILURES[key]
 
 
@@ -101,7 +105,7 @@ def test_check_blames_the_line_and_its_first_fix_repairs_it(case, write_project,
     if found[0].fixes and "no-fix" not in case.sections:
         apply_fix(found[0].fixes[0], root)
         assert places(own_findings(case, root)) == []
-        repaired = programs.run(root / "train.py")
+        repaired = case.run(root, programs)
         assert repaired.error is None, repaired.log
 
 
@@ -141,7 +145,7 @@ def test_a_late_cuda_assert_is_walked_back(case, write_project, programs):
 def test_a_correct_look_alike_runs_and_is_left_alone(case, write_project, programs):
     root = write_project(case.files())
     assert places(own_findings(case, root)) == []
-    result = programs.run(root / "train.py")
+    result = case.run(root, programs)
     assert result.error is None, result.log
 
 

@@ -2,25 +2,26 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Sequence, Span, Tensor
+from torchsleuth.source.values import Span, Tensor
+from torchsleuth_rules.autograd.cuts import (
+    constant_losses,
+    cutting_operation,
+    joins_tensors,
+    left_behind,
+    observed_cut,
+)
 from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_off
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, failing_operations
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.observed import seen
 from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code
-
-if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Observation
-    from torchsleuth.replay.observations import Origin as Observed
 
 STEP = (
     REGRESSION
@@ -29,6 +30,7 @@ loss = (predicted - y).abs().mean()
 loss.backward()
 """
 )
+REWRAPPED = REGRESSION + "error = (model(x) - y).abs().mean()\n({loss}).backward()\n"
 
 
 class DetachedLoss(Rule):
@@ -73,6 +75,12 @@ class DetachedLoss(Rule):
             fixed=STEP.format(predicted="torch.stack([model(row)[0] for row in x]).unsqueeze(1)"),
             raises="does not require grad",
         ),
+        Example(
+            bad=REWRAPPED.format(loss="torch.tensor(error.item(), requires_grad=True)"),
+            fixed=REWRAPPED.format(loss="error"),
+            symptom="model.weight.grad is None",
+            near_misses=(REWRAPPED.format(loss="error / torch.tensor(error.item())"),),
+        ),
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
@@ -80,9 +88,13 @@ class DetachedLoss(Rule):
             loss = backward.tensor("input")
             if freeze := last_freeze(backward):
                 yield self._switched_off(freeze, backward, "freezes every parameter in the loss")
-            if loss is None or loss.grad.requires is not False or loss.grad.cut is None:
+            if loss is None or _fails_earlier(backward, loss):
                 continue
-            cut = _cutting_operation(backward, loss.grad.cut.span)
+            if loss.grad.leaf and loss.grad.cut is None:
+                yield from self._made_anew(backward, loss)
+            if loss.grad.requires is not False or loss.grad.cut is None:
+                continue
+            cut = cutting_operation(backward, loss.grad.cut.span)
             if cut is None or (
                 not cut.context.implies(backward.context)
                 and not backward.context.implies(cut.context)
@@ -100,10 +112,29 @@ class DetachedLoss(Rule):
                 raised_at=backward.location,
                 label="no gradient flows through this",
                 related=[Related(backward.location, "so there is nothing to differentiate here")],
-                fixes=[_reconnection(cut.span, _joins_tensors(cut))]
+                fixes=[_reconnection(cut.span, joins_tensors(cut))]
                 if cut.context.grad_enabled
                 else [],
             )
+
+    def _made_anew(self, backward: Operation, loss: Tensor) -> Iterator[Finding]:
+        cut = left_behind(backward, loss)
+        if cut is None or not backward.context.implies(cut.context):
+            return
+        # Under a test, a loss that trains nothing is a stand-in for one that cannot be used.
+        if loss.grad.requires and backward.context.within("branch", "except"):
+            return
+        message = _message(code(cut.span), _name_of_loss(backward), True)
+        if loss.grad.requires:
+            message += "; `requires_grad` only silences the error, and nothing is trained"
+        yield self.finding(
+            message,
+            cut.location,
+            raised_at=None if loss.grad.requires else backward.location,
+            label="no gradient flows through this",
+            related=[Related(backward.location, "so there is nothing to differentiate here")],
+            advice=self.advice,
+        )
 
     def _switched_off(
         self, switch: Operation, backward: Operation, what: str, fix: Fix | None = None
@@ -117,7 +148,7 @@ class DetachedLoss(Rule):
         )
 
     def diagnose(self, failure: Failure) -> Finding:
-        cut = _observed_cut(failure.observation) if failure.observation else None
+        cut = observed_cut(failure.observation) if failure.observation else None
         if cut is None or cut.location is None:
             return next(iter(failure.suspects), None) or self._without_a_cut(failure)
         evidence = [seen(f"`{cut.operation}` took a tensor with a graph, and gave one without")]
@@ -135,7 +166,9 @@ class DetachedLoss(Rule):
         )
 
     def _without_a_cut(self, failure: Failure) -> Finding:
-        constants = (c for call in failing_operations(failure, BACKWARD) for c in _constants(call))
+        constants = (
+            c for call in failing_operations(failure, BACKWARD) for c in constant_losses(call)
+        )
         constant = next(constants, None)
         if constant is None:
             unread = "the loss is not connected to any parameter that requires a gradient"
@@ -148,20 +181,10 @@ class DetachedLoss(Rule):
         )
 
 
-def _constants(backward: Operation) -> Iterator[Operation]:
-    """The zeros that stand in for the loss when there is nothing to score."""
-    loss = backward.tensor("input")
-    for origin in loss.origins if loss else ():
-        made = operation_of(origin, backward) if origin.role == "operation" else None
-        value = made.result if made else None
-        if made and isinstance(value, Tensor) and _is_zero(value):
-            yield made
-
-
-def _is_zero(tensor: Tensor) -> bool:
-    is_single = not tensor.shape.open and all(size.constant == 1 for size in tensor.shape.dims)
-    is_zero = tensor.values.low == tensor.values.high == 0
-    return is_single and is_zero and tensor.grad.requires is False
+def _fails_earlier(backward: Operation, loss: Tensor) -> bool:
+    """Whether the loss itself already rejects what was cut, such as the integers of `argmax`."""
+    failing = (c.operation for c in backward.trace.conflicts if c.kind == "dtype-mismatch")
+    return any(operation.result is loss for operation in failing)
 
 
 def _message(cut: str, loss: str, grad_enabled: bool | None) -> str:
@@ -173,25 +196,6 @@ def _name_of_loss(backward: Operation) -> str:
     """Under a framework the user wrote no `backward()`, and the span is the call that trains."""
     span = backward.operands["input"].span
     return "the loss" if span == backward.span else code(span)
-
-
-def _cutting_operation(backward: Operation, span: Span) -> Operation | None:
-    earlier = reversed(backward.trace.operations[: backward.order])
-    return next((operation for operation in earlier if operation.span == span), None)
-
-
-def _joins_tensors(cut: Operation) -> bool:
-    data = cut.value("input") if cut.name == "torch.tensor" else None
-    return isinstance(data, Sequence) and all(isinstance(item, Tensor) for item in data.elements)
-
-
-def _observed_cut(observation: Observation) -> Observed | None:
-    """The nearest step before the loss that had a graph going in and none coming out."""
-    loss = next(iter(observation.tensors), None)
-    origins = loss.origin.ancestry() if loss and loss.origin else ()
-    return next(
-        (o for o in origins if not o.requires_grad and any(i.requires_grad for i in o.inputs)), None
-    )
 
 
 def _reconnection(cut: Span, given_a_list: bool = False) -> Fix | None:

@@ -4,6 +4,7 @@ import ast
 
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Operation
+from torchsleuth_rules.autograd.cuts import left_behind
 from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.lineage import earlier_operations, latest_before
 from torchsleuth_rules.support.places import function_of, parent, statement_of
@@ -41,4 +42,4 @@ def last_freeze(backward: Operation) -> Operation | None:
     weights = (user.tensor("weight") for user in earlier_operations(backward) if user.span in spans)
     if not any(weight and weight.role == "parameter" for weight in weights):
         return None
-    return latest_before(backward, *_FREEZES)
+    return None if left_behind(backward, loss) else latest_before(backward, *_FREEZES)

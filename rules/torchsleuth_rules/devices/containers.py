@@ -53,7 +53,7 @@ def hidden_members(facts: Facts) -> Iterator[Hidden]:
         seen.add((owner, name))
         container = _content(owner.attributes.get(name))
         elements = _elements(container)
-        items = tuple(item for item in _flattened(elements) if _weights(item))
+        items = tuple(item for item in _flattened(elements) if _can_learn(item))
         items = tuple(item for item in items if _is_lost(item, owner, assignment))
         if (
             items
@@ -107,6 +107,12 @@ def _weights(value: Value) -> list[Value]:
         return [value] if _is_parameter(value) else []
     parts = (part for _, part in descendants(value))
     return [member for part in parts for _, member in members(part) if _is_parameter(member)]
+
+
+def _can_learn(value: Value) -> bool:
+    """A frozen teacher is often kept in a list on purpose, to leave it out of checkpoints."""
+    weights = (weight for weight in _weights(value) if isinstance(weight, Tensor))
+    return any(weight.grad.requires is not False for weight in weights)
 
 
 def _are_trained(items: tuple[Value, ...], facts: Facts) -> bool:

@@ -15,6 +15,8 @@ from torchsleuth_rules.support.dataflow import binder, last_name
 from torchsleuth_rules.support.observed import operand_evidence
 from torchsleuth_rules.support.places import (
     ancestors,
+    child,
+    end_of,
     in_same_function,
     scope_of,
     span_at,
@@ -155,7 +157,7 @@ def _is_read_later(receiver: Span, call: Span) -> bool:
         isinstance(node, ast.Name)
         and node.id == receiver.text
         and isinstance(node.ctx, ast.Load)
-        and node.lineno > call.location.end_line
+        and child(call, node).location >= end_of(call.location)
         for node in ast.walk(scope_of(call))
     )
 

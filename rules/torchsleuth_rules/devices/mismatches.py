@@ -73,8 +73,19 @@ def clashes(facts: Facts) -> Iterator[DeviceClash]:
         spoiled = {before.span for before in earlier if before.trace is operation.trace}
         earlier.append(operation)
         origins = clash.tensor.origins if clash and clash.tensor else ()
-        if clash and not any(origin.span in spoiled for origin in origins):
+        is_fallout = any(origin.span in spoiled for origin in origins)
+        if clash and not is_fallout and not _is_moved_by_hand(clash):
             yield clash
+
+
+def _is_moved_by_hand(clash: DeviceClash) -> bool:
+    """Whether a module that holds the stray overrides `_apply`, which every move goes through."""
+    return any(
+        clash.shares_placement(store.tensor("value"))
+        for store in earlier_operations(clash.operation)
+        if store.name == "python.setattr" and store.layer and store.layer.cls
+        if any("_apply" in base.attributes for base in store.layer.cls.order)
+    )
 
 
 def _clash(conflict: Conflict) -> DeviceClash | None:

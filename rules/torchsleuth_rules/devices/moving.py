@@ -15,6 +15,7 @@ from torchsleuth_rules.support.calls import called, library_name
 from torchsleuth_rules.support.places import (
     ancestors,
     child,
+    end_of,
     function_of,
     in_same_function,
     parent,
@@ -39,7 +40,7 @@ def device_in_scope(span: Span) -> str | None:
     parameters = dataflow.parameters(scope)
     names = [
         *parameters,
-        *_assigned(scope, before=span.location.line),
+        *_assigned(scope, before=span),
         *(_passed_as_device(scope, parameters) if function else ()),
         *(
             ast.unparse(target)
@@ -50,19 +51,24 @@ def device_in_scope(span: Span) -> str | None:
         *(
             _assigned(span.file.tree)
             if function
-            else _passed_as_device(scope, _assigned(scope, span.location.line))
+            else _passed_as_device(scope, _assigned(scope, before=span))
         ),
     ]
     return next(filter(_DEVICE_NAME.search, names), None)
 
 
-def _assigned(scope: ast.AST, before: int | None = None) -> list[str]:
+def _assigned(scope: ast.AST, before: Span | None = None) -> list[str]:
     return [
         target.id
         for statement in dataflow.own_statements(scope)
         for target in dataflow.targets(statement)
-        if isinstance(target, ast.Name) and (before is None or statement.lineno < before)
+        if isinstance(target, ast.Name) and (before is None or _comes_before(statement, before))
     ]
+
+
+def _comes_before(statement: ast.stmt, span: Span) -> bool:
+    place = child(span, statement).location
+    return place.line < span.location.line or end_of(place) <= span.location
 
 
 def _passed_as_device(scope: ast.AST, known: list[str]) -> Iterator[str]:
@@ -120,7 +126,8 @@ def _device_of_measured(span: Span) -> str | None:
     """A tensor that is sized after a parameter, as in `zeros(x.size(0))`, belongs beside it."""
     function = function_of(span)
     given = dataflow.parameters(function.node) if function else []
-    measured = re.findall(r"(?<![\w.])(\w+)\.(?:size\(|shape\b)", span.text)
+    text = span.text + " " + (function.text if function else "")
+    measured = re.findall(r"(?<![\w.])(\w+)\.(?:size\(|shape\b)", text)
     return next((f"{name}.device" for name in measured if name in given and name != "self"), None)
 
 

@@ -20,6 +20,27 @@ _NEXT_STEPS = (
         "This only reports that another process failed. Its error is earlier, or in its own log.",
     ),
     (
+        "must be Tensor, not tuple|'tuple' object has no attribute '(?:dim|size|shape)'",
+        "Recurrent and attention layers return a tuple. Unpack it, which `Sequential` does not do.",
+    ),
+    (
+        r"(?:must be Tensor, not|but got|got \() ?numpy\.ndarray",
+        "Convert the array first, with `torch.as_tensor(array, dtype=torch.float32)`.",
+    ),
+    ("stride in the given numpy array is negative", "Call `copy()` on the flipped array first."),
+    (
+        "optimize a non-leaf Tensor",
+        "Create the tensor on its device, and set `requires_grad` last: `to()` makes a new one.",
+    ),
+    (
+        r"graph leaves\) support the deepcopy",
+        "A module keeps a computed tensor. Store it with `detach()`, or copy the `state_dict()`.",
+    ),
+    (
+        "[Ii]nference tensor",
+        "Use `torch.no_grad()`, not `inference_mode()`, where the results are trained on later.",
+    ),
+    (
         "^the traceback ends before",
         "Include the last line of the traceback, which names the error.",
     ),

@@ -19,6 +19,7 @@ from torchsleuth_rules.support.blame import (
 )
 from torchsleuth_rules.support.capacity import Capacity, capacity_of, observed_capacity
 from torchsleuth_rules.support.edits import make_fix, shift
+from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.names import PRETRAINED
 from torchsleuth_rules.support.strays import (
@@ -129,7 +130,8 @@ class EmbeddingIndexRange(Rule):
         if finding is None:
             exact = None if failure.late else failure.site
             ranked = lookups.by_doubt(operations, exact)
-            finding = self._from_run(failure, next(iter(ranked), None))
+            lookup = next(iter(ranked), None)
+            finding = (lookup and self._negative(lookup)) or self._from_run(failure, lookup)
             if ranked and ranked[0].location != exact:
                 finding = amended(finding, related=_rivals(*ranked))
         evidence = observed.range_evidence(seen, "ids")
@@ -216,6 +218,22 @@ class EmbeddingIndexRange(Rule):
             limit.place() if limit else failure.site,
             certainty="likely",
             advice=["Tokenize with `truncation=True` and a `max_length` that the model allows."],
+        )
+
+    def _negative(self, lookup: Operation) -> Finding | None:
+        """The table is large enough for the ids, so the one that failed was below 0."""
+        name, rows = lookups.id_name(lookup), lookups.table_rows(lookup)
+        ids = lookup.tensor(name)
+        if not (ids and rows and ids.values.low < 0 <= ids.values.high < rows.low):
+            return None
+        path = path_back(lookup, name, lambda tensor: tensor.values.low < 0)
+        maker = path[-1].span if path else lookup.span
+        return self.finding(
+            f"{code(maker)} gives negative ids, and {callee(lookup.span)} has no rows for those",
+            maker.location,
+            related=apart_from(
+                maker.location, [Related(lookup.location, "they are looked up here")]
+            ),
         )
 
     def _from_run(self, failure: Failure, operation: Operation | None) -> Finding:

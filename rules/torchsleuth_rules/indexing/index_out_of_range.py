@@ -12,6 +12,7 @@ from torchsleuth_rules.indexing import lookups
 from torchsleuth_rules.indexing.draws import bumped_draw, draw_behind
 from torchsleuth_rules.indexing.selections import (
     counting_from_one,
+    fewer_at_most,
     has_default_sizes,
     indexed_dimension,
     is_checked,
@@ -42,7 +43,7 @@ from torchsleuth_rules.support.wording import callee, code
 SCATTERS = ("gather", "scatter", "scatter_add", "one_hot")
 _MISSHAPEN = {
     "k": "the top {found} are asked for, but {tensor} has only {expected} to choose from",
-    "rank": "the index needs {found} dimensions, but {tensor} has {expected}",
+    "rank": "the index is for {found}-dimensional tensors, but {tensor} is {expected}-dimensional",
     "size": "the index has size {found} in a dimension where {tensor} has only {expected}",
 }
 _SELECTING_ROWS = ("torch.index_select", "torch.gather", "operator.getitem")
@@ -147,6 +148,13 @@ class IndexOutOfRange(Rule):
             priority=-2,
             operations=("getitem", "setitem", "gather", "scatter"),
         ),
+        Signature(
+            "(?P<verbatim>Index tensor must have the same number of dimensions as"
+            r"|expected index \[[\d, ]{0,80}\] to be (?:no larger|smaller) than self"
+            "|Index is supposed to be (?:a vector|an empty tensor or a vector)"
+            r"|Number of indices \(\d+\) should be equal to|start out of range \(expected"
+            r"|maximum size for tensor at dimension \d+ is)"
+        ),
     )
     examples = (
         Example(
@@ -177,6 +185,8 @@ class IndexOutOfRange(Rule):
         seen = failure.observation
         if failure.suspects and has_default_sizes(failure, self.name):
             finding = failure.suspects[0]
+        elif "verbatim" in failure.details:
+            finding = self.finding(failure.incident.headline, failure.site, certainty="unknown")
         elif lookups.likeliest(failure) not in (None, lookups.INDEX_SELECT):
             return None
         else:
@@ -234,8 +244,11 @@ class IndexOutOfRange(Rule):
         found, expected = (describe(side or NONE) for side in (conflict.found, conflict.expected))
         wording = _MISSHAPEN.get(conflict.variant, conflict.message)
         written = written_at(conflict.found) if conflict.variant == "k" else None
+        # A `k` that suits the full batches is right, and only the short one needs less.
+        fewer = fewer_at_most(conflict) if written and not conflict.certain else None
+        written = None if fewer else written
         limit = conflict.expected.integer if isinstance(conflict.expected, Number) else None
-        lowered = make_fix(
+        lowered = fewer or make_fix(
             f"Ask for {limit}",
             set_literal(written.span, limit) if written and limit else (),
             assumption=f"{code(indexed)} has the right size",

@@ -9,8 +9,9 @@ from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Operation
 from torchsleuth.source.values import Number, Sequence, Span, Tensor, equal
 from torchsleuth_rules.indexing.draws import Draw, draw_behind
+from torchsleuth_rules.support.clashes.written import plain_name
 from torchsleuth_rules.support.dataflow import binder
-from torchsleuth_rules.support.edits import make_fix, replace, shift
+from torchsleuth_rules.support.edits import make_fix, replace, shift, wrap
 from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.literals import written_origins
 from torchsleuth_rules.support.places import child, in_same_function
@@ -76,6 +77,19 @@ def narrowed(draw: Draw, conflict: Conflict, index: Number, size: Number) -> Fix
         f"Keep the indices within {code(indexed)}",
         edits,
         assumption=f"{code(indexed)} has the right size, and the bound is what is wrong",
+    )
+
+
+def fewer_at_most(conflict: Conflict) -> Fix | None:
+    """For `topk` on a tensor that is sometimes shorter than `k`."""
+    operands, dimension = conflict.operation.operands, conflict.operation.number("dim")
+    name = plain_name(operands["input"].span)
+    axis = dimension.integer if dimension else -1
+    is_known = name and axis is not None and "k" in operands
+    return make_fix(
+        "Ask for no more than there are",
+        wrap(operands["k"].span, f"min({{}}, {name}.size({axis}))") if is_known else (),
+        assumption="the code that follows can take fewer values",
     )
 
 

@@ -31,25 +31,25 @@ def _changes_below() -> dict[str, list[Change]]:
     return index
 
 
-def _spelled_in(syntax: Syntax) -> Iterator[Change]:
+def _spelled_in(syntax: Syntax, wanted: Callable[[Change], str]) -> Iterator[Change]:
     """A search of the text, which spares nearly every file the walk of its tree."""
     text = syntax.text
     if not any(package in text for package in _PACKAGES):
         return
     for alias, target in syntax.imports.items():
         for change in _changes_below().get(target, ()):
-            words = (alias + change.name[len(target) :]).split(".")
-            is_near = words[-1] in text and change.keyword in text
-            if is_near and re.search(r"\s*\.\s*".join(words) + r"\b", text):
+            spelled = alias + change.name[len(target) :]
+            is_near = wanted(change) and spelled in text and change.keyword in text
+            if is_near and re.search(re.escape(spelled) + r"\b", text):
                 yield change
 
 
 def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change, Reference, Span]]:
     """Each mention and the code to underline, but for those that check what is installed first."""
     files = filter(None, map(facts.syntax, facts.subjects))
-    changes = dict.fromkeys(change for file in files for change in _spelled_in(file))
+    changes = dict.fromkeys(change for file in files for change in _spelled_in(file, wanted))
     by_name = defaultdict(list)
-    for change in filter(wanted, changes):
+    for change in changes:
         by_name[change.name].append(change)
     for reference in facts.references(by_name, own=True) if by_name else ():
         for change in by_name[reference.name]:

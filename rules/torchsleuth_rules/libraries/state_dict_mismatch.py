@@ -10,6 +10,7 @@ from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import assuming, failing_operations
 from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.lineage import earlier_operations
+from torchsleuth_rules.support.steps import is_opaque
 
 ROUND_TRIP = """
 import torch
@@ -84,6 +85,7 @@ class StateDictMismatch(Rule):
                 isinstance(saved, Mapping)
                 and isinstance(own, Mapping)
                 and not load.context.within("try")
+                and not _may_be_rewritten(load, saved)
             ):
                 finding = self._other_names(load, saved, own) or self._other_sizes(load, saved, own)
                 yield from [finding] if finding else []
@@ -170,6 +172,13 @@ class StateDictMismatch(Rule):
             return self.finding(failure.incident.headline, failure.site, certainty="unknown")
         fix = _strip(given.span, _extra_prefix(missing, unexpected)) if given else None
         return self.finding(message, failure.site, fixes=[fix])
+
+
+def _may_be_rewritten(load: Operation, saved: Mapping) -> bool:
+    """By code that cannot be seen, such as torch's own helper that strips a prefix in place."""
+    calls = (o for o in earlier_operations(load) if o.discarded and is_opaque(o))
+    given = (operand.value for call in calls for operand in call.operands.values())
+    return any(isinstance(v, Mapping) and v.entries.keys() == saved.entries.keys() for v in given)
 
 
 def _key_of_weights(saved: Mapping, own: Mapping) -> str | None:

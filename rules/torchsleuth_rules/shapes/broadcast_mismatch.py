@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Related
+from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth_rules.shapes.alignment import (
     aligned,
     analogous_key,
@@ -16,12 +17,16 @@ from torchsleuth_rules.support.clashes.history import (
     made_at,
     path_while,
     place_of,
+    shaped_by,
     sized_by,
     stored_table,
 )
-from torchsleuth_rules.support.clashes.layers import resized_output
+from torchsleuth_rules.support.clashes.layers import resized_output, sizing
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
+from torchsleuth_rules.support.clashes.written import whole_number
+from torchsleuth_rules.support.names import functional
+from torchsleuth_rules.support.places import function_name
 
 _MASKS = ("mask", "index", "condition")
 _PADDED = "scores, keep = torch.randn(2, 5, 8), torch.rand(2, 5) > 0.5"
@@ -83,6 +88,7 @@ class BroadcastMismatch(ClashRule):
             "to broadcast a dimension",
             priority=-1,
         ),
+        Signature("(?P<verbatim>Value is not broadcastable with batch_?shape)"),
     )
     operations = (
         "add",
@@ -132,6 +138,19 @@ class BroadcastMismatch(ClashRule):
             raises="The shape of the mask",
         ),
     )
+
+    def conflicts(self, facts: Facts) -> list[Conflict]:
+        losses = facts.operations(*functional("binary_cross_entropy_with_logits"))
+        return [*super().conflicts(facts), *filter(None, map(self._misfit_weights, losses))]
+
+    def _misfit_weights(self, loss: Operation) -> Conflict | None:
+        scores, weights = loss.tensor("input"), loss.tensor("pos_weight")
+        if not (scores and scores.rank and weights and weights.rank):
+            return None
+        sizes = scores.size(-1), weights.size(-1)
+        if len({size.integer for size in sizes} - {None, 1}) < 2:
+            return None
+        return Conflict(self.name, loss, "", ("input", "pos_weight"), *sizes, dim=-1)
 
     def fits(self, clash: Clash) -> bool:
         tensors = [side for side in clash.sides.values() if side.dims != ()]
@@ -238,12 +257,16 @@ def _as_number(size: Size) -> int:
 
 
 def _culprit_first(first: Side, second: Side) -> tuple[Side, Side]:
-    """A mask is made for the data, and a branch for the input that it is added to."""
+    """A mask is made for the data, a head for its targets, and a branch for what it is added to."""
     if second.name in _MASKS or first.name in _MASKS:
         return (second, first) if second.name in _MASKS else (first, second)
     if second.step is not None and second.step in path_while(first):
         return first, second
-    return (first, second) if first.is_weight else (second, first)
+    is_target = any(function_name(step.span) == "__getitem__" for step in path_while(second))
+    is_target = is_target and not any(step.layer for step in path_while(second))
+    head = shaped_by(first)
+    is_hard_coded = head and whole_number(sizing(head.layer, output=True)[1]) is not None
+    return (first, second) if first.is_weight or (is_target and is_hard_coded) else (second, first)
 
 
 def _blamed(clash: Clash, message: str, culprit: Side, other: Side, axis: int) -> Reading:
@@ -278,7 +301,8 @@ def _blamed(clash: Clash, message: str, culprit: Side, other: Side, axis: int) -
     ]
     # A residual branch that changes the shape on purpose lacks a projection where it is added.
     is_residual = other.step in path_while(culprit) and not any(fixes)
-    is_decided = culprit.name in _MASKS or step.layer or step.inputs or place != step.location
+    is_auxiliary = culprit.name in (*_MASKS, "pos_weight")
+    is_decided = is_auxiliary or step.layer or step.inputs or place != step.location
     if is_residual or not (is_decided or clash.conflict):
         return Reading(message, clash.location, related=[made_at(step), *related])
     return Reading(message, place, label, related, fixes)

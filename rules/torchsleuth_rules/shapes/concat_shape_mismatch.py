@@ -80,6 +80,11 @@ class ConcatShapeMismatch(ClashRule):
             "all (?:the )?input array(?:s must have| dimensions)",
             operations=("concatenate", "stack"),
         ),
+        Signature(
+            r"expected sequence of length (?P<expected>\d+) at dim (?P<rows>\d+) "
+            r"\(got (?P<got>\d+)\)"
+        ),
+        Signature("(?P<verbatim>requested array has an inhomogeneous shape)"),
     )
     operations = ("cat", "stack")
     examples = (
@@ -109,6 +114,9 @@ class ConcatShapeMismatch(ClashRule):
     def read(self, clash: Clash) -> Reading | None:
         if clash.variant == "scalar" or "zero-dimensional" in clash.message:
             return _scalars(clash)
+        if "rows" in clash.details:
+            lengths = f"{clash.number('expected')} and {clash.number('got')}"
+            return Reading(f"rows of lengths {lengths} cannot make one tensor", clash.location)
         pair = _disagreeing(clash)
         if pair is None:
             return _from_numbers(clash)

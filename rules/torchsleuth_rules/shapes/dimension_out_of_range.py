@@ -1,13 +1,16 @@
 from __future__ import annotations
 
+import ast
+
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.values import Number
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.calls import given_to
+from torchsleuth_rules.support.calls import calls_in, given_to
 from torchsleuth_rules.support.clashes.batches import adding_batch, bare_squeeze
-from torchsleuth_rules.support.clashes.clash import Clash, Size
+from torchsleuth_rules.support.clashes.clash import Clash, Size, Step
+from torchsleuth_rules.support.clashes.from_source import of_operation
 from torchsleuth_rules.support.clashes.history import (
     diverging_call,
     made_at,
@@ -17,7 +20,9 @@ from torchsleuth_rules.support.clashes.history import (
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.clashes.written import whole_number
+from torchsleuth_rules.support.dataflow import follow
 from torchsleuth_rules.support.edits import make_fix, replace
+from torchsleuth_rules.support.places import child, statement_at
 
 _DIMENSIONS = ("dim", "axis", "dim0", "dim1", "start_dim", "end_dim")
 _STEPS = (ON_LOADER, "head = nn.Linear(6, 3)", "for x, y in loader:")
@@ -49,6 +54,11 @@ class DimensionOutOfRange(ClashRule):
             operations=("permute",),
         ),
         Signature(r"axis (?P<dim>-?\d+) is out of bounds for array of dimension (?P<rank>\d+)"),
+        Signature(r"(?P<scalar>len\(\) of|iteration over) a 0-d tensor"),
+        Signature(
+            r"(?P<verbatim>t\(\) expects a tensor with <= 2 dimensions|axes don.?t match array"
+            "|repeat dims can not be smaller than number of dimensions)"
+        ),
     )
     operations = ("",)
     examples = (
@@ -79,6 +89,8 @@ class DimensionOutOfRange(ClashRule):
         data, high = clash.input, clash.number("high")
         dim = clash.found if clash.variant != "rank" and clash.conflict else clash.number("dim")
         rank = data.rank if data.rank is not None else None if high is None else high + 1
+        if "scalar" in clash.details:
+            return _without_dimensions(clash)
         squeeze = squeezed_by(data)
         if squeeze is not None:
             return bare_squeeze(clash, squeeze, f"and {clash.subject} then lacks a dimension")
@@ -99,6 +111,23 @@ class DimensionOutOfRange(ClashRule):
                 message, call.location, "an earlier call had more dimensions", related, [fix]
             )
         return Reading(message, clash.location, related=related, fixes=[_last(clash, dim, rank)])
+
+
+def _without_dimensions(clash: Clash) -> Reading | None:
+    """`len` or a loop is given a single number."""
+    statement = statement_at(clash.facts, clash.location)
+    if statement is None or clash.facts is None:
+        return None
+    # Of a loop, only what it iterates over has run.
+    read = ast.walk(getattr(statement.node, "iter", statement.node))
+    made = {follow(child(statement, node))[-1] for node in read if isinstance(node, ast.expr)}
+    calls = {call for span in made for call in calls_in(span, "squeeze")}
+    for operation in clash.facts.operations("torch.squeeze"):
+        if operation.span in calls and "dim" not in operation.operands:
+            source = of_operation(operation, clash.facts)
+            step = Step("squeeze", source.location, source.span, (), (), "", source.input.dims)
+            return bare_squeeze(source, step, "and a single number has no length")
+    return None
 
 
 def _last(clash: Clash, dim: Size | None, rank: int) -> Fix | None:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace as with_fields
@@ -9,14 +8,12 @@ from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.casts import cast_at_source, cast_to, plain_dtype
+from torchsleuth_rules.shapes.dtype_idioms import classes_chosen, overflowing_fill, subtracted_mask
 from torchsleuth_rules.support.clashes.clash import Clash, Side
 from torchsleuth_rules.support.clashes.history import path_while
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import whole_number
-from torchsleuth_rules.support.edits import make_fix, operand_text, replace
-from torchsleuth_rules.support.places import child
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.edits import make_fix
 
 _TABLE = ("import numpy as np", "x = torch.from_numpy(np.random.rand(8, 4))")
 _SCORES = "scores = nn.Linear(4, 3)(torch.randn(8, 4))"
@@ -107,6 +104,18 @@ class DtypeMismatch(ClashRule):
             r"the type torch\.\w+, got type"
         ),
         Signature("Only Tensors of floating point (?:and complex )?dtype can require gradients"),
+        Signature(
+            "(?P<verbatim>Expected a floating point or complex tensor as input"
+            "|std and var only support floating point|expected both vectors to have same dtype"
+            r"|arg(?:max|min)\(\): does not support bool"
+            "|only implemented on integer and Boolean-type tensors"
+            "|arrays used as indices must be of integer"
+            r"|only bool and floating types of \w+ are supported"
+            r"|can.?t convert np\.ndarray of type)"
+        ),
+        Signature(
+            r"value cannot be converted to type (?:at|c10)::(?P<overflow>Half) without overflow"
+        ),
     )
     operations = (
         "linear",
@@ -180,10 +189,14 @@ class DtypeMismatch(ClashRule):
             yield from (with_fields(f, severity="warning") if is_for_old else f for f in found)
 
     def fits(self, clash: Clash) -> bool:
-        return bool(clash.sides) and _culprit(clash) is not None
+        return bool(clash.sides) and ("overflow" in clash.details or _culprit(clash) is not None)
 
     def read(self, clash: Clash) -> Reading | None:
-        if clash.name == "sub" and (negation := _negation(clash)):
+        if "overflow" in clash.details:
+            return overflowing_fill(clash)
+        if clash.name in ("cross_entropy", "nll_loss") and (chosen := classes_chosen(clash)):
+            return chosen
+        if clash.name == "sub" and (negation := subtracted_mask(clash)):
             return negation
         verdict = _culprit(clash)
         if verdict is None:
@@ -212,30 +225,14 @@ class DtypeMismatch(ClashRule):
             cast_at_source(entry, wanted),
             assumption=_assumption(found, wanted),
         )
+        # Another operand of the old type would bring that type back.
+        later = path[: path.index(entry)]
+        if any(sum(given.dtype == found for given in step.inputs) > 1 for step in later):
+            there = None
         is_shared = found == "int64"
         related = [Related(path[-1].location, f"{found} first appears here")]
         fixes = [here, there] if is_shared or entry.is_numpy else [there, here]
         return Reading(message, entry.location, f"{found} from here on", related, fixes)
-
-
-def _negation(clash: Clash) -> Reading | None:
-    """`1 - mask` inverted a mask while comparisons still gave uint8."""
-    span = clash.span
-    node = span.node if span else None
-    if span is None or not isinstance(node, ast.BinOp) or whole_number(child(span, node.left)) != 1:
-        return None
-    mask = child(span, node.right)
-    fixes = [
-        make_fix(
-            title, replace(span, template.format(operand_text(mask, template))), assumption=meaning
-        )
-        for title, template, meaning in (
-            ("Invert it with `~`", "~{}", "the result is used as a mask"),
-            ("Convert it to float first", "1 - {}.float()", "the result is used as numbers"),
-        )
-    ]
-    message = f"{code(mask)} is bool, which torch has refused to subtract since 1.2"
-    return Reading(message, clash.location, fixes=fixes)
 
 
 def _assumption(found: str, wanted: str) -> str:

@@ -50,6 +50,11 @@ class EmptyTensorReduction(ClashRule):
             "zero-size array to reduction operation|need at least one array to "
             "(?:concatenate|stack)"
         ),
+        Signature(
+            "(?P<verbatim>received an empty list of sequences"
+            "|attempt to get arg(?:max|min) of an empty sequence"
+            r"|quantile\(\) input tensor must be non-empty)"
+        ),
     )
     operations = ("max", "min", "cat", "stack")
     examples = (

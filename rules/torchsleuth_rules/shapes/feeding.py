@@ -22,9 +22,11 @@ from torchsleuth_rules.support.clashes.history import (
     RESHAPES,
     diverging_call,
     made_at,
+    moving_slice,
     odd_data,
     path_while,
     shaped_by,
+    sized_by,
     squeezed_by,
 )
 from torchsleuth_rules.support.clashes.layers import related_constructor
@@ -89,6 +91,11 @@ def unusual_input(clash: Clash, message: str, found: Size) -> Reading | None:
             f"Pass `num_classes={width}`", edits, assumption="the layer knows every class"
         )
         return Reading(message, maker.location, "as wide as this batch's largest id", fixes=[fix])
+    cut = sized_by(clash.input, found) if clash.conflict and not clash.conflict.certain else None
+    if cut is not None and moving_slice(cut):
+        return Reading(
+            f"{message}, where {cut.text} passes the end", cut.location, "comes out short"
+        )
     step = odd_data(clash, found)
     if step is None:
         return _odd_image(clash, message, found)
@@ -142,6 +149,11 @@ def channels_misplaced(
             f"{message}; its channels come last",
             moves,
             "the last dimension holds the channels",
+        )
+    if is_channels and spatial == 3 and data.rank == 5 and same(data.size(2), expected):
+        moves = ("transpose(1, 2)", "transpose(0, 1)")
+        return _rearranged(
+            clash, f"{message}; its frames come first", moves, "dimension 2 holds the channels"
         )
     if not is_channels and data.rank == 3 and same(data.size(1), expected):
         return _rearranged(

@@ -1,15 +1,17 @@
 from __future__ import annotations
 
-import ast
 import re
 
-from torchsleuth.engine.rule import Example, Signature
+from torchsleuth.engine.matching import names_failure
+from torchsleuth.engine.rule import Example, Failure, Signature
+from torchsleuth.findings import Finding
 from torchsleuth.findings.phrases import counted
+from torchsleuth.source.facts import Conflict, Facts
+from torchsleuth_rules.shapes import divisors
+from torchsleuth_rules.shapes.attention import misfit_padding_mask, other_memory_width
 from torchsleuth_rules.shapes.feeding import channels_misplaced, unusual_input, wrong_rank
 from torchsleuth_rules.shapes.states import wrong_state
-from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.clashes.batches import putting_batch_first
-from torchsleuth_rules.support.clashes.clash import ANY_DIMS, Clash, Side, Size, count_of, same_dims
+from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, count_of
 from torchsleuth_rules.support.clashes.history import made_at, odd_data, shaped_by, sized_by
 from torchsleuth_rules.support.clashes.layers import (
     layer_taking,
@@ -18,7 +20,6 @@ from torchsleuth_rules.support.clashes.layers import (
 )
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.places import ancestors, child
 
 CONVOLUTIONS = (
     "conv1d",
@@ -54,7 +55,8 @@ class LayerInputMismatch(ClashRule):
 
     Convolutions and normalisation layers fix their number of channels, and recurrent and
     attention layers their width, when they are constructed. Images in height, width, channel
-    order, a missing batch dimension and too much downsampling also end here.
+    order, a missing batch dimension and too much downsampling also end here, as does a width that
+    does not split evenly into a layer's heads or groups.
     """
 
     name = "layer-input-mismatch"
@@ -114,7 +116,25 @@ class LayerInputMismatch(ClashRule):
         Signature(r"Expected key_?padded_?mask\.shape|expecting key_?padding_?mask shape of"),
         Signature(r"The shape of the \dD attn_?mask is"),
         Signature(r"non-empty \dD or \dD (?:\(batch mode\) )?tensor expected for input"),
+        Signature(r"to match num_?features \((?P<expected>\d+)\), but got: (?P<got>\d+)"),
+        Signature(r"Found parameter numbers = (?P<expected>\d+) and channel size = (?P<got>\d+)"),
+        Signature(
+            r"(?:embed_?dim|(?:num|in|out)_?channels)(?: \(\d+\))? must be (?P<divisible>divisible)"
+        ),
+        Signature(
+            r"(?P<verbatim>Got \dD input, but \w+ mode needs \dD input"
+            "|same number of spatial dimensions"
+            r"|max_?pool1d\S{0,2} (?:Expected 2D or 3D|Invalid computed output size)"
+            "|Padding size should be less than the corresponding input)"
+        ),
+        Signature(
+            "(?P<verbatim>query should be unbatched 2D or batched 3D"
+            "|key shape .{0,80} does not match value shape"
+            "|the (?:feature|batch) number of src and tgt must be equal"
+            r"|len\(lengths\) to be equal to batch_?size)"
+        ),
     )
+    explains = ("matmul-shape-mismatch",)
     operations = ("conv", "norm", "pool", "rnn", "gru", "lstm", "attention", "transformer")
     examples = (
         Example(
@@ -143,6 +163,16 @@ class LayerInputMismatch(ClashRule):
         ),
     )
 
+    def conflicts(self, facts: Facts) -> list[Conflict]:
+        return [*super().conflicts(facts), *divisors.uneven_splits(facts, self.name)]
+
+    def diagnose(self, failure: Failure) -> Finding | None:
+        if names_failure(self, failure.incident.message):
+            return super().diagnose(failure)
+        # Attention leaves the width of its keys and values to a product inside it.
+        is_inside = any(frame.function.startswith("_in_proj") for frame in failure.incident.frames)
+        return super().diagnose(failure) if is_inside and failure.suspects else None
+
     def fits(self, clash: Clash) -> bool:
         if any(
             re.search(words, clash.message) and part not in clash.name for words, part in _RAISERS
@@ -156,6 +186,10 @@ class LayerInputMismatch(ClashRule):
         return weight.dims == told if told else expected in weight.dims
 
     def read(self, clash: Clash) -> Reading | None:
+        if divisors.VARIANT in (clash.variant, *clash.details):
+            return divisors.uneven_split(clash)
+        if clash.name == "multiheadattention" and (memory := other_memory_width(clash)):
+            return memory
         data, told = clash.input, clash.dims("shape")
         if told is not None and count_of(data.dims) is None:
             data.dims = told
@@ -167,7 +201,7 @@ class LayerInputMismatch(ClashRule):
         if variant == "rank":
             return wrong_rank(clash)
         if variant == "mask":
-            return _without_batch_first(clash)
+            return misfit_padding_mask(clash)
         if variant == "small":
             message = f"{data.described} is smaller than the kernel of {clash.subject}"
             place = (odd_data(clash, None) or clash.layer or clash).location
@@ -212,26 +246,3 @@ def _widths(clash: Clash, data: Side) -> tuple[Size | None, Size | None]:
     if clash.name == "group_norm":
         return data.size(1), clash.side("weight").size(0)
     return clash.number("got"), clash.number("expected")
-
-
-def _without_batch_first(clash: Clash) -> Reading:
-    mask = clash.side("src_key_padding_mask", "key_padding_mask")
-    data = clash.side("src", "key", "input")
-    layer = clash.operation.layer if clash.operation else None
-    block = layer.arguments.get("d_model") if layer else None
-    built = (
-        next((c for c in ancestors(block.span) if isinstance(c, ast.Call)), None) if block else None
-    )
-    call = (
-        child(block.span, built) if block and built else clash.layer.span if clash.layer else None
-    )
-    is_turned = same_dims(mask.dims, data.dims[:2]) or ANY_DIMS in (mask.dims, data.dims)
-    is_turned = is_turned and call is not None and argument(call, "batch_first") is None
-    return Reading(
-        f"{clash.subject} reads {data.described} as (length, batch, features), "
-        f"which does not fit {mask.described}"
-        if is_turned
-        else f"the padding mask {mask.described} does not fit {data.described}",
-        call.location if call and is_turned else clash.location,
-        fixes=[putting_batch_first(call) if is_turned else None],
-    )

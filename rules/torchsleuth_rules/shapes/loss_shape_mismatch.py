@@ -1,8 +1,13 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix
+from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.source.facts import Facts
+from torchsleuth_rules.shapes.squares import unintended_squares
 from torchsleuth_rules.shapes.states import misread_states
+from torchsleuth_rules.support.blame import apart_from
 from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
 from torchsleuth_rules.support.clashes.clash import (
     ANY_DIMS,
@@ -27,6 +32,7 @@ from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
 from torchsleuth_rules.support.clashes.written import size_arguments, whole_number
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
+from torchsleuth_rules.support.wording import callee, code
 
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
 
@@ -87,6 +93,11 @@ class LossShapeMismatch(ClashRule):
             r"different to the input size \(torch\.Size\(\[(?P<input_shape>[\d, ]*)\]",
             operations=("binary_cross_entropy",),
         ),
+        Signature(
+            "(?P<verbatim>All input tensors should have same dimension but got sizes"
+            "|inconsistent target size|(?:input|target)_?lengths must be of size batch_?size"
+            "|Expected input_?lengths to have value at most)"
+        ),
     )
     operations = ("loss", "entropy")
     examples = (
@@ -128,6 +139,21 @@ class LossShapeMismatch(ClashRule):
             raises="to match target batch_size",
         ),
     )
+
+    def check(self, facts: Facts) -> Iterator[Finding]:
+        yield from super().check(facts)
+        for square in unintended_squares(facts):
+            yield self.finding(
+                f"{code(square.flat)} is flat and {code(square.column)} is a column, so they "
+                f"broadcast, and {callee(square.loss.span)} compares every prediction with every "
+                "target",
+                square.step.location,
+                label="gives a square",
+                related=apart_from(
+                    square.step.location, [Related(square.loss.location, "torch only warns here")]
+                ),
+                fixes=[square.fix],
+            )
 
     def read(self, clash: Clash) -> Reading | None:
         scores, target = _sides(clash)

@@ -81,6 +81,11 @@ class MatmulShapeMismatch(ClashRule):
             r"not aligned",
             operations=("matmul", "dot"),
         ),
+        Signature(
+            r"(?P<verbatim>bilinear\(\): input\d size does not match"
+            "|X1 and X2 must have the same number of columns|1D tensors expected, but got"
+            r"|both arguments to \w+ need to be at least 1D)"
+        ),
     )
     operations = ("linear", "matmul", "mm", "bmm", "addmm", "mv", "dot", "einsum", "attention")
     examples = (
@@ -120,6 +125,7 @@ class MatmulShapeMismatch(ClashRule):
         if clash.sides and clash.name not in ("linear", "bilinear"):
             return _product(clash)
         data, weight = clash.input, clash.side("weight")
+        data = clash.side(clash.named[0]) if clash.name == "bilinear" and clash.named else data
         found = clash.found or clash.number("got") or data.size(-1)
         expected = clash.expected or clash.number("expected") or weight.size(-1)
         sizes = {"in_features": clash.number("expected"), "out_features": clash.number("columns")}

@@ -49,6 +49,7 @@ class NonScalarConversion(ClashRule):
             "truth value of an array with more than one element|only integer tensors of a "
             "single element can be converted"
         ),
+        Signature(r"(?P<verbatim>unsupported format string passed to Tensor\.)"),
     )
     operations = ("item",)
     examples = (

@@ -11,12 +11,12 @@ from torchsleuth.findings import Location, Related
 from torchsleuth.source.facts import Operation
 from torchsleuth.source.values import Number, Origin, Span, as_number
 from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.dataflow import follow, last_name, targets
+from torchsleuth_rules.support.dataflow import follow, last_name, own_statements, targets
 from torchsleuth_rules.support.edits import Edits, shift
 from torchsleuth_rules.support.lineage import construction
 from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.observed import setting_behind
-from torchsleuth_rules.support.places import child, parent, span_at, statement_of
+from torchsleuth_rules.support.places import child, parent, scope_of, span_at, statement_of
 from torchsleuth_rules.support.wording import code
 
 if TYPE_CHECKING:
@@ -99,11 +99,14 @@ def capacity_of(operation: Operation, *names: str) -> Capacity | None:
     """By the first of these arguments that the operation's layer, or else its call, was given."""
     layer = operation.layer
     given = layer.arguments if layer else operation.operands
-    operand = next((given[name] for name in names if name in given), None)
-    if operand is None:
+    name = next((name for name in names if name in given), None)
+    if name is None:
         return None
+    operand = given[name]
     built = construction(layer, operation) if layer else operation
-    chain = follow(operand.span, built.context.stack if built else ())
+    chain = follow(
+        _set_later(operand.span, name) or operand.span, built.context.stack if built else ()
+    )
     return Capacity(as_number(operand.value), layer.span if layer else operation.span, tuple(chain))
 
 
@@ -123,3 +126,15 @@ def observed_capacity(
     setting = setting_behind(failure.observation, size, last_name(chain[-1].node))
     declared = setting.location if setting and is_passed_in else None
     return Capacity(Number(size), constructor, chain, setting=declared)
+
+
+def _set_later(config: Span, name: str) -> Span | None:
+    """The value of `config.name = value`, for a setting that the config's call does not give."""
+    if not last_name(config.node).endswith(("Config", "from_pretrained")):
+        return None
+    values = [
+        child(config, statement.value)
+        for statement in own_statements(scope_of(config))
+        if isinstance(statement, ast.Assign) and getattr(statement.targets[0], "attr", "") == name
+    ]
+    return values[0] if len(values) == 1 else None

@@ -1,5 +1,6 @@
 """Where data can bring a NaN into a run that has no risky arithmetic."""
 
+import math
 from collections.abc import Iterator
 
 from torchsleuth.source.facts import Facts, Operation
@@ -22,6 +23,12 @@ def likeliest_gap(facts: Facts | None) -> tuple[Span, str] | None:
             masking.span,
             f"{code(masking.span)} may leave a batch with no target to average over",
         )
+    for spread in facts.operations("torch.std", "torch.var"):
+        if _may_hold_one(spread):
+            return spread.span, f"{code(spread.span)} is NaN when it is given a single value"
+    for fill in facts.operations("torch.masked_fill", "Tensor.masked_fill_"):
+        if _may_hide_a_row(fill):
+            return fill.span, f"a softmax is NaN for a row that {code(fill.span)} masks whole"
     names = (last_name(op.span.node) for trace in facts.traces for op in trace.operations)
     if any(name in _FILLERS for name in names):
         return None
@@ -38,3 +45,17 @@ def _maskings(facts: Facts) -> Iterator[Operation]:
             value = write.number("value") if write else None
             if write and value is not None and value.constant == DEFAULT_IGNORED:
                 yield write
+
+
+def _may_hold_one(spread: Operation) -> bool:
+    values = spread.tensor("input")
+    is_unbiased = not spread.operands.keys() & {"unbiased", "correction"}
+    size = values.size(0) if values and values.rank == 1 else None
+    return is_unbiased and size is not None and size.low == 1 and size.high < math.inf
+
+
+def _may_hide_a_row(fill: Operation) -> bool:
+    """A causal mask always leaves each position itself."""
+    value, mask = fill.number("value"), fill.tensor("mask")
+    is_causal = mask and any(origin.note.endswith(("tril", "triu")) for origin in mask.origins)
+    return value is not None and value.high == -math.inf and not is_causal

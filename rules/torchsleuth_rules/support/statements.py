@@ -77,9 +77,9 @@ def indent_under(first: Span | None, last: Span | None, heading: str) -> Edits:
         if isinstance(node, ast.Constant | ast.JoinedStr)
         for number in range(node.lineno + 1, (node.end_lineno or 0) + 1)
     }
-    edits = [Edit(_line_start(first, start), f"{indent}{spelled.text}\n{level}")]
+    edits = [Edit(_indent_start(first, start), f"{indent}{spelled.text}\n{level}")]
     edits += (
-        Edit(_line_start(first, number), level)
+        Edit(_indent_start(first, number), level)
         for number in range(start + 1, last.location.end_line + 1)
         if lines[number - 1].strip() and number not in in_strings
     )
@@ -116,11 +116,18 @@ def _first_line(statement: Span) -> int:
 
 def _indent(statement: Span) -> str:
     place = statement.location
-    return _lines(statement)[place.line - 1][: place.column - 1]
+    return _lines(statement)[place.line - 1][: place.column - 1].rpartition("\f")[2]
 
 
 def _line_start(statement: Span, line: int) -> Location:
     return Location(statement.file.path, line, 1, line, 1)
+
+
+def _indent_start(statement: Span, line: int) -> Location:
+    """A form feed sets the indentation back to none, so that begins after the last one."""
+    text = _lines(statement)[line - 1]
+    column = text.rfind("\f", 0, len(text) - len(text.lstrip())) + 2
+    return Location(statement.file.path, line, column, line, column)
 
 
 def _indented(text: str, indent: str) -> str:

@@ -11,6 +11,7 @@ from torchsleuth.source.facts import Facts, Operation, Scope
 from torchsleuth.source.values import GraphNode, Sequence, Span, Tensor, Value
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.names import MODULE_CALL
+from torchsleuth_rules.support.places import function_of
 
 BACKWARD = "Tensor.backward"
 STEPS = ("Optimizer.step", "GradScaler.step")
@@ -31,9 +32,8 @@ class Loop:
     def code(self) -> list[ast.AST]:
         """The nodes of the loop, and of the functions that run in it."""
         functions = {operation.context.function for operation in self.operations}
-        bodies = {self.scope.span.node} | {
-            span.node for span in functions if span and span != self.member.context.function
-        }
+        functions -= {function_of(self.scope.span)}
+        bodies = {self.scope.span.node} | {span.node for span in functions if span}
         # A function that does nothing to a tensor has no operation, and is found by its name.
         called = {last_name(node) for body in bodies for node in ast.walk(body)}
         bodies |= {f for f in self.member.trace.reached if getattr(f, "name", None) in called}

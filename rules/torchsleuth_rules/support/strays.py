@@ -17,12 +17,14 @@ from torchsleuth_rules.support.edits import Edits, shift
 from torchsleuth_rules.support.lineage import path_back, tensors_in
 from torchsleuth_rules.support.literals import literal_at, written_origins
 from torchsleuth_rules.support.marks import is_expected, is_sliced_off, is_tested
+from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.observed import first_appearance
 from torchsleuth_rules.support.places import ancestors, child, parent
 
 if TYPE_CHECKING:
     from torchsleuth.replay import observations
 
+_NUMBERING = ("digitize", "bucketize", "searchsorted", "argmax", "gt", "ge", "lt", "le")
 _PARSERS = ("int", "float")
 _PARSES = re.compile(r"\b(?:int|float)\(")
 
@@ -177,6 +179,8 @@ def data_entry(operation: Operation, name: str) -> Span | None:
     if parsed:
         return parsed[0].span
     path = [step for step in path_back(operation, name) if _is_written(step)]
+    if made_anew := next((step for step in path if short_name(step) in _NUMBERING), None):
+        return made_anew.span
     is_mixed = any(len(tensors_in(step.value("tensors"))) > 1 for step in path)
     if not path or is_mixed:
         return None

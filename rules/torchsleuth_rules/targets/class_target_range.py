@@ -165,6 +165,7 @@ class ClassTargetRange(Rule):
         from_one = from_one and not (capacity and capacity.omitted and violation is None)
         is_past_end = label is not None and label >= 0
         is_doubtful = capacity and is_past_end and not (from_one or capacity.is_counted)
+        is_doubtful = is_doubtful and not _is_grey_level(operation, label, count)
         location = capacity.place() if capacity and (is_doubtful or not entry) else entry
         fixes = []
         if excess and (excess == 1 or (violation and excess > 0)):
@@ -259,6 +260,13 @@ def _observed_head(failure: Failure) -> Capacity | None:
 def _entry(failure: Failure, operation: Operation | None, label: int | None) -> Location | None:
     entry = operation and data_entry(operation, labels.label_name(operation))
     return entry.location if entry else violation_entry(failure, label)
+
+
+def _is_grey_level(loss: Operation | None, label: int | None, count: Number | None) -> bool:
+    """A mask that was saved as an image holds such levels as 128, and not class numbers."""
+    target = loss.tensor("target") if loss else None
+    is_image = target is not None and (target.rank or 0) >= 3
+    return is_image and count is not None and max(32, 4 * count.high) <= (label or 0) <= 255
 
 
 def _has_zero(violation: Violation | None) -> bool:

@@ -1,8 +1,10 @@
+import ast
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.interpreter.module_tree import descendants
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.calls import called
@@ -10,7 +12,13 @@ from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import WITH_DROPOUT
 from torchsleuth_rules.support.lineage import latest_before
 from torchsleuth_rules.support.modes import mode_dependent, model_call
-from torchsleuth_rules.support.steps import BACKWARD, graph_of, training_loop
+from torchsleuth_rules.support.steps import (
+    BACKWARD,
+    graph_of,
+    loops_around,
+    training_loop,
+    whole_operations,
+)
 from torchsleuth_rules.support.wording import callee, code
 
 LOOP = (
@@ -58,6 +66,9 @@ class EvalNeverUndone(Rule):
                 switch = _last_switch(layer)
                 if switch and _is_trained(layer):
                     yield self._finding(switch, layer)
+        for switch in whole_operations(facts, "Module.eval"):
+            if left := _left_by_periodic_validation(switch, facts):
+                yield self._finding(switch, left)
 
     def _finding(self, switch: Operation, layer: Operation) -> Finding:
         call = model_call(layer)
@@ -82,6 +93,22 @@ class EvalNeverUndone(Rule):
 def _last_switch(layer: Operation) -> Operation | None:
     switch = latest_before(layer, "Module.eval")
     return switch if switch and switch.context.loops else None
+
+
+def _left_by_periodic_validation(switch: Operation, facts: Facts) -> Operation | None:
+    """A trained layer, if `eval()` runs every few steps and no loop around it calls `train`."""
+    tests = [scope for scope in switch.context.within("branch") if "%" in scope.span.text]
+    loop = training_loop(switch) if tests else None
+    if loop is None or switch.layer is None:
+        return None
+    code_around = (node for around in loops_around(switch) for node in around.code)
+    if any(isinstance(n, ast.Attribute) and n.attr in ("train", "training") for n in code_around):
+        return None
+    switched = {part for _, part in descendants(switch.layer)}
+    runs = [o for o in mode_dependent(facts) if o.layer in switched and o in loop.operations]
+    if not any(o.order > switch.order and tests[-1] in o.context.scopes for o in runs):
+        return None
+    return next((o for o in runs if o.training and o.context.grad_enabled and _is_trained(o)), None)
 
 
 def _is_trained(layer: Operation) -> bool:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation
 
 _ASSERT = "python.assert"
+_KEEP_IT = ("Correct whichever side is wrong. Deleting the assertion only moves the failure.",)
 
 _PROGRAM = """
 import torch
@@ -131,9 +132,6 @@ class FailedAssertion(Rule):
             related=apart_from(setting or location, related),
             advice=_KEEP_IT if seen else (),
         )
-
-
-_KEEP_IT = ("Correct whichever side is wrong. Deleting the assertion only moves the failure.",)
 
 
 def _is_broken(operation: Operation) -> bool:

@@ -11,8 +11,8 @@ from torchsleuth.findings import Location
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.calls import calls_in, library_name
-from torchsleuth_rules.support.dataflow import last_name, own_statements
+from torchsleuth_rules.support.calls import calls_in, library_name, method_owner
+from torchsleuth_rules.support.dataflow import last_name, own_statements, targets
 from torchsleuth_rules.support.names import MODULE_CALL, PRETRAINED, functional
 from torchsleuth_rules.support.places import ancestors, child, statement_at
 from torchsleuth_rules.support.steps import BACKWARD, STEPS
@@ -143,7 +143,22 @@ def _may_stop(handler: ast.ExceptHandler, attempt: Span) -> bool:
     leaving = (ast.Raise, ast.Break, ast.Assert, *([ast.Return] if _own_loop(attempt) else []))
     if any(isinstance(statement, leaving) for statement in own_statements(handler)):
         return True
-    return bool(calls_in(child(attempt, handler), *_STOPS))
+    return bool(calls_in(child(attempt, handler), *_STOPS)) or _raises_later(handler, attempt)
+
+
+def _raises_later(handler: ast.ExceptHandler, attempt: Span) -> bool:
+    """Whether the loop goes on to test what the handler kept or counted, and raises on that."""
+    loop = _own_loop(attempt)
+    changed = {last_name(t) for statement in own_statements(handler) for t in targets(statement)}
+    stores = calls_in(child(attempt, handler), "append")
+    changed |= {last_name(owner.node) for owner in map(method_owner, stores) if owner}
+    return any(
+        last_name(node) in changed - {""}
+        for test in (own_statements(loop.node) if loop else ())
+        if isinstance(test, ast.If) and isinstance(test.body[-1], ast.Raise)
+        if test.lineno > attempt.location.last_line
+        for node in ast.walk(test.test)
+    )
 
 
 def _is_trial(attempt: Span, handler: ast.ExceptHandler, facts: Facts) -> bool:

@@ -10,7 +10,14 @@ from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.steps import BACKWARD, STEPS, Loop, training_loop, whole_operations
+from torchsleuth_rules.support.steps import (
+    BACKWARD,
+    STEPS,
+    Loop,
+    is_mentioned,
+    training_loop,
+    whole_operations,
+)
 from torchsleuth_rules.support.wording import code
 
 LOOP = (
@@ -22,6 +29,8 @@ LOOP = (
     optimizer.step(){clear}
 """
 )
+_HOOKS = ("register_step_post_hook", "register_optimizer_step_post_hook")
+
 BY_HAND = "\n    for weight in model.parameters():\n        weight.grad = None"
 HELPER = "def forget(model):" + BY_HAND + "\n"
 
@@ -52,7 +61,7 @@ class MissingZeroGrad(Rule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         for step in whole_operations(facts, *STEPS):
             loop, (optimizer, name) = training_loop(step), _optimizer_of(step)
-            if loop and name and loop.repeats(step) and not _may_clear(loop, optimizer):
+            if loop and name and _carries_over(step, loop, optimizer, facts):
                 yield self.finding(
                     f"{code(name)} steps on gradients that are never cleared in this loop, so each "
                     "step uses the sum of all earlier ones",
@@ -81,6 +90,14 @@ def _optimizer_of(step: Operation) -> tuple[Value | None, Span | None]:
     return None, None
 
 
+def _carries_over(step: Operation, loop: Loop, optimizer: Value | None, facts: Facts) -> bool:
+    # An optimizer that each pass builds anew is for new parameters, as in an attack or a sweep.
+    is_fresh = any(made.layer is optimizer for made in loop.named("Optimizer.__init__"))
+    if is_fresh or not loop.repeats(step) or _may_clear(loop, optimizer):
+        return False
+    return not is_mentioned(step, facts, *_HOOKS)
+
+
 def _may_clear(loop: Loop, optimizer: Value | None) -> bool:
     for operation in loop.operations:
         if operation.name.endswith(("zero_grad", ".zero_")):
@@ -99,8 +116,10 @@ def _steps(loop: Loop, optimizer: Value | None) -> bool:
 
 
 def _clears(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        return isinstance(node.func, ast.Attribute) and "zero" in node.func.attr.split("_")
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        method = node.func.attr
+        is_overwrite = method in ("mul_", "fill_", "copy_") and ".grad" in ast.unparse(node.func)
+        return is_overwrite or "zero" in method.split("_")
     return (
         isinstance(node, ast.Attribute)
         and node.attr == "grad"

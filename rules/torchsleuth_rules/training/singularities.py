@@ -14,6 +14,7 @@ from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import failing_operations
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.lineage import producer
+from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
@@ -52,13 +53,19 @@ def unguarded(facts: Facts) -> list[Operation]:
     """Logarithms, roots and divisions in a graph, with no sign of an epsilon."""
     found: dict[Span, Operation] = {}
     for operation in facts.operations(
-        *(f"torch.{name}" for name in (*_LOGARITHMS, *_ROOTS, "div"))
+        *(f"torch.{name}" for name in (*_LOGARITHMS, *_ROOTS, "div", "pow"))
     ):
         tensor = operation.tensor("other" if short_name(operation) == "div" else "input")
         is_tracked = tensor is not None and tensor.grad.requires is not False
-        if is_tracked and not _GUARD.search(operation.span.text):
+        is_steep = short_name(operation) != "pow" or _is_root(operation)
+        if is_tracked and is_steep and not _GUARD.search(operation.span.text):
             found.setdefault(operation.span, operation)
     return list(found.values())
+
+
+def _is_root(power: Operation) -> bool:
+    exponent = power.number("other")
+    return exponent is not None and 0 < exponent.low <= exponent.high < 1
 
 
 def only_call(failure: Failure, name: str) -> Span | None:
@@ -80,6 +87,9 @@ def keep_away(call: Span | None, operation: str) -> Fix | None:
     operand: ast.AST | None = None
     if isinstance(node, ast.BinOp) and operation == "div":
         operand = node.right
+    elif isinstance(node, ast.BinOp) and operation == "pow":
+        exponent = literal_at(child(call, node.right)) if call else None
+        operand = node.left if isinstance(exponent, float) and 0 < exponent < 1 else None
     elif isinstance(node, ast.Call) and operation in (*_LOGARITHMS, *_ROOTS):
         is_method = not node.args and isinstance(node.func, ast.Attribute)
         given = [getattr(node.func, "value", None)] if is_method else node.args

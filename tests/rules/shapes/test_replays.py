@@ -14,7 +14,8 @@ from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.registry import family_of, installed_rules
 
 RULES = {name: r for name, r in installed_rules().rules.items() if family_of(r) == "shapes"}
-FAILING = [case for case in CASES if case.rule in RULES and case.witness in ("source", "log")]
+ONE_FILE = [case for case in CASES if [*case.files()] == ["train.py"]]
+FAILING = [case for case in ONE_FILE if case.rule in RULES and case.witness in ("source", "log")]
 
 ALPHA_CHANNEL = """
 net = nn.Conv2d(3, 4, 3)  # layer

@@ -146,3 +146,9 @@ def test_only_real_line_ends_count_inside_a_call():
     assert edited(call, call, lambda span: arguments.remove_argument(span, "e")) == call.replace(
         ", e=1", ""
     )
+
+
+def test_a_form_feed_before_a_statement_is_no_indentation():
+    text = "\ffor row in rows:\n\f    use(row)\n"
+    result = edited(text, text[1:-1], lambda span: statements.indent_under(span, span, "if ready:"))
+    assert result == "\fif ready:\n    for row in rows:\n\f        use(row)\n"

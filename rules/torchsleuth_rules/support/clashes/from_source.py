@@ -30,6 +30,7 @@ from torchsleuth_rules.support.clashes.clash import (
     Step,
     count_of,
 )
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.lineage import (
     earlier_operations,
     latest_before,
@@ -101,6 +102,8 @@ def _tensors(key: str, operand: Operand) -> list[tuple[str, Tensor, Span | None]
     if not isinstance(value, Sequence):
         return []
     written = span.node.elts if isinstance(span.node, ast.List | ast.Tuple) else []
+    if last_name(span.node) == "einsum":  # Its tensors follow the equation, one by one.
+        written = getattr(span.node, "args", [])[1:]
     spans = [child(span, node) for node in written] if len(written) == len(value.elements) else []
     return [
         (f"{key}[{position}]", item, spans[position] if spans else None)

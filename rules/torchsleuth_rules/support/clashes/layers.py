@@ -14,6 +14,7 @@ from torchsleuth_rules.support.clashes.from_source import built
 from torchsleuth_rules.support.clashes.written import factors, whole_number
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, replace, wrap
+from torchsleuth_rules.support.lineage import earlier_operations
 from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.places import in_same_function
 from torchsleuth_rules.support.wording import code
@@ -116,10 +117,14 @@ def _own_origin(operation: Operation | None, name: str, span: Span | None) -> Or
 
 
 def _is_built_alike(operation: Operation | None, name: str) -> bool:
-    """Whether every layer from this constructor call has the same size, so that one edit fits."""
+    """Whether every layer from this constructor call is as wrong, so that one edit fits all."""
     if operation is None or operation.layer is None:
         return True
     layers = {o.layer for o in operation.trace.operations if o.span == operation.layer.span}
+    failing = {conflict.operation.layer for conflict in operation.trace.conflicts}
+    used = (o.layer for o in earlier_operations(operation) if not o.name.endswith("__init__"))
+    if any(layer in layers and layer not in failing for layer in used if layer):
+        return False
     sizes = (layer.arguments.get(name) for layer in layers if layer)
     return len({s.value.key for s in sizes if s and isinstance(s.value, Number)}) <= 1
 

@@ -35,7 +35,10 @@ class Reading:
 
 
 class ClashRule(Rule):
-    """`operations` are parts of the names of those that can fail so, or two-letter names."""
+    """`operations` are parts of the names of those that can fail so, or two-letter names.
+
+    A signature with a group named `verbatim` is quoted as it is, unless the source shows the fault.
+    """
 
     operations: ClassVar[tuple[str, ...]] = ()
 
@@ -47,8 +50,11 @@ class ClashRule(Rule):
         """Whether an operation on the failing line could have given the message's `details`."""
         return True
 
+    def conflicts(self, facts: Facts) -> list[Conflict]:
+        return facts.conflicts(self.name)
+
     def check(self, facts: Facts) -> Iterator[Finding]:
-        for conflict in filter(_is_reportable, facts.conflicts(self.name)):
+        for conflict in filter(_is_reportable, self.conflicts(facts)):
             clash = of_conflict(conflict, facts)
             reading = self.read(clash) or Reading(conflict.message, clash.location)
             here = Related(
@@ -73,8 +79,8 @@ class ClashRule(Rule):
         seen = [*operand_evidence(failure.observation), *batch_evidence(failure.observation)]
         if failure.suspects:
             return amended(failure.suspects[0], evidence=seen)
-        readings = filter(None, map(self.read, self._clashes(failure)))
-        reading = next(readings, None)
+        clashes = () if "verbatim" in failure.details else self._clashes(failure)
+        reading = next(filter(None, map(self.read, clashes)), None)
         if reading is None:
             headline = failure.incident.headline
             return self.finding(headline, failure.site, certainty="unknown", evidence=seen)
