@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 from torchsleuth.engine.rule import Rule
@@ -15,7 +15,6 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, function_units, merged
 
 Judge = Callable[[Sequence[Unit]], Sequence[Verdict]]
-Judging = Callable[[Project], AbstractContextManager[Judge]]
 
 # A smaller project is analysed whole sooner than workers start, or a cache is read.
 LARGE_FILES = 40
@@ -29,21 +28,48 @@ def sureness(finding: Finding) -> tuple[int, int]:
 
 
 class SourceCheck:
-    """One snapshot, analysed only when first asked. It leaves its verdicts alone in `known`."""
+    """One snapshot, analysed only when first asked. It leaves its verdicts alone in `known`.
+
+    `judging` gives the judge for all of `paths`, which may use other processes; `here` does not.
+    """
 
     def __init__(
-        self, project: Project, analyzer: Analyzer, judging: Judging, known: dict[Unit, Verdict]
+        self,
+        project: Project,
+        analyzer: Analyzer,
+        here: Judge,
+        judging: AbstractContextManager[Judge],
+        known: dict[Unit, Verdict],
+        paths: Sequence[str],
     ) -> None:
         self.project = project
         self._analyzer = analyzer
+        self._here = here
         self._judging = judging
         self._known = known
+        self._paths = paths
         self._used: set[Unit] = set()
         self._facts: dict[tuple[Unit, ...], Facts] = {}
+        self._narrower: dict[tuple[str, ...], SourceCheck] = {}
+
+    def around(self, stack: Sequence[Location]) -> SourceCheck:
+        """The check of a traceback's files alone, if it starts in a script of a large project."""
+        paths = tuple(sorted({place.path for place in stack}.intersection(self._paths)))
+        if len(self._paths) < LARGE_FILES or not stack or stack[0].path not in paths:
+            return self
+        parsed = self._analyzer.workspace(self.project).parsed(stack[0].path)
+        if parsed is None or parsed.syntax.function_at(stack[0]):
+            return self
+        if paths not in self._narrower:
+            judging, known = nullcontext(self._here), dict(self._known)
+            self._narrower[paths] = SourceCheck(
+                self.project, self._analyzer, self._here, judging, known, paths
+            )
+        return self._narrower[paths]
 
     def facts(self, about: Collection[str] = ()) -> Facts:
         """Of the units that run code in these files; with none, or in a small project, of all."""
-        about = about if len(self.project.paths) >= LARGE_FILES else ()
+        about = about if len(self._paths) >= LARGE_FILES else ()
         units = tuple(
             verdict.unit
             for verdict in self.verdicts
@@ -79,11 +105,11 @@ class SourceCheck:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        with self._judging(self.project) as judge:
+        with self._judging as judge:
             return self._all_verdicts(judge)
 
     def _all_verdicts(self, judge: Judge) -> list[Verdict]:
-        paths = self.project.paths
+        paths = self._paths
         scripts = self._obtain([Unit(path, is_script=True) for path in paths], judge)
         functions = self._obtain(
             function_units(paths, (verdict.reached for verdict in scripts)), judge

@@ -28,6 +28,7 @@ class Diagnosis:
     def __init__(self, registry: Registry, source: SourceCheck, witness: Witness) -> None:
         self.crashes: dict[str, Problem] = {}
         self._rules = registry.rules
+        self._checking = registry.checking
         self._source = source
         self._witness = witness
 
@@ -36,11 +37,24 @@ class Diagnosis:
         found: list[Finding] = []
         files = ProjectFiles(self._source.project)
         for incident, observation in failures:
-            scene = Scene(incident, observation, self._source, files, self._witness)
-            found.append(self._best_reading(scene))
+            for is_wide in (False, True):
+                scene = Scene(
+                    incident, observation, self._source, files, self._witness, is_wide=is_wide
+                )
+                reading = self._best_reading(scene)
+                if scene.source is self._source or not self._may_sharpen(reading, scene):
+                    break
+            found.append(reading)
             if incident.follows is None:
                 found += self._companions(scene)
         return folded(found)
+
+    def _may_sharpen(self, reading: Finding, scene: Scene) -> bool:
+        """Whether the rest of the project could show a cause that the run's own files did not."""
+        if reading.certainty != "unknown" or reading.role != "cause":
+            return False
+        matched = self._matches(scene).keys()
+        return scene.late or any(matched & {rule.name, *rule.explains} for rule in self._checking)
 
     def _best_reading(self, scene: Scene) -> Finding:
         readings = sorted(self._readings(scene), key=lambda reading: reading[0], reverse=True)
@@ -62,7 +76,7 @@ class Diagnosis:
             if match is None:
                 continue
             failure = scene.failure_for(rule, match)
-            if failure.facts and (crash := self._source.crash_of(rule)):
+            if failure.facts and (crash := scene.source.crash_of(rule)):
                 self.crashes.setdefault(rule.name, crash)
             by_guess = not own and not set(rule.explains) & set(matches)
             if by_guess and not (failure.suspects and scene.stack):

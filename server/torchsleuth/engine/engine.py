@@ -85,7 +85,10 @@ class Engine:
 
     def _source(self, project: Project) -> SourceCheck:
         if self._latest is None or self._latest.project is not project:
-            self._latest = SourceCheck(project, self._analyzer, self._judging, self._verdicts)
+            here, judging = partial(self._judge_here, project), self._judging(project)
+            self._latest = SourceCheck(
+                project, self._analyzer, here, judging, self._verdicts, project.paths
+            )
         return self._latest
 
     @contextmanager

@@ -26,13 +26,16 @@ class Scene:
         source: SourceCheck,
         files: ProjectFiles,
         witness: Witness,
+        *,
+        is_wide: bool,
     ) -> None:
+        """Unless `is_wide`, only the run's own part of a large project is looked at."""
         self.incident = incident
         self.observation = observation
         self.witness = witness
-        self._source = source
         self.anchored = anchor(incident.forward_frames or incident.frames, files)
         self.stack = self.anchored.stack
+        self.source = source if is_wide else source.around(self.stack)
         self.late = observation is None and late_errors.is_reported_late(incident)
 
     @property
@@ -42,12 +45,12 @@ class Scene:
     @cached_property
     def facts(self) -> Facts | None:
         """None when the log comes from another project, whose faults are not this one's."""
-        project = self._source.project
+        project = self.source.project
         if not project.paths or (
             self.stack and not any(project.exists(p.path) for p in self.stack)
         ):
             return None
-        return self._source.facts({place.path for place in self.stack})
+        return self.source.facts({place.path for place in self.stack})
 
     @cached_property
     def _earlier(self) -> list[Operation]:
@@ -56,7 +59,7 @@ class Scene:
         return late_errors.operations_before(self.stack, self.facts)
 
     def failure_for(self, rule: Rule, match: Match) -> Failure:
-        found = self._source.findings(rule) if self.facts else ()
+        found = self.source.findings(rule) if self.facts else ()
         observed = self.observation.site if self.observation else None
         precise = observed and self.raised_at and observed.touches(self.raised_at)
         return Failure(

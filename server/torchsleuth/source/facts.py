@@ -82,8 +82,8 @@ class Facts:
     """A line that runs several times has several operations, so rules must expect repeats.
 
     A rule's `check` is given one unit at a time: a script with all that it runs, or the functions
-    of one file (its `subjects`) that no script reaches. `diagnose` is given at least every unit
-    that runs code in a file of the traceback.
+    of one file (its `subjects`) that no script reaches. `diagnose` is given at least the units
+    of the traceback's files, and so the script that ran.
     """
 
     project: Project
