@@ -37,7 +37,6 @@ def analysed(write_project):
         (lambda file: file.write_text("b = 7\n"), "it changed"),
         (lambda file: file.write_text("# coding: none\n"), "cannot be decoded"),
         (Path.unlink, "no such file"),
-        (lambda file: file.chmod(0o444), "it is read-only"),
     ],
 )
 def test_nothing_is_written_if_one_file_cannot_be(analysed, change, message):
@@ -128,10 +127,18 @@ def test_a_full_disk_changes_nothing(write_project):
     assert (done.code, everything_in(root)) == (2, before)
 
 
+def test_a_file_without_write_permission_is_fixed_only_by_one_who_may_write_it(write_project):
+    file = write_project({"train.py": RETAINING}) / "train.py"
+    file.chmod(0o444)
+    expected = (0, REPAIRED) if os.access(file, os.W_OK) else (2, RETAINING)  # Root may.
+    assert (torchsleuth(file.parent, "check", "--fix").code, file.read_text()) == expected
+    assert file.stat().st_mode == 0o100444
+
+
 def test_a_read_only_project_and_cache_can_be_checked(write_project):
     root = write_project({**FILLER, "train.py": RETAINING, "secret.py": "a", "closed/a.py": ""})
     root.with_name("cache").mkdir(0o555)
-    modes = {root / "secret.py": 0, root / "closed": 0, root: 0o555}
+    modes = {root / "train.py": 0o444, root / "secret.py": 0, root / "closed": 0, root: 0o555}
     for path, mode in modes.items():
         path.chmod(mode)
     checked = capped(root, "check", "--format=concise", obeys_permissions=True)
@@ -140,5 +147,5 @@ def test_a_read_only_project_and_cache_can_be_checked(write_project):
         path.chmod(0o700)
     assert (checked.code, checked.out[:12]) == (1, "train.py:11:")
     assert checked.err == "torchsleuth: secret.py: cannot be read: Permission denied\n"
-    assert fixed.code == 2 and "train.py could not be fixed: Permission denied" in fixed.err
+    assert fixed.code == 2 and "train.py could not be fixed: it is read-only" in fixed.err
     assert list(root.with_name("cache").iterdir()) == []

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +17,6 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content, decode, read_bytes, source_encoding
 
 _CHANGED = "it changed while it was being checked"
-_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 def save_all(contents: Mapping[str, Content], analysed: Project) -> None:
@@ -56,8 +54,7 @@ def _explained(path: str, outcome: str) -> Iterator[None]:
 
 
 def _draft_beside(target: Path) -> Path:
-    # The mode is asked too, because root has access to everything.
-    if not os.access(target, os.W_OK) or not target.stat().st_mode & _WRITABLE:
+    if not os.access(target, os.W_OK):
         raise InputError("it is read-only")
     handle, name = tempfile.mkstemp(prefix=".torchsleuth-", dir=target.parent)
     os.close(handle)
