@@ -7,10 +7,8 @@ libFuzzer, so the path of a saved crash runs that input alone.
 import os
 import random
 import sys
-import tempfile
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 
 import atheris
 
@@ -18,11 +16,13 @@ with atheris.instrument_imports(include=["torchsleuth", "torchsleuth_rules"]):
     from tests.fuzz.examining import examine
     from tests.fuzz.splicing import Splicer
     from tests.source.corpus import all_programs
+    from tests.support.samples import CHECKOUT
 
 PROGRAMS = all_programs()
 SPLICER = Splicer(
     text for files in PROGRAMS for path, text in files.items() if path.endswith(".py")
 )
+CORPUS = CHECKOUT / ".tools/fuzz/source"  # It keeps what earlier runs found worth going on from.
 _SHARE_OF_BYTE_CHANGES = 0.1
 
 
@@ -52,14 +52,14 @@ def run_one(data):
 
 def main():
     arguments = [sys.argv[0], "-max_len=20000", "-timeout=20", *sys.argv[1:]]
-    with tempfile.TemporaryDirectory() as seeds:
-        if not any(map(os.path.isfile, sys.argv[1:])):
-            for number, files in enumerate(PROGRAMS):
-                Path(seeds, str(number)).write_bytes(packed(files))
-            arguments.append(seeds)
-        # libFuzzer's own crossover would cut through the separators.
-        atheris.Setup([*arguments, "-cross_over=0"], run_one, custom_mutator=mutate)
-        atheris.Fuzz()
+    if not any(map(os.path.isfile, sys.argv[1:])):
+        CORPUS.mkdir(parents=True, exist_ok=True)
+        for number, files in enumerate(PROGRAMS):
+            (CORPUS / f"seed-{number}").write_bytes(packed(files))
+        arguments.append(str(CORPUS))
+    # libFuzzer's own crossover would cut through the separators.
+    atheris.Setup([*arguments, "-cross_over=0"], run_one, custom_mutator=mutate)
+    atheris.Fuzz()
 
 
 if __name__ == "__main__":

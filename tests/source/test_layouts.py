@@ -112,3 +112,16 @@ def compare(files, ways):
 @pytest.mark.parametrize("name", faulty_programs())
 def test_findings_and_fixes_do_not_depend_on_the_layout(name):
     compare(faulty_programs()[name], random.Random(name).sample(WAYS, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [
+        ("eval-with-gradients-0", with_form_feeds),
+        ("inplace-autograd-4", with_form_feeds),
+        ("device-mismatch-3", with_semicolons),
+        ("discarded-result-1", with_semicolons),
+    ],
+)
+def test_layouts_that_once_mattered(name, way):
+    compare(faulty_programs()[name], [way])
