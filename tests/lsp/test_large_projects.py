@@ -1,11 +1,12 @@
 """In a large project, the far effects of an edit follow its near ones."""
 
+import asyncio
 import os
 
 import pytest
 from lsprotocol import types
 from tests.engine.test_editing import FILES
-from tests.lsp.editor import started_editor
+from tests.lsp.editor import PATIENCE_SECONDS, started_editor
 
 
 @pytest.fixture
@@ -15,6 +16,11 @@ def environment(tmp_path):
 
 def codes(diagnostics):
     return [diagnostic.code for diagnostic in diagnostics]
+
+
+async def offered(editor, file, kinds):
+    while not await editor.actions(file, only=kinds):
+        await asyncio.sleep(0.1)
 
 
 async def test_a_fault_that_only_an_importer_shows_arrives_and_goes(write_project, environment):
@@ -34,3 +40,16 @@ async def test_a_fault_that_only_an_importer_shows_arrives_and_goes(write_projec
         editor.file_changed(root / "new.py", types.FileChangeType.Created)
         await editor.until(lambda: editor.diagnostics(root / "new.py"))
         assert editor.messages == []
+
+
+async def test_saving_keeps_a_comment_that_a_postponed_script_needs(write_project, environment):
+    silenced = "(4, 1)  # torchsleuth: ignore[matmul-shape-mismatch]"
+    root = write_project({**FILES, "layers.py": FILES["layers.py"].replace("(3, 1)", silenced)})
+    layers, on_save = root / "layers.py", ["source.fixAll"]
+    async with started_editor(root, env=environment) as editor:
+        await editor.open(layers)
+        assert await editor.actions(layers, only=on_save) == []
+        await editor.edit(layers, "(4, 1)", "(3, 1)")
+        await asyncio.wait_for(offered(editor, layers, on_save), PATIENCE_SECONDS)
+        editor.type(layers.as_uri(), layers.read_text())
+        assert await editor.actions(layers, only=on_save) == []

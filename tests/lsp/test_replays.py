@@ -41,8 +41,10 @@ async def test_replay_then_try_a_fix_then_apply_and_verify_it(editor, open_folde
     assert "reproduced" in editor.latest["showReport"]["html"]
 
     before = data.read_text(), train.read_text()
-    run = (await editor.execute("tryFix", findingId=cause["findingId"], fix=0))["run"]
-    assert run["causes"][0]["fixes"][0]["tried"]["outcome"] == "passed"
+    first = {"findingId": cause["findingId"], "fix": 0, "title": cause["fixes"][0]["title"]}
+    reply = await editor.execute("tryFix", **first)
+    assert reply["run"]["causes"][0]["fixes"][0]["tried"] == reply["replay"]
+    assert reply["replay"]["outcome"] == "passed"
     assert (data.read_text(), train.read_text()) == before
     assert len(editor.diagnostics(data)) == 1
 
@@ -50,6 +52,9 @@ async def test_replay_then_try_a_fix_then_apply_and_verify_it(editor, open_folde
         "applied": True
     }
     await editor.until(lambda: not editor.diagnostics(data))
+    [other] = editor.runs[0]["causes"][0]["fixes"]
+    assert other["title"] != first["title"]
+    assert await editor.execute("applyFix", **first) == {"applied": False}
     assert all(value["stale"] for value in editor.latest["observed"]["values"])
     editor.answer = lambda choices: "Save and Replay"
     run = (await editor.execute("replay"))["run"]

@@ -167,3 +167,28 @@ async def test_a_bad_option_gets_one_message_and_its_default(editor):
     await editor.execute("listRuns")
     [message] = editor.messages
     assert "`device`" in message and "`codeLens`" in message
+
+
+async def test_a_folder_within_another_marks_a_fault_once_and_clears_it(editor, open_folder):
+    wrong = "import torch\n\ntorch.ones(2).view(3)\n"
+    root = open_folder({"outer.py": wrong, "inner/a.py": wrong})
+    file = root / "inner" / "a.py"
+    editor.change_folders(added=[file.parent])
+    try:
+        await editor.until(lambda: editor.diagnostics(root / "outer.py"))
+        assert codes(await editor.open(file)) == ["reshape-size-mismatch"]
+        assert await editor.edit(file, "(3)", "(2)") == []
+    finally:
+        editor.change_folders(removed=[file.parent])
+
+
+async def test_a_relative_interpreter_is_looked_for_in_the_folder(editor, open_folder):
+    files = {
+        "a.py": "import torch\n\ntorch.symeig(torch.eye(2))\n",
+        ".old/lib/python3.7/site-packages/torch-1.7.1.dist-info/METADATA": "",
+    }
+    file = open_folder(files) / "a.py"
+    editor.configure(python=".old/bin/python")
+    assert await editor.open(file) == []
+    editor.configure()
+    assert codes(await editor.until(lambda: editor.diagnostics(file))) == ["removed-api"]

@@ -49,6 +49,13 @@ def test_a_fix_that_only_inserts_a_line_is_seen_to_be_applied():
     assert not revision(OLD.replace("b =", "a += 2\nb =")).was_applied(fix)
 
 
+def test_a_line_to_insert_is_not_offered_once_its_block_is_indented_otherwise():
+    fix = Fix("fix", (Edit(Location("t.py", 2, 1, 2, 1), "a += 1\n"),))
+    finding = Finding("rule", "message", CALL, fixes=(fix,))
+    assert revision("\n" + OLD).finding(finding).fixes
+    assert not revision(OLD.replace("b =", "if a:\n    b =")).finding(finding).fixes
+
+
 @pytest.mark.parametrize(("encoding", "units"), [("utf-8", 8), ("utf-16", 4), ("utf-32", 3)])
 def test_columns_convert_both_ways(encoding, units):
     positions, text = Positions(), "\x0c\n😀学 x\n"

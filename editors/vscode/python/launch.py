@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-# Outside the main guard, because spawned workers import this file and need the path too.
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "bundled" / "libs"))
 
 if __name__ == "__main__":

@@ -73,6 +73,7 @@ export interface Reply {
   status: "done" | "cancelled" | "refused" | "needsCommand";
   message: string;
   run: Run | null;
+  replay?: Replay | null;
 }
 
 export interface Report {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import traceback
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -113,5 +114,5 @@ class Client:
     def _finished(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            task.print_stack()
+            traceback.print_exception(error)  # The task would print to the protocol's stream.
             self.tell(f"torchsleuth hit an internal error: {error!r}", types.MessageType.Error)

@@ -37,19 +37,29 @@ class Mark:
     def place(self) -> Location | None:
         return self.finding.location or self.finding.raised_at
 
+    def is_in(self, folder: Folder, text: Location) -> bool:
+        """Whether it is in the same file, or the same cell, as that place."""
+        place = self.place if self.folder is folder else None
+        return place is not None and (place.path, place.cell) == (text.path, text.cell)
+
 
 def join_marks(workspace: Workspace, runs: Runs) -> list[Mark]:
-    return [mark for folder in workspace for mark in _marks_in(folder, workspace, runs)]
+    """A fault in a folder within another is found by both, and marked by the inner one."""
+    marks: list[Mark] = []
+    for folder in sorted(workspace, key=lambda folder: -len(folder.root.parts)):
+        inner = {_fault(mark) for mark in marks if mark.folder.root.is_relative_to(folder.root)}
+        own = _marks_in(folder, workspace, runs)
+        marks += [mark for mark in own if mark.run or not inner or _fault(mark) not in inner]
+    return marks
+
+
+def _fault(mark: Mark) -> object:
+    place = mark.place
+    return place and (mark.finding.rule, mark.folder.root / place.path, place.cell, place.line)
 
 
 def _marks_in(folder: Folder, workspace: Workspace, runs: Runs) -> Iterator[Mark]:
-    revision = workspace.revision(folder, folder.analysis.contents)
-    sourced = [
-        revision.finding(finding)
-        if any(revision.has_changed(place.path) for place in finding.places)
-        else finding
-        for finding in folder.analysis.findings
-    ]
+    sourced = list(_source_findings(folder, workspace))
     shown: list[Mark] = []
     for run in runs:
         for cause in run.causes if run.folder is folder else ():
@@ -61,6 +71,16 @@ def _marks_in(folder: Folder, workspace: Workspace, runs: Runs) -> Iterator[Mark
     for finding in sourced:
         if not any(_is_same(finding, sharper.finding) for sharper in shown):
             yield Mark(short_id(folder.root, finding.rule, finding.location), folder, finding)
+
+
+def _source_findings(folder: Folder, workspace: Workspace) -> Iterator[Finding]:
+    """Where they are now. What is typed into an inner folder's file is unknown here until saved."""
+    revision = workspace.revision(folder, folder.analysis.contents)
+    for finding in folder.analysis.findings:
+        changed = {place.path for place in finding.places if revision.has_changed(place.path)}
+        documents = filter(None, (workspace.documents.at(folder.root / path) for path in changed))
+        if all(workspace.owner(document) in (folder, None) for document in documents):
+            yield revision.finding(finding) if changed else finding
 
 
 def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision) -> Mark:

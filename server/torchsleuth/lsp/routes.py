@@ -23,7 +23,7 @@ from torchsleuth.lsp.client import Client
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.commands.table import COMMANDS, execute
 from torchsleuth.lsp.events import Events
-from torchsleuth.lsp.features import actions, hints, hover
+from torchsleuth.lsp.features import actions, hints, hover, lenses
 from torchsleuth.lsp.features.publishing import Publisher
 from torchsleuth.lsp.options import Options
 from torchsleuth.lsp.runs.replaying import Replayer
@@ -127,7 +127,7 @@ class _Routes:
         self._add(types.TEXT_DOCUMENT_HOVER, partial(hover.hover, session))
         self._add(types.TEXT_DOCUMENT_INLAY_HINT, partial(hints.inlay_hints, session))
         self._add(types.TEXT_DOCUMENT_CODE_ACTION, partial(actions.code_actions, session), kinds)
-        self._add(types.TEXT_DOCUMENT_CODE_LENS, partial(actions.code_lenses, session))
+        self._add(types.TEXT_DOCUMENT_CODE_LENS, partial(lenses.code_lenses, session))
         # Under pygls's own dispatch, a command goes on running after its request is cancelled.
         manager = self._server.protocol.fm
         manager.add_builtin_feature(types.WORKSPACE_EXECUTE_COMMAND, self._execute)

@@ -2,7 +2,7 @@
 import * as vscode from "vscode";
 import { messageOf, withoutIcons } from "../text";
 import { type Buttons, running, tell, UserError } from "../messages";
-import type { Notifications, Run, Target } from "../protocol";
+import type { Notifications, Reply, Run, Target } from "../protocol";
 import { PYTHON_DEBUGGERS } from "../runs/debugSessions";
 import type { Server } from "../server/server";
 import { folderOf } from "../settings";
@@ -85,7 +85,7 @@ export class Replayer {
       }
     }
     if (reply.status === "done" && reply.run) {
-      announceVerdict(reply.message, reply.run, target);
+      announceVerdict(reply, reply.run, target);
     }
   }
 
@@ -96,7 +96,7 @@ export class Replayer {
           label: withoutIcons(title),
           description: withoutIcons(place),
           detail: withoutIcons(assumption ?? ""),
-          target: { runId, findingId, fix },
+          target: { runId, findingId, fix, title },
         })),
       ),
     );
@@ -109,20 +109,21 @@ export class Replayer {
 }
 
 /** Offers the next step: the fix that has just passed, or else the evidence. */
-function announceVerdict(message: string, run: Run, { findingId, fix }: Target): void {
+function announceVerdict(reply: Reply, run: Run, { findingId, fix, title }: Target): void {
   const { runId, causes } = run;
   const cause = causes.find((each) => each.findingId === findingId);
-  const replay = fix === undefined ? run.replay : cause?.fixes[fix]?.tried;
+  // An installed server may be too old to send the replay with its reply.
+  const replay = reply.replay ?? (fix === undefined ? run.replay : cause?.fixes[fix]?.tried);
   const buttons: Buttons = {};
   if (fix === undefined) {
     buttons["Show Report"] = running("torchsleuth.showReport", { runId });
   } else if (replay?.outcome === "passed") {
-    buttons["Apply Fix"] = running("torchsleuth.applyFix", { runId, findingId, fix });
+    buttons["Apply Fix"] = running("torchsleuth.applyFix", { runId, findingId, fix, title });
   } else {
     buttons["Try Another Fix"] = running("torchsleuth.tryFix");
   }
   const isGood = replay?.outcome === "passed" || replay?.outcome === "completed";
-  tell(isGood ? "information" : "warning", message, buttons);
+  tell(isGood ? "information" : "warning", reply.message, buttons);
 }
 
 function installedDebugger(): string | undefined {

@@ -76,7 +76,7 @@ function causeItem(cause: Finding, run: Run): Item {
     detailItem(message, "dash", `from the ${witness}`),
   );
   const details = [
-    ...cause.fixes.map((fix, index) => fixItem(fix, { ...target, fix: index })),
+    ...cause.fixes.map((fix, index) => fixItem(fix, { ...target, fix: index, title: fix.title })),
     ...cause.related.map(({ location, message }) =>
       detailItem(message, "references", placeOf(location)).opening(location),
     ),

@@ -54,11 +54,16 @@ class Call:
         return self.named_run() or self.session.runs.latest_failure(self.named_folder())
 
     def fix(self) -> tuple[Mark, Fix]:
+        """An edit may remove a fix and so renumber the rest, which only a title can tell."""
         mark = self.session.mark(self.arguments.required("findingId", str))
-        index = self.arguments.optional("fix", int) or 0
-        if mark is None or not 0 <= index < len(mark.finding.fixes):
+        index, title = self.arguments.optional("fix", int), self.arguments.optional("title", str)
+        fixes = dict(enumerate(mark.finding.fixes if mark else ()))
+        if title is not None:
+            fixes = {rank: fix for rank, fix in fixes.items() if plain(fix.title) == title}
+            index = index if index in fixes else min(fixes, default=0)
+        if mark is None or (fix := fixes.get(index or 0)) is None:
             raise InputError("that fix no longer applies, because the code has changed")
-        return mark, mark.finding.fixes[index]
+        return mark, fix
 
     def require_trust(self) -> None:
         if not self.session.workspace.options.trusted:
@@ -66,4 +71,4 @@ class Call:
 
     def reply(self, status: Status, message: str, run: Run | None = None) -> Json:
         shown = run and run_payload(self.session, run)
-        return {"status": status, "message": plain(message), "run": shown}
+        return {"status": status, "message": plain(message), "run": shown, "replay": None}

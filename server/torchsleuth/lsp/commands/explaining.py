@@ -1,15 +1,12 @@
-"""Commands about logs and the failures in them."""
+"""The command that explains a log, or pasted text."""
 
 from __future__ import annotations
 
 import asyncio
 
-from lsprotocol import types
-
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands.context import Call
-from torchsleuth.lsp.features.edits import workspace_edit
-from torchsleuth.lsp.features.payloads import Json, runs_payload
+from torchsleuth.lsp.features.payloads import Json
 from torchsleuth.lsp.runs.run import Run, short_id
 from torchsleuth.lsp.text import located
 from torchsleuth.lsp.worker.handle import Worker
@@ -62,34 +59,3 @@ async def _explain(call: Call, run: Run, job: ReadLog) -> None:
         reader.close()
     if run.incidents:
         await call.tracker.explain(run)
-
-
-async def list_runs(call: Call) -> Json:
-    return runs_payload(call.session)
-
-
-async def dismiss(call: Call) -> None:
-    named, finding_id = call.named_run(), call.arguments.optional("findingId", str)
-    # The same fault in an older run would otherwise take the place of the dismissed one.
-    chosen = {
-        mark.id
-        for mark in call.session.marks
-        if named in (None, mark.run) and finding_id in (None, mark.id)
-    }
-    chosen |= {mark.id for mark in call.session.marks if mark.repeats in chosen}
-    for run in call.session.runs:
-        is_whole = finding_id is None and named in (None, run)
-        if is_whole or any(cause.id in chosen for cause in run.causes):
-            run.dismiss(lambda cause: cause.id in chosen)
-    call.session.runs.prune()
-    call.session.refresh()
-
-
-async def apply_fix(call: Call) -> Json:
-    mark, fix = call.fix()
-    edit = workspace_edit(call.session, mark.folder, fix.edits)
-    if edit is None:
-        raise InputError("that fix cannot be applied until its files are open and checked again")
-    params = types.ApplyWorkspaceEditParams(edit, label="torchsleuth fix")
-    answer = await call.session.client.request(types.WORKSPACE_APPLY_EDIT, params)
-    return {"applied": bool(answer and answer.applied)}

@@ -14,7 +14,7 @@ from torchsleuth.findings import InputError, Location
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.features.edits import project_as_edited
-from torchsleuth.lsp.features.payloads import Json
+from torchsleuth.lsp.features.payloads import Json, replay_payload
 from torchsleuth.lsp.options import DEVICE_NAMES
 from torchsleuth.lsp.runs.launches import essence
 from torchsleuth.lsp.runs.replaying import Plan
@@ -171,4 +171,4 @@ def _verdict(call: Call, run: Run, result: ReplayResult, subject: str, cause: st
     for note in result.notes:
         session.client.log(note)
     session.refresh()
-    return call.reply("done", message, run)
+    return {**call.reply("done", message, run), "replay": replay_payload(result)}

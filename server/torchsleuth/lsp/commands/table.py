@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
-from torchsleuth.lsp.commands import explaining, recordings, replays, reports
+from torchsleuth.lsp.commands import explaining, failures, recordings, replays, reports
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.runs.replaying import DeclinedError
 
@@ -22,9 +22,9 @@ _WITH_REPLY: dict[str, Command] = {
 COMMANDS: dict[str, Command] = {
     **_WITH_REPLY,
     "torchsleuth.cancel": replays.cancel,
-    "torchsleuth.applyFix": explaining.apply_fix,
-    "torchsleuth.dismiss": explaining.dismiss,
-    "torchsleuth.listRuns": explaining.list_runs,
+    "torchsleuth.applyFix": failures.apply_fix,
+    "torchsleuth.dismiss": failures.dismiss,
+    "torchsleuth.listRuns": failures.list_runs,
     "torchsleuth.markdownReport": reports.markdown_report,
     "torchsleuth.htmlReport": reports.html_report,
     "torchsleuth.showReport": reports.show_report,

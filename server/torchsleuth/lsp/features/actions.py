@@ -1,4 +1,4 @@
-"""Code actions and code lenses: what can be done about a mark."""
+"""Code actions: what can be done about a mark."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from lsprotocol import types
 from torchsleuth.findings import Fix, Location
 from torchsleuth.lsp.features.diagnostics import diagnostic, underlined
 from torchsleuth.lsp.features.edits import project_as_edited, workspace_edit
+from torchsleuth.lsp.features.offers import can_replay, offer, replay_offers
 from torchsleuth.lsp.marks import Mark
-from torchsleuth.lsp.options import DEVICE_NAMES
 from torchsleuth.lsp.session import Session
-from torchsleuth.lsp.text import notice, one_line
+from torchsleuth.lsp.text import notice, one_line, plain
 from torchsleuth.lsp.workspace.folders import Folder
 
 QUICK_FIX = types.CodeActionKind.QuickFix.value
@@ -45,25 +45,6 @@ async def code_actions(session: Session, params: types.CodeActionParams) -> list
     return actions
 
 
-def code_lenses(session: Session, params: types.CodeLensParams) -> list[types.CodeLens]:
-    found = session.workspace.place_at(params.text_document.uri, types.Position(0, 0))
-    if found is None or not session.workspace.options.code_lens:
-        return []
-    folder, start = found
-    by_line: dict[int, list[types.CodeLens]] = {}
-    for mark in sorted(session.marks, key=lambda mark: not mark.is_shown):
-        place = mark.place
-        is_here = place and (mark.folder, place.path, place.cell) == (
-            folder,
-            start.path,
-            start.cell,
-        )
-        if is_here and mark.run and (at := underlined(mark, session.workspace)):
-            lenses = [types.CodeLens(at.range, command) for command in _offers(session, mark)]
-            by_line.setdefault(at.range.start.line, lenses)
-    return [lens for lenses in by_line.values() for lens in lenses]
-
-
 def _is_asked_for(kind: str, only: object) -> bool:
     wanted = (
         [getattr(each, "value", each) for each in only] if isinstance(only, list | tuple) else []
@@ -74,26 +55,33 @@ def _is_asked_for(kind: str, only: object) -> bool:
 def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
     at = underlined(mark, session.workspace)
     about = [diagnostic(mark, at, session.workspace)] if at else None
-    fixes = mark.finding.fixes
+    fixes = mark.finding.fixes if _is_settled(session, mark) else ()
     for rank, fix in enumerate(fixes):
         if edit := workspace_edit(session, mark.folder, fix.edits):
             title = _title(fix, mark)
             yield types.CodeAction(title, QUICK_FIX, about, is_preferred=rank == 0, edit=edit)
     commands = []
-    if _can_replay(session, mark):
-        commands += _replays(session, mark)
-        commands += [
-            _command(f"Try in a replay: {fix.title}", "tryFix", mark, findingId=mark.id, fix=rank)
-            for rank, fix in enumerate(fixes)
-        ]
+    if can_replay(session, mark):
+        commands += replay_offers(session, mark)
+        for rank, fix in enumerate(fixes):
+            which = {"findingId": mark.id, "fix": rank, "title": plain(fix.title)}
+            commands.append(offer(f"Try in a replay: {fix.title}", "tryFix", mark, **which))
     if mark.run:
-        commands.append(_command("Dismiss this failure", "dismiss", mark, findingId=mark.id))
+        commands.append(offer("Dismiss this failure", "dismiss", mark, findingId=mark.id))
     for command in commands:
         yield types.CodeAction(command.title, QUICK_FIX, about, command=command)
     if (silencer := _suppression(session, mark)) and (
         edit := workspace_edit(session, mark.folder, silencer.edits)
     ):
         yield types.CodeAction(silencer.title, QUICK_FIX, about, edit=edit)
+
+
+def _is_settled(session: Session, mark: Mark) -> bool:
+    """A comment looks unused until the script that needs it has been judged."""
+    from torchsleuth.engine.suppression import UNUSED_SUPPRESSION
+
+    is_whole = session.checker(mark.folder).is_indexed and not mark.folder.analysis.postponed
+    return is_whole or mark.finding.rule != UNUSED_SUPPRESSION
 
 
 def _title(fix: Fix, mark: Mark) -> str:
@@ -119,56 +107,10 @@ def _fix_all(session: Session, folder: Folder, start: Location) -> Iterator[type
     here = [
         mark.finding
         for mark in session.marks
-        if mark.folder is folder and mark.is_shown and mark.place
-        if (mark.place.path, mark.place.cell) == (start.path, start.cell)
+        if mark.is_shown and mark.is_in(folder, start) and _is_settled(session, mark)
         if any(fix.safety == "safe" for fix in mark.finding.fixes)
     ]
     chosen = choose_fixes(here, project_as_edited(session, folder)) if here else []
     local = [f for _, f in chosen if all(edit.location.path == start.path for edit in f.edits)]
     if edit := workspace_edit(session, folder, (edit for fix in local for edit in fix.edits)):
         yield types.CodeAction("Apply torchsleuth's safe fixes", FIX_ALL, edit=edit)
-
-
-def _offers(session: Session, mark: Mark) -> Iterator[types.Command]:
-    assert mark.run is not None
-    if mark.run.is_replaying:
-        yield _command("Replaying… (cancel)", "cancel", mark)
-        return
-    if _can_replay(session, mark) and mark.is_edited:
-        device = mark.run.replay.device if mark.run.replay else _devices(session, mark)[0]
-        yield _command("Edited since the failure: replay to verify", "replay", mark, device=device)
-    elif _can_replay(session, mark):
-        yield from _replays(session, mark)
-        if session.client.adds("debug"):
-            yield _command("Debug Failing Step", "debugFailingStep", mark)
-    elif mark.is_edited:
-        return
-    yield _command("Show Report", "showReport", mark)
-    yield _command("Dismiss", "dismiss", mark, findingId=mark.id)
-
-
-def _can_replay(session: Session, mark: Mark) -> bool:
-    """A source finding is worth a replay if it would raise. A cell has no command to run."""
-    is_in_notebook = (mark.place and mark.place.cell) or (mark.run and mark.run.kind == "notebook")
-    shows_itself = mark.run is not None or mark.finding.raised_at is not None
-    return session.workspace.options.trusted and shows_itself and not is_in_notebook
-
-
-def _replays(session: Session, mark: Mark) -> list[types.Command]:
-    return [
-        _command(f"Replay on {DEVICE_NAMES[device]}", "replay", mark, device=device)
-        for device in _devices(session, mark)
-    ]
-
-
-def _devices(session: Session, mark: Mark) -> list[str]:
-    """The likeliest to show the fault first."""
-    preferred = session.workspace.options.device_for([mark.finding.rule])
-    return list(dict.fromkeys([preferred, "cpu", "cuda"]))
-
-
-def _command(title: str, name: str, mark: Mark, **argument: object) -> types.Command:
-    whose = {"runId": mark.run.id} if mark.run else {"folder": mark.folder.uri}
-    return types.Command(
-        notice(one_line(title)), command=f"torchsleuth.{name}", arguments=[{**whose, **argument}]
-    )

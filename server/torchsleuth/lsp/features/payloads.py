@@ -34,7 +34,7 @@ def run_payload(session: Session, run: Run) -> Json:
         "exitCode": run.exit_code,
         "canReplay": run.can_replay,
         "causes": [_cause(mark, session.workspace) for mark in marks],
-        "replay": _replay(run.replay),
+        "replay": replay_payload(run.replay),
     }
 
 
@@ -97,7 +97,7 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
                 "title": plain(fix.title),
                 "safety": fix.safety,
                 "assumption": fix.assumption and plain(fix.assumption),
-                "tried": _replay(tried.get(fix.title)),
+                "tried": replay_payload(tried.get(fix.title)),
             }
             for fix in finding.fixes
         ],
@@ -105,7 +105,7 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
     }
 
 
-def _replay(result: ReplayResult | None) -> Json | None:
+def replay_payload(result: ReplayResult | None) -> Json | None:
     if result is None:
         return None
     return {

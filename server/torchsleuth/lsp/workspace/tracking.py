@@ -78,7 +78,12 @@ class Revision:
         old, new = map(_text, change)
         before = _flat(place, change[0])
         after = _shifted(before, old, new)
-        return not self.was_edited(place) and _through(before, old) == _through(after, new)
+        return (
+            not self.was_edited(place)
+            and _through(before, old) == _through(after, new)
+            # A line to be inserted before another one brings that one's indentation along.
+            and _indentation(old, before.line) == _indentation(new, after.line)
+        )
 
     def _change(self, path: str) -> tuple[Content, Content] | None:
         old, new = self._basis.get(path), self._current(path)
@@ -159,6 +164,11 @@ def _through(place: Location, text: str) -> list[str]:
     """The place's lines, from the first one's start to the place's end."""
     *lines, last = (line_of(text, number) for number in range(place.line, place.last_line + 1))
     return [*lines, last[: place.end_column - 1] if place.column else last]
+
+
+def _indentation(text: str, number: int) -> str:
+    line = line_of(text, number)
+    return line.removesuffix(line.lstrip())
 
 
 def _found_again(place: Location, line: int, old: str, new: str) -> Location:

@@ -1,0 +1,43 @@
+"""Code lenses: the next steps, above a run's cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lsprotocol import types
+
+from torchsleuth.lsp.features.diagnostics import underlined
+from torchsleuth.lsp.features.offers import can_replay, devices_for, offer, replay_offers
+from torchsleuth.lsp.marks import Mark
+from torchsleuth.lsp.session import Session
+
+
+def code_lenses(session: Session, params: types.CodeLensParams) -> list[types.CodeLens]:
+    found = session.workspace.place_at(params.text_document.uri, types.Position(0, 0))
+    if found is None or not session.workspace.options.code_lens:
+        return []
+    folder, start = found
+    by_line: dict[int, list[types.CodeLens]] = {}
+    for mark in sorted(session.marks, key=lambda mark: not mark.is_shown):
+        if mark.is_in(folder, start) and mark.run and (at := underlined(mark, session.workspace)):
+            lenses = [types.CodeLens(at.range, command) for command in _offers(session, mark)]
+            by_line.setdefault(at.range.start.line, lenses)
+    return [lens for lenses in by_line.values() for lens in lenses]
+
+
+def _offers(session: Session, mark: Mark) -> Iterator[types.Command]:
+    assert mark.run is not None
+    if mark.run.is_replaying:
+        yield offer("Replaying… (cancel)", "cancel", mark)
+        return
+    if can_replay(session, mark) and mark.is_edited:
+        device = mark.run.replay.device if mark.run.replay else devices_for(session, mark)[0]
+        yield offer("Edited since the failure: replay to verify", "replay", mark, device=device)
+    elif can_replay(session, mark):
+        yield from replay_offers(session, mark)
+        if session.client.adds("debug"):
+            yield offer("Debug Failing Step", "debugFailingStep", mark)
+    elif mark.is_edited:
+        return
+    yield offer("Show Report", "showReport", mark)
+    yield offer("Dismiss", "dismiss", mark, findingId=mark.id)

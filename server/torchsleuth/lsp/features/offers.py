@@ -1,0 +1,37 @@
+"""The commands that code actions and code lenses offer for a mark."""
+
+from __future__ import annotations
+
+from lsprotocol import types
+
+from torchsleuth.lsp.marks import Mark
+from torchsleuth.lsp.options import DEVICE_NAMES
+from torchsleuth.lsp.session import Session
+from torchsleuth.lsp.text import notice, one_line
+
+
+def can_replay(session: Session, mark: Mark) -> bool:
+    """A source finding is worth a replay if it would raise. A cell has no command to run."""
+    is_in_notebook = (mark.place and mark.place.cell) or (mark.run and mark.run.kind == "notebook")
+    shows_itself = mark.run is not None or mark.finding.raised_at is not None
+    return session.workspace.options.trusted and shows_itself and not is_in_notebook
+
+
+def replay_offers(session: Session, mark: Mark) -> list[types.Command]:
+    return [
+        offer(f"Replay on {DEVICE_NAMES[device]}", "replay", mark, device=device)
+        for device in devices_for(session, mark)
+    ]
+
+
+def devices_for(session: Session, mark: Mark) -> list[str]:
+    """The likeliest to show the fault first."""
+    preferred = session.workspace.options.device_for([mark.finding.rule])
+    return list(dict.fromkeys([preferred, "cpu", "cuda"]))
+
+
+def offer(title: str, name: str, mark: Mark, /, **argument: object) -> types.Command:
+    whose = {"runId": mark.run.id} if mark.run else {"folder": mark.folder.uri}
+    return types.Command(
+        notice(one_line(title)), command=f"torchsleuth.{name}", arguments=[{**whose, **argument}]
+    )
