@@ -22,7 +22,7 @@ import psutil
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.benchmarks.language_server import SERVER, Connection
+from tests.benchmarks.connection import SERVER, Connection
 
 CRASH = (
     'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'

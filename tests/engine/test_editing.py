@@ -95,6 +95,25 @@ def test_any_run_of_edits_ends_with_the_findings_of_a_cold_check(editing):
     assert len(seen) > 8
 
 
+def test_a_function_is_never_shown_without_its_known_callers(editing):
+    step = """\
+import torch
+model = torch.nn.Linear(3, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+def fit(batches):
+    for x in batches:
+        model(x).sum().backward()
+        optimizer.step()
+"""
+    caller = "import torch\nfrom lib.steps import *\n\ndef go(x):\n    fit([x])\n"
+    editing.type("lib/__init__.py", "")
+    editing.type("lib/steps.py", step + "        optimizer.zero_grad()\n")
+    editing.type("lib/caller.py", caller + "    optimizer.zero_grad()\n")
+    before = editing.catch_up()
+    assert editing.type("lib/steps.py", step) == before == editing.catch_up()
+
+
 def test_hovers_know_what_a_script_passes_in(editing):
     editing.type("train.py", "import torch, layers\nlayers.spare(torch.ones(7))\n")
     bindings = editing.engine.values_in(editing.project, "layers.py").bindings("layers.py")

@@ -15,8 +15,10 @@ from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.cache import VerdictCache
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.engine import Engine
-from torchsleuth.engine.registry import installed_rules
+from torchsleuth.engine.registry import Registry, installed_rules
+from torchsleuth.engine.rule import Rule
 from torchsleuth.engine.settings import Settings, load_settings
+from torchsleuth.findings import Location
 from torchsleuth.source.project import Project
 
 STEP = """\
@@ -223,3 +225,18 @@ def test_a_damaged_cache_is_passed_over(write_project, one_core, cache_folder, d
     damage(next(cache_folder.iterdir()))
     report = checked(BatchEngine(uses_cache=True), root)
     assert places(report.findings) == ["graph-retained train.py:11"]
+
+
+class Untested(Rule):
+    name = "untested"
+
+    def check(self, facts):
+        if "model.py" in facts.subjects and "test_model.py" not in facts.project.paths:
+            yield self.finding("it has no test", Location("model.py", 1))
+
+
+def test_a_rule_that_lists_the_files_sees_a_new_one(write_project):
+    root, engine = write_project({"model.py": ""}), Engine(Registry({"untested": Untested()}))
+    assert places(checked(engine, root).findings) == ["untested model.py:1"]
+    write_project({"test_model.py": ""})
+    assert not checked(engine, root).findings

@@ -55,5 +55,6 @@ def test_a_unit_that_kills_its_worker_costs_only_itself(project, tmp_path, monke
     verdicts = judged_in_a_pool(project)
     lost = verdicts.pop("train3.py")
     assert "its process ended" in str(lost.problems[0])
-    assert not lost.is_final
+    assert lost.holds_in(Analyzer().workspace(project))
+    assert not lost.holds_in(Analyzer().workspace(project.edited({"train3.py": ""})))
     assert [list(verdict.findings) for verdict in verdicts.values()] == [["graph-retained"]] * 7

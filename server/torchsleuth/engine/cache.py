@@ -71,7 +71,8 @@ def _cache_folder() -> Path:
     """A relative setting would point into the project, so it is passed over."""
     named = (os.environ.get(variable, "") for variable in ("XDG_CACHE_HOME", "LOCALAPPDATA"))
     base = next(filter(os.path.isabs, named), None) or os.path.expanduser("~/.cache")
-    return Path(base, "torchsleuth")
+    # With no home folder there is no cache: nothing can be made below the null device.
+    return Path(base if os.path.isabs(base) else os.devnull, "torchsleuth")
 
 
 def _digest(data: bytes) -> bytes:

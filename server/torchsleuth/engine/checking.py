@@ -38,7 +38,7 @@ class SourceCheck:
         project: Project,
         analyzer: Analyzer,
         here: Judge,
-        judging: AbstractContextManager[Judge],
+        judging: Callable[[], AbstractContextManager[Judge]],
         known: dict[Unit, Verdict],
         paths: Sequence[str],
     ) -> None:
@@ -61,9 +61,9 @@ class SourceCheck:
         if parsed is None or parsed.syntax.function_at(stack[0]):
             return self
         if paths not in self._narrower:
-            judging, known = nullcontext(self._here), dict(self._known)
+            here, known = self._here, dict(self._known)
             self._narrower[paths] = SourceCheck(
-                self.project, self._analyzer, self._here, judging, known, paths
+                self.project, self._analyzer, here, lambda: nullcontext(here), known, paths
             )
         return self._narrower[paths]
 
@@ -105,7 +105,7 @@ class SourceCheck:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        with self._judging as judge:
+        with self._judging() as judge:
             return self._all_verdicts(judge)
 
     def _all_verdicts(self, judge: Judge) -> list[Verdict]:

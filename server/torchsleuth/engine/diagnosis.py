@@ -51,7 +51,8 @@ class Diagnosis:
 
     def _may_sharpen(self, reading: Finding, scene: Scene) -> bool:
         """Whether the rest of the project could show a cause that the run's own files did not."""
-        if reading.certainty != "unknown" or reading.role != "cause":
+        is_traced = reading.certainty != "unknown" and reading.location != scene.raised_at
+        if is_traced or reading.certainty == "proven" or reading.role != "cause":
             return False
         matched = self._matches(scene).keys()
         return scene.late or any(matched & {rule.name, *rule.explains} for rule in self._checking)

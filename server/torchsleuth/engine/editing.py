@@ -72,16 +72,22 @@ class EditorEngine(BatchEngine):
                 seen |= scripts[best]
         return self._analyzer.analyze_units(project, units)
 
+    def _known_for(self, project: Project) -> dict[Unit, Verdict]:
+        """Verdicts on a run's saved texts must not stand in for those on the edited ones."""
+        is_aside = self._is_indexed and project is not self._followed
+        return dict(self._verdicts) if is_aside else self._verdicts
+
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:
-        is_large = len(project.paths) >= LARGE_FILES
+        # A check of the open files alone is no index, however many they are.
+        is_large = len(project.paths) >= max(LARGE_FILES, len(project.buffers) + 1)
         if project is self._followed:
             self.postponed = []
-        if not self._is_indexed:
+        if is_large and not self._is_indexed:
             # The indexing's syntax trees, which are most of its memory, end with its workers.
             with super()._judging(project) as judge:
                 yield judge
-            self._is_indexed = is_large
+            self._is_indexed = True
         elif is_large and project is self._followed:
             yield partial(self._judge_nearby, project)
         else:
@@ -100,7 +106,10 @@ class EditorEngine(BatchEngine):
             moved = set(old.findings_in(changed)) if old else set()
             is_edited = unit.path in changed and unit.path in project.buffers
             # An adopted verdict that does not hold was made from other files than this snapshot's.
-            if is_edited or unit in self._adopted or not moved <= renewed:
+            is_unsettled = unit in self._adopted
+            # Without its callers, a function may show faults that they make up for.
+            has_new_callers = bool(unit.called) and unit not in self._verdicts
+            if is_edited or is_unsettled or has_new_callers or not moved <= renewed:
                 near.append(unit)
                 renewed |= moved
             else:

@@ -85,11 +85,14 @@ class Engine:
 
     def _source(self, project: Project) -> SourceCheck:
         if self._latest is None or self._latest.project is not project:
-            here, judging = partial(self._judge_here, project), self._judging(project)
+            here, judging = partial(self._judge_here, project), partial(self._judging, project)
             self._latest = SourceCheck(
-                project, self._analyzer, here, judging, self._verdicts, project.paths
+                project, self._analyzer, here, judging, self._known_for(project), project.paths
             )
         return self._latest
+
+    def _known_for(self, project: Project) -> dict[Unit, Verdict]:
+        return self._verdicts
 
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:

@@ -80,6 +80,8 @@ class Checker:
 
     async def tensors(self, path: str, patience: float) -> tuple[Sighting, ...]:
         """Nothing if the worker is busy for longer than `patience`, or the text changes."""
+        if self._task.done():
+            return ()
         snapshot = self._workspace.snapshot(self._folder)
         job = FindTensors(snapshot, path)
         with suppress(asyncio.TimeoutError, WorkerError, InputError):
@@ -158,6 +160,8 @@ class Checker:
             self._set_error(analysis.settings_error)
             for deleted in wanted - analysis.contents.keys():
                 self._folder.contents.pop(deleted, None)
+        if analysis.postponed:
+            analysis = _without_unused_suppressions(analysis)
         if snapshot.version == self._folder.version:
             self._report_problems(analysis)
             self.checked_version, self.checked_buffers = snapshot.version, snapshot.buffers
@@ -187,6 +191,12 @@ class Checker:
         if pressing:
             more = f" The log has {len(pressing) - 1} more." if pressing[1:] else ""
             self._client.warn_once(f"torchsleuth: {pressing[0]}.{more}")
+
+
+def _without_unused_suppressions(analysis: Analysis) -> Analysis:
+    """What a comment silences may be among the findings that are yet to come."""
+    kept = tuple(finding for finding in analysis.findings if finding.rule != "unused-suppression")
+    return replace(analysis, findings=kept)
 
 
 async def _comes(event: asyncio.Event, patience: float) -> bool:

@@ -15,7 +15,13 @@ from torchsleuth.lsp.workspace.uris import file_of
 from torchsleuth.source.discovery import SOURCE_SUFFIXES
 
 _IGNORE_FILES = (".gitignore", ".ignore")
-_WATCHED = ("**/*.{py,ipynb,toml,yaml,yml,json}", "**/{.gitignore,.ignore}")
+_PIN_FILES = ("requirements*.txt", "requirements/*.txt", "Pipfile")
+_WATCHED = (
+    "**/*.{py,ipynb,toml,yaml,yml,json,ini,cfg}",
+    "**/{.gitignore,.ignore}",
+    *(f"**/{pattern}" for pattern in _PIN_FILES),
+)
+_SETTINGS_SUFFIXES = (".toml", ".yaml", ".yml", ".json", ".ini", ".cfg")
 _CREATE_OR_DELETE = types.WatchKind.Create | types.WatchKind.Delete
 
 
@@ -123,11 +129,15 @@ def _matters(relative: Path, file: Path, change: types.FileChangeType) -> bool:
     if relative.name.startswith(".") or relative.name == "__pycache__":
         return False
     is_folder = not relative.suffix if change == types.FileChangeType.Deleted else file.is_dir()
-    return is_folder or relative.suffix in (".toml", ".yaml", ".yml", ".json")
+    return is_folder or _holds_settings(relative)
+
+
+def _holds_settings(relative: Path) -> bool:
+    return relative.suffix in _SETTINGS_SUFFIXES or any(map(relative.match, _PIN_FILES))
 
 
 def _changes_listing(relative: Path, change: types.FileChangeType) -> bool:
-    is_data = relative.suffix in (".toml", ".yaml", ".yml", ".json")
+    is_data = _holds_settings(relative)
     return relative.name in _IGNORE_FILES or (
         change != types.FileChangeType.Changed and not is_data
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from torchsleuth.source.discovery import SOURCE_SUFFIXES
 from torchsleuth.source.project import Project
+from torchsleuth.source.reading import Content
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.workspace import Reader, Workspace
 
@@ -44,12 +45,16 @@ class WatchedProject(Project):
         vars(self).update(vars(reader.workspace.project))
         self._reader = reader
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self._reader.ask(Workspace.paths)
+
     def exists(self, path: str) -> bool:
         return self._reader.ask(Workspace.exists, path)
 
-    def text(self, path: str) -> str:
+    def content(self, path: str) -> Content:
         self._reader.ask(Workspace.text, path)
-        return super().text(path)
+        return super().content(path)
 
     def lines(self, path: str) -> list[str]:
         self._reader.ask(Workspace.text, path)

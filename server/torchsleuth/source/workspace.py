@@ -27,7 +27,15 @@ Question = tuple[Any, ...]
 Digests = dict[tuple[str, ...], str]  # By a question that is spelled by name, for any process.
 
 # The questions whose answers an edit leaves alone: always, and if they are about another file.
-_ABOUT_LAYOUT = {"top_module", "submodule", "exists", "is_package", "is_large", "libraries"}
+_ABOUT_LAYOUT = {
+    "paths",
+    "top_module",
+    "submodule",
+    "exists",
+    "is_package",
+    "is_large",
+    "libraries",
+}
 _ABOUT_ONE_FILE = {"parsed", "text", "small_text", "problem", "module_on_extended_path"}
 
 
@@ -157,6 +165,9 @@ class Workspace:
 
     def submodule(self, folder: str, name: str) -> str | None:
         return self.resolver.submodule(folder, name)
+
+    def paths(self) -> tuple[str, ...]:
+        return self.project.paths
 
     def exists(self, path: str) -> bool:
         return self.project.exists(path)

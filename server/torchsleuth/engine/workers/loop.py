@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,7 +17,6 @@ Performer = Callable[[Any], object]
 
 def answer_jobs(start: Callable[[], Performer], tidy: Callable[[], None] = lambda: None) -> None:
     """`start` gives the function that does a job, and `tidy` runs once each answer is sent."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Whatever a rule prints must stay out of the answers.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from torchsleuth.engine.verdicts import Verdict
@@ -13,11 +13,13 @@ from torchsleuth.engine.workers.process import WorkerDiedError, WorkerProcess
 from torchsleuth.findings import Problem
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
+from torchsleuth.source.workspace import Reader, Workspace
 
 # Each worker loads the interpreter and parses shared modules for itself.
 _UNITS_PER_WORKER = 20
 _MOST_WORKERS = 8
 _ATTEMPTS = 2
+_POLL_SECONDS = 0.2
 
 
 class Pool:
@@ -39,8 +41,10 @@ class Pool:
         shares: list[deque[Unit]] = [deque() for _ in self._workers]
         for index, unit in enumerate(units):
             shares[self._parsed_by.get(unit.path, index * len(shares) // len(units))].append(unit)
-        batches = self._threads.map(lambda n: self._work_off(n, shares), range(len(shares)))
-        return [verdict for batch in batches for verdict in batch]
+        batches = [self._threads.submit(self._work_off, n, shares) for n in range(len(shares))]
+        while wait(batches, _POLL_SECONDS).not_done:
+            pass  # On Windows, Ctrl-C does not interrupt a wait without an end.
+        return [verdict for batch in batches for verdict in batch.result()]
 
     def close(self) -> None:
         for worker in self._workers:
@@ -71,6 +75,8 @@ class _Worker:
 
     def judge(self, unit: Unit) -> Verdict:
         for _ in range(_ATTEMPTS):
+            if self._is_stopped:
+                raise WorkerDiedError("the check was stopped")
             try:
                 if not self._has_project:
                     self.process.exchange(self._project)
@@ -84,14 +90,17 @@ class _Worker:
                 self._replace()
             return verdict
         message = "could not be analysed: its process ended, perhaps for lack of memory"
-        return Verdict(unit, problems=(Problem(message, unit.path),))
+        # It stands until the file changes, or the next check would try it in its own process.
+        reader = Reader(Workspace(self._project, {}), {})
+        reader.ask(Workspace.text, unit.path)
+        problems = (Problem(message, unit.path),)
+        return Verdict(unit, problems=problems, inputs=reader.digests(), is_final=True)
 
     def stop(self) -> None:
         self._is_stopped = True
         self.process.kill()
 
     def _replace(self) -> None:
-        if self._is_stopped:
-            raise WorkerDiedError("the check was stopped")
         self.process.close()
-        self.process, self._has_project = WorkerProcess("judging"), False
+        if not self._is_stopped:
+            self.process, self._has_project = WorkerProcess("judging"), False

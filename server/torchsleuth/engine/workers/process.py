@@ -13,7 +13,8 @@ import torchsleuth
 
 PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.abspath(torchsleuth.__file__)))
 _BOOTSTRAP = (
-    "import sys; package, role, *sys.path[:] = sys.argv[1:]; "
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    "package, role, *sys.path[:] = sys.argv[1:]; "
     "__import__(f'{package}.{role}', fromlist=['main']).main()"
 )
 

@@ -10,6 +10,7 @@ from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.text import one_line
 
 _PATIENCE_SECONDS = 10.0
+_LULL_SECONDS = 2.0  # Working out shapes would hold up the next keystroke's check.
 
 
 async def inlay_hints(session: Session, params: types.InlayHintParams) -> list[types.InlayHint]:
@@ -22,7 +23,7 @@ async def inlay_hints(session: Session, params: types.InlayHintParams) -> list[t
     hints = []
     if workspace.options.inferred_hints:
         checker = session.checker(folder)
-        await checker.settle(_PATIENCE_SECONDS)
+        await checker.settle(_LULL_SECONDS)
         for sighting in await checker.tensors(start.path, _PATIENCE_SECONDS):
             is_wanted = sighting.hint and sighting.location.touches(visible)
             if is_wanted and (at := workspace.locate(folder, sighting.location)):

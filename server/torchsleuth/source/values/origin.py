@@ -81,7 +81,7 @@ class Origin(Record):
         return self.span.location
 
     def _replace(self, **changes: Any) -> Origin:
-        return Origin(**dict(zip(self.__match_args__, self, strict=True)) | changes)
+        return Origin(**self._asdict() | changes)
 
     def __repr__(self) -> str:
         return f"Origin({self.span}, {self.role}, {self.note!r})"

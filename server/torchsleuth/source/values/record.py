@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 Slotted = TypeVar("Slotted")
 
 
-class Record:
-    """A base for slotted dataclasses that unpack and copy as named tuples do. Never assign."""
+class Record(Sequence[Any]):
+    """A base for slotted dataclasses that read and copy as named tuples do. Never assign."""
 
     __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(_fields(self))
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: Any) -> Any:
         return _fields(self)[index]
+
+    def __len__(self) -> int:
+        return len(self.__match_args__)
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self.__match_args__, self, strict=True))
 
     def _replace(self: Slotted, **changes: Any) -> Slotted:
         return replace(self, **changes)
