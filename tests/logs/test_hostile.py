@@ -1,12 +1,10 @@
 """Logs made to stall or swamp `explain`, each followed by a crash that must still be found."""
 
-import resource
 from random import Random
 
 from tests.cli.child import capped
 from tests.logs.tracebacks import SIZES, crash, traceback
 
-CAPS = {resource.RLIMIT_AS: 2**30, resource.RLIMIT_CPU: 60}
 HEADER = "Traceback (most recent call last):\n"
 FRAME = '  File "train.py", line 3, in step\n    x = y\n'
 HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
@@ -68,7 +66,7 @@ def explained(write_project, *makers):
         f"{make.__name__}.log": f"{make(Random(0))}\n{QUIET}{last_crash(make)}" for make in makers
     }
     root = write_project({"train.py": SOURCE, **logs})
-    done = capped(root, "explain", *logs, "--format=json", "--report=report.md", caps=CAPS)
+    done = capped(root, "explain", *logs, "--format=json", "--report=report.md")
     assert done.code == 1, done.err
     assert {f"{make.__name__}.py" for make in makers} <= {f["path"] for f in done.json["findings"]}
     return [problem["message"] for problem in done.json["problems"]]

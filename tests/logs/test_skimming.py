@@ -142,7 +142,8 @@ def test_a_new_error_below_familiar_frames_keeps_all_of_them():
 
 
 def test_a_loss_that_recovers_much_later_is_no_failure():
-    assert read_text(f"{QUIET}loss nan\n{QUIET}loss 0.5\n{QUIET}") == ()
+    validating = "val_loss 0.5\n" + QUIET * 100
+    assert read_text(f"{QUIET}loss nan\n{validating * 2}loss 0.5\n{QUIET}") == ()
 
 
 def test_a_loss_is_lost_from_when_it_last_was_finite():

@@ -12,7 +12,7 @@ from typing import Any
 
 from torchsleuth.findings import InputError
 
-CHUNK_BYTES = 2**18
+CHUNK_BYTES = 2**20  # With less, the allocator gives memory back and asks again for every block.
 _LARGEST_NOTEBOOK = 256 * 2**20
 _NOT_IN_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _NOTEBOOK = re.compile(

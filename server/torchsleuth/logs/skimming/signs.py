@@ -20,6 +20,7 @@ _LINES_CHECKED = 4  # Of one template, whose numbers may matter: `skipped 0 batc
 _LONGEST_CHECKED = 4000
 _MOST_A_BLOCK = 16  # Of the templates that a flood may have without end.
 _MOST_LOST_LOSSES = 4
+_FINITE_AFTER = rb"""(?<![a-z_/]%s)[ :='"\[]{1,12}(?:tensor)?\."""
 _READING = re.compile(r" ?\d+\.\d")  # As in `MeanAbsoluteError: 0.31`.
 
 
@@ -71,8 +72,9 @@ class SignFinder:
         signs = {t: sign for t in suspects if (sign := self._known.get(hash(t)) or _certain(t))}
         doubtful = suspects - signs.keys()
         cleared = sorted(template for template in doubtful if hash(template) in self._cleared)
-        for template, lines in block.lines_like(doubtful - set(cleared[_MOST_A_BLOCK:])).items():
-            checked = [line[-_LONGEST_CHECKED:] for line in lines[-_LINES_CHECKED:]]
+        doubtful.difference_update(cleared[_MOST_A_BLOCK:])
+        for template, indexes in block.last_indexes(doubtful, _LINES_CHECKED).items():
+            checked = [block.lines[index][-_LONGEST_CHECKED:] for index in indexes]
             if sign := next(filter(None, map(_sign, checked)), None):
                 signs[template] = sign
             elif hash(template) not in self._cleared:
@@ -89,7 +91,7 @@ class SignFinder:
         self._lost_losses = []
         for name in watched:
             word = reduced(name)
-            finite = {word: clues.pattern_of(word, rb"""[ :='"\[]{1,12}(?:tensor)?\.""")}
+            finite = {word: clues.pattern_of(word, _FINITE_AFTER % re.escape(word))}
             found = clues.templates_with(block.searchable, finite)
             templates = list(islice(found, _MOST_A_BLOCK))
             recoveries.update(dict.fromkeys(templates, _NOTICE))

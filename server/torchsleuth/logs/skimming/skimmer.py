@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
 
 from torchsleuth.logs.skimming.allowance import Allowance, effort
 from torchsleuth.logs.skimming.passages import Passage, Postponed
@@ -72,17 +71,17 @@ class Skimmer:
         """The index of each sign to read, and whether it is news."""
         if len(self._times_read) > MOST_TEMPLATES:
             self._times_read.clear()
-        last = dict(zip(block.templates, count())) if signs else {}
+        last = {indexes[0] for indexes in block.last_indexes(signs, 1).values()}
         if all(map(self._is_familiar, signs)):
             self._is_thinning |= bool(signs)
-            yield from ((index, False) for index in sorted(last[sign] for sign in signs))
+            yield from ((index, False) for index in sorted(last))
             return
         for index, template in enumerate(block.templates):
             if template in signs:
                 is_news = not self._is_familiar(template)
                 self._times_read[hash(template)] += is_news
                 self._is_thinning |= not is_news
-                if is_news or index == last[template]:
+                if is_news or index in last:
                     yield index, is_news
 
     def _is_familiar(self, template: bytes) -> bool:
@@ -104,7 +103,8 @@ class Skimmer:
         if start < end:
             kept = lines[max(start, end - _ALWAYS_READ) : end]
             yield from self._pass_over("\n".join([*kept, ""]))
-            self.open_passage.seen.update(filter(signs.__contains__, templates[start:end]))
+            passed = Counter(templates[start:end])
+            self.open_passage.seen.update({t: passed[t] for t in passed.keys() & signs.keys()})
 
     def _pass_over(self, text: str) -> Iterator[Passage]:
         self._passed += text[-_KEPT_CHARACTERS:]

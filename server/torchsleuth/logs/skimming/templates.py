@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Collection
 from functools import cached_property
 
 _KEPT = (string.ascii_letters + "\n :,.='\"[>_/").encode()
@@ -41,9 +42,15 @@ class Block:
             return self._reduced
         return b"\n".join([*set(self.templates), b""])
 
-    def lines_like(self, templates: set[bytes]) -> dict[bytes, list[str]]:
-        found: dict[bytes, list[str]] = {template: [] for template in templates}
-        for template, line in zip(self.templates, self.lines, strict=True) if templates else ():
-            if template in found:
-                found[template].append(line)
+    def last_indexes(self, templates: Collection[bytes], most: int) -> dict[bytes, list[int]]:
+        """Where each last stands, latest first. In a flood, the search ends after a few lines."""
+        found: dict[bytes, list[int]] = {template: [] for template in templates}
+        wanted = set(templates)
+        for back, template in enumerate(reversed(self.templates) if wanted else (), 1):
+            if template in wanted:
+                found[template].append(len(self.templates) - back)
+                if len(found[template]) == most:
+                    wanted.remove(template)
+                    if not wanted:
+                        break
         return found
