@@ -1,6 +1,7 @@
 """The language server's start, latency and memory on a project, beside baselines."""
 
 import ast
+import random
 import statistics
 import sys
 import time
@@ -91,26 +92,28 @@ def edit_rows(root):
 
 
 def memory_rows(root):
-    """The pauses let the server judge the rest of the project, as it would between bursts."""
-    file = thousand_line_files(root)[0]
-    text, peaks = file.read_text("utf-8") + FAULT, []
+    """Each quarter edits the same five files, which are drawn by lot from those that use torch."""
+    using_torch = [file for file in sorted(root.rglob("*.py")) if b"torch" in file.read_bytes()]
+    files, peaks = random.Random(0).sample(using_torch, STRETCHES // 4) * 4, []
     with closing(Connection(SERVER, root)) as server:
-        server.open(file)
-        server.until_indexed()
-        for stretch in range(STRETCHES):
+        for stretch, file in enumerate(files):
+            text, sizes = file.read_text("utf-8") + FAULT, []
+            server.open(file)
+            server.until_indexed()
             for number in range(stretch, RUNS, STRETCHES):
                 server.crash(file, number)
             for number in range(stretch, EDITS, STRETCHES):
                 server.edit(file, with_statement(text, f"scale = {number}"), hurry=True)
-            sizes = []
+            # In a pause the server judges the rest of the project, and is at its largest.
             for _ in range(PAUSE_SECONDS * 10):
                 time.sleep(0.1)
                 sizes.append(server.megabytes())
+            server.shut(file)
             peaks.append(max(sizes))
-            print(f"{peaks[-1]:.0f} MB", file=sys.stderr)
+            print(file.name, f"{peaks[-1]:.0f} MB", file=sys.stderr)
     quarter = STRETCHES // 4
     listed = ", ".join(
         f"{max(peaks[at : at + quarter]):.0f}" for at in range(0, STRETCHES, quarter)
     )
-    work = f"The server's processes in each quarter of {EDITS:,} edits and {RUNS:,} runs"
+    work = f"The peak of all the server's processes in each quarter of {EDITS:,} edits and {RUNS:,} runs"
     yield work, f"{listed} MB", "300 MB, flat"

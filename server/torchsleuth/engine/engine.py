@@ -158,6 +158,8 @@ def _symptoms(findings: list[Finding], registry: Registry) -> set[Finding]:
 
 def _as_shown(place: Location, project: Project) -> Location:
     """Gives a bare line its columns, and a place in a notebook its cell."""
+    if place.column and not place.path.endswith(".ipynb"):
+        return place
     if not project.exists(place.path) or not project.lines(place.path):
         return place
     if not place.column and (line := project.line(place.path, place.line)).strip():

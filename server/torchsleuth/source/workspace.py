@@ -82,12 +82,18 @@ class Workspace:
         is_same_layout = self.project.paths == earlier.project.paths
         if not is_same_layout or not all(map(_is_plain_source, edited)):
             return
+        texts = [(earlier.text(path) or "", self.text(path) or "") for path in edited]
+
+        def keeps_word(word: str) -> bool:
+            return all(old and new and (word in old) == (word in new) for old, new in texts)
+
         self.versions, self.resolver = earlier.versions, earlier.resolver
         self._digests = {
             question: digest
             for question, digest in earlier._digests.items()
             if question[0] in _ABOUT_LAYOUT
             or (question[0] in _ABOUT_ONE_FILE and question[1] not in edited)
+            or (question[0] == "mentioning" and keeps_word(question[1]))
         }
 
     def answer(self, question: Question) -> Any:
@@ -107,7 +113,8 @@ class Workspace:
     def files_changed_since(self, digests: Digests) -> set[str]:
         return {
             question[1]
-            for question, old in digests.items() - self._digests.items()
+            for question, old in digests.items()
+            if self._digests.get(question) != old
             if question[0] in _ABOUT_ONE_FILE and self.digest(question) != old
         }
 

@@ -7,8 +7,8 @@ import sys
 
 # A keystroke's job allocates less than this, so it is never interrupted.
 _THRESHOLDS = (200_000, 2, 2)
-_MANY_BLOCKS = 150_000
-_GROWTH = 1.3
+_MANY_BLOCKS = 120_000
+_GROWTH = 1.5
 
 
 class Collector:
@@ -16,17 +16,17 @@ class Collector:
 
     def __init__(self) -> None:
         gc.set_threshold(*_THRESHOLDS)
-        self._after_sweep = self._after_last = 0
+        self._after_sweep = self._after_freeze = 0
 
     def tidy(self) -> None:
         gc.collect()
         blocks = sys.getallocatedblocks()
-        # A job that leaves much more behind than the last one did has parsed new files.
-        if blocks > self._after_last + _MANY_BLOCKS:
-            gc.freeze()
-        elif blocks > self._after_sweep * _GROWTH:
+        if blocks < self._after_freeze + _MANY_BLOCKS:
+            return
+        # So much outlived the job that walking it after every keystroke would hold up the next.
+        if blocks > self._after_sweep * _GROWTH:
             gc.unfreeze()
             gc.collect()
-            gc.freeze()
             self._after_sweep = blocks = sys.getallocatedblocks()
-        self._after_last = blocks
+        gc.freeze()
+        self._after_freeze = blocks
