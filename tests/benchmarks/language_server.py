@@ -115,5 +115,5 @@ def memory_rows(root):
     listed = ", ".join(
         f"{max(peaks[at : at + quarter]):.0f}" for at in range(0, STRETCHES, quarter)
     )
-    work = f"The peak of all the server's processes in each quarter of {EDITS:,} edits and {RUNS:,} runs"
+    work = f"Peak memory of all processes in each quarter of {EDITS:,} edits and {RUNS:,} runs"
     yield work, f"{listed} MB", "300 MB, flat"

@@ -68,3 +68,14 @@ async def test_a_log_file_in_utf_16_is_read_whole_however_fast_it_grows(editor, 
         await editor.until(lambda: editor.runs)
         log.write(lookup_crash(root, "OSError: no disk").replace("line 6", "line 5") + MEGABYTE * 3)
     await editor.until(lambda: len(editor.runs[0]["causes"]) == 2)
+
+
+@pytest.mark.asyncio(loop_scope="session")
+async def test_a_limit_that_the_output_passes_is_logged(editor, open_folder):
+    root = open_folder(LOOKUP)
+    run_id = editor.start_run(root)
+    editor.print(run_id, "x" * 600_000 + "\n" + lookup_crash(root))
+    editor.end_run(run_id, 1)
+    await editor.until(lambda: editor.run(run_id))
+    logged = editor.client.log_messages
+    await editor.until(lambda: any("was read in pieces" in note.message for note in logged))

@@ -124,6 +124,8 @@ class Intake:
         except WorkerError as error:
             self._note_unread(run, str(error))
             return False
+        for limit in reading.limits if job.is_last else ():
+            self._client.log(f"in the output of {run.title}, {limit}")
         before = run.incidents
         if reading.is_first:
             stream.inherited = before

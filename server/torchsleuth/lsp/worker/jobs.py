@@ -127,10 +127,14 @@ class ForgetFolder(Job[None]):
 
 @dataclass(frozen=True)
 class Reading:
-    """The incidents so far. It `is_first` too when a new process has taken over in mid-run."""
+    """The incidents so far. It `is_first` too when a new process has taken over in mid-run.
+
+    `limits` has a sentence for each limit that the output went past.
+    """
 
     incidents: tuple[Incident, ...]
     is_first: bool
+    limits: tuple[str, ...]
 
 
 @dataclass(frozen=True)

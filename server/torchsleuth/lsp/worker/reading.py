@@ -23,7 +23,9 @@ class Readers:
             reader.finish()
         else:
             self._readers[job.run_id] = reader
-        return Reading(reader.incidents(), is_first=known is None)
+        return Reading(
+            reader.incidents(), is_first=known is None, limits=tuple(reader.limits_met())
+        )
 
 
 def _read_whole(job: ReadLog) -> tuple[Incident, ...]:
