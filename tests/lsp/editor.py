@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -59,6 +59,13 @@ class Editor:
     def process(self):
         return psutil.Process(self.client._server.pid)
 
+    def workers(self, role):
+        found = []
+        for child in self.process.children():
+            with suppress(psutil.NoSuchProcess):
+                found += [child] if role in child.cmdline() else []
+        return found
+
     @property
     def messages(self):
         return [params.message for params in self.client.messages]
@@ -87,7 +94,13 @@ class Editor:
         self.client.workspace_did_change_workspace_folders(params)
 
     async def open(self, file):
-        """Like `edit`, returns the file's diagnostics once it has been checked."""
+        """Like `edit`, returns the file's diagnostics once it and its folder have been checked."""
+        await self.open_early(file)
+        await self.until(lambda: self.latest["status"]["state"] != "indexing")
+        return self.diagnostics(file)
+
+    async def open_early(self, file):
+        """Returns the first diagnostics, which may come before the folder is indexed."""
         uri = file.as_uri()
         self.texts[uri], self.versions[uri] = file.read_bytes().decode(), next(self._names)
         item = types.TextDocumentItem(uri, "python", self.versions[uri], self.texts[uri])

@@ -47,9 +47,7 @@ async def test_a_traceback_before_a_flood_outlives_a_stalled_reader(write_projec
     async with started_editor(root) as editor:
         run_id = editor.start_run(root)
         editor.print(run_id, "starting\n")
-        [reader] = await editor.until(
-            lambda: [child for child in editor.process.children() if "reading" in child.cmdline()]
-        )
+        [reader] = await editor.until(lambda: editor.workers("reading"))
         reader.suspend()
         for text in [MEGABYTE * 5] * 2 + [lookup_crash(root)] + [MEGABYTE * 5] * 2:
             editor.print(run_id, text)

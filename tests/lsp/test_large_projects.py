@@ -47,7 +47,7 @@ async def test_saving_keeps_a_comment_that_a_postponed_script_needs(write_projec
     root = write_project({**FILES, "layers.py": FILES["layers.py"].replace("(3, 1)", silenced)})
     layers, on_save = root / "layers.py", ["source.fixAll"]
     async with started_editor(root, env=environment) as editor:
-        await editor.open(layers)
+        assert await editor.open_early(layers) == []
         assert await editor.actions(layers, only=on_save) == []
         await editor.edit(layers, "(4, 1)", "(3, 1)")
         await asyncio.wait_for(offered(editor, layers, on_save), PATIENCE_SECONDS)

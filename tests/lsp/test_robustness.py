@@ -14,10 +14,6 @@ _LAUNCHER = f"import sys; sys.path[:] = {sys.path!r}; import torchsleuth.lsp.ser
 BUNDLED = (sys.executable, "-I", "-S", "-c", _LAUNCHER)
 
 
-def workers(editor, role):
-    return [child for child in editor.process.children() if role in child.cmdline()]
-
-
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -33,7 +29,7 @@ async def test_killed_workers_are_replaced_and_nothing_is_lost(write_project):
         run_id = editor.start_run(root)
         editor.print(run_id, lookup_crash(root))
         await editor.until(lambda: editor.diagnostics(train))
-        for worker in workers(editor, "analysis") + workers(editor, "reading"):
+        for worker in editor.workers("analysis") + editor.workers("reading"):
             worker.kill()
         editor.print(run_id, lookup_crash(root, "OSError: no disk").replace("line 6", "line 5"))
         editor.end_run(run_id, 1)
@@ -51,7 +47,7 @@ async def test_edits_are_checked_during_a_flood_and_its_last_traceback_is_found(
         await editor.open(train)
         run_id = editor.start_run(root)
         editor.print(run_id, "starting\n")
-        [reader] = await editor.until(lambda: workers(editor, "reading"))
+        [reader] = await editor.until(lambda: editor.workers("reading"))
         reader.suspend()
         await editor.edit(train, "import json", "import json, os")
         before = editor.process.memory_info().rss
@@ -65,17 +61,21 @@ async def test_edits_are_checked_during_a_flood_and_its_last_traceback_is_found(
 
 
 async def test_open_files_are_checked_while_the_indexing_is_stuck(write_project):
-    root = write_project({"a.py": f"x = 1  {COMMENT}\n"})
+    root = write_project({"a.py": f"import torch  {COMMENT}\ntorch.ones(2).view(3)\n"})
     async with started_editor() as editor:
-        [analyst] = workers(editor, "analysis")
+        [analyst] = editor.workers("analysis")
         analyst.suspend()
         editor.change_folders(added=[root])
-        await asyncio.sleep(1)
-        assert len(await editor.open(root / "a.py")) == 1
+        await editor.execute("listRuns")
+        await asyncio.sleep(1)  # Past the debounce, so that the indexing has begun.
+        # A script that is not indexed yet may need the comment.
+        [early] = await editor.open_early(root / "a.py")
+        assert early.code == "reshape-size-mismatch"
         assert editor.latest["status"]["state"] == "indexing"
         analyst.resume()
         await editor.until(lambda: editor.latest["status"]["state"] == "ready")
-        assert workers(editor, "analysis") == [analyst]
+        assert len(editor.diagnostics(root / "a.py")) == 2
+        await editor.until(lambda: editor.workers("analysis") == [analyst])
 
 
 async def test_two_servers_in_one_folder_keep_their_own_buffers_and_encodings(write_project):

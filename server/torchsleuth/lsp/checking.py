@@ -107,8 +107,6 @@ class Checker:
             scouting.cancel()
             self._helper.rest()
         self._due.set()  # The scouting may have taken a change that the indexing did not see.
-        self.is_indexed = True
-        self._on_result()
         while True:
             if version == self._folder.version:
                 self._helping = self._client.in_background(self._catch_up_afar())
@@ -160,7 +158,7 @@ class Checker:
             self._set_error(analysis.settings_error)
             for deleted in wanted - analysis.contents.keys():
                 self._folder.contents.pop(deleted, None)
-        if analysis.postponed:
+        if analysis.postponed or not is_whole:
             analysis = _without_unused_suppressions(analysis)
         if snapshot.version == self._folder.version:
             self._report_problems(analysis)
@@ -168,6 +166,7 @@ class Checker:
             self._folder.analysis = analysis
             self._folder.contents.update(analysis.contents)
             if is_whole:
+                self.is_indexed = True
                 self._current.set()
             self._on_result()
         return snapshot.version

@@ -55,7 +55,7 @@ def _is_asked_for(kind: str, only: object) -> bool:
 def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
     at = underlined(mark, session.workspace)
     about = [diagnostic(mark, at, session.workspace)] if at else None
-    fixes = mark.finding.fixes if _is_settled(session, mark) else ()
+    fixes = mark.finding.fixes
     for rank, fix in enumerate(fixes):
         if edit := workspace_edit(session, mark.folder, fix.edits):
             title = _title(fix, mark)
@@ -74,14 +74,6 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
         edit := workspace_edit(session, mark.folder, silencer.edits)
     ):
         yield types.CodeAction(silencer.title, QUICK_FIX, about, edit=edit)
-
-
-def _is_settled(session: Session, mark: Mark) -> bool:
-    """A comment looks unused until the script that needs it has been judged."""
-    from torchsleuth.engine.suppression import UNUSED_SUPPRESSION
-
-    is_whole = session.checker(mark.folder).is_indexed and not mark.folder.analysis.postponed
-    return is_whole or mark.finding.rule != UNUSED_SUPPRESSION
 
 
 def _title(fix: Fix, mark: Mark) -> str:
@@ -107,7 +99,7 @@ def _fix_all(session: Session, folder: Folder, start: Location) -> Iterator[type
     here = [
         mark.finding
         for mark in session.marks
-        if mark.is_shown and mark.is_in(folder, start) and _is_settled(session, mark)
+        if mark.is_shown and mark.is_in(folder, start)
         if any(fix.safety == "safe" for fix in mark.finding.fixes)
     ]
     chosen = choose_fixes(here, project_as_edited(session, folder)) if here else []
