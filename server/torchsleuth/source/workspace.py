@@ -26,18 +26,6 @@ Answer = TypeVar("Answer")
 Question = tuple[Any, ...]
 Digests = dict[tuple[str, ...], str]  # By a question that is spelled by name, for any process.
 
-# The questions whose answers an edit leaves alone: always, and if they are about another file.
-_ABOUT_LAYOUT = {
-    "paths",
-    "top_module",
-    "submodule",
-    "exists",
-    "is_package",
-    "is_large",
-    "libraries",
-}
-_ABOUT_ONE_FILE = {"parsed", "text", "small_text", "problem", "module_on_extended_path"}
-
 
 def _uses_torch(text: str) -> bool:
     return any(sign in text for sign in _SIGNS_OF_TORCH)
@@ -93,7 +81,7 @@ class Workspace:
             for question, digest in earlier._digests.items()
             if question[0] in _ABOUT_LAYOUT
             or (question[0] in _ABOUT_ONE_FILE and question[1] not in edited)
-            or (question[0] == "mentioning" and keeps_word(question[1]))
+            or (question[0] == Workspace.mentioning.__name__ and keeps_word(question[1]))
         }
 
     def answer(self, question: Question) -> Any:
@@ -202,6 +190,29 @@ class Workspace:
 
     def version(self, name: str) -> Version | None:
         return self.versions.effective(name)
+
+
+def _names(*questions: Callable[..., object]) -> frozenset[str]:
+    return frozenset(question.__name__ for question in questions)
+
+
+# The questions whose answers an edit leaves alone: always, and if they are about another file.
+_ABOUT_LAYOUT = _names(
+    Workspace.paths,
+    Workspace.top_module,
+    Workspace.submodule,
+    Workspace.exists,
+    Workspace.is_package,
+    Workspace.is_large,
+    Workspace.libraries,
+)
+_ABOUT_ONE_FILE = _names(
+    Workspace.parsed,
+    Workspace.text,
+    Workspace.small_text,
+    Workspace.problem,
+    Workspace.module_on_extended_path,
+)
 
 
 class Reader(NamedTuple):

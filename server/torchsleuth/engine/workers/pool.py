@@ -6,7 +6,6 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 
 from torchsleuth.engine.verdicts import Verdict
 from torchsleuth.engine.workers.process import WorkerDiedError, WorkerProcess
@@ -57,10 +56,12 @@ class Pool:
         """Its own share, and then the far end of whichever is longest."""
         own, verdicts = shares[number], []
         while any(shares):
-            with suppress(IndexError):  # Another thread took the last one.
+            try:
                 unit = own.popleft() if own else max(shares, key=len).pop()
-                self._parsed_by[unit.path] = number
-                verdicts.append(self._workers[number].judge(unit))
+            except IndexError:  # Another thread took the last one.
+                continue
+            self._parsed_by[unit.path] = number
+            verdicts.append(self._workers[number].judge(unit))
         return verdicts
 
 
