@@ -52,8 +52,12 @@ class EditorEngine(BatchEngine):
     def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
         """For another engine to adopt."""
         verdicts = self._judge_here(project, units)
-        self._analyzer.forget_traces()
+        self.forget_traces()
         return verdicts
+
+    def forget_traces(self) -> None:
+        """They are most of the memory, and are made again when a hover needs them."""
+        self._analyzer.forget_traces()
 
     def values_in(self, project: Project, path: str) -> Facts:
         """Facts for hovers: of the file's own units, and of the scripts that run most of it."""

@@ -77,7 +77,7 @@ def _source_findings(folder: Folder, workspace: Workspace) -> Iterator[Finding]:
     """Where they are now. What is typed into an inner folder's file is unknown here until saved."""
     revision = workspace.revision(folder, folder.analysis.contents)
     for finding in folder.analysis.findings:
-        changed = {place.path for place in finding.places if revision.has_changed(place.path)}
+        changed = set(filter(revision.has_changed, {place.path for place in finding.places}))
         documents = filter(None, (workspace.documents.at(folder.root / path) for path in changed))
         if all(workspace.owner(document) in (folder, None) for document in documents):
             yield revision.finding(finding) if changed else finding

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 
 # A keystroke's job allocates less than this, so it is never interrupted.
 _THRESHOLDS = (200_000, 2, 2)
 _MANY_BLOCKS = 120_000
+_MOST_PASSING_BLOCKS = 300_000
 _GROWTH = 1.5
 
 
 class Collector:
-    """Collects between jobs. What lives long is frozen, and walked only when memory has grown."""
+    """Collects between jobs. What lives long is frozen, and walked only when memory has grown.
 
-    def __init__(self) -> None:
+    `let_go` drops what the next edit would replace. Once frozen, only a full walk would free that.
+    """
+
+    def __init__(self, let_go: Callable[[], None] = lambda: None) -> None:
         gc.set_threshold(*_THRESHOLDS)
-        self._after_sweep = self._after_freeze = 0
+        self._let_go = let_go
+        self._after_sweep = self._freeze_at = 0
 
     def tidy(self) -> None:
         gc.collect()
-        blocks = sys.getallocatedblocks()
-        if blocks < self._after_freeze + _MANY_BLOCKS:
+        held = sys.getallocatedblocks()
+        if held < self._freeze_at:
             return
         # So much outlived the job that walking it after every keystroke would hold up the next.
+        self._let_go()
+        gc.collect()
+        blocks = sys.getallocatedblocks()
+        passing = held - blocks
         if blocks > self._after_sweep * _GROWTH:
             gc.unfreeze()
             gc.collect()
             self._after_sweep = blocks = sys.getallocatedblocks()
         gc.freeze()
-        self._after_freeze = blocks
+        self._freeze_at = blocks + min(passing, _MOST_PASSING_BLOCKS) + _MANY_BLOCKS

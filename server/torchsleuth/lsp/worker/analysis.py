@@ -52,6 +52,10 @@ class Analyst:
                 self._indexes.pop(job.root, None)
         return None
 
+    def forget_traces(self) -> None:
+        for index in self._indexes.values():
+            index.engine.forget_traces()
+
     def _index(self, snapshot: Snapshot) -> _Index:
         if snapshot.root not in self._indexes:
             self._indexes[snapshot.root] = _Index(snapshot.root)
@@ -63,7 +67,7 @@ class _Index:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._engine = EditorEngine()
+        self.engine = EditorEngine()
         self._settings = Settings()
         self._settings_error: str | None = None
         self._listed: tuple[object, Sequence[str]] = (None, ())
@@ -72,27 +76,27 @@ class _Index:
     def check(self, job: jobs.Check) -> Analysis:
         project = self._as_edited(job.snapshot)
         if job.verdicts:
-            self._engine.adopt(pickle.loads(job.verdicts))
-        report = self._engine.check(project, self._settings)
+            self.engine.adopt(pickle.loads(job.verdicts))
+        report = self.engine.check(project, self._settings)
         analysis = self._analysis(report, project, job.wanted)
-        return replace(analysis, postponed=_first_parcel(self._engine.postponed))
+        return replace(analysis, postponed=_first_parcel(self.engine.postponed))
 
     def judge(self, job: jobs.JudgeUnits) -> bytes:
         project = self._as_edited(job.snapshot)
-        return pickle.dumps(self._engine.judge_apart(project, pickle.loads(job.units)))
+        return pickle.dumps(self.engine.judge_apart(project, pickle.loads(job.units)))
 
     def tensors(self, job: jobs.FindTensors) -> tuple[jobs.Sighting, ...]:
-        return sightings(self._engine.values_in(self._as_edited(job.snapshot), job.path), job.path)
+        return sightings(self.engine.values_in(self._as_edited(job.snapshot), job.path), job.path)
 
     def explain(self, job: jobs.ExplainIncidents) -> Analysis:
         project = self._project(job.snapshot)
         incidents = as_they_ran(job.incidents, project, job.cell)
-        return self._analysis(self._engine.explain(incidents, project), project, job.wanted)
+        return self._analysis(self.engine.explain(incidents, project), project, job.wanted)
 
     def explain_replay(self, job: jobs.ExplainReplay) -> Analysis:
         project = self._project(job.snapshot)
         observed = [line.location.path for line in job.result.values]
-        return self._analysis(self._engine.explain_replay(job.result, project), project, observed)
+        return self._analysis(self.engine.explain_replay(job.result, project), project, observed)
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
         """The same object for the same snapshot, so that a hover reuses the check's facts."""
@@ -102,9 +106,9 @@ class _Index:
         if before and project and len(project.paths) >= LARGE_FILES and snapshot.is_retyped(before):
             now = snapshot.buffers
             typed = {path: now[path] for path, old in project.buffers.items() if now[path] != old}
-            project = self._engine.follow_edit(project, typed)
+            project = self.engine.follow_edit(project, typed)
         else:
-            project = self._engine.follow(self._project(snapshot))
+            project = self.engine.follow(self._project(snapshot))
         self._latest = snapshot, project
         return project
 
@@ -161,4 +165,5 @@ def _written(job: jobs.WriteReport) -> str:
 
 
 def main() -> None:
-    answer_jobs(lambda: Analyst().do, Collector().tidy)
+    analyst = Analyst()
+    answer_jobs(lambda: analyst.do, Collector(analyst.forget_traces).tidy)

@@ -16,7 +16,7 @@ from torchsleuth.lsp.worker.jobs import Analysis, Snapshot
 from torchsleuth.lsp.workspace.documents import Content, Document, Documents
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.lsp.workspace.tracking import Revision
-from torchsleuth.lsp.workspace.uris import uri_of
+from torchsleuth.lsp.workspace.uris import file_in, uri_of
 from torchsleuth.source.project import Project
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -111,7 +111,7 @@ class Workspace:
         return texts
 
     def content(self, folder: Folder, path: str) -> Content | None:
-        document = self.documents.at(folder.root / path)
+        document = self.documents.at(file_in(folder.root, path))
         return self.documents.content(document) if document else folder.contents.get(path)
 
     def revision(self, folder: Folder, basis: Mapping[str, Content]) -> Revision:
@@ -121,7 +121,7 @@ class Workspace:
         """None where the source is not at hand; the start of a notebook that is not open."""
         if place is None:
             return None
-        file = folder.root / place.path
+        file = file_in(folder.root, place.path)
         if document := self.documents.at(file):
             text = self.documents.text(document, place.cell)
             if text is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -16,6 +17,13 @@ def file_of(uri: str) -> Path | None:
     return Path(os.path.normpath(path)) if path else None
 
 
+# Each keystroke places every mark again, and most of that time would go on spelling paths.
+@lru_cache(maxsize=1024)
+def file_in(root: Path, path: str) -> Path:
+    return root / path
+
+
+@lru_cache(maxsize=1024)
 def uri_of(file: Path) -> str:
     return from_fs_path(str(file)) or file.as_uri()
 
