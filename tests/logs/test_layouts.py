@@ -1,5 +1,6 @@
 """The layouts that a traceback arrives in, printed by the real program where that is installed."""
 
+import re
 import subprocess
 import sys
 from itertools import chain
@@ -209,6 +210,31 @@ def test_what_python_prints(body, found, tmp_path, diagnose):
     command = [sys.executable, "-S", "-X", "faulthandler", "job.py"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     assert diagnose(printed) == [found]
+
+
+UNDERLINED = f"""Traceback (most recent call last):
+  File "net.py", line 12, in forward
+    first(a) + other(b)
+               ^^^^^^^^
+{SIZES}
+"""
+
+
+@pytest.mark.parametrize(
+    ("log", "underlined"),
+    [
+        (UNDERLINED, "other(b)"),
+        (UNDERLINED.replace("^^^^^^^^", "~~~~~^^^"), "other(b)"),
+        (indented(UNDERLINED, "[rank0]: "), "other(b)"),
+        (re.sub(" +", " ", UNDERLINED), ""),
+        (re.sub("(?m)^ +", "", UNDERLINED), ""),
+        (UNDERLINED.replace("\n", " "), ""),
+    ],
+    ids=["3.11", "3.13", "prefixed", "spaces collapsed", "indentation lost", "flattened"],
+)
+def test_carets_count_only_while_they_keep_their_columns(log, underlined):
+    (incident,) = read_text(log)
+    assert [frame.underlined for frame in incident.frames] == [underlined]
 
 
 def test_exception_group(diagnose):

@@ -51,7 +51,8 @@ class Diagnosis:
 
     def _may_sharpen(self, reading: Finding, scene: Scene) -> bool:
         """Whether the rest of the project could show a cause that the run's own files did not."""
-        is_traced = reading.certainty != "unknown" and reading.location != scene.raised_at
+        is_elsewhere = reading.location not in (scene.raised_at, scene.site)
+        is_traced = reading.certainty != "unknown" and is_elsewhere
         if is_traced or reading.certainty == "proven" or reading.role != "cause":
             return False
         matched = self._matches(scene).keys()

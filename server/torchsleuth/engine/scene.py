@@ -53,6 +53,22 @@ class Scene:
         return self.source.facts({place.path for place in self.stack})
 
     @cached_property
+    def site(self) -> Location | None:
+        """`raised_at`, narrowed to the operation that a replay saw or the traceback underlines."""
+        place = self.raised_at
+        if place is None or self.late:
+            return place
+        if self.observation and self.observation.site:
+            return self.observation.site if self.observation.site.touches(place) else place
+        frames = self.incident.forward_frames or self.incident.frames
+        underlined = next((frame.underlined for frame in reversed(frames) if frame.is_user), "")
+        if not (underlined and self.anchored.exact and self.facts):
+            return place
+        there = self.facts.operations_at(place.path, place.line)
+        meant = {operation.location for operation in there if operation.span.text == underlined}
+        return meant.pop() if len(meant) == 1 else place
+
+    @cached_property
     def _earlier(self) -> list[Operation]:
         if not (self.late and self.facts):
             return []
@@ -60,12 +76,10 @@ class Scene:
 
     def failure_for(self, rule: Rule, match: Match) -> Failure:
         found = self.source.findings(rule) if self.facts else ()
-        observed = self.observation.site if self.observation else None
-        precise = observed and self.raised_at and observed.touches(self.raised_at)
         return Failure(
             self.incident,
             match.details,
-            (*self.stack[:-1], observed) if observed and precise else self.stack,
+            (*self.stack[:-1], self.site) if self.site else self.stack,
             self.facts,
             self.observation,
             self.late,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
     """One line of a traceback, spelled as in the log. `source` is the quoted line, if any.
 
-    A source line that was pasted without its place has no `path`, and line 0.
+    A source line that was pasted without its place has no `path`, and line 0. `underlined` is the
+    part of `source` that Python 3.11 and later mark as running.
     """
 
     path: str
@@ -17,6 +18,7 @@ class Frame:
     function: str = ""
     source: str = ""
     is_user: bool = True
+    underlined: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)

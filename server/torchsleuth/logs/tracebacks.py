@@ -48,6 +48,7 @@ class _Stack:
     frames: list[Frame] = field(default_factory=list)
     indent: int = 0
     wants_source: bool = False
+    quoted_line: str = ""
     stray_lines: int = 0
 
 
@@ -123,7 +124,7 @@ class TracebackParser:
         if len(stack.frames) >= MOST_FRAMES:
             del stack.frames[MOST_FRAMES // 2]
         stack.frames.append(frame)
-        stack.wants_source, stack.stray_lines = True, 0
+        stack.wants_source, stack.quoted_line, stack.stray_lines = True, "", 0
 
     def _read_text(self, line: Line, text: str) -> bool:
         if self._stack is not None:
@@ -139,7 +140,11 @@ class TracebackParser:
         return self._read_lone_exception(line, text)
 
     def _read_inside(self, stack: _Stack, line: Line, text: str) -> bool:
+        quoted_line, stack.quoted_line = stack.quoted_line, ""
         if CARETS.match(text):
+            if quoted_line and stack.frames[-1].is_user:
+                part = quoted_line[_indent(line) : _indent(line) + len(text)]
+                stack.frames[-1] = replace(stack.frames[-1], underlined=part[:_LONGEST_SOURCE])
             return True
         text = _SPLICED_NAME.sub(r"\1", text) if "Error" in text else text
         is_source = stack.wants_source and _indent(line) > stack.indent > 0
@@ -158,6 +163,8 @@ class TracebackParser:
         if was_source and source.strip("^~ "):
             source = source.rstrip("^~ ")[:_LONGEST_SOURCE]
             stack.frames[-1] = replace(stack.frames[-1], source=source)
+            # Where a paste has lost its indentation, the carets have moved too.
+            stack.quoted_line = line.text if is_source else ""
         stack.wants_source = False
         if found:
             self._raise(stack, found["name"], text[found.end() :], line.number)

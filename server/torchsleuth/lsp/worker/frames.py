@@ -36,7 +36,8 @@ def as_they_ran(
         spelled = "/" + frame.path.replace("\\", "/")
         path = max((path for path in resaved if spelled.endswith("/" + path)), key=len, default="")
         if path and frame.is_user:
-            return replace(frame, source=project.line(path, frame.line).strip())
+            source = project.line(path, frame.line).strip()
+            return frame if source == frame.source else replace(frame, source=source, underlined="")
         return frame
 
     return [replace(each, frames=tuple(map(corrected, each.frames))) for each in incidents]
