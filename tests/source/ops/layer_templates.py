@@ -90,6 +90,10 @@ LAYERS = [
         "t = torch.distributions.Categorical(logits={floats(*pick((B, K), (K,)))}); t.@",
         "sample() entropy() log_prob(t.sample())",
     ),
+    *each(
+        "t = torch.distributions.Normal({floats(B, K)}, {floats(near(K))}.exp()); t.@",
+        "sample() rsample()",
+    ),
     "nn.Bilinear({C}, {K}, 2)({floats(B, near(C))}, {floats(B, near(K))})",
     "i = {labels(K, *shape)}; nn.Embedding({K}, {C})(i)",
     "nn.EmbeddingBag({K}, {C})({labels(K, T)}, torch.tensor([0, 2]))",

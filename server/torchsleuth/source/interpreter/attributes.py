@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, imports
+from torchsleuth.source.interpreter import collections, enumerations, imports
 from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
@@ -151,23 +151,13 @@ def _bound(machine: Machine, member: Value, receiver: Value, span: Span) -> Valu
 def _of_class(machine: Machine, owner: Class, name: str, span: Span) -> Value:
     member = find_member(owner, name)
     if member is not None:
-        is_enumeration = any(base.startswith("enum.") for base in owner.libraries)
-        if is_enumeration and type(member) is not Function:
-            is_plain = any(
-                base.endswith(("IntEnum", "StrEnum", ".str")) for base in owner.libraries
-            )
-            return member if is_plain else _member_of_enumeration(name, member)
+        if enumerations.is_enumeration(owner) and type(member) is not Function:
+            return enumerations.member(owner, name, member)
         return _bound(machine, member, owner, span)
     if name == "__name__":
         return Text(owner.name)
     model = library_method(owner.libraries, name)
     return Method(Operand(owner, span), name, model) if model else Unknown(name)
-
-
-def _member_of_enumeration(name: str, value: Value) -> Value:
-    member = Unknown(name)
-    member.views.update(value=value, name=Text(name))
-    return member
 
 
 def _of_super(machine: Machine, owner: Super, name: str, span: Span) -> Value:

@@ -197,8 +197,10 @@ def with_origins(value: Value, origins: Origins) -> Value:
     merged = merge_origins(value.origins, origins)
     if type(value) is Number:
         return value.with_origins(origins)
-    if type(value) is Text or type(value) is Constant:
-        return type(value)(value.value, merged)  # type: ignore[arg-type]
+    if type(value) is Text:
+        return Text(value.value, merged, value.is_path)
+    if type(value) is Constant:
+        return Constant(value.value, merged)
     if type(value) is Device:
         return Device(value.kind, value.key, merged)
     return DType(value.name, merged) if type(value) is DType else value

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import managers
+from torchsleuth.source.interpreter import enumerations, managers
 from torchsleuth.source.interpreter.classes import linearize
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import force
@@ -119,6 +119,7 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
             fields.append(statement.target.id)
         machine.execute([statement])
     machine.frame = scope
+    enumerations.number_members(cls, node)
     cls.fields = tuple(dict.fromkeys(fields))
     if machine.is_script:
         for decorator in node.decorator_list:

@@ -56,6 +56,12 @@ def concatenate_text(machine: Machine, parts: list[Value]) -> Text:
     return found if type(found) is Text else Text()
 
 
+def as_path(text: Text, is_path: bool = True) -> Text:
+    """An unknown text stays the object that it is, by which it is known again."""
+    is_kept = text.value is None or text.is_path == is_path
+    return text if is_kept else Text(text.value, text.origins, is_path)
+
+
 def _name(machine: Machine, node: ast.Name) -> Value:
     frame: Frame | None = machine.frame
     while frame is not None:

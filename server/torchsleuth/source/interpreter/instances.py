@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import forgetting, module_tree
+from torchsleuth.source.interpreter import enumerations, forgetting, module_tree
 from torchsleuth.source.interpreter.classes import find_member, has_method, library_method
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_library, remember_arguments
@@ -45,7 +45,7 @@ def blank(
 
 
 def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
-    if find_member(cls, "__new__") or any(base.startswith("enum.") for base in cls.libraries):
+    if find_member(cls, "__new__") or enumerations.is_enumeration(cls):
         return Unknown()
     instance = blank(machine, cls, cls.libraries, arguments)
     initializer = find_member(cls, "__init__")

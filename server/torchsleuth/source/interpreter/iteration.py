@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import collections
+from torchsleuth.source.interpreter import collections, enumerations
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import tensor_behind
@@ -17,7 +17,6 @@ from torchsleuth.source.values import (
     Instance,
     Mapping,
     Number,
-    Origin,
     Sequence,
     Span,
     Tensor,
@@ -60,6 +59,8 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
         return Sequence.repeating(Text(), length(machine, Operand(value, span)), "list")
     if type(value) is Instance:
         return _iterate_instance(machine, value, span, target)
+    if type(value) is Class and enumerations.is_enumeration(value):
+        return enumerations.members(value)
     return collections.elements_of(value)
 
 
@@ -118,9 +119,8 @@ def length(machine: Machine, operand: Operand) -> Number:
         found = collections.mapping_length(value)
     elif type(value) is Text and value.value is not None:
         found = Number(len(value.value), value.origins)
-    elif type(value) is Class and any(base.startswith("enum.") for base in value.libraries):
-        members = [m for m in value.attributes.values() if type(m) in (Number, Text, Unknown)]
-        found = Number(len(members), (Origin(value.span),))
+    elif type(value) is Class and enumerations.is_enumeration(value):
+        found = enumerations.members(value).length
     elif type(value) is Unknown:
         found = machine.current(collections.elements_of(value).length)
     elif type(value) is Instance and has_method(value, "__len__"):

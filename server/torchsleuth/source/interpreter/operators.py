@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING
 from torchsleuth.source.interpreter import collections, conditions
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
-from torchsleuth.source.interpreter.expressions import MAX_TEXT, concatenate_text, literal_origins
+from torchsleuth.source.interpreter.expressions import (
+    MAX_TEXT,
+    as_path,
+    concatenate_text,
+    literal_origins,
+)
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
 from torchsleuth.source.trace import Operand
@@ -118,9 +123,10 @@ def _unknowns(machine: Machine, name: str, left: Operand, right: Operand, span: 
 
 
 def _texts(machine: Machine, name: str, first: Value, second: Value) -> Value:
-    if name in ("add", "truediv"):
-        # Paths are held as text, so `/` joins them.
-        return concatenate_text(machine, [first, Text("/" * (name == "truediv")), second])
+    if name == "add":
+        return concatenate_text(machine, [first, Text(""), second])
+    if name == "truediv":
+        return as_path(concatenate_text(machine, [first, Text("/"), second]))
     text, count = (first, second) if type(first) is Text else (second, first)
     if name == "mul" and type(text) is Text and text.value and type(count) is Number:
         times = count.integer

@@ -82,9 +82,18 @@ def _is_instance(value: Value, kind: Value) -> bool | None:
         ("abc.Mapping", "typing.Mapping", "typing.Dict")
     ):
         return "builtins.dict" in names
+    if type(value) is Text and value.is_path:
+        return _is_path_a(kind)
     if type(kind) is Library and (kind.name in _CONCRETE or is_none(value)):
         return kind.name in names
     return None
+
+
+def _is_path_a(kind: Value) -> bool | None:
+    name = kind.name if type(kind) is Library else ""
+    if name in ("pathlib.Path", "pathlib.PurePath", "os.PathLike"):
+        return True
+    return False if name in _CONCRETE else None
 
 
 def _is_instance_of(instance: Instance, kind: Value) -> bool | None:

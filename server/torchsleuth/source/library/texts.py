@@ -9,7 +9,7 @@ import string
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
 from torchsleuth.source.interpreter.conditions import boolean, with_origins
-from torchsleuth.source.interpreter.expressions import MAX_TEXT, concatenate_text
+from torchsleuth.source.interpreter.expressions import MAX_TEXT, as_path, concatenate_text
 from torchsleuth.source.values import Number, Sequence, Text, Unknown, Value
 from torchsleuth.source.values.containers import MAX_ENTRIES
 
@@ -90,7 +90,7 @@ def _format(call: Invocation) -> Value:
 @builtin("os.path.expanduser", "os.path.normpath", signature="value")
 def _str(call: Invocation) -> Value:
     value = call.value("value")
-    return value if type(value) is Text else concatenate_text(call.machine, [value])
+    return as_path(value, False) if type(value) is Text else concatenate_text(call.machine, [value])
 
 
 @builtin("os.path.join", "pathlib.Path", "pathlib.PurePath", "str.joinpath")
@@ -98,15 +98,17 @@ def _join_path(call: Invocation) -> Value:
     parts = [call.receiver] * (call.word == "joinpath") + call.arguments.values
     if call.arguments.open:
         return Text()
+    is_path = call.word != "join"
     if len(parts) == 1 and type(parts[0]) is Text:
-        return parts[0]
+        return as_path(parts[0], is_path)
     pieces = [piece for part in parts for piece in (Text("/"), part)]
-    return concatenate_text(call.machine, pieces[1:])
+    return as_path(concatenate_text(call.machine, pieces[1:]), is_path)
 
 
 @builtin("str.resolve", "str.absolute", "str.expanduser", "str.as_posix")
 def _same_path(call: Invocation) -> Value:
-    return call.receiver
+    is_spelled = call.word == "as_posix" and type(call.receiver) is Text
+    return Text(_text(call), call.receiver.origins) if is_spelled else call.receiver
 
 
 @builtin("str.parent", attribute=True)

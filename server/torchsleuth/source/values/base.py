@@ -56,10 +56,11 @@ def is_none(value: Value | None) -> bool:
 
 @dataclass(slots=True, eq=False)
 class Text(Value):
-    """A string; `value` is None when only the type is known."""
+    """A string, or a `pathlib` path; `value` is None when only the type is known."""
 
     value: str | None = None
     origins: Origins = ()
+    is_path: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -103,6 +103,7 @@ class Joiner:
         spread, origins = Range.covering(numbers), merge_origins(origins[:1], origins[1:])
         varies = self._varies and len(numbers) == 2
         choices = tuple(numbers) if varies else spread.marks
+        varies = varies or _vary_alike(numbers)
         symbol = Symbol(new_identity(), "", spread.low, spread.high, choices, varies)
         return Number.of(symbol, "bool" if kinds == {"bool"} else kind, origins)
 
@@ -119,7 +120,8 @@ class Joiner:
         if type(first) is Mapping and type(second) is Mapping:
             return self._mappings(first, second)
         if type(first) is Text and type(second) is Text:
-            return first if first.value == second.value else Text()
+            is_same = first.value == second.value and first.is_path == second.is_path
+            return first if is_same else Text()
         if type(first) is Unknown:
             return Unknown()
         return first if _alike(first, second) else None
@@ -261,6 +263,17 @@ def _can_grow(first: Value, second: Value) -> bool:
     if type(second) is Number and second.kind == "bool":
         return False
     return type(first) is type(second) and type(first) in (Number, Tensor, Sequence, Mapping, Text)
+
+
+def _vary_alike(numbers: list[Number]) -> bool:
+    """Whether each is a draw between the same ends, so that any of them meets both."""
+    ends = set()
+    for number in numbers:
+        symbol = number.symbol
+        if symbol is None or not symbol.varies:
+            return False
+        ends.add((number.bounds, *(choice.constant for choice in symbol.choices)))
+    return len(ends) == 1 and None not in ends.pop()
 
 
 def _widened(first: Number, second: Number) -> Number:

@@ -1,4 +1,4 @@
-"""`Categorical`, which policies draw their actions from."""
+"""`Categorical` and `Normal`, which policies draw their actions from."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from torchsleuth.source.ops.common.sizes import broadcast, spliced
 from torchsleuth.source.values import NONE, Shape, Tensor, Unknown, Value
 
 _CATEGORICAL = "torch.distributions.Categorical"
+_NORMAL = "torch.distributions.Normal"
 
 
 @operation(f"{_CATEGORICAL}.__init__", signature="probs, logits, validate_args")
@@ -47,6 +48,25 @@ def category_likelihood(call: Call) -> Value:
 def category_entropy(call: Call) -> Value:
     scores = _scores(call)
     return _with_own_graph(call, scores, spliced(scores, -1)) if scores else Unknown()
+
+
+@operation(f"{_NORMAL}.__init__", signature="loc, scale, validate_args")
+def build_normal(call: Call) -> Value:
+    # Both are broadcast, so neither is the argument as it was given.
+    call.set_attribute("loc", Unknown())
+    call.set_attribute("scale", Unknown())
+    return NONE
+
+
+@operation(f"{_NORMAL}.sample", signature="sample_shape")
+@operation(f"{_NORMAL}.rsample", signature="sample_shape")
+def draw_normally(call: Call) -> Value:
+    mean, spread = call.tensor("loc"), call.tensor("scale")
+    if mean is None or spread is None or call.given("sample_shape"):
+        return Unknown()
+    shape = broadcast(call, mean.shape, spread.shape, "loc", "scale")
+    drawn = result(call, (mean, spread), shape, None)
+    return drawn if call.name.endswith("rsample") else drawn.updated(grad=call.cut(mean, spread))
 
 
 def _with_own_graph(call: Call, scores: Tensor, shape: Shape) -> Tensor:

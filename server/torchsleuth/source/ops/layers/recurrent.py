@@ -119,6 +119,8 @@ def _recur(word: str, is_cell: bool, call: Call) -> Value:
     values = SIGNED_UNIT if is_bounded and not (word == "GRU" and states) else ANY_RANGE
     hidden = combined(call, operands, shapes[0], dtype, values).updated(presumed=False)
     call.save(weight)
+    if is_cell and weight.grad.requires:
+        call.save(tensor, *states)
     final: Value = hidden
     if word == "LSTM":
         final = Sequence.of((hidden, hidden.derive(shape=shapes[1], values=ANY_RANGE)))

@@ -232,7 +232,20 @@ def _values(
     leading = only_value(first)
     if change is not None and leading is not None:
         return remarked(bounds, right, lambda mark: change(leading, mark).with_origins(origins))
+    if change is not None and word in ("add", "sub") and _meet_in_all_pairs(first, second):
+        ends = zip(left.marks, right.marks[:: 1 if word == "add" else -1], strict=True)
+        marks = tuple(change(*pair).with_origins(origins) for pair in ends)
+        return Range(bounds.low, bounds.high, marks)
     return bounds
+
+
+def _meet_in_all_pairs(first: Term, second: Term) -> bool:
+    """Whether they are counters along different dimensions, as for relative positions."""
+    if type(first) is not Tensor or type(second) is not Tensor or not (first.rank and second.rank):
+        return False
+    sizes = zip(reversed(first.shape.dims), reversed(second.shape.dims), strict=False)
+    is_outer = all(1 in (one.constant, other.constant) for one, other in sizes)
+    return is_outer and is_counted(first.values) and is_counted(second.values)
 
 
 def _meaning(word: str, first: Term, second: Term) -> Activation | None:
