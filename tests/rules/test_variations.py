@@ -133,7 +133,8 @@ def test_a_late_cuda_assert_is_walked_back(case, write_project, programs):
     operand = (
         "target" if "all elements of target" in failure_of(case, root, programs).error else "input"
     )
-    assertion = KERNELS[case.rule].format(operand=operand)
+    scatters = "Class values must" in failure_of(case, root, programs).error
+    assertion = KERNELS["index-out-of-range" if scatters else case.rule].format(operand=operand)
     log = f"Kernel.cu:1: block: [0,0,0], thread: [3,0,0] Assertion `{assertion}` failed.\n"
     first = explain(log + traceback, root)[0]
     # The kernel's line does not tell padding from any other bad label.

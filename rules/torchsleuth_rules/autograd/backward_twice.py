@@ -213,8 +213,11 @@ def _emptying(leftover: Leftover) -> Fix | None:
 def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | None] | None:
     """The value that links two steps: where a module stores it, else its first later use."""
     operations = backward.trace.operations
-    stale = set(graph_of(earlier))
-    users = {node.operation for node in graph_of(backward)}
+    graph = list(graph_of(backward))
+    # A running average of the last step's output is as old, though no part of that step's loss.
+    older = (node for node in graph if node.operation and node.operation.order < earlier.order)
+    stale = {*graph_of(earlier), *older}
+    users = {node.operation for node in graph}
     links = (
         (user, operand)
         for user in operations[earlier.order : backward.order]
@@ -227,7 +230,8 @@ def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | No
         return None
     nodes = set(nodes_in(link.value))
     for store in reversed(operations[: user.order]):
-        if store.name == "python.setattr" and nodes & set(nodes_in(store.operands["value"].value)):
+        is_store = store.name == "python.setattr" or _is_for_later(store, earlier)
+        if is_store and nodes & set(nodes_in(store.operands["value"].value)):
             user, link = store, store.operands["value"]
             break
     # Detaching in a loop over time steps would cut the gradient inside each training step too.
@@ -235,6 +239,16 @@ def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | No
         return link, None
     same_place = (o for other in operations for o in other.operands.values() if o.span == link.span)
     return link, _detachment(link, may_be_none=any(is_none(o.value) for o in same_place))
+
+
+def _is_for_later(store: Operation, backward: Operation) -> bool:
+    """Whether it adds to a list, such as a bank of negatives, that this step has done with."""
+    if store.name != "python.accumulate" or not isinstance(store.span.node, ast.Call):
+        return False
+    stored = set(nodes_in(store.operands["value"].value))
+    later = backward.trace.operations[store.order + 1 : backward.order]
+    lists = (o.value for use in later for o in use.operands.values())
+    return not any(isinstance(v, Sequence) and stored & set(nodes_in(v)) for v in lists)
 
 
 def _computed_once(link: Operand, backward: Operation) -> Span | None:

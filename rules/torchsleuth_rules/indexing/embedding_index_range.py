@@ -248,9 +248,12 @@ class EmbeddingIndexRange(Rule):
         known = operation and data_entry(operation, lookups.id_name(operation))
         entry = known.location if known else violation_entry(failure, index)
         location = capacity.place() if capacity and (index or 0) >= 0 else entry
+        is_one_short = bool(operation and lookups.is_one_row_short(operation))
+        if capacity and is_one_short:  # One number may set both the ids and the table.
+            location = capacity.chain[0].location
         highest = highest_reported(failure, "index")
         # Only an id just past the end shows how many rows are needed.
-        is_next = bool(rows and highest is not None and rows.same(highest))
+        is_next = is_one_short or bool(rows and highest is not None and rows.same(highest))
         related = (_related_table(capacity), observed.related_at(entry, "the ids come in here"))
         return self.finding(
             _headline(index, rows or (capacity.size if capacity else None), capacity)

@@ -204,6 +204,8 @@ class IndexOutOfRange(Rule):
             return self._padding_gathered(conflict, index)
         draw = draw_behind(index, operation)
         written, lengths = written_at(index), lengths_as_indices(operation, index, size)
+        if written and any(origin.span == written.span for origin in size.origins):
+            written = None  # Changing it would move the size along with the index.
         place = lengths or (draw.bound if draw else written.span if written else operation.span)
         along = indexed_dimension(conflict)
         dimension = f"dimension {along} of " if along else ""

@@ -55,6 +55,12 @@ def stray_ids(lookup: Operation) -> list[Stray]:
     return strays(lookup, id_name(lookup), None if is_resized else table_rows(lookup))
 
 
+def is_one_row_short(lookup: Operation) -> bool:
+    """Whether the ids are bounded by the number of rows itself, as those of `bucketize` are."""
+    ids, rows = lookup.tensor(id_name(lookup)), table_rows(lookup)
+    return bool(ids and rows and ids.values.low >= 0 and rows.same(ids.values.high))
+
+
 def is_in_range(operation: Operation) -> bool:
     """Whether the source shows that its ids, labels or indices are valid."""
     if operation.name in (*EMBEDDINGS, PRETRAINED):

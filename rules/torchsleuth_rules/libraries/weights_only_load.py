@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
+from torchsleuth.source.values import (
+    Instance,
+    Mapping,
+    Mutable,
+    Sequence,
+    Span,
+    Tensor,
+    Text,
+    Value,
+)
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import failing_operations
 from torchsleuth_rules.support.lineage import earlier_operations
@@ -29,7 +38,7 @@ class WeightsOnlyLoad(Rule):
     """`torch.load` refuses a checkpoint that holds more than tensors.
 
     Since torch 2.6, `weights_only` is true by default, so that loading a file cannot run code.
-    Checkpoints that hold whole models, argument namespaces or NumPy values are rejected.
+    Checkpoints that hold whole models, argument namespaces, paths or NumPy values are rejected.
     """
 
     name = "weights-only-load"
@@ -111,9 +120,12 @@ def _unpicklable(
             yield key, f"a `{value.name}` object"
     elif isinstance(value, Tensor) and value.library == "numpy" and not value.presumed:
         yield key, "a NumPy value"
+    elif isinstance(value, Text) and value.is_path:
+        yield key, "a `pathlib` path"
     elif isinstance(value, Mapping) and depth < _DEEPEST:
         for name, entry in value.entries.items():
-            yield from _unpicklable(entry, key or name, depth + 1)
+            if name not in value.optional or not isinstance(entry, Text):
+                yield from _unpicklable(entry, key or name, depth + 1)
     elif isinstance(value, Sequence) and depth < _DEEPEST:
         for item in value.items:
             yield from _unpicklable(item, key, depth + 1)

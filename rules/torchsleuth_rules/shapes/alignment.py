@@ -1,4 +1,4 @@
-"""Repairs for operands that do not broadcast. None of them cuts a mask or data down to fit."""
+"""Repairs for operands that do not broadcast. None cuts a padding mask or data down to fit."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, same
+from torchsleuth_rules.support.clashes.history import latest
 from torchsleuth_rules.support.clashes.written import plain_name, size_arguments, whole_number
 from torchsleuth_rules.support.edits import append_call, make_fix, shift, wrap
 from torchsleuth_rules.support.literals import set_literal, set_number
@@ -114,6 +115,22 @@ def first_positions(table: Side, data: Side, axis: int) -> Fix | None:
         f"Use as many positions as {data.text} has",
         wrap(table.span, f"{{}}[{':, ' * (len(table.dims) - 2)}: {name}.size(-2)]"),
         assumption="the table holds one entry for each position, from the first",
+    )
+
+
+def first_corner(mask: Side, scores: Side) -> Fix | None:
+    """A causal mask for the longest sequence holds the one for any shorter in its corner."""
+    name, size, wanted = plain_name(scores.span), mask.size(-1), scores.size(-1)
+    are_square = same(mask.size(-2), size) and same(scores.size(-2), wanted)
+    if not (are_square and name and latest(mask, lambda step: step.name in ("tril", "triu"))):
+        return None
+    if not (mask.span and isinstance(size, int) and isinstance(wanted, int) and size > wanted):
+        return None
+    whole = child(mask.span, getattr(mask.span.node, "left", mask.span.node))
+    return make_fix(
+        f"Use as much of the mask as {scores.text} needs",
+        wrap(whole, f"{{}}[..., : {name}.size(-2), : {name}.size(-1)]"),
+        assumption="the queries and the keys both start at the first position",
     )
 
 

@@ -6,6 +6,7 @@ from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth_rules.shapes.alignment import (
     aligned,
     analogous_key,
+    first_corner,
     first_positions,
     resized_table,
     restored_size,
@@ -273,6 +274,8 @@ def _blamed(clash: Clash, message: str, culprit: Side, other: Side, axis: int) -
     size, wanted = culprit.size(axis), other.size(axis)
     step, other_step = sized_by(culprit, size), sized_by(other, wanted)
     label, related = f"{size} comes from here", [made_at(other_step, step)]
+    if fix := first_corner(culprit, other):
+        return Reading(message, clash.location, related=[made_at(step)], fixes=[fix])
     table = stored_table(culprit)
     if table is not None and culprit.name not in _MASKS:
         if fix := first_positions(culprit, other, axis):

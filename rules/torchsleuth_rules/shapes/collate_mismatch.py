@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
-from torchsleuth.source.facts import Conflict, Facts
+from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Number, Span, Tensor
 from torchsleuth_rules.shapes.datasets import (
     dataset_of,
@@ -14,6 +14,7 @@ from torchsleuth_rules.shapes.datasets import (
     only_dataset,
     sample_returns,
 )
+from torchsleuth_rules.shapes.windows import overrun
 from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.blame import amended, apart_from, report
 from torchsleuth_rules.support.clashes.clash import Side, count_of
@@ -123,7 +124,10 @@ class CollateMismatch(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        for conflict in filter(_differs_by_sample, facts.conflicts(self.name)):
+        conflicts = [c for c in facts.conflicts(self.name) if _stacks_several(c.operation)]
+        drawn = list(filter(_is_drawn_for_each, conflicts))
+        yield from filter(None, (overrun(self, c) for c in conflicts if c not in drawn))
+        for conflict in drawn:
             loader, sample = conflict.operation.layer, conflict.operation.operand("sample")
             if loader is None or sample is None or not isinstance(sample.value, Tensor):
                 continue
@@ -181,12 +185,14 @@ class CollateMismatch(Rule):
         )
 
 
-def _differs_by_sample(conflict: Conflict) -> bool:
-    """Whether the size is drawn anew for each sample, and a batch holds several."""
-    iteration = conflict.operation
+def _stacks_several(iteration: Operation) -> bool:
     size = iteration.layer.attributes.get("batch_size") if iteration.layer else None
-    if iteration.context.speculative or not isinstance(size, Number) or size.low < 2:
-        return False
+    return not iteration.context.speculative and isinstance(size, Number) and size.low >= 2
+
+
+def _is_drawn_for_each(conflict: Conflict) -> bool:
+    """Whether the size is drawn anew for each sample."""
+    iteration = conflict.operation
     draws = {origin.span for origin in (conflict.found.origins if conflict.found else ())}
     shared = {scope.identity for scope in iteration.context.scopes}
     return any(

@@ -4,6 +4,7 @@ import ast
 
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
+from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth_rules.shapes.alignment import same_size_convolution
 from torchsleuth_rules.support.arguments import (
     argument,
@@ -11,7 +12,12 @@ from torchsleuth_rules.support.arguments import (
     rename_method,
     set_argument,
 )
-from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
+from torchsleuth_rules.support.clashes.batches import (
+    bare_squeeze,
+    fixed_batch,
+    joined_batches,
+    stacked_batches,
+)
 from torchsleuth_rules.support.clashes.clash import (
     UNKNOWN,
     Clash,
@@ -111,7 +117,13 @@ class ConcatShapeMismatch(ClashRule):
         ),
     )
 
+    def conflicts(self, facts: Facts) -> list[Conflict]:
+        stacks = map(stacked_batches, facts.operations("torch.stack"))
+        return [*super().conflicts(facts), *filter(None, stacks)]
+
     def read(self, clash: Clash) -> Reading | None:
+        if clash.variant == "batches":
+            return joined_batches(clash)
         if clash.variant == "scalar" or "zero-dimensional" in clash.message:
             return _scalars(clash)
         if "rows" in clash.details:

@@ -21,6 +21,7 @@ from torchsleuth_rules.support.clashes.clash import (
 from torchsleuth_rules.support.clashes.history import (
     RESHAPES,
     diverging_call,
+    latest,
     made_at,
     moving_slice,
     odd_data,
@@ -142,7 +143,7 @@ def channels_misplaced(
             clash, message, ("unsqueeze(1)", "unsqueeze(0)"), "the input has one channel"
         )
     rank = len(data.dims) if data.rank or not spatial else spatial + 2
-    if is_channels and rank > 2 and same(data.size(-1), expected):
+    if is_channels and rank > 2 and same(data.size(-1), expected) and not _is_convolved(data):
         moves = (_permutation(rank, 1), _permutation(rank - 1, 0))
         return _rearranged(
             clash,
@@ -162,6 +163,12 @@ def channels_misplaced(
     if not is_channels and data.rank == 2 and expected == 1:
         return _rearranged(clash, message, ("unsqueeze(-1)",) * 2, "each step has one feature")
     return None
+
+
+def _is_convolved(data: Side) -> bool:
+    """What a convolution gave has its channels first, and a width that equals theirs by chance."""
+    last = latest(data, lambda step: step.name.startswith(("conv", *_REORDERINGS, *RESHAPES)))
+    return last is not None and last.name.startswith("conv") and last.dims[-1:] == data.dims[-1:]
 
 
 def _spatial_rank(layer: Built | None) -> int | None:

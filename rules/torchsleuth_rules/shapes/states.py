@@ -8,8 +8,8 @@ from torchsleuth.findings import Fix
 from torchsleuth_rules.shapes.alignment import CREATORS
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.clashes.batches import fixed_batch, putting_batch_first
-from torchsleuth_rules.support.clashes.clash import Built, Clash, Side, Size, same
-from torchsleuth_rules.support.clashes.history import path_while, shaped_by
+from torchsleuth_rules.support.clashes.clash import Built, Clash, Side, Size, Step, same
+from torchsleuth_rules.support.clashes.history import RESHAPES, path_while, shaped_by
 from torchsleuth_rules.support.clashes.reading import Reading
 from torchsleuth_rules.support.clashes.written import receiver, size_arguments, whole_number
 from torchsleuth_rules.support.edits import make_fix, operand_text, replace, wrap
@@ -48,16 +48,26 @@ def misread_states(message: str, scores: Side, target: Side) -> Reading | None:
     recurrent = next((step for step in path if step.name in _RECURRENT and step.layer), None)
     if recurrent is None or recurrent.layer is None:
         return None
-    idle = next((s for s in path if s.name == "squeeze" and s.dims == s.before), None)
-    states = receiver(idle.span) if idle else None
-    if idle is not None and states is not None:
-        edits = replace(idle.span, f"{operand_text(states, '{}[-1]')}[-1]")
+    step = next((s for s in path if _keeps_every_layer(s, target)), None)
+    states = receiver(step.span) if step else None
+    if step is not None and states is not None:
+        edits = replace(step.span, f"{operand_text(states, '{}[-1]')}[-1]")
         fix = make_fix("Take the last layer's state", edits, assumption="only that state is wanted")
-        return Reading(f"{idle.text} removes nothing, so {message}", idle.location, fixes=[fix])
+        effect = "removes nothing" if step.name == "squeeze" else "keeps every layer's state"
+        return Reading(f"{step.text} {effect}, so {message}", step.location, fixes=[fix])
     is_batch_first = same(next(iter(recurrent.before), None), target.size(0))
     if not is_batch_first or not same(scores.size(0), next(iter(recurrent.before[1:]), None)):
         return None
     return _batch_first(message, recurrent.layer)
+
+
+def _keeps_every_layer(step: Step, target: Side) -> bool:
+    """Final states are (layers, batch, width), so these only work on those of one layer."""
+    if step.name == "squeeze":
+        return step.dims == step.before
+    is_flattened = step.name in RESHAPES and len(step.before) == 3 and len(step.dims) == 2
+    is_state = is_flattened and any(maker.name in _RECURRENT for maker in step.inputs)
+    return is_state and same(step.before[1], target.size(0)) and same(step.before[2], step.dims[1])
 
 
 def _batch_first(message: str, layer: Built) -> Reading | None:

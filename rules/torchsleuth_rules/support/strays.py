@@ -98,9 +98,10 @@ class Stray:
 
         path = path_back(self.operation, self.name, holds)
         steps = [step for step in reversed(path) if _is_written(step)]
-        drawn = (origin.span for origin in reversed(self.value.origins) if _is_numeric(origin))
+        drawn = [origin.span for origin in reversed(self.value.origins) if _is_numeric(origin)]
+        drawn += [origin.span for origin in reversed(self.tensor.origins) if _is_parse(origin)]
         if not steps:
-            return next(drawn, self.operand.span)
+            return next(iter(drawn), self.operand.span)
         own = (step for step in steps if step.context.function == steps[0].context.function)
         return next((step for step in own if step.name == "Tensor.long"), steps[0]).span
 

@@ -8,7 +8,7 @@ from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Fix, Location, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Number, Span, describe_size
+from torchsleuth.source.values import INFINITY, Number, Span, describe_size
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import (
     amended,
@@ -33,6 +33,7 @@ from torchsleuth_rules.support.strays import (
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels
 from torchsleuth_rules.targets.labels import LOSSES, TAKE_LABELS
+from torchsleuth_rules.targets.one_hot import encoded_filler
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation, Violation
@@ -75,6 +76,13 @@ class ClassTargetRange(Rule):
             kernel=True,
             operations=LOSSES,
         ),
+        # On CUDA, `one_hot` leaves the check to the kernel that scatters its ones.
+        Signature(
+            "idx_?dim >= 0 && idx_?dim < index_?size",
+            kernel=True,
+            priority=-3,
+            operations=("one_hot",),
+        ),
     )
     examples = (
         Example(
@@ -116,8 +124,11 @@ class ClassTargetRange(Rule):
 
     def _from_source(self, stray: Stray) -> Finding:
         operation = stray.operation
+        if labels.is_filler(stray):
+            return encoded_filler(self, stray)
         capacity = labels.class_capacity(operation)
-        blames_labels = stray.is_negative or stray.counts_from_one
+        is_offset = stray.size is not None and stray.tensor.values.low >= stray.size.high > 1
+        blames_labels = stray.is_negative or stray.counts_from_one or is_offset
         size = written_at(stray.size) or operation
         too_few = capacity.place(stray.value) if capacity else size.location
         maker, entry = stray.maker, stray.entry
@@ -161,7 +172,7 @@ class ClassTargetRange(Rule):
         entry = _entry(failure, operation, label)
         highest = highest_reported(failure, "target")
         excess = highest - count.integer + 1 if count and count.integer and highest else None
-        from_one = excess == 1 and not _has_zero(violation)
+        from_one = excess == 1 and not _has_zero(violation) and not _starts_at_zero(operation)
         from_one = from_one and not (capacity and capacity.omitted and violation is None)
         is_past_end = label is not None and label >= 0
         is_doubtful = capacity and is_past_end and not (from_one or capacity.is_counted)
@@ -267,6 +278,12 @@ def _is_grey_level(loss: Operation | None, label: int | None, count: Number | No
     target = loss.tensor("target") if loss else None
     is_image = target is not None and (target.rank or 0) >= 3
     return is_image and count is not None and max(32, 4 * count.high) <= (label or 0) <= 255
+
+
+def _starts_at_zero(loss: Operation | None) -> bool:
+    """Labels that are binned from a bounded number do, however high they go."""
+    target = loss.tensor(labels.label_name(loss)) if loss else None
+    return target is not None and target.values.low == 0 and target.values.high < INFINITY
 
 
 def _has_zero(violation: Violation | None) -> bool:

@@ -76,8 +76,13 @@ def rejected_labels(operation: Operation, facts: Facts | None = None) -> Iterato
 
 
 def is_padding(stray: Stray) -> bool:
-    """Whether it is a filler that was written out, rather than a class with the wrong number."""
-    if stray.operation.name == ONE_HOT or not written_origins(stray.value):
+    """Whether it is a filler that the loss could be told to ignore."""
+    return stray.operation.name != ONE_HOT and is_filler(stray)
+
+
+def is_filler(stray: Stray) -> bool:
+    """Whether it was written out to mark a gap, rather than a class with the wrong number."""
+    if not written_origins(stray.value):
         return False
     if stray.is_negative:
         return not is_signed(stray)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, Span, less
+from torchsleuth.source.values import Number, Span, Value, less
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import set_argument
 from torchsleuth_rules.support.blame import amended, apart_from, report
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, runs_before
+from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import LOADER, LOADER_PASS
 from torchsleuth_rules.support.places import is_quoted
 from torchsleuth_rules.support.wording import code
@@ -61,6 +62,8 @@ class EmptyStatisticDivision(Rule):
                 rounded = rounded_down(division.operands["right"].span, division.context.stack)
                 if loader is not None:
                     yield self._empty_loader(division, loader)
+                elif empty := next(filter(_has_no_samples, earlier_operations(division)), None):
+                    yield self._empty_split(division, empty)
                 elif rounded and division.trace.is_script:
                     yield self._rounded_down(division, rounded)
 
@@ -102,6 +105,21 @@ class EmptyStatisticDivision(Rule):
             related=[Related(division.location, "divides by zero here")],
         )
 
+    def _empty_split(self, division: Operation, loader_pass: Operation) -> Finding:
+        loader, samples = loader_pass.operands["samples"].span, loader_pass.value("samples")
+        share = _share_behind(samples) or loader
+        return report(
+            self,
+            Conflict(self.name, division, "", found=samples),
+            f"{code(division.operands['right'].span)} stays 0: a share of {share.text} "
+            "rounds down to no samples",
+            share.location,
+            related=[
+                Related(loader.location, "this loader gives no batch"),
+                Related(division.location, "divides by zero here"),
+            ],
+        )
+
     def _empty_loader(self, division: Operation, loader: Operation) -> Finding:
         rows, size = _rows(loader), loader.number("batch_size")
         divisor = division.operands["right"].span
@@ -121,6 +139,17 @@ def _rows(loader: Operation) -> Number | None:
         o for o in loader.trace.operations if o.name == LOADER_PASS and o.layer is loader.result
     )
     return next((operation.number("samples") for operation in passes), None)
+
+
+def _has_no_samples(operation: Operation) -> bool:
+    samples = operation.number("samples") if operation.name == LOADER_PASS else None
+    return samples is not None and samples.same(0) and _share_behind(samples) is not None
+
+
+def _share_behind(count: Value | None) -> Span | None:
+    """The fraction that a number of samples is worked out from."""
+    spans = (origin.span for origin in (count.origins if count else ()))
+    return next((span for span in spans if isinstance(literal_at(span), float)), None)
 
 
 def _drops_last(operation: Operation) -> bool:

@@ -6,13 +6,16 @@ import ast
 
 from torchsleuth.findings import Fix, Related
 from torchsleuth.findings.phrases import counted
-from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.support.arguments import add_argument, set_argument
+from torchsleuth.source.facts import Conflict, Operation
+from torchsleuth.source.values import Sequence, Span, Tensor
+from torchsleuth_rules.support.arguments import add_argument, rename_method, set_argument
 from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, rank_of
 from torchsleuth_rules.support.clashes.history import sized_by
 from torchsleuth_rules.support.clashes.reading import Reading
 from torchsleuth_rules.support.clashes.written import size_arguments
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
+from torchsleuth_rules.support.lineage import latest_before
+from torchsleuth_rules.support.names import LOADER_PASS
 from torchsleuth_rules.support.places import function_of, span_at, statement_of
 from torchsleuth_rules.support.wording import code
 
@@ -72,6 +75,45 @@ def fixed_batch(clash: Clash, fixed: Side, short: Size | None, full: Size | None
                 f"Take the batch size from the data: {code(measure or '')}",
                 replace(written, measure) if measure else (),
                 assumption="this size is meant to be the batch's",
+            ),
+            drop_last(clash),
+        ],
+    )
+
+
+def stacked_batches(stack: Operation) -> Conflict | None:
+    """A list with one result for each of a loader's batches, of which the last is short."""
+    parts = stack.value("tensors")
+    if not (isinstance(parts, Sequence) and isinstance(parts.rest, Tensor) and parts.rest.rank):
+        return None
+    size = parts.rest.size(0).symbol
+    reading = latest_before(stack, LOADER_PASS)
+    if size is None or len(size.choices) != 2 or reading is None or reading.layer is None:
+        return None
+    full, short = size.choices
+    samples = reading.number("samples")
+    is_last = any(o.role == "batch" and o.span == reading.layer.span for o in short.origins)
+    is_inside = any(scope.subject is reading.layer for scope in stack.context.loops)
+    if (
+        not is_last
+        or is_inside
+        or not (samples and samples.same((parts.length - 1) * full + short))
+    ):
+        return None
+    return Conflict("concat-shape-mismatch", stack, "", (), short, full, variant="batches")
+
+
+def joined_batches(clash: Clash) -> Reading:
+    return Reading(
+        f"{clash.subject} needs parts of one size, but the last batch holds {clash.found} "
+        f"rather than {clash.expected}",
+        clash.location,
+        related=[related_loader(clash, clash.found)],
+        fixes=[
+            make_fix(
+                "Put the batches end to end with `cat`",
+                rename_method(clash.span, "cat"),
+                assumption="what follows takes one row for each sample",
             ),
             drop_last(clash),
         ],

@@ -12,9 +12,9 @@ from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.clashes.clash import Built, Clash, Dims, Size, Step, count_of
 from torchsleuth_rules.support.clashes.from_source import built
 from torchsleuth_rules.support.clashes.written import factors, whole_number
-from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.dataflow import binder, follow, last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, replace, wrap
-from torchsleuth_rules.support.lineage import earlier_operations
+from torchsleuth_rules.support.lineage import construction, earlier_operations
 from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.places import in_same_function
 from torchsleuth_rules.support.wording import code
@@ -83,6 +83,10 @@ def resized_input(
         edits = _named_like_maker(span, found, maker)
         if not edits and _is_built_alike(clash.operation, name):
             edits = _rewritten(span, found, expected, maker)
+        elif not edits and (given := _given_to_helper(clash.operation, name, span)):
+            place = given.location
+            if whole_number(given) == expected and isinstance(found, int):
+                edits = replace(given, str(found))
     fix = make_fix(
         f"Build {code(layer.kind)} with {name} = {found}",
         edits,
@@ -125,8 +129,25 @@ def _is_built_alike(operation: Operation | None, name: str) -> bool:
     used = (o.layer for o in earlier_operations(operation) if not o.name.endswith("__init__"))
     if any(layer in layers and layer not in failing for layer in used if layer):
         return False
-    sizes = (layer.arguments.get(name) for layer in layers if layer)
-    return len({s.value.key for s in sizes if s and isinstance(s.value, Number)}) <= 1
+    return not _builds_many_sizes(operation, name)
+
+
+def _builds_many_sizes(operation: Operation, name: str) -> bool:
+    call = operation.layer.span if operation.layer else None
+    sizes = (o.number(name) for o in operation.trace.operations if o.span == call)
+    return len({size.key for size in sizes if size}) > 1
+
+
+def _given_to_helper(operation: Operation | None, name: str, size: Span) -> Span | None:
+    """A helper that builds layers of many sizes is right, and the size passed to it is not."""
+    made = construction(operation.layer, operation) if operation and operation.layer else None
+    if made is None or not made.context.stack or not _builds_many_sizes(made, name):
+        return None
+    chain = follow(size, made.context.stack)
+    if chain[1:] and binder(size) is None:
+        return chain[1]
+    calls = {o.context.stack[-1:] for o in made.trace.operations if o.span == made.span}
+    return made.context.stack[-1] if len(calls) > 1 else None
 
 
 def _named_like_maker(span: Span, found: Size | None, maker: Step | None) -> Edits:
