@@ -237,6 +237,15 @@ def test_carets_count_only_while_they_keep_their_columns(log, underlined):
     assert [frame.underlined for frame in incident.frames] == [underlined]
 
 
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_a_paste_indented_with_tabs_keeps_its_source(width):
+    log = re.sub("(?m)^ +", lambda margin: margin[0].replace(" " * width, "\t"), UNDERLINED)
+    (incident,) = read_text(log)
+    assert [(frame.source, frame.underlined) for frame in incident.frames] == [
+        ("first(a) + other(b)", "")
+    ]
+
+
 def test_exception_group(diagnose):
     group = indented(crash("ExceptionGroup: steps failed (1 sub-exception)", "a.py:1:f"), "  | ")
     member = "  +-+---------------- 1 ----------------\n" + indented(crash(SIZES), "    | ")

@@ -142,7 +142,8 @@ class TracebackParser:
     def _read_inside(self, stack: _Stack, line: Line, text: str) -> bool:
         quoted_line, stack.quoted_line = stack.quoted_line, ""
         if CARETS.match(text):
-            if quoted_line and stack.frames[-1].is_user:
+            has_columns = "\t" not in quoted_line + line.text  # A tab's width is not known.
+            if quoted_line and has_columns and stack.frames[-1].is_user:
                 part = quoted_line[_indent(line) : _indent(line) + len(text)]
                 stack.frames[-1] = replace(stack.frames[-1], underlined=part[:_LONGEST_SOURCE])
             return True
@@ -236,4 +237,5 @@ class TracebackParser:
 
 
 def _indent(line: Line) -> int:
-    return len(line.text) - len(line.text.lstrip())
+    margin = line.text[: len(line.text) - len(line.text.lstrip())]
+    return len(margin.expandtabs())
