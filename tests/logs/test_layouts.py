@@ -229,8 +229,9 @@ UNDERLINED = f"""Traceback (most recent call last):
         (re.sub(" +", " ", UNDERLINED), ""),
         (re.sub("(?m)^ +", "", UNDERLINED), ""),
         (UNDERLINED.replace("\n", " "), ""),
+        (UNDERLINED.replace("first", "\u635f\u5931a"), ""),
     ],
-    ids=["3.11", "3.13", "prefixed", "spaces collapsed", "indentation lost", "flattened"],
+    ids=["3.11", "3.13", "prefixed", "spaces collapsed", "indentation lost", "flattened", "wide"],
 )
 def test_carets_count_only_while_they_keep_their_columns(log, underlined):
     (incident,) = read_text(log)

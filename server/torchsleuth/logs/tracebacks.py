@@ -142,7 +142,8 @@ class TracebackParser:
     def _read_inside(self, stack: _Stack, line: Line, text: str) -> bool:
         quoted_line, stack.quoted_line = stack.quoted_line, ""
         if CARETS.match(text):
-            has_columns = "\t" not in quoted_line + line.text  # A tab's width is not known.
+            # Carets are placed by width on screen, which tabs and wide characters upset.
+            has_columns = quoted_line.isascii() and "\t" not in quoted_line + line.text
             if quoted_line and has_columns and stack.frames[-1].is_user:
                 part = quoted_line[_indent(line) : _indent(line) + len(text)]
                 stack.frames[-1] = replace(stack.frames[-1], underlined=part[:_LONGEST_SOURCE])
