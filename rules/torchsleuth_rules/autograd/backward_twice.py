@@ -6,9 +6,11 @@ from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operand, Operation
 from torchsleuth.source.values import Sequence, Span, Tensor, is_none
+from torchsleuth_rules.autograd.accumulations import may_feed_the_loss
 from torchsleuth_rules.autograd.leftovers import Leftover, lists_never_emptied, totals_never_reset
 from torchsleuth_rules.support import arguments, edits, statements
 from torchsleuth_rules.support.blame import amended
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.names import MODULE_CALL
 from torchsleuth_rules.support.observed import seen
@@ -230,7 +232,7 @@ def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | No
         return None
     nodes = set(nodes_in(link.value))
     for store in reversed(operations[: user.order]):
-        is_store = store.name == "python.setattr" or _is_for_later(store, earlier)
+        is_store = store.name == "python.setattr" or _is_for_later(store, earlier, link)
         if is_store and nodes & set(nodes_in(store.operands["value"].value)):
             user, link = store, store.operands["value"]
             break
@@ -241,14 +243,13 @@ def _carried(backward: Operation, earlier: Operation) -> tuple[Operand, Fix | No
     return link, _detachment(link, may_be_none=any(is_none(o.value) for o in same_place))
 
 
-def _is_for_later(store: Operation, backward: Operation) -> bool:
-    """Whether it adds to a list, such as a bank of negatives, that this step has done with."""
+def _is_for_later(store: Operation, backward: Operation, link: Operand) -> bool:
+    """Whether it adds to a list, such as a bank of negatives, that only later steps read."""
     if store.name != "python.accumulate" or not isinstance(store.span.node, ast.Call):
         return False
-    stored = set(nodes_in(store.operands["value"].value))
-    later = backward.trace.operations[store.order + 1 : backward.order]
-    lists = (o.value for use in later for o in use.operands.values())
-    return not any(isinstance(v, Sequence) and stored & set(nodes_in(v)) for v in lists)
+    name = last_name(store.operands["target"].span.node)
+    is_read = bool(name) and name in map(last_name, ast.walk(link.span.node))
+    return is_read and not may_feed_the_loss(store, backward)
 
 
 def _computed_once(link: Operand, backward: Operation) -> Span | None:

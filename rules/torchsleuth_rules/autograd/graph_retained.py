@@ -3,7 +3,8 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import GraphNode, Sequence, Span, Value
+from torchsleuth.source.values import Span
+from torchsleuth_rules.autograd.accumulations import graphs_in, may_feed_the_loss
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.examples import REGRESSION
@@ -13,7 +14,6 @@ from torchsleuth_rules.support.steps import (
     Loop,
     call_within,
     first_at_each_place,
-    graph_behind,
     graph_of,
     nodes_in,
     training_loop,
@@ -68,7 +68,7 @@ class GraphRetained(Rule):
         for accumulation in first_at_each_place(facts.operations("python.accumulate")):
             loop = training_loop(accumulation) if _has_graph(accumulation) else None
             backward = loop and _spent_by(accumulation, loop)
-            if not (loop and backward) or _feeds_the_loss(accumulation, backward):
+            if not (loop and backward) or may_feed_the_loss(accumulation, backward):
                 continue
             if _outlives_a_pass(accumulation, loop):
                 target, kept = code(accumulation.operands["target"].span), _kept(accumulation, loop)
@@ -94,7 +94,7 @@ def _has_graph(accumulation: Operation) -> bool:
 
 def _spent_by(accumulation: Operation, loop: Loop) -> Operation | None:
     """The backward call of the same pass that uses up the graph of the value that is kept."""
-    behind = _graph(accumulation.operands["value"].value)
+    behind = graphs_in(accumulation.operands["value"].value)
     return next(
         (
             backward
@@ -107,30 +107,16 @@ def _spent_by(accumulation: Operation, loop: Loop) -> Operation | None:
     )
 
 
-def _feeds_the_loss(accumulation: Operation, backward: Operation) -> bool:
-    """Then the graph is needed, and detaching the value would stop the learning."""
-    kept = set(nodes_in(accumulation.operands["value"].value))
-    users = [node.operation for node in graph_of(backward) if node.operation]
-    lists = (o.value for user in users for o in user.operands.values())
-    return any(user.span == accumulation.span for user in users) or any(
-        isinstance(held, Sequence) and not kept.isdisjoint(_graph(held)) for held in lists
-    )
-
-
 def _kept(accumulation: Operation, loop: Loop) -> Span:
     """Where the loop hands the value over: a meter's own code is also given plain numbers."""
     kept, call = accumulation.operands["value"], call_within(loop, accumulation)
     if call == accumulation.span:
         return kept.span
     given = {span.node for span in given_to(call)}
-    behind = _graph(kept.value)
+    behind = graphs_in(kept.value)
     bindings = accumulation.trace.bindings.get(call.file.path, ())
     found = (n for n, value in bindings if n in given and not behind.isdisjoint(nodes_in(value)))
     return next((child(call, node) for node in found), kept.span)
-
-
-def _graph(value: Value) -> set[GraphNode]:
-    return {node for root in nodes_in(value) for node in graph_behind(root)}
 
 
 def _outlives_a_pass(accumulation: Operation, loop: Loop) -> bool:
@@ -138,6 +124,6 @@ def _outlives_a_pass(accumulation: Operation, loop: Loop) -> bool:
     return loop.never_resets(accumulation) or any(
         later.span == accumulation.span
         and loop.pass_of(later) != loop.pass_of(accumulation)
-        and not kept.isdisjoint(_graph(later.operands["target"].value))
+        and not kept.isdisjoint(graphs_in(later.operands["target"].value))
         for later in loop.named(accumulation.name)
     )

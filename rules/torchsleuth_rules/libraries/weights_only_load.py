@@ -70,6 +70,7 @@ class WeightsOnlyLoad(Rule):
             key, what = refused
             save = _save_before(load)
             entry = _entry(save, key) if save else None
+            is_flat = save is not None and _is_plain_namespace(save.value("obj"), key)
             yield self.finding(
                 f"the checkpoint holds {what}{f' under `{key}`' if key else ''}, which "
                 "`torch.load` refuses unless `weights_only` is false",
@@ -78,7 +79,7 @@ class WeightsOnlyLoad(Rule):
                 related=[Related((entry or save.span).location, "it is saved here")]
                 if save
                 else [],
-                fixes=[_trust(load.span), _as_dictionary(entry) if "Namespace" in what else None],
+                fixes=[_trust(load.span), _as_dictionary(entry) if is_flat else None],
             )
 
     def diagnose(self, failure: Failure) -> Finding:
@@ -124,11 +125,21 @@ def _unpicklable(
         yield key, "a `pathlib` path"
     elif isinstance(value, Mapping) and depth < _DEEPEST:
         for name, entry in value.entries.items():
+            # A filter by type keeps or drops a path, and may not have been followed.
             if name not in value.optional or not isinstance(entry, Text):
                 yield from _unpicklable(entry, key or name, depth + 1)
     elif isinstance(value, Sequence) and depth < _DEEPEST:
         for item in value.items:
             yield from _unpicklable(item, key, depth + 1)
+
+
+def _is_plain_namespace(saved: Value | None, key: object) -> bool:
+    """Whether the entry is a `Namespace` that would be accepted as a dictionary."""
+    saved = saved.content if isinstance(saved, Mutable) else saved
+    entry = saved.entries.get(key) if isinstance(saved, Mapping) else None
+    if not isinstance(entry, Instance) or entry.name != "Namespace":
+        return False
+    return not any(any(_unpicklable(value)) for value in entry.attributes.values())
 
 
 def _save_before(load: Operation) -> Operation | None:

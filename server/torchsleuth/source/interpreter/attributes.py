@@ -151,8 +151,6 @@ def _bound(machine: Machine, member: Value, receiver: Value, span: Span) -> Valu
 def _of_class(machine: Machine, owner: Class, name: str, span: Span) -> Value:
     member = find_member(owner, name)
     if member is not None:
-        if enumerations.is_enumeration(owner) and type(member) is not Function:
-            return enumerations.member(owner, name, member)
         return _bound(machine, member, owner, span)
     if name == "__name__":
         return Text(owner.name)
@@ -197,6 +195,8 @@ def _of_plain(machine: Machine, operand: Operand, name: str, span: Span) -> Valu
         return owner.items[owner.fields.index(name)]
     if type(owner) in (Number, Text) and name == "value":
         return owner  # A member of an enumeration is held as its value.
+    if type(owner) in (Number, Text) and name == "name":
+        return enumerations.name_of(machine, owner)
     if type(owner) is Device and name == "type":
         return Text(None if owner.kind == "symbolic" else owner.kind, owner.origins)
     if type(owner) is Mapping and name in owner.entries and f"dict.{name}" not in BUILTINS:

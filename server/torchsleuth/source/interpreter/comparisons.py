@@ -41,6 +41,7 @@ ELEMENTWISE: dict[type, str] = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast
 ELEMENTWISE |= {ast.Gt: "gt", ast.GtE: "ge"}
 OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
 NO_KEY = object()
+MEMBER_OF = "member of"  # The view that holds the enumeration of a member.
 _PLAIN = (Number, Text, Constant, Sequence, Mapping)
 
 
@@ -126,7 +127,17 @@ def _is(machine: Machine, left: Value, right: Value) -> bool | None:
         return left is right
     if type(left) is Number and type(right) is Number and left.kind != right.kind:
         return None if left.kind is None else False
+    if type(left) is Unknown:
+        return _is_same_member(left, right)
     return _equal(machine, left, right) if type(left) in (*_PLAIN, DType, Library) else None
+
+
+def _is_same_member(left: Unknown, right: Value) -> bool | None:
+    enumeration = left.views.get(MEMBER_OF)
+    are_members = (
+        enumeration and type(right) is Unknown and right.views.get(MEMBER_OF) is enumeration
+    )
+    return left is right if are_members else None
 
 
 def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
@@ -135,6 +146,8 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
     if type(left) is Unknown and type(right) is Text:
         known = machine.truths.get((left.identity, Text))
         return _equal(machine, known, right) if known else None
+    if type(left) is Unknown and type(right) is Unknown:
+        return _is_same_member(left, right)
     if Number in (type(left), type(right)):
         first, second = as_number(left), as_number(right)
         if first is not None and second is not None:

@@ -19,6 +19,7 @@ from torchsleuth.source.values import (
     Function,
     Instance,
     Library,
+    Unknown,
     Value,
 )
 from torchsleuth.source.values.objects import FunctionNode
@@ -60,7 +61,9 @@ def decorated(machine: Machine, function: Function, *, follow: bool) -> Value:
         word = _last_word(node)
         if word in _BINDINGS or word == "setter":
             continue
-        if follow or any(part in word for part in ("grad", "inference", "autocast")):
+        if word.startswith("singledispatch"):  # What is registered later decides what runs.
+            result = Unknown(word)
+        elif follow or any(part in word for part in ("grad", "inference", "autocast")):
             result = _apply(machine, node, result)
     machine.frame = outer
     if type(result) is Function and result.binding != function.binding:
@@ -119,7 +122,8 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
             fields.append(statement.target.id)
         machine.execute([statement])
     machine.frame = scope
-    enumerations.number_members(cls, node)
+    if enumerations.is_enumeration(cls):
+        enumerations.make_members(machine, cls, node)
     cls.fields = tuple(dict.fromkeys(fields))
     if machine.is_script:
         for decorator in node.decorator_list:

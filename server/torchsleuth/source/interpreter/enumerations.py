@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
+from torchsleuth.source.interpreter.comparisons import MEMBER_OF, NO_KEY, key_of
 from torchsleuth.source.values import (
     Class,
     Deferred,
@@ -18,50 +20,98 @@ from torchsleuth.source.values import (
     Value,
 )
 
+if TYPE_CHECKING:
+    from torchsleuth.source.interpreter.machine import Machine
+
+_NAMES = "enumeration names"
+# With one of these, a member's value is not the one that is written.
+_HOOKS = ("__new__", "_generate_next_value_")
+
 
 def is_enumeration(cls: Class) -> bool:
     return any(base.startswith("enum.") for base in cls.libraries)
 
 
-def member(cls: Class, name: str, value: Value) -> Value:
-    """A member that is also a number or a string is held as that."""
-    if any(base.endswith(("IntEnum", "StrEnum", ".str")) for base in cls.libraries):
-        return value
-    holder = Unknown(name)
-    holder.views.update(value=value, name=Text(name))
-    return holder
+def make_members(machine: Machine, cls: Class, node: ast.ClassDef) -> None:
+    """Turns what the body assigned into members. A second name for a value is no further one."""
+    has_hook = any(name in owner.attributes for owner in cls.order for name in _HOOKS)
+    is_listed = not cls.opaque and not any(base.endswith("Flag") for base in cls.libraries)
+    is_listed &= all(map(_is_plain, node.body))
+    distinct: dict[object, Value] = {}
+    for name, written in _assignments(cls, node):
+        value = Unknown(name) if has_hook else cls.attributes[name]
+        if _is_automatic(written) and not has_hook:
+            value = _next_number(cls, list(distinct), written)
+        if isinstance(written, ast.Name) and cls.attributes.get(written.id) in distinct.values():
+            cls.attributes[name] = cls.attributes[written.id]
+            continue
+        key = key_of(value)
+        key = value if key is NO_KEY else key
+        if key not in distinct:
+            distinct[key] = _member(machine, cls, name, value)
+        cls.attributes[name] = distinct[key]
+    cls.members = tuple(distinct.values()) if is_listed else ()
 
 
 def members(cls: Class) -> Sequence:
-    """A second name for a value is no further member."""
-    distinct: dict[object, Value] = {}
-    for name, value in cls.attributes.items():
-        if name.startswith("_") or type(value) in (Function, Deferred, Class):
-            continue
-        key = key_of(value)
-        distinct.setdefault(value if key is NO_KEY else key, member(cls, name, value))
-    if not distinct:  # A base of other enumerations, for whose members it may stand.
+    """One with no members may be a base of others, for whose members it stands."""
+    if not cls.members:
         return Sequence.repeating(Unknown(), kind="list")
-    return Sequence.of(distinct.values(), "list", (Origin(cls.span),))
+    kinds = (type(value) for owner in cls.order for value in owner.attributes.values())
+    # A member's methods are not followed, so a loop that branches on one cannot be either.
+    has_methods = any(kind in (Function, Deferred) for kind in kinds)
+    known = [Unknown() for _ in cls.members] if has_methods else cls.members
+    return Sequence.of(known, "list", (Origin(cls.span),))
 
 
-def number_members(cls: Class, node: ast.ClassDef) -> None:
-    """`auto()` counts on from the member before it, and from 1."""
-    if not {"enum.Enum", "enum.IntEnum"}.intersection(cls.libraries):
-        return
-    last: Value = Number(0)
+def name_of(machine: Machine, member: Value) -> Value:
+    return machine.memory[_NAMES].get(member) or Unknown("name")
+
+
+def _member(machine: Machine, cls: Class, name: str, value: Value) -> Value:
+    """A member that is also a number or a string is held as that."""
+    if any(base.endswith(("IntEnum", "StrEnum", ".str")) for base in cls.libraries):
+        machine.memory[_NAMES][value] = Text(name)
+        return value
+    holder = Unknown(name)
+    holder.views.update({"value": value, "name": Text(name), MEMBER_OF: cls})
+    return holder
+
+
+def _assignments(cls: Class, node: ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:
     for statement in node.body:
         match statement:
-            case ast.FunctionDef(name="_generate_next_value_"):
-                return
-            case ast.Assign(targets=[ast.Name(id=name)], value=value) if name in cls.attributes:
-                if type(last) is Number and last.integer is not None and _is_automatic(value):
-                    origin = Origin(Span(cls.span.file, value), "operation", "enum.auto")
-                    cls.attributes[name] = Number(last.integer + 1, (origin,))
-                elif isinstance(value, ast.Name) and value.id in cls.attributes:
-                    cls.attributes[name] = cls.attributes[value.id]
-                last = cls.attributes[name]
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+            ):
+                held = cls.attributes.get(name)
+                if held and not name.startswith("_") and type(held) not in (Function, Deferred):
+                    yield name, value
+
+
+def _is_plain(statement: ast.stmt) -> bool:
+    """Whether it is sure to add one member or none. A call may be to `nonmember` or `property`."""
+    match statement:
+        case (
+            ast.Assign(targets=[ast.Name(id=name)], value=value)
+            | ast.AnnAssign(target=ast.Name(id=name), value=value)
+        ):
+            return name != "_ignore_" and (not isinstance(value, ast.Call) or _is_automatic(value))
+        case ast.FunctionDef(decorator_list=decorators):
+            return not any(ast.unparse(one).endswith("member") for one in decorators)
+    return isinstance(statement, ast.Expr | ast.Pass)
 
 
 def _is_automatic(value: ast.expr) -> bool:
     return isinstance(value, ast.Call) and ast.unparse(value.func) in ("auto", "enum.auto")
+
+
+def _next_number(cls: Class, earlier: list[object], call: ast.expr) -> Value:
+    """Pythons differ on whether `auto()` counts on from the last number or from the highest."""
+    numbers = [number for number in earlier if type(number) is int]
+    counts = set(cls.libraries) <= {"enum.Enum", "enum.IntEnum", "builtins.int"}
+    if cls.opaque or not counts or numbers != earlier or numbers != sorted(numbers):
+        return Unknown()
+    origin = Origin(Span(cls.span.file, call), "operation", "enum.auto")
+    return Number(max(numbers, default=0) + 1, (origin,))

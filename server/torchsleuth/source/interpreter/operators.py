@@ -124,7 +124,7 @@ def _unknowns(machine: Machine, name: str, left: Operand, right: Operand, span: 
 
 def _texts(machine: Machine, name: str, first: Value, second: Value) -> Value:
     if name == "add":
-        return concatenate_text(machine, [first, Text(""), second])
+        return concatenate_text(machine, [first, second])
     if name == "truediv":
         return as_path(concatenate_text(machine, [first, Text("/"), second]))
     text, count = (first, second) if type(first) is Text else (second, first)

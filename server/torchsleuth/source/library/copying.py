@@ -29,7 +29,9 @@ _MAX_COPIED = 2000
 @builtin("dataclasses.asdict", signature="value")
 def _asdict(call: Invocation) -> Value:
     value = call.value("value")
-    return call.machine.allocate(attributes_of(value)) if type(value) is Instance else Unknown()
+    if type(value) is not Instance or "dict_factory" in call.arguments.keywords:
+        return Unknown()
+    return call.machine.allocate(attributes_of(value))
 
 
 @builtin("dataclasses.field")

@@ -115,7 +115,8 @@ def _same_path(call: Invocation) -> Value:
 @builtin("os.path.dirname", signature="path")
 def _parent(call: Invocation) -> Value:
     path = _text(call) if call.word == "parent" else call.text("path")
-    return Text(None if path is None else posixpath.dirname(path) or ".")
+    parent = Text(None if path is None else posixpath.dirname(path) or ".")
+    return as_path(parent, call.word == "parent")
 
 
 @builtin("os.getenv", "os.environ.get", signature="key, default")

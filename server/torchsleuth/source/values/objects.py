@@ -43,6 +43,7 @@ class Class(Value):
     """A class of the project. `order` is its method resolution order, itself included.
 
     `libraries` names its bases from outside the project; `opaque` says that a base is unknown.
+    `members` are an enumeration's, if all of them are known.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Class(Value):
     fields: tuple[str, ...] = ()
     is_record: bool = False
     origins: Origins = ()
+    members: tuple[Value, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)

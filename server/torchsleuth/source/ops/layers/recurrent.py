@@ -119,7 +119,7 @@ def _recur(word: str, is_cell: bool, call: Call) -> Value:
     values = SIGNED_UNIT if is_bounded and not (word == "GRU" and states) else ANY_RANGE
     hidden = combined(call, operands, shapes[0], dtype, values).updated(presumed=False)
     call.save(weight)
-    if is_cell and weight.grad.requires:
+    if is_cell and weight.grad.requires and not call.autocast:  # Autocast saves copies.
         call.save(tensor, *states)
     final: Value = hidden
     if word == "LSTM":
