@@ -11,11 +11,12 @@ from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, same
-from torchsleuth_rules.support.clashes.history import latest
+from torchsleuth_rules.support.clashes.history import latest, path_while
 from torchsleuth_rules.support.clashes.written import plain_name, size_arguments, whole_number
+from torchsleuth_rules.support.dataflow import follow
 from torchsleuth_rules.support.edits import append_call, make_fix, shift, wrap
 from torchsleuth_rules.support.literals import set_literal, set_number
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.places import child, function_name, span_at
 from torchsleuth_rules.support.wording import code
 
 _MOST_READINGS = 2
@@ -122,16 +123,28 @@ def first_corner(mask: Side, scores: Side) -> Fix | None:
     """A causal mask for the longest sequence holds the one for any shorter in its corner."""
     name, size, wanted = plain_name(scores.span), mask.size(-1), scores.size(-1)
     are_square = same(mask.size(-2), size) and same(scores.size(-2), wanted)
-    if not (are_square and name and latest(mask, lambda step: step.name in ("tril", "triu"))):
+    if not (are_square and name and _is_causal_for_any_input(mask)):
         return None
-    if not (mask.span and isinstance(size, int) and isinstance(wanted, int) and size > wanted):
+    if not (isinstance(size, int) and isinstance(wanted, int) and size > wanted):
         return None
-    whole = child(mask.span, getattr(mask.span.node, "left", mask.span.node))
+    product = latest(scores, lambda step: step.name in ("matmul", "bmm"))
+    if product is not None and product.before[-1:] == (size,):
+        return None  # The positions were summed over, so the scores are what is wrong.
     return make_fix(
         f"Use as much of the mask as {scores.text} needs",
-        wrap(whole, f"{{}}[..., : {name}.size(-2), : {name}.size(-1)]"),
+        wrap(mask.span, f"{{}}[..., : {name}.size(-2), : {name}.size(-1)]"),
         assumption="the queries and the keys both start at the first position",
     )
+
+
+def _is_causal_for_any_input(mask: Side) -> bool:
+    """One that is measured from the input should fit it, so the wrong size was measured."""
+    triangle = latest(mask, lambda step: step.name in ("tril", "triu"))
+    if triangle is None:
+        return False
+    sizes = size_arguments(path_while(mask)[-1].span, of_tensor=False)
+    is_written = bool(sizes) and all(whole_number(follow(size)[-1]) for size in sizes)
+    return is_written or function_name(triangle.span) == "__init__"
 
 
 def analogous_key(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from torchsleuth.findings import Fix
@@ -13,6 +14,7 @@ from torchsleuth_rules.support.clashes.history import RESHAPES, path_while, shap
 from torchsleuth_rules.support.clashes.reading import Reading
 from torchsleuth_rules.support.clashes.written import receiver, size_arguments, whole_number
 from torchsleuth_rules.support.edits import make_fix, operand_text, replace, wrap
+from torchsleuth_rules.support.literals import literal_at
 
 _MEANINGS = {-3: "layers times directions", -2: "the batch", -1: "the hidden size"}
 _RECURRENT = ("lstm", "gru", "rnn", "rnn_tanh", "rnn_relu")
@@ -48,26 +50,43 @@ def misread_states(message: str, scores: Side, target: Side) -> Reading | None:
     recurrent = next((step for step in path if step.name in _RECURRENT and step.layer), None)
     if recurrent is None or recurrent.layer is None:
         return None
-    step = next((s for s in path if _keeps_every_layer(s, target)), None)
-    states = receiver(step.span) if step else None
-    if step is not None and states is not None:
-        edits = replace(step.span, f"{operand_text(states, '{}[-1]')}[-1]")
-        fix = make_fix("Take the last layer's state", edits, assumption="only that state is wanted")
-        effect = "removes nothing" if step.name == "squeeze" else "keeps every layer's state"
-        return Reading(f"{step.text} {effect}, so {message}", step.location, fixes=[fix])
+    step = next((s for s in path if _keeps_every_layer(s, recurrent, target)), None)
+    if step is not None:
+        is_idle = step.name == "squeeze"
+        effect = "removes nothing" if is_idle else "keeps the state of every layer and direction"
+        fixes = [_last_state(step, recurrent.layer)]
+        return Reading(f"{step.text} {effect}, so {message}", step.location, fixes=fixes)
     is_batch_first = same(next(iter(recurrent.before), None), target.size(0))
     if not is_batch_first or not same(scores.size(0), next(iter(recurrent.before[1:]), None)):
         return None
     return _batch_first(message, recurrent.layer)
 
 
-def _keeps_every_layer(step: Step, target: Side) -> bool:
+def _keeps_every_layer(step: Step, recurrent: Step, target: Side) -> bool:
     """Final states are (layers, batch, width), so these only work on those of one layer."""
     if step.name == "squeeze":
         return step.dims == step.before
     is_flattened = step.name in RESHAPES and len(step.before) == 3 and len(step.dims) == 2
-    is_state = is_flattened and any(maker.name in _RECURRENT for maker in step.inputs)
+    may_be_output = step.before[:2] == recurrent.before[:2]
+    is_state = is_flattened and recurrent in step.inputs and not may_be_output
     return is_state and same(step.before[1], target.size(0)) and same(step.before[2], step.dims[1])
+
+
+def _last_state(step: Step, layer: Built) -> Fix | None:
+    states = receiver(step.span) if step.layer is None else None
+    if states is None or not _runs_one_way(layer):
+        return None
+    edits = replace(step.span, f"{operand_text(states, '{}[-1]')}[-1]")
+    return make_fix("Take the last layer's state", edits, assumption="only that state is wanted")
+
+
+def _runs_one_way(layer: Built) -> bool:
+    """The last layer of a bidirectional one has two states."""
+    call = layer.span.node if layer.span else None
+    if not isinstance(call, ast.Call) or any(keyword.arg is None for keyword in call.keywords):
+        return False
+    flag = argument(layer.span, "bidirectional", 6)
+    return flag is None or literal_at(flag) is False
 
 
 def _batch_first(message: str, layer: Built) -> Reading | None:

@@ -8,7 +8,7 @@ from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Fix, Location, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import INFINITY, Number, Span, describe_size
+from torchsleuth.source.values import Number, Span, describe_size
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import (
     amended,
@@ -17,11 +17,13 @@ from torchsleuth_rules.support.blame import (
     report,
     suspected_operations,
 )
+from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.capacity import Capacity, observed_capacity
 from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.edits import Edits, make_fix, shift, wrap
+from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.literals import written_at
-from torchsleuth_rules.support.places import ancestors, span_at
+from torchsleuth_rules.support.places import ancestors, child, span_at
 from torchsleuth_rules.support.strays import (
     Stray,
     data_entry,
@@ -33,7 +35,7 @@ from torchsleuth_rules.support.strays import (
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels
 from torchsleuth_rules.targets.labels import LOSSES, TAKE_LABELS
-from torchsleuth_rules.targets.one_hot import encoded_filler
+from torchsleuth_rules.targets.one_hot import encoded_filler, is_encoded_filler
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation, Violation
@@ -124,10 +126,10 @@ class ClassTargetRange(Rule):
 
     def _from_source(self, stray: Stray) -> Finding:
         operation = stray.operation
-        if labels.is_filler(stray):
+        if is_encoded_filler(stray):
             return encoded_filler(self, stray)
         capacity = labels.class_capacity(operation)
-        is_offset = stray.size is not None and stray.tensor.values.low >= stray.size.high > 1
+        is_offset = _is_offset(stray)
         blames_labels = stray.is_negative or stray.counts_from_one or is_offset
         size = written_at(stray.size) or operation
         too_few = capacity.place(stray.value) if capacity else size.location
@@ -141,7 +143,7 @@ class ClassTargetRange(Rule):
             edits = wrap(maker, "({} + 1) // 2")
             fixes = [make_fix("Map -1 and 1 to 0 and 1", edits, assumption="-1 is a class")]
         else:
-            fixes = [_enlarged(capacity, stray.excess, stray.value)]
+            fixes = [] if is_offset else [_enlarged(capacity, stray.excess, stray.value)]
         return report(
             self,
             stray.conflict(self.name),
@@ -172,7 +174,7 @@ class ClassTargetRange(Rule):
         entry = _entry(failure, operation, label)
         highest = highest_reported(failure, "target")
         excess = highest - count.integer + 1 if count and count.integer and highest else None
-        from_one = excess == 1 and not _has_zero(violation) and not _starts_at_zero(operation)
+        from_one = excess == 1 and not _has_zero(violation) and not _is_binned(operation, count)
         from_one = from_one and not (capacity and capacity.omitted and violation is None)
         is_past_end = label is not None and label >= 0
         is_doubtful = capacity and is_past_end and not (from_one or capacity.is_counted)
@@ -236,6 +238,9 @@ def _only_labels(entry: Span | None) -> Span | None:
     splits = (last_name(part.iter) for node in around for part in getattr(node, "generators", ()))
     if entry is None or is_unpacked or isinstance(entry.node, ast.Tuple) or "split" in splits:
         return None
+    if library_name(entry).startswith("json."):  # Nothing can be subtracted from a list.
+        wrapper = child(entry, around[0])
+        return wrapper if library_name(wrapper).startswith("torch.") else None
     return entry
 
 
@@ -280,10 +285,19 @@ def _is_grey_level(loss: Operation | None, label: int | None, count: Number | No
     return is_image and count is not None and max(32, 4 * count.high) <= (label or 0) <= 255
 
 
-def _starts_at_zero(loss: Operation | None) -> bool:
-    """Labels that are binned from a bounded number do, however high they go."""
+def _is_offset(stray: Stray) -> bool:
+    """Several classes, none of which has an output, are numbered from the wrong start."""
+    values, size = stray.tensor.values, stray.size
+    return size is not None and 1 < size.high <= values.low < values.high
+
+
+def _is_binned(loss: Operation | None, count: Number | None) -> bool:
+    """Whether they are like `(share * count).long()`, where a share of 1 gets a bin of its own."""
     target = loss.tensor(labels.label_name(loss)) if loss else None
-    return target is not None and target.values.low == 0 and target.values.high < INFINITY
+    if loss is None or target is None or count is None:
+        return False
+    is_scaled = any(step.name == "torch.mul" for step in path_back(loss, labels.label_name(loss)))
+    return is_scaled and (target.values.low, target.values.high) == (0, count.constant)
 
 
 def _has_zero(violation: Violation | None) -> bool:

@@ -8,8 +8,24 @@ from torchsleuth.engine.rule import Rule
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth_rules.support.blame import report
 from torchsleuth_rules.support.edits import append_call, make_fix, wrap
+from torchsleuth_rules.support.names import DEFAULT_IGNORED
 from torchsleuth_rules.support.strays import Stray
 from torchsleuth_rules.support.wording import callee
+from torchsleuth_rules.targets.labels import ONE_HOT, is_filler
+
+_FILLING = ("setitem", "pad", "pad_sequence", "masked_fill", "masked_fill_", "full", "full_like")
+
+
+def is_encoded_filler(stray: Stray) -> bool:
+    """A small negative label may be a class, as in -1, 0 and 1, unless it was filled in."""
+    if stray.operation.name != ONE_HOT or not is_filler(stray):
+        return False
+    if not stray.is_negative or stray.value.same(DEFAULT_IGNORED):
+        return True
+    values = stray.tensor.values
+    has_own_column = stray.size is not None and stray.size.constant == values.high - values.low + 1
+    is_filled_in = any(origin.note.endswith(_FILLING) for origin in stray.value.origins)
+    return is_filled_in and not has_own_column
 
 
 def encoded_filler(rule: Rule, stray: Stray) -> Finding:

@@ -1,19 +1,21 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, Span, Value, less
+from torchsleuth.source.values import Number, Span, less
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import set_argument
 from torchsleuth_rules.support.blame import amended, apart_from, report
+from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, runs_before
 from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import LOADER, LOADER_PASS
-from torchsleuth_rules.support.places import is_quoted
+from torchsleuth_rules.support.places import ancestors, child, is_quoted
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.training.counters import divisor_at, increments, rounded_down, why_nothing
 
@@ -62,8 +64,8 @@ class EmptyStatisticDivision(Rule):
                 rounded = rounded_down(division.operands["right"].span, division.context.stack)
                 if loader is not None:
                     yield self._empty_loader(division, loader)
-                elif empty := next(filter(_has_no_samples, earlier_operations(division)), None):
-                    yield self._empty_split(division, empty)
+                elif (counted := _counted_pass(division)) and (share := _emptying_share(counted)):
+                    yield self._empty_split(division, counted, share)
                 elif rounded and division.trace.is_script:
                     yield self._rounded_down(division, rounded)
 
@@ -105,14 +107,13 @@ class EmptyStatisticDivision(Rule):
             related=[Related(division.location, "divides by zero here")],
         )
 
-    def _empty_split(self, division: Operation, loader_pass: Operation) -> Finding:
+    def _empty_split(self, division: Operation, loader_pass: Operation, share: Span) -> Finding:
         loader, samples = loader_pass.operands["samples"].span, loader_pass.value("samples")
-        share = _share_behind(samples) or loader
         return report(
             self,
             Conflict(self.name, division, "", found=samples),
             f"{code(division.operands['right'].span)} stays 0: a share of {share.text} "
-            "rounds down to no samples",
+            "leaves the loader no samples",
             share.location,
             related=[
                 Related(loader.location, "this loader gives no batch"),
@@ -141,15 +142,31 @@ def _rows(loader: Operation) -> Number | None:
     return next((operation.number("samples") for operation in passes), None)
 
 
-def _has_no_samples(operation: Operation) -> bool:
-    samples = operation.number("samples") if operation.name == LOADER_PASS else None
-    return samples is not None and samples.same(0) and _share_behind(samples) is not None
+def _counted_pass(division: Operation) -> Operation | None:
+    """The latest pass over a loader whose batches or samples the divisor counts."""
+    written = division.operands["right"].span
+    counting = {loop for place in increments(written) for loop in ancestors(place)}
+    divisor = follow(written)[-1]
+    node = divisor.node
+    if isinstance(node, ast.Call) and last_name(node) == "len" and node.args:
+        counting.add(follow(child(divisor, node.args[0]))[-1].node)
+    count = division.number("right")
+    sources = {origin.span for origin in count.origins} if count else set()
+    for operation in earlier_operations(division):
+        if operation.name == LOADER_PASS:
+            around = (operation.span.node, *ancestors(operation.span))
+            loop = next((n for n in around if isinstance(n, ast.For | ast.ListComp)), None)
+            if loop in counting or _emptying_share(operation) in sources:
+                return operation
+    return None
 
 
-def _share_behind(count: Value | None) -> Span | None:
-    """The fraction that a number of samples is worked out from."""
-    spans = (origin.span for origin in (count.origins if count else ()))
-    return next((span for span in spans if isinstance(literal_at(span), float)), None)
+def _emptying_share(loader_pass: Operation) -> Span | None:
+    """The one fraction from which its number of samples is worked out to be 0."""
+    samples = loader_pass.number("samples")
+    spans = {origin.span for origin in samples.origins} if samples and samples.same(0) else set()
+    shares = [s for s in spans if isinstance(value := literal_at(s), float) and 0 <= value <= 1]
+    return shares[0] if len(shares) == 1 else None
 
 
 def _drops_last(operation: Operation) -> bool:

@@ -13,11 +13,21 @@ from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, ran
 from torchsleuth_rules.support.clashes.history import sized_by
 from torchsleuth_rules.support.clashes.reading import Reading
 from torchsleuth_rules.support.clashes.written import size_arguments
+from torchsleuth_rules.support.dataflow import binder
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
-from torchsleuth_rules.support.lineage import latest_before
-from torchsleuth_rules.support.names import LOADER_PASS
-from torchsleuth_rules.support.places import function_of, span_at, statement_of
+from torchsleuth_rules.support.lineage import latest_before, tensors_in
+from torchsleuth_rules.support.names import LOADER_PASS, short_name
+from torchsleuth_rules.support.places import (
+    ancestors,
+    child,
+    function_of,
+    scope_of,
+    span_at,
+    statement_of,
+)
 from torchsleuth_rules.support.wording import code
+
+_CONVERSIONS = ("cpu", "to", "detach", "numpy", "float", "sigmoid")
 
 _TAKES_TENSOR = ("view", "reshape", "expand", "repeat")
 _DROP_LAST_POSITION = 8
@@ -94,30 +104,63 @@ def stacked_batches(stack: Operation) -> Conflict | None:
     samples = reading.number("samples")
     is_last = any(o.role == "batch" and o.span == reading.layer.span for o in short.origins)
     is_inside = any(scope.subject is reading.layer for scope in stack.context.loops)
-    if (
-        not is_last
-        or is_inside
-        or not (samples and samples.same((parts.length - 1) * full + short))
-    ):
+    if not is_last or is_inside or not reading.context.implies(stack.context):
+        return None
+    holds_all = samples is not None and samples.same((parts.length - 1) * full + short)
+    if not (holds_all and _is_as_collected(stack.operands["tensors"].span, reading.span)):
         return None
     return Conflict("concat-shape-mismatch", stack, "", (), short, full, variant="batches")
 
 
+def _is_as_collected(parts: Span, loader_pass: Span) -> bool:
+    """Whether only the loop over the loader has touched the list. Other code may even it out."""
+    around = (loader_pass.node, *ancestors(loader_pass))
+    loop = next((node for node in around if isinstance(node, ast.For | ast.ListComp)), None)
+    if loop is None or not isinstance(parts.node, ast.Name):
+        return parts.node is loop
+    binding = binder(parts)
+    if binding is None or not isinstance(binding.node, ast.Assign | ast.AnnAssign):
+        return False
+    names = (node for node in ast.walk(scope_of(parts)) if isinstance(node, ast.Name))
+    mentions = [child(parts, node) for node in names if node.id == parts.node.id]
+    since = [m for m in mentions if binding.location.end_line < m.location.line]
+    uses = [ancestors(mention) for mention in since if mention.location < parts.location]
+    if binding.node.value is loop:
+        return not uses
+    return len(uses) == 1 and loop in uses[0] and getattr(uses[0][0], "attr", "") == "append"
+
+
 def joined_batches(clash: Clash) -> Reading:
+    joining = make_fix(
+        "Put the batches end to end with `cat`",
+        rename_method(clash.span, "cat"),
+        assumption="what follows takes one row for each sample",
+    )
+    can_join = clash.operation is not None and not _counts_on_new_axis(clash.operation)
     return Reading(
         f"{clash.subject} needs parts of one size, but the last batch holds {clash.found} "
         f"rather than {clash.expected}",
         clash.location,
         related=[related_loader(clash, clash.found)],
-        fixes=[
-            make_fix(
-                "Put the batches end to end with `cat`",
-                rename_method(clash.span, "cat"),
-                assumption="what follows takes one row for each sample",
-            ),
-            drop_last(clash),
-        ],
+        fixes=[joining, drop_last(clash)] if can_join else [],
     )
+
+
+def _counts_on_new_axis(stack: Operation) -> bool:
+    """Whether the call, or what is done to its result, may mean another thing after `cat`."""
+    axis = stack.number("dim")
+    if "dim" in stack.operands and not (axis and axis.same(0)):
+        return True
+    stacked = {tensor.identity for tensor in tensors_in(stack.result)}
+    for later in stack.trace.operations[stack.order + 1 :]:
+        given = (t for operand in later.operands.values() for t in tensors_in(operand.value))
+        if any(tensor.identity in stacked for tensor in given):
+            results = tensors_in(later.result)
+            is_summary = all(t.rank == 0 for t in results) and "dim" not in later.operands
+            if not is_summary and short_name(later) not in _CONVERSIONS:
+                return True
+            stacked.update(tensor.identity for tensor in results if tensor.rank != 0)
+    return False
 
 
 def batch_measure(clash: Clash, at: Span | None) -> str | None:

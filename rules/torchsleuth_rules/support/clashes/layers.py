@@ -16,7 +16,7 @@ from torchsleuth_rules.support.dataflow import binder, follow, last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, replace, wrap
 from torchsleuth_rules.support.lineage import construction, earlier_operations
 from torchsleuth_rules.support.literals import set_literal, written_at
-from torchsleuth_rules.support.places import in_same_function
+from torchsleuth_rules.support.places import in_same_function, scope_of
 from torchsleuth_rules.support.wording import code
 
 Parameter = tuple[str, int]
@@ -85,7 +85,7 @@ def resized_input(
             edits = _rewritten(span, found, expected, maker)
         elif not edits and (given := _given_to_helper(clash.operation, name, span)):
             place = given.location
-            if whole_number(given) == expected and isinstance(found, int):
+            if whole_number(given) == expected and isinstance(found, int) and _is_only_use(span):
                 edits = replace(given, str(found))
     fix = make_fix(
         f"Build {code(layer.kind)} with {name} = {found}",
@@ -139,15 +139,34 @@ def _builds_many_sizes(operation: Operation, name: str) -> bool:
 
 
 def _given_to_helper(operation: Operation | None, name: str, size: Span) -> Span | None:
-    """A helper that builds layers of many sizes is right, and the size passed to it is not."""
+    """A helper that takes a size as it comes, and has worked with another, is not at fault."""
     made = construction(operation.layer, operation) if operation and operation.layer else None
     if made is None or not made.context.stack or not _builds_many_sizes(made, name):
+        return None
+    own = [part for part in follow(size) if in_same_function(part, size)]
+    is_computed = any(isinstance(node, ast.BinOp) for part in own for node in ast.walk(part.node))
+    if is_computed or not _has_working_sibling(made):
         return None
     chain = follow(size, made.context.stack)
     if chain[1:] and binder(size) is None:
         return chain[1]
     calls = {o.context.stack[-1:] for o in made.trace.operations if o.span == made.span}
     return made.context.stack[-1] if len(calls) > 1 else None
+
+
+def _has_working_sibling(made: Operation) -> bool:
+    """Whether another layer from this constructor call is seen to take its input."""
+    operations = made.trace.operations
+    siblings = {o.layer for o in operations if o.span == made.span and o.layer}
+    siblings -= {conflict.operation.layer for conflict in made.trace.conflicts}
+    inputs = (o.tensor("input") for o in operations if o.layer in siblings)
+    return any(tensor is not None and tensor.rank for tensor in inputs)
+
+
+def _is_only_use(size: Span) -> bool:
+    """Whether nothing else in the helper changes along with it."""
+    names = (node for node in ast.walk(scope_of(size)) if isinstance(node, ast.Name))
+    return [node for node in names if node.id == size.text] == [size.node]
 
 
 def _named_like_maker(span: Span, found: Size | None, maker: Step | None) -> Edits:
