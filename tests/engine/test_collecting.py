@@ -11,9 +11,9 @@ class Trace:
     def __init__(self):
         self.parts = [[self] for _ in range(100_000)]
 
-index = [[number] for number in range(500_000)]
+index = [[number] for number in range(300_000)]
 kept, made = [], []
-collector = Collector(kept.clear)
+collector = Collector({let_go})
 for _ in range(6):
     kept[:] = [Trace()]
     made.append(weakref.ref(kept[0]))
@@ -22,6 +22,14 @@ for _ in range(6):
 """
 
 
+def alive_after_each_job(let_go):
+    program = EDITS.format(let_go=let_go)
+    return subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+
 def test_what_each_edit_replaces_is_freed_at_once_and_the_latest_stays():
-    alive = subprocess.check_output([sys.executable, "-c", EDITS], text=True).split()
-    assert alive == ["0", "1", "1", "1", "1", "1"]
+    assert alive_after_each_job("kept.clear") == ["0", "1", "1", "1", "1", "1"]
+
+
+def test_what_was_frozen_and_then_replaced_does_not_pile_up():
+    assert alive_after_each_job("lambda: None") == ["1"] * 6

@@ -10,7 +10,7 @@ from collections.abc import Callable
 _THRESHOLDS = (200_000, 2, 2)
 _MANY_BLOCKS = 120_000
 _MOST_PASSING_BLOCKS = 300_000
-_GROWTH = 1.5
+_GROWTH = 1.1  # Replaced syntax trees stay frozen until memory has grown by this much.
 
 
 class Collector:
