@@ -4,7 +4,7 @@ import ast
 
 from torchsleuth.source.facts import Operation
 from torchsleuth.source.values import GraphNode, Sequence, Value
-from torchsleuth_rules.support.places import in_same_function, is_part_of, scope_of
+from torchsleuth_rules.support.places import in_same_function, is_part_of, mentions_of
 from torchsleuth_rules.support.steps import graph_behind, graph_of, nodes_in
 
 
@@ -35,7 +35,4 @@ def _may_be_read_between(accumulation: Operation, backward: Operation) -> bool:
     if not isinstance(target.node, ast.Name) or not in_same_function(target, backward.span):
         return True
     first, last = target.node.lineno, backward.location.line
-    names = (node for node in ast.walk(scope_of(target)) if isinstance(node, ast.Name))
-    return any(
-        n.id == target.text and n is not target.node and first <= n.lineno <= last for n in names
-    )
+    return any(m != target and first <= m.location.line <= last for m in mentions_of(target))

@@ -15,10 +15,9 @@ from torchsleuth_rules.support.dataflow import binder, last_name
 from torchsleuth_rules.support.observed import operand_evidence
 from torchsleuth_rules.support.places import (
     ancestors,
-    child,
     end_of,
     in_same_function,
-    scope_of,
+    mentions_of,
     span_at,
     start_of,
 )
@@ -153,13 +152,8 @@ def _is_field_of_batch(receiver: Span) -> bool:
 def _is_read_later(receiver: Span, call: Span) -> bool:
     if not isinstance(receiver.node, ast.Name):
         return True
-    return any(
-        isinstance(node, ast.Name)
-        and node.id == receiver.text
-        and isinstance(node.ctx, ast.Load)
-        and child(call, node).location >= end_of(call.location)
-        for node in ast.walk(scope_of(call))
-    )
+    later = (m.node for m in mentions_of(receiver) if m.location >= end_of(call.location))
+    return any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) for node in later)
 
 
 def _assignment(operation: Operation, receiver: Span, is_sure: bool) -> Fix | None:

@@ -9,6 +9,7 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Conflict, Operation
 from torchsleuth.source.values import Instance, Number, Span, Value, is_none
 from torchsleuth_rules.support.blame import report
+from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.dataflow import assigned_value, last_name, parameters
 from torchsleuth_rules.support.edits import make_fix, shift
 from torchsleuth_rules.support.places import child, function_name, function_of
@@ -82,19 +83,16 @@ def _windows(span: Span) -> list[ast.Slice]:
     return [part for part in parts if part.lower and part.upper]
 
 
-def _called(span: Span) -> set[str]:
-    return {last_name(node) for node in ast.walk(span.node) if isinstance(node, ast.Call)}
-
-
 def _cuts_windows(method: Span, sample: Span) -> bool:
     """Bounds that are clipped say that windows of several sizes are meant."""
-    is_clipped = _called(method) & {"min", "max"}
+    is_clipped = calls_in(method, "min", "max")
     return function_name(sample) == "__getitem__" and bool(_windows(sample)) and not is_clipped
 
 
 def _slides_by_one(method: Span) -> bool:
     """Whether each further sample moves its windows by one, and so costs them one element."""
-    return _called(method) <= set(_SIZE_KEEPING) and all(
+    keeps_sizes = all(last_name(call.node) in _SIZE_KEEPING for call in calls_in(method))
+    return keeps_sizes and all(
         part.step is None
         and _is_shifted_index(part.lower, method)
         and _is_shifted_index(part.upper, method)

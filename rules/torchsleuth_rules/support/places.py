@@ -86,6 +86,20 @@ def scope_of(span: Span) -> ast.AST:
     return function.node if function else [span.node, *ancestors(span)][-1]
 
 
+def loop_of(span: Span) -> ast.AST | None:
+    """The innermost `for` statement or list comprehension that it is, or is part of."""
+    nodes = (span.node, *ancestors(span))
+    return next((node for node in nodes if isinstance(node, ast.For | ast.ListComp)), None)
+
+
+def mentions_of(name: Span) -> list[Span]:
+    """Every place where its scope reads or binds this plain name, itself included."""
+    if not isinstance(name.node, ast.Name):
+        return []
+    names = (node for node in ast.walk(scope_of(name)) if isinstance(node, ast.Name))
+    return [child(name, node) for node in names if node.id == name.node.id]
+
+
 def in_same_function(first: Span, second: Span) -> bool:
     return first.file is second.file and function_of(first) == function_of(second)
 

@@ -15,7 +15,7 @@ from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.lineage import earlier_operations, runs_before
 from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import LOADER, LOADER_PASS
-from torchsleuth_rules.support.places import ancestors, child, is_quoted
+from torchsleuth_rules.support.places import ancestors, child, is_quoted, loop_of
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.training.counters import divisor_at, increments, rounded_down, why_nothing
 
@@ -152,13 +152,9 @@ def _counted_pass(division: Operation) -> Operation | None:
         counting.add(follow(child(divisor, node.args[0]))[-1].node)
     count = division.number("right")
     sources = {origin.span for origin in count.origins} if count else set()
-    for operation in earlier_operations(division):
-        if operation.name == LOADER_PASS:
-            around = (operation.span.node, *ancestors(operation.span))
-            loop = next((n for n in around if isinstance(n, ast.For | ast.ListComp)), None)
-            if loop in counting or _emptying_share(operation) in sources:
-                return operation
-    return None
+    passes = (o for o in earlier_operations(division) if o.name == LOADER_PASS)
+    counted = (o for o in passes if loop_of(o.span) in counting or _emptying_share(o) in sources)
+    return next(counted, None)
 
 
 def _emptying_share(loader_pass: Operation) -> Span | None:

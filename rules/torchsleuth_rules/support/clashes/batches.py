@@ -19,16 +19,15 @@ from torchsleuth_rules.support.lineage import latest_before, tensors_in
 from torchsleuth_rules.support.names import LOADER_PASS, short_name
 from torchsleuth_rules.support.places import (
     ancestors,
-    child,
     function_of,
-    scope_of,
+    loop_of,
+    mentions_of,
     span_at,
     statement_of,
 )
 from torchsleuth_rules.support.wording import code
 
 _CONVERSIONS = ("cpu", "to", "detach", "numpy", "float", "sigmoid")
-
 _TAKES_TENSOR = ("view", "reshape", "expand", "repeat")
 _DROP_LAST_POSITION = 8
 
@@ -114,16 +113,13 @@ def stacked_batches(stack: Operation) -> Conflict | None:
 
 def _is_as_collected(parts: Span, loader_pass: Span) -> bool:
     """Whether only the loop over the loader has touched the list. Other code may even it out."""
-    around = (loader_pass.node, *ancestors(loader_pass))
-    loop = next((node for node in around if isinstance(node, ast.For | ast.ListComp)), None)
+    loop = loop_of(loader_pass)
     if loop is None or not isinstance(parts.node, ast.Name):
         return parts.node is loop
     binding = binder(parts)
     if binding is None or not isinstance(binding.node, ast.Assign | ast.AnnAssign):
         return False
-    names = (node for node in ast.walk(scope_of(parts)) if isinstance(node, ast.Name))
-    mentions = [child(parts, node) for node in names if node.id == parts.node.id]
-    since = [m for m in mentions if binding.location.end_line < m.location.line]
+    since = [m for m in mentions_of(parts) if binding.location.end_line < m.location.line]
     uses = [ancestors(mention) for mention in since if mention.location < parts.location]
     if binding.node.value is loop:
         return not uses

@@ -16,7 +16,7 @@ from torchsleuth_rules.support.dataflow import binder, follow, last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, replace, wrap
 from torchsleuth_rules.support.lineage import construction, earlier_operations
 from torchsleuth_rules.support.literals import set_literal, written_at
-from torchsleuth_rules.support.places import in_same_function, scope_of
+from torchsleuth_rules.support.places import in_same_function, mentions_of
 from torchsleuth_rules.support.wording import code
 
 Parameter = tuple[str, int]
@@ -165,8 +165,7 @@ def _has_working_sibling(made: Operation) -> bool:
 
 def _is_only_use(size: Span) -> bool:
     """Whether nothing else in the helper changes along with it."""
-    names = (node for node in ast.walk(scope_of(size)) if isinstance(node, ast.Name))
-    return [node for node in names if node.id == size.text] == [size.node]
+    return mentions_of(size) == [size]
 
 
 def _named_like_maker(span: Span, found: Size | None, maker: Step | None) -> Edits:
