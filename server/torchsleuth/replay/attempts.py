@@ -36,6 +36,7 @@ class Plan:
 
     `resume` maps each process to its snapshot. A plan that is `shown` is the one that the user
     sees the values of, or debugs. One that `records` takes snapshots, as `torchsleuth run` does.
+    One that `rewinds` hides what the recorded run made; any other sees the files as they are.
     """
 
     purpose: str
@@ -47,6 +48,7 @@ class Plan:
     files: Mapping[str, bytes] = field(default_factory=dict)
     shown: bool = True
     records: bool = False
+    rewinds: bool = True
 
 
 @dataclass(frozen=True)
@@ -171,7 +173,7 @@ class Runner:
         scratch, folder = str(work / "scratch"), work / "run"
         folder.mkdir(parents=True)
         (folder / storage.NO_WRITE_FAILED).touch()
-        processes = recording.run.processes if recording else ()
+        processes = recording.run.processes if recording and plan.rewinds else ()
         # Sorted, so that a folder is hidden before anything is looked up in it.
         for path in sorted({path for process in processes for path in process.created}):
             # The run made these, and might refuse to start, or resume, if it found them there.
