@@ -1,12 +1,13 @@
 """What recording adds to a training step, beside what `detect_anomaly` adds.
 
-    python tests/benchmarks/recording_overhead.py [--seconds N]
+    python tests/benchmarks/recording_overhead.py [--seconds N] [--device cuda]
 
 Two processes differ by more than the recorder costs, so one process alternates between short
 blocks of steps with the recorder on and off, in pairs whose order is random. The figure is the
 ratio of their total CPU times, so rare snapshots count in full, with a 95% interval from the
 pairs. The control is the same program with no recorder, where any difference is the method's own.
-Only the share in the recorder is timed by the clock, and needs an idle machine.
+Only the share in the recorder, and everything on a GPU, is timed by the clock, and needs an idle
+machine.
 Start-up is left out, and anomaly detection runs last, as it slows whatever follows it.
 """
 
@@ -24,9 +25,9 @@ import gc, json, sys, torch
 from torch import nn
 import untracked
 
-milliseconds, seconds = map(float, sys.argv[1:])
+milliseconds, seconds = map(float, sys.argv[1:3])
 layers = [nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 4)]
-model = nn.Sequential(*layers)
+model = nn.Sequential(*layers).to(untracked.DEVICE)
 optimizer = torch.optim.Adam(model.parameters())
 bench = untracked.Bench(model, optimizer, milliseconds)
 
@@ -42,8 +43,15 @@ UNTRACKED = """
 import contextlib, random, sys, time, torch
 
 BLOCK_MILLISECONDS = 40
+DEVICE = sys.argv[3]
 hooks = sys.modules.get("_torchsleuth_probe.tracking.hooks")
 recorder = hooks and hooks.tracker.listener
+
+def clock():
+    if DEVICE == "cpu":
+        return time.process_time()
+    torch.cuda.synchronize()
+    return time.perf_counter()
 
 def step(model, optimizer, x, y):
     optimizer.zero_grad()
@@ -64,20 +72,21 @@ class Bench:
     def __init__(self, model, optimizer, milliseconds):
         self.model, self.optimizer, self.size, self.pairs = model, optimizer, 256, []
         self.steps = max(2, round(BLOCK_MILLISECONDS / milliseconds))
-        for _ in range(8):
+        for _ in range(8 if DEVICE == "cpu" else 24):
             taken = min(self.plain_block() for _ in range(3)) / self.steps
             self.size = max(1, round(self.size * milliseconds / 1000 / taken))
 
     def block(self):
         for _ in range(self.steps):
-            yield torch.randn(self.size, 64), torch.randint(4, (self.size,))
+            x = torch.randn(self.size, 64, device=DEVICE)
+            yield x, torch.randint(4, (self.size,), device=DEVICE)
 
     def plain_block(self):
         with unrecorded():
-            start = time.process_time()
+            start = clock()
             for x, y in self.block():
                 step(self.model, self.optimizer, x, y)
-            return time.process_time() - start
+            return clock() - start
 
     def batches(self, seconds):
         # The first steps write the recording's files, which is part of start-up.
@@ -85,9 +94,9 @@ class Bench:
         before, deadline = recorder.seconds if recorder else 0, time.monotonic() + seconds
         while time.monotonic() < deadline:
             plain = self.plain_block() if random.random() < 0.5 else None
-            start = time.process_time()
+            start = clock()
             yield from self.block()
-            self.pairs.append((time.process_time() - start, plain or self.plain_block()))
+            self.pairs.append((clock() - start, plain or self.plain_block()))
         self.inside = recorder.seconds - before if recorder else 0
 
     def results(self):
@@ -101,14 +110,14 @@ class Bench:
 """
 
 
-def measure(milliseconds, seconds, launcher):
+def measure(milliseconds, seconds, device, launcher):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as library:
         Path(folder, "train.py").write_text(PROGRAM)
         Path(library, "untracked.py").write_text(UNTRACKED)
         # The recorded blocks fill half of the time, and snapshots are spaced by the clock.
         settings = {"OMP_NUM_THREADS": "1", "TORCHSLEUTH_SNAPSHOT_SPACING": "500"}
         output = subprocess.check_output(
-            [*launcher, sys.executable, "train.py", str(milliseconds), str(seconds)],
+            [*launcher, sys.executable, "train.py", str(milliseconds), str(seconds), device],
             cwd=folder,
             env={**os.environ, **settings, "PYTHONPATH": library},
         )
@@ -125,12 +134,14 @@ def overhead(pairs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seconds", type=float, default=24, help="of each recorded run")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    options = parser.parse_args()
+    seconds, device = options.seconds, options.device
     run = [sys.executable, "-m", "torchsleuth", "run", "--"]
     print("step ms      recording        control  target  in the recorder  snapshots  anomaly")
     for milliseconds, target in ((2, "3%"), (20, "1%")):
-        pairs, steps, inside, anomaly, snapshots = measure(milliseconds, seconds, run)
-        control = measure(milliseconds, seconds / 2, [])[0]
+        pairs, steps, inside, anomaly, snapshots = measure(milliseconds, seconds, device, run)
+        control = measure(milliseconds, seconds / 2, device, [])[0]
         plain = sum(off for _, off in pairs)
         print(
             f"{plain / len(pairs) / steps * 1000:>7.1f}{overhead(pairs):>15}{overhead(control):>15}"
