@@ -23,6 +23,9 @@ _VARIABLES = {
     "mask": "torch.rand({related}) > 0.5",
     "a": "{array(*shape)}",
     "b": "{array(*related)}",
+    "s": "{scalar(pick(1, 2, 3), 'int64')}",
+    "r": "{scalar(pick(0.5, 2.0), pick('float64', 'float64', 'float32'))}",
+    "v": "np.array({pick([1], [2, 1], [1, 3, 2])})",
     "rng": "np.random.default_rng(0)",
 }
 
@@ -81,6 +84,13 @@ class Writer:
         dtype = self.pick(*DTYPES).replace("bool", "bool_")
         drawn = f"np.random.uniform({self.pick(0, 1)}, 4, {shape})"
         return self._hidden(f"np.array({drawn}, dtype=np.{dtype})", "np.asarray")
+
+    def scalar(self, value, dtype):
+        array = f"np.array([{value}], np.{dtype})"
+        forms = ("np.prod({})", "{}[0]", "{}.max()", "{}.sum() + 0", "{}.squeeze()")
+        direct = (f"np.{dtype}({value})", f"np.prod([1, {value}])", f"np.abs({value})")
+        given = self._hidden(array, "np.asarray")
+        return self.pick(*direct, *(form.format(given) for form in forms))
 
     def _hidden(self, text, conversion):
         forms = ("{}", "{}", "hide({})", f"{conversion}(hide({{}}))", "({} * hide(1))")

@@ -177,6 +177,7 @@ NUMPY = [
     "np.random.randint({pick(0, 3)}, {pick(3, 5)}, {pick(None, shape)})",
     "np.random.choice({pick(K, [4, 5, 6])}, {C}, replace=False)",
     "np.invert(a > 1)",
+    "c = a.copy(); c.resize({related}, refcheck=False); c",
     "np.loadtxt(['1 2', '3 4']{pick('', ', dtype=int')}).reshape(-1)",
     "np.full({shape}, {pick(-1, 0.5)})",
     "np.full_like(a, 2.5)",

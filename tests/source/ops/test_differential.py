@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 from tests.source.ops import oracle
 from tests.source.ops.layer_templates import LAYERS
+from tests.source.ops.numpy_templates import MIXED, SCALARS, SPELLINGS
 from tests.source.ops.programs import write_program
 from tests.source.ops.tensor_templates import NUMPY, TORCH
 
@@ -86,6 +87,21 @@ def test_claims_hold_when_operands_are_partly_unknown(family):
     )
     errors = [f"{wrong[0]}\n{p}" for p in programs if (wrong := compare(p, foresees=False)[2])]
     assert not errors, "\n".join(errors)
+
+
+@pytest.mark.parametrize(
+    "templates", [SCALARS, SPELLINGS, MIXED], ids=["scalars", "options", "mixed"]
+)
+def test_numpy_is_not_taken_for_torch(templates):
+    programs = dict.fromkeys(
+        write_program(template, seed, hides=seed % 3 == 2)
+        for template in templates
+        for seed in range(SEEDS)
+    )
+    results = {program: compare(program, foresees=False) for program in programs}
+    errors = [f"{wrong[0]}\n{program}" for program, (_, _, wrong) in results.items() if wrong]
+    assert not errors, "\n".join(errors)
+    assert sum(ran for _, ran, _ in results.values()) > 0.8 * len(programs)
 
 
 def test_every_operation_is_compared():

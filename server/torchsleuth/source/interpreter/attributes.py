@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, enumerations, imports
+from torchsleuth.source.interpreter import collections, enumerations, forgetting, imports
 from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
@@ -183,6 +183,8 @@ def _of_tensor(machine: Machine, operand: Operand, owner: Tensor, name: str, spa
     full = f"{'Tensor' if owner.library == 'torch' else 'ndarray'}.{name}"
     model = MODELS.get(full)
     if model is None:
+        if full == "ndarray.flat":  # It can be written through.
+            forgetting.forget(machine, owner)
         return Unknown(name)
     if not model.attribute:
         return Method(operand, name)
@@ -288,3 +290,5 @@ def _write_tensor(
     elif name == "data":
         data = as_tensor(machine.current(operand.value)) or Tensor()
         machine.overwrite(tensor, data.updated(grad=tensor.grad), None)
+    elif name in ("shape", "dtype", "flat", "real") and tensor.library == "numpy":
+        machine.overwrite(tensor, Tensor(library="numpy", grad=tensor.grad), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
@@ -150,7 +151,8 @@ def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
         span = arguments.span
         return try_each(machine, callee.options, span, lambda one: call(machine, one, arguments))
     if type(callee) is DType:
-        return call_library(machine, f"numpy.{callee.name}", arguments) or Unknown()
+        cast = replace(arguments, keywords={"dtype": Operand(callee, arguments.span)})
+        return call_library(machine, "numpy.array", cast) or Unknown()
     return unmodelled.call_unknown(machine, Operand(callee, arguments.span), "", arguments)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.arrays import asks_for_other_elements, is_numpy_name
 from torchsleuth.source.calls import MODELS, Call, Model
 from torchsleuth.source.interpreter.builtin import BUILTINS, Invocation
 from torchsleuth.source.interpreter.frames import Arguments
@@ -51,7 +52,10 @@ def call_model(
     model = MODELS.get(name)
     if model is None:
         return None
-    operation = machine.record(model.name, arguments.span, _bind(model, arguments), NONE, layer)
+    operands = _bind(model, arguments)
+    if is_numpy_name(name) and not _is_understood(model, arguments, operands):
+        return None
+    operation = machine.record(model.name, arguments.span, operands, NONE, layer)
     operation.spelling = name
     operands = operation.operands
     for key, operand in operands.items():
@@ -65,6 +69,16 @@ def call_model(
     if type(result) is Sequence and result.kind == "list":
         return machine.allocate(result)
     return result
+
+
+def _is_understood(model: Model, arguments: Arguments, operands: dict[str, Operand]) -> bool:
+    if asks_for_other_elements(operands):
+        return False
+    return model.keywords is None or (
+        model.keywords.issuperset(arguments.keywords)
+        and not arguments.more_keywords
+        and (model.variadic is not None or len(arguments.positional) <= len(model.parameters))
+    )
 
 
 def _without_defaults(machine: Machine, operation: Operation) -> Value:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.arrays import may_be_scalar
 from torchsleuth.source.interpreter import collections, conditions
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
@@ -78,6 +79,8 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
         return result
     if type(first) is Text and name == "mod":
         return _interpolated(first, machine.current(second))
+    if name == "mul" and (_repeats(first, second) or _repeats(second, first)):
+        return Unknown()
     if tensor_behind(first) or tensor_behind(second):
         arguments = Arguments(span, [left, right])
         found = call_model(machine, f"operator.{name}", arguments)
@@ -95,6 +98,11 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
     if Text in (type(first), type(second)):
         return _texts(machine, name, first, second)
     return _containers(machine, name, first, second) or _unknowns(machine, name, left, right, span)
+
+
+def _repeats(count: Value, other: Value) -> bool:
+    """`[0] * n` makes a longer list if `n` is a scalar, and an array if it is one."""
+    return may_be_scalar(count) and type(other) in (Mutable, Sequence, Text)
 
 
 def _numbers(name: str, first: Number, second: Number) -> Number:

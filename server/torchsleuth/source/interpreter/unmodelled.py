@@ -83,7 +83,8 @@ _READING_LIBRARIES = (
 )
 _CHANGE_FIRST_ARGUMENT = (
     *("heapq.", "bisect.insort", "torch.distributed.", "numpy.put", "numpy.place"),
-    *("numpy.copyto", "numpy.fill_diagonal", "numpy.add.at"),
+    *("numpy.copyto", "numpy.fill_diagonal", "numpy.nan_to_num"),
+    *(f"ndarray.{name}" for name in ("put", "itemset", "setfield", "byteswap", "view")),
 )
 
 
@@ -112,7 +113,7 @@ def call_library(machine: Machine, name: str, arguments: Arguments) -> Value:
     if name.startswith(_TRACKED_LIBRARIES) or any(type(v) in (Tensor, Instance) for v in values):
         machine.record(name, arguments.span, arguments.named(), result)
     in_place = name.endswith("_") and not name.endswith("__")
-    if values and (in_place or name.startswith(_CHANGE_FIRST_ARGUMENT)):
+    if values and (in_place or name.startswith(_CHANGE_FIRST_ARGUMENT) or name.endswith(".at")):
         forgetting.forget(machine, values[0])
         return values[0] if in_place and name.startswith("Tensor.") else result
     if "out" in arguments.keywords:

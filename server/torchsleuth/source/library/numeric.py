@@ -102,8 +102,8 @@ def _math(call: Invocation) -> Value:
 @builtin("builtins.abs", signature="value")
 def _abs(call: Invocation) -> Value | None:
     value = call.value("value")
-    if tensor_behind(value):
-        return call_model(call.machine, "torch.abs", call.arguments)
+    if tensor := tensor_behind(value):
+        return call_model(call.machine, f"{tensor.library}.abs", call.arguments)
     return maximum(value, -value) if type(value) is Number else Unknown()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.arrays import may_be_numpys, may_be_scalar
 from torchsleuth.source.calls import MODELS
 from torchsleuth.source.interpreter import collections, imports, narrowing
 from torchsleuth.source.interpreter.attribute_views import attribute_view
@@ -51,6 +52,8 @@ _CONCRETE = {
 def _type_names(value: Value) -> set[str] | None:
     """The concrete types that a value is an instance of; None if that is not known."""
     value = collections.content_of(value)
+    if may_be_scalar(value) or (type(value) is Number and may_be_numpys(value)):
+        return None
     if type(value) is Tensor and not value.presumed:
         return {"torch.Tensor" if value.library == "torch" else "numpy.ndarray"}
     if type(value) is Number and value.kind:
@@ -75,7 +78,10 @@ def _is_instance(value: Value, kind: Value) -> bool | None:
         return _is_instance_of(value, kind)
     names = _type_names(value)
     if names is None:
-        return None
+        is_numpys = type(value) is Number or may_be_scalar(value)
+        is_tensor_asked = type(kind) is Library and kind.name == "torch.Tensor"
+        is_sure = is_numpys and is_tensor_asked and not getattr(value, "presumed", False)
+        return False if is_sure else None
     if type(kind) is Class:
         return None if kind.opaque or type(value) is Mutable else False
     if type(kind) is Library and kind.name.endswith(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from torchsleuth.source.arrays import may_be_numpys
 from torchsleuth.source.calls import Call
 from torchsleuth.source.values import DType, Library, Number, Tensor, Text, Value, merge_origins
 
@@ -90,6 +91,10 @@ def promote(call: Call, first: Tensor | Number, second: Tensor | Number) -> DTyp
         return _with_number(call, first, second)
     if first.dtype is None or second.dtype is None or first.dtype.name == second.dtype.name:
         return second.dtype and first.dtype
+    if first.library != second.library:
+        # A scalar counts as one of Python's numbers; an array has NumPy do the work.
+        is_left_to_numpy = first.shape.dims and second.shape.dims
+        return wider(call, first.dtype, second.dtype, "numpy") if is_left_to_numpy else None
     if category(first.dtype) == category(second.dtype) or first.library == "numpy":
         # A tensor with no dimensions gives way to one that has some, as a Python number does.
         for weak, strong in ((first, second), (second, first)):
@@ -113,6 +118,9 @@ def wider(call: Call, first: DType | None, second: DType | None, library: str) -
 
 def _with_number(call: Call, tensor: Tensor, number: Number) -> DType | None:
     own = category(tensor.dtype)
+    is_widest = is_named(tensor.dtype, "float64", "int64")
+    if tensor.library == "numpy" and not is_widest and may_be_numpys(number):
+        return None  # Its own type counts from NumPy 2 on.
     if own == 2:
         return tensor.dtype
     if own is None or number.kind is None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torchsleuth.source.arrays import may_be_numpys
 from torchsleuth.source.calls import Call
-from torchsleuth.source.ops.common.dtypes import chosen, default_float, wider
-from torchsleuth.source.ops.common.ranges import filled
+from torchsleuth.source.ops.common.dtypes import chosen, default_float, is_named, wider
+from torchsleuth.source.ops.common.ranges import filled, sole_element
 from torchsleuth.source.ops.common.results import library_of
 from torchsleuth.source.ops.common.sizes import require
 from torchsleuth.source.values import (
@@ -44,6 +45,8 @@ def read_literal(call: Call, value: Value | None, depth: int = 0) -> Literal:
     if type(value) is Number:
         floats = default_float(library_of(call))
         dtype = chosen(call, _NUMBER_TYPES.get(value.kind, floats)) if value.kind else None
+        if is_named(dtype, "float32") and may_be_numpys(value):
+            dtype = None
         return Literal(SCALAR, dtype, filled(call, value))
     if type(value) is Union:
         return _merged(call, [read_literal(call, option, depth) for option in value.options])
@@ -78,6 +81,12 @@ def _merged(call: Call, parts: list[Literal]) -> Literal:
         dtype = wider(call, dtype, part.dtype, library_of(call))
         values = values.union(part.values)
     return Literal(shape, dtype, values)
+
+
+def unboxed(call: Call, value: Value | None) -> Value | None:
+    """A scalar of NumPy's as the number that it is, where it may stand for a size or a limit."""
+    is_scalar = type(value) is Tensor and value.library == "numpy" and value.rank == 0
+    return sole_element(call, value) if is_scalar and type(value) is Tensor else value
 
 
 def array_like(call: Call, value: Value | None) -> Tensor | None:

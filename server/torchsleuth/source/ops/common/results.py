@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from torchsleuth.source.arrays import is_numpy_name
 from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import device_argument, host
 from torchsleuth.source.ops.common.dtypes import is_whole
@@ -30,7 +31,7 @@ _TORCH_ONLY = frozenset(
 
 
 def library_of(call: Call) -> LibraryName:
-    return "numpy" if call.name.startswith(("numpy.", "ndarray.")) else "torch"
+    return "numpy" if is_numpy_name(call.name) else "torch"
 
 
 def stays_presumed(call: Call, tensor: Tensor) -> bool:
@@ -79,9 +80,9 @@ def result(
     if first.presumed and library_of(call) == "numpy":
         library = "numpy"
     if library == "numpy":
-        grad = NO_GRAD
         # An unknown operand may be a tensor or a table, which then decides the type.
         presumed = any(tensor.presumed for tensor in inputs)
+        grad = ANY_GRAD if presumed and library_of(call) != "numpy" else NO_GRAD
     elif differentiable and not is_whole(dtype):
         grad = call.track(*inputs)
     else:

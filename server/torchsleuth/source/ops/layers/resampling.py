@@ -221,7 +221,7 @@ for _count in (1, 2, 3):
         )
 
 
-@on_tensor("numpy.pad", signature="pad_width, mode")
+@on_tensor("numpy.pad", signature="pad_width, mode, *, constant_values")
 def pad_array(call: Call, tensor: Tensor) -> Value:
     widths = call.value("pad_width")
     items = (widths, widths) if type(widths) is Number else items_of(widths) or ()

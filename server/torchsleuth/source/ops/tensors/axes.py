@@ -73,7 +73,7 @@ def transpose(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("permute"), signature="*dims")
-@on_tensor(*in_numpy("transpose"), signature="*dims")
+@on_tensor(*in_numpy("transpose"), signature="*dims, axes")
 def permute(call: Call, tensor: Tensor) -> Value:
     given = spread_argument(call, "dims", "axes")
     items = items_of(given)
@@ -149,7 +149,7 @@ def expand_as(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor("Tensor.repeat", signature="*sizes")
 @on_tensor(*in_torch("tile"), signature="*sizes")
-@on_tensor("numpy.tile", signature="*sizes")
+@on_tensor("numpy.tile", signature="*sizes, reps")
 def tile(call: Call, tensor: Tensor) -> Value:
     is_repeat = call.name == "Tensor.repeat"
     times = shape_of(spread_argument(call, "sizes", "reps", "repeats"))
@@ -190,7 +190,8 @@ def repeat_each(call: Call, tensor: Tensor) -> Value:
 @on_tensor("numpy.roll", signature="shift, axis")
 def mirror(call: Call, tensor: Tensor) -> Value:
     axes_of(call, tensor, "dims", spread_argument(call, "dims"))
-    return alike(call, tensor, Shape(*tensor.shape))
+    made = view if call.name.startswith("numpy.flip") else alike
+    return made(call, tensor, Shape(*tensor.shape))
 
 
 @on_tensor("Tensor.unfold", signature="dimension, size, step")
@@ -205,7 +206,7 @@ def windows(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("diag"), signature="diagonal")
-@on_tensor("numpy.diag", signature="diagonal")
+@on_tensor("numpy.diag", signature="diagonal, *, k")
 def diagonal(call: Call, tensor: Tensor) -> Value:
     if call.given("diagonal") or "k" in call.operands or tensor.rank not in (1, 2):
         return alike(call, tensor, ANY_SHAPE, Range())
@@ -215,7 +216,7 @@ def diagonal(call: Call, tensor: Tensor) -> Value:
 
 
 @operation("torch.meshgrid", signature="*tensors")
-@operation("numpy.meshgrid", signature="*tensors")
+@operation("numpy.meshgrid", signature="*tensors, indexing")
 def meshgrid(call: Call) -> Value:
     items = items_of(spread_argument(call, "tensors")) or ()
     tensors = [item for item in items if type(item) is Tensor and item.rank == 1]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from torchsleuth.source.arrays import is_array, may_be_scalar
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common import intervals
 from torchsleuth.source.ops.common.dtypes import (
@@ -21,7 +22,7 @@ from torchsleuth.source.ops.common.dtypes import (
     require_dtype,
 )
 from torchsleuth.source.ops.common.layout import kept_order
-from torchsleuth.source.ops.common.literals import array_like
+from torchsleuth.source.ops.common.literals import array_like, unboxed
 from torchsleuth.source.ops.common.ranges import (
     UNIT,
     Exactly,
@@ -124,6 +125,11 @@ def read_term(call: Call, name: str) -> Term | None:
         return value
     if call.name.startswith("numpy."):
         return array_like(call, value)
+    if (
+        call.name.startswith(("torch.", "Tensor."))
+        and type(number := unboxed(call, value)) is Number
+    ):
+        return number
     if type(value) is Sequence:
         array = array_like(call, value)
         # An operator does not tell which library's default dtype a list gets.
@@ -139,6 +145,9 @@ def apply_binary(word: str, call: Call) -> Value:
     if first is None or second is None or not tensors or forgets_output(call):
         return _unmodelled(call, first)
     libraries = [tensor.library for tensor in tensors.values() if not tensor.presumed]
+    if len(set(libraries)) > 1 and is_in_place(call):
+        _unmodelled(call, first)
+        return Unknown()  # `tensor += array` binds a new tensor, but `+= scalar` changes the old.
     if libraries == ["numpy", "torch"] or "scaled" in call.operands:
         return _unmodelled(call, first)
     binary = _FUNCTIONS[word][0]
@@ -204,11 +213,14 @@ def _dtype(
     if binary.dtype == "bool":
         return chosen(call, "bool")
     allowed = _ALLOWED.get(binary.dtype if binary.dtype == "bits" else word)
+    if any(map(is_array, tensors.values())):
+        allowed = None  # What torch refuses, NumPy is asked to do.
     if allowed and not all(require_dtype(call, *operand, *allowed) for operand in tensors.items()):
         return None
     dtype = promote(call, first, second)
     if binary.dtype == "float" and is_whole(dtype):
-        return chosen(call, default_float(next(iter(tensors.values())).library))
+        libraries = {tensor.library for tensor in tensors.values()}
+        return chosen(call, default_float(libraries.pop())) if len(libraries) == 1 else None
     return dtype
 
 
@@ -267,7 +279,7 @@ def _require_storable(call: Call, target: Tensor, dtype: DType | None, binary: B
     have, need = category(target.dtype), category(dtype)
     if binary.dtype == "bool" or have is None or need is None or need <= have:
         return
-    if target.presumed or (target.library == "numpy" and not target.shape.dims):
+    if target.presumed or may_be_scalar(target):
         return
     message = "the result cannot be stored in place"
     call.conflict(
@@ -286,10 +298,7 @@ def _save(binary: Binary, call: Call, first: Term, second: Term) -> None:
 
 def _augmented(word: str, call: Call) -> Value:
     """`x += y` makes a new object when `x` is a number, of Python's or of NumPy's."""
-    target = call.value("input")
-    if type(target) is Tensor and target.library == "numpy" and not target.shape.dims:
-        return Unknown()
-    return apply_binary(word, call)
+    return Unknown() if may_be_scalar(call.value("input")) else apply_binary(word, call)
 
 
 for _word, (_, _operator, _numpy_word) in _FUNCTIONS.items():
@@ -303,4 +312,5 @@ for _word, (_, _operator, _numpy_word) in _FUNCTIONS.items():
         _operators = (f"operator.i{_operator.rstrip('_')}",) if _is_augmented else ()
         operation(f"Tensor.{_word}_", *_operators, signature=_signature)(partial(_augmented, _word))
     if _numpy_word:
-        operation(f"numpy.{_numpy_word}", signature="input, other, out")(_model)
+        _signature = "input, other, " + ("rtol, atol" if _word == "isclose" else "out")
+        operation(f"numpy.{_numpy_word}", signature=_signature)(_model)

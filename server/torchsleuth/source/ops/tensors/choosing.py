@@ -98,7 +98,7 @@ def where(call: Call) -> Value:
 @on_tensor("Tensor.clamp_min_", signature="min")
 @on_tensor(*in_torch("clamp_max"), signature="max")
 @on_tensor("Tensor.clamp_max_", signature="max")
-@on_tensor(*in_numpy("clip"), signature="min, max, out")
+@on_tensor(*in_numpy("clip"), signature="min, max, out, *, a_min, a_max")
 def clamp(call: Call, tensor: Tensor) -> Value:
     shape, dtype, values = tensor.shape, tensor.dtype, tensor.values
     operands = {"input": tensor}

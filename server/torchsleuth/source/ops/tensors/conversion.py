@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from torchsleuth.source.arrays import asks_for_other_elements
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import host, items_of
 from torchsleuth.source.ops.common.dtypes import as_dtype, chosen, is_named, is_whole
@@ -152,8 +153,10 @@ def type_(call: Call, tensor: Tensor) -> Value:
     return converted(call, tensor, as_dtype(call, target), device)
 
 
-@on_tensor("ndarray.astype", "Tensor.astype", signature="dtype")
+@on_tensor("ndarray.astype", "Tensor.astype", signature="dtype, *, copy, order")
 def astype(call: Call, tensor: Tensor) -> Value:
+    if asks_for_other_elements(call.operands):
+        return Unknown()
     dtype = as_dtype(call, call.value("dtype"))
     values = as_elements(tensor.values, dtype) if dtype else ANY_RANGE
     made = result(call, (tensor,), tensor.shape, dtype, values)
@@ -161,7 +164,7 @@ def astype(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("clone"))
-@on_tensor(*in_numpy("copy"))
+@on_tensor(*in_numpy("copy"), signature="order")
 @on_tensor("Tensor.pin_memory", "Tensor.to_dense")
 def clone(call: Call, tensor: Tensor) -> Value:
     return result(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from torchsleuth.source.arrays import is_array
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import items_of, shape_of, size_of, spread_argument
 from torchsleuth.source.ops.common.dtypes import (
@@ -14,7 +15,7 @@ from torchsleuth.source.ops.common.dtypes import (
     dtype_argument,
     is_whole,
 )
-from torchsleuth.source.ops.common.literals import read_literal
+from torchsleuth.source.ops.common.literals import read_literal, unboxed
 from torchsleuth.source.ops.common.ranges import UNIT, as_elements, bounded, counted, filled
 from torchsleuth.source.ops.common.registering import on_tensor
 from torchsleuth.source.ops.common.results import created, library_of
@@ -38,6 +39,7 @@ from torchsleuth.source.values import (
 )
 
 _MAX_SOURCES = 4
+_AS_ARRAY = ("numpy.asarray", "numpy.ascontiguousarray", "numpy.asanyarray")
 
 
 def _constant(call: Call, fill: int | None) -> Range:
@@ -75,7 +77,7 @@ def _new(fill: int | None, call: Call, tensor: Tensor) -> Value:
 
 for _word, _fill in (("zeros", 0), ("ones", 1), ("empty", None)):
     operation(f"torch.{_word}", signature="*sizes")(partial(_of_size, _fill))
-    operation(f"numpy.{_word}", signature="shape, dtype")(partial(_of_size, _fill))
+    operation(f"numpy.{_word}", signature="shape, dtype, order")(partial(_of_size, _fill))
     on_tensor(f"torch.{_word}_like")(partial(_like, _fill))
     on_tensor(f"numpy.{_word}_like", signature="dtype")(partial(_like, _fill))
     on_tensor(f"Tensor.new_{_word}", signature="*sizes")(partial(_new, _fill))
@@ -100,7 +102,7 @@ def full_like(call: Call, tensor: Tensor) -> Value:
 
 
 @operation("torch.eye", signature="n, m")
-@operation("numpy.eye", "numpy.identity", signature="n, m, k, dtype")
+@operation("numpy.eye", "numpy.identity", signature="n, m, k, dtype, *, M")
 def eye(call: Call) -> Value:
     if call.name == "numpy.identity" and "m" in call.operands:
         return Unknown()
@@ -190,7 +192,13 @@ def tensor_of(call: Call) -> Value:
     data = call.value("input" if "input" in call.operands else "data")
     source = call.tensor("input") if type(data) in (Tensor, Unknown) else None
     if source is None or source.library == "numpy":
-        return _from_data(call, source or data, None, None)
+        made = _from_data(call, source or data, None, None)
+        may_share = source is not None and call.name != "torch.tensor"
+        return (
+            made.updated(storage=source.storage, epoch=source.epoch)
+            if source and may_share
+            else made
+        )
     if call.name == "torch.tensor":
         return _from_data(call, source, None, source)
     device = call.device(call.value("device")) if call.given("device") else source.device
@@ -203,20 +211,23 @@ def new_tensor(call: Call, tensor: Tensor) -> Value:
     return made if tensor.dtype or call.given("dtype") else made.updated(dtype=None)
 
 
-@operation("numpy.array", signature="input, dtype")
-@operation("numpy.asarray", "numpy.ascontiguousarray", "numpy.asanyarray", signature="input, dtype")
+@operation("numpy.array", signature="input, dtype, *, copy, order, ndmin")
+@operation(*_AS_ARRAY, signature="input, dtype, order")
 def array_of(call: Call) -> Value:
     data = call.value("input")
     for item in (data, *_elements(data)):
         if type(item) is Tensor and item.library == "torch":
             require_convertible(call, item)
     if type(data) is Tensor and data.library == "numpy" and call.name != "numpy.array":
-        return converted(call, data, dtype_argument(call, data.dtype), data.device)
-    made = _from_data(call, data, None, None)
+        made = converted(call, data, dtype_argument(call, data.dtype), data.device)
+    else:
+        made = _from_data(call, data, None, None)
+    if call.name == "numpy.ascontiguousarray" and made.rank == 0:
+        return made.derive(shape=Shape((ONE,)))
     return made.updated(shape=ANY_SHAPE) if "ndmin" in call.operands else made
 
 
-@operation("numpy.loadtxt", "numpy.genfromtxt", signature="fname, dtype")
+@operation("numpy.loadtxt", "numpy.genfromtxt", signature="fname, dtype, **")
 def read_table(call: Call) -> Value:
     if call.given("names") or ("dtype" in call.operands and not call.given("dtype")):
         return Unknown()
@@ -228,8 +239,11 @@ def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
     arguments = items_of(call.value("sizes") or Sequence.of(()))
     if arguments is None or call.open:
         made = created(call, ANY_SHAPE, dtype)
-    elif len(arguments) != 1 or type(arguments[0]) is Number:
-        made = created(call, Shape(tuple(map(size_of, arguments)) or (ZERO,)), dtype)
+    elif len(arguments) != 1 or type(arguments[0]) is Number or _is_numpy_size(arguments[0]):
+        sizes = (size_of(unboxed(call, argument)) for argument in arguments)
+        made = created(call, Shape(tuple(sizes) or (ZERO,)), dtype)
+    elif type(arguments[0]) is Tensor and is_array(arguments[0]) and arguments[0].rank == 0:
+        made = created(call, ANY_SHAPE, dtype)
     elif type(arguments[0]) is Sequence and arguments[0].kind == "size":
         made = created(call, shape_of(arguments[0]), dtype)
     elif type(arguments[0]) is Tensor and arguments[0].library == "torch":
@@ -240,6 +254,10 @@ def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
             # Joining and slicing sizes gives a `torch.Size` that may be known only as a tuple.
             made = made.updated(shape=ANY_SHAPE, values=ANY_RANGE)
     return made.updated(dtype=dtype, device=made.device if call.given("device") else device)
+
+
+def _is_numpy_size(value: Value) -> bool:
+    return type(value) is Tensor and is_array(value) and value.rank == 0 and is_whole(value.dtype)
 
 
 def _typed(dtype: str, device: str, call: Call) -> Value:

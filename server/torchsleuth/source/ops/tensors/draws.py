@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
+from torchsleuth.source.arrays import may_be_scalar
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import shape_of, size_of, spread_argument
 from torchsleuth.source.ops.common.dtypes import chosen, dtype_argument
-from torchsleuth.source.ops.common.literals import array_like
+from torchsleuth.source.ops.common.literals import array_like, unboxed
 from torchsleuth.source.ops.common.ranges import (
     NON_NEGATIVE,
     UNIT,
@@ -122,7 +123,8 @@ def _drawn(call: Call, dtype: str, values: Range, *parameters: str) -> Value:
 
 @operation(*_in_numpy("randint", "integers"), signature="low, high, size, dtype, endpoint")
 def integers(call: Call) -> Value:
-    values = _between(call)
+    count = shape_of(call.value("size")).numel
+    values = ANY_RANGE if count is not None and count.constant == 0 else _between(call)
     if type(values) is Spread and not call.given("size"):
         # A bound that is not known is far more often a number than an array.
         return Number.varying(values.marks[0], values.marks[1], origins=(call.origin,))
@@ -164,7 +166,7 @@ for _words, _parameters, _dtype, _values in (
 
 @operation(*_in_numpy("choice"), signature="a, size, replace, p")
 def choice(call: Call) -> Value:
-    pool = call.value("a")
+    pool = unboxed(call, call.value("a"))
     source = array_like(call, pool)
     if source is None or source.shape.open or len(source.shape.dims) > 1:
         return Unknown()
@@ -184,9 +186,10 @@ def choice(call: Call) -> Value:
 @operation("torch.randperm", signature="n")
 @operation(*_in_numpy("permutation"), signature="n")
 def permutation(call: Call) -> Value:
-    given = call.value("n")
+    given = unboxed(call, call.value("n"))
     if library_of(call) == "numpy" and type(given) is not Number:
-        source = array_like(call, given) if type(given) in (Tensor, Sequence) else None
+        is_data = type(given) in (Tensor, Sequence) and not may_be_scalar(given)
+        source = array_like(call, given) if is_data else None
         return created(call, source.shape, source.dtype, source.values) if source else Unknown()
     count = size_of(given)
     dtype = dtype_argument(call, "int64")

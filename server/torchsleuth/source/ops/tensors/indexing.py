@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchsleuth.source.arrays import may_be_scalar
 from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import axis_of, dim_name
 from torchsleuth.source.ops.common.dtypes import INDICES, common_dtype, require_dtype
@@ -53,11 +54,18 @@ def get_item(call: Call, tensor: Tensor) -> Value:
     if not selection.is_view or is_element:
         made = alike(call, tensor, selection.shape, selection.values)
         call.save(*(part for part in selection.tensors if part.rank))
-        return made
+        return _any_element(made)
     shape, contiguous = selection.shape, None
     if selection.sources is not None and not tensor.shape.open:
         shape, contiguous = rearranged(call, tensor, shape.dims, selection.sources)
-    return view(call, tensor, shape, contiguous, selection.values)
+    return _any_element(view(call, tensor, shape, contiguous, selection.values))
+
+
+def _any_element(picked: Tensor) -> Tensor:
+    """An array of unknown type may hold strings, lists or other arrays."""
+    if picked.dtype is None and may_be_scalar(picked):
+        return picked.updated(shape=ANY_SHAPE, presumed=True)
+    return picked
 
 
 @on_tensor("operator.setitem", signature="index, value")
@@ -69,7 +77,8 @@ def set_item(call: Call, tensor: Tensor) -> Value:
     dims = shape.dims
     while dims and dims[0].constant == 1:
         dims = dims[1:]
-    if not tensor.presumed and not selection.shape.open:
+    may_hold_objects = tensor.library == "numpy" and tensor.dtype is None
+    if not (tensor.presumed or selection.shape.open or may_hold_objects):
         # A leading size that is not known may be 1, which assignment drops.
         extra = max(len(dims) - len(selection.shape.dims), 0)
         dims = dims if any(size.low > 1 for size in dims[:extra]) else dims[extra:]

@@ -8,7 +8,14 @@ from torchsleuth.source.ops.common.dtypes import common_dtype, promote, wider
 from torchsleuth.source.ops.common.literals import array_like
 from torchsleuth.source.ops.common.ranges import NON_NEGATIVE
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, on_tensor
-from torchsleuth.source.ops.common.results import combined, is_raw, raw, result, save_factors
+from torchsleuth.source.ops.common.results import (
+    combined,
+    is_raw,
+    library_of,
+    raw,
+    result,
+    save_factors,
+)
 from torchsleuth.source.ops.common.sizes import (
     broadcast,
     broadcastable,
@@ -99,7 +106,7 @@ def _second(call: Call) -> Tensor | None:
     for alias in ("mat2", "vec", "tensor", "vec2"):
         if alias in call.operands:
             call.operands["other"] = call.operands.pop(alias)
-    if call.name.startswith(("numpy.", "ndarray.")):
+    if library_of(call) == "numpy":
         return array_like(call, call.value("other"))
     return call.tensor("other")
 
@@ -163,7 +170,7 @@ def pairwise_distances(call: Call, tensor: Tensor) -> Value:
 
 
 @operation("torch.einsum", signature="equation, *operands")
-@operation("numpy.einsum", signature="equation, *operands")
+@operation("numpy.einsum", signature="equation, *operands, optimize")
 def einsum(call: Call) -> Value:
     items = items_of(spread_argument(call, "operands")) or ()
     tensors = [tensor for item in items if (tensor := as_tensor(call.heap.current(item)))]

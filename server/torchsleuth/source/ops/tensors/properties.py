@@ -103,7 +103,7 @@ def is_contiguous(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor(*in_torch("equal"), signature="other")
 @on_tensor(*in_torch("allclose"), signature="other")
-@on_tensor("numpy.array_equal", "numpy.allclose", signature="other")
+@on_tensor("numpy.array_equal", "numpy.allclose", signature="other, **")
 def compare_whole(call: Call, tensor: Tensor) -> Value:
     other = call.tensor("other")
     if other is not None and call.name.endswith("allclose"):

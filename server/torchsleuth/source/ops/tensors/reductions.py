@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from torchsleuth.source.arrays import is_array
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import axes_of, axis_of, dim_name, items_of
 from torchsleuth.source.ops.common.dtypes import (
@@ -95,7 +96,8 @@ def _sum(call: Call, tensor: Tensor) -> Value:
 def _product(call: Call, tensor: Tensor) -> Value:
     items = items_of(call.value("input"))
     if items and len(call.operands) == 1 and all(type(item) is Number for item in items):
-        return product(item for item in items if type(item) is Number)
+        total = product(item for item in items if type(item) is Number)
+        return total.with_origins((call.origin,))
     values = UNIT if tensor.values.within(0, 1) else ANY_RANGE
     return result(call, (tensor,), reduced(call, tensor)[0], _total_dtype(call, tensor), values)
 
@@ -161,6 +163,8 @@ def _position(call: Call, tensor: Tensor) -> Value:
 def _extreme_and_position(pairwise: str, call: Call, tensor: Tensor) -> Value:
     """torch's `max` is three operations: of all, along a dimension, and of two tensors."""
     second = call.value("other" if "other" in call.operands else "dim")
+    if is_array(second):
+        return Unknown()  # A scalar, which names a dimension.
     if type(second) is Tensor and pairwise:
         if "dim" in call.operands:
             call.operands["other"] = call.operands.pop("dim")
@@ -218,7 +222,7 @@ for _word, _model, _signature, _numpy_signature in (
 
 on_tensor(*in_numpy("max"), "numpy.amax", signature=_AXIS)(_extreme)
 on_tensor(*in_numpy("min"), "numpy.amin", signature=_AXIS)(_extreme)
-on_tensor("numpy.median", signature="axis, out")(_mean)
+on_tensor("numpy.median", signature="axis, out, *, keepdims")(_mean)
 on_tensor("numpy.nanmean", signature=_TYPED_AXIS)(_mean)
 on_tensor("numpy.linalg.norm", signature="ord, axis, keepdims")(_norm)
 on_tensor("torch.linalg.norm", "torch.linalg.vector_norm", signature="ord, dim, keepdim")(_norm)
@@ -246,7 +250,13 @@ def cumulative(call: Call, tensor: Tensor) -> Value:
 @on_tensor("numpy.diff", signature="n, axis, prepend, append")
 def differences(call: Call, tensor: Tensor) -> Value:
     axis, times = axis_of(call, tensor, dim_name(call), -1), call.number("n", 1)
-    if axis is None or times is None or call.given("prepend") or call.given("append"):
+    if (
+        axis is None
+        or times is None
+        or times.low < 1
+        or call.given("prepend")
+        or call.given("append")
+    ):
         return Unknown()
     size = tensor.size(axis) - times
     shape = spliced(tensor, axis, *((size,) if size.high >= 0 else unknown_dims(1)))

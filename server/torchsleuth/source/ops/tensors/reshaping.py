@@ -7,6 +7,7 @@ from torchsleuth.source.ops.common.arguments import (
     axes_of,
     axis_of,
     dim_name,
+    items_of,
     resolve_axis,
     shape_of,
     spread_argument,
@@ -31,11 +32,13 @@ from torchsleuth.source.ops.common.sizes import (
 )
 from torchsleuth.source.values import (
     ANY_SHAPE,
+    NONE,
     ONE,
     DType,
     Number,
     Shape,
     Tensor,
+    Text,
     Unknown,
     Value,
     equal,
@@ -76,7 +79,8 @@ def resolved(call: Call, old: Dims | None, wanted: Dims, name: str) -> Dims:
 def _reshaped(call: Call, tensor: Tensor, shape: Shape, *, must_share: bool = False) -> Tensor:
     if must_share and not shape.open and blocks_view(tensor, shape.dims):
         call.conflict("noncontiguous-view", "the tensor is not contiguous", "input", found=tensor)
-    if must_share or tensor.contiguous:
+    may_share = tensor.library == "numpy" and call.name != "ndarray.flatten"
+    if must_share or may_share or (tensor.contiguous and tensor.library == "torch"):
         return view(call, tensor, shape, tensor.contiguous or None)
     return alike(call, tensor, shape).updated(contiguous=blocks_view(tensor, shape.dims) or None)
 
@@ -90,12 +94,21 @@ def _to_sizes(call: Call, tensor: Tensor, wanted: Shape, name: str) -> Tensor:
 
 @on_tensor("Tensor.view", signature="*shape")
 @on_tensor("torch.reshape", "Tensor.reshape", signature="*shape")
-@on_tensor(*in_numpy("reshape"), signature="*shape")
+@on_tensor(*in_numpy("reshape"), signature="*shape, newshape, order")
 def reshape(call: Call, tensor: Tensor) -> Value:
     wanted = spread_argument(call, "shape", "size", "newshape")
-    if type(wanted) is DType or "dtype" in call.operands:
+    items = items_of(wanted) or ()
+    if call.name == "numpy.reshape" and len(items) == 2 and type(items[1]) is Text:
+        wanted = items[0]  # The other is the order.
+    is_arrays_view = tensor.presumed and "shape" not in call.operands and len(call.operands) == 1
+    if type(wanted) is DType or "dtype" in call.operands or is_arrays_view:
         return Unknown()
-    return _to_sizes(call, tensor, shape_of(wanted), "shape")
+    shape = shape_of(wanted)
+    if tensor.library == "numpy" or tensor.presumed:
+        # NumPy works out any negative size.
+        dims = tuple(Number(-1, size.origins) if size.high < 0 else size for size in shape.dims)
+        shape = Shape(dims, shape.open)
+    return _to_sizes(call, tensor, shape, "shape")
 
 
 @on_tensor("Tensor.view_as", signature="other")
@@ -124,8 +137,8 @@ def flatten(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("ravel"))
-@on_tensor(*in_numpy("ravel"))
-@on_tensor("ndarray.flatten")
+@on_tensor(*in_numpy("ravel"), signature="order")
+@on_tensor("ndarray.flatten", signature="order")
 def ravel(call: Call, tensor: Tensor) -> Value:
     return _reshaped(call, tensor, Shape((tensor.shape.numel or unknown_size(),)))
 
@@ -205,8 +218,10 @@ def squeeze(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor("Tensor.resize_", signature="*shape")
 @on_tensor("Tensor.resize_as_", signature="other")
+@on_tensor("ndarray.resize", signature="*shape, refcheck")
 def resize(call: Call, tensor: Tensor) -> Value:
     other = call.tensor("other") if "other" in call.operands else None
     shape = Shape(*other.shape) if other else shape_of(spread_argument(call, "shape"))
     blank = Tensor()
-    return call.update(tensor, tensor.updated(shape=shape, values=blank.values, contiguous=None))
+    made = call.update(tensor, tensor.updated(shape=shape, values=blank.values, contiguous=None))
+    return NONE if tensor.library == "numpy" else made

@@ -50,8 +50,8 @@ def sort(call: Call, tensor: Tensor) -> Value:
     return with_positions(call, picked, tensor, axis_of(call, tensor, "dim", -1))
 
 
-@on_tensor("numpy.sort", signature="axis")
-@on_tensor("ndarray.sort", signature="axis")
+@on_tensor("numpy.sort", signature="axis, kind")
+@on_tensor("ndarray.sort", signature="axis, kind")
 def sort_array(call: Call, tensor: Tensor) -> Value:
     if call.name == "ndarray.sort":
         return NONE
@@ -60,7 +60,7 @@ def sort_array(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("argsort"), signature="dim, descending")
-@on_tensor(*in_numpy("argsort"), signature="axis")
+@on_tensor(*in_numpy("argsort"), signature="axis, kind")
 def argsort(call: Call, tensor: Tensor) -> Value:
     name = dim_name(call)
     if tensor.rank == 0 or (name in call.operands and not call.given(name)):
@@ -126,7 +126,7 @@ def bincount(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor("torch.bucketize", signature="boundaries")
-@on_tensor("numpy.digitize", signature="boundaries")
+@on_tensor("numpy.digitize", signature="boundaries, right")
 def bucketize(call: Call, tensor: Tensor) -> Value:
     edges = call.value("boundaries")
     count = edges.length if type(edges) is Sequence else None

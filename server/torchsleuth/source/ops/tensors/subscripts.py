@@ -59,14 +59,16 @@ class Selection:
 
 def _parts(call: Call, index: Value | None) -> list[Value] | None:
     """The subscript's parts, lists as tensors. None if their number or sort is unknown."""
-    if type(index) is Sequence and index.kind != "list":
+    if type(index) is Sequence and index.kind not in ("list", "range"):
         parts = list(index.items) if index.complete else None
     else:
         parts = [Constant(None) if index is None else index]
     for position, part in enumerate(parts or ()):
         if parts and type(part) is Sequence:
             shape, dtype, values = read_literal(call, part)
-            if shape.rank != 1 or not part.elements:
+            # torch reads a list that holds a tensor or an array as a tuple.
+            is_nested = any(type(element) is Tensor for element in part.elements)
+            if shape.rank != 1 or not part.elements or is_nested:
                 return None
             parts[position] = Tensor(shape, dtype, values=values, grad=NO_GRAD, library="numpy")
         elif parts and type(part) is Tensor:
@@ -159,6 +161,12 @@ def _is_ragged(part: Value) -> bool:
 
 
 def _is_usable(call: Call, tensor: Tensor, part: Tensor) -> bool:
+    count = part.shape.numel
+    if tensor.library == "numpy" and count is not None:
+        # NumPy checks no bound for an empty index, and takes a tensor of one element for a number.
+        is_number = count.constant == 1 and part.library == "torch" and part.rank != 0
+        if count.constant == 0 or is_number:
+            return False
     own, other = tensor.device, part.device
     is_torch = tensor.library == part.library == "torch" and not tensor.presumed
     if (

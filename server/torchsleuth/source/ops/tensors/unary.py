@@ -239,6 +239,7 @@ for _word, (_unary, _numpy_word) in _FUNCTIONS.items():
         on_tensor(f"Tensor.{_word}_")(_model)
     if _numpy_word:
         _name, _signature = f"numpy.{_numpy_word}", "decimals" if _word == "round" else "out"
+        _signature = "*, nan, posinf, neginf" if _word == "nan_to_num" else _signature
         on_tensor(_name, signature=_signature)(_model)
         _function = partial(_of_number_or_array, _word, MODELS[_name].function)
         operation(_name, signature=f"input, {_signature}")(_function)
