@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 STORE = ".torchsleuth"
 MANIFEST = "recording.json"
 FILES = "files"
+SNAPSHOT_MEMBER = "entries"
 # A replay's process removes this file when it cannot write, which works even on a full disk.
 NO_WRITE_FAILED = "no-write-failed"
 

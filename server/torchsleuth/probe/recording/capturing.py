@@ -1,23 +1,31 @@
-"""Copies a program's state to host memory, as a graph of plain dicts that mirrors its objects.
+"""Describes a program's state as a graph of plain dicts that mirrors its objects.
 
 A node's `kind` is its category, or `bulk` for a long container; None stands for a value that is
-left out. Data sets are as reachable as weights, so whatever is large is copied only if it has
-changed since the `baseline`, which is taken after the first step.
+left out. Data sets are as reachable as weights, and so are passwords. So what is large, and any
+text, is copied only if it has changed since the `baseline`, which is taken after the first step.
+
+None of the program's code may run in here: objects are read through `peeking`.
 """
 
 from __future__ import annotations
 
-import copy
 import itertools
+import pickle
 import sys
-import time
-from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .. import devices
+from ..secrecy.known import KNOWN, is_secret_value
 from ..tracking import randomness
 from ..tracking.feeds import ORIGIN, Feeds
-from .inputs import secrets
+from . import peeking
+from .baseline import Baseline
+from .contents import Contents, Stored, check_readable, tensor_chunks
+from .packing import Packer, entries, holds_objects
+from .spool import TooLargeError
 from .state import attributes, category
+
+__all__ = ["Capture", "Node", "TooLargeError"]
 
 Node = Any
 
@@ -26,179 +34,203 @@ _LONG_SEQUENCE = 64
 _LONG_MAPPING = 512
 _MOST_LAYERS = 4096
 _MOST_NODES = 500_000
+_NODE_BYTES = 600
 _DEEPEST = 80
 _SAMPLE = 4096
-
-
-class TooLargeError(Exception):
-    pass
-
-
-class Baseline:
-    def __init__(self) -> None:
-        self.signatures: dict[int, Any] = {}
-        self.texts: set[str] = set()
-        self.secrets = secrets()
-        self.clocks = [(clock, clock()) for clock in (time.time, time.monotonic, time.perf_counter)]
+# From lazy and freed tensors, and from objects that cannot be made again.
+_OUT_OF_REACH = (RuntimeError, TypeError, ValueError, AttributeError, pickle.PicklingError)
 
 
 class Capture:
-    """With `measuring`, nothing is copied: the baseline is filled in and `size` estimated."""
+    """With `measuring`, nothing is copied: the baseline is filled in and the size estimated."""
 
-    def __init__(self, baseline: Baseline, feeds: Feeds, budget: int, measuring: bool) -> None:
-        self._baseline, self._feeds, self._budget = baseline, feeds, budget
+    def __init__(
+        self, baseline: Baseline, feeds: Feeds, contents: Contents, measuring: bool
+    ) -> None:
+        self._baseline, self._feeds, self._contents = baseline, feeds, contents
         self._measuring = measuring
         self._torch: Any = sys.modules["torch"]
         self._nodes: dict[int, tuple[Any, Node]] = {}
         self._times = [(start - 3600, clock()) for clock, start in baseline.clocks]
         self._depth = 0
-        self.size = 0
+        self._is_in_grown = False
         self.generators: dict[int, Any] = {}
 
-    def variables(self, values: Mapping[str, Any]) -> dict[str, Node]:
-        nodes = ((name, self.node(v)) for name, v in list(values.items()) if name[:2] != "__")
+    def variables(self, values: dict[str, Any], owner: int | str) -> dict[str, Node]:
+        """`owner` tells their scope or object from any other."""
+        nodes = ((n, self._node(v, owner, n)) for n, v in values.items() if n[:2] != "__")
         return {name: node for name, node in nodes if node is not None}
 
-    def node(self, value: Any) -> Node:
+    def _node(self, value: Any, owner: int | str, name: Any) -> Node:
+        if type(value) is str or type(value) is bytes:
+            return self._text(value, owner, name)
         kind = category(type(value))
         if kind == "atom":
-            return self._atom(value)
+            return self._atom(value, owner, name)
         if kind == "opaque" or self._depth > _DEEPEST:
             return None
         if id(value) in self._nodes:
             return self._nodes[id(value)][1]
         if len(self._nodes) > _MOST_NODES:
             raise TooLargeError(f"it has more than {_MOST_NODES:,} objects")
-        node: Node = {"kind": kind, "type": (type(value).__module__, type(value).__qualname__)}
+        self._contents.use_workspace(_NODE_BYTES)
+        node: Node = {"kind": kind, "type": peeking.class_name(type(value))}
         self._nodes[id(value)] = (value, node)
         self._depth += 1
+        was_in_grown = self._is_in_grown
         try:
             fields = getattr(self, f"_{kind}")(value)
-        except (RuntimeError, TypeError, ValueError, AttributeError, NotImplementedError):
-            # Sparse, lazy and freed tensors, and objects that only pose as what they extend.
+        except _OUT_OF_REACH:
             fields = None
         self._depth -= 1
+        self._is_in_grown = was_in_grown
         node.update({"kind": "opaque"} if fields is None else fields)
         return node
 
-    def _atom(self, value: Any) -> Node:
-        if type(value) in (str, bytes) and len(value) > _LARGE_BYTES:
-            # Such as a whole corpus.
-            if self._is_unchanged(value, len(value)):
+    def _atom(self, value: Any, owner: int | str, name: Any) -> Node:
+        if type(value) is float:
+            is_clock_reading = value > 1e4 and any(a <= value <= b for a, b in self._times)
+            return None if is_clock_reading else {"kind": "atom", "value": value}
+        if type(value) is slice:
+            bounds = (value.start, value.stop, value.step)
+            if not all(bound is None or type(bound) is int for bound in bounds):
                 return None
-            self._reserve(len(value))
-        if type(value) is str:
-            if any(secret in value for secret in self._baseline.secrets):
-                return None
-            if self._measuring:
-                self._baseline.texts.add(value)
-            elif value in self._baseline.texts:
-                # Such as a temporary folder's name, of which the replay has its own.
-                return {"kind": "atom", "value": value, "constant": True}
-        elif type(value) is float and value > 1e4 and any(a <= value <= b for a, b in self._times):
-            # A reading of a clock.
+        elif issubclass(type(value), (str, bytes)) and not self._text(value.item(), owner, name):
+            # NumPy's own.
             return None
         return {"kind": "atom", "value": value}
 
+    def _text(self, value: Any, owner: int | str | None, name: Any) -> Node:
+        """With no `owner` it is a key, without which its value could not be found again."""
+        baseline = self._baseline
+        if len(value) > _LARGE_BYTES and self._is_unchanged(value, len(value)):
+            # Such as a whole corpus.
+            return None
+        place, is_str = hash((owner, name, value)), type(value) is str
+        if type(name) is str and is_secret_value(name, value):
+            KNOWN.learn([value] if self._measuring and is_str else ())
+            return None
+        if self._measuring:
+            baseline.placed.add(place)
+            baseline.texts.update([value] if is_str else ())
+            return None
+        is_as_it_was = owner is not None and place in baseline.placed and not self._is_in_grown
+        if (is_as_it_was and not (is_str and baseline.is_literal(value))) or KNOWN.occur_in(value):
+            return None
+        if is_str and value in baseline.texts:
+            # Such as a temporary folder's name, of which the replay has its own.
+            return {"kind": "atom", "value": value, "constant": True}
+        return {"kind": "atom", "value": value}
+
     def _enum(self, value: Any) -> Node:
-        return {"name": value.name}
+        name = peeking.instance_dict(value).get("_name_")
+        return {"name": name} if type(name) is str else None
 
     def _generator(self, value: Any) -> Node:
         self.generators[id(value)] = value
-        return {"id": id(value), "state": randomness.state_of(value)}
+        # A subclass may keep its place in attributes of its own.
+        return {"id": id(value), "state": randomness.state_of(value), **self._object(value)}
 
     def _iterator(self, value: Any) -> Node:
-        feed = self._feeds.find(value)
+        is_hashed_by_code = callable(peeking.inherited(type(value), "__hash__")) and (
+            peeking.inherited(type(value), "__hash__") is not vars(object)["__hash__"]
+        )
+        feed = None if is_hashed_by_code else self._feeds.find(value)
         return feed and {"draws": feed.draws, "marks": dict(feed.marks)}
 
     def _loader(self, value: Any) -> Node:
-        loader, passes, state = vars(value).get(ORIGIN) or (lambda: None, 0, None)
+        own = peeking.instance_dict(value)
+        loader, passes, state = own.get(ORIGIN) or (lambda: None, 0, None)
         history = self._iterator(value) or {"marks": {}}
-        fields = {"loader": self.node(loader()), "passes": passes, "state": state}
-        return {**history, **fields, "draws": value._num_yielded}
+        fields = {"loader": self._node(loader(), 0, None), "passes": passes, "state": state}
+        return {**history, **fields, "draws": own.get("_num_yielded", 0)}
 
     def _tensor(self, value: Any) -> Node:
-        size = value.numel() * value.element_size()
         learns = value.requires_grad and value.is_leaf
-        if size > _LARGE_BYTES and not learns:
-            sample = self._torch.as_strided(value, *_sampling(value.shape, value.stride()))
-            if self._is_unchanged(value, (value._version, sample.double().sum().item())):
-                return {"kind": "constant"}
+        is_large = value.numel() * value.element_size() > _LARGE_BYTES and not value.is_sparse
+        if is_large and not learns and self._is_unchanged(value, _signature(value.detach())):
+            return {"kind": "constant"}
         gradient = value.grad if learns else None
-        self._reserve(size if gradient is None else 2 * size)
+        has_gradient = category(type(gradient)) == "tensor"
         return {
-            "data": self._to_host(value),
-            "gradient": None if gradient is None else self._to_host(gradient),
-            "device": str(value.device),
+            "data": self._contents.add_tensor(value),
+            "gradient": self._contents.add_tensor(gradient) if has_gradient else None,
+            "device": devices.device_of(value),
             "learns": learns,
         }
 
-    def _to_host(self, tensor: Any) -> Any:
-        return None if self._measuring else tensor.detach().to("cpu", copy=True)
-
     def _array(self, value: Any) -> Node:
-        if value.nbytes > _LARGE_BYTES:
+        if value.nbytes > _LARGE_BYTES or holds_objects(value):
             # A replay buffer changes a row at a time, which only a dense sample shows.
-            sample = value.flat[:: max(1, value.size // (64 * _SAMPLE)) | 1]
+            most = min(64 * _SAMPLE, 2**20 // max(1, value.itemsize)) or 1
+            sample = value.flat[:: -(-value.size // most) | 1]
             if self._is_unchanged(value, hash(sample.tobytes())):
                 return None
-        self._reserve(value.nbytes)
-        return {"data": None if self._measuring else value.copy()}
+        if holds_objects(value):
+            return self._packed(value)
+        return {"data": self._contents.add_array(value)}
 
     def _sequence(self, value: Any) -> Node:
-        if len(value) > _LONG_SEQUENCE and not self._holds_layers(value):
-            return self._bulk(value, value)
+        base = peeking.container_base(type(value))
+        length = base.__len__(value)
+        if length > _LONG_SEQUENCE and not self._holds_layers(length, base.__iter__(value)):
+            return self._bulk(value, length, base.__iter__(value))
+        if self._measuring:
+            self._baseline.lengths[id(value)] = length
+        # The loop adds to this one, and its first step may have added what is in there.
+        self._is_in_grown |= self._baseline.lengths.get(id(value), length) != length
+        items = enumerate(peeking.items(value))
         return {
-            "items": [self.node(item) for item in value],
-            "limit": getattr(value, "maxlen", None),
+            "items": [self._node(item, id(value), index) for index, item in items],
+            "limit": peeking.length_limit(value),
         }
 
     def _mapping(self, value: Any) -> Node:
-        if len(value) > _LONG_MAPPING and not self._holds_layers(value, dict.values(value)):
-            return self._bulk(value, dict.values(value))
-        return {"items": [(self.node(k), self.node(v)) for k, v in list(dict.items(value))]}
+        length, views = dict.__len__(value), (dict.keys(value), dict.values(value))
+        if length > _LONG_MAPPING and not any(self._holds_layers(length, v) for v in views):
+            return self._bulk(value, length, dict.values(value))
+        items = []
+        for key, item in list(dict.items(value)):
+            is_text = type(key) is str or type(key) is bytes
+            key_node = self._text(key, None, None) if is_text else self._node(key, 0, None)
+            name = key if is_text or type(key) is int else None
+            items.append((key_node, self._node(item, id(value), name)))
+        return {"items": items}
 
     def _set(self, value: Any) -> Node:
-        return self._bulk(value, value) if value else None
+        length = set.__len__(value)
+        return self._bulk(value, length, set.__iter__(value)) if length else None
 
     def _object(self, value: Any) -> Node:
-        return {"attributes": self.variables(attributes(value))}
+        return {"attributes": self.variables(attributes(value), id(value))}
 
-    def _holds_layers(self, *views: Any) -> bool:
+    def _holds_layers(self, length: int, items: Any) -> bool:
         layers = (self._torch.Tensor, self._torch.nn.Module)
-        return any(len(v) <= _MOST_LAYERS and isinstance(next(iter(v)), layers) for v in views)
+        return length <= _MOST_LAYERS and issubclass(type(next(iter(items), None)), layers)
 
-    def _bulk(self, value: Any, items: Iterable[Any]) -> Node:
-        stride = len(value) // _SAMPLE + 1
-        sample = value[::stride] if type(value) is list else itertools.islice(items, _SAMPLE)
-        if self._is_unchanged(value, (len(value), hash(tuple(map(id, sample))))):
+    def _bulk(self, value: Any, length: int, items: Any) -> Node:
+        sample: Any = itertools.islice(items, _SAMPLE)
+        if issubclass(type(value), list):
+            sample = list.__getitem__(value, slice(None, None, length // _SAMPLE + 1))
+        if self._is_unchanged(value, (length, hash(tuple(map(id, sample))))):
             return None
-        self._reserve(len(value) * _rough_size(next(iter(items))))
-        return {"kind": "bulk", "value": copy.copy(value)}
+        self._contents.use_workspace(16 * length)
+        return {"kind": "bulk", **self._packed(entries(value))}
+
+    def _packed(self, value: Any) -> Node:
+        chunks = Packer(self._contents, KNOWN.occur_in).pack(value)
+        return {"packed": chunks, "entries": Stored(None)}
 
     def _is_unchanged(self, value: Any, signature: object) -> bool:
         if self._measuring:
             self._baseline.signatures[id(value)] = signature
         return bool(self._baseline.signatures.get(id(value)) == signature)
 
-    def _reserve(self, size: int) -> None:
-        self.size += size
-        if self.size > self._budget:
-            raise TooLargeError(f"it takes more than the budget of {self._budget // 2**20} MB")
 
-
-def _sampling(shape: Any, strides: Any) -> tuple[list[int], list[int]]:
-    """The sizes and strides of a view that holds a few thousand elements from all over."""
-    per_side = max(2, int(_SAMPLE ** (1 / len(shape))))
-    sizes = [min(side, per_side) for side in shape]
-    return sizes, [stride * (side // size) for side, size, stride in zip(shape, sizes, strides)]
-
-
-def _rough_size(item: Any) -> int:
-    if isinstance(item, (list, tuple)):
-        return 64 + sum(int(getattr(part, "nbytes", 32)) for part in item[:_LONG_SEQUENCE])
-    return (
-        int(item.nbytes)
-        if category(type(item)) in ("tensor", "array") and hasattr(item, "nbytes")
-        else 32
-    )
+def _signature(tensor: Any) -> tuple[int, int]:
+    """From a few thousand elements from all over, read on the host."""
+    check_readable(tensor)
+    per_side = max(2, int(_SAMPLE ** (1 / tensor.dim())))
+    sizes = [min(side, per_side) for side in tensor.shape]
+    strides = [step * (side // n) for side, n, step in zip(tensor.shape, sizes, tensor.stride())]
+    return tensor._version, hash(tuple(tensor_chunks(tensor.as_strided(sizes, strides))))

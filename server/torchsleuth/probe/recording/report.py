@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import threading
 from typing import Any
 
 from .. import storage
 from . import snapshot_files
 from .inputs import Inputs, secrets
+from .memory import Memory
+from .spool import require_disk
 
 
 class ReportWriter:
@@ -73,11 +74,9 @@ class ReportWriter:
                 self._copies.add(digest)
 
     def _write_snapshot(self, snapshot: Any) -> None:
-        # The last of the disk belongs to the user's checkpoints.
-        if shutil.disk_usage(self.folder).free < 4 * snapshot["size"]:
-            raise OSError("the disk is nearly full")
+        require_disk(self.folder, snapshot["size"], Memory())
         file = f"{self._stem}-step-{snapshot['step']}.pt"
-        snapshot_files.save(snapshot, os.path.join(self.folder, file))
+        snapshot_files.save(snapshot["spool"], os.path.join(self.folder, file))
         self._snapshots[snapshot["step"]] = {
             "step": snapshot["step"],
             "position": snapshot["position"],

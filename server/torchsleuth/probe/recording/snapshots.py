@@ -5,22 +5,31 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..project import Project
+from ..project import Project, callers
+from ..secrecy.known import KNOWN
 from ..tracking import randomness
 from ..tracking.loops import FEW_STEPS, Tracker
-from .capturing import Baseline, Capture
+from . import peeking
+from .baseline import Baseline
+from .capturing import Capture
+from .contents import Contents
+from .memory import Memory
+from .packing import Packer
+from .spool import CHUNK, Spool, TooLargeError, allowance
 from .state import scopes
 
-Snapshot = Any
+Snapshot = Any  # Its `step`, `position` and `size`, and the `spool` that holds it.
 
 _SPACING = 250.0
 FEWEST_STEPS_APART = 4
 _COPY_BYTES_PER_SECOND = 2e9
 _LARGEST_BUDGET = 4096 * 2**20
+_WATCH_SECONDS = 1.0
 
 
 def _setting(name: str, default: float) -> float:
@@ -30,14 +39,8 @@ def _setting(name: str, default: float) -> float:
         return default
 
 
-def _memory_budget() -> int:
-    """For one snapshot. Two are held, and the ranks on a machine share its memory."""
-    memory = 8 * _LARGEST_BUDGET
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError), open(limit, encoding="ascii") as file:
-            memory = min(memory, int(file.read()))
+def _budget(memory: int) -> int:
+    """For one snapshot. The ranks on a machine share its memory, in a replay too."""
     share = memory / 8 / max(1.0, _setting("LOCAL_WORLD_SIZE", 1))
     return int(_setting("TORCHSLEUTH_SNAPSHOT_MB", min(share, _LARGEST_BUDGET) / 2**20) * 2**20)
 
@@ -48,7 +51,8 @@ class Snapshots:
     def __init__(self, project: Project, tracker: Tracker) -> None:
         self._project, self._tracker = project, tracker
         self._spacing = _setting("TORCHSLEUTH_SNAPSHOT_SPACING", _SPACING)
-        self._budget = _memory_budget()
+        self._memory: Memory | None = None
+        self._watched_at = 0.0
         self._baseline = Baseline()
         self._outermost: object = None
         self._last_step, self._last_time, self._wait = 0, 0.0, 0.0
@@ -60,54 +64,80 @@ class Snapshots:
         tracker = self._tracker
         if not tracker.stack or tracker.stack[0] is not self._outermost:
             return bool(tracker.stack)
-        steps, waited = tracker.step - self._last_step, time.perf_counter() - self._last_time
+        now = time.perf_counter()
+        if now - self._watched_at > _WATCH_SECONDS:
+            self._watched_at = now
+            self._make_room()
+        steps, waited = tracker.step - self._last_step, now - self._last_time
         if not in_step_with_ranks:
             return waited >= self._wait and steps > 1
         # Ranks must resume from one step, but cannot confer. Multiples of powers of two coincide.
         wanted = max(FEWEST_STEPS_APART, int(self._wait * steps / max(waited, 1e-9)))
         return tracker.step % (1 << (wanted - 1).bit_length()) == 0
 
+    def _make_room(self) -> None:
+        """The run may have grown since there was room for these."""
+        spools = [kept["spool"] for kept in self.kept() if kept["spool"].held > CHUNK]
+        for spool in spools:
+            if self._memory and spool.held > allowance(self._memory):
+                spool.spill()
+
     def can_take(self) -> bool:
         stack = self._tracker.stack
         span = max(stack[-1].site.longest, self._tracker.step - stack[-1].first_step)
         is_long = len(stack) == 1 or span >= FEW_STEPS
-        return stack[-1].trains and is_long and all(loop.feed for loop in stack)
+        is_resumable = stack[-1].trains and is_long and all(loop.feed for loop in stack)
+        return is_resumable and not randomness.is_capturing_graph()
 
     def take(self) -> None:
         start, start_busy = time.perf_counter(), time.process_time()
-        with _no_collection():
-            unpaid = self._capture()
+        self._memory = self._memory or Memory()
+        is_first = self._tracker.stack[0] is not self._outermost
+        del self.recent[:-1]
+        spool = None if is_first else Spool(self._project.root, self._memory)
+        room = self._memory.room()
+        contents = Contents(spool, _budget(room.total), workspace=room.free // 4)
+        with _no_collection(), _no_modes():
+            try:
+                self._capture(contents, spool)
+            except MemoryError:
+                raise TooLargeError("too little memory is free") from None
             self._last_step, self._last_time = self._tracker.step, time.perf_counter()
             # Time spent waiting for a busy processor says nothing about the next snapshot.
-            cost = min(self._last_time - start, time.process_time() - start_busy)
-        self._wait = self._spacing * (cost + unpaid)
+            busy = time.process_time() - start_busy + (spool.disk_seconds if spool else 0.0)
+        unpaid = contents.size / _COPY_BYTES_PER_SECOND if is_first else 0.0
+        self._wait = self._spacing * (min(self._last_time - start, busy) + unpaid)
 
-    def _capture(self) -> float:
-        """The first time in a loop only measures, and returns how long copying would have taken."""
+    def _capture(self, contents: Contents, spool: Spool | None) -> None:
+        """The first time in a loop there is no `spool`, and the state is only measured."""
         tracker = self._tracker
-        measuring = tracker.stack[0] is not self._outermost
-        if measuring:
-            self._outermost, self._baseline = tracker.stack[0], Baseline()
-        del self.recent[:-1]
-        capture = Capture(self._baseline, tracker.feeds, self._budget, measuring)
-        state = {name: capture.variables(values) for name, _, values in scopes(self._project)}
+        if spool is None:
+            self._outermost, self._baseline = tracker.stack[0], self._new_baseline()
+        capture = Capture(self._baseline, tracker.feeds, contents, measuring=spool is None)
+        found = scopes(self._project)
+        variables = {name: capture.variables(peeking.named(own), name) for name, _, own in found}
         tracker.feeds.generators = capture.generators
-        if measuring:
-            return capture.size / _COPY_BYTES_PER_SECOND
-        self.recent.append(self._snapshot(state, capture.size))
+        if spool is None:
+            return
+        place = {"step": tracker.step, "position": tracker.position}
+        marks = [dict(loop.feed.marks if loop.feed else {}) for loop in tracker.stack]
+        state = {**place, "marks": marks, "random": randomness.capture({}), "scopes": variables}
+        chunks = Packer(contents, refused=lambda chunk: False).pack(state)
+        contents.add_bytes(" ".join(str(chunk.index) for chunk in chunks).encode())
+        if spool.held < spool.size:
+            spool.spill()
+        self.recent.append({**place, "size": spool.size, "spool": spool})
         self.taken += 1
-        return 0.0
 
-    def _snapshot(self, state: dict[str, Any], size: int) -> Snapshot:
-        tracker = self._tracker
-        return {
-            "step": tracker.step,
-            "size": size,
-            "position": tracker.position,
-            "marks": [dict(loop.feed.marks if loop.feed else {}) for loop in tracker.stack],
-            "random": randomness.capture({}),
-            "scopes": state,
-        }
+    def _new_baseline(self) -> Baseline:
+        KNOWN.learn_environment(os.environ)
+        baseline = Baseline()
+        for frame in callers(sys._getframe()):
+            if self._project.relative(frame.f_code.co_filename):
+                baseline.add_code(frame.f_code)
+        for namespace in self._project.modules().values():
+            baseline.add_definitions(namespace)
+        return baseline
 
     def pin(self, step: int) -> None:
         """Keeps the way back to a failure at `step` for as long as the program goes on."""
@@ -116,6 +146,20 @@ class Snapshots:
 
     def kept(self) -> list[Snapshot]:
         return list({snapshot["step"]: snapshot for snapshot in self.pinned + self.recent}.values())
+
+
+@contextlib.contextmanager
+def _no_modes() -> Iterator[None]:
+    """The program's `__torch_function__` and `__torch_dispatch__` modes would see every call."""
+    native: Any = sys.modules["torch"]._C
+    names = ("DisableTorchFunction", "_DisableTorchDispatch")
+    guards = [getattr(native, name)() for name in names if hasattr(native, name)]
+    with contextlib.ExitStack() as stack:
+        for guard in guards:
+            # In some releases a guard acts for as long as it lives.
+            if hasattr(guard, "__enter__"):
+                stack.enter_context(guard)
+        yield
 
 
 @contextlib.contextmanager

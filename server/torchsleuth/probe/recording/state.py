@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import enum
-import functools
 import os
 import sys
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType, ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from ..project import Project, callers
 from ..tracking import randomness
 from ..tracking.importing import FRAMEWORK_LOOPS
+from . import peeking
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice)
+_MOST_CLASSES = 4096
+_IS_FUNCTION = 0x1
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _PLAIN_HOLDERS = {"Namespace", "SimpleNamespace"}
 # Libraries whose objects stand for things outside the process, or hold data that never changes.
@@ -28,54 +30,66 @@ _FOREIGN = (
 )  # fmt: skip
 
 
-@functools.lru_cache(maxsize=4096)
-def _category(kind: type) -> str:
+# By `id`, as a metaclass decides how its classes are hashed. Holding the class keeps its `id`.
+_categories: dict[int, tuple[str, type]] = {}
+
+
+def category(kind: type) -> str:
     """How values of a type are kept. Those that are `opaque` are left as the replay made them."""
+    known = _categories.get(id(kind))
+    if known is None:
+        if len(_categories) >= _MOST_CLASSES:
+            _categories.clear()
+        known = _categories[id(kind)] = (_category(kind), kind)
+    return known[0]
+
+
+def _category(kind: type) -> str:
     torch: Any = sys.modules["torch"]
-    module = str(kind.__module__)
-    if kind in _ATOMS or kind in (torch.dtype, torch.Size):
+    module, name = peeking.class_name(kind)
+    if any(kind is atom for atom in (*_ATOMS, torch.dtype, torch.Size)):
         return "atom"
-    if kind in (torch.Tensor, torch.nn.Parameter):
+    if kind is torch.Tensor or kind is torch.nn.Parameter:
         return "tensor"
     if randomness.is_generator(kind):
         return "generator"
     if module == "numpy":
         # The others include `memmap`, which may stand for more data than the machine has memory.
-        is_scalar = any(base.__name__ == "generic" for base in kind.__mro__)
-        return "array" if kind.__name__ == "ndarray" else "atom" if is_scalar else "opaque"
-    if issubclass(kind, torch.utils.data.dataloader._BaseDataLoaderIter):
-        return "loader"
-    for bases, name in (
-        (enum.Enum, "enum"),
+        is_scalar = any(base.__name__ == "generic" for base in kind.__mro__) and name != "void"
+        return "array" if name == "ndarray" else "atom" if is_scalar else "opaque"
+    # Not `issubclass`, which asks an abstract base, and so hashes the class.
+    lineage = set(map(id, peeking.ancestors(kind)))
+    for bases, found in (
+        ((torch.utils.data.dataloader._BaseDataLoaderIter,), "loader"),
+        ((enum.Enum,), "enum"),
         ((list, tuple, deque), "sequence"),
-        (dict, "mapping"),
-        (set, "set"),
+        ((dict,), "mapping"),
+        ((set,), "set"),
         ((type, ModuleType, torch.Tensor), "opaque"),
+        ((torch.nn.Module,), "object"),
     ):
-        if issubclass(kind, bases):
-            return name
-    is_foreign = any(module == name or module.startswith(name + ".") for name in _FOREIGN)
-    if issubclass(kind, torch.nn.Module) or kind.__name__ in _PLAIN_HOLDERS:
-        return "object"
-    if is_foreign or _is_standard(module) or not getattr(kind, "__dictoffset__", 0):
-        return "iterator" if hasattr(kind, "__next__") else "opaque"
+        if lineage.intersection(map(id, bases)):
+            return found
+    if name not in _PLAIN_HOLDERS and (is_foreign(module) or not peeking.dict_reader(kind)):
+        return "opaque" if peeking.inherited(kind, "__next__") is None else "iterator"
     return "object"
 
 
-category: Callable[[Any], str] = _category
-
-
-def _is_standard(name: str) -> bool:
-    if name == "__main__":
+def is_foreign(module: str) -> bool:
+    """Whether it is one of those libraries, or Python's own."""
+    if module == "__main__":
         return False
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return file is None or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
+    if any(module == name or module.startswith(name + ".") for name in _FOREIGN):
+        return True
+    file = dict.get(peeking.instance_dict(sys.modules.get(module)), "__file__")
+    return type(file) is not str or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
 
 
 def attributes(value: Any) -> dict[str, Any]:
     """An object's own state, in the order in which it must be restored."""
-    found = vars(value)
-    if type(value).__module__.startswith(("torch.nn.parallel", "torch._dynamo", "torch.jit")):
+    found = peeking.named(peeking.instance_dict(value))
+    module = peeking.class_name(type(value))[0]
+    if module.startswith(("torch.nn.parallel", "torch._dynamo", "torch.jit")):
         # The rest of a wrapper mirrors native objects that a new process builds for itself.
         return {name: found[name] for name in ("training", "_modules") if name in found}
     kept = {k: v for k, v in found.items() if "hook" not in k and not k.startswith("_torchsleuth")}
@@ -89,9 +103,10 @@ def scopes(project: Project) -> Iterator[tuple[str, FrameType | None, dict[str, 
     """The running functions' variables and the modules' globals, under names that last."""
     seen: dict[str, int] = {}
     for frame in callers(sys._getframe()):
-        module = frame.f_globals.get("__name__")
+        module = dict.get(frame.f_globals, "__name__")
         path = module if module in FRAMEWORK_LOOPS else project.relative(frame.f_code.co_filename)
-        if path and frame.f_code.co_name != "<module>":
+        # The variables of a class body or of `exec` may be a mapping of the program's own.
+        if path and frame.f_code.co_flags & _IS_FUNCTION:
             name = f"{path}:{frame.f_code.co_name}"
             seen[name] = seen.get(name, 0) + 1
             yield f"{name}:{seen[name]}", frame, variables(frame)

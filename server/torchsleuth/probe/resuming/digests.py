@@ -6,6 +6,7 @@ import hashlib
 import sys
 from typing import Any
 
+from ..recording import peeking
 from ..recording.state import attributes, category
 
 _MOST_ELEMENTS = 2**18
@@ -35,8 +36,8 @@ def _parts(kind: str, value: Any) -> Any:
     if kind == "object" and not callable(value):
         return attributes(value).items()
     if kind == "set":
-        return sorted(digest(item, 1) for item in value)
-    return value if kind == "sequence" else ()
+        return sorted(digest(item, 1) for item in peeking.items(value))
+    return peeking.items(value) if kind == "sequence" else ()
 
 
 def _content(value: Any) -> bytes:

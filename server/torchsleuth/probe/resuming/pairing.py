@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..recording import peeking
 from ..recording.capturing import Node
 from ..recording.state import category
 
@@ -33,7 +34,8 @@ class Pairing:
         if node is None or node["kind"] in ("atom", "opaque", "enum") or id(node) in self.pairs:
             return
         fits = category(type(live)) in _CATEGORIES.get(node["kind"], (node["kind"],))
-        if not fits or type(live).__qualname__ != node["type"][1] or id(live) in self._claimed:
+        is_alike = fits and peeking.class_name(type(live))[1] == node["type"][1]
+        if not is_alike or id(live) in self._claimed:
             return
         self._claimed.add(id(live))
         self.pairs[id(node)] = Pair(node, live, path)
@@ -42,11 +44,12 @@ class Pairing:
 
     def children(self, node: Node, live: Any) -> Iterator[tuple[str, Node, Any]]:
         """Each child's name in a path, its node, and what stands in its place now."""
-        if node["kind"] == "object":
+        if "attributes" in node:
+            own = peeking.instance_dict(live)
             for name, child in node["attributes"].items():
-                yield name, child, vars(live).get(name, MISSING)
+                yield name, child, dict.get(own, name, MISSING)
         elif node["kind"] == "sequence":
-            items = list(live)
+            items = peeking.items(live)
             for index, child in enumerate(node["items"]):
                 yield str(index), child, items[index] if index < len(items) else MISSING
         elif node["kind"] == "mapping":

@@ -6,13 +6,12 @@ learns those places. After an edit only they are written, so the edit is not und
 
 from __future__ import annotations
 
-import functools
 import io
 import sys
 from collections import deque
 from typing import Any
 
-from ..recording import snapshot_files
+from ..recording import peeking, snapshot_files, unpacking
 from ..recording.capturing import Node
 from ..recording.state import attributes
 from .digests import digest
@@ -84,14 +83,18 @@ class Restorer:
         return [self.value(child, old, path and f"{path}/{name}") for name, child, old in children]
 
     def _object(self, node: Node, live: Any, path: str) -> Any:
-        for name, value in zip(node["attributes"], self._children(node, live, path)):
+        own = peeking.instance_dict(live)
+        for name, value in zip(node.get("attributes", ()), self._children(node, live, path)):
             if value is not MISSING:
-                vars(live)[name] = value
+                dict.__setitem__(own, name, value)
         if not path and isinstance(live, self._torch.nn.Module):
             # Hooks are not kept, but a module cannot be called without their tables.
             blank = self._torch.nn.Module()
             vars(live).update({k: v for k, v in vars(blank).items() if k not in attributes(blank)})
         return live
+
+    def _generator(self, node: Node, live: Any, path: str) -> Any:
+        return live if live is MISSING else self._object(node, live, path)
 
     def _mapping(self, node: Node, live: Any, path: str) -> Any:
         keys = [self._pairing.key(key) for key, _ in node["items"]]
@@ -102,38 +105,49 @@ class Restorer:
         return live
 
     def _sequence(self, node: Node, live: Any, path: str) -> Any:
-        old = [] if live is MISSING else list(live)
+        old = [] if live is MISSING else peeking.items(live)
         new = self._children(node, old, path)
         if len(new) != len(old) and not self._changes.allow(path and f"{path}/len", len(old)):
             new = new[: len(old)] + old[len(new) :]
         is_same = len(new) == len(old) and all(a is b for a, b in zip(new, old))
         if any(item is MISSING for item in new) or (is_same and live is not MISSING):
             return live if path else MISSING
-        if isinstance(live, (list, deque)):
-            live.clear()
-            live.extend(new)
+        if issubclass(type(live), (list, deque)):
+            unpacking.refill(live, new, [])
             return live
-        kind = _class(node) or tuple
+        kind = unpacking.named_class(node["type"]) or tuple
         return kind._make(new) if hasattr(kind, "_make") else tuple(new)
 
     def _bulk(self, node: Node, live: Any, path: str) -> Any:
         try:
-            value = snapshot_files.load(io.BytesIO(node["pickle"]))
+            value = self._whole(node)
         except Exception:
             # Its class may have been edited away.
             return live
-        if live is MISSING or isinstance(live, tuple):
+        if live is MISSING or issubclass(type(live), tuple):
             return value
         if digest(live) != digest(value) and self._changes.allow(f"{path}/items", live):
-            live.clear()
-            getattr(live, "extend" if hasattr(live, "extend") else "update")(value)
+            values = list(dict.values(value)) if issubclass(type(value), dict) else []
+            unpacking.refill(live, peeking.items(value), values)
         return live
 
+    def _whole(self, node: Node) -> Any:
+        if "pickle" in node:
+            return snapshot_files.load_saved_by_torch(io.BytesIO(node["pickle"]))
+        paired = self._pairing.pairs.get(id(node))
+        kind = type(paired.live) if paired else unpacking.named_class(node["type"])
+        return unpacking.build(kind, *self._unpacked(node))
+
+    def _unpacked(self, node: Node) -> Any:
+        return unpacking.unpack(node["packed"], node["entries"], self._new_tensor)
+
     def _enum(self, node: Node, live: Any, path: str) -> Any:
-        return getattr(_class(node), "__members__", {}).get(node["name"], MISSING)
+        return getattr(unpacking.named_class(node["type"]), "__members__", {}).get(
+            node["name"], MISSING
+        )
 
     def _array(self, node: Node, live: Any, path: str) -> Any:
-        data = node["data"]
+        data = node["data"] if "data" in node else self._unpacked(node)
         if live is MISSING or (live.shape, live.dtype) != (data.shape, data.dtype):
             return data.copy() if self._may_reshape(live, path) else live
         if live.tobytes() == data.tobytes():
@@ -148,7 +162,7 @@ class Restorer:
         data, torch = node["data"], self._torch
         if live is MISSING or (live.shape, live.dtype) != (data.shape, data.dtype):
             return self._new_tensor(node) if self._may_reshape(live, path) else live
-        is_same = torch.equal(live.detach().cpu(), data)
+        is_same = not data.is_sparse and torch.equal(live.detach().cpu(), data)
         if not node["learns"] and not isinstance(live, torch.nn.Parameter):
             return live if is_same else data.to(live.device, copy=True)
         if not is_same and self._changes.allow(f"{path}/data", live):
@@ -176,16 +190,9 @@ class Restorer:
         return tensor.requires_grad_(node["learns"])
 
 
-def _class(node: Node) -> Any:
-    module, name = node["type"]
-    return functools.reduce(
-        lambda o, n: getattr(o, n, None), name.split("."), sys.modules.get(module)
-    )
-
-
 def _empty(node: Node) -> Any:
     """A blank object of the node's class, where one can be made without running its code."""
-    kind = _class(node)
+    kind = unpacking.named_class(node["type"])
     if not isinstance(kind, type) or issubclass(kind, tuple):
         return MISSING
     if kind is deque and node["kind"] == "sequence":

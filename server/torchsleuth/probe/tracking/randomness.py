@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import os
 import sys
 from collections.abc import Mapping
@@ -9,6 +10,12 @@ from typing import Any
 
 from ..interception import after_import
 from ..project import Project
+from ..recording import peeking
+
+_GENERATORS = {
+    ("random", "Random"), ("numpy", "RandomState"), ("numpy", "Generator"), ("torch", "Generator"),
+}  # fmt: skip
+_PYTHON_STATE_VERSION = 3
 
 
 class Seeding:
@@ -61,41 +68,71 @@ class Seeding:
 
 
 def is_generator(kind: type) -> bool:
-    names = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
-    known = {("random", "Random"), ("numpy", "RandomState"), ("numpy", "Generator")}
-    return bool(names & {*known, ("torch", "Generator")}) and kind.__name__ != "SystemRandom"
+    names = {_short_name(base) for base in peeking.ancestors(kind)}
+    return bool(names & _GENERATORS) and ("random", "SystemRandom") not in names
 
 
-def _wraps_bits(generator: Any) -> bool:
-    return hasattr(type(generator), "bit_generator")
+def _short_name(kind: type) -> tuple[str, str]:
+    module, name = peeking.class_name(kind)
+    return module.partition(".")[0], name
+
+
+def _library_class(value: Any) -> Any:
+    """Its methods are used in place of those that a subclass of the program's overrides."""
+    lineage = peeking.ancestors(type(value))
+    return next(base for base in lineage if _short_name(base)[0] in ("numpy", "torch"))
+
+
+def _bits(generator: Any) -> Any:
+    """What holds the state of one of NumPy's `Generator`s; None for any other kind."""
+    field = peeking.inherited(_library_class(generator), "bit_generator")
+    return None if field is None else field.__get__(generator)
 
 
 def state_of(generator: Any) -> Any:
-    if _wraps_bits(generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+    if issubclass(type(generator), _random.Random):
+        spare = dict.get(peeking.instance_dict(generator), "gauss_next")
+        state = _random.Random.getstate(generator)
+        return _PYTHON_STATE_VERSION, state, spare if type(spare) is float else None
+    bits = _bits(generator)
+    if bits is None:
+        return _library_class(generator).get_state(generator)
+    return _library_class(bits).state.__get__(bits)
 
 
 def set_state(generator: Any, state: Any) -> None:
-    if _wraps_bits(generator):
-        generator.bit_generator.state = state
-    elif hasattr(generator, "setstate"):
-        generator.setstate(state)
+    if issubclass(type(generator), _random.Random):
+        _random.Random.setstate(generator, state[1])
+        peeking.instance_dict(generator)["gauss_next"] = state[2]
+        return
+    bits = _bits(generator)
+    if bits is None:
+        _library_class(generator).set_state(generator, state)
     else:
-        generator.set_state(state)
+        _library_class(bits).state.__set__(bits, state)
+
+
+def is_capturing_graph() -> bool:
+    """While a CUDA graph is being captured, reading from the device would spoil it."""
+    cuda: Any = sys.modules.get("torch.cuda")
+    is_asked = hasattr(cuda, "is_current_stream_capturing") and cuda.is_initialized()
+    return bool(is_asked and cuda.is_current_stream_capturing())
 
 
 def _global_generators() -> dict[Any, Any]:
     found: dict[Any, Any] = {}
-    for name, function in (("random", "getstate"), ("numpy.random", "get_state")):
-        if hasattr(sys.modules.get(name), function):
-            found[name] = sys.modules[name]
+    for key, module, name in (
+        ("random", "random", "_inst"),
+        ("numpy.random", "numpy.random.mtrand", "_rand"),
+    ):
+        if hasattr(sys.modules.get(module), name):
+            found[key] = getattr(sys.modules[module], name)
     torch: Any = sys.modules.get("torch")
     # A signal handler can get here in the middle of torch's import, when asking would crash it.
     if hasattr(torch, "default_generator") and not getattr(torch.__spec__, "_initializing", False):
         found["torch"] = torch.default_generator
         generators = getattr(torch.cuda, "default_generators", ())
-        if generators and torch.cuda.is_initialized():
+        if generators and torch.cuda.is_initialized() and not is_capturing_graph():
             found["cuda"] = generators[torch.cuda.current_device()]
     return found
 

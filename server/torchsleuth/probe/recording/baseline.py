@@ -1,0 +1,57 @@
+"""What the program held when its training began, by which a snapshot tells what has changed."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+from typing import Any
+
+from . import peeking
+
+_NAME_LIKE = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_")
+
+
+class Baseline:
+    """`signatures` are of large values and `lengths` of sequences, by `id`.
+
+    `placed` has a hash of each text with the place that held it. `literals` are the texts that are
+    written in the project's functions.
+    """
+
+    def __init__(self) -> None:
+        self.signatures: dict[int, Any] = {}
+        self.lengths: dict[int, int] = {}
+        self.texts: set[str] = set()
+        self.placed: set[int] = set()
+        self.literals: set[str] = set()
+        self.clocks = [(clock, clock()) for clock in (time.time, time.monotonic, time.perf_counter)]
+
+    def add_code(self, code: CodeType) -> None:
+        self._add_constants(code.co_consts)
+
+    def add_definitions(self, namespace: dict[str, Any]) -> None:
+        """A module's own functions, and the methods of its own classes."""
+        module = dict.get(namespace, "__name__")
+        for value in peeking.named(namespace).values():
+            is_own_class = issubclass(type(value), type) and peeking.class_name(value)[0] == module
+            for part in list(peeking.namespace(value).values()) if is_own_class else [value]:
+                if type(part) is FunctionType and part.__globals__ is namespace:
+                    self.add_code(part.__code__)
+
+    def _add_constants(self, constants: Iterable[Any]) -> None:
+        for constant in constants:
+            if type(constant) is str:
+                self.literals.add(constant)
+            elif type(constant) is tuple:
+                self._add_constants(constant)
+            elif type(constant) is CodeType:
+                self.add_code(constant)
+
+    def is_literal(self, text: str) -> bool:
+        """The first step may have put such a text in its place, and it tells nothing new."""
+        if text in self.literals:
+            return True
+        # A library's literals are too many to collect, but the compiler interns those like names.
+        return _NAME_LIKE.issuperset(text) and sys.intern(text.encode().decode()) is text

@@ -1,0 +1,128 @@
+"""The secrets that a process has come across, so that they are recognised wherever they turn up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+
+from . import names, spotting
+from .spotting import REMOVED
+
+_LARGEST_FILE = 2**16
+# A file with more than this is data that only has a secret's name.
+_MOST_FROM_A_FILE = 300
+_SHORTEST = 4
+_SHORT = 12
+_CUT = ("...", "…")
+
+
+def as_text(content: bytes) -> str:
+    """Any bytes come back from this with `as_bytes`."""
+    return content.decode("utf-8", "surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def is_secret_value(name: str, value: str | bytes) -> bool:
+    if not names.suspicion(name):
+        return False
+    return names.is_secret(name, as_text(value) if isinstance(value, bytes) else value)
+
+
+class Secrets:
+    def __init__(self) -> None:
+        # Replaced and never changed, as other threads read it.
+        self._patterns: dict[str, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._patterns)
+
+    def learn(self, values: Iterable[str]) -> None:
+        new = {v for v in values if len(v) >= _SHORTEST and v not in REMOVED} - set(self._patterns)
+        if new and len(new) <= _MOST_FROM_A_FILE:
+            forms = {form for value in new for form in _spellings(value)}
+            self._patterns = {**self._patterns, **{form: _pattern(form) for form in forms}}
+
+    def learn_environment(self, environment: Mapping[str, str]) -> None:
+        for name, value in list(environment.items()):
+            # The shell's own two are folders, which may since have gone.
+            is_named = name not in ("PWD", "OLDPWD") and names.is_secret_variable(name, value)
+            self.learn([value] if is_named else spotting.in_text(value))
+
+    def learn_file(self, path: str) -> None:
+        """Reads a file of secrets. A pipe is left alone, since that would empty it."""
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_FILE:
+                file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+                try:
+                    self.learn_content(os.read(file, _LARGEST_FILE))
+                finally:
+                    os.close(file)
+
+    def learn_content(self, content: bytes) -> None:
+        is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+        text = content.decode("utf-16", "replace") if is_wide else as_text(content)
+        if "\0" not in text:
+            self.learn(spotting.in_text(text))
+            self.learn(spotting.in_secrets_file(text))
+
+    def occur_in(self, value: str | bytes) -> bool:
+        """Whether it holds a known secret, or something in the shape of one."""
+        if len(value) < _SHORTEST:
+            return False
+        text = as_text(value) if isinstance(value, bytes) else value
+        for secret, pattern in self._patterns.items():
+            # In a pickle, the bytes next to a text may be letters too.
+            if secret in text and (text is not value or re.search(pattern, text)):
+                return True
+        return len(text) >= _SHORT and any(spotting.by_shape(text))
+
+    def without(self, text: str, is_code: bool = False) -> str:
+        """The text with `REMOVED` for the secrets that are known, or can be spotted in it."""
+        present = {secret: p for secret, p in self._patterns.items() if secret in text}
+        spotted = set(spotting.in_text(text, is_code))
+        if len(spotted) > _MOST_FROM_A_FILE:
+            return REMOVED
+        present.update({secret: _pattern(secret) for secret in spotted})
+        if not present:
+            return text
+        longest_first = sorted(present, key=len, reverse=True)
+        return re.sub("|".join([REMOVED, *map(present.__getitem__, longest_first)]), REMOVED, text)
+
+    def without_beginnings(self, text: str) -> str:
+        """Also for one that was cut short, as in the summary of a variable."""
+        for secret in self._patterns:
+            start = text.find(secret[:_SHORT]) if len(secret) > _SHORT else -1
+            if start >= 0:
+                agreeing = takewhile(lambda pair: pair[0] == pair[1], zip(secret, text[start:]))
+                end = start + len(list(agreeing))
+                if end == len(text) or text.startswith(_CUT, end):
+                    text = text[:start] + REMOVED + text[end:]
+        return text
+
+
+def _spellings(value: str) -> set[str]:
+    """As `repr`, JSON and URLs write it, and line by line."""
+    import json
+    from urllib.parse import quote, unquote
+
+    forms = {value, repr(value)[1:-1], json.dumps(value)[1:-1], unquote(value)}
+    forms.add(quote(value.encode("utf-8", "replace"), safe=""))
+    lines = {line for line in value.splitlines() if len(line) >= _SHORT}
+    return {form for form in forms | lines if len(form) >= _SHORTEST and "\n" not in form}
+
+
+def _pattern(secret: str) -> str:
+    """A password such as `test` is no reason to spoil `latest`."""
+    escaped = re.escape(secret)
+    return rf"(?<!\w){escaped}(?!\w)" if len(secret) < _SHORT and secret.isalpha() else escaped
+
+
+KNOWN = Secrets()

@@ -1,0 +1,145 @@
+"""Finds secrets in text and in commands: by their shape, or by the name written before them.
+
+Data files go through here too, so a quick search for a clue comes before each pattern.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from .names import could_be_secret, is_secret, is_secret_variable
+
+REMOVED = "<removed>"
+
+# Each pattern's last group is the secret.
+_SHAPES = {
+    "://": r"://[^\s/:@'\"]{0,100}:(?![$%<]|\{)([^\s/'\"]{1,300})@[\w\[]|://([\w-]{16,300})@",
+    "hf_": r"(hf_[A-Za-z0-9]{20,})",
+    "gh": r"(gh[pousr]_[A-Za-z0-9]{20,})",
+    "github_pat_": r"(github_pat_\w{20,})",
+    "glpat-": r"(glpat-[\w-]{16,})",
+    "sk-": r"(sk-(?<![\w-]sk-)(?=[\w-]{0,200}\d)[\w-]{20,})",
+    "k_live_": r"([sr]k_live_\w{16,})",
+    "xox": r"(xox[a-z]-[\w-]{10,})",
+    "AKIA": r"(AKIA[A-Z0-9]{16})",
+    "ASIA": r"(ASIA[A-Z0-9]{16})(?![A-Z])",
+    "AIza": r"(AIza[\w-]{30,})",
+    "wandb_v": r"(wandb_v\d_\w{20,})",
+    "eyJ": r"(eyJ(?<![\w-]eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    "Bearer ": r"Bearer ((?=[\w.~+/-]{0,200}\d)[\w.~+/-]{8,}=*)",
+    "hooks.slack.com/": r"hooks\.slack\.com/\w+/([\w/]{12,})",
+    "/api/webhooks/": r"/api/webhooks/(\d+/[\w-]{12,})",
+    "telegram.org/bot": r"telegram\.org/bot(\d+:[\w-]{12,})",
+}
+_KEY_BLOCK = r"PRIVATE KEY(?: BLOCK)?-----((?:[\w\s+/=:,\\\"']|-(?!-)){16,8192})"
+_CLUES = (
+    "key", "token", "pass", "pw", "secret", "cred", "auth", "sig", "cookie", "hook", "dsn", "_pat",
+    "login",
+)  # fmt: skip
+_PART_OF_NAME = re.compile(r"[\w-]{0,40}")
+_QUOTED = (
+    r"""[bru]{0,2}(?:"{3}|'{3}|\\?["'])(?<=(?P<quote>["']))(?P<quoted>(?:(?!(?P=quote)).)*?)"""
+)
+_QUOTED += r"\\?(?P=quote)"
+_AFTER_NAME = (
+    # name = "x", name: str = "x", ["name"] = "x", "name": "x", auth=("user", "x"), login("x")
+    r"""(?:\\?["']\]?)?(?:\s*:\s*[\w\[\]| .]{1,30}(?==))?[ \t]*(?::=|=>|[:=])\s{0,40}"""
+    r"""(?:\(\s*(?:["'][^"'\n]*["'],\s*)?|\[\s*|[\w.]*Secret\w*\()?""" + _QUOTED,
+    # getenv("NAME", "x"), add_argument("--name", default="x"), ["--name", "x"]
+    r"""["']\s*(?:,(?:[^()]{0,200}?default\s*=)?|\)\s*or)\s*""" + _QUOTED,
+)
+_AFTER_NAME_IN_TEXT = (
+    r"""["']?[ \t]*[:=][ \t]*(?:[|>]-?\s+|\r?\n\s*- )?(?P<bare>(?:Bearer |Basic )?[^\s"']+)""",
+    r">(?P<bare>[^<\s]+)</",
+)
+# In a URL, a connection string or a command, which may be inside a string of any language.
+_JOINED = r"""=(?P<bare>[^\s"'&;\\]+)"""
+_AFTER_FLAG = r"""[ \t]+["']?(?P<bare>(?!-)[^\s"';]+)"""
+_AFTER_LOGIN = r"\(\s*" + _QUOTED
+_LINE = re.compile(r"\s*(?:export |- )?[\"']?([\w.-]+)[\"']?\s*[:=]\s*(.*?)(?:\s+#.*)?\s*$")
+_STRING = re.compile(r"""(?:([\w-]+)["']?\s*[:=]\s*)?(?:"([^"\n]*)"|'([^'\n]*)')(\s*:)?""")
+
+
+def by_shape(text: str) -> Iterator[str]:
+    for clue, pattern in _SHAPES.items():
+        if clue in text:
+            yield from (found[found.lastindex or 0] for found in re.finditer(pattern, text))
+    if "PRIVATE KEY" in text:
+        for block in re.findall(_KEY_BLOCK, text):
+            yield from re.findall(r"[\w+/=]{16,}", block.replace("\\n", " "))
+
+
+def in_text(text: str, is_code: bool = False) -> Iterator[str]:
+    """In code, what is not in quotes is an expression and no value."""
+    yield from (value for value in by_shape(text) if value != REMOVED)
+    for start, end in _suspect_names(text):
+        name = text[start:end]
+        patterns = [*_AFTER_NAME, *(() if is_code else _AFTER_NAME_IN_TEXT)]
+        if name.startswith("--"):
+            patterns += [_JOINED, _AFTER_FLAG]
+        elif text[start - 1 : start] in ("?", "&", ";") or (is_code and _is_in_string(text, start)):
+            patterns = [_JOINED, *patterns]
+        elif name == "login":
+            name, patterns = "token", [_AFTER_LOGIN]
+        found = next(filter(None, (re.compile(p).match(text, end) for p in patterns)), None)
+        if found:
+            value = found.groupdict().get("quoted") or found.groupdict().get("bare") or ""
+            value = value if "quoted" in found.groupdict() else value.rstrip(",;)}`")
+            if is_secret(name, value) and not re.search(r"\{[\w.\[\]]*\}|" + REMOVED, value):
+                yield value
+
+
+def _suspect_names(text: str) -> list[tuple[int, int]]:
+    # Not `lower`, which changes the length of some letters.
+    lowered = text.encode("ascii", "replace").lower().decode()
+    spans = set()
+    for clue in _CLUES:
+        at = lowered.find(clue)
+        while at >= 0:
+            before = _PART_OF_NAME.match(lowered[max(0, at - 40) : at][::-1])
+            after = _PART_OF_NAME.match(lowered, at)
+            if before and after:
+                spans.add((at - before.end(), after.end()))
+            at = lowered.find(clue, at + len(clue))
+    return sorted(spans)
+
+
+def _is_in_string(text: str, at: int) -> bool:
+    line = text[max(0, at - 400) : at].rpartition("\n")[2]
+    return line.count('"') % 2 == 1 or line.count("'") % 2 == 1
+
+
+def in_secrets_file(text: str) -> Iterator[str]:
+    """Every value in it, whatever its format, but for what is plainly a setting."""
+    yield from in_text(text)
+    for line in text.splitlines():
+        strings = [found for found in _STRING.finditer(line) if not found[4]]
+        entry = _LINE.match(line)
+        if strings:
+            pairs = [(found[1] or "", found[2] or found[3] or "") for found in strings]
+        elif entry:
+            pairs = [(entry[1], entry[2])]
+        else:
+            words = line.split()
+            pairs = list(zip(["", *words], words))
+            pairs += [("password", line.split(":")[-1])] if line.count(":") == 4 else []
+        for name, value in pairs:
+            if is_secret_variable(name, value) or could_be_secret(value):
+                yield value
+
+
+def in_command(words: Sequence[str]) -> Iterator[str]:
+    for before, word in zip(["", *words], words):
+        yield from in_text(word)
+        name, _, value = word.partition("=")
+        if re.fullmatch(r"[\w.+-]+", name) and _is_secret_argument(name, value):
+            yield value
+        elif before[:1] == "-" and "=" not in before and not word.startswith("--"):
+            yield from [word] if _is_secret_argument(before, word) else ()
+
+
+def _is_secret_argument(name: str, value: str) -> bool:
+    """Nothing in a command is a token of a text, so even a short one counts."""
+    is_token = name.lstrip("-") == "token" and len(value) >= 8
+    return is_token or is_secret(name, value)
