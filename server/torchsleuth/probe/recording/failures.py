@@ -19,14 +19,20 @@ _MOST_FAILURES = 20
 _MOST_FRAMES = 100
 _LONGEST_MESSAGE = 20_000
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, Warning)
+# With a handler of their own, these ask a question rather than report a fault.
+_LOOKUPS = ("KeyError", "Empty", "Full")
 _TORCH_STEP = re.compile(r"torch[\\/](?:nn|autograd|optim)[\\/]")
+_RAISE = re.compile(r"(?:^|:)\s*raise\b")
 _REMOTE_FRAME = re.compile(r'^ +File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 _REMOTE_START = re.compile(r"Original Traceback \(most|terminated with the following error:")
 _REMOTE_ERROR = re.compile(r"^([A-Za-z_][\w.]*)(?:: |$)", re.MULTILINE)
 
 
 class Failures:
-    """`describe` turns an exception into an observation, or None."""
+    """`describe` turns an exception into an observation, or None.
+
+    An exception of the type that is `awaited` is never taken for one that the program expects.
+    """
 
     def __init__(
         self, project: Project, tracker: Tracker, describe: Callable[[BaseException], Any]
@@ -37,17 +43,33 @@ class Failures:
         self.escaped: Failure = None
         self._latest: tuple[object, Failure] = (None, None)
         self._latest_counted: object = None
+        self.awaited: str | None = None
+
+    def all(self) -> list[Failure]:
+        """As they stand if the process ends now."""
+        escaped = self.escaped
+        if not escaped:
+            return list(self.counted.values())
+        fatal = {**escaped, "count": escaped["count"] or 1, "swallowed": False}
+        return list({**self.counted, fatal["key"]: fatal}.values())
 
     def escape(self, error: BaseException) -> None:
         is_ordinary = type(error).__module__.partition(".")[0] in ("builtins", "torch", "numpy")
         if is_ordinary and is_failure(error):
             self.escaped = self._entry(error)
 
-    def is_swallowed_step(self, error: BaseException, guards_step: bool) -> bool:
+    def is_swallowed_step(self, error: BaseException, guards_step: bool, is_named: bool) -> bool:
         """Whether a handler has caught a failed step, rather than something it expects."""
         escaped, self.escaped = self.escaped, None
         if not isinstance(error, Exception) or isinstance(error, _CONTROL_FLOW):
             return False
+        if type(error).__name__ != self.awaited:
+            if is_named and self._is_signal(error):
+                return False
+            if escaped and "out of memory" in escaped["message"]:
+                # A search for the batch size, unless no step follows.
+                self.escaped = escaped
+                return False
         stack = self._tracker.stack
         if guards_step:
             return bool(stack or escaped)
@@ -59,6 +81,14 @@ class Failures:
         frames = traceback.walk_tb(error.__traceback__)
         in_torch = any(_TORCH_STEP.search(frame.f_code.co_filename) for frame, _ in frames)
         return in_torch and not isinstance(error, (AttributeError, KeyError))
+
+    def _is_signal(self, error: BaseException) -> bool:
+        """Whether the program raised it itself, or looked something up to see if it was there."""
+        path, line, _ = _places(error)[-1]
+        if type(error).__name__ in _LOOKUPS:
+            return not _TORCH_STEP.search(path)
+        is_own = self._project.relative(path) is not None
+        return is_own and bool(_RAISE.search(linecache.getline(path, line or 0)))
 
     def count(self, error: BaseException, swallowed: bool) -> Failure:
         failure = self._entry(error)

@@ -23,7 +23,7 @@ from ..tracking.loops import Listener, Loop, Tracker
 from ..tracking.portability import Originals
 from ..tracking.randomness import Seeding
 from .capturing import TooLargeError
-from .failures import Failure, Failures
+from .failures import Failure, Failures, is_failure
 from .inputs import Inputs
 from .losses import Losses
 from .ranks import Peers, current_rank
@@ -79,6 +79,7 @@ class Recorder(Listener):
         self._has_trained = False
         self._snapshot_due = False
         self._saved_at = time.monotonic()
+        self._has_saved_escape = False
 
     def install(self) -> None:
         hooks.tracker = self.tracker
@@ -165,6 +166,8 @@ class Recorder(Listener):
         if not self._has_trained:
             self._has_trained = True
             self._begin()
+        elif self._has_saved_escape:
+            self.save("running", with_snapshots=False)
         if self.takes_snapshots and self.snapshots.is_due(self.rank is not None):
             self._snapshot_due = self.wants_turns = True
 
@@ -204,13 +207,18 @@ class Recorder(Listener):
     def _on_escape(self, error: BaseException) -> None:
         self.check_losses(now=True)
         self.failures.escape(error)
+        if self.failures.escaped and self._has_trained and not self._has_saved_escape:
+            # NCCL's watchdog may abort the process while the error is still on its way out.
+            self.save("running", with_snapshots=False)
 
     @guarded
-    def on_caught(self, error: BaseException, guards_step: bool) -> None:
-        if self.failures.is_swallowed_step(error, guards_step):
+    def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
+        if self.failures.is_swallowed_step(error, guards_step, is_named):
             self.swallow(error)
             if guards_step:
                 self.tracker.count_backward()
+        if self._has_saved_escape and not self.failures.escaped:
+            self.save("running", with_snapshots=False)
 
     def swallow(self, error: BaseException) -> None:
         known = len(self.failures.counted)
@@ -227,6 +235,9 @@ class Recorder(Listener):
         if self.is_own_process:
             self.check_losses(now=True)
             self.failures.end_with(error)
+            if is_failure(error) and self._has_trained:
+                # The snapshots wait until the traceback has been printed.
+                self.save("running", with_snapshots=False)
 
     @guarded
     def finish(self) -> None:
@@ -239,11 +250,11 @@ class Recorder(Listener):
         uncaught = getattr(sys, "last_value", None)
         if uncaught is not None and not is_fatal:
             self.failures.end_with(uncaught)
-        if self.failures.escaped:
-            # A launcher such as Hydra caught it, printed it and exited.
-            escaped = self.failures.escaped
-            escaped.update(count=escaped["count"] or 1, swallowed=False)
-            self.failures.add(escaped)
+        # A launcher such as Hydra may have caught it, printed it and exited.
+        self.failures.counted = {failure["key"]: failure for failure in self.failures.all()}
+        if not self.failures.counted:
+            self.losses.close()
+            self.check_losses(now=False)
         if self.is_worth_keeping():
             self._save_at_exit()
 
@@ -271,6 +282,7 @@ class Recorder(Listener):
 
     def save(self, status: str, with_snapshots: bool) -> None:
         self._saved_at = time.monotonic()
+        self._has_saved_escape = self.failures.escaped is not None
         report = self.report(status)
         self.write_report(report)
         if with_snapshots:
@@ -302,7 +314,7 @@ class Recorder(Listener):
             "steps": self.tracker.step,
             "data_loops": [site.name for site in sites if site.has_batches],
             "losses": self.losses.curve(),
-            "failures": list(self.failures.counted.values()),
+            "failures": self.failures.all(),
             "notes": self.notes,
             "recorder_seconds": self.seconds,
             "snapshots_taken": self.snapshots.taken,

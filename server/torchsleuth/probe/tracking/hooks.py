@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import zlib
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Callable, cast
 
 from ..interception import hide_own_frames
@@ -19,6 +21,21 @@ NAME = "__torchsleuth__"
 
 tracker = cast("Tracker", None)
 watch = cast("Watch", None)
+
+# A class, since torch.compile accepts no module among the built-ins.
+_published = type(NAME, (), {})
+# Loops whose text calls for a training step. They may spin through what they skip, and then train.
+stepping_sites: set[str] = set()
+_handing_over: set[int] = set()
+
+
+def idle_flag(site: str) -> str:
+    """The attribute by which rewritten code sees that a loop has been let go."""
+    return f"idle_{zlib.crc32(site.encode(errors='replace')):08x}"
+
+
+def set_idle(site: str, is_idle: bool) -> None:
+    setattr(_published, idle_flag(site), is_idle)
 
 
 def _never() -> bool:
@@ -40,9 +57,18 @@ def over(site: str, iterable: Any) -> Any:
     return tracker.over(site, iterable)
 
 
-def turn(site: str) -> bool:
-    if not is_compiling():
-        tracker.turn_while(site)
+def turn(site: str, has_plain_form: bool) -> bool:
+    """False hands a `while` loop over to its plain form."""
+    if is_compiling() or tracker.turn_while(site) or not has_plain_form:
+        return True
+    _handing_over.add(get_ident())
+    return False
+
+
+def was_handed_over() -> bool:
+    if is_compiling() or get_ident() not in _handing_over:
+        return False
+    _handing_over.remove(get_ident())
     return True
 
 
@@ -62,9 +88,9 @@ def mark(site: str) -> None:
         tracker.feeds.mark(site)
 
 
-def caught(guards_step: bool) -> None:
+def caught(guards_step: bool, is_named: bool) -> None:
     if not is_compiling():
-        tracker.caught(guards_step)
+        tracker.caught(guards_step, is_named)
 
 
 def entered() -> None:
@@ -83,6 +109,18 @@ def raised() -> None:
 
 
 def publish() -> None:
-    # A class, since torch.compile accepts no module among the built-ins.
-    functions: Any = (loop, over, turn, draw, mark, caught, entered, reached, raised)
-    setattr(builtins, NAME, type(NAME, (), {f.__name__: staticmethod(f) for f in functions}))
+    functions: Any = (
+        loop,
+        over,
+        turn,
+        was_handed_over,
+        draw,
+        mark,
+        caught,
+        entered,
+        reached,
+        raised,
+    )
+    for function in functions:
+        setattr(_published, function.__name__, staticmethod(function))
+    setattr(builtins, NAME, _published)

@@ -77,12 +77,12 @@ class Importer:
                 source = self.sources[filename] = file.read()
             if only is None:
                 self._on_source(path, source)
-            if module != "__main__" and os.path.exists(cache_from_source(filename)):
-                # A plain run would use the cached code, and so print no syntax warnings.
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    return self._rewritten(source, filename, path, only)
-            return self._rewritten(source, filename, path, only)
+            if module == "__main__" or not os.path.exists(cache_from_source(filename)):
+                # For the syntax warnings of a plain run, which cached code does not give.
+                compile(source, filename, "exec", dont_inherit=True)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return self._rewritten(source, filename, path, only)
         except Exception:
             return None
 

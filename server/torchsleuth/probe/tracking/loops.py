@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from threading import get_ident
 from typing import Any
 
 from ..interception import hide_own_frames
+from . import hooks
 from .feeds import Feed, Feeds
 
 _UNTRACKED = contextlib.nullcontext()
 _IDLE_ENTRIES = 50
+# Turns that are this quick hold no training, and would be slowed by being counted.
+_IDLE_TURNS = 1024
+_IDLE_SECONDS = _IDLE_TURNS * 5e-6
 # A loop that spans fewer steps than this is part of one update, and not worth resuming inside.
 FEW_STEPS = 8
 
@@ -42,14 +47,14 @@ class Listener:
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
         """Comes while the loop is still on the stack."""
 
-    def on_caught(self, error: BaseException, guards_step: bool) -> None:
-        """One of the program's own handlers is about to run."""
+    def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
+        """A handler of the program is about to run. Unless `is_named`, it catches anything."""
 
 
 class Site:
     """What is known of one loop in the source, over all the times that it was entered."""
 
-    __slots__ = ("entries", "has_batches", "longest", "name", "trains")
+    __slots__ = ("entries", "has_batches", "is_idle", "longest", "name", "trains")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -57,6 +62,11 @@ class Site:
         self.trains = False
         self.has_batches = False
         self.longest = 0
+        self.is_idle = False
+
+    def let_go(self) -> None:
+        self.is_idle = True
+        hooks.set_idle(self.name, True)
 
 
 class Loop:
@@ -74,6 +84,7 @@ class Loop:
         self.feed: Feed | None = None
         self.iterator: Any = None
         self.item: Any = None
+        self.clock = 0.0
 
     @property
     def position(self) -> list[Any]:
@@ -106,13 +117,17 @@ class Tracker:
     def position(self) -> list[list[Any]]:
         return [loop.position for loop in self.stack]
 
-    def enter(self, name: str) -> Any:
+    def _site(self, name: str) -> Site:
         site = self.sites.get(name) or self.sites.setdefault(name, Site(name))
-        if site.entries >= _IDLE_ENTRIES and not site.trains:
-            return _UNTRACKED
-        if get_ident() != self.feeds.thread or self.feeds.current is not None:
-            return _UNTRACKED
         site.entries += 1
+        if site.entries > _IDLE_ENTRIES and not site.trains and not site.is_idle:
+            site.let_go()
+        return site
+
+    def enter(self, name: str) -> Any:
+        site = self._site(name)
+        if site.is_idle or get_ident() != self.feeds.thread or self.feeds.current is not None:
+            return _UNTRACKED
         self.feeds.release()
         entered = self.stack[-1].entered if self.stack else self._entered
         entered[name] = entered.get(name, -1) + 1
@@ -145,7 +160,12 @@ class Tracker:
         loop = self._innermost(name)
         if loop is None or loop.iterator is not None:
             return iterable
-        return self._items(loop, [iterable])
+        return chain.from_iterable(self._stretches(loop, [iterable]))
+
+    def _stretches(self, loop: Loop, box: list[Any]) -> Iterator[Any]:
+        """The items that are counted, and then those of a loop that has been let go."""
+        yield self._items(loop, box)
+        yield from box
 
     def _items(self, loop: Loop, box: list[Any]) -> Iterator[Any]:
         # Values pass through `box`, so that this frame keeps none of them alive.
@@ -154,7 +174,9 @@ class Tracker:
             loop.iterator = iter(box.pop())
             self._start(loop)
             while True:
-                self._turn(loop)
+                if not self._turn(loop):
+                    box.append(_as_it_stands(loop.iterator))
+                    return
                 feeds.current = feed
                 try:
                     box.append(next(loop.iterator))
@@ -179,19 +201,27 @@ class Tracker:
         are_drawn = len(self.stack) > 1 and self.stack[-2].draws_before != self.feeds.draws
         return not are_drawn and holds_tensor(item)
 
-    def turn_while(self, name: str) -> None:
+    def turn_while(self, name: str) -> bool:
+        """Whether the loop is still followed."""
         loop = self._innermost(name)
-        if loop is not None:
-            if loop.index < 0:
-                self._start(loop)
-            self._turn(loop)
+        if loop is None:
+            # It runs within a draw or in another thread, so each turn counts towards letting go.
+            return name in hooks.stepping_sites or not self._site(name).is_idle
+        if loop.index < 0:
+            self._start(loop)
+        return self._turn(loop)
 
     def _start(self, loop: Loop) -> None:
         self.feeds.current = self.feeds.entering = None
         self.listener.on_start(loop)
 
-    def _turn(self, loop: Loop) -> None:
+    def _turn(self, loop: Loop) -> bool:
+        """Whether the loop is still followed."""
         loop.index += 1
+        if not loop.site.trains and not loop.index % _IDLE_TURNS and self._is_spinning(loop):
+            loop.site.let_go()
+            del self.stack[self.stack.index(loop) :]
+            return False
         loop.draws_before = self.feeds.draws
         if loop.entered:
             loop.entered = {}
@@ -199,6 +229,12 @@ class Tracker:
             self._end_step()
         if self.listener.wants_turns:
             self.listener.on_turn(loop)
+        return True
+
+    def _is_spinning(self, loop: Loop) -> bool:
+        before, loop.clock = loop.clock, time.perf_counter()
+        is_quick = loop.clock - before < _IDLE_SECONDS
+        return is_quick and loop.site.name not in hooks.stepping_sites and loop in self.stack
 
     def count_backward(self) -> None:
         if self.backward_passes >= (64 if self.stack else 1):
@@ -214,19 +250,31 @@ class Tracker:
         self.step += 1
         self.listener.on_step()
 
-    def caught(self, guards_step: bool) -> None:
+    def caught(self, guards_step: bool, is_named: bool) -> None:
         error = sys.exc_info()[1]
         if error is not None and get_ident() == self.feeds.thread:
-            self.listener.on_caught(error, guards_step)
+            self.listener.on_caught(error, guards_step, is_named)
 
 
-def holds_tensor(value: Any, depth: int = 5) -> bool:
-    """Whether a loop's item is data, rather than a counter. Runs none of the user's code."""
+def _as_it_stands(iterator: Any) -> Any:
+    """Calling `iter` on one of the program's own might start it again."""
+    is_plain = type(iterator).__module__ in ("builtins", "itertools")
+    return iterator if is_plain else map(next, repeat(iterator))
+
+
+def holds_tensor(value: Any) -> bool:
+    """Whether a loop's item is data, rather than a counter."""
+    return first_tensor(value) is not None
+
+
+def first_tensor(value: Any, depth: int = 5) -> Any:
+    """Runs none of the user's code."""
     if type(value).__name__ in ("Tensor", "ndarray"):
-        return True
+        return value
     # Listed at once, as another thread may be changing the container.
     parts = list(islice(_parts(value), 8)) if depth else ()
-    return any(holds_tensor(part, depth - 1) for part in parts)
+    tensors = (first_tensor(part, depth - 1) for part in parts)
+    return next((tensor for tensor in tensors if tensor is not None), None)
 
 
 def _parts(value: Any) -> Any:

@@ -8,23 +8,26 @@
     except E: ...            except E: caught(...); ...
 
 A site names its file, its function and its variable, so it outlives edits that shift lines or add
-loops. In a generator, only the places where it may reshuffle are marked.
+loops. A small loop also keeps its plain form, which runs once the site is `idle`. In a
+generator, only the places where it may reshuffle are marked.
 """
 
 from __future__ import annotations
 
 import ast
+import copy
 import re
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
-from .hooks import NAME
+from . import hooks
 
 Node = TypeVar("Node", bound=ast.AST)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
+_MOST_LOOPS_REPEATED = 3
 _YIELDS = (ast.Yield, ast.YieldFrom)
 _NEVER_TRAIN = {"forward", "__getitem__", "__getitems__", "__len__", "__next__"}
 # These read a function's bytecode, where the calls would be foreign.
@@ -35,13 +38,17 @@ _STEP_CALL = re.compile(
 )
 
 
+def _member(name: str, at: ast.AST) -> ast.expr:
+    owner = ast.copy_location(ast.Name(hooks.NAME, ast.Load()), at)
+    return ast.copy_location(ast.Attribute(owner, name, ast.Load()), at)
+
+
 def hook(name: str, *arguments: Any, at: ast.AST) -> ast.Call:
     def placed(node: Node) -> Node:
         return ast.copy_location(node, at)
 
-    function = placed(ast.Attribute(placed(ast.Name(NAME, ast.Load())), name, ast.Load()))
     values = [a if isinstance(a, ast.expr) else placed(ast.Constant(a)) for a in arguments]
-    return placed(ast.Call(function, values, []))
+    return placed(ast.Call(_member(name, at), values, []))
 
 
 def hook_statement(name: str, *arguments: Any, at: ast.AST) -> ast.stmt:
@@ -83,7 +90,8 @@ class _Scope:
             for inner in blocks(statement):
                 self.rewrite(inner)
             for handler in [handler for handler in handlers if not _only_reraises(handler)]:
-                handler.body.insert(0, hook_statement("caught", guards_step, at=handler.body[0]))
+                facts = (guards_step, _names_its_error(handler))
+                handler.body.insert(0, hook_statement("caught", *facts, at=handler.body[0]))
             if tracked:
                 block[position] = _tracked(statement, site)
             elif isinstance(statement, _LOOPS) and self._marks and _starts_passes(statement):
@@ -112,13 +120,32 @@ class _Scope:
 
 
 def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
+    plain = copy.copy(loop)
+    if _guards_step(loop):
+        hooks.stepping_sites.add(site)
+    has_plain_form = site not in hooks.stepping_sites and _can_be_repeated(loop)
     if isinstance(loop, ast.For):
         loop.iter = hook("over", site, loop.iter, at=loop.iter)
     elif isinstance(loop, ast.While):
-        both = ast.BoolOp(ast.And(), [hook("turn", site, at=loop.test), loop.test])
+        both = ast.BoolOp(ast.And(), [hook("turn", site, has_plain_form, at=loop.test), loop.test])
         loop.test = ast.copy_location(both, loop.test)
+        if has_plain_form:
+            ending = ast.If(hook("was_handed_over", at=loop), [plain], loop.orelse)
+            loop.orelse = [ast.copy_location(ending, loop)]
     entry = ast.withitem(hook("loop", site, at=loop), None)
-    return ast.copy_location(ast.With([entry], [loop]), loop)
+    followed = ast.copy_location(ast.With([entry], [loop]), loop)
+    if not has_plain_form:
+        return followed
+    hooks.set_idle(site, False)
+    choice = ast.If(_member(hooks.idle_flag(site), loop), [plain], [followed])
+    return ast.copy_location(choice, loop)
+
+
+def _can_be_repeated(loop: ast.stmt) -> bool:
+    """Nested copies would multiply, and a name cannot be declared after it has been used."""
+    nodes = list(ast.walk(loop))
+    declares = any(isinstance(node, (ast.Global, ast.Nonlocal)) for node in nodes)
+    return not declares and sum(isinstance(node, _LOOPS) for node in nodes) <= _MOST_LOOPS_REPEATED
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -156,6 +183,12 @@ def _only_reraises(handler: ast.ExceptHandler) -> bool:
     last = handler.body[-1]
     is_straight = all(isinstance(statement, ast.Expr) for statement in handler.body[:-1])
     return is_straight and isinstance(last, ast.Raise) and last.exc is None
+
+
+def _names_its_error(handler: ast.ExceptHandler) -> bool:
+    nodes = ast.walk(handler.type) if handler.type else ()
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return bool(names) and not names & {"Exception", "BaseException"}
 
 
 def _guards_step(attempt: ast.stmt) -> bool:
