@@ -4,10 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.findings import Location
 from torchsleuth.logs import Frame, Incident
-from torchsleuth.replay.request import ReplayRequest
 
 LABELS = """
 CLASSES = 3
@@ -69,7 +67,7 @@ def test_each_edit_gets_its_outcome_without_a_file_being_changed(recorded):
     assert (site.path, site.line) == ("train.py", recorded.line(LOSS) + 2)
     assert results["half the batch size"].failing_step == 75
     assert "same input" in results["the label ignored"].summary
-    assert results["the label ignored"].method == "snapshot"
+    assert "the whole run went by" in results["the label ignored"].summary
     assert results["more classes"].method == "start"
     assert "model.weight" in results["more classes"].notes[0]
     assert "did not come up again" in results["the data repaired"].summary
@@ -182,15 +180,17 @@ for update in range(10**9):
 """
 
 
-@pytest.mark.parametrize(("program", "outcome"), [(SLICED, "passed"), (GROUPED, "not-reached")])
-def test_an_epoch_is_a_whole_pass_but_one_updates_batches_are_not(project, program, outcome):
+@pytest.mark.parametrize(("program", "share"), [(SLICED, "all"), (GROUPED, "an unknown share")])
+def test_an_epoch_is_a_whole_pass_but_one_updates_batches_are_not(
+    project, monkeypatch, program, share
+):
+    monkeypatch.setenv("TORCHSLEUTH_VERDICT_SECONDS", "2")
     training = project(program)
     training.record()
     training.edit("5", "1")
-    steps = []
-    # Long enough for the few seconds that a replay goes on after a pass.
-    result = run_replay(ReplayRequest(training.root), steps.append, lambda: len(steps) > 12)
-    assert (result.outcome, result.failures) == (outcome, ())
+    result = training.replay()
+    assert result.outcome == "passed"
+    assert f"{share} of the data was covered" in result.summary
 
 
 def test_a_lower_learning_rate_is_judged_from_the_seeds(project):
@@ -280,7 +280,8 @@ def test_slicing_less_of_the_data_or_exiting_early_is_no_fix(project):
     edits = [("range(16)", "range(9)"), exits, ("[5]", "[1]")]
     assert outcomes_of(training, edits) == ["not-reached", "not-reached", "passed"]
     training.edit(exits[0], exits[1].replace("> 6", "== 12"))
-    assert "The run now ends at the step where it failed." in training.replay().notes
+    result = training.replay()
+    assert (result.outcome, result.summary[:31]) == ("hidden", "The edit leaves the loop early,")
 
 
 def test_a_crash_that_the_launcher_does_not_report_is_no_fix(project):

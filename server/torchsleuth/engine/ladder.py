@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchsleuth.engine import outcomes
+from torchsleuth.engine import outcomes, sameness
 from torchsleuth.engine.outcomes import Verdict
+from torchsleuth.engine.verification import Verification
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.observations import parse_observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device
@@ -59,26 +61,21 @@ class Ladder:
         attempt = self._start_again(plan, reason)
         return attempt, self._rung_of(attempt)
 
-    def verify(self, edits: Edits, rung: Rung, files: dict[str, bytes]) -> tuple[Attempt, Verdict]:
-        """Runs the edited source on a rung that has reproduced the failure."""
-        names = self._snapshots.keys() & rung.changes
-        resume = {name: {**self._snapshots[name], "changes": rung.changes[name]} for name in names}
-        watched = edits.watched_now(rung.incident)
-        plan = Plan("Testing the edit", "verdict", rung.method, resume, rung.target, watched, files)
-        failures = self._recording.run.failures
-        tolerated = [failure.incident for failure in failures if failure.time < self._cause.time]
-        attempt = self._runner.attempt(plan)
-        verdict = outcomes.judge_edit(rung, edits, attempt, tolerated)
-        has_resumed = attempt.method != "start" or attempt.resume_problem
-        if verdict.needs_start and has_resumed and not attempt.ending.was_cut_short:
-            reason = attempt.resume_problem or "the steps after the snapshot could not settle it"
-            attempt = self._start_again(plan, reason)
-            verdict = outcomes.judge_edit(rung, edits, attempt, tolerated)
-        return attempt, verdict
+    def verify(
+        self, edits: Edits, rung: Rung, files: dict[str, bytes], budget: float
+    ) -> tuple[Attempt, Verdict]:
+        """Runs the edited source, beginning on a rung that has reproduced the failure."""
+        verification = Verification(self._runner, self._recording, self._cause, rung, edits, budget)
+        return verification.judge(self._snapshots, files)
 
     @property
     def target(self) -> Json:
         return target_of(self._cause, self._recording.run)
+
+    @property
+    def unproven_rung(self) -> Rung:
+        """For when what the run read is gone, so that it cannot be made to fail again."""
+        return Rung("start", {}, self._cause.incident, self.target)
 
     def _start_again(self, plan: Plan, reason: str | None) -> Attempt:
         if reason:
@@ -87,8 +84,9 @@ class Ladder:
 
     def is_recorded_failure(self, failure: FailureRecord, edits: Edits | None = None) -> bool:
         recorded, across = self._cause.incident, self._device != self._recording.device
-        is_same = outcomes.is_same_failure(recorded, failure.incident, edits, across)
-        return is_same or outcomes.may_lie_behind(recorded, failure.incident)
+        is_reworded = across and failure.step == self._cause.step
+        is_same = sameness.is_same_failure(recorded, failure.incident, edits, is_reworded)
+        return is_same or sameness.may_lie_behind(recorded, failure.incident)
 
     def _rung_of(self, attempt: Attempt) -> Rung | None:
         failure = next(filter(self.is_recorded_failure, attempt.run.failures), None)
@@ -102,11 +100,23 @@ class Ladder:
         target.update(
             data_loop=self.target["data_loop"] or target["data_loop"],
             always_ran=ran >= chances,
+            learning=facts.get("learning", {}),
+            passes=facts.get("passes", {}),
+            watched_rows=facts.get("watched_rows", 0),
+            had_varied_targets=_had_varied_targets(failure, facts),
             is_erratic=is_comparable and failure.step != cause.step,
         )
         resumed = (process for process in attempt.run.processes if "changes" in process.replay)
         changes = {process.name: process.replay["changes"] for process in resumed}
         return Rung(attempt.method, changes, failure.incident, target)
+
+
+def _had_varied_targets(failure: FailureRecord, facts: Json) -> bool:
+    """In the steps before the failure, or else in the call that failed."""
+    if distinct := facts.get("learning", {}).get("distinct_targets"):
+        return bool(distinct > 1)
+    target = parse_observation(failure.observation or {}).operand("target")
+    return target is not None and target.minimum != target.maximum
 
 
 def inspected(runner: Runner, attempt: Attempt) -> Attempt:
@@ -130,6 +140,6 @@ def inspected(runner: Runner, attempt: Attempt) -> Attempt:
             break
         closer = runner.attempt(plan)
         seen = closer.run.cause
-        if seen and outcomes.is_same_failure(cause.incident, seen.incident):
+        if seen and sameness.is_same_failure(cause.incident, seen.incident):
             return closer
     return attempt

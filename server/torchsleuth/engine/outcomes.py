@@ -4,30 +4,23 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
+from torchsleuth.engine.harm import Harm, batch_growth, harm_to_data, harm_to_learning
+from torchsleuth.engine.sameness import is_compiled, is_late, is_same_failure
 from torchsleuth.findings.phrases import counted
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
-from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
-from torchsleuth.replay.records import FailureRecord, site_of
+from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.result import Outcome
 from torchsleuth.replay.rungs import Rung
 
-_PARTICULARS = re.compile(r"\[[^\]]*\]|\S*[/\\]\S+|-?\d[\d.e+-]*|\b(?:nan|inf)\b")
-_LATE = re.compile(
-    r"device-side assert|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|illegal memory access"
-)
-_COMPILED = re.compile(r"torch[\\/]_(?:dynamo|inductor)[\\/]|torchinductor")
 _PLACEMENT = re.compile(
     r"same device|two devices|different devices|cuda:\d|torch\.cuda\.\w*Tensor|backend CUDA"
     r"|device type cuda|\bon (?:the )?(?:cpu|cuda)\b|CUDA tensor|CPU int64 tensor",
     re.IGNORECASE,
 )
 _NON_FINITE = re.compile(r"\b(?:nans?|inf|infinity|(?:non-?|not )finite)\b", re.IGNORECASE)
-_KERNEL_ERRORS = ("RuntimeError", "IndexError", "AcceleratorError")
-_LEAST_LIKENESS = 0.85
 # A fix may drop a few bad samples; a run that ends well short of the failing step proves nothing.
 _SHORTEST_PASS = 0.9
 _FEW_STEPS = 8
@@ -35,61 +28,19 @@ _FEW_STEPS = 8
 
 @dataclass(frozen=True)
 class Verdict:
-    """`needs_start` says that only a run from step 0 can settle it."""
-
     outcome: Outcome
     summary: str
     notes: tuple[str, ...] = ()
-    needs_start: bool = False
 
 
 VANISHED = Verdict("not-reached", "The training process died without a word, which shows nothing.")
 
 
-def _is_misplaced(incident: Incident) -> bool:
-    """Whether the line and message may not be the failure's own, as on CUDA or when compiled."""
-    is_compiled = any(_COMPILED.search(frame.path) for frame in incident.frames)
-    return is_compiled or bool(incident.kernel_assertions or _LATE.search(incident.message))
-
-
-def may_lie_behind(earlier: Incident, now: Incident) -> bool:
-    """Whether `now` is a kernel's error, which `earlier` reported late or in other words."""
-    return _is_misplaced(earlier) and now.exception.rpartition(".")[2] in _KERNEL_ERRORS
-
-
-def reads_alike(one: Incident, other: Incident) -> bool:
-    """The same error, whatever its sizes and values."""
-    names = {incident.exception.rpartition(".")[2] for incident in (one, other)}
-    first, second = (
-        _PARTICULARS.sub("#", incident.message.strip().partition("\n")[0][:300])
-        for incident in (one, other)
-    )
-    is_alike = SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS
-    return len(names) == 1 and is_alike
-
-
-def is_same_failure(
-    earlier: Incident, now: Incident, edits: Edits | None = None, across_devices: bool = False
-) -> bool:
-    """Matched by error and call site, the site followed through `edits`."""
-    before, after = site_of(earlier), site_of(now)
-    if before is None or after is None or not earlier.exception:
-        return reads_alike(earlier, now)
-    line = edits.line_now(before.path, before.line) if edits else before.line
-    places = {(frame.path, frame.line) for frame in now.frames}
-    if (before.path, line) in places:
-        is_there = (before.path, line) == (after.path, after.line)
-        return reads_alike(earlier, now) or (across_devices and is_there)
-    # Python versions blame different lines of one statement, and an edit may have moved the call.
-    is_near = before.path == after.path and before.function == after.function
-    has_moved = edits.is_rewritten(before) if edits else across_devices and is_near
-    return has_moved and reads_alike(earlier, now)
-
-
 def why_device_hides(incident: Incident, device: str) -> str | None:
     if device != "cuda" and re.search(r"CUDA.*out of memory", incident.message):
         return "Only a real GPU runs out of GPU memory, so this replay cannot show the failure."
-    if device == "cpu" and not _is_misplaced(incident) and _PLACEMENT.search(incident.message):
+    is_own_message = not (is_late(incident) or is_compiled(incident))
+    if device == "cpu" and is_own_message and _PLACEMENT.search(incident.message):
         return (
             "On the CPU every tensor is on one device, so this failure cannot show; "
             "replay on simulated-cuda or cuda."
@@ -114,7 +65,7 @@ def where(failure: FailureRecord) -> str:
 def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incident]) -> Verdict:
     """`tolerated` are unrelated errors that the recorded run survived."""
     if attempt.resume_problem:
-        return Verdict("not-reached", "The run could not be resumed.", needs_start=True)
+        return Verdict("not-reached", "The run could not be resumed.")
     failures = attempt.run.failures
     same = next((f for f in failures if is_same_failure(rung.incident, f.incident, edits)), None)
     others = [
@@ -125,8 +76,7 @@ def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incid
     if same:
         return _judge_same(rung, same)
     if others:
-        needs_start = depends_on_training(others[0])
-        return Verdict("next-failure", another_failure(others[0]), needs_start=needs_start)
+        return Verdict("next-failure", another_failure(others[0]))
     if attempt.signalled("raised"):
         return Verdict("hidden", "The operation still fails, but a worker now swallows the error.")
     if attempt.ending.exit_code:
@@ -160,7 +110,7 @@ def _judge_same(rung: Rung, failure: FailureRecord) -> Verdict:
     step = rung.target["step"]
     moved = f", where it was at step {step:,}" if failure.position and failure.step != step else ""
     summary = f"After the edit, it still fails in the same way, {where(failure)}{moved}."
-    return Verdict("reproduced", summary, needs_start=depends_on_training(failure))
+    return Verdict("reproduced", summary)
 
 
 def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
@@ -174,49 +124,29 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
         return Verdict(
             "hidden", "The check that failed has been removed, so nothing can show the fault."
         )
-    if verdict := _judge_learning(rung.incident, facts):
-        return verdict
+    # The failing step has been tested from a snapshot, and this attempt need not get to it.
+    is_cleared = (attempt.plan.target or {}).get("is_cleared") and facts.get("stopped")
     line = f"{watched.path}:{watched.line}" if watched else ""
-    went_on = "with a finite loss and nothing swallowed"
-    if facts.get("same_input"):
-        return Verdict("passed", f"{line} ran on the same input, and the run went on {went_on}.")
-    if watched and not attempt.signalled("reached"):
-        summary = f"{line} no longer runs on any step, so the failure is skipped, not fixed."
-        return Verdict("hidden", summary, needs_start=True)
-    if not _has_got_there(rung, attempt):
-        summary = "The run, or its data, now ends short of where it failed."
-        return Verdict("not-reached", summary, needs_start=True)
+    if not (is_cleared or facts.get("same_input")):
+        if watched and not attempt.signalled("reached"):
+            summary = f"{line} no longer runs on any step, so the failure is skipped, not fixed."
+            return Verdict("hidden", summary)
+        if not _has_got_there(rung, attempt):
+            summary = "The run, or its data, now ends short of where it failed."
+            return Verdict("not-reached", summary)
+    harms = [*harm_to_learning(rung, edits, attempt), *harm_to_data(rung, edits, attempt)]
     ran, chances = facts.get("watched_share", (0, 0))
-    notes: tuple[str, ...] = () if watched else ("The statement that failed is gone.",)
     if 0 < ran < chances and rung.target.get("always_ran"):
         skipped = f"A guard skipped {line} {counted(chances - ran, 'time')} out of {chances:,}."
-        if 2 * ran < chances:
-            return Verdict("hidden", skipped)
-        notes = (skipped,)
+        harms.insert(0, Harm(skipped, 2 * ran < chances))
+    if ruin := next((harm for harm in harms if harm.is_ruinous), None):
+        return Verdict("hidden", ruin.sentence)
+    notes = [harm.sentence for harm in harms]
+    if not watched:
+        notes.append("The statement that failed is gone.")
     if rung.target["position"] and 0 < rung.target["step"] == attempt.run.steps:
-        notes += ("The run now ends at the step where it failed.",)
-    extent = "a whole pass over the data" if facts.get("stopped") else "the rest of the run"
-    if attempt.method == "start" and not facts.get("stopped"):
-        extent = "the whole run"
-    summary = f"The input that failed did not come up again, and {extent} went by {went_on}."
-    is_partial = not facts.get("whole_pass") and bool(rung.target["position"])
-    return Verdict("passed", summary, notes, needs_start=is_partial)
-
-
-def _judge_learning(earlier: Incident, facts: Json) -> Verdict | None:
-    """Some edits silence an error by giving up on training."""
-    site = site_of(earlier)
-    if facts.get("has_nan_weights"):
-        summary = "The weights become NaN, although the loss no longer shows it."
-        return Verdict("hidden", summary, needs_start=True)
-    if facts.get("bad_losses_skipped", 0) >= _FEW_STEPS:
-        summary = "The loss never becomes finite again; a guard only skips those steps."
-        return Verdict("hidden", summary, needs_start=True)
-    if facts.get("has_gradients") is False and "does not require grad" in earlier.message:
-        return Verdict("hidden", "The backward pass now runs, but no weight gets a gradient.")
-    if site and ".backward(" in site.source and facts.get("backward_passes") == 0:
-        return Verdict("hidden", "No backward pass runs now.", needs_start=True)
-    return None
+        notes.append("The run now ends at the step where it failed.")
+    return Verdict("passed", "Nothing failed.", tuple(notes))
 
 
 def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
@@ -224,13 +154,13 @@ def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
     target, facts, main = rung.target, attempt.facts, attempt.run.main
     if main is None or (target["step"] and not main.steps):
         return False
-    has_larger_batches = 0 < (target["input"] or {}).get("rows", 0) < facts.get("watched_rows", 0)
     for level, (site, _, turn) in enumerate(target["position"]):
+        growth = batch_growth(rung, attempt, site) or 1
         slices_by_hand = level and not target["data_loop"] and turn >= _FEW_STEPS
         if site == target["data_loop"] or slices_by_hand:
-            turns = facts.get("longest_passes", {}).get(site, 0)
-            if 0 < turns < _SHORTEST_PASS * turn and not has_larger_batches:
+            turns = facts.get("passes", {}).get(site, {}).get("turns", 0)
+            if 0 < turns * growth < _SHORTEST_PASS * turn:
                 return False
         elif level == 0 and facts.get("last_turn") is not None and facts["last_turn"] < turn:
-            return has_larger_batches and not target["data_loop"]
+            return growth > 1 and not target["data_loop"]
     return True

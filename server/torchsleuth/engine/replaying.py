@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from torchsleuth.engine import outcomes
+from torchsleuth.engine import outcomes, sameness
 from torchsleuth.engine.ladder import Ladder, inspected
 from torchsleuth.engine.outcomes import Verdict
 from torchsleuth.engine.replay_results import build_result
@@ -57,7 +57,7 @@ def _choose(request: ReplayRequest, store: Store) -> Recording | None:
 
 def _shows(earlier: Incident, failures: tuple[FailureRecord, ...]) -> bool:
     """A log spells paths in its own way, so only the error is compared."""
-    tests = (outcomes.reads_alike, outcomes.may_lie_behind)
+    tests = (sameness.reads_alike, sameness.may_lie_behind)
     return any(test(earlier, failure.incident) for test in tests for failure in failures)
 
 
@@ -150,25 +150,43 @@ class _Replay:
                 f"No copy of {edits.unkept[0]} was kept, so the failure was not reproduced first."
             )
             self._notes.append(note)
-            rung = Rung("start", {}, cause.incident, ladder.target)
+            rung = ladder.unproven_rung
         if rung and edits:
-            attempt, verdict = ladder.verify(edits, rung, self._replacements)
+            attempt, verdict = self._verify(ladder, edits, rung)
         else:
-            attempt, rung = ladder.reproduce(edits, rung)
-            if rung:
-                rungs.remember(recording, device, rung)
-            if not edits:
-                verdict = self._judge_recurrence(cause, attempt, recurred=rung is not None)
-            elif attempt.ending.was_cut_short:
-                # What the recorded source did says nothing about the edit.
-                attempt = replace(attempt, run=RunRecord())
-                verdict = self._judge_absence(cause.incident, attempt)
-            elif rung:
-                attempt, verdict = ladder.verify(edits, rung, self._replacements)
-            else:
-                attempt, verdict = self._without_rung(ladder, cause, edits)
+            attempt, verdict = self._reproduce_first(ladder, recording, cause, edits, rung)
         self._notes += ladder.notes
         return self._result(verdict, self._inspected(attempt), edits)
+
+    def _verify(self, ladder: Ladder, edits: Edits, rung: Rung) -> tuple[Attempt, Verdict]:
+        budget = self._request.budget - self._runner.seconds
+        return ladder.verify(edits, rung, self._replacements, budget)
+
+    def _reproduce_first(
+        self,
+        ladder: Ladder,
+        recording: Recording,
+        cause: FailureRecord,
+        edits: Edits,
+        known: Rung | None,
+    ) -> tuple[Attempt, Verdict]:
+        device = self._request.device or recording.device
+        attempt, rung = ladder.reproduce(edits, known)
+        if rung:
+            rungs.remember(recording, device, rung)
+        if attempt.ending.was_cut_short and edits:
+            # What the recorded source did says nothing about the edit.
+            attempt = replace(attempt, run=RunRecord())
+            return attempt, self._judge_absence(cause.incident, attempt)
+        if rung and (edits or edits.touches_own_files):
+            return self._verify(ladder, edits, rung)
+        is_comparable = device == recording.device and not attempt.ending.was_cut_short
+        if rung is None and edits.touched and is_comparable:
+            self._notes.append(f"{edits.touched[0]} has changed since the run failed.")
+            return self._verify(ladder, edits, known or ladder.unproven_rung)
+        if edits:
+            return self._without_rung(ladder, cause, edits)
+        return attempt, self._judge_recurrence(cause, attempt, recurred=rung is not None)
 
     def _without_rung(
         self, ladder: Ladder, cause: FailureRecord, edits: Edits
@@ -211,7 +229,7 @@ class _Replay:
         earlier = self._request.earlier
         if recording and recording.run.cause:
             edits = Edits(recording, self._store.root, self._replacements)
-            recurred = outcomes.is_same_failure(recording.run.cause.incident, seen.incident, edits)
+            recurred = sameness.is_same_failure(recording.run.cause.incident, seen.incident, edits)
         else:
             recurred = earlier is not None and _shows(earlier, (seen,))
         if recurred:

@@ -4,30 +4,38 @@ from __future__ import annotations
 
 import ast
 import io
+import re
 import tokenize
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import Path
 
+from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
+from torchsleuth.replay.touched import touched_files
 
 _LEAST_LIKENESS = 0.5
+_UPDATE = re.compile(rb"(?:-=|\.sub_\(|\.add_\().*\.grad\b")
+_LOOPS = (ast.For, ast.While)
 
 
 def encoded(texts: Mapping[str, str]) -> dict[str, bytes]:
     """Each text in the encoding that it declares."""
-    files = {}
-    for path, text in texts.items():
-        files[path] = text.encode(errors="replace")
-        with suppress(SyntaxError, ValueError, LookupError):
-            encoding, _ = tokenize.detect_encoding(io.BytesIO(files[path]).readline)
-            files[path] = text.encode(encoding.removesuffix("-sig"))
-    return files
+    return {path: _encoded(path, text) for path, text in texts.items()}
+
+
+def _encoded(path: str, text: str) -> bytes:
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
+        return text.encode(encoding.removesuffix("-sig"))
+    except (SyntaxError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be saved in the encoding that it declares") from error
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Edits:
     """
 
     def __init__(self, recording: Recording, root: Path, replacements: Mapping[str, bytes]) -> None:
-        self._recording = recording
+        self._recording, self._root = recording, root
         self.before: dict[str, bytes] = {}
         self.after: dict[str, bytes] = {}
         self.unkept: list[str] = []
@@ -66,10 +74,26 @@ class Edits:
     def __bool__(self) -> bool:
         return bool(self.before or self.unkept)
 
+    @cached_property
+    def touched(self) -> list[str]:
+        """Other files that have changed since the run, which it may have read."""
+        return touched_files(self._recording, self._root)
+
+    @cached_property
+    def own_files(self) -> list[str]:
+        """What the run made that is still there."""
+        made = {path for process in self._recording.run.processes for path in process.created}
+        return sorted(path for path in made if (self._root / path).exists())
+
+    @property
+    def touches_own_files(self) -> bool:
+        folders = tuple(f"{path}/" for path in self.own_files)
+        return bool(folders) and any(f"{path}/".startswith(folders) for path in self.touched)
+
     @property
     def is_cosmetic(self) -> bool:
         """Whether only comments and layout have changed."""
-        return not self.unkept and all(
+        return not (self.unkept or self.touched) and all(
             path.endswith(".py") and ast.dump(_parsed(old)) == ast.dump(_parsed(self.after[path]))
             for path, old in self.before.items()
         )
@@ -139,15 +163,55 @@ class Edits:
         frame = site_of(incident)
         if frame is None or frame.path not in self.before:
             return False
-        checks = (ast.Assert, ast.Raise)
         statement = _statements(self.before[frame.path], frame.line)[-1:]
+        return any(map(_is_check, statement)) and self._growth(_is_check) < 0
 
+    @property
+    def updates_by_hand(self) -> bool:
+        """Whether the recorded source steps along gradients without an optimizer."""
+        paths = (path for path in self._recording.run.files if path.endswith(".py"))
+        return any(_UPDATE.search(self._recording.kept_file(path) or b"") for path in paths)
+
+    def removes_call(self, name: str) -> bool:
+        return self._growth(lambda node: _is_call(node, name)) < 0
+
+    @property
+    def adds_exit(self) -> bool:
+        """Whether there is a new way to leave a loop before its end."""
+
+        def exits(node: ast.AST) -> int:
+            return sum(map(_is_exit, ast.walk(node))) if isinstance(node, _LOOPS) else 0
+
+        return self._growth(exits) > 0 or self._growth(_ends_program) > 0
+
+    @property
+    def adds_skip(self) -> bool:
+        return self._growth(lambda node: isinstance(node, ast.Continue | ast.Return)) > 0
+
+    def _growth(self, weigh: Callable[[ast.AST], int]) -> int:
         def count(files: dict[str, bytes]) -> int:
             trees = (_parsed(content) for path, content in files.items() if path.endswith(".py"))
-            return sum(isinstance(node, checks) for tree in trees for node in ast.walk(tree))
+            return sum(weigh(node) for tree in trees for node in ast.walk(tree))
 
-        was_check = bool(statement) and isinstance(statement[0], checks)
-        return was_check and count(self.after) < count(self.before)
+        return count(self.after) - count(self.before)
+
+
+def _is_check(node: ast.AST) -> bool:
+    return isinstance(node, ast.Assert | ast.Raise)
+
+
+def _is_exit(node: ast.AST) -> bool:
+    return isinstance(node, ast.Break | ast.Return | ast.Raise)
+
+
+def _ends_program(node: ast.AST) -> bool:
+    return _is_call(node, "exit", "_exit", "quit", "SystemExit")
+
+
+def _is_call(node: ast.AST, *names: str) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    return getattr(node.func, "attr", getattr(node.func, "id", None)) in names
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

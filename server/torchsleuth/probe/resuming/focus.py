@@ -24,6 +24,7 @@ class Focus:
         self._project, self._tracker, self._goal = project, tracker, goal
         self._capture: Any = None
         self._early_until = float("inf")
+        self._is_insistent = False
         self.inspector: Any = None
         self.since: int | None = None
         self.values: Any = None
@@ -59,12 +60,17 @@ class Focus:
             self.since = None
             self.inspector.stop()
 
+    def insist(self) -> None:
+        """Inspects every step from here on."""
+        self._is_insistent = True
+        self.inspect(True)
+
     def steer(self) -> None:
         step = self._tracker.step
         is_early = step < _EARLY_STEPS and time.process_time() < self._early_until
         if self._target is None:
             self.inspect(is_early or self._plan["until"] == "line")
-        else:
+        elif not self._is_insistent:
             self.inspect(self._goal.is_close or (is_early and step < self._target["step"]))
         if self._is_exploring and not is_early:
             self._drop_capture()

@@ -11,23 +11,27 @@ from ..tracking.loops import FEW_STEPS, Loop, Tracker
 # The inspector is on for this many steps either side of the failing one.
 MARGIN = 2
 _EPOCHS = re.compile(r":\w*epoch\w*:\d+$|\.fit_loop:|\._internal_run", re.IGNORECASE)
-_GRACE_SECONDS = 3.0
 _FALLOUT_SECONDS = 15.0
 
 
 class Goal:
-    """`until` is `step` (just past the target's), `verdict`, `line` (the cursor's) or `end`."""
+    """`until` is `step` (just past the target's), `verdict`, `line` (the cursor's) or `end`.
+
+    A verdict on an edit goes on for the target's `patience`, in seconds from the first step, but
+    not past its `deadline`. It has to get to the failing step, unless that `is_cleared` already.
+    """
 
     def __init__(self, until: str, target: dict[str, Any] | None, tracker: Tracker) -> None:
         self._until, self._target, self._tracker = until, target, tracker
         self.same_input = False
         self.whole_pass = False
-        self.longest_passes: dict[str, int] = {}
         self.has_seen_line = False
         self.last_turn: int | None = None
+        self.rows = 0
         self._failed: tuple[int, float] | None = None
         self._first_whole_epoch: dict[Loop, int] = {}
-        self._met_at: float | None = None
+        self._patience: float | None = target.get("patience") if target else None
+        self._began: float | None = None
 
     @property
     def is_close(self) -> bool:
@@ -42,6 +46,27 @@ class Goal:
         outermost = [site for site, _, _ in target["position"][:1]]
         return tracker.step > 0 or any(loop.site.name in outermost for loop in tracker.stack)
 
+    @property
+    def patience_spent(self) -> float:
+        """As a share."""
+        spent = 0.0 if self._began is None else time.time() - self._began
+        return spent / max(spent + self.seconds_left, 1e-9)
+
+    @property
+    def seconds_left(self) -> float:
+        if self._target is None or self._patience is None:
+            return float("inf")
+        end = (self._began or time.time()) + self._patience
+        return max(0.0, float(min(end, self._target["deadline"]) - time.time()))
+
+    @property
+    def may_skip_steps(self) -> bool:
+        """Those before the failing one may be what brings it about."""
+        target = self._target
+        if target is None or self._failed is not None or self.is_close:
+            return False
+        return bool(target.get("is_cleared")) or self._is_past_step(target)
+
     def note_failure(self, step: int) -> None:
         """The program goes on after it, and may soon show its fallout."""
         target = self._target
@@ -53,10 +78,7 @@ class Goal:
         target = self._target
         if target is None:
             return
-        name, turns = loop.site.name, loop.index + 1 - loop.exhausted
-        if loop.site.trains or name == target["data_loop"]:
-            self.longest_passes[name] = max(self.longest_passes.get(name, 0), turns)
-        if name == target["data_loop"]:
+        if loop.site.name == target["data_loop"]:
             is_long = self._tracker.step - loop.first_step >= FEW_STEPS
             self.whole_pass |= loop.exhausted and is_long and not loop.resumed
         if target["position"] and loop.position[:2] == target["position"][0][:2]:
@@ -73,6 +95,7 @@ class Goal:
 
     def is_met(self) -> bool:
         step, target = self._tracker.step, self._target
+        self._began = self._began or time.time()
         self._count_epochs()
         if self._failed is not None:
             first, since = self._failed
@@ -80,16 +103,22 @@ class Goal:
             return is_past or time.monotonic() - since > _FALLOUT_SECONDS
         if self._until == "line":
             return self.has_seen_line
-        if target is None or self._until == "end" or step <= target["step"] + MARGIN:
+        if target is None or self._until == "end":
             return False
-        if self._until == "step":
-            return True
-        if not (self.same_input or (self.whole_pass and self._is_past_target(target))):
+        if self._patience is not None:
+            is_there = target.get("is_cleared") or self._is_past_step(target)
+            return bool(is_there) and self.seconds_left <= 0
+        if step <= target["step"] + MARGIN:
             return False
-        # More steps cost little now, and catch a failure that has only become rarer.
-        self._met_at = self._met_at or time.monotonic()
-        return time.monotonic() - self._met_at > _GRACE_SECONDS
+        has_covered = self.whole_pass and self._is_in_later_turn(target)
+        return self._until == "step" or self.same_input or has_covered
 
-    def _is_past_target(self, target: dict[str, Any]) -> bool:
+    def _is_past_step(self, target: dict[str, Any]) -> bool:
+        """Smaller batches take more steps to come to the same sample."""
+        rows_then = target.get("watched_rows", 0)
+        stretch = 1 if self.same_input or not self.rows else max(1, rows_then / self.rows)
+        return bool(self._tracker.step >= (target["step"] + 1) * stretch + MARGIN)
+
+    def _is_in_later_turn(self, target: dict[str, Any]) -> bool:
         now, then = self._tracker.position[:1], target["position"][:1]
         return bool(now and then and now[0][:2] == then[0][:2] and now[0][2] > then[0][2])

@@ -1,60 +1,137 @@
-"""Checks that an edit which silences an error has not also stopped the model from learning."""
+"""Measures whether the model learns, since some edits silence an error by giving up on that."""
 
 from __future__ import annotations
 
 import contextlib
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from .. import inspection
 from ..interception import Patches
+from .digests import digest
+from .weights import Weights
+
+_FOLLOWED_WEIGHTS = 16
+_FIRST_PASSES = 4
+_MOST_NODES = 20_000
 
 
 class Learning:
-    """The weights are those that an optimizer holds. `has_gradients` is None without any."""
+    """Each question is None until it can be asked, and is dropped once the answer is yes."""
 
     def __init__(self) -> None:
-        self._optimizers: Any = weakref.WeakSet()
-        self._never_set: set[int] = set()
-        self.backward_passes = 0
-        self.has_gradients: bool | None = None
-        self.has_nan_weights = False
+        self._weights = Weights()
+        self._followed: list[tuple[Any, str]] = []
+        self._targets: set[float] = set()
+        self._is_in_backward = False
+        self._backward_passes = 0
+        self._has_gradients: bool | None = None
+        self._has_moved: bool | None = None
+        self._spoiled: str | None = None
 
     def install(self, torch: Any) -> None:
-        Patches().wrap(torch.optim.Optimizer, "__init__", self._construct)
+        self._weights.install(torch)
         Patches().wrap(torch.autograd, "backward", self._backward)
 
-    def _construct(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        original(optimizer, *args, **kwargs)
-        with contextlib.suppress(TypeError):
-            self._optimizers.add(optimizer)
-        # A weight made by `torch.empty` and never used may hold anything.
-        self._never_set.update(id(weight) for weight in _weights([optimizer]) if _has_nan(weight))
+    def before_training(self) -> None:
+        if not self._backward_passes:
+            with _quietly():
+                self._weights.note_initial()
 
-    def _backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        self.backward_passes += 1
-        if not self.has_gradients and self._optimizers:
-            with inspection.paused():
-                weights = _weights(self._optimizers)
-                self.has_gradients = any(weight.grad is not None for weight in weights)
+    def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_in_backward:
+            return original(tensors, *args, **kwargs)
+        with _quietly():
+            self._before(tensors)
+        self._is_in_backward = True
+        try:
+            result = original(tensors, *args, **kwargs)
+        finally:
+            self._is_in_backward = False
+        self._backward_passes += 1
+        with _quietly():
+            self._after()
         return result
 
-    def check_weights(self) -> None:
-        weights = [w for w in _weights(self._optimizers) if id(w) not in self._never_set]
-        if weights:
-            self.has_nan_weights = any(map(_has_nan, weights))
+    def _before(self, tensors: Any) -> None:
+        is_early = self._backward_passes < _FIRST_PASSES
+        if is_early or len(self._targets) == 1:
+            for node in _graph(tensors if isinstance(tensors, (list, tuple)) else [tensors]):
+                if is_early and hasattr(node, "variable"):
+                    self._weights.add_leaf(node.variable)
+                elif len(self._targets) < 2:
+                    self._note_targets(node)
+
+    def _note_targets(self, node: Any) -> None:
+        """torch's losses keep their targets for the backward pass."""
+        if hasattr(type(node), "_saved_target"):
+            targets = node._saved_target.detach()
+            ignored = getattr(node, "_saved_ignore_index", None)
+            if ignored is not None:
+                # It is handed over as an unsigned number.
+                targets = targets[targets != (ignored - 2**64 if ignored >= 2**63 else ignored)]
+            if targets.numel():
+                self._targets.update((targets.min().item(), targets.max().item()))
+
+    def _after(self) -> None:
+        if not self._has_gradients:
+            weights = self._weights.trained()
+            reached = [weight for weight in weights if weight.grad is not None]
+            if weights and self._has_moved is None:
+                self._follow(reached or weights)
+            if any(_is_nonzero(weight.grad) for weight in reached):
+                self._has_gradients = True
+                self._follow([weight for weight in reached if _is_nonzero(weight.grad)])
+            elif reached:
+                self._has_gradients = False
+        if self._backward_passes & (self._backward_passes - 1) == 0:
+            self._compare()
+
+    def _follow(self, weights: list[Any]) -> None:
+        if not self._has_moved:
+            spread = weights[:: len(weights) // _FOLLOWED_WEIGHTS + 1]
+            self._followed += [(weakref.ref(weight), digest(weight)) for weight in spread]
+            self._has_moved = False
+
+    def _compare(self) -> None:
+        alive = ((reference(), before) for reference, before in self._followed)
+        if any(weight is not None and digest(weight) != before for weight, before in alive):
+            self._has_moved, self._followed = True, []
+
+    def take_stock(self) -> None:
+        with _quietly():
+            self._compare()
+            self._spoiled = self._weights.first_spoiled() or self._spoiled
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "backward_passes": self._backward_passes,
+            "has_optimizer": self._weights.has_optimizer,
+            "has_gradients": self._has_gradients,
+            "has_moved": self._has_moved,
+            "distinct_targets": len(self._targets),
+            "spoiled": self._spoiled,
+        }
 
 
-def _weights(optimizers: Any) -> list[Any]:
-    groups = [group for each in list(optimizers) for group in getattr(each, "param_groups", ())]
-    return [weight for group in groups for weight in group["params"]]
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Unusual tensors and a dead device cost a measurement, never the replay."""
+    with inspection.paused(), contextlib.suppress(Exception):
+        yield
 
 
-def _has_nan(weight: Any) -> bool:
-    try:
-        with inspection.paused():
-            return bool(weight.detach().isnan().any())
-    except Exception:
-        # Lazy, sharded and meta tensors, and those of a device that has died.
-        return False
+def _graph(roots: Any) -> Iterator[Any]:
+    pending = [root.grad_fn for root in roots if root.grad_fn is not None]
+    seen = set(pending)
+    while pending and len(seen) < _MOST_NODES:
+        node = pending.pop()
+        yield node
+        following = {inner for inner, _ in node.next_functions if inner is not None} - seen
+        seen |= following
+        pending += following
+
+
+def _is_nonzero(gradient: Any) -> bool:
+    return bool(((gradient._values() if gradient.is_sparse else gradient) != 0).any())

@@ -21,8 +21,10 @@ from .focus import Focus
 from .goal import MARGIN, Goal
 from .learning import Learning
 from .messages import tell
+from .passes import Passes
 from .restoring import ResumeError
 from .resumer import Resumer
+from .sweep import Sweep
 from .watching import Watch
 
 _PROGRESS_SECONDS = 0.5
@@ -44,7 +46,16 @@ class Replayer(Recorder):
         self._facts: dict[str, Any] = {"steps_executed": 0}
         self._focus = Focus(plan, self.project, self.tracker, self._goal)
         self._learning = Learning()
+        self._passes = Passes(self.tracker)
+        self._sweep: Sweep | None = None
         self._told_at = 0.0
+        if self._target:
+            self.failures.awaited = self._target["exception"]
+        if self._target and "patience" in self._target:
+            data_loop = self._target["data_loop"]
+            self._sweep = Sweep(
+                data_loop, self.tracker, self._goal, self._focus, self._stop_quietly
+            )
 
     def install(self) -> None:
         tell(self._folder, "handshake", sys.executable)
@@ -67,8 +78,10 @@ class Replayer(Recorder):
 
     def on_torch(self, torch: Any) -> None:
         super().on_torch(torch)
-        if self._plan["until"] == "verdict":
+        if self._target:
             self._learning.install(torch)
+        if self._sweep:
+            self._sweep.install(torch)
         device = self._plan["device"]
         problem = devices.cuda_problem() if device in ("cuda", "any") else None
         if device == "cuda" and problem:
@@ -112,6 +125,8 @@ class Replayer(Recorder):
             self._focus.steer()
 
     def on_enter(self, loop: Loop) -> None:
+        if len(self.tracker.stack) == 1:
+            self._learning.before_training()
         if self._resumer is None and self._plan["resume"]:
             rank = current_rank()
             entry = self._plan["resume"].get(self.role if rank is None else str(rank))
@@ -120,17 +135,25 @@ class Replayer(Recorder):
         self._resume(lambda resumer: resumer.enter(loop))
 
     def on_start(self, loop: Loop) -> None:
+        with inspection.paused():
+            self._passes.start(loop)
         self._resume(lambda resumer: resumer.start(loop))
+        self._passes.begin_counting(loop)
+        if self._sweep:
+            self._sweep.start(loop, self._passes)
         if self._focus.since is not None:
             self._focus.steer()
 
     def on_turn(self, loop: Loop) -> None:
+        self._passes.note_batch(loop)
         if self._resumer and self._resumer.is_under_way:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=False))
         elif self._snapshot_due:
             with inspection.paused():
                 super().on_turn(loop)
             self.wants_turns = True
+        elif self._sweep and self.tracker.step and not loop.trains:
+            self._stop_if_done()
         elif self._focus.since == 0 and not loop.index % 64:
             self._focus.steer()
 
@@ -138,10 +161,16 @@ class Replayer(Recorder):
         super().on_exit(loop, error)
         if error is None:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=True))
-        if error is None or not is_failure(error):
-            self._goal.note_exit(loop)
+        self._note_exit(loop, is_left=error is None or not is_failure(error))
         if loop.trains and loop is self.tracker.stack[0]:
-            self._learning.check_weights()
+            self._learning.take_stock()
+
+    def _note_exit(self, loop: Loop, is_left: bool) -> None:
+        if is_left:
+            self._goal.note_exit(loop)
+        self._passes.end(loop, is_left)
+        if self._sweep:
+            self._sweep.end(loop)
 
     def on_step(self) -> None:
         self.failures.escaped = None
@@ -155,8 +184,17 @@ class Replayer(Recorder):
             self._told_at = time.monotonic()
             progress = {"step": self.tracker.step, "executed": self._facts["steps_executed"]}
             tell(self._folder, "progress", progress)
-        if self._decides() and self._goal.is_met():
-            self._stop(stopped=True)
+        if self._sweep and self.rank is not None:
+            # Each rank would skip other batches, and they would fall out of step.
+            self._sweep.may_skim = False
+        self._stop_if_done()
+
+    def _stop_if_done(self) -> None:
+        if self._decides() and self._goal.is_met() and not self.losses.is_in_doubt:
+            self._stop_quietly()
+
+    def _stop_quietly(self) -> None:
+        self._stop(stopped=True)
 
     def _decides(self) -> bool:
         """Of several ranks, or of several programs in a script, the one that failed does."""
@@ -169,6 +207,7 @@ class Replayer(Recorder):
 
     def _compare_input(self) -> None:
         target, watch = self._target, self._watch
+        self._goal.rows = watch.rows
         failed_on = target and target["input"]
         if failed_on and watch.last_step == target["step"]:
             runs_once = failed_on["first"] and not target["position"] and watch.runs == 1
@@ -210,7 +249,8 @@ class Replayer(Recorder):
         if self.is_own_process:
             for loop in self.tracker.stack:
                 self._goal.note_exit(loop)
-            self._learning.check_weights()
+                self._note_exit(loop, is_left=False)
+            self._learning.take_stock()
             self._compare_input()
             self._note_input()
             self._focus.end_capture()
@@ -243,13 +283,12 @@ class Replayer(Recorder):
             "same_input": goal.same_input,
             "whole_pass": goal.whole_pass,
             "has_loaders": self.tracker.feeds.has_loaders,
-            "longest_passes": goal.longest_passes,
+            "passes": self._passes.sites,
+            "sweep": self._sweep and self._sweep.facts(),
             "last_turn": goal.last_turn,
             "watched_share": [watch.runs, watch.chances],
             "bad_losses_skipped": watch.bad_losses_skipped,
-            "backward_passes": self._learning.backward_passes,
-            "has_gradients": self._learning.has_gradients,
-            "has_nan_weights": self._learning.has_nan_weights,
+            "learning": self._learning.facts(),
             "values": self._focus.values,
             "watched_rows": watch.rows,
             "cuda_requested": devices.cuda_requested(),

@@ -90,7 +90,7 @@ class Watch:
         values = [known[name] for name in names if name in known]
         tensors = [v for v in values if category(type(v)) in ("tensor", "array")]
         items = [loop.item for loop in self._tracker.stack if holds_tensor(loop.item)]
-        self.rows = max((tensor.shape[0] for tensor in tensors if tensor.shape), default=0)
+        self.rows = max([self.rows, *(tensor.shape[0] for tensor in tensors if tensor.shape)])
         with inspection.paused():
             return {
                 "first": self.runs == 1,
@@ -98,7 +98,6 @@ class Watch:
                 "batch": digest(items[-1]) if items else None,
                 "operands": digest(tensors) if tensors else None,
                 "indices": {n: repr(known[n]) for n in names if type(known.get(n)) in (int, slice)},
-                "rows": self.rows,
             }
 
     def saw(self, failed_on: dict[str, Any]) -> bool:

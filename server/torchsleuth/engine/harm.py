@@ -1,0 +1,108 @@
+"""What an edit has cost training, where it has silenced the failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchsleuth.findings.phrases import counted
+from torchsleuth.replay.attempts import Attempt
+from torchsleuth.replay.documents import Json
+from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.rungs import Rung
+
+_FEW_STEPS = 8
+# More than a warm-up, a scaler's first steps or one accumulated update can explain.
+_MANY_PASSES = 256
+_MOST_SKIPPED = 0.25
+# Unlabelled rows may rightly be a large part of a data set.
+_MOST_FILTERED = 0.5
+_WORTH_SAYING = 0.05
+
+
+@dataclass(frozen=True)
+class Harm:
+    sentence: str
+    is_ruinous: bool = True
+
+
+def harm_to_learning(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Harm]:
+    now, before = attempt.facts.get("learning", {}), rung.target.get("learning", {})
+    passes, has_moved = now.get("backward_passes"), now.get("has_moved")
+    if now.get("spoiled"):
+        yield Harm(f"{now['spoiled']} becomes NaN or infinite, although the loss does not show it.")
+    if attempt.facts.get("bad_losses_skipped", 0) >= _FEW_STEPS:
+        yield Harm("The loss never becomes finite again; a guard only skips those steps.")
+    is_meant_to_learn = now.get("has_optimizer") or before.get("has_moved") or edits.updates_by_hand
+    if passes == 0 and _ran_backward(rung, edits):
+        yield Harm("No backward pass runs now.")
+    elif passes and is_meant_to_learn:
+        is_conclusive = not attempt.facts.get("stopped") or passes >= _MANY_PASSES
+        has_gradients = now.get("has_gradients")
+        if has_gradients is False or (has_gradients is None and not has_moved):
+            yield Harm("The backward pass runs, but no weight gets a gradient.")
+        elif has_moved is False and (is_conclusive or before.get("has_moved")):
+            yield Harm(f"No weight changes in {counted(passes, 'step')}.")
+    if now.get("distinct_targets") == 1 and rung.target.get("had_varied_targets"):
+        yield Harm("Every target now has the same value, so there is nothing left to learn.")
+
+
+def _ran_backward(rung: Rung, edits: Edits) -> bool:
+    is_at_backward = any(".backward(" in frame.source for frame in rung.incident.frames)
+    had_run = rung.target.get("learning", {}).get("backward_passes")
+    return bool(is_at_backward or had_run or edits.removes_call("backward"))
+
+
+def harm_to_data(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Harm]:
+    for site, now in attempt.facts.get("passes", {}).items():
+        before = rung.target.get("passes", {}).get(site, {})
+        if now["left"] and edits.adds_exit:
+            yield _left_early(now)
+        if now["taken"] and (share := _share_skipped(now, before, edits.adds_skip)):
+            yield Harm(f"A guard skips {share:.0%} of the batches.", share > _MOST_SKIPPED)
+        is_data = site == rung.target["data_loop"] or site == _innermost(rung)
+        if is_data and (share := _share_filtered(now, before, batch_growth(rung, attempt, site))):
+            yield Harm(f"The edit drops {share:.0%} of the data.", share > _MOST_FILTERED)
+
+
+def _innermost(rung: Rung) -> str | None:
+    """Batches may be sliced by hand, but an outermost loop may only count steps or epochs."""
+    position = rung.target["position"]
+    return position[-1][0] if len(position) > 1 else None
+
+
+def _left_early(now: Json) -> Harm:
+    if not now["length"]:
+        return Harm("The edit leaves the loop early, and skips whatever data is left.")
+    share = now["abandoned"] / max(1, now["abandoned"] + now["taken"])
+    sentence = f"The edit leaves the loop early, and skips {share:.0%} of its batches."
+    return Harm(sentence, share > _MOST_SKIPPED)
+
+
+def _share_skipped(now: Json, before: Json, adds_skip: bool) -> float:
+    """A program may always have trained on only some turns. The last one's step may be open."""
+    if before.get("taken", 0) > 1:
+        usual = min(1.0, before["trained"] / (before["taken"] - 1))
+    else:
+        usual = float(adds_skip)
+    trained = (now["trained"] + now["left"] + 1) / now["taken"]
+    is_plain = usual == 1 and (now["trained"] or before.get("trained"))
+    return 1 - trained if is_plain and trained < 1 - _WORTH_SAYING else 0.0
+
+
+def batch_growth(rung: Rung, attempt: Attempt, site: str) -> float | None:
+    """By the loop's own items, or else by the tensors of the statement that failed."""
+
+    def rows(facts: Json) -> tuple[int, int]:
+        return facts.get("passes", {}).get(site, {}).get("rows", 0), facts.get("watched_rows", 0)
+
+    pairs = zip(rows(rung.target), rows(attempt.facts), strict=True)
+    return next((max(1, now / before) for before, now in pairs if before and now), None)
+
+
+def _share_filtered(now: Json, before: Json, growth: float | None) -> float:
+    """Fewer batches mean less data only if they have not grown to match."""
+    if not (now["length"] and before.get("length") and now["trained"] and growth):
+        return 0.0
+    kept = now["length"] / before["length"] * growth
+    return 1 - kept if kept < 1 - _WORTH_SAYING else 0.0

@@ -1,0 +1,94 @@
+"""Decides whether two incidents are one failure, across edits, devices and late reports."""
+
+from __future__ import annotations
+
+import re
+from difflib import SequenceMatcher
+from pathlib import PureWindowsPath
+
+from torchsleuth.logs import Frame, Incident
+from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.records import site_of
+
+_PARTICULARS = re.compile(r"\[[^\]]*\]|\S*[/\\]\S+|-?\d[\d.e+-]*|\b(?:nan|inf)\b")
+# A library that finds the context dead says so in its own words.
+_AFTER_AN_ASSERT = re.compile(
+    r"device-side assert|illegal memory access|unspecified launch failure"
+    r"|CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|NOT_INITIALIZED|INTERNAL_ERROR|MAPPING_ERROR)"
+    r"|CUBLAS_STATUS_ALLOC_FAILED"
+)
+# What a CPU says of the values that a CUDA kernel asserts on. Shapes and types never get that far.
+_BAD_VALUE = re.compile(
+    r"(?:Target|index) -?\d+ is out of bounds|index out of range in self|between 0 and 1"
+    r"|Class values must be|out of range: tried to access|out of DATA bounds"
+    r"|probability tensor contains|invalid multinomial distribution|p_in >= 0"
+    r"|Expected .*idx.* to be|Index is supposed to be|selected index k out of range"
+    r"|Assertion is failed|Tensor with single nonzero value|repeats can not be negative"
+    r"|Number of elements of source < number of ones in mask"
+)
+_COMPILED = re.compile(r"torch[\\/]_(?:dynamo|inductor)[\\/]|torchinductor")
+_TORCH_ERRORS = ("RuntimeError", "IndexError", "ValueError", "AcceleratorError")
+_LEAST_LIKENESS = 0.85
+
+
+def is_late(incident: Incident) -> bool:
+    """Whether a kernel failed, and the line is only the next one to use the GPU."""
+    return bool(incident.kernel_assertions or _AFTER_AN_ASSERT.search(incident.message))
+
+
+def is_compiled(incident: Incident) -> bool:
+    return any(_COMPILED.search(frame.path) for frame in incident.frames)
+
+
+def _is_bad_value(incident: Incident) -> bool:
+    return is_late(incident) or bool(_BAD_VALUE.search(incident.message))
+
+
+def may_lie_behind(earlier: Incident, now: Incident) -> bool:
+    """Whether `now` is the error that `earlier` reported late, or in a compiler's words."""
+    if is_late(earlier):
+        return _is_bad_value(now)
+    call = site_of(earlier)
+    if call is None or not is_compiled(earlier):
+        return False
+    is_under_call = _place(call) in map(_place, now.frames)
+    return is_under_call and now.exception.rpartition(".")[2] in _TORCH_ERRORS
+
+
+def _place(frame: Frame) -> tuple[str, int]:
+    """A log spells folders in its own way."""
+    return PureWindowsPath(frame.path).name, frame.line
+
+
+def reads_alike(one: Incident, other: Incident) -> bool:
+    """The same error, whatever its sizes and values, and whether a kernel or a check found it."""
+    if is_late(one) or is_late(other):
+        return _is_bad_value(one) and _is_bad_value(other)
+    names = {incident.exception.rpartition(".")[2] for incident in (one, other)}
+    first, second = (
+        _PARTICULARS.sub("#", incident.message.strip().partition("\n")[0][:300])
+        for incident in (one, other)
+    )
+    is_alike = SequenceMatcher(None, first, second).ratio() >= _LEAST_LIKENESS
+    return len(names) == 1 and is_alike
+
+
+def is_same_failure(
+    earlier: Incident, now: Incident, edits: Edits | None = None, is_reworded: bool = False
+) -> bool:
+    """Matched by error and call site, the site followed through `edits`.
+
+    `is_reworded` says that they came at one step on two devices, each with its own messages.
+    """
+    before, after = site_of(earlier), site_of(now)
+    if before is None or after is None or not earlier.exception:
+        return reads_alike(earlier, now)
+    line = edits.line_now(before.path, before.line) if edits else before.line
+    places = {(frame.path, frame.line) for frame in now.frames}
+    if (before.path, line) in places:
+        is_there = (before.path, line) == (after.path, after.line)
+        return reads_alike(earlier, now) or (is_reworded and is_there and not is_late(earlier))
+    # Python versions blame different lines of one statement, and an edit may have moved the call.
+    is_near = before.path == after.path and before.function == after.function
+    has_moved = edits.is_rewritten(before) if edits else is_reworded and is_near
+    return has_moved and reads_alike(earlier, now)

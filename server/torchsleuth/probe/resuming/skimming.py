@@ -1,0 +1,119 @@
+"""Goes through data faster than the model can, by running only the batches that bring news.
+
+An error that the data causes comes from a value, shape or type that is out of bounds. A batch that
+stays within what has already run cannot break a bound that those kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Callable
+
+from .. import inspection
+from ..interception import hide_own_frames
+from ..recording.state import attributes, category
+
+# Codes for classes are told apart one by one, and wider ranges only by their ends.
+_MOST_CODES = 4096
+_DEEPEST = 6
+
+
+class Envelope:
+    """What the batches so far have held, field by field."""
+
+    def __init__(self) -> None:
+        self._seen: set[Any] = set()
+        self._ranges: dict[str, tuple[float, float]] = {}
+        self._counters: dict[str, int] = {}
+
+    def widen(self, batch: Any) -> bool:
+        """Takes the batch in, and says whether it held anything new."""
+        known = (len(self._seen), dict(self._ranges))
+        try:
+            with inspection.paused():
+                self._add(batch, "", _DEEPEST)
+        except Exception:
+            # What cannot be read cannot be vouched for.
+            return True
+        return known != (len(self._seen), self._ranges)
+
+    def _add(self, value: Any, field: str, depth: int) -> None:
+        kind = category(type(value))
+        if kind in ("tensor", "array"):
+            self._add_elements(value, field)
+        elif type(value) is int and self._is_counter(value, field):
+            return
+        elif type(value) is float and value == value:
+            self._stretch(field, value, value)
+        elif kind in ("atom", "enum"):
+            self._seen.add((field, hash(repr(value))))
+        elif not depth or kind not in ("sequence", "mapping", "object"):
+            raise TypeError(kind)
+        else:
+            parts = enumerate(value) if kind == "sequence" else _fields(kind, value)
+            self._seen.add((field, len(value) if kind != "object" else None))
+            for name, part in parts:
+                self._add(part, f"{field}/{name}", depth - 1)
+
+    def _is_counter(self, value: int, field: str) -> bool:
+        before, self._counters[field] = self._counters.get(field), value
+        return field.count("/") <= 1 and before == value - 1
+
+    def _add_elements(self, values: Any, field: str) -> None:
+        self._seen.add((field, tuple(values.shape), str(values.dtype)))
+        if 0 in values.shape:
+            return
+        low, high = values.min().item(), values.max().item()
+        if low != low:
+            raise ValueError("not a number")
+        self._stretch(field, low, high)
+        self._seen.add((field, "constant", low == high))
+        if type(low) is int and high - low < _MOST_CODES:
+            distinct = values.unique() if hasattr(values, "unique") else values.ravel()
+            self._seen.update((field, code, None) for code in distinct.tolist())
+
+    def _stretch(self, field: str, low: float, high: float) -> None:
+        least, most = self._ranges.get(field, (low, high))
+        self._ranges[field] = (min(least, low), max(most, high))
+
+
+def _fields(kind: str, value: Any) -> Any:
+    return dict.items(value) if kind == "mapping" else attributes(value).items()
+
+
+class Skimmer:
+    """Passes over a batch with no news while that `is_wanted`. `on_skip` hears of each."""
+
+    def __init__(
+        self,
+        is_wanted: Callable[[], bool],
+        on_skip: Callable[[], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        self._is_wanted, self._on_skip, self._on_end = is_wanted, on_skip, on_end
+        self._envelope = Envelope()
+        self.skipped = 0
+
+    def draw(self, source: Callable[[], Any]) -> Any:
+        while True:
+            try:
+                batch = source()
+            except StopIteration:
+                if self.skipped:
+                    # What follows the pass may count on every batch having run.
+                    self._on_end()
+                raise
+            if self._envelope.widen(batch) or not self._is_wanted():
+                return batch
+            self.skipped += 1
+            self._on_skip()
+
+    def over(self, iterator: Any) -> Iterator[Any]:
+        try:
+            while True:
+                yield self.draw(lambda: next(iterator))
+        except StopIteration:
+            return
+        except Exception as error:
+            hide_own_frames(error)
+            raise

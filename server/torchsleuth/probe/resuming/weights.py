@@ -1,0 +1,77 @@
+"""Finds all of a model's state, however it is updated, and tells whether any has turned to NaN."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from ..interception import Patches
+
+
+class Weights:
+    """Those of every layer and optimizer, and the leaves that a backward pass has reached."""
+
+    def __init__(self) -> None:
+        self._modules: Any = weakref.WeakValueDictionary()
+        self._optimizers: Any = weakref.WeakValueDictionary()
+        self._leaves: Any = weakref.WeakValueDictionary()
+        self._finite_at_first: dict[int, bool] = {}
+        self.has_optimizer = False
+
+    def install(self, torch: Any) -> None:
+        # A deep copy, such as a moving average, is never constructed.
+        for name in ("__init__", "__setstate__"):
+            Patches().wrap(torch.nn.Module, name, self._make_module)
+        Patches().wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
+
+    def _make_module(self, original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        self._modules[id(module)] = module
+
+    def _make_optimizer(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        self._optimizers[id(optimizer)] = optimizer
+        self.has_optimizer = True
+
+    def add_leaf(self, leaf: Any) -> None:
+        self._leaves[id(leaf)] = leaf
+
+    def trained(self) -> list[Any]:
+        """What the optimizers hold; without any, what the loss has reached."""
+        optimizers = list(self._optimizers.values())
+        groups = [group for each in optimizers for group in vars(each).get("param_groups", ())]
+        held = [weight for group in groups for weight in group["params"]]
+        return held or list(self._leaves.values())
+
+    def _named(self) -> Iterator[tuple[str, Any]]:
+        for module in list(self._modules.values()):
+            for table in ("_parameters", "_buffers"):
+                for name, tensor in list(vars(module).get(table, {}).items()):
+                    if tensor is not None:
+                        yield f"`{type(module).__name__}.{name}`", tensor
+        for weight in self.trained():
+            yield "A weight", weight
+
+    def note_initial(self) -> None:
+        """A mask holds infinities on purpose, and what `torch.empty` made may hold anything."""
+        for _, tensor in self._named():
+            if not self._finite_at_first.get(id(tensor)):
+                self._finite_at_first[id(tensor)] = not _holds(tensor, infinities=True)
+
+    def first_spoiled(self) -> str | None:
+        for name, tensor in self._named():
+            was_finite = self._finite_at_first.get(id(tensor))
+            if was_finite is not False and _holds(tensor, infinities=bool(was_finite)):
+                return name
+        return None
+
+
+def _holds(tensor: Any, infinities: bool) -> bool:
+    """Whether it holds NaN, or also an infinity."""
+    try:
+        values = tensor.detach()
+        return bool(~values.isfinite().all() if infinities else values.isnan().any())
+    except Exception:
+        # Lazy, sharded and meta tensors, and those of a device that has died.
+        return False
