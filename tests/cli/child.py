@@ -10,7 +10,6 @@ from pathlib import Path
 from tests.support.command import Done
 
 SCRIPT = (str(Path(sys.executable).with_name("torchsleuth")),)
-MODULE = (sys.executable, "-m", "torchsleuth")
 _CAPS = {resource.RLIMIT_AS: 2 * 2**30, resource.RLIMIT_CPU: 90, resource.RLIMIT_CORE: 0}
 _NO_NEW_PRIVILEGES = 38
 _CAPABILITIES_VERSION = 0x20080522

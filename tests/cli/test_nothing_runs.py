@@ -1,16 +1,27 @@
 """Checking a project executes nothing from it, whatever its files are called."""
 
 import compileall
+import shutil
 import sys
+import venv
 import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
-from tests.cli.child import MODULE, capped
+from tests.cli.child import capped
 from tests.support.command import torchsleuth
+from tests.support.samples import CHECKOUT
 
 OURS = {"click", "jedi", "parso", "yaml", "rich", "pathspec", "cattrs", "attr", "tomli", "gi"}
-OURS |= {"torch", "numpy", "torchsleuth_rules", "setup", "conftest", "sitecustomize"}
+OURS |= {
+    "charset_normalizer",
+    "torch",
+    "numpy",
+    "torchsleuth_rules",
+    "setup",
+    "conftest",
+    "sitecustomize",
+}
 TRAIN = """\
 import os, sys, yaml, torch
 sys.path.append(os.path.join(os.path.dirname(__file__), 'one'))
@@ -31,14 +42,28 @@ def trap(sprung):
     return f"open({str(sprung)!r}, 'a').write(__name__ + ' ')\n"
 
 
-def test_running_as_a_module_imports_nothing_from_the_current_folder(write_project, sprung, trap):
-    files = {f"{name}.py": trap for name in (*OURS, "json", "random", "ast", "tomllib")}
+@pytest.fixture(scope="module")
+def fresh_python(tmp_path_factory):
+    """An environment in which no other package's start-up has imported anything."""
+    home = tmp_path_factory.mktemp("environment")
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "_paths.pth").write_text("\n".join(sys.path))
+    shutil.copy(CHECKOUT / "server/torchsleuth.pth", packages)
+    return str(home / "bin/python")
+
+
+@pytest.mark.parametrize("flags", [("-m", "torchsleuth"), ("-Bmtorchsleuth",)])
+def test_running_as_a_module_imports_nothing_from_the_current_folder(
+    flags, fresh_python, write_project, sprung, trap
+):
+    files = {f"{name}.py": trap for name in {*OURS, *sys.stdlib_module_names, "torchsleuth"}}
     files |= {
         "plugin.py": trap,
         "plugin-1.dist-info/METADATA": "Name: plugin\nVersion: 1\n",
         "plugin-1.dist-info/entry_points.txt": "[torchsleuth.rules]\nplugin = plugin\n",
     }
-    done = capped(write_project(files), "check", command=MODULE)
+    done = capped(write_project(files), "check", command=(fresh_python, *flags))
     assert not sprung.exists(), sprung.read_text()
     assert (done.code, done.err) == (0, "")
 
