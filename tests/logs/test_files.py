@@ -8,6 +8,7 @@ from tests.logs.tracebacks import SIZES, crash
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import follow, read_files
+from torchsleuth.logs.decoding import CHUNK_BYTES, decoder_for
 
 LOG = crash(SIZES, "/home/zo\u00eb/net.py:12:forward")
 
@@ -23,15 +24,62 @@ def innermost_path(tmp_path, data):
     [
         LOG.encode("cp1252"),
         LOG.encode("utf-16"),
-        "\u8bad\u7ec3\u5f00\u59cb\n".encode("gbk") + LOG.encode(),
+        LOG.encode("utf-16-be"),
+        LOG.encode("utf-8-sig"),
+        b"step 1\n" * (CHUNK_BYTES // 6) + LOG.encode("cp1252"),
+        b"\n" * (CHUNK_BYTES - LOG.index("\u00eb") - 1) + LOG.encode(),
+        ("step 1\n" * (CHUNK_BYTES // 12) + LOG).encode("utf-16"),
+        LOG.encode() + "\u2588".encode()[:2],
         b"\0" * 5000 + LOG.encode(),
         gzip.compress(b"step 1\n") + gzip.compress(LOG.encode()),
         gzip.compress(LOG.encode() + b"step 1\n" * 99)[:-9],
     ],
-    ids=["legacy", "powershell", "mixed", "rotated", "two members", "unended"],
+    ids=[
+        *("legacy", "powershell", "no mark", "marked", "late legacy", "split letter"),
+        *("long powershell", "cut short", "rotated", "two members", "unended"),
+    ],
 )
 def test_names_survive_the_encoding(data, tmp_path):
     assert innermost_path(tmp_path, data) == "/home/zo\u00eb/net.py"
+
+
+FOLDERS = {
+    "cp932": "田中 佐藤 鈴木 表 機械学習",
+    "gbk": "张伟 管理员 毕业设计",
+    "cp949": "김민수 바탕화면",
+    "cp950": "許功蓋 專案",
+    "cp1251": "Пользователь диплом",
+    "cp866": "Пользователь УФЛ",
+    "cp1250": "Michał Dvořák",
+    "cp1252": "José «été»",
+    "cp1253": "Νίκος",
+}
+
+
+@pytest.mark.parametrize("encoding", FOLDERS)
+def test_no_code_page_loses_the_place(encoding, tmp_path):
+    for folder in FOLDERS[encoding].split():
+        log = crash(SIZES, f"C:\\Users\\{folder}\\net.py:12:forward").replace("\n", "\r\n")
+        for data in (log.encode(encoding), f"{folder}\n".encode() + log.encode(encoding)):
+            assert innermost_path(tmp_path, data).endswith("\\net.py"), folder
+
+
+def test_a_log_with_enough_japanese_keeps_its_names(tmp_path):
+    path = "C:\\Users\\田中\\学習.py"
+    log = "データを読み込んでいます。学習を開始します。\n" * 3 + crash(SIZES, f"{path}:12:forward")
+    assert innermost_path(tmp_path, log.encode("cp932")) == path
+
+
+@pytest.mark.parametrize("folder", ["O\u2019Brien", "\u201cold\u201d runs", "copy\uff082\uff09"])
+def test_a_folder_keeps_its_typography(folder, tmp_path):
+    log = crash(SIZES, f"/home/{folder}/net.py:12:forward")
+    assert innermost_path(tmp_path, log.encode()) == f"/home/{folder}/net.py"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+def test_a_tail_is_read_as_its_head_says(encoding):
+    data = (LOG * 3).encode(encoding)
+    assert decoder_for(data[:256]).decode(data[len(data) // 6 * 2 :]).endswith(LOG)
 
 
 def test_saved_notebook(tmp_path):

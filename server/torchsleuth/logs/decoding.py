@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from torchsleuth.findings import InputError
 
 CHUNK_BYTES = 2**20  # With less, the allocator gives memory back and asks again for every block.
@@ -18,15 +20,47 @@ _NOT_IN_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _NOTEBOOK = re.compile(
     r'\s*\{\s*"(?:cells|metadata|nbformat)"\s*:.{0,100000}?"cell_type"', re.DOTALL
 )
-_LEGACY = "torchsleuth.legacy"
+# Unicode, and the code pages that Windows writes redirected output in.
+_ENCODINGS = [
+    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *(f"cp{page}" for page in (*range(1250, 1259), 866, 932, 949, 950)),
+    "gb18030",
+]
 
 
-def _as_legacy_code_page(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+class LogDecoder(codecs.IncrementalDecoder):
+    """Asks for each block's encoding, until one settles it: most logs begin in plain ASCII."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._decoder = codecs.getincrementaldecoder("utf_8")("replace")
+        self._is_settled = False
+
+    def decode(self, input: Any, final: bool = False) -> str:
+        if input and not self._is_settled:
+            input = self._decoder.getstate()[0] + input
+            sample = _whole_characters(input)
+            match = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+            encoding = match.encoding if match and match.encoding != "ascii" else "utf_8"
+            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+            self._is_settled = bool(sample and match and (match.bom or match.encoding == "utf_8"))
+        # Zeros are what a log rotation or a crashed file server leaves in a real log.
+        return self._decoder.decode(input, final).replace("\0", "")
 
 
-codecs.register_error(_LEGACY, _as_legacy_code_page)
+def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
+    """For any part of the file that starts with `head`."""
+    decoder = LogDecoder()
+    decoder.decode(_whole_characters(head))
+    return decoder
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """A block may end inside a character, which no encoding would accept."""
+    end = len(data) // 2 * 2
+    while end and data[end - 1] > 0x7F:
+        end -= 2
+    return data[:end]
 
 
 def unpacked(chunks: Iterator[bytes], name: str) -> Iterator[str]:
@@ -42,19 +76,13 @@ def unpacked(chunks: Iterator[bytes], name: str) -> Iterator[str]:
 
 def decoded(chunks: Iterator[bytes], name: str) -> Iterator[str]:
     head = next(filter(None, chunks), b"")
-    decoder = decoder_for(head)
+    decoder = LogDecoder()
     text = decoder.decode(head).removeprefix("\ufeff")
     if _is_binary(head, text):
         raise InputError(f"{name}: a binary file, not a log")
     yield text
     yield from map(decoder.decode, chunks)
     yield decoder.decode(b"", final=True)
-
-
-def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
-    """For any part of the file that starts with `head`."""
-    encoding = _encoding(head)
-    return codecs.getincrementaldecoder(encoding)(_LEGACY if encoding == "utf-8-sig" else "replace")
 
 
 def _gunzipped(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
@@ -72,19 +100,8 @@ def _gunzipped(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         raise InputError(f"{name}: a damaged gzip file: {error}") from error
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
-    if b" \0" in head or b"\n\0" in head:  # UTF-16 with no mark has a zero in every ASCII pair.
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if abs(even - odd) > len(head) / 10:
-            return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"
-
-
 def _is_binary(head: bytes, text: str) -> bool:
-    # Runs of zeros are what a log rotation or a crashed file server leaves in a real log.
-    sample = text.replace("\0", "")[:8192]
+    sample = text[:8192]
     if head and not sample:
         return len(head) < CHUNK_BYTES and b"\0" in head
     return len(_NOT_IN_TEXT.findall(sample)) > len(sample) / 50

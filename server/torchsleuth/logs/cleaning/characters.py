@@ -18,6 +18,8 @@ _PLAIN = str.maketrans(
     "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u00a0\u3000\uff0c\uff1a\uff08\uff09",
     '\'\'"""""  ,:()',
 )
+# A folder's name keeps its typography, which a mistaken code page also makes out of other letters.
+_OUTSIDE_FOLDERS = re.compile(r"(?<=[\\/])(?:(?!, |\.py)[^\\/\"]){1,80}(?=[\\/])|([^\x00-\x7f])")
 _LINK = re.compile(
     r"\[((?:[^\[\]]|\[\d{1,6}\]){1,400})\]\((?:https?|file|vscode[\w-]{0,30}):[^\s)]{0,900}\)"
     r"|<a href=[^>]{1,900}>([^<]{0,400})</a>"
@@ -42,7 +44,11 @@ def strip_terminal_codes(lines: list[Line]) -> Iterator[Line]:
 def plain_text(text: str) -> str:
     if "[" in text or not text.isprintable():
         text = _TERMINAL_CODE.sub("", text)
-    return text if text.isascii() else text.translate(_PLAIN)
+    if text.isascii() or text.translate(_PLAIN) == text:
+        return text
+    return _OUTSIDE_FOLDERS.sub(
+        lambda part: part[0].translate(_PLAIN) if part[1] else part[0], text
+    )
 
 
 def remove_powershell_wrapper(lines: list[Line]) -> Iterator[Line]:
