@@ -15,9 +15,12 @@ from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.libraries.api_changes import CHANGES, Change
 from torchsleuth_rules.support import arguments, edits
+from torchsleuth_rules.support.dataflow import follow
 from torchsleuth_rules.support.places import ancestors, child
 
-_GUARD = re.compile(r"version|hasattr|available|TYPE_CHECKING|_[LG][TE]_|\d_\d", re.IGNORECASE)
+_GUARD = re.compile(
+    r"version|major|minor|hasattr|available|TYPE_CHECKING|_[LG][TE]_|\d_\d", re.IGNORECASE
+)
 _PACKAGES = {change.name.partition(".")[0] for change in CHANGES}
 
 
@@ -84,9 +87,18 @@ def _keyword(reference: Reference, name: str) -> Span | None:
 def _is_guarded(span: Span) -> bool:
     return any(
         (isinstance(node, ast.Try) and _catches_absence(node))
-        or (isinstance(node, ast.If | ast.IfExp) and _GUARD.search(ast.unparse(node.test)))
+        or (
+            isinstance(node, ast.If | ast.IfExp) and _asks_what_is_installed(child(span, node.test))
+        )
         for node in ancestors(span)
     )
+
+
+def _asks_what_is_installed(test: Span) -> bool:
+    """In its own words, or through a name such as `MAJOR = int(torch.__version__[0])`."""
+    names = (child(test, node) for node in ast.walk(test.node) if isinstance(node, ast.Name))
+    behind = (step for name in names for step in follow(name))
+    return any(_GUARD.search(part.text) for part in (test, *behind))
 
 
 def _catches_absence(node: ast.Try) -> bool:

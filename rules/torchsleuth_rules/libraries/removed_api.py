@@ -106,6 +106,8 @@ class RemovedApi(Rule):
             near_misses=(
                 "try:\n    from torch._six import inf\n"
                 "except ImportError:\n    from math import inf\n",
+                "import torch\n\nFIRST = int(torch.__version__[0])\n"
+                "if FIRST < 2:\n    from torch._six import inf\n",
             ),
         ),
         Example(

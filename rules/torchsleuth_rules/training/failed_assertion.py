@@ -70,7 +70,12 @@ class FailedAssertion(Rule):
         for operation in facts.operations(_ASSERT):
             context = operation.context
             is_reached = not context.within("branch", "try", "except")
-            if operation.trace.is_script and is_reached and _is_broken(operation):
+            if (
+                operation.trace.is_script
+                and is_reached
+                and _is_broken(operation)
+                and not _may_have_grown(operation)
+            ):
                 yield self._from_source(operation, facts)
 
     def diagnose(self, failure: Failure) -> Finding:
@@ -144,6 +149,12 @@ def _is_broken(operation: Operation) -> bool:
     written = [written_at(side.value) for side in sides if side]
     is_demand = all(written) and any(isinstance(s.span.node, ast.Constant) for s in sides if s)
     return not is_demand
+
+
+def _may_have_grown(operation: Operation) -> bool:
+    """Whether a length is compared, and a call that was not followed could have added to it."""
+    sides = (operation.operands[name].span.node for name in ("left", "right"))
+    return not operation.trace.complete and any(last_name(side) == "len" for side in sides)
 
 
 def _sized_by_data(failure: Failure) -> Location | None:

@@ -37,6 +37,8 @@ TORCH = [
     *each("x.@()", "size dim numel is_floating_point is_contiguous nonzero unique squeeze"),
     *each("x.@()", "flatten squeeze_ tril triu tril_ triu_ diag fliplr"),
     "torch.argwhere(x)",
+    *each("o = torch.empty({K}); torch.@, out=o).mul_(0.5)", "arange({K} randperm({K} ones({K}"),
+    "torch.FloatTensor(size={shape})",
     *each("x.@", "shape ndim dtype device is_cuda requires_grad T mT data grad"),
     *each("x.@(y)", "to type_as view_as reshape_as expand_as copy_"),
     *each("x.@({pick('torch.long', 'torch.float', 'torch.bool', 'torch.uint8')})", "to type"),

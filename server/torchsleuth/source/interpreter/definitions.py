@@ -53,7 +53,7 @@ def plain_function(
     return function
 
 
-def decorated(machine: Machine, function: Function, *, follow: bool) -> Value:
+def decorated(machine: Machine, function: Function, *, follow: bool = True) -> Value:
     """A decorator is taken to change nothing, unless it is known to or can be followed."""
     result: Value = function
     outer, machine.frame = machine.frame, function.scope
@@ -140,11 +140,7 @@ def _define_method(
     name = f"{node.name}.setter" if "setter" in words else node.name
     if "deleter" in words or "overload" in words:
         return
-    cls.attributes[name] = (
-        Deferred(lambda: decorated(machine, function, follow=machine.is_script))
-        if words
-        else function
-    )
+    cls.attributes[name] = Deferred(lambda: decorated(machine, function)) if words else function
 
 
 def _define(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
@@ -161,9 +157,7 @@ def _define(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast
 def define(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Value:
     if isinstance(node, ast.ClassDef):
         return _define_class(machine, node)
-    return decorated(
-        machine, plain_function(machine, node, machine.frame), follow=machine.is_script
-    )
+    return decorated(machine, plain_function(machine, node, machine.frame))
 
 
 HANDLERS: dict[type, Callable[..., bool]] = dict.fromkeys((*FUNCTIONS, ast.ClassDef), _define)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import re
 
+from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.outline import MUTATION
 from torchsleuth.source.syntax import DEFINITIONS, Syntax, placed_children
-from torchsleuth.source.values import Function
+from torchsleuth.source.values import Function, Instance
 
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)(?=[\w., \t]{0,200}(?::[^=\n]{1,80})?[-+*/|]?=(?!=))")
 _CHANGED_VARIABLE = re.compile(rf"[ \t\n(](\w+)(?=[.[]){MUTATION}")
 _DECLARED = re.compile(r"(?:global|nonlocal) +([\w, ]+)")
+_OWN_CALL = re.compile(r"(?:self|super\([\w, ]*\))\.(\w+)\(")
 _CHANGED_ATTRIBUTE = re.compile(rf"self\.(\w+){MUTATION}")
 
 
@@ -26,6 +28,18 @@ def is_generator(function: Function) -> bool:
 def assigned_attributes(function: Function) -> frozenset[str]:
     """The attributes of `self` that it may assign, or whose containers it may change."""
     return _found(function, _ASSIGNED_ATTRIBUTE) | _found(function, _CHANGED_ATTRIBUTE)
+
+
+def attributes_at_stake(method: Function, receiver: Instance) -> frozenset[str]:
+    """Those of the method, and of the object's other methods that it may lead to."""
+    classes = receiver.cls.order if receiver.cls else ()
+    reached, called = [method], set[str]()
+    for function in reached:
+        for name in sorted(_found(function, _OWN_CALL) - called):
+            called.add(name)
+            members = (force(cls.attributes[name]) for cls in classes if name in cls.attributes)
+            reached += (member for member in members if type(member) is Function)
+    return frozenset().union(*map(assigned_attributes, reached))
 
 
 def changed_variables(function: Function) -> frozenset[str]:

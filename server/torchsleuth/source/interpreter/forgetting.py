@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.source.interpreter import collections, module_tree
 from torchsleuth.source.interpreter.attribute_views import SHARED
 from torchsleuth.source.interpreter.effects import (
-    assigned_attributes,
+    attributes_at_stake,
     changed_variables,
     rebound_variables,
 )
@@ -88,7 +88,7 @@ def _hand_over(machine: Machine, function: Function, receiver: Value | None) -> 
         _share(machine, container)
     owner = receiver or _visible(function.scope, "self")
     if type(owner) is Instance:
-        names = assigned_attributes(function)
+        names = attributes_at_stake(function, owner)
         forget_attributes(machine, owner, names)
         for name in names:
             machine.store(owner.attributes, SHARED + name, TRUE)

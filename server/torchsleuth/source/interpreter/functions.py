@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.findings import Problem
 from torchsleuth.source.interpreter import collections, forgetting, managers
 from torchsleuth.source.interpreter.budget import OutOfBudgetError
-from torchsleuth.source.interpreter.effects import assigned_attributes, is_generator
+from torchsleuth.source.interpreter.effects import attributes_at_stake, is_generator
 from torchsleuth.source.interpreter.frames import Arguments, Frame
 from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.trace import Context, Operand, Scope
@@ -45,7 +45,7 @@ def call_function(machine: Machine, function: Function, arguments: Arguments) ->
 def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value:
     node, budget = function.node, machine.budget
     on_yield, machine.on_yield = machine.on_yield, None
-    if not budget.allows(function, machine.active):
+    if not _fits(function, arguments) or not budget.allows(function, machine.active):
         return _skip(machine, function, arguments)
     caller, outside, spent = machine.frame, machine.context, budget.spent
     scope: Frame = function.scope
@@ -78,6 +78,20 @@ def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value
     return result or _skip(machine, function, arguments)
 
 
+def _fits(function: Function, arguments: Arguments) -> bool:
+    """A call that does not would raise before the body ran, or goes to a wrapper in truth."""
+    signature, count = function.node.args, len(arguments.positional)
+    if count > len(signature.posonlyargs) + len(signature.args) and not signature.vararg:
+        return False
+    if not arguments.keywords:
+        return True
+    filled = max(count - len(signature.posonlyargs), 0)
+    if any(parameter.arg in arguments.keywords for parameter in signature.args[:filled]):
+        return False
+    names = {parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)}
+    return signature.kwarg is not None or names.issuperset(arguments.keywords)
+
+
 def report_failure(machine: Machine, path: str, line: int, error: Exception) -> None:
     if isinstance(error, RecursionError):
         message = "nested too deeply to follow"
@@ -92,7 +106,7 @@ def _skip(machine: Machine, function: Function, arguments: Arguments) -> Value:
     values = arguments.values
     forgetting.forget_outer_variables(machine, function)
     if function.owner is not None and values and type(receiver := values[0]) is Instance:
-        forgetting.forget_attributes(machine, receiver, assigned_attributes(function))
+        forgetting.forget_attributes(machine, receiver, attributes_at_stake(function, receiver))
         if function.name == "__init__":
             machine.store(receiver.attributes, OPAQUE, TRUE)
         del values[0]

@@ -9,9 +9,11 @@ from torchsleuth.source.calls import MODELS, Call, Model
 from torchsleuth.source.interpreter.builtin import BUILTINS, Invocation
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.module_tree import change_tensors
+from torchsleuth.source.ops.common.registering import forgets_output
 from torchsleuth.source.trace import Operand, Operation
 from torchsleuth.source.values import (
     NONE,
+    Constant,
     Instance,
     Sequence,
     Tensor,
@@ -61,14 +63,24 @@ def call_model(
     for key, operand in operands.items():
         if type(operand.value) is Union:
             operands[key] = Operand(_single(operand.value), operand.span)
+        elif type(operand.value) is Constant and _is_unset_flag(operand.value):
+            operands[key] = Operand(Unknown(origins=operand.value.origins), operand.span)
     if layer is not None and name.endswith(".__init__"):
         remember_arguments(machine, layer, operands, arguments)
-    result = operation.result = model.function(Call(operation, machine, arguments.open))
+    call = Call(operation, machine, arguments.open)
+    result = operation.result = model.function(call)
+    if "out" in operands and type(result) is not Unknown and forgets_output(call):
+        result = operation.result = Unknown()
     if machine.changed_defaults:
         result = operation.result = _without_defaults(machine, operation)
     if type(result) is Sequence and result.kind == "list":
         return machine.allocate(result)
     return result
+
+
+def _is_unset_flag(constant: Constant) -> bool:
+    """A flag without a default is one that the user is expected to give."""
+    return is_none(constant) and any(origin.role == "default" for origin in constant.origins)
 
 
 def _is_understood(model: Model, arguments: Arguments, operands: dict[str, Operand]) -> bool:

@@ -237,7 +237,9 @@ def read_table(call: Call) -> Value:
 def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
     """The old constructors, which take either sizes or data."""
     arguments = items_of(call.value("sizes") or Sequence.of(()))
-    if arguments is None or call.open:
+    if "size" in call.operands:
+        made = created(call, shape_of(call.value("size")), dtype)
+    elif arguments is None or call.open or call.operands.keys() - {"input", "sizes", "device"}:
         made = created(call, ANY_SHAPE, dtype)
     elif len(arguments) != 1 or type(arguments[0]) is Number or _is_numpy_size(arguments[0]):
         sizes = (size_of(unboxed(call, argument)) for argument in arguments)

@@ -169,8 +169,10 @@ def _is_usable(call: Call, tensor: Tensor, part: Tensor) -> bool:
             return False
     own, other = tensor.device, part.device
     is_torch = tensor.library == part.library == "torch" and not tensor.presumed
+    # A write moves its indices to the tensor's device.
     if (
         is_torch
+        and call.name == "operator.getitem"
         and own
         and other
         and other.kind != "cpu"
