@@ -70,7 +70,8 @@ LOOPS = (
     "for x, y in DataLoader(TensorDataset(features, labels), BATCH, shuffle=True):",
     "for i, (x, y) in enumerate(DataLoader(TensorDataset(features, labels), BATCH)):",
     "for x, y in zip(features.split(BATCH), labels.split(BATCH)):",
-    "for at in range(0, len(labels), BATCH):\n    x, y = features[at:at + BATCH], labels[at:at + BATCH]",
+    "for at in range(0, len(labels), BATCH):\n"
+    "    x, y = features[at:at + BATCH], labels[at:at + BATCH]",
     "for x, y in ((features[i], labels[i]) for i in torch.randperm(len(labels)).split(BATCH)):",
 )
 STEPPING = {"step": "optimizer.step()"}

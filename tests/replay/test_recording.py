@@ -75,6 +75,32 @@ def test_output_input_and_ending_are_those_of_a_plain_run(write_project, any_pyt
 
 
 UNUSUAL = {
+    "loops that are let go in mid-run": """
+        class Numbers:
+            def __iter__(self):
+                self.left = 5000
+                return self
+            def __next__(self):
+                self.left -= 1
+                if self.left < 0: raise StopIteration
+                return self.left
+        def count(limit, stop):
+            turns = tests = 0
+            while abs(turns) < limit:
+                turns += 1
+                if turns == stop: break
+            else:
+                turns = -turns
+            return turns
+        total = 0
+        for number in Numbers():
+            total += abs(number)
+        else:
+            print(total, total is 1)
+        print([count(*case) for case in [(9000, 0), (9000, 8000), (2, 0), (2, 1)] * 20])
+        for number in range(9000):
+            total += abs(number is 1)
+        """,
     "work in __del__ at exit": """
         class Log:
             def close(self):

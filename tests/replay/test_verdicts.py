@@ -1,4 +1,4 @@
-"""A verdict sees what a real rerun would: its files, the rest of its data, none of the old state."""
+"""A verdict sees what a real rerun would: its files, all of its data, none of the old state."""
 
 import pytest
 
@@ -273,3 +273,68 @@ def test_catching_the_programs_own_check_is_no_fix(project):
     training.record()
     training.edit("    train(step)", "    try: train(step)\n    except ValueError: pass")
     assert training.replay().outcome == "hidden"
+
+
+PHASES = (
+    TRAINING
+    + """
+for step in range(10**9):
+    for phase in ("train", "validate"):
+        for y in (torch.arange(40) % 3 + 1).split(2):
+            if phase == "train":
+                update(torch.randn(2, 2), y)
+    if step == 2:
+        break
+"""
+)
+
+
+def test_only_the_edits_own_guards_count_against_it(project):
+    training = project(PHASES)
+    training.record()
+    training.edit(" + 1)", ")")
+    call = "update(torch.randn(2, 2), y)"
+    edits = {
+        ("def update(x, y):", "def update(x, y):\n    if not len(y): return"): "passed",
+        (call, f"if y[0] == 1: {call}"): "hidden",
+        (call, f"{call}\n                if y[0] == 1: break"): "hidden",
+        ("(torch.arange(40) % 3).split(2)", "iter((torch.arange(40) % 3).split(2)[:3])"): "hidden",
+    }
+    outcomes = {
+        edit: training.replay(replacements={"train.py": training.edited(*edit)}).outcome
+        for edit in edits
+    }
+    assert outcomes == edits
+
+
+def test_another_error_does_not_reproduce_a_device_side_assert(project, monkeypatch):
+    training = project(
+        """
+        weight = torch.ones(1, requires_grad=True)
+        for step in range(110):
+            on_gpu = "GPU" in os.environ
+            if on_gpu and step == 100:
+                raise RuntimeError("CUDA error: device-side assert triggered")
+            dtype = torch.int if step == 92 and not on_gpu else None
+            (weight @ torch.ones(1, dtype=dtype)).backward()
+        """
+    )
+    monkeypatch.setenv("GPU", "1")
+    training.record()
+    monkeypatch.delenv("GPU")
+    assert training.replay().outcome == "not-reproduced"
+
+
+def test_a_failure_is_on_disk_before_the_process_can_be_aborted(real_project):
+    training = real_project(
+        """
+        weight = torch.ones(20, requires_grad=True)
+        try:
+            for step in range(30):
+                weight[step].backward()
+        finally:
+            os.kill(os.getpid(), 9)
+        """
+    )
+    training.record()
+    assert training.recording.headline.startswith("IndexError: index 20")

@@ -53,13 +53,16 @@ def _ran_backward(rung: Rung, edits: Edits) -> bool:
     return bool(is_at_backward or had_run or edits.removes_call("backward"))
 
 
-def harm_to_data(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Harm]:
+def harm_to_data(rung: Rung, attempt: Attempt) -> Iterator[Harm]:
+    failed_in = [site for site, _, _ in rung.target["position"]]
     for site, now in attempt.facts.get("passes", {}).items():
-        before = rung.target.get("passes", {}).get(site, {})
-        if now["left"] and edits.adds_exit:
+        if now["left"] and (now["trains"] or site in failed_in):
             yield _left_early(now)
-        if now["taken"] and (share := _share_skipped(now, before, edits.adds_skip)):
+        if not now["trains"]:
+            continue
+        if (share := now["skipped"] / max(1, now["taken"])) > _WORTH_SAYING:
             yield Harm(f"A guard skips {share:.0%} of the batches.", share > _MOST_SKIPPED)
+        before = rung.target.get("passes", {}).get(site, {})
         is_data = site == rung.target["data_loop"] or site == _innermost(rung)
         if is_data and (share := _share_filtered(now, before, batch_growth(rung, attempt, site))):
             yield Harm(f"The edit drops {share:.0%} of the data.", share > _MOST_FILTERED)
@@ -79,17 +82,6 @@ def _left_early(now: Json) -> Harm:
     return Harm(sentence, share > _MOST_SKIPPED)
 
 
-def _share_skipped(now: Json, before: Json, adds_skip: bool) -> float:
-    """A program may always have trained on only some turns. The last one's step may be open."""
-    if before.get("taken", 0) > 1:
-        usual = min(1.0, before["trained"] / (before["taken"] - 1))
-    else:
-        usual = float(adds_skip)
-    trained = (now["trained"] + now["left"] + 1) / now["taken"]
-    is_plain = usual == 1 and (now["trained"] or before.get("trained"))
-    return 1 - trained if is_plain and trained < 1 - _WORTH_SAYING else 0.0
-
-
 def batch_growth(rung: Rung, attempt: Attempt, site: str) -> float | None:
     """By the loop's own items, or else by the tensors of the statement that failed."""
 
@@ -102,7 +94,7 @@ def batch_growth(rung: Rung, attempt: Attempt, site: str) -> float | None:
 
 def _share_filtered(now: Json, before: Json, growth: float | None) -> float:
     """Fewer batches mean less data only if they have not grown to match."""
-    if not (now["length"] and before.get("length") and now["trained"] and growth):
+    if not (now["length"] and before.get("length") and growth):
         return 0.0
     kept = now["length"] / before["length"] * growth
     return 1 - kept if kept < 1 - _WORTH_SAYING else 0.0

@@ -134,7 +134,7 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
         if not _has_got_there(rung, attempt):
             summary = "The run, or its data, now ends short of where it failed."
             return Verdict("not-reached", summary)
-    harms = [*harm_to_learning(rung, edits, attempt), *harm_to_data(rung, edits, attempt)]
+    harms = [*harm_to_learning(rung, edits, attempt), *harm_to_data(rung, attempt)]
     ran, chances = facts.get("watched_share", (0, 0))
     if 0 < ran < chances and rung.target.get("always_ran"):
         skipped = f"A guard skipped {line} {counted(chances - ran, 'time')} out of {chances:,}."

@@ -82,7 +82,8 @@ class Verification:
         return self._from_start(onward, cleared_by=attempt if is_far else None)
 
     def _target(self, patience: float, **more: object) -> Json:
-        return {**self._rung.target, "patience": patience, "deadline": self._deadline, **more}
+        timing = {"patience": patience, "deadline": self._deadline}
+        return {**self._rung.target, **timing, "guards": self._edits.guards, **more}
 
     def _try(self, plan: Plan) -> Judged:
         attempt = self._runner.attempt(plan)

@@ -16,13 +16,13 @@ from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.replay.guards import Place, is_call, new_guards
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
 from torchsleuth.replay.touched import touched_files
 
 _LEAST_LIKENESS = 0.5
 _UPDATE = re.compile(rb"(?:-=|\.sub_\(|\.add_\().*\.grad\b")
-_LOOPS = (ast.For, ast.While)
 
 
 def encoded(texts: Mapping[str, str]) -> dict[str, bytes]:
@@ -173,45 +173,23 @@ class Edits:
         return any(_UPDATE.search(self._recording.kept_file(path) or b"") for path in paths)
 
     def removes_call(self, name: str) -> bool:
-        return self._growth(lambda node: _is_call(node, name)) < 0
+        return self._growth(lambda node: is_call(node, name)) < 0
 
     @property
-    def adds_exit(self) -> bool:
-        """Whether there is a new way to leave a loop before its end."""
+    def guards(self) -> dict[str, list[Place]]:
+        paths = (path for path in self.before if path.endswith(".py"))
+        return {p: new_guards(_parsed(self.before[p]), _parsed(self.after[p])) for p in paths}
 
-        def exits(node: ast.AST) -> int:
-            return sum(map(_is_exit, ast.walk(node))) if isinstance(node, _LOOPS) else 0
-
-        return self._growth(exits) > 0 or self._growth(_ends_program) > 0
-
-    @property
-    def adds_skip(self) -> bool:
-        return self._growth(lambda node: isinstance(node, ast.Continue | ast.Return)) > 0
-
-    def _growth(self, weigh: Callable[[ast.AST], int]) -> int:
+    def _growth(self, test: Callable[[ast.AST], bool]) -> int:
         def count(files: dict[str, bytes]) -> int:
             trees = (_parsed(content) for path, content in files.items() if path.endswith(".py"))
-            return sum(weigh(node) for tree in trees for node in ast.walk(tree))
+            return sum(test(node) for tree in trees for node in ast.walk(tree))
 
         return count(self.after) - count(self.before)
 
 
 def _is_check(node: ast.AST) -> bool:
     return isinstance(node, ast.Assert | ast.Raise)
-
-
-def _is_exit(node: ast.AST) -> bool:
-    return isinstance(node, ast.Break | ast.Return | ast.Raise)
-
-
-def _ends_program(node: ast.AST) -> bool:
-    return _is_call(node, "exit", "_exit", "quit", "SystemExit")
-
-
-def _is_call(node: ast.AST, *names: str) -> bool:
-    if not isinstance(node, ast.Call):
-        return False
-    return getattr(node.func, "attr", getattr(node.func, "id", None)) in names
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

@@ -2,62 +2,105 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import gc
 import operator
+from collections.abc import Iterable
 from types import GeneratorType
 from typing import Any
 
 from ..tracking.loops import Loop, Tracker, first_tensor
+from ..tracking.rewriting import blocks, hook_statement
 
 _WRAPPERS = (enumerate, zip, map)
 
 
+class _Pass:
+    """One execution of a loop. `is_diverted` says that a new guard has acted in this turn."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.rows = self.taken = self.skipped = 0
+        self.step: int | None = None
+        self.is_diverted = False
+
+
 class Passes:
-    """By site: `length` and `rows` of a pass and its batches, the most `turns` that a pass took,
-    the turns `taken` and `trained` in all, how often it was `left` early, and the turns that
-    were `abandoned` so.
+    """`guards` are the places, by path, where an edit lets the program step around its work.
+
+    `sites` holds for each loop the `length` of a pass, the `rows` of a batch, and the most `turns`
+    that a pass took. Of the turns `taken` in all, a guard `skipped` some. It `left` the loop so
+    many times, which `abandoned` so many turns.
     """
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
-        self._lengths: dict[Loop, int] = {}
-        self._rows: dict[Loop, int] = {}
-        self._starts: dict[Loop, tuple[int, int]] = {}
+    def __init__(self, tracker: Tracker, guards: dict[str, list[list[int]]]) -> None:
+        self._tracker, self._guards = tracker, guards
+        self._open: dict[Loop, _Pass] = {}
         self.sites: dict[str, dict[str, int]] = {}
+
+    def prepare(self, path: str, tree: ast.Module) -> None:
+        places = self._guards.get(path, ())
+        for block in [b for node in ast.walk(tree) for b in _blocks(node)] if places else ():
+            for statement in [s for s in block if [s.lineno, s.col_offset] in places]:
+                report = hook_statement("diverted", at=statement)
+                if isinstance(statement, ast.If):
+                    statement.orelse = [report]
+                else:
+                    block.insert(block.index(statement), report)
+
+    def on_diverted(self) -> None:
+        for current in self._open.values():
+            current.is_diverted = True
 
     def start(self, loop: Loop) -> None:
         """Comes before a snapshot moves its iterator."""
+        self._open[loop] = _Pass(0)
         with contextlib.suppress(Exception):
-            self._lengths[loop] = length_of(loop.iterator)
-
-    def begin_counting(self, loop: Loop) -> None:
-        self._starts[loop] = (loop.index + 1, self._tracker.step)
-
-    def note_batch(self, loop: Loop) -> None:
-        if loop not in self._rows and loop.item is not None:
-            self._rows[loop] = next(iter(getattr(first_tensor(loop.item), "shape", ())), 0)
+            self._open[loop].length = length_of(loop.iterator)
 
     def length(self, loop: Loop) -> int:
-        return self._lengths.get(loop, 0)
+        return self._open[loop].length
+
+    def turn(self, loop: Loop) -> None:
+        current = self._open.get(loop)
+        if current is None:
+            return
+        if current.step is not None:
+            current.taken += 1
+            current.skipped += current.is_diverted and current.step == self._tracker.step
+            _note_rows(current, loop)
+        current.step, current.is_diverted = self._tracker.step, False
 
     def end(self, loop: Loop, is_left: bool) -> None:
         """`is_left` says that the program ended it, not an error or the replay."""
-        self.note_batch(loop)
-        length, rows = self._lengths.pop(loop, 0), self._rows.pop(loop, 0)
-        first_turn, first_step = self._starts.pop(loop, (None, 0))
-        if first_turn is None or not (loop.site.trains or loop.site.has_batches):
+        current = self._open.pop(loop, None)
+        if current is None or not (loop.site.trains or loop.site.has_batches):
             return
-        names = ("length", "rows", "turns", "taken", "trained", "abandoned", "left")
-        counts = self.sites.setdefault(loop.site.name, dict.fromkeys(names, 0))
+        _note_rows(current, loop)
         turns = loop.index + 1 - loop.exhausted
-        for name, value in (("length", length), ("turns", turns), ("rows", rows)):
-            counts[name] = max(counts[name], value)
-        counts["taken"] += turns - first_turn
-        counts["trained"] += self._tracker.step - first_step
-        if is_left and not loop.exhausted and loop.iterator is not None:
-            counts["left"] += 1
-            counts["abandoned"] += max(0, length - turns)
+        length = turns if loop.exhausted else current.length
+        is_abandoned = is_left and current.is_diverted and not loop.exhausted
+        counts = self.sites.setdefault(loop.site.name, {})
+        greatest = {"length": length, "rows": current.rows, "turns": turns, "trains": loop.trains}
+        for name, value in greatest.items():
+            counts[name] = max(counts.get(name, 0), value)
+        for name, value in (
+            ("taken", current.taken),
+            ("skipped", current.skipped),
+            ("left", is_abandoned),
+            ("abandoned", is_abandoned * max(0, length - turns)),
+        ):
+            counts[name] = counts.get(name, 0) + value
+
+
+def _blocks(node: ast.AST) -> Iterable[list[ast.stmt]]:
+    return blocks(node) if isinstance(node, ast.stmt) else ()
+
+
+def _note_rows(current: _Pass, loop: Loop) -> None:
+    if not current.rows:
+        current.rows = next(iter(getattr(first_tensor(loop.item), "shape", ())), 0)
 
 
 def length_of(iterator: Any) -> int:

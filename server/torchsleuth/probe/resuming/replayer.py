@@ -46,7 +46,7 @@ class Replayer(Recorder):
         self._facts: dict[str, Any] = {"steps_executed": 0}
         self._focus = Focus(plan, self.project, self.tracker, self._goal)
         self._learning = Learning()
-        self._passes = Passes(self.tracker)
+        self._passes = Passes(self.tracker, (self._target or {}).get("guards", {}))
         self._sweep: Sweep | None = None
         self._told_at = 0.0
         if self._target:
@@ -59,7 +59,7 @@ class Replayer(Recorder):
 
     def install(self) -> None:
         tell(self._folder, "handshake", sys.executable)
-        hooks.watch = self._watch
+        hooks.watch, hooks.passes = self._watch, self._passes
         self.tracker.keeps_items = self.wants_turns = True
         super().install()
         self._focus.inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
@@ -74,6 +74,7 @@ class Replayer(Recorder):
             devices.install(self._plan["device"])
 
     def prepare(self, path: str, tree: ast.Module) -> None:
+        self._passes.prepare(path, tree)
         self._watch.prepare(path, tree)
 
     def on_torch(self, torch: Any) -> None:
@@ -138,14 +139,13 @@ class Replayer(Recorder):
         with inspection.paused():
             self._passes.start(loop)
         self._resume(lambda resumer: resumer.start(loop))
-        self._passes.begin_counting(loop)
         if self._sweep:
             self._sweep.start(loop, self._passes)
         if self._focus.since is not None:
             self._focus.steer()
 
     def on_turn(self, loop: Loop) -> None:
-        self._passes.note_batch(loop)
+        self._passes.turn(loop)
         if self._resumer and self._resumer.is_under_way:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=False))
         elif self._snapshot_due:

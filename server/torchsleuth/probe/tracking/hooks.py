@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 from ..interception import hide_own_frames
 
 if TYPE_CHECKING:
+    from ..resuming.passes import Passes
     from ..resuming.watching import Watch
     from .loops import Tracker
 
@@ -21,6 +22,7 @@ NAME = "__torchsleuth__"
 
 tracker = cast("Tracker", None)
 watch = cast("Watch", None)
+passes = cast("Passes", None)
 
 # A class, since torch.compile accepts no module among the built-ins.
 _published = type(NAME, (), {})
@@ -108,19 +110,13 @@ def raised() -> None:
         watch.on_raised()
 
 
+def diverted() -> None:
+    if not is_compiling():
+        passes.on_diverted()
+
+
 def publish() -> None:
-    functions: Any = (
-        loop,
-        over,
-        turn,
-        was_handed_over,
-        draw,
-        mark,
-        caught,
-        entered,
-        reached,
-        raised,
-    )
-    for function in functions:
+    recording: Any = (loop, over, turn, was_handed_over, draw, mark, caught)
+    for function in (*recording, entered, reached, raised, diverted):
         setattr(_published, function.__name__, staticmethod(function))
     setattr(builtins, NAME, _published)
