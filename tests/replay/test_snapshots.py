@@ -106,6 +106,21 @@ def test_the_programs_modes_see_no_call_of_a_snapshots(project):
     assert training.recording.run.main.snapshots
 
 
+def test_a_path_of_the_programs_is_asked_for_its_name_only_once(project):
+    training = project(
+        """
+        class Remote:
+            def __fspath__(self):
+                print("downloading")
+                return "data.txt"
+        open(Remote()).close()
+        """,
+        data_txt="1",
+    )
+    assert training.record().stdout == "downloading\n"
+    assert "data.txt" in training.recording.run.files
+
+
 STATES = {
     "a list that shuffles itself": """
         class Buckets(list):

@@ -1,7 +1,8 @@
-"""Stored recordings. The fixture is format 1, which every release must open: never rewrite it."""
+"""Stored recordings. The fixtures are format 1, which every release must open: never redo them."""
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -27,6 +28,21 @@ def test_format_1_replays_and_judges_an_edit(store):
     (store.root / "train.py").write_bytes(source.replace(b"ones(3", b"ones(5"))
     done = torchsleuth(store.root, "replay", "--format", "json", "--python", sys.executable)
     assert (done.code, done.json["replay"]["outcome"]) == (0, "passed")
+
+
+@pytest.mark.parametrize("travels", [False, True])
+def test_a_recording_by_the_first_release_resumes_from_its_snapshot(project, tmp_path, travels):
+    training = project("")
+    store = recordings.Store(tmp_path) if travels else training.store
+    shutil.copytree(FORMAT_1.with_name("format-1-snapshot"), store.folder / "released")
+    if travels:
+        said = torchsleuth(tmp_path, "recordings", "export", tmp_path / "run.zip").out
+        assert "An earlier release made these snapshots" in said
+        torchsleuth(training.root, "recordings", "import", tmp_path / "run.zip")
+    (training.root / "train.py").write_bytes(training.recording.kept_file("train.py"))
+    result = training.replay(command=(training.command[0], "train.py"), recording="released")
+    assert (result.outcome, result.method, result.failing_step) == ("reproduced", "snapshot", 30)
+    assert result.failures[0].incident.message == training.recording.run.cause.incident.message
 
 
 def test_a_recording_travels_to_another_folder(store, tmp_path):

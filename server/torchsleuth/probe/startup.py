@@ -8,6 +8,8 @@ import sys
 from typing import Any
 
 from . import storage
+from .secrecy import commands
+from .secrecy.known import KNOWN
 
 
 def start() -> None:
@@ -16,16 +18,29 @@ def start() -> None:
 
         with open(os.environ[storage.PLAN_VARIABLE], encoding="utf-8") as file:
             plan = json.load(file)
-        _keep_empty_entry(plan["manifest"])
-        Replayer(plan, _arguments()).install()
+        _prepare(plan["manifest"])
+        arguments = _arguments()
+        # A recording may also know the process by its arguments as they are.
+        is_known = storage.role_of(plan["manifest"]["root"], arguments) in plan["seeds"]
+        Replayer(plan, arguments if is_known else commands.without_secrets(arguments)).install()
         return
     manifest = _manifest()
     if manifest:
         from .recording.recorder import Recorder
 
-        _keep_empty_entry(manifest)
+        _prepare(manifest)
         folder = os.path.join(storage.recordings_folder(manifest["root"]), manifest["id"])
-        Recorder(manifest, folder, _arguments()).install()
+        # Their hash is kept, and a weak password could be guessed from it.
+        Recorder(manifest, folder, commands.without_secrets(_arguments())).install()
+
+
+def _prepare(manifest: dict[str, Any]) -> None:
+    _keep_empty_entry(manifest)
+    # Now, since a careful program takes its secrets out of the environment.
+    KNOWN.learn_environment(os.environ)
+    KNOWN.learn_file(os.path.join(manifest["root"], storage.DOTENV))
+    for command in (manifest["command"], _arguments()):
+        commands.without_secrets(command, KNOWN)
 
 
 def _keep_empty_entry(manifest: dict[str, Any]) -> None:

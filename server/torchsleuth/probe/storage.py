@@ -6,10 +6,13 @@ import contextlib
 import errno
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
+from .secrecy import commands
+from .secrecy.known import Secrets
 from .writers import draft_name
 
 FORMAT_VERSION = 1
@@ -17,6 +20,11 @@ STORE = ".torchsleuth"
 MANIFEST = "recording.json"
 FILES = "files"
 SNAPSHOT_MEMBER = "entries"
+# Beside a recording's folder, and no part of it: its command with the secrets in.
+COMMAND_SUFFIX = ".command"
+CLEANED_COMMAND = "cleaned_command"
+DOTENV = ".env"
+PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 # A replay's process removes this file when it cannot write, which works even on a full disk.
 NO_WRITE_FAILED = "no-write-failed"
 
@@ -60,6 +68,16 @@ def new_manifest(
     }
 
 
+def role_of(root: str, arguments: Sequence[str]) -> str:
+    """What the same process is known by in another run of the command."""
+    from hashlib import sha256
+
+    words = [word.replace(os.path.realpath(root), "") for word in arguments]
+    return sha256(repr([os.environ.get("RANK"), *words]).encode("utf-8", "replace")).hexdigest()[
+        :16
+    ]
+
+
 def users_search_path(value: str) -> str:
     """PYTHONPATH without the probe. Empty entries stay: they stand for the working folder."""
     entries = value.split(os.pathsep)
@@ -79,11 +97,31 @@ def refuse_links(root: str) -> None:
 
 def create_store(root: str) -> None:
     refuse_links(root)
-    os.makedirs(recordings_folder(root), exist_ok=True)
+    for folder in (os.path.join(root, STORE), recordings_folder(root)):
+        os.makedirs(folder, PRIVATE_FOLDER, exist_ok=True)
+    make_private(root)
     ignore = os.path.join(root, STORE, ".gitignore")
     if not os.path.exists(ignore):
         with replacing(ignore) as file:
             file.write(b"*\n")
+
+
+def make_private(root: str) -> None:
+    """For a store that is open to others, as one from an archive or a checkout is."""
+    store = os.path.join(root, STORE)
+    if os.name != "nt" and _close_to_others(store):
+        for parent, folders, files in os.walk(store):
+            for name in (*folders, *files):
+                _close_to_others(os.path.join(parent, name))
+
+
+def _close_to_others(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        mode = os.lstat(path).st_mode
+        if mode & 0o077 and not stat.S_ISLNK(mode):
+            os.chmod(path, stat.S_IMODE(mode) & ~0o077)
+            return True
+    return False
 
 
 def create_recording(manifest: Mapping[str, Any]) -> None:
@@ -94,8 +132,8 @@ def create_recording(manifest: Mapping[str, Any]) -> None:
     folder = os.path.join(recordings_folder(manifest["root"]), manifest["id"])
     draft = draft_name(folder)
     try:
-        os.mkdir(draft)
-        write_json(os.path.join(draft, MANIFEST), manifest)
+        os.mkdir(draft, PRIVATE_FOLDER)
+        write_json(os.path.join(draft, MANIFEST), set_secrets_aside(manifest, folder))
         os.rename(draft, folder)
     except OSError:
         shutil.rmtree(draft, ignore_errors=True)
@@ -103,12 +141,33 @@ def create_recording(manifest: Mapping[str, Any]) -> None:
             raise
 
 
+def set_secrets_aside(
+    manifest: Mapping[str, Any], folder: str, known: Secrets | None = None
+) -> dict[str, Any]:
+    """The manifest as the recording in `folder` may hold it."""
+    if known is None:
+        known = Secrets()
+        known.learn_environment(os.environ)
+        known.learn_file(os.path.join(manifest["root"], DOTENV))
+    fields = dict(manifest)
+    command = commands.without_secrets(fields.pop(CLEANED_COMMAND, manifest["command"]), known)
+    if command != manifest["command"]:
+        write_json(folder + COMMAND_SUFFIX, {"command": manifest["command"]})
+    return {**fields, "command": command}
+
+
+def open_private(path: str) -> IO[bytes]:
+    """A new file that only its owner can read."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    return open(os.open(path, flags, PRIVATE_FILE), "wb")
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that appears whole or not at all. A link at `path` is replaced, not followed."""
     draft = draft_name(path)
     try:
-        with open(draft, "xb") as file:
+        with open_private(draft) as file:
             yield file
         os.replace(draft, path)
     finally:

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from torchsleuth.probe import writers
+from torchsleuth.probe import storage, writers
 
 # A draft from another machine that shares the folder is given up after this long.
 _STALE_SECONDS = 24 * 3600
@@ -28,7 +28,8 @@ def duplicate(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError:
-        shutil.copyfile(source, target)
+        with source.open("rb") as original, storage.open_private(str(target)) as copy:
+            shutil.copyfileobj(original, copy)
 
 
 def discard(path: Path) -> None:
@@ -45,6 +46,10 @@ def remove_leftovers(folder: Path) -> None:
         for draft in [Path(parent, name) for name in (*folders, *files) if writers.is_draft(name)]:
             if writers.is_abandoned(draft.name) or _is_stale(draft):
                 discard(draft)
+    for command in folder.glob(f"*{storage.COMMAND_SUFFIX}"):
+        # It is written just before its recording appears, so only an old one is an orphan.
+        if command.is_file() and not command.with_suffix("").exists() and _is_stale(command):
+            discard(command)
 
 
 def _is_stale(draft: Path) -> bool:

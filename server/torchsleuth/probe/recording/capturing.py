@@ -108,7 +108,7 @@ class Capture:
             return None
         place, is_str = hash((owner, name, value)), type(value) is str
         if type(name) is str and is_secret_value(name, value):
-            KNOWN.learn([value] if self._measuring and is_str else ())
+            KNOWN.learn([value] if self._measuring and is_str else (), is_urgent=False)
             return None
         if self._measuring:
             baseline.placed.add(place)

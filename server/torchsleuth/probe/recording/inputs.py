@@ -7,7 +7,6 @@ import contextlib
 import functools
 import io
 import os
-import re
 import stat
 import time
 from hashlib import sha256
@@ -15,23 +14,22 @@ from typing import Any, Callable
 
 from ..interception import Patches, hide_own_frames
 from ..project import Project
+from ..secrecy import copies, names
+from ..secrecy.known import KNOWN
+from . import peeking
+from .lookout import learn_from_variables
 
 _LARGEST_COPY = 2**20
 _ALL_COPIES = 16 * 2**20
 _MOST_FILES = 2000
-_PRIVATE = re.compile(
-    r"(?:^|/)\.|\.(?:env|pem|key)$|secret|credential|passw|token(?![a-z])|api.?key", re.IGNORECASE
-)
-_SECRET_NAME = re.compile(
-    r"KEY|TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|AUTH(?!OR(?![a-z]))", re.IGNORECASE
-)
+_MOST_SECRETS_FILES = 50
 
 
-def secrets() -> list[str]:
-    """The values of environment variables whose names say that they are private."""
-    return [
-        text for name, text in os.environ.items() if len(text) >= 8 and _SECRET_NAME.search(name)
-    ]
+def _plain_path(argument: Any) -> Any:
+    """The call and its observer share the answer, so that `__fspath__` runs once, as it would."""
+    if type(argument) is str or peeking.inherited(type(argument), "__fspath__") is None:
+        return argument
+    return os.fspath(argument)
 
 
 class _Observed:
@@ -42,8 +40,10 @@ class _Observed:
         self._original, self._observe = original, observe
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._observe(*args, **kwargs)
         try:
+            args = tuple(map(_plain_path, args))
+            kwargs = {name: _plain_path(value) for name, value in kwargs.items()}
+            self._observe(*args, **kwargs)
             return self._original(*args, **kwargs)
         except BaseException as error:
             hide_own_frames(error)
@@ -54,13 +54,16 @@ class _Observed:
 
 
 class Inputs:
-    """`files` maps paths from the root to their size and time, or to the hash of a kept copy."""
+    """`created` are the paths from the root that the run has made."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self.files: dict[str, dict[str, Any]] = {}
         self.created: list[str] = []
+        self._stamps: dict[str, dict[str, int]] = {}
         self._contents: dict[str, bytes] = {}
+        # By path: how many secrets were known when its entry and its copy were made.
+        self._kept: dict[str, tuple[int, dict[str, Any], bytes | None]] = {}
+        self._secrets_files: set[str] = set()
         self._seen: set[str] = set()
         self._binary: set[str] = set()
         self._started = time.time()
@@ -85,25 +88,44 @@ class Inputs:
             torch.serialization._open_zipfile_writer = _Observed(writer, self._on_write)
 
     def add_source(self, path: str, content: bytes) -> None:
-        digest = sha256(content).hexdigest()
-        self._contents[digest] = content
-        self.files[path] = {"sha256": digest}
+        self._forget(path)
+        if names.holds_secrets(path):
+            KNOWN.learn_content(content)
+        elif copies.study(path, content, KNOWN):
+            self._contents[path] = content
+        self._stamps[path] = {"size": len(content), "modified": 0}
+        with contextlib.suppress(OSError):
+            self._stamps[path] = _stamp(os.stat(self._project.absolute(path)))
 
-    def copies(self) -> dict[str, bytes]:
-        """The contents of the files that are kept, by hash."""
+    def learn_secrets(self) -> None:
+        """Those that came by another way than a file."""
+        KNOWN.learn_environment(os.environ)
+        learn_from_variables(self._project)
+
+    def files(self) -> dict[str, tuple[dict[str, Any], bytes | None]]:
+        """By path from the root, its entry in the report, and the copy of it to keep, if any."""
         self._forget_outputs()
-        entries = list(self.files.values())
-        return {e["sha256"]: self._contents[e["sha256"]] for e in entries if "sha256" in e}
+        found = {}
+        for path, stamp in list(self._stamps.items()):
+            kept = self._kept.get(path)
+            if kept is None or kept[0] != len(KNOWN):
+                kept = self._kept[path] = (len(KNOWN), *_keep(self._contents.get(path), stamp))
+            found[path] = kept[1:]
+        return found
+
+    def _forget(self, path: str) -> None:
+        for table in (self._stamps, self._contents, self._kept):
+            table.pop(path, None)
 
     def _forget_outputs(self) -> None:
         """Native code writes unseen, so a binary file that has changed is the run's own doing."""
-        for path in self._binary & self.files.keys():
+        for path in self._binary & self._stamps.keys():
             with contextlib.suppress(OSError):
                 if os.stat(os.path.join(self._project.root, path)).st_mtime >= self._started:
-                    del self.files[path]
+                    self._forget(path)
 
     def _on_open(self, file: Any = None, mode: Any = "r", *rest: Any, **options: Any) -> None:
-        self._note(file, writes=bool(set(str(mode)) & set("wax+")))
+        self._note(file, writes=type(mode) is str and bool(set(mode) & set("wax+")))
 
     def _on_write(self, path: Any = None, *rest: Any, **options: Any) -> None:
         self._note(path, writes=True)
@@ -118,19 +140,32 @@ class Inputs:
                 self._note(dst, writes=True)
 
     def _note(self, file: Any, writes: bool) -> None:
-        if self._busy or isinstance(file, int) or len(self._seen) >= _MOST_FILES:
+        if self._busy or not issubclass(type(file), (str, bytes)):
             return
         self._busy = True
         try:
             name = os.path.abspath(os.fsdecode(file))
-            is_code = name.endswith((".py", ".pyc")) or "site-packages" in name
-            if name.startswith(self._project.root) and not is_code:
+            if "site-packages" in name or name.endswith(".pyc"):
+                return
+            if not writes:
+                self._note_secrets(name)
+            is_followed = name.startswith(self._project.root) and len(self._seen) < _MOST_FILES
+            if is_followed and not name.endswith(".py"):
                 self._note_path(name, writes)
         except Exception:
             # The program's own call is about to report it, or Python is shutting down.
             pass
         finally:
             self._busy = False
+
+    def _note_secrets(self, name: str) -> None:
+        """Wherever the file is: `~/.netrc` can end up in an error as well as `.env` can."""
+        if len(self._secrets_files) < _MOST_SECRETS_FILES and name not in self._secrets_files:
+            # The root's own name says nothing about the files in it.
+            path = name[len(self._project.root) :] if name.startswith(self._project.root) else name
+            if names.holds_secrets(path.replace(os.sep, "/")):
+                self._secrets_files.add(name)
+                KNOWN.learn_file(name)
 
     def _note_path(self, name: str, writes: bool) -> None:
         is_new = name not in self._seen
@@ -139,7 +174,7 @@ class Inputs:
             return
         self._seen.add(name)
         if writes:
-            self.files.pop(path, None)
+            self._forget(path)
             if path not in self.created and not os.path.lexists(name):
                 self.created.append(path)
             return
@@ -147,7 +182,7 @@ class Inputs:
         is_own_output = any(path.startswith(f"{made}/") for made in self.created)
         if not stat.S_ISREG(status.st_mode) or is_own_output:
             return
-        if status.st_size <= min(_LARGEST_COPY, self._room) and not _PRIVATE.search(path):
+        if status.st_size <= min(_LARGEST_COPY, self._room) and not names.is_private(path):
             self._room -= status.st_size
             with open(name, "rb") as file:
                 content = file.read()
@@ -155,4 +190,18 @@ class Inputs:
             self._binary.update([path] if b"\0" in content else [])
         else:
             self._binary.add(path)
-            self.files[path] = {"size": status.st_size, "modified": status.st_mtime_ns}
+            self._stamps[path] = _stamp(status)
+
+
+def _stamp(status: os.stat_result) -> dict[str, int]:
+    return {"size": status.st_size, "modified": status.st_mtime_ns}
+
+
+def _keep(content: bytes | None, stamp: dict[str, int]) -> tuple[dict[str, Any], bytes | None]:
+    copy = None if content is None else copies.without_secrets(content, KNOWN)
+    if content is None or copy is None:
+        return stamp, None
+    entry = {"sha256": sha256(copy).hexdigest()}
+    if copy == content:
+        return entry, content
+    return {**entry, **stamp, "has_gaps": True, "original": sha256(content).hexdigest()}, copy

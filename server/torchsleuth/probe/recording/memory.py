@@ -6,7 +6,6 @@ import contextlib
 import os
 import posixpath
 import re
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -80,14 +79,12 @@ class Memory:
                 yield limit, used - _numbers(f"{folder}/memory.stat").get(cache, 0)
 
     def _process_caps(self) -> Iterator[tuple[int, int]]:
-        if sys.platform == "win32":
-            return
-        import resource
-
-        for which, use in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
-            limit = resource.getrlimit(which)[0]
-            if limit != resource.RLIM_INFINITY:
-                yield limit, _numbers(f"{self._proc}/self/status").get(use, 0) * 1024
+        # Not `import resource`, which may find a module of the project's.
+        limits = _read(f"{self._proc}/self/limits")
+        for name, use in (("address space", "VmSize"), ("data size", "VmData")):
+            limit = re.search(rf"^Max {name} +(\d+)", limits, re.MULTILINE)
+            if limit:
+                yield int(limit[1]), _numbers(f"{self._proc}/self/status").get(use, 0) * 1024
 
 
 def _physical_memory() -> int:

@@ -9,8 +9,10 @@ import threading
 from typing import Any
 
 from .. import storage
+from ..secrecy import commands, reports
+from ..secrecy.known import KNOWN
 from . import snapshot_files
-from .inputs import Inputs, secrets
+from .inputs import Inputs
 from .memory import Memory
 from .spool import require_disk
 
@@ -23,11 +25,15 @@ class ReportWriter:
         self._stem = f"process-{os.getpid()}-{os.urandom(2).hex()}"
         self._snapshots: dict[int, dict[str, Any]] = {}
         self._copies: set[str] = set()
+        self._files: dict[str, dict[str, Any]] = {}
+        self._secrets_known = 0
         self._lock = threading.RLock()
 
     def write_report(self, report: dict[str, Any]) -> None:
         with self._lock:
+            self._inputs.learn_secrets()
             self._create()
+            self._clean_command()
             self._write_copies()
             try:
                 self._write_json(report)
@@ -59,19 +65,39 @@ class ReportWriter:
     def _create(self) -> None:
         """Also when the recording was removed while the run went on."""
         if not os.path.exists(os.path.join(self.folder, f"{self._stem}.json")):
-            self._snapshots, self._copies = {}, set()
+            self._snapshots, self._copies, self._secrets_known = {}, set(), 0
         if not os.path.isdir(self.folder):
             storage.create_recording(self._manifest)
+
+    def _clean_command(self) -> None:
+        """Only the program shows that the word after `-p` is a password."""
+        if self._secrets_known == len(KNOWN):
+            return
+        self._secrets_known = len(KNOWN)
+        path = os.path.join(self.folder, storage.MANIFEST)
+        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+            written, status = json.load(file), os.fstat(file.fileno())
+            command = commands.without_secrets(written["command"], KNOWN)
+            if command != written["command"] and storage.PLAN_VARIABLE in os.environ:
+                # The server still runs this command, and cleans it if it keeps the recording.
+                storage.write_json(path, {**written, storage.CLEANED_COMMAND: command})
+            elif command != written["command"]:
+                storage.set_secrets_aside(self._manifest, self.folder, KNOWN)
+                storage.write_json(path, {**written, "command": command})
+                # Recordings are ordered by it.
+                os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _write_copies(self) -> None:
         folder = os.path.join(self.folder, storage.FILES)
         with contextlib.suppress(FileExistsError):
-            os.mkdir(folder)
-        for digest, content in self._inputs.copies().items():
-            if digest not in self._copies:
-                with storage.replacing(os.path.join(folder, digest)) as file:
-                    file.write(content)
-                self._copies.add(digest)
+            os.mkdir(folder, storage.PRIVATE_FOLDER)
+        files = self._inputs.files()
+        for entry, copy in files.values():
+            if copy is not None and entry["sha256"] not in self._copies:
+                with storage.replacing(os.path.join(folder, entry["sha256"])) as file:
+                    file.write(copy)
+                self._copies.add(entry["sha256"])
+        self._files = {path: entry for path, (entry, _) in files.items()}
 
     def _write_snapshot(self, snapshot: Any) -> None:
         require_disk(self.folder, snapshot["size"], Memory())
@@ -84,13 +110,7 @@ class ReportWriter:
         }
 
     def _write_json(self, report: dict[str, Any]) -> None:
-        # Another thread may have read a file since the copies were written.
-        known = dict(self._inputs.files).items()
-        files = {p: e for p, e in known if "sha256" not in e or e["sha256"] in self._copies}
-        parts = {"files": files, "created": self._inputs.created}
-        text = json.dumps({**report, **parts, "snapshots": list(self._snapshots.values())})
-        for secret in secrets():
-            if not secret.replace(".", "").isdigit() and not os.path.exists(secret):
-                text = text.replace(json.dumps(secret)[1:-1], "<removed>")
-        with storage.replacing(os.path.join(self.folder, f"{self._stem}.json")) as file:
-            file.write(text.encode("ascii"))
+        parts = {"files": self._files, "created": self._inputs.created}
+        whole = {**report, **parts, "snapshots": list(self._snapshots.values())}
+        path = os.path.join(self.folder, f"{self._stem}.json")
+        storage.write_json(path, reports.without_secrets(whole, KNOWN))

@@ -112,7 +112,7 @@ class Spool:
 def _nameless_file(folder: str) -> int:
     """It goes with the process, however that ends."""
     path = writers.draft_name(os.path.join(folder, "snapshot"))
-    file = os.open(path, _OWN_FILE, 0o600)
+    file = os.open(path, _OWN_FILE, storage.PRIVATE_FILE)
     if sys.platform != "win32":
         os.unlink(path)
     return file

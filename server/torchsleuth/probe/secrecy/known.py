@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 
 from . import names, spotting
@@ -15,9 +15,10 @@ from .spotting import REMOVED
 _LARGEST_FILE = 2**16
 # A file with more than this is data that only has a secret's name.
 _MOST_FROM_A_FILE = 300
+_PLENTY = 1000
 _SHORTEST = 4
 _SHORT = 12
-_CUT = ("...", "…")
+_CUT = ("...", "…", "'", '"')
 
 
 def as_text(content: bytes) -> str:
@@ -27,6 +28,12 @@ def as_text(content: bytes) -> str:
 
 def as_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
+
+
+def decoded(content: bytes) -> str:
+    """For reading only. PowerShell writes its files in UTF-16."""
+    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16", "replace") if is_wide else as_text(content)
 
 
 def is_secret_value(name: str, value: str | bytes) -> bool:
@@ -43,17 +50,36 @@ class Secrets:
     def __len__(self) -> int:
         return len(self._patterns)
 
-    def learn(self, values: Iterable[str]) -> None:
-        new = {v for v in values if len(v) >= _SHORTEST and v not in REMOVED} - set(self._patterns)
-        if new and len(new) <= _MOST_FROM_A_FILE:
-            forms = {form for value in new for form in _spellings(value)}
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._patterns)
+
+    @classmethod
+    def spotted_in(cls, text: str, is_code: bool) -> Secrets:
+        secrets = cls()
+        secrets._add(set(spotting.in_text(text, is_code)))
+        return secrets
+
+    def learn(self, values: Iterable[str], is_urgent: bool = True) -> bool:
+        """False if there are too many. Each one that is known slows every search."""
+        new = {value for value in values if value not in self._patterns and value not in REMOVED}
+        if len(new) > _MOST_FROM_A_FILE or (new and not is_urgent and len(self) > _PLENTY):
+            return False
+        self._add(new)
+        return True
+
+    def _add(self, values: set[str]) -> None:
+        if values:
+            forms = {form for value in values for form in _spellings(value)}
             self._patterns = {**self._patterns, **{form: _pattern(form) for form in forms}}
 
     def learn_environment(self, environment: Mapping[str, str]) -> None:
         for name, value in list(environment.items()):
             # The shell's own two are folders, which may since have gone.
             is_named = name not in ("PWD", "OLDPWD") and names.is_secret_variable(name, value)
-            self.learn([value] if is_named else spotting.in_text(value))
+            if is_named:
+                self.learn([value])
+            elif not name.startswith("TORCHSLEUTH_"):
+                self.learn(spotting.in_text(value))
 
     def learn_file(self, path: str) -> None:
         """Reads a file of secrets. A pipe is left alone, since that would empty it."""
@@ -67,8 +93,7 @@ class Secrets:
                     os.close(file)
 
     def learn_content(self, content: bytes) -> None:
-        is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = content.decode("utf-16", "replace") if is_wide else as_text(content)
+        text = decoded(content)
         if "\0" not in text:
             self.learn(spotting.in_text(text))
             self.learn(spotting.in_secrets_file(text))
@@ -84,17 +109,12 @@ class Secrets:
                 return True
         return len(text) >= _SHORT and any(spotting.by_shape(text))
 
-    def without(self, text: str, is_code: bool = False) -> str:
-        """The text with `REMOVED` for the secrets that are known, or can be spotted in it."""
-        present = {secret: p for secret, p in self._patterns.items() if secret in text}
-        spotted = set(spotting.in_text(text, is_code))
-        if len(spotted) > _MOST_FROM_A_FILE:
-            return REMOVED
-        present.update({secret: _pattern(secret) for secret in spotted})
+    def without(self, text: str, mark: str = REMOVED) -> str:
+        patterns = self._patterns
+        present = sorted((secret for secret in patterns if secret in text), key=len, reverse=True)
         if not present:
             return text
-        longest_first = sorted(present, key=len, reverse=True)
-        return re.sub("|".join([REMOVED, *map(present.__getitem__, longest_first)]), REMOVED, text)
+        return re.sub("|".join([mark, *map(patterns.__getitem__, present)]), mark, text)
 
     def without_beginnings(self, text: str) -> str:
         """Also for one that was cut short, as in the summary of a variable."""
@@ -122,7 +142,8 @@ def _spellings(value: str) -> set[str]:
 def _pattern(secret: str) -> str:
     """A password such as `test` is no reason to spoil `latest`."""
     escaped = re.escape(secret)
-    return rf"(?<!\w){escaped}(?!\w)" if len(secret) < _SHORT and secret.isalpha() else escaped
+    is_common = len(secret) < (_SHORT if secret.isalpha() else 8)
+    return rf"(?<!\w){escaped}(?!\w)" if is_common else escaped
 
 
 KNOWN = Secrets()

@@ -32,7 +32,7 @@ _SHORTEST, _SHORTEST_UNSURE, _LONGEST_WORDS, _LONGEST = 4, 8, 16, 8192
 
 _SECRETS_FILE = re.compile(
     r"^\.?env(?:rc)?(?:$|[.-](?!ya?ml$))|\.(?:env|pem|key|p12|pfx)$|secret|credential|passw"
-    r"|token(?![a-z])|api.?key|service.?account|^id_(?:rsa|dsa|ecdsa|ed25519)$"
+    r"|token(?:$|\.)|api.?key|service.?account|^id_(?:rsa|dsa|ecdsa|ed25519)$"
     r"|^[._]?(?:netrc|pgpass|pypirc|npmrc|my\.cnf|boto|s3cfg|databrickscfg)$"
     r"|^(?:kaggle|auth|keys|creds)\.(?:json|ya?ml|toml|txt|ini)$"
 )
@@ -79,6 +79,12 @@ def could_be_secret(value: str) -> bool:
         return False
     is_setting = len(value) < _LONGEST_WORDS and _is_words(value)
     return not (is_setting or _VARIABLE.fullmatch(value) or _is_path(value))
+
+
+def looks_generated(value: str) -> bool:
+    """As a key does, whatever its name; and an identifier of a run, too."""
+    is_one_word = bool(re.fullmatch(r"[\w+/=.-]{16,}", value))
+    return is_one_word and not _is_words(value) and could_be_secret(value)
 
 
 def _is_words(value: str) -> bool:

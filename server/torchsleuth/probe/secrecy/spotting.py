@@ -8,13 +8,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from .names import could_be_secret, is_secret, is_secret_variable
+from .names import could_be_secret, is_secret, is_secret_variable, suspicion
 
 REMOVED = "<removed>"
 
 # Each pattern's last group is the secret.
 _SHAPES = {
-    "://": r"://[^\s/:@'\"]{0,100}:(?![$%<]|\{)([^\s/'\"]{1,300})@[\w\[]|://([\w-]{16,300})@",
+    "://": r"://[\w.%+-]{0,100}:(?![$%<{])([^\s\0/'\"]{1,300})@[\w\[]|://([\w-]{16,300})@",
     "hf_": r"(hf_[A-Za-z0-9]{20,})",
     "gh": r"(gh[pousr]_[A-Za-z0-9]{20,})",
     "github_pat_": r"(github_pat_\w{20,})",
@@ -46,9 +46,12 @@ _AFTER_NAME = (
     # name = "x", name: str = "x", ["name"] = "x", "name": "x", auth=("user", "x"), login("x")
     r"""(?:\\?["']\]?)?(?:\s*:\s*[\w\[\]| .]{1,30}(?==))?[ \t]*(?::=|=>|[:=])\s{0,40}"""
     r"""(?:\(\s*(?:["'][^"'\n]*["'],\s*)?|\[\s*|[\w.]*Secret\w*\()?""" + _QUOTED,
-    # getenv("NAME", "x"), add_argument("--name", default="x"), ["--name", "x"]
-    r"""["']\s*(?:,(?:[^()]{0,200}?default\s*=)?|\)\s*or)\s*""" + _QUOTED,
+    # add_argument("--name", default="x"), get("name") or "x"
+    r"""["']\s*(?:,[^()]{0,200}?default\s*=|\)\s*or)\s*""" + _QUOTED,
 )
+# getenv("NAME", "x"), ["--name", "x"]
+_AS_NEXT_ARGUMENT = r"""["']\s*,\s*(?!["']-)""" + _QUOTED
+_GETS = ('get("', "get('")
 _AFTER_NAME_IN_TEXT = (
     r"""["']?[ \t]*[:=][ \t]*(?:[|>]-?\s+|\r?\n\s*- )?(?P<bare>(?:Bearer |Basic )?[^\s"']+)""",
     r">(?P<bare>[^<\s]+)</",
@@ -57,6 +60,8 @@ _AFTER_NAME_IN_TEXT = (
 _JOINED = r"""=(?P<bare>[^\s"'&;\\]+)"""
 _AFTER_FLAG = r"""[ \t]+["']?(?P<bare>(?!-)[^\s"';]+)"""
 _AFTER_LOGIN = r"\(\s*" + _QUOTED
+_TEMPLATE = re.compile(r"\{[\w.\[\]]*\}|" + REMOVED)
+_LONG_VALUE = 512
 _LINE = re.compile(r"\s*(?:export |- )?[\"']?([\w.-]+)[\"']?\s*[:=]\s*(.*?)(?:\s+#.*)?\s*$")
 _STRING = re.compile(r"""(?:([\w-]+)["']?\s*[:=]\s*)?(?:"([^"\n]*)"|'([^'\n]*)')(\s*:)?""")
 
@@ -73,21 +78,36 @@ def by_shape(text: str) -> Iterator[str]:
 def in_text(text: str, is_code: bool = False) -> Iterator[str]:
     """In code, what is not in quotes is an expression and no value."""
     yield from (value for value in by_shape(text) if value != REMOVED)
+    done = 0
     for start, end in _suspect_names(text):
         name = text[start:end]
-        patterns = [*_AFTER_NAME, *(() if is_code else _AFTER_NAME_IN_TEXT)]
-        if name.startswith("--"):
-            patterns += [_JOINED, _AFTER_FLAG]
-        elif text[start - 1 : start] in ("?", "&", ";") or (is_code and _is_in_string(text, start)):
-            patterns = [_JOINED, *patterns]
-        elif name == "login":
-            name, patterns = "token", [_AFTER_LOGIN]
-        found = next(filter(None, (re.compile(p).match(text, end) for p in patterns)), None)
-        if found:
-            value = found.groupdict().get("quoted") or found.groupdict().get("bare") or ""
-            value = value if "quoted" in found.groupdict() else value.rstrip(",;)}`")
-            if is_secret(name, value) and not re.search(r"\{[\w.\[\]]*\}|" + REMOVED, value):
-                yield value
+        found = _value_after(name, text, start, is_code) if start >= done else None
+        if found is None:
+            continue
+        if found.end() - end > _LONG_VALUE:
+            # Reading it again for each name inside it would take quadratic time.
+            done = found.end()
+        is_quoted = "quoted" in found.groupdict()
+        value = found["quoted"] if is_quoted else found["bare"].rstrip(",;)}`")
+        is_template = _TEMPLATE.search(value) or (not is_quoted and value[:1] in "{<")
+        if is_secret("token" if name == "login" else name, value) and not is_template:
+            yield value
+
+
+def _value_after(name: str, text: str, start: int, is_code: bool) -> re.Match[str] | None:
+    if not suspicion(name) and name != "login":
+        return None
+    patterns = [*_AFTER_NAME, *(() if is_code else _AFTER_NAME_IN_TEXT)]
+    if name.isupper() or name.startswith("--") or text.endswith(_GETS, 0, start):
+        patterns.append(_AS_NEXT_ARGUMENT)
+    if name == "login":
+        patterns = [_AFTER_LOGIN]
+    elif name.startswith("--"):
+        patterns += [_JOINED, _AFTER_FLAG]
+    elif text[start - 1 : start] in ("?", "&", ";") or (is_code and _is_in_string(text, start)):
+        patterns = [_JOINED, *patterns]
+    matches = (re.compile(pattern).match(text, start + len(name)) for pattern in patterns)
+    return next(filter(None, matches), None)
 
 
 def _suspect_names(text: str) -> list[tuple[int, int]]:
