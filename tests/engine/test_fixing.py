@@ -21,6 +21,12 @@ def test_fixes_that_overlap_or_break_parsing_are_left_out(write_project):
     assert [fix.title for _, fix in choose_fixes(offered, project)] == ["one", "x"]
 
 
+@pytest.mark.parametrize("text", ["f(a=1, a=2)", "(yield)", "[(i := 1) for i in f]"])
+def test_a_fix_that_parses_but_does_not_compile_is_left_out(write_project, text):
+    project = Project(write_project({"a.py": "total = first + second\n"}))
+    assert choose_fixes([finding(9, 14, text)], project) == []
+
+
 @pytest.mark.parametrize("rest", ["if (\n", "def f[T](): pass\n"])
 def test_a_file_that_this_python_cannot_parse_is_not_made_worse(write_project, rest):
     project = Project(write_project({"a.py": f"total = first + second\n{rest}"}))

@@ -5,6 +5,7 @@ from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.autograd.accumulations import graphs_in, may_feed_the_loss
+from torchsleuth_rules.autograd.running_totals import is_only_for_show
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.examples import REGRESSION
@@ -82,6 +83,9 @@ class GraphRetained(Rule):
                         edits.make_fix(
                             "Keep the value without its graph",
                             edits.append_call(kept, "detach()"),
+                            assumption=None
+                            if is_only_for_show(accumulation, kept, backward)
+                            else f"it is always a tensor, and {target} needs no gradient",
                         )
                     ],
                 )

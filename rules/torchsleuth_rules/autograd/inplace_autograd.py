@@ -9,7 +9,7 @@ from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Location, Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.autograd.writes import Write, write_at, write_of
+from torchsleuth_rules.autograd.writes import ONLY_READ, Write, write_at, write_of
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
 from torchsleuth_rules.support.edits import append_call, make_fix
@@ -222,7 +222,9 @@ def _saving_a_copy(conflict: Conflict) -> Fix | None:
             and isinstance(value, Tensor)
             and value.storage is written.storage
         ):
-            return make_fix(f"Read a copy of {code(span)}", append_call(span, "clone()"))
+            return make_fix(
+                f"Read a copy of {code(span)}", append_call(span, "clone()"), assumption=ONLY_READ
+            )
     return None
 
 

@@ -18,6 +18,7 @@ from torchsleuth_rules.support.wording import code
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.Mod: "%"}
 _WITHOUT_TWIN = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "fill_diagonal_")
+ONLY_READ = "it is always a tensor, and this line only reads it"
 _UNSHARED = "no other name relies on seeing the change"
 
 
@@ -74,7 +75,9 @@ class Write:
         # What this very statement reads would be a view of the copy that it then writes to.
         reads = [append_call(read, "clone()") for read in self._reads(target)]
         if reads and saved_at and saved_at.touches(self.span.location):
-            return [make_fix(f"Copy what is read from {code(target)}", *reads)]
+            return [
+                make_fix(f"Copy what is read from {code(target)}", *reads, assumption=ONLY_READ)
+            ]
         copy = insert_before(self.span, f"{target.text} = {target.text}.clone()")
         return [make_fix(f"Write to a copy of {code(target)}", copy, *reads, assumption=_UNSHARED)]
 

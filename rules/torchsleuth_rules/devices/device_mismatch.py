@@ -218,7 +218,11 @@ class DeviceMismatch(Rule):
             f"{code(lengths or 'lengths')} is on the GPU, but packing needs lengths on the CPU",
             lengths.location if lengths else failure.site,
             fixes=[
-                edits.make_fix("Move the lengths to the CPU", edits.append_call(lengths, "cpu()"))
+                edits.make_fix(
+                    "Move the lengths to the CPU",
+                    edits.append_call(lengths, "cpu()"),
+                    assumption="the lengths are always a tensor, and never a list",
+                )
             ],
         )
 

@@ -21,6 +21,7 @@ from torchsleuth_rules.support.places import (
     span_at,
     start_of,
 )
+from torchsleuth_rules.support.scopes import is_local
 from torchsleuth_rules.support.wording import code
 
 # A module has these too, and they change it in place.
@@ -94,7 +95,7 @@ class DiscardedResult(Rule):
             raised_at=clash.operation.location if clash else None,
             label="returns a new tensor",
             related=meeting,
-            fixes=[_assignment(operation, receiver, is_sure)],
+            fixes=[_assignment(operation, receiver)],
         )
 
     def diagnose(self, failure: Failure) -> Finding | None:
@@ -156,13 +157,15 @@ def _is_read_later(receiver: Span, call: Span) -> bool:
     return any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) for node in later)
 
 
-def _assignment(operation: Operation, receiver: Span, is_sure: bool) -> Fix | None:
+def _assignment(operation: Operation, receiver: Span) -> Fix | None:
     tensor = operation.tensor("input")
     # Rebinding a parameter would replace what the optimizer trains.
     if tensor is None or tensor.role == "parameter" or (tensor.grad.leaf and tensor.grad.requires):
         return None
+    if isinstance(receiver.node, ast.Name) and not is_local(receiver):
+        return None  # It would become a local variable that is read before it is set.
     edit = Edit(start_of(operation.location), f"{receiver.text} = ")
-    assumption = None if is_sure else "the lines that follow were written for the new tensor"
+    assumption = "the lines that follow were written for the new tensor"
     return Fix(f"Assign the result to {code(receiver)}", (edit,), assumption)
 
 

@@ -10,7 +10,8 @@ from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import amended, report
 from torchsleuth_rules.support.calls import calls_in, method_owner
 from torchsleuth_rules.support.observed import operand_evidence
-from torchsleuth_rules.support.places import span_at
+from torchsleuth_rules.support.places import parent, span_at
+from torchsleuth_rules.support.uses import is_read_at_once, is_temporary, is_written_through
 from torchsleuth_rules.support.wording import code
 
 SCORES = HEAD + "scores = nn.Linear(4, 2).to({device})(torch.ones(4, device={device}))\n"
@@ -128,4 +129,19 @@ def _conversion(tensor: Span | None, obstacles: set[str]) -> Fix | None:
     present = tensor.text if tensor else ""
     calls = [call for key, (_, call) in OBSTACLES.items() if key in obstacles]
     suffix = ".".join(call for call in calls if not present.endswith(call))
-    return edits.make_fix(f"Add `.{suffix}`", edits.append_call(tensor, suffix) if suffix else ())
+    if tensor is None or not suffix:
+        return None
+    if suffix != "detach()" and is_written_through(tensor):
+        return None
+    title, appended = f"Add `.{suffix}`", edits.append_call(tensor, suffix)
+    return edits.make_fix(title, appended, assumption=_assumption(tensor, suffix))
+
+
+def _assumption(tensor: Span, suffix: str) -> str | None:
+    if getattr(parent(tensor), "attr", "") != "numpy":
+        return f"{code(tensor)} is always a tensor, and what it is given to only reads it"
+    if "float()" in suffix:
+        return "float32 holds these values well enough"
+    if "cpu()" in suffix and not (is_temporary(tensor) or is_read_at_once(tensor)):
+        return "neither the array nor the tensor has to see a later write to the other"
+    return None

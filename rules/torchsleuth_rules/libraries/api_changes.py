@@ -15,7 +15,8 @@ _DISTRIBUTIONS = {"functorch": "torch", "pytorch_lightning": "pytorch-lightning"
 class Change:
     """`name` went away or, with `keyword`, that argument of it did.
 
-    `instead` is a drop-in replacement if `exact`, and otherwise only the place to look.
+    `instead` is a drop-in replacement if `exact`, and otherwise only the place to look. `since`
+    is a release from which it is one, unless it always was.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Change:
     removed: str = ""
     exact: bool = False
     keyword: str = ""
+    since: str = ""
 
     @property
     def library(self) -> str:
@@ -44,11 +46,13 @@ class Change:
         return bool(self.removed and version and version >= parse_version(self.removed))
 
 
-def _renamed(package: str, pairs: str, deprecated: str = "", removed: str = "") -> list[Change]:
+def _renamed(
+    package: str, pairs: str, deprecated: str = "", removed: str = "", since: str = ""
+) -> list[Change]:
     """`pairs` reads `old=new`, or `old~new` where the new one is called differently."""
     split = (re.split("([=~])", pair) for pair in pairs.split())
     return [
-        Change(f"{package}.{old}", new, deprecated, removed, exact=sign == "=")
+        Change(f"{package}.{old}", new, deprecated, removed, exact=sign == "=", since=since)
         for old, sign, new in split
     ]
 
@@ -57,7 +61,7 @@ def _keywords(names: Iterable[str], pairs: str, removed: str) -> list[Change]:
     """As above; `old=` can simply be left out."""
     split = [re.split("([=~])", pair) for pair in pairs.split()]
     return [
-        Change(name, new, removed=removed, exact=sign == "=", keyword=old)
+        Change(name, new, removed=removed, exact=sign == "=", keyword=old, since=removed)
         for name in names
         for old, sign, new in split
     ]
@@ -96,10 +100,10 @@ CHANGES = (
     *_renamed("torch", "symeig~torch.linalg.eigh", "1.9", "2.0"),
     *_renamed("torch.autograd.gradcheck", "zero_gradients~Tensor.grad.zero_", removed="1.9"),
     *_renamed("torch._six", "container_abcs~collections.abc int_classes=int", removed="1.9"),
-    *_renamed("torch._six", "inf=math.inf nan=math.nan string_classes=str", removed="2.0"),
+    *_renamed("torch._six", "inf=math.inf nan=math.nan string_classes~str", removed="2.0"),
     *_renamed("torch", "_six~", removed="2.0"),
     *_renamed("torch", "range~torch.arange", "0.4"),
-    *_renamed("torch", "ger=torch.outer norm~torch.linalg.norm", "1.7"),
+    *_renamed("torch", "ger=torch.outer norm~torch.linalg.norm", "1.7", since="1.7"),
     *_renamed(
         "torch",
         "qr~torch.linalg.qr cholesky~torch.linalg.cholesky svd~torch.linalg.svd "
@@ -119,11 +123,16 @@ CHANGES = (
     *_renamed("torch.nn.utils", "weight_norm~torch.nn.utils.parametrizations.weight_norm", "2.1"),
     *_renamed(
         "torch.utils._pytree",
-        "_register_pytree_node=torch.utils._pytree.register_pytree_node",
+        "_register_pytree_node~torch.utils._pytree.register_pytree_node",
         "2.2",
     ),
     *_renamed("torch.backends.cuda", "sdp_kernel~torch.nn.attention.sdpa_kernel", "2.3"),
-    *_renamed("functorch", " ".join(f"{name}=torch.func.{name}" for name in _TRANSFORMS), "2.0"),
+    *_renamed(
+        "functorch",
+        " ".join(f"{name}=torch.func.{name}" for name in _TRANSFORMS),
+        "2.0",
+        since="2.0",
+    ),
     *_keywords(_SCHEDULERS, "verbose=", "2.7"),
     *_renamed(
         "numpy",
@@ -139,7 +148,7 @@ CHANGES = (
         "round_=numpy.round mat=numpy.asmatrix asfarray~numpy.asarray NINF~-numpy.inf",
         removed="2.0",
     ),
-    *_renamed("numpy", "in1d~numpy.isin trapz=numpy.trapezoid", "2.0", "2.4"),
+    *_renamed("numpy", "in1d~numpy.isin trapz=numpy.trapezoid", "2.0", "2.4", since="2.0"),
     *_renamed("transformers", "AdamW~torch.optim.AdamW", removed="4.50"),
     *_renamed(
         "transformers",

@@ -1,4 +1,4 @@
-"""Where a project still uses what was deprecated or removed, and how to replace that."""
+"""Where a project still uses what was deprecated or removed."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import accumulate
 
-from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Facts, Reference
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.libraries.api_changes import CHANGES, Change
-from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.dataflow import follow
 from torchsleuth_rules.support.places import ancestors, child
+from torchsleuth_rules.support.scopes import is_only_imported
 
 _GUARD = re.compile(
     r"version|major|minor|hasattr|available|TYPE_CHECKING|_[LG][TE]_|\d_\d", re.IGNORECASE
@@ -53,30 +52,45 @@ def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change
     changes = dict.fromkeys(change for file in files for change in _spelled_in(file, wanted))
     by_name = defaultdict(list)
     for change in changes:
-        by_name[change.name].append(change)
+        may_be_changed = (change.exact or change.removed) and not change.keyword
+        if not (may_be_changed and _is_supplied(change.name, facts)):
+            by_name[change.name].append(change)
     for reference in facts.references(by_name, own=True) if by_name else ():
         for change in by_name[reference.name]:
             span = _keyword(reference, change.keyword) if change.keyword else reference.span
-            if span and not _is_guarded(span):
+            if span and _is_the_librarys(reference.span) and not _is_guarded(span):
                 yield change, reference, span
 
 
-def replacement(change: Change, reference: Reference) -> Fix | None:
-    if not change.exact:
-        return None
-    call = child(reference.span, reference.call) if reference.call else None
-    if change.keyword and change.instead:
-        renamed = arguments.rename_keyword(call, change.keyword, change.instead)
-        return edits.make_fix(f"Rename the argument to `{change.instead}`", renamed)
-    if change.keyword:
-        removal = arguments.remove_argument(call, change.keyword)
-        return edits.make_fix(f"Remove the `{change.keyword}` argument", removal)
-    # A name that was imported by itself would need its import changed as well.
-    if not isinstance(reference.span.node, ast.Attribute):
-        return None
-    text = f"{{{change.instead}}}" if "." in change.instead else change.instead
-    swapped = edits.replace(reference.span, text)
-    return edits.make_fix(f"Use `{change.instead}`", swapped)
+def _is_supplied(name: str, facts: Facts) -> bool:
+    """Whether the project itself puts it back, as with `np.int = np.int32`."""
+    word = name.rpartition(".")[2]
+    signs = {f".{word} =", f".{word}=", f".{word},", f'"{word}",', f"'{word}',"}
+    return any(
+        _assigned_name(file, node) == name
+        for file in facts.files.mentioning(signs)
+        for node in file.nodes_mentioning(signs)
+    )
+
+
+def _assigned_name(file: Syntax, node: ast.AST) -> str | None:
+    match node:
+        case ast.Attribute(ctx=ast.Store()):
+            return file.qualified_name(node)
+        case ast.Call(func=ast.Name("setattr"), args=[owner, ast.Constant(str(word)), _]):
+            return f"{file.qualified_name(owner)}.{word}"
+    return None
+
+
+def _is_the_librarys(span: Span) -> bool:
+    """Whether it is read, and `np` cannot be a parameter, say, or CuPy where that is installed."""
+    if not isinstance(span.node, ast.Name | ast.Attribute):
+        return True
+    return isinstance(span.node.ctx, ast.Load) and is_only_imported(first_word(span.text), span)
+
+
+def first_word(text: str) -> str:
+    return re.split(r"\W", text.lstrip("( "), maxsplit=1)[0]
 
 
 def _keyword(reference: Reference, name: str) -> Span | None:

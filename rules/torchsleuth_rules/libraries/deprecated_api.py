@@ -4,7 +4,8 @@ from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.versions import parse_version
-from torchsleuth_rules.libraries.api_uses import replacement, uses
+from torchsleuth_rules.libraries.api_fixes import replacement
+from torchsleuth_rules.libraries.api_uses import uses
 
 PROGRAM = """
 import warnings
@@ -38,8 +39,7 @@ class DeprecatedApi(Rule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         for change, reference, span in uses(facts, lambda change: change.deprecated):
             version = facts.versions.effective(change.library)
-            pin = facts.versions.pinned(change.library)
-            oldest = min(filter(None, [version, pin and pin.version]), default=None)
+            oldest = facts.versions.oldest(change.library)
             # With no version to go by, a removal is the more useful thing to say.
             if change.is_gone_in(version) or (change.removed and version is None):
                 continue
@@ -49,5 +49,5 @@ class DeprecatedApi(Rule):
                     + change.suggestion,
                     span.location,
                     severity="hint",
-                    fixes=[replacement(change, reference)],
+                    fixes=[replacement(change, reference, facts)],
                 )

@@ -132,12 +132,15 @@ def _as_tuple(target: Span, value: Span, facts: Facts) -> Fix | None:
     parts = getattr(target.node, "elts", [])
     if target.node not in targets(getattr(statement_of(target), "node", target.node)):
         return None
-    if not any(isinstance(part, ast.Starred) for part in parts):
-        return make_fix("Unpack the output's values", wrap(value, f"{{}}[:{len(parts)}]"))
-    pin = facts.versions.pinned("transformers")
-    is_pinned_old = pin and pin.version < _RETURNS_OUTPUTS_SINCE
-    edits = wrap(value, "{}[:]" if is_pinned_old else "{}.to_tuple()")
-    return make_fix("Unpack the output's values", edits)
+    template = f"{{}}[:{len(parts)}]"
+    if any(isinstance(part, ast.Starred) for part in parts):
+        pin = facts.versions.pinned("transformers")
+        template = "{}[:]" if pin and pin.version < _RETURNS_OUTPUTS_SINCE else "{}.to_tuple()"
+    return make_fix(
+        "Unpack the output's values",
+        wrap(value, template),
+        assumption="the names are in the order of the output's fields, whatever the model is given",
+    )
 
 
 def _nearest_unpacking(failure: Failure) -> Span | None:

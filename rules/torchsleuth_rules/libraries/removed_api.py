@@ -2,17 +2,20 @@ import ast
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Rule, Signature
-from torchsleuth.findings import Finding, Related, Severity
+from torchsleuth.findings import Finding, Fix, Related, Severity
 from torchsleuth.source.facts import Facts, Operation, Reference
 from torchsleuth.source.values import Deferred, Sequence, Span, Value
 from torchsleuth.source.versions import format_version
 from torchsleuth_rules.libraries.api_changes import Change
-from torchsleuth_rules.libraries.api_uses import replacement, uses
+from torchsleuth_rules.libraries.api_fixes import replacement
+from torchsleuth_rules.libraries.api_uses import uses
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import related_source
+from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.lineage import latest_before
 from torchsleuth_rules.support.names import LOADER_PASS
 from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.scopes import assigned_values, is_builtin, is_rebound
 from torchsleuth_rules.support.wording import code
 
 SCHEDULE = """
@@ -148,12 +151,13 @@ class RemovedApi(Rule):
         if mask is None or mask.dtype is None or mask.dtype.name != "uint8":
             return None
         span = fill.operands["mask"].span
+        converted = edits.append_call(span, "bool()") if span in given_to(fill.span) else ()
         return self.finding(
             f"{code(span)} is uint8, and this release of torch takes only boolean masks",
             span.location,
             raised_at=fill.location,
             related=filter(None, [related_source(mask.dtype, "it becomes uint8 here")]),
-            fixes=[edits.make_fix("Convert the mask to bool", edits.append_call(span, "bool()"))],
+            fixes=[edits.make_fix("Convert the mask to bool", converted)],
         )
 
     def _removed_name(
@@ -177,7 +181,7 @@ class RemovedApi(Rule):
             related=[Related(pin.location, f"the project pins {change.library}{pin}")]
             if pin
             else [],
-            fixes=[replacement(change, reference)],
+            fixes=[replacement(change, reference, facts)],
         )
 
     def _indexed_scalar(self, operation: Operation) -> Finding | None:
@@ -197,20 +201,41 @@ class RemovedApi(Rule):
             f"{code(owner)} has no dimensions, and since torch 1.0 cannot be indexed; use `item()`",
             operation.location,
             raised_at=operation.location,
-            fixes=[edits.make_fix("Read the number with `item()`", item)],
+            fixes=[
+                edits.make_fix(
+                    "Read the number with `item()`",
+                    item,
+                    assumption="it never has a dimension, and the number needs no gradient",
+                )
+            ],
         )
 
     def _next_method(self, operation: Operation) -> Finding | None:
         iterator = operation.operand("self")
         if iterator is None or not _iterates_a_loader(iterator.value, operation):
             return None
-        call = edits.replace(operation.span, f"next({iterator.text})")
         return self.finding(
             "a DataLoader's iterator has no `next()` method since torch 1.13",
             operation.location,
             raised_at=operation.location,
-            fixes=[edits.make_fix("Call the built-in `next`", call)],
+            fixes=[_built_in_next(operation.span, iterator.span)],
         )
+
+
+def _built_in_next(call: Span, iterator: Span) -> Fix | None:
+    if given_to(call) or is_rebound("next", call):
+        return None
+    is_name = isinstance(iterator.node, ast.Name)
+    values = [*assigned_values(iterator)] if is_name else [iterator.node]
+    makers = {ast.unparse(value.func) if isinstance(value, ast.Call) else "" for value in values}
+    is_sure = makers == {"iter"} and is_builtin("iter", call) and is_builtin("next", call)
+    return edits.make_fix(
+        "Call the built-in `next`",
+        edits.replace(call, f"next({edits.operand_text(iterator, 'next({})')})"),
+        assumption=None
+        if is_sure
+        else "it is always an iterator, not an object with its own `next`",
+    )
 
 
 def _iterates_a_loader(value: Value, call: Operation) -> bool:

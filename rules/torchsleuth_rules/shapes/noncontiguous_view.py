@@ -1,17 +1,21 @@
 from __future__ import annotations
 
+import ast
+
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Related
+from torchsleuth.findings import Fix, Related
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import rename_method
-from torchsleuth_rules.support.calls import calls_in
+from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
 from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.history import path_while
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
+from torchsleuth_rules.support.clashes.written import whole_number
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.places import statement_at
+from torchsleuth_rules.support.uses import is_read_at_once, is_temporary, is_written_through
 
 _REORDERING = ("transpose", "permute", "t", "movedim")
 _SLICING = ("getitem", "expand", "narrow", "chunk")
@@ -25,7 +29,7 @@ class NoncontiguousView(ClashRule):
 
     `transpose`, `permute` and slicing reorder a tensor without moving its data, and `view`
     cannot merge dimensions that are no longer adjacent in memory. `reshape` gives the same
-    values and copies only when it has to.
+    values and copies only when it has to. A write to such a copy does not reach the original.
     """
 
     name = "noncontiguous-view"
@@ -66,13 +70,12 @@ class NoncontiguousView(ClashRule):
         cause = next(causes, None)
         after = f" after {cause.text}" if cause and cause.span != data.span else ""
         subject = data.text if data.span else "the tensor"
-        renamed = [rename_method(call, _reshaping(call)) for call in calls if call]
         return Reading(
             f"{subject} is not contiguous{after}, so `view` cannot merge its dimensions",
             clash.location,
             "needs contiguous memory",
             [Related(cause.location, "the order in memory stops matching here")] if cause else [],
-            [make_fix("Use `reshape`, which copies when it must", *renamed)],
+            [_as_reshape([call for call in calls if call])],
             is_sure=True,
         )
 
@@ -83,6 +86,29 @@ def _views(clash: Clash) -> list[Span | None]:
     if statement is None or hasattr(statement.node, "body"):
         return [clash.span] if clash.span else []
     return [*calls_in(statement, "view", "view_as")]
+
+
+def _as_reshape(calls: list[Span]) -> Fix | None:
+    if any(is_written_through(call) or getattr(call.node, "keywords", ()) for call in calls):
+        return None
+    is_safe = all(_takes_sizes(call) and _may_be_copied(call) for call in calls)
+    return make_fix(
+        "Use `reshape`, which copies when it must",
+        *(rename_method(call, _reshaping(call)) for call in calls),
+        assumption=None if is_safe else "neither tensor has to see a later write to the other",
+    )
+
+
+def _takes_sizes(call: Span) -> bool:
+    """A lone argument of `view` may be a dtype."""
+    given = given_to(call)
+    is_written = any(whole_number(size) or isinstance(size.node, ast.Tuple) for size in given)
+    return len(given) > 1 or is_written or last_name(call.node) == "view_as"
+
+
+def _may_be_copied(call: Span) -> bool:
+    owner = method_owner(call)
+    return is_read_at_once(call) or (owner is not None and is_temporary(owner))
 
 
 def _reshaping(call: Span) -> str:

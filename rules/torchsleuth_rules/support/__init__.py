@@ -4,6 +4,7 @@ Reading the text, as spans:
     places      from a location to its syntax, and to the statement or function around that
     calls       the calls in a piece of code, what they call and what they pass
     dataflow    from a name back to what it was assigned or passed
+    scopes      all that a name may stand for, and `uses` all that may be done with a tensor
     literals    the one place where a number or a string is written
 
 Reading what the interpreter saw, as operations:

@@ -10,6 +10,7 @@ from torchsleuth.findings import Edit, Location
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.places import ancestors, statement_of
+from torchsleuth_rules.support.scopes import is_only_imported
 
 _DOTTED = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 _CUSTOMARY = {"numpy": "np"}
@@ -31,6 +32,7 @@ def spell(at: Span, name: str) -> Spelling:
         alias + name[len(target) :]
         for alias, target in _visible_imports(syntax, at).items()
         if name == target or name.startswith(f"{target}.")
+        if is_only_imported(alias, at)
     ]
     if reachable:
         return Spelling(min(reachable, key=len))
@@ -38,6 +40,8 @@ def spell(at: Span, name: str) -> Spelling:
     alias = _CUSTOMARY.get(package, package)
     if alias in syntax.words:
         alias = package
+    while not is_only_imported(alias, at) or syntax.imports.get(alias, package) != package:
+        alias += "_"
     statement = f"import {package}" + (f" as {alias}" if alias != package else "")
     return Spelling(alias + dot + rest, (_add_import(syntax, statement),))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from torchsleuth.findings import Edit, Finding, Fix, Location, apply_edits
 from torchsleuth.source.discovery import SOURCE_SUFFIXES
 from torchsleuth.source.notebook import Notebook
-from torchsleuth.source.parsing import parse, parses_as_it_is
+from torchsleuth.source.parsing import compiles, parse, parses_as_it_is
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content as Content
 
@@ -18,7 +18,7 @@ _Offer = tuple[Finding, Fix]
 def choose_fixes(
     findings: Iterable[Finding], project: Project, *, unsafe: bool = False
 ) -> list[_Offer]:
-    """Each finding's first allowed fix, unless it collides with another or breaks parsing."""
+    """Each finding's first allowed fix, unless it collides with another or breaks compiling."""
     offered = [
         (finding, allowed[0])
         for finding in findings
@@ -96,8 +96,9 @@ def _still_parses(edits: Sequence[Edit], project: Project) -> bool:
 
 def _is_no_worse(after: str, before: str) -> bool:
     """A file that is half typed, or written for a newer Python, must not lose another line."""
-    if parses_as_it_is(after):
-        return True
-    if parses_as_it_is(before):
-        return False
+    for is_accepted in (compiles, parses_as_it_is):
+        if is_accepted(after):
+            return True
+        if is_accepted(before):
+            return False
     return len(parse("", after)[0].damaged) <= len(parse("", before)[0].damaged)

@@ -24,7 +24,8 @@ class Edit:
 class Fix:
     """Edits that apply together or not at all.
 
-    A fix that changes the mathematics or rests on a guess states its `assumption`, and is unsafe.
+    A safe one keeps the program's meaning on every path and under every flag, which the values
+    of one run cannot show. Any other states its `assumption`.
     """
 
     title: str

@@ -83,6 +83,11 @@ class Versions:
         exact = pin.version if pin and pin.operator in ("==", "~=") else None
         return self.installed(name) or exact
 
+    def oldest(self, name: str) -> Version | None:
+        """The earliest of the version that a run would use and the one that is pinned."""
+        pin = self.pinned(name)
+        return min(filter(None, [self.effective(name), pin and pin.version]), default=None)
+
     @cached_property
     def package_folders(self) -> tuple[Path, ...]:
         """The site-packages of the user's environment: the first candidate that has torch."""

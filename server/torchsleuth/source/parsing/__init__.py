@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 
 from torchsleuth.findings import InputError, Problem
 from torchsleuth.source.parsing import bounds
@@ -31,6 +32,20 @@ def parses_as_it_is(text: str) -> bool:
         bounds.check_text(source)
         bounds.parse_strictly(source)
     except (SyntaxError, InputError):
+        return False
+    return True
+
+
+def compiles(text: str) -> bool:
+    """The compiler refuses more than the parser, such as a repeated keyword. Nothing is run."""
+    if not parses_as_it_is(text):
+        return False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # As in a notebook.
+            compile(with_line_feeds(text), "", "exec", flags, dont_inherit=True)
+    except (SyntaxError, RecursionError, MemoryError):
         return False
     return True
 
