@@ -10,6 +10,7 @@ import pytest
 from tests.replay.projects import FORMAT_1, TrainingProject
 from tests.support.probing import old_python
 
+from torchsleuth.probe.protection.programs import ALLOW_VARIABLE, allowed
 from torchsleuth.replay.recordings import Store
 
 WARM_PYTHON = Path(__file__).with_name("warm_python.py")
@@ -27,6 +28,8 @@ def warm():
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         started.append(subprocess.Popen([python, WARM_PYTHON, "serve", address], **pipes))
         assert started[-1].stdout.readline() == b"ready\n"
+        # A replay would hold back the connection to a process that is not its own.
+        os.environ[ALLOW_VARIABLE] = ",".join([*allowed(), str(address), stand_in.name])
         client = f'"{sys.executable}" -IS "{WARM_PYTHON}" call "{address}"'
         stand_in.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
         stand_in.chmod(0o755)

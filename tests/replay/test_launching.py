@@ -9,7 +9,6 @@ from tests.replay.processes import contents, processes_in
 
 from torchsleuth.engine.replaying import run_replay
 from torchsleuth.findings import InputError
-from torchsleuth.probe.protection import landlock
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 
 
@@ -17,7 +16,6 @@ def replay(root, *command, **options):
     return run_replay(ReplayRequest(root, command=command, **options))
 
 
-@pytest.mark.skipif(not landlock.version(), reason="needs Landlock")
 def test_a_replay_through_a_shell_script_changes_no_file(real_project):
     training = real_project(
         """
@@ -29,8 +27,8 @@ def test_a_replay_through_a_shell_script_changes_no_file(real_project):
         os.rename("notes.txt", "moved.txt")
         shutil.rmtree("out")
         subprocess.run([sys.executable, "-c", "open('notes.txt', 'w')"], check=True)
-        subprocess.run("echo new > model.pt", shell=True)
-        assert torch.load("model.pt") == 0 and open("moved.txt").read() == "new"
+        subprocess.run("echo new >> moved.txt", shell=True)
+        assert torch.load("model.pt") == 0 and open("moved.txt").read() == "newnew\\n"
         raise ValueError("all written")
         """,
         notes_txt="old",

@@ -40,6 +40,11 @@ from torchsleuth.source.project import Project
     metavar="SECONDS",
     help="Give up after this long.",
 )
+@click.option(
+    "--allow-network",
+    is_flag=True,
+    help="Let the program upload, post and reach databases, as a real run does.",
+)
 @output.root_option
 @output.python_option
 @output.report_option
@@ -51,6 +56,7 @@ def command(
     cursor: str | None,
     try_fix: int | None,
     budget: float,
+    allow_network: bool,
     root: Path,
     python: str | None,
     report_file: Path | None,
@@ -59,13 +65,15 @@ def command(
     """Run the failing step again, to show the bad value or to test a fix.
 
     Replays the last failure recorded here, on the current source. With COMMAND, replays that
-    command's recording, or else runs it from the start. None of your files is changed.
+    command's recording, or else runs it from the start. None of your files is changed, and
+    nothing is sent but requests to download.
     """
     project = Project(root, exclude=load_settings(root).exclude, python=python)
     place = _cursor(cursor, project) if cursor else None
     request = ReplayRequest(
         root, Path.cwd(), words or None, python, device, recording, cursor=place, budget=budget
     )
+    request = replace(request, allow_network=allow_network)
     engine = BatchEngine()
     report = _replay(request, engine, project)
     if try_fix and report.replay:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchsleuth.engine.outcomes import Verdict, describe_exit
 from torchsleuth.logs import Incident
@@ -15,6 +16,7 @@ from torchsleuth.replay.request import Device, ReplayRequest, device_named
 from torchsleuth.replay.result import ReplayedFailure, ReplayResult
 
 _UNSETTLED = ("hidden", "not-reached", "not-reproduced")
+_MOST_SHOWN = 8
 
 
 def build_result(
@@ -23,10 +25,16 @@ def build_result(
     recording, main, cause = runner.recording, attempt.run.main, attempt.run.cause
     fallback = request.device or (recording.device if recording else "cpu")
     device = device_named(main and main.device) or fallback
+    if attempt.interference and not attempt.run.failures:
+        verdict = replace(verdict, outcome="not-reached", summary=attempt.interference)
     failures = () if verdict.outcome == "passed" else _failures(attempt)
     is_unsettled = verdict.outcome in _UNSETTLED and not failures and not request.cursor
     summary = verdict.summary
-    if verdict.outcome == "not-reached" and attempt.ending.was_cut_short:
+    if (
+        verdict.outcome == "not-reached"
+        and attempt.ending.was_cut_short
+        and not attempt.interference
+    ):
         is_late = runner.seconds > request.budget
         why = f"Its budget of {request.budget:g} s ran out" if is_late else "It was cancelled"
         summary = f"{summary} {why}."
@@ -48,6 +56,7 @@ def build_result(
         command=runner.command,
         seconds=runner.seconds,
         output=attempt.ending.output,
+        held_back=attempt.held_back,
     )
 
 
@@ -96,5 +105,9 @@ def _notes(
         yield "The program asks for CUDA. The CPU hides device mismatches; try simulated-cuda."
     for run in (recording.run, attempt.run) if recording else (attempt.run,):
         yield from run.main.notes if run.main else ()
+    if held := attempt.held_back:
+        shown = [what if n == 1 else f"{what} ({n:,} times)" for what, n in held[:_MOST_SHOWN]]
+        more = f"; and {len(held) - len(shown):,} more" if len(held) > len(shown) else ""
+        yield f"Held back: {'; '.join(shown)}{more}."
     if gaps := facts.get("unprotected"):
         yield f"Not protected: {' '.join(gaps)}"

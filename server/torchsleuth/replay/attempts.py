@@ -9,18 +9,20 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import closing, nullcontext, suppress
+from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.probe import protection, storage
-from torchsleuth.probe.protection.overlay import Overlay
+from torchsleuth.probe.protection import journal, programs
+from torchsleuth.replay import interference
 from torchsleuth.replay.commands import obstacle, probe_environment, with_interpreter
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Watched
 from torchsleuth.replay.launching import Ending, Launch, NoRoomError
+from torchsleuth.replay.network.gateway import Gateway
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord, RunRecord, read_run
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
@@ -53,10 +55,14 @@ class Plan:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One that the sandbox broke counts as cut short there, and `interference` says how."""
+
     plan: Plan
     folder: Path
     run: RunRecord
     ending: Ending
+    held_back: tuple[tuple[str, int], ...] = ()
+    interference: str | None = None
 
     @property
     def facts(self) -> Json:
@@ -151,9 +157,11 @@ class Runner:
             self._folder = self._folder or Path(tempfile.mkdtemp(prefix="sleuth")).resolve()
             work = self._folder / str(next(self._numbers))
             environment = self._prepare(plan, work, cwd)
+            scratch, allowed = str(work / "scratch"), programs.allowed(environment)
+            gateway = None if request.allow_network else Gateway(scratch, allowed)
         except OSError as error:
             raise InputError(f"the replay's scratch folder cannot be written: {error}") from error
-        ending = Launch(
+        launch = Launch(
             self.command,
             cwd,
             environment,
@@ -161,17 +169,35 @@ class Runner:
             self.should_stop,
             lambda step: self._progress(f"{plan.purpose}: step {step:,}"),
             request.debug if plan.shown else None,
-        ).run()
-        attempt = Attempt(plan, work / "run", read_run(work / "run"), ending)
+        )
+        with closing(gateway) if gateway else nullcontext():
+            ending = launch.run()
+        held = journal.read(scratch)
+        attempt = Attempt(
+            plan, work / "run", read_run(work / "run"), ending, interference.listed(held)
+        )
         _check_room(attempt)
-        shutil.rmtree(work / "scratch", ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
         _check_environment(attempt)
-        return attempt
+        return self._without_own_doing(attempt, held)
+
+    def _without_own_doing(self, attempt: Attempt, held: list[journal.Held]) -> Attempt:
+        recorded, ending = self.recording.run.failures if self.recording else (), attempt.ending
+        known = [
+            *(failure.incident for failure in recorded),
+            *filter(None, [self._request.earlier]),
+        ]
+        run, how = interference.without_own_doing(attempt.run, ending, held, known)
+        if how is None:
+            return attempt
+        ending = replace(ending, exit_code=None, was_cut_short=True)
+        return replace(attempt, run=run, ending=ending, interference=how)
 
     def _prepare(self, plan: Plan, work: Path, cwd: Path) -> dict[str, str]:
         root, recording = self._request.root.resolve(), self.recording
         scratch, folder = str(work / "scratch"), work / "run"
         folder.mkdir(parents=True)
+        os.mkdir(scratch)
         (folder / storage.NO_WRITE_FAILED).touch()
         processes = recording.run.processes if recording and plan.rewinds else ()
         # Sorted, so that a folder is hidden before anything is looked up in it.
@@ -191,7 +217,6 @@ class Runner:
             storage.PLAN_VARIABLE: str(work / "plan.json"),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
-            "TMPDIR": Overlay(scratch).temporary,
         }
         if python := self._python():
             extra["PATH"] = os.pathsep.join([os.path.dirname(python), base.get("PATH", os.defpath)])

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.probe import storage
+from torchsleuth.probe.protection.programs import isolating_option
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*(?:\.exe)?", re.IGNORECASE)
-_ISOLATING = re.compile(r"-[bBdiOqsuvx]*[EIS][a-zA-Z]*")
 _SHELL_SYNTAX = re.compile(r"""[|&;<>()$`*?~\n]|^\s*\w+=""")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 _OUTPUT_TAIL = re.compile(
@@ -87,12 +87,8 @@ def probe_environment(base: Mapping[str, str], extra: Mapping[str, str]) -> dict
 def obstacle(command: Sequence[str], cwd: Path) -> str | None:
     """What would keep the probe out of this command, as far as can be seen without running it."""
     if is_python(command[0]):
-        for word in command[1:]:
-            if _ISOLATING.fullmatch(word):
-                return f"Python ignores PYTHONPATH or sitecustomize with {word}"
-            if not word.startswith("-") or word[:2] in ("-m", "-c"):
-                break
-        return None
+        option = isolating_option(command[1:])
+        return option and f"Python ignores PYTHONPATH or sitecustomize with {option}"
     texts = {"the command": " ".join(command)}
     for word in command[:3]:
         with suppress(OSError, ValueError):

@@ -115,13 +115,15 @@ class Launch:
 
     def _require_handshake(self, output: str) -> None:
         if reason := self._word("not-started"):
-            raise InputError(f"{self.command[0]} cannot be started: {reason.lower()}")
+            raise InputError(
+                f"{self.command[0]} cannot be started: {reason[0].lower()}{reason[1:]}"
+            )
         if not self._word("run/handshake"):
             last_line = output.strip().rpartition("\n")[2][:300]
             said = f" It said: {last_line}" if last_line else ""
             raise InputError(
                 f"{self.command[0]} started no Python 3.7 or later that torchsleuth could follow. "
-                f"A replay needs PYTHONPATH passed on, and lets a shell write no files.{said}"
+                f"A replay needs PYTHONPATH passed on.{said}"
             )
 
 

@@ -39,7 +39,8 @@ class ReplayRequest:
     reads in place of the files. Both are keyed by path from the root.
     `cursor` asks for the tensors on that line. With `debug`, the program waits for a debugger on
     the loopback port that is passed to that callback. `budget` is in seconds. `environment` holds
-    the variables of the terminal that the command ran in, which are laid over our own.
+    the variables of the terminal that the command ran in, which are laid over our own. With
+    `allow_network`, the program sends what it likes, as in a real run.
     """
 
     root: Path
@@ -55,3 +56,4 @@ class ReplayRequest:
     debug: Callable[[int], None] | None = None
     budget: float = 1800.0
     environment: Mapping[str, str] = field(default_factory=dict)
+    allow_network: bool = False

@@ -39,11 +39,12 @@ class ReplayResult:
     """Steps count from 0; `failing_step` is None for a failure outside any training loop.
 
     `summary` is one sentence. `notes` say which rung was used, what a guard skipped, and what was
-    unprotected or differs across devices. `failures` come in the order in which they were hit, so
+    held back or differs across devices. `failures` come in the order in which they were hit, so
     the cause is first. `uncleared` are the earlier failures that this replay neither showed nor
     ruled out. `losses` are (step, loss) up to the failure or the end, thinned on long
     runs. `values` are the tensors seen on the cursor's line, or around the failure. `output` is
-    the tail of what the program printed.
+    the tail of what the program printed. `held_back` are the requests, signals and the like that
+    were not sent, each with its count.
     """
 
     outcome: Outcome
@@ -61,3 +62,4 @@ class ReplayResult:
     command: tuple[str, ...] = ()
     seconds: float = 0.0
     output: str = ""
+    held_back: tuple[tuple[str, int], ...] = ()

@@ -1,116 +1,105 @@
 """A small process between the server and a replay, which sees to it that nothing outlives them.
 
 It ends every descendant when the command ends, or when its own standard input gives a byte or
-closes, as it does even if the server is killed. Arguments: the attempt's work folder, then the
-command. The work folder's parent holds the replay's other attempts, and nothing else.
+closes, as it does even if the server is killed. Where it can, it traces their system calls.
+Arguments: the attempt's work folder, then the command. The work folder's parent holds the
+replay's other attempts, and nothing else.
 """
 
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+if __name__ == "__main__":
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+from torchsleuth.probe import protection, storage
+from torchsleuth.probe.protection import libraries, programs
+from torchsleuth.probe.protection.overlay import Overlay
+from torchsleuth.replay import process_tree
 
 _SET_CHILD_SUBREAPER = 36
-_PATIENCE_SECONDS = 10.0
 
 
 def main(work: str, command: list[str]) -> None:
     if sys.platform == "linux":
         # Orphans become our children, also those that left for a session of their own.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        child = _start(work, command)
-    except OSError as error:
-        _leave_word(work, "not-started", error.strerror or str(error))
-        return
     ending, abandoned = threading.Event(), threading.Event()
+    with ExitStack() as cleanup:
+        try:
+            leader, wait = _start(work, command, cleanup)
+        except OSError as error:
+            _leave_word(work, "not-started", error.strerror or str(error))
+            return
 
-    def listen() -> None:
-        if not os.read(0, 1):
-            abandoned.set()
-        ending.set()
+        def end() -> None:
+            ending.set()
+            process_tree.end(leader)
 
-    def wait() -> None:
-        code = child.wait()
-        if not ending.is_set():
-            _leave_word(work, "exit-code", code)
-        ending.set()
+        def listen() -> None:
+            if not os.read(0, 1):
+                abandoned.set()
+            end()
 
-    signal.signal(signal.SIGTERM, lambda *_: ending.set())
-    for task in (listen, wait):
-        threading.Thread(target=task, daemon=True).start()
-    ending.wait()
-    _end_tree(child.pid)
+        signal.signal(signal.SIGTERM, lambda *_: end())
+        threading.Thread(target=listen, daemon=True).start()
+        cleanup.callback(end)
+        try:
+            code = wait()
+        except OSError as error:
+            if not ending.is_set():
+                _leave_word(work, "not-started", error.strerror or str(error))
+        else:
+            if not ending.is_set():
+                _leave_word(work, "exit-code", code)
     if abandoned.is_set():
         shutil.rmtree(os.path.dirname(work), ignore_errors=True)
 
 
-def _start(work: str, command: list[str]) -> subprocess.Popen[bytes]:
-    from torchsleuth.probe import protection
+def _start(work: str, command: list[str], cleanup: ExitStack) -> tuple[int, Callable[[], int]]:
+    """The command's process, and what waits for its exit code."""
+    scratch, writable = os.path.join(work, "scratch"), [os.path.join(work, "run")]
+    if sys.platform == "linux":
+        from torchsleuth.replay.tracing import sandbox
 
-    def confine() -> None:
-        protection.confine(os.path.join(work, "scratch"), [os.path.join(work, "run")])
-
-    if os.name == "nt":
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    return subprocess.Popen(
+        if traced := sandbox.start(command, scratch, writable, cleanup):
+            return traced
+    libraries.name_private_temporary_folder(Overlay(scratch).temporary)
+    if not programs.may_run(command, scratch, None) and not _can_confine(scratch):
+        name = os.path.basename(command[0])
+        advice = f"start Python directly, or set {programs.ALLOW_VARIABLE}={name}"
+        raise OSError(errno.EPERM, f"this system cannot keep it from changing files; {advice}")
+    confine = None if os.name == "nt" else partial(protection.confine, scratch, writable)
+    child = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=confine
     )
+    return child.pid, child.wait
+
+
+def _can_confine(scratch: str) -> bool:
+    """Only trying tells, and it cannot be undone."""
+    if os.name == "nt":
+        return False
+    if (pid := os.fork()) == 0:
+        os._exit(not protection.confine(scratch))
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def _leave_word(work: str, name: str, word: object) -> None:
-    from torchsleuth.probe import storage
-
     with storage.admitting_failure(os.path.join(work, "run")):
         storage.write_json(os.path.join(work, name), word)
 
 
-def _end_tree(leader: int) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(leader)], capture_output=True)
-        return
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        # Listed first: without a subreaper, killing a parent cuts the trail to its children.
-        descendants = _descendants()
-        for pid in (-leader, *descendants):
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        if not descendants:
-            return
-        time.sleep(0.01)
-
-
-def _descendants() -> list[int]:
-    parents = _parents()
-    found = [os.getpid()]
-    for pid in found:
-        found += [child for child, parent in parents.items() if parent == pid]
-    return found[1:]
-
-
-def _parents() -> dict[int, int]:
-    if sys.platform != "linux":
-        with subprocess.Popen(["ps", "-Ao", "pid=,ppid="], stdout=subprocess.PIPE) as listing:
-            rows = [map(int, row.split()) for row in listing.communicate()[0].splitlines()]
-        return {pid: parent for pid, parent in rows if pid != listing.pid}
-    parents = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            parents[int(name)] = int(file.read().rpartition(b")")[2].split()[1])
-    return parents
-
-
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
     main(sys.argv[1], sys.argv[2:])

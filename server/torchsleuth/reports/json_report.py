@@ -92,6 +92,7 @@ def _replay(replay: ReplayResult, spell: Spell) -> Json:
         "steps_executed": replay.steps_executed,
         "summary": replay.summary,
         "notes": list(replay.notes),
+        "held_back": [{"what": what, "count": count} for what, count in replay.held_back],
         "recording": replay.recording,
         "seconds": round(replay.seconds, 3),
         "losses": [[step, loss if math.isfinite(loss) else None] for step, loss in replay.losses],

@@ -1,4 +1,4 @@
-"""A protected program may do what it likes to files, and none of the user's changes."""
+"""Untraced, a protected program may do what it likes to files, and none of the user's changes."""
 
 import json
 import os
@@ -19,9 +19,10 @@ needs_landlock = pytest.mark.skipif(not landlock.version(), reason="this kernel 
 START = """
 import os
 from torchsleuth.probe import protection
+protection.programs.BOOT_FOLDER = os.path.dirname(__file__)
 if os.environ["WITHOUT_LANDLOCK"]:
     protection.landlock.version = lambda: 0
-os.environ["GAPS"] = " ".join(protection.install(os.environ["SCRATCH"]))
+protection.install(os.environ["SCRATCH"])
 """
 
 
@@ -217,16 +218,16 @@ def test_a_link_in_a_temporary_folder_leads_to_the_overlay_too(protected):
     assert protected(program, landlock=False) == "new"
 
 
-def test_trackers_are_off_whatever_the_script_asks(protected):
-    (protected.root / "wandb.py").write_text("def init(mode): return mode")
+def test_the_copy_function_of_windows_goes_to_the_overlay(protected):
+    (protected.root / "_winapi.py").write_text(
+        "import io\n"
+        "def CopyFile2(source, target, flags):\n"
+        "    io.FileIO(target, 'w').write(io.FileIO(source).read())"
+    )
     program = """
-        import wandb
-        result = [wandb.init(mode="online"), os.environ["MLFLOW_TRACKING_URI"][:5]]
+        import _winapi
+        open("new.pt", "w").write("new")
+        _winapi.CopyFile2("new.pt", "out/best.pt", 0)
+        result = open("out/best.pt").read()
     """
-    assert protected(program) == ["disabled", "file:"]
-
-
-def test_what_is_unprotected_is_said(protected):
-    said = protected("result = os.environ['GAPS']", landlock=False)
-    assert "no Landlock" in said
-    assert "network" in said
+    assert protected(program, landlock=False) == "new"

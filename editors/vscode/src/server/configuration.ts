@@ -14,6 +14,7 @@ export function serverConfiguration(interpreters: Interpreters): object {
     folders: Object.fromEntries(folders),
     trusted: vscode.workspace.isTrusted,
     device: chosen.get("device"),
+    allowNetwork: chosen.get("allowNetwork"),
     inlayHints: {
       inferred: chosen.get("inlayHints.inferred"),
       // The extension draws these itself.

@@ -89,7 +89,8 @@ async def _planned(
     if run not in runs:
         runs.add(run)
     try:
-        yield Plan(run, title, device or _usual_device(call, run), call.token)
+        plan = Plan(run, title, device or _usual_device(call, run), call.token)
+        yield replace(plan, allow_network=call.session.workspace.options.allow_network)
     finally:
         runs.prune()
         call.session.refresh()

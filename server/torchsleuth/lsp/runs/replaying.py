@@ -39,6 +39,7 @@ class Plan:
     replacements: Mapping[str, str] = field(default_factory=dict)
     cursor: Location | None = None
     debug: bool = False
+    allow_network: bool = False
 
 
 class Replayer:
@@ -176,5 +177,6 @@ def _replay(
         replacements=plan.replacements,
         cursor=plan.cursor,
         debug=listening if plan.debug else None,
+        allow_network=plan.allow_network,
     )
     return run_replay(request, report, stop.is_set)

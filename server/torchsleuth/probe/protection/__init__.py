@@ -1,64 +1,98 @@
-"""Keeps a replay from changing the user's files.
+"""Keeps a replay from changing anything outside it, as far as its own Python has a part in that.
 
-Python's file functions are sent to an overlay in a scratch folder, which every process of the
-replay shares. Whatever goes around them is refused by the kernel, where it can be.
+Where the supervisor traces system calls, little is left to do here. Elsewhere, Python's own
+functions are sent to the overlay and the gateway, and the kernel refuses whatever goes around them.
 """
 
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from collections.abc import Sequence
 
-from . import commands, landlock, libraries, redirection
+from . import commands, landlock, libraries, redirection, seatbelt, signals, sockets, trackers
+from .answers import make_lenient
+from .gateway import Gateway
 from .operations import Operations
 from .overlay import Entry, Overlay
+from .programs import allowed
+from .trust import trust_gateway
 
 __all__ = ["confine", "hide", "install", "seed"]
 
 _CONFINED = "TORCHSLEUTH_CONFINED"
-_NETWORK = "Requests over the network, such as uploads and writes to a database server, are made."
 _installed: dict[str, list[str]] = {}
 
 
 def install(scratch: str, writable: Sequence[str] = ()) -> list[str]:
-    """Protects this process for good, and returns a sentence on each thing that is unprotected.
+    """Protects this process for good, and returns a sentence on each unusual gap.
 
     Call it before any thread starts. Only `scratch` and the `writable` folders are really written.
     """
     if not _installed:
-        overlay = Overlay(scratch, writable)
         sys.dont_write_bytecode = True
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-        _installed[scratch] = [*confine(scratch, writable), _NETWORK]
-        operations = Operations(overlay)
-        libraries.use_private_temporary_folder(overlay.temporary)
-        redirection.redirect(operations)
-        commands.redirect_commands(operations)
-        libraries.redirect_native_writers(operations)
-        libraries.switch_off_trackers(overlay.temporary)
+        gateway = Gateway.of(scratch)
+        is_traced = _is_traced(scratch)
+        _installed[scratch] = [] if is_traced else _protect_python(scratch, writable, gateway)
+        if gateway:
+            trust_gateway(gateway)
+            make_lenient(scratch)
+            trackers.switch_off(scratch)
     return list(next(iter(_installed.values())))
 
 
-def confine(scratch: str, writable: Sequence[str] = ()) -> list[str]:
-    """Has the kernel refuse other writes by this process and its children. Returns the gaps."""
-    version = landlock.version()
-    # Children inherit the restriction, and the kernel allows only sixteen layers of them.
-    if version and os.environ.get(_CONFINED) != scratch:
-        for folder in (scratch, *writable):
+def _is_traced(scratch: str) -> bool:
+    """Only to a traced process is the overlay's upper side another name for the root."""
+    return os.name != "nt" and os.path.exists(os.path.join(scratch, "files", "proc", "self"))
+
+
+def _protect_python(scratch: str, writable: Sequence[str], gateway: Gateway | None) -> list[str]:
+    overlay = Overlay(scratch, writable)
+    is_confined = confine(scratch, writable)
+    operations = Operations(overlay)
+    libraries.use_private_temporary_folder(overlay.temporary)
+    redirection.redirect(operations)
+    commands.redirect_commands(operations, scratch, is_confined)
+    libraries.redirect_native_writers(operations)
+    signals.hold_back(scratch)
+    if gateway:
+        sockets.reroute(scratch, gateway)
+    if sys.platform != "linux":
+        return []
+    reach = (
+        "and other programs can use the network"
+        if is_confined
+        else "can change files and use the network"
+    )
+    return [f"This system does not let a replay trace system calls, so native libraries {reach}."]
+
+
+def confine(scratch: str, writable: Sequence[str] = ()) -> bool:
+    """Has the kernel refuse other writes by this process and its children, if it can."""
+    # Children inherit the restriction, and kernels limit how often it can be laid on.
+    if os.environ.get(_CONFINED) != scratch:
+        folders = [scratch, *writable]
+        for folder in folders:
             os.makedirs(folder, exist_ok=True)
-        if landlock.restrict([scratch, *writable, "/dev", "/proc"]):
-            os.environ[_CONFINED] = scratch
+        if sys.platform == "darwin":
+            is_bound = seatbelt.restrict(folders, bool(Gateway.of(scratch)) and not allowed())
         else:
-            version = 0
-    return landlock.gaps(version)
+            is_bound = landlock.restrict([*folders, "/dev", "/proc"])
+        if is_bound:
+            os.environ[_CONFINED] = scratch
+    return os.environ.get(_CONFINED) == scratch
 
 
 def seed(scratch: str, path: str, data: bytes) -> None:
     """Makes the file at `path` hold `data` for the replay that uses `scratch`."""
     overlay = Overlay(scratch)
-    with open(overlay.prepare(_covered(overlay, path)), "wb") as file:
+    entry = _covered(overlay, path)
+    with open(overlay.prepare(entry), "wb") as file:
         file.write(data)
+    if entry.mode:
+        os.chmod(entry.upper, stat.S_IMODE(entry.mode))
 
 
 def hide(scratch: str, path: str) -> None:

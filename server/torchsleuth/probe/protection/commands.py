@@ -1,39 +1,77 @@
-"""Carries out a script's simple `mkdir`, `rm`, `cp`, `mv` and `touch` commands on the overlay.
+"""Stands between a script and the programs that it starts, where the overlay is in Python alone.
 
-The real programs would be refused where there is Landlock, and do harm where there is not.
+Simple `mkdir`, `rm`, `cp`, `mv` and `touch` commands are carried out on the overlay. Any other
+program runs only if the kernel confines it, or it can do no harm.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
 from typing import Any
 
 from ..interception import Patches, after_import
+from . import journal, programs
 from .operations import Operations
+from .ownership import claim
 
 _OPTIONS = {"mkdir": "pv", "rm": "rRfv", "cp": "rRafpv", "mv": "fv", "touch": ""}
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`{}~\n#]")
+# Each of these takes the program's arguments at that position.
+_STARTERS = {
+    "execv": 1,
+    "execve": 1,
+    "spawnv": 2,
+    "spawnve": 2,
+    "posix_spawn": 1,
+    "posix_spawnp": 1,
+}
 
 
-def redirect_commands(operations: Operations) -> None:
+def redirect_commands(operations: Operations, scratch: str, is_confined: bool) -> None:
+    def is_held(command: Any, shell: bool, environment: Any = None) -> bool:
+        words = _words(command, shell)
+        if is_confined or programs.may_run(words, scratch, environment):
+            return False
+        name = os.path.basename(words[0]) if words else "a shell command"
+        journal.note(scratch, "program", f"running {name}")
+        return True
+
     def system(original: Any, command: Any) -> Any:
         status = _carry_out(command, shell=True)
-        return original(command) if status is None else status << 8 * (os.name != "nt")
+        if status is None:
+            return 0 if is_held(command, shell=True) else original(command)
+        return status << 8 * (os.name != "nt")
 
     def start(original: Any, process: Any, args: Any, *more: Any, **options: Any) -> None:
-        folder = options.get("cwd")
-        status = None if more else _carry_out(args, options.get("shell", False), folder)
-        if status is not None:
-            args = [sys.executable, "-IS", "-c", f"raise SystemExit({status})"]
+        folder, shell = options.get("cwd"), options.get("shell", False)
+        status = None if more else _carry_out(args, shell, folder)
+        if status is not None or is_held(args, shell, options.get("env")):
+            args = programs.stand_in(status or 0)
             options.update(shell=False, executable=None)
         if folder is not None:
             options["cwd"] = operations.enterable_path(folder)
         original(process, args, *more, **options)
+        claim(scratch, "process", process.pid)
 
-    Patches().wrap(os, "system", system)
-    after_import("subprocess", lambda module: Patches().wrap(module.Popen, "__init__", start))
+    def start_directly(position: int, original: Any, *args: Any, **options: Any) -> Any:
+        if is_held(args[position], shell=False):
+            args = (
+                *args[: position - 1],
+                sys.executable,
+                programs.stand_in(0),
+                *args[position + 1 :],
+            )
+        return original(*args, **options)
+
+    patches = Patches()
+    patches.wrap(os, "system", system)
+    patches.wrap(os, "startfile", lambda original, path, *_, **__: is_held([path], shell=False))
+    for name, position in _STARTERS.items():
+        patches.wrap(os, name, functools.partial(start_directly, position))
+    after_import("subprocess", lambda module: patches.wrap(module.Popen, "__init__", start))
 
 
 def _carry_out(command: Any, shell: bool, folder: Any = None) -> int | None:
@@ -62,10 +100,12 @@ def _words(command: Any, shell: bool) -> list[str]:
 
     if not shell and isinstance(command, (list, tuple)):
         return [os.fsdecode(word) for word in command]
-    if not shell or not isinstance(command, str) or _NEEDS_A_SHELL.search(command):
+    if not shell and os.name != "nt":
+        return [os.fsdecode(command)]
+    if not isinstance(command, str) or _NEEDS_A_SHELL.search(command):
         return []
     try:
-        return shlex.split(command)
+        return [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
     except ValueError:
         return []
 

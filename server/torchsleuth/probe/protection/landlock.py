@@ -1,4 +1,6 @@
-"""Linux's Landlock, by which an unprivileged process gives up writing outside a few folders."""
+"""Linux's Landlock, by which an unprivileged process gives up writing outside a few folders,
+and sending signals outside its own tree.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +20,7 @@ _SET_NO_NEW_PRIVILEGES = 38
 _WRITING = 1 << 1 | sum(1 << bit for bit in range(4, 13))
 _REPARENTING = 1 << 13
 _TRUNCATING = 1 << 14
+_SIGNALLING = 1 << 1
 
 
 def _call(function: str, *arguments: int | bytes | None) -> int:
@@ -36,7 +39,8 @@ def restrict(writable: Iterable[str]) -> bool:
     """Binds the calling thread, and the threads and processes that it starts from now on."""
     known = version()
     rights = _WRITING | (_REPARENTING if known >= 2 else 0) | (_TRUNCATING if known >= 3 else 0)
-    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("=Q", rights), 8, 0)
+    handled = struct.pack("=3Q", rights, 0, _SIGNALLING if known >= 6 else 0)
+    ruleset = _call("syscall", _CREATE_RULESET, handled, len(handled), 0) if known else -1
     if ruleset < 0:
         return False
     try:
@@ -49,17 +53,3 @@ def restrict(writable: Iterable[str]) -> bool:
         return _call("syscall", _RESTRICT_SELF, ruleset, 0) == 0
     finally:
         os.close(ruleset)
-
-
-def gaps(known: int) -> list[str]:
-    """What native code and other programs can still do under that version."""
-    if not known:
-        return [
-            "This system has no Landlock, so native libraries and programs other than Python "
-            "(such as a shell script or `rsync` run from the script) can change files."
-        ]
-    reach = "permissions and times" if known >= 3 else "permissions, times and lengths"
-    return [
-        f"Native libraries and other programs can still change files' {reach}, "
-        "and files under /dev/shm."
-    ]

@@ -1,4 +1,4 @@
-"""Libraries that reach the disk from native code, or report to a server."""
+"""Libraries that reach the disk from native code, where the overlay is in Python alone."""
 
 from __future__ import annotations
 
@@ -15,16 +15,6 @@ _CACHES = (
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"),
     *("CUDA_CACHE_PATH", "NUMBA_CACHE_DIR"),
 )
-_TRACKERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "COMET_MODE": "offline",
-    "COMET_START_ONLINE": "0",
-    "COMET_AUTO_LOG_DISABLE": "1",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
 class _PathArgument(NamedTuple):
@@ -54,6 +44,12 @@ _NATIVE = {
     "tokenizers": (
         _PathArgument("Tokenizer.save", 1, "path", "write"),
         _PathArgument("Tokenizer.from_file", 0, "path", "read"),
+    ),
+    # On Windows, `shutil.copy2` and `copytree` go through this.
+    "_winapi": (
+        _PathArgument("CopyFile2", 0, "existing_file_name", "read"),
+        _PathArgument("CopyFile2", 1, "new_file_name", "write"),
+        _PathArgument("CreateJunction", 1, "dst_path", "write"),
     ),
     "sqlite3": (
         _PathArgument("connect", 0, "database", "update"),
@@ -100,8 +96,10 @@ def _call(
 
 
 def _translated(operations: Operations, path: Any, use: str) -> Any:
-    if not isinstance(path, (str, os.PathLike)) or str(path).startswith((":memory:", "file:")):
+    if not isinstance(path, (str, os.PathLike)) or str(path).startswith((":memory:", "file::")):
         return path
+    if str(path).startswith("file:"):
+        return _translated_uri(operations, str(path))
     try:
         if use == "read":
             return operations.readable_path(path)
@@ -115,8 +113,29 @@ def _translated(operations: Operations, path: Any, use: str) -> Any:
         return path
 
 
+def _translated_uri(operations: Operations, uri: str) -> str:
+    from urllib.parse import urlsplit
+    from urllib.request import pathname2url, url2pathname
+
+    parts = urlsplit(uri)
+    if "mode=memory" in parts.query:
+        return uri
+    use = "read" if "mode=ro" in parts.query else "update"
+    return (
+        f"file:{pathname2url(_translated(operations, url2pathname(parts.path), use))}?{parts.query}"
+    )
+
+
 def _really_exists(path: Any, access: Any = os.access) -> bool:
     return bool(access(path or os.curdir, os.F_OK))
+
+
+def name_private_temporary_folder(private: str) -> str:
+    """Tells other programs of it, and returns the usual one."""
+    usual = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
+    os.environ["TMPDIR"] = private
+    os.environ.update({name: os.path.join(private, name.lower()) for name in _CACHES})
+    return os.environ.setdefault(_USUAL_TEMPORARY, usual)
 
 
 def use_private_temporary_folder(private: str) -> None:
@@ -124,10 +143,7 @@ def use_private_temporary_folder(private: str) -> None:
 
     `tempfile.gettempdir()` stays as it was, since programs keep data under it by name.
     """
-    usual = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
-    usual = os.environ.setdefault(_USUAL_TEMPORARY, usual)
-    os.environ["TMPDIR"] = private
-    os.environ.update({name: os.path.join(private, name.lower()) for name in _CACHES})
+    usual = name_private_temporary_folder(private)
 
     def choose_folder(original: Any, prefix: Any, suffix: Any, folder: Any) -> Any:
         if folder is None:
@@ -143,21 +159,3 @@ def use_private_temporary_folder(private: str) -> None:
         Patches().wrap(tempfile, "mktemp", choose_name)
 
     after_import("tempfile", adjust)
-
-
-def switch_off_trackers(private: str) -> None:
-    store = "file:" + os.path.join(private, "mlruns")
-    os.environ.update(_TRACKERS_OFF, MLFLOW_TRACKING_URI=store, COMET_OFFLINE_DIRECTORY=private)
-    os.environ.pop("MLFLOW_RUN_ID", None)
-
-    # An argument in the script outranks the environment.
-    def force(library: str, function: str, around: Any) -> None:
-        after_import(library, lambda module: Patches().wrap(module, function, around))
-
-    def in_mode(mode: str) -> Any:
-        return lambda original, *args, **kwargs: original(*args, **{**kwargs, "mode": mode})
-
-    force("wandb", "init", in_mode("disabled"))
-    force("swanlab", "init", in_mode("disabled"))
-    force("neptune", "init_run", in_mode("debug"))
-    force("mlflow", "set_tracking_uri", lambda original, *args, **kwargs: original(store))

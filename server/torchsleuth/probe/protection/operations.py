@@ -14,12 +14,18 @@ from .overlay import Entry, Overlay, failure
 
 _real = SimpleNamespace(**vars(os))
 _open = open
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _CHUNK = 1 << 20
+_LINK_ITSELF = {"follow_symlinks": False} if os.link in os.supports_follow_symlinks else {}
+
+
+def opens_through_link(flags: int) -> bool:
+    exclusive = flags & os.O_EXCL and flags & os.O_CREAT
+    return not (exclusive or flags & getattr(os, "O_NOFOLLOW", 0))
 
 
 class Operations:
-    """Each public method takes the arguments of its namesake in `os`."""
+    """A method with a namesake in `os` takes the same arguments."""
 
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
@@ -47,7 +53,7 @@ class Operations:
             raise failure(errno.EEXIST, path)
         return self._overlay.prepare(entry)
 
-    def _own_copy(self, entry: Entry, keep_contents: bool = True) -> str:
+    def own_copy(self, entry: Entry, keep_contents: bool = True) -> str:
         """The upper side of an entry, made from the lower one if need be."""
         upper = self._overlay.prepare(entry)
         if entry.lower and not entry.changed and not entry.direct:
@@ -63,26 +69,27 @@ class Operations:
 
     def writable_path(self, path: Any, keep_contents: bool = True) -> str:
         """Where native code may write what the program calls `path`."""
-        return self._own_copy(self._find(path), keep_contents)
+        return self.own_copy(self._find(path), keep_contents)
 
     def enterable_path(self, path: Any) -> str:
         entry = self._existing(path)
-        return entry.path if entry.lower == entry.path else self._own_copy(entry)
+        return entry.path if entry.lower == entry.path else self.own_copy(entry)
+
+    def place_to_open(self, entry: Entry, flags: int) -> str:
+        if entry.mode and flags & os.O_EXCL and flags & os.O_CREAT:
+            raise failure(errno.EEXIST, entry.path)
+        writes = flags & WRITING and (entry.mode or flags & os.O_CREAT)
+        if writes and (entry.is_folder or stat.S_ISREG(entry.mode) or not entry.mode):
+            return self.own_copy(entry, keep_contents=not flags & os.O_TRUNC)
+        return entry.real
 
     def open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        exclusive = flags & os.O_EXCL and flags & os.O_CREAT
-        entry = self._find(path, dir_fd, not (exclusive or flags & getattr(os, "O_NOFOLLOW", 0)))
-        if entry.mode and exclusive:
-            raise failure(errno.EEXIST, path)
-        writes = flags & _WRITING and (entry.mode or flags & os.O_CREAT)
-        if writes and (entry.is_folder or stat.S_ISREG(entry.mode) or not entry.mode):
-            place = self._own_copy(entry, keep_contents=not flags & os.O_TRUNC)
-        else:
-            place = entry.real
+        entry = self._find(path, dir_fd, opens_through_link(flags))
+        place = self.place_to_open(entry, flags)
         handle: int = _real.open(place, flags, mode)
         self._folder_handles.pop(handle, None)
         self._read_only_handles.pop(handle, None)
-        if entry.is_folder and not writes:
+        if entry.is_folder and not flags & WRITING:
             self._folder_handles[handle] = entry.path
         if place == entry.lower and not entry.direct:
             self._read_only_handles[handle] = entry.path
@@ -142,8 +149,16 @@ class Operations:
         _real.symlink(src, self._vacant(dst, dir_fd), target_is_directory)
 
     def link(self, src: Any, dst: Any, **options: Any) -> None:
-        source = self._own_copy(self._existing(src, options.get("src_dir_fd")))
-        _real.link(source, self._vacant(dst, options.get("dst_dir_fd")))
+        source = self._existing(
+            src, options.get("src_dir_fd"), options.get("follow_symlinks", True)
+        )
+        place = self._vacant(dst, options.get("dst_dir_fd"))
+        target = self._find(dst, options.get("dst_dir_fd"), follow=False)
+        if source.changed or source.direct or source.is_folder or target.direct:
+            _real.link(self.own_copy(source), place, **_LINK_ITSELF)
+        else:
+            # Installers link whole environments out of their caches, so this must copy nothing.
+            self._overlay.set_lower(target, source.lower)
 
     def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
         entry = self._existing(path, dir_fd, follow=False)
@@ -190,7 +205,7 @@ class Operations:
         if target.direct:
             if not source.direct and source.is_folder:
                 raise failure(errno.EXDEV, src)
-            _move(self._own_copy(source), target.path)
+            _move(self.own_copy(source), target.path)
         else:
             self._make_way(source, target, dst)
             if source.changed or source.direct:
@@ -224,7 +239,7 @@ class Operations:
         entry = self._existing(path, options.pop("dir_fd", None), follow)
         if function.__name__ in ("fchmod", "fchown"):
             function = getattr(_real, function.__name__[1:])
-        return function(self._own_copy(entry), *args, **options)
+        return function(self.own_copy(entry), *args, **options)
 
     def _is_real_file(self, handle: int) -> bool:
         path = self._read_only_handles.get(handle)
@@ -257,18 +272,30 @@ def _copy(source: str, target: str, keep_contents: bool = True) -> None:
         return
     with _open(target, "wb") as copy:
         if keep_contents:
-            with _open(source, "rb") as original:
-                for chunk in iter(lambda: original.read(_CHUNK), b""):
-                    copy.write(chunk)
+            with _open(source, "rb", buffering=0) as original:
+                while _seek_data(original):
+                    copy.seek(original.tell())
+                    if not copy.write(original.read(_CHUNK)):
+                        break
+            copy.truncate(status.st_size)
     _real.chmod(target, stat.S_IMODE(status.st_mode))
     _real.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _seek_data(file: Any) -> bool:
+    """A database may be a terabyte of holes. False when only a hole is left."""
+    try:
+        file.seek(file.tell(), getattr(os, "SEEK_DATA", os.SEEK_SET))
+    except OSError as error:
+        return error.errno != errno.ENXIO
+    return True
 
 
 def _move(source: str, target: str) -> None:
     try:
         _real.replace(source, target)
     except OSError as error:
-        # The first Landlock forbids every move between folders.
+        # Shared memory is another file system, and the first Landlock forbids every such move.
         if error.errno != errno.EXDEV or stat.S_ISDIR(_real.lstat(source).st_mode):
             raise
         _copy(source, target)

@@ -22,7 +22,11 @@ _open = open
 _MARK = ".torchsleuth-mark-"
 _MOST_LINKS = 40
 _SYSTEM = ("/dev", "/proc", "/sys")
-_SHARED_MEMORY = "/dev/shm"
+SHARED_MEMORY = "/dev/shm"
+# A link in the scratch folder to the upper side of shared memory, which has to be in memory too.
+SHARED_MEMORY_LINK = "shm"
+# Clients of NVIDIA's multi-process service share these with its daemon.
+_DRIVER_MEMORY = "/dev/shm/cuda.shm."
 
 
 def failure(code: int, path: Any) -> OSError:
@@ -32,7 +36,8 @@ def failure(code: int, path: Any) -> OSError:
 class Entry(NamedTuple):
     """What the program finds at `path`. `mode` is 0 when there is nothing.
 
-    `upper` is where a changed version belongs. A `direct` entry is outside the overlay.
+    `upper` is where a changed version belongs. A `direct` entry is outside the overlay. A
+    `plain` one is what the kernel, which knows nothing of the overlay, finds by the same name.
     """
 
     path: str
@@ -41,6 +46,7 @@ class Entry(NamedTuple):
     mode: int = 0
     changed: bool = False
     direct: bool = False
+    plain: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -54,11 +60,16 @@ class Entry(NamedTuple):
 
 
 class Overlay:
-    def __init__(self, scratch: str, writable: Sequence[str] = ()) -> None:
-        scratch = os.path.realpath(scratch)
+    """One that is `exclusive` makes every change itself, and so can remember what it has found."""
+
+    def __init__(self, scratch: str, writable: Sequence[str] = (), exclusive: bool = False) -> None:
+        self.scratch = scratch = os.path.realpath(scratch)
         self.files = os.path.join(scratch, "files")
         self.temporary = os.path.join(scratch, "tmp")
-        self._direct = {scratch, *map(os.path.realpath, writable)}
+        self._direct = {scratch, *map(os.path.realpath, writable), *_SYSTEM}
+        self._folders: dict[str, Entry] | None = {} if exclusive else None
+        link = os.path.join(scratch, SHARED_MEMORY_LINK)
+        self._memory = readlink(link) if _mode(link) else self.files + SHARED_MEMORY
         for folder in (self.files, self.temporary):
             os.makedirs(folder, exist_ok=True)
         installed = [
@@ -66,7 +77,7 @@ class Overlay:
             *(p for p in sys.path if p.endswith("-packages")),
         ]
         self._libraries = {
-            folder + os.sep: self._start(folder)[0][0].upper
+            folder + os.sep: self._root(folder).upper
             + os.path.splitdrive(os.path.realpath(folder))[1]
             for folder in installed
         }
@@ -80,10 +91,15 @@ class Overlay:
         return False
 
     def working_folder(self) -> str:
-        folder = getcwd()
-        if not folder.startswith(self.files + os.sep):
-            return folder
-        inner = folder[len(self.files) :]
+        return self.program_path(getcwd())
+
+    def program_path(self, real: str) -> str:
+        """What the program calls a place on the upper side. Any other is returned as it is."""
+        if (real + os.sep).startswith(self._memory + os.sep):
+            return SHARED_MEMORY + real[len(self._memory) :]
+        if not real.startswith(self.files + os.sep):
+            return real
+        inner = real[len(self.files) :]
         return inner if os.name != "nt" else inner[1] + ":" + inner[2:]
 
     def find(self, path: str, follow: bool = True) -> Entry:
@@ -91,38 +107,59 @@ class Overlay:
         if not path:
             raise failure(errno.ENOENT, path)
         whole = path if os.path.isabs(path) else os.path.join(self.working_folder(), path)
-        trail, names = self._start(whole)
-        links = 0
-        while names:
-            name, folder = names.pop(), trail[-1]
-            if not folder.is_folder:
-                raise failure(errno.ENOTDIR if folder.mode else errno.ENOENT, path)
-            if name == os.pardir:
-                trail = trail[:-1] or trail
-                continue
-            entry = self._child(folder, name)
-            if _is_system(entry.path, names):
-                return _direct(os.path.join(entry.path, *reversed(names)))
-            if stat.S_ISLNK(entry.mode) and (names or follow):
-                links += 1
-                if links > _MOST_LINKS:
-                    raise failure(errno.ELOOP, path)
-                trail, through = self._start(os.path.join(folder.path, readlink(entry.real)))
-                names += through
-            else:
-                trail.append(entry)
-        return trail[-1]
+        return self._walk(whole.replace("/", os.sep), follow, links=0)
 
-    def _start(self, path: str) -> tuple[list[Entry], list[str]]:
-        drive, rest = os.path.splitdrive(path.replace("/", os.sep))
+    def forget(self) -> None:
+        if self._folders:
+            self._folders.clear()
+
+    def _walk(self, path: str, follow: bool, links: int) -> Entry:
+        above, name = os.path.split(path)
+        if above == path:
+            return self._root(path)
+        if not name:
+            return self._walk(above, follow, links)
+        folder = self._folder(above, links)
+        if name == os.curdir:
+            return folder
+        if name == os.pardir and not _is_inside_system(folder):
+            entry = self._walk(os.path.dirname(folder.path), True, links)
+        else:
+            entry = self._child(folder, name)
+            if not follow or not stat.S_ISLNK(entry.mode) or _is_inside_system(entry):
+                return entry
+            if links >= _MOST_LINKS:
+                raise failure(errno.ELOOP, path)
+            folder, target = entry, os.path.join(folder.path, readlink(entry.real))
+            entry = self._walk(target.replace("/", os.sep), True, links + 1)
+        return entry if folder.plain else entry._replace(plain=False)
+
+    def _folder(self, path: str, links: int) -> Entry:
+        if self._folders and path in self._folders:
+            return self._folders[path]
+        folder = self._walk(path, True, links)
+        if not folder.is_folder and not _is_inside_system(folder):
+            raise failure(errno.ENOTDIR if folder.mode else errno.ENOENT, path)
+        if self._folders is not None and not folder.direct:
+            self._folders[path] = folder
+        return folder
+
+    def _root(self, path: str) -> Entry:
+        drive = os.path.splitdrive(path)[0]
         upper = os.path.join(self.files, drive.strip(":\\")) if drive else self.files
-        root = Entry(drive + os.sep, upper, drive + os.sep, stat.S_IFDIR, changed=True)
-        return [root], [name for name in reversed(rest.split(os.sep)) if name not in ("", ".")]
+        return Entry(drive + os.sep, upper, drive + os.sep, stat.S_IFDIR, changed=True, plain=True)
 
     def _child(self, folder: Entry, name: str) -> Entry:
         path = folder.path.rstrip(os.sep) + os.sep + name
-        if folder.direct or path in self._direct:
-            return _direct(path)
+        if path == SHARED_MEMORY:
+            # People keep data there, so it counts as an ordinary folder.
+            changed = bool(_mode(self._memory))
+            return Entry(path, self._memory, path, _mode(path), changed, plain=folder.plain)
+        if path in (self.files, self._memory) and os.name != "nt":
+            # Programs come by the upper side's real names, as in /proc/self/maps.
+            return self.find(SHARED_MEMORY if path == self._memory else "/")._replace(plain=False)
+        if folder.direct or path in self._direct or path.startswith(_DRIVER_MEMORY):
+            return Entry(path, path, path, _mode(path), direct=True, plain=folder.plain)
         upper = folder.upper + os.sep + name
         lower = folder.lower and folder.lower.rstrip(os.sep) + os.sep + name
         upper_mode = 0
@@ -131,9 +168,10 @@ class Overlay:
             mark = access(_mark_of(upper), os.F_OK) and _read_mark(_mark_of(upper))
             lower = mark[1] if mark else lower
         lower_mode = _mode(lower) if lower else 0
-        return Entry(
-            path, upper, lower if lower_mode else None, upper_mode or lower_mode, bool(upper_mode)
-        )
+        is_uncovered = not upper_mode or (stat.S_ISDIR(upper_mode) and stat.S_ISDIR(lower_mode))
+        plain = folder.plain and lower == path and is_uncovered
+        mode, changed = upper_mode or lower_mode, bool(upper_mode)
+        return Entry(path, upper, lower if lower_mode else None, mode, changed, False, plain)
 
     def names(self, folder: Entry) -> list[str]:
         """A folder's contents. The real ones keep their order, on which data sets depend."""
@@ -150,6 +188,7 @@ class Overlay:
     def prepare(self, entry: Entry) -> str:
         """Makes the folders above the entry's upper side, and returns that side."""
         if not entry.direct:
+            self.forget()
             _make_folders(os.path.dirname(entry.upper))
         return entry.upper
 
@@ -161,13 +200,9 @@ class Overlay:
         replace(draft, mark)
 
 
-def _is_system(path: str, remaining: list[str]) -> bool:
-    # People keep data in shared memory, so it counts as an ordinary folder.
-    return path in _SYSTEM and os.path.join(path, *remaining[-1:]) != _SHARED_MEMORY
-
-
-def _direct(path: str) -> Entry:
-    return Entry(path, path, path, _mode(path), direct=True)
+def _is_inside_system(entry: Entry) -> bool:
+    """Links there, such as /proc/self, mean something to the kernel alone."""
+    return entry.direct and entry.path.startswith(tuple(top + "/" for top in _SYSTEM))
 
 
 def _mode(path: str) -> int:

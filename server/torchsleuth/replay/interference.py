@@ -1,0 +1,115 @@
+"""Tells a failure that the replay's own sandbox may have caused from one of the program's."""
+
+from __future__ import annotations
+
+import builtins
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from torchsleuth.logs import Incident
+from torchsleuth.probe.protection.journal import Held
+from torchsleuth.probe.protection.programs import ALLOW_VARIABLE
+from torchsleuth.replay.launching import Ending
+from torchsleuth.replay.records import FailureRecord, RunRecord, site_of
+
+# How long after the last try a client may take to give up.
+_AFTERMATH_SECONDS = 10.0
+_MISTAKES = ("NameError", "UnboundLocalError", "SyntaxError", "IndentationError")
+_COMPUTING = re.compile(r"[\\/](?:torch[\\/](?!hub|distributed)|numpy[\\/])")
+_ABOUT_AN_ANSWER = re.compile(
+    r"\b200\b|status|resp|reply|answer|\.json\(|\.recv|request|urlopen|held back", re.IGNORECASE
+)
+_REFUSED = re.compile(
+    r"Permission denied|Operation not permitted|readonly database|unable to open database",
+    re.IGNORECASE,
+)
+_ALLOW_NETWORK = "--allow-network, or allowNetwork in an editor,"
+_ADVICE = {
+    **dict.fromkeys(("request", "connection"), f"; {_ALLOW_NETWORK} lets it through"),
+    "program": f"; name it in {ALLOW_VARIABLE} to let it run",
+}
+
+
+def listed(held: Sequence[Held]) -> tuple[tuple[str, int], ...]:
+    """Each thing that was held back, and how often."""
+    return tuple(Counter(item.what for item in held if item.kind != "answer").items())
+
+
+def without_own_doing(
+    run: RunRecord,
+    ending: Ending,
+    held: Sequence[Held],
+    known: Collection[Incident],
+) -> tuple[RunRecord, str | None]:
+    """The run up to where the sandbox broke it, and if it did, a sentence on that.
+
+    `known` are the failures of the real run, which are the program's own whatever came before.
+    """
+    is_traced = sys.platform == "linux" and not any(
+        process.replay.get("unprotected") for process in run.processes
+    )
+    failure = run.cause or _exit_of(ending)
+    if failure is None or _is_own(failure, known):
+        return run, None
+    culprit = _culprit(failure, [item for item in held if item.time <= failure.time])
+    if culprit:
+        why = f"the replay had held back {culprit.what}{_ADVICE.get(culprit.kind, '')}"
+    elif not is_traced and _REFUSED.search(failure.incident.message):
+        why = "this system refuses the writes that a replay cannot redirect"
+    else:
+        return run, None
+    processes = tuple(
+        replace(process, failures=tuple(f for f in process.failures if f.time < failure.time))
+        for process in run.processes
+    )
+    site, incident = failure.site, failure.incident
+    place = f" at {site.path}:{site.line}" if site else ""
+    said = incident.headline[:200] if run.cause else f"exit code {ending.exit_code}"
+    return RunRecord(processes), (
+        f"The program stopped{place} ({said}), which may be no fault of its own: {why}."
+    )
+
+
+def _exit_of(ending: Ending) -> FailureRecord | None:
+    """A launcher or a script may fail where no Python sees it."""
+    if (ending.exit_code or 0) <= 0:
+        return None
+    last_line = ending.output.strip().rpartition("\n")[2]
+    return FailureRecord(Incident("exit", "SystemExit", last_line), time=time.time())
+
+
+def _is_own(failure: FailureRecord, known: Collection[Incident]) -> bool:
+    incident = failure.incident
+    innermost = incident.frames[-1].path if incident.frames else ""
+    is_torchs = (failure.observation or {}).get("operation") or _COMPUTING.search(innermost)
+    is_plain = not incident.exception or incident.exception in _MISTAKES
+    return bool(is_torchs) or is_plain or any(_is_alike(incident, other) for other in known)
+
+
+def _is_alike(one: Incident, other: Incident) -> bool:
+    sources = [site.source if (site := site_of(i)) else i.key for i in (one, other)]
+    is_same_kind = one.exception.rpartition(".")[2] == other.exception.rpartition(".")[2]
+    return is_same_kind and (one.message == other.message or sources[0] == sources[1])
+
+
+def _culprit(failure: FailureRecord, before: list[Held]) -> Held | None:
+    incident = failure.incident
+    kind = getattr(builtins, incident.exception, None)
+    is_from_outside = (
+        not isinstance(kind, type)
+        or issubclass(kind, (OSError, EOFError, SystemExit))
+        or not (incident.frames and incident.frames[-1].is_user)
+        or _ABOUT_AN_ANSWER.search(f"{incident.message} {incident.frames[-1].source}")
+    )
+    # What a skipped program or a made-up answer has left missing can matter at any time.
+    lasting = ("program", "request") if any(i.kind == "answer" for i in before) else ("program",)
+    for item in reversed(before):
+        is_recent = failure.time - item.time < _AFTERMATH_SECONDS
+        can_break = item.kind not in ("datagram", "answer")
+        if item.kind in lasting or (is_recent and is_from_outside and can_break):
+            return item
+    return None

@@ -1,0 +1,102 @@
+"""Opens a replay's TLS connections, to tell a download from an upload.
+
+The program is shown a certificate that it trusts only if the real server's was good, so it
+decides as it would have.
+"""
+
+from __future__ import annotations
+
+import socket
+import ssl
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from torchsleuth.replay.network.certificates import Authority
+
+# curl reads its authorities only after it has greeted the server.
+_LATE_TRUST_SECONDS = 2.0
+
+
+class Tls:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._lock = threading.Condition()
+        self._unloaded: set[str] = set()
+        self._shown: dict[tuple[str, bool], ssl.SSLContext] = {}
+
+    @cached_property
+    def _authority(self) -> Authority:
+        return Authority()
+
+    @cached_property
+    def _verifying(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_default_certs()
+        return context
+
+    def share_trust(self, certificates: Iterable[str]) -> str:
+        with self._lock:
+            self._unloaded.update(certificates)
+            self._lock.notify_all()
+            return self._authority.certificate
+
+    def accept(
+        self, client: socket.socket, host: str, dial: Callable[[], socket.socket]
+    ) -> tuple[ssl.SSLSocket, str, ssl.SSLSocket | None]:
+        """The client's side, the name that it asked for, and the server's side if that answers."""
+        server: ssl.SSLSocket | None = None
+
+        def on_name(greeted: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+            nonlocal host, server
+            host, is_trusted = name or host, True
+            with suppress(OSError):
+                server = self._verified(host, dial)
+                is_trusted = server is not None
+                server = server or _credulous().wrap_socket(dial(), server_hostname=host)
+            greeted.context = self._showing(host, is_trusted)
+
+        greeter = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        greeter.sni_callback = on_name
+        try:
+            return greeter.wrap_socket(client, server_side=True), host, server
+        except OSError:
+            if server:
+                server.close()
+            raise
+
+    def _verified(self, host: str, dial: Callable[[], socket.socket]) -> ssl.SSLSocket | None:
+        while True:
+            with suppress(ssl.SSLCertVerificationError):
+                return self._trusting().wrap_socket(dial(), server_hostname=host)
+            with self._lock:
+                patience = 0 if (host, False) in self._shown else _LATE_TRUST_SECONDS
+                if not self._lock.wait_for(lambda: self._unloaded, patience):
+                    return None
+
+    def _trusting(self) -> ssl.SSLContext:
+        with self._lock:
+            while self._unloaded:
+                with suppress(ssl.SSLError, TypeError):
+                    self._verifying.load_verify_locations(cadata=self._unloaded.pop())
+            return self._verifying
+
+    def _showing(self, host: str, is_trusted: bool) -> ssl.SSLContext:
+        with self._lock:
+            if (host, is_trusted) not in self._shown:
+                handle, path = tempfile.mkstemp(dir=self._folder)
+                with open(handle, "w", encoding="ascii") as file:
+                    file.write((self._authority if is_trusted else Authority()).issue(host))
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(path)
+                self._shown[host, is_trusted] = context
+            return self._shown[host, is_trusted]
+
+
+def _credulous() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context

@@ -1,0 +1,72 @@
+"""The filter that tells the kernel which system calls to stop for the tracer."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import struct
+from collections.abc import Collection
+
+from torchsleuth.replay.tracing.calls import LIBC, checked
+from torchsleuth.replay.tracing.processors import Processor
+
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _TRACE, _FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
+_NUMBER, _PROCESSOR, _ARGUMENTS = 0, 4, 16
+_SET_SECCOMP, _FILTER, _SET_NO_NEW_PRIVILEGES = 22, 2, 38
+_EMPTY_PATH = 0x1000
+
+# Callers of these fall back on calls that are traced.
+_ABSENT = (
+    *("io_uring_setup", "openat2", "file_setattr"),
+    *("setxattrat", "getxattrat", "listxattrat", "removexattrat"),
+)
+# What root could do to the whole machine.
+_FORBIDDEN = (
+    *("mount", "umount2", "chroot", "pivot_root", "swapon", "swapoff"),
+    *("reboot", "sethostname", "settimeofday", "clock_settime"),
+)
+# Frequent calls that mostly name nothing: an argument, its bits, and the verdict if one is set.
+_NAMELESS = {
+    "newfstatat": (3, _EMPTY_PATH, _ALLOW),
+    "statx": (2, _EMPTY_PATH, _ALLOW),
+    "sendto": (5, 0xFFFFFFFF, _TRACE),
+}
+
+
+def install(processor: Processor, traced: Collection[str]) -> None:
+    """Binds this process and its descendants for good."""
+    steps = [
+        _step(_LOAD, _PROCESSOR),
+        _step(_IF_EQUAL, processor.audit_code, yes=1),
+        _step(_RETURN, _FAIL | errno.ENOSYS),
+        _step(_LOAD, _NUMBER),
+    ]
+    for name, number in processor.numbers.items():
+        if verdict := _verdict(name, traced):
+            steps += [_step(_IF_EQUAL, number, no=len(verdict)), *verdict]
+    steps.append(_step(_RETURN, _ALLOW))
+    code = ctypes.create_string_buffer(b"".join(steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    checked(LIBC.prctl(_SET_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    checked(LIBC.prctl(_SET_SECCOMP, ctypes.c_ulong(_FILTER), program, None, None))
+
+
+def _verdict(name: str, traced: Collection[str]) -> list[bytes]:
+    if name in _ABSENT or name in _FORBIDDEN:
+        return [_step(_RETURN, _FAIL | (errno.ENOSYS if name in _ABSENT else errno.EPERM))]
+    if name not in traced:
+        return []
+    if name not in _NAMELESS:
+        return [_step(_RETURN, _TRACE)]
+    argument, bits, if_set = _NAMELESS[name]
+    return [
+        _step(_LOAD, _ARGUMENTS + 8 * argument),
+        _step(_IF_ANY_BIT, bits, no=1),
+        _step(_RETURN, if_set),
+        _step(_RETURN, _TRACE if if_set == _ALLOW else _ALLOW),
+    ]
+
+
+def _step(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, yes, no, value)
