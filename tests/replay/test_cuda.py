@@ -40,17 +40,28 @@ def has_gpu():
     return subprocess.run([sys.executable, "-c", question]).returncode == 0
 
 
-@pytest.mark.parametrize("operation", FAULTS)
-@pytest.mark.parametrize("device", ["simulated-cuda", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_a_failure_recorded_on_one_device_replays_on_each(
-    write_project, request, device, operation
-):
-    if device == "cuda" and not has_gpu():
+@pytest.fixture(params=["simulated-cuda", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    if request.param == "cuda" and not has_gpu():
         pytest.skip("needs a CUDA device")
+    return request.param
+
+
+@pytest.fixture
+def program(write_project, request, device):
     python = sys.executable if device == "cuda" else request.getfixturevalue("warm")(sys.executable)
-    root = write_project({"train.py": PROGRAM.replace("FAULT", FAULTS[operation])})
-    training = TrainingProject(root, (python, "train.py"))
-    assert training.record(None if device == "cuda" else device).returncode != 0
+    return lambda text: TrainingProject(write_project({"train.py": text}), (python, "train.py"))
+
+
+def record(training, device):
+    return training.record(None if device == "cuda" else device)
+
+
+@pytest.mark.parametrize("operation", FAULTS)
+def test_a_failure_recorded_on_one_device_replays_on_each(program, device, operation):
+    training = program(PROGRAM.replace("FAULT", FAULTS[operation]))
+    assert record(training, device).returncode != 0
+    assert [step for step, _ in training.recording.run.main.losses] == list(range(40))
     assert training.recording.device == device
     assert training.recording.run.main.snapshots
 
@@ -64,3 +75,55 @@ def test_a_failure_recorded_on_one_device_replays_on_each(
         observation = result.failures[0].observation
         assert (result.device, observation.operation) == (other, operation)
         assert observation.violation.count > 0
+
+
+def test_a_first_replay_keeps_its_diagnosis_and_judges_fixes(program, device):
+    training = program(PROGRAM.replace("FAULT", FAULTS["cross_entropy"]))
+    result = training.replay(command=training.command, device=device)
+    assert (result.outcome, result.failing_step) == ("failed", 40)
+    assert result.failures[0].observation.violation.elements[0].value == 3
+    training.edit("step == 40", "step == 50")
+    assert training.replay().outcome == "reproduced"
+    training.edit("3 * bad", "2 * bad")
+    assert training.replay().outcome == "passed"
+
+
+LOSSES = """
+import torch
+weight, losses = torch.ones(2**20, requires_grad=True, device="cuda"), []
+for step in range(600):
+    loss = torch.nn.functional.mse_loss(weight, torch.full_like(weight, step / 64))
+    loss.to([torch.float32, torch.float64, torch.float16][step % 3]).backward()
+print(torch.cuda.max_memory_allocated())
+"""
+
+
+def test_losses_are_kept_without_holding_the_devices_memory(program, device, monkeypatch):
+    monkeypatch.setenv("TORCHSLEUTH_SNAPSHOT_SPACING", "250")
+    training = program(LOSSES)
+    assert int(record(training, device).stdout) < 10 * 2**22
+    losses = dict(training.recording.run.main.losses)
+    expected = {step: (1 - step / 64) ** 2 for step in range(400, 600)}
+    assert {step: losses[step] for step in expected} == pytest.approx(expected, rel=1e-3)
+
+
+GRAPH = """
+import torch
+weight, stream = torch.ones(8, requires_grad=True, device="cuda"), torch.cuda.Stream()
+with torch.cuda.stream(stream):
+    for warm_up in range(3):
+        (weight * weight).sum().backward()
+torch.cuda.synchronize()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    for step in range(80):
+        (weight * weight).sum().backward()
+graph.replay()
+print(weight.grad.sum().item())
+"""
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+def test_steps_can_be_captured_in_a_graph(program, device):
+    done = record(program(GRAPH), device)
+    assert (done.returncode, done.stdout) == (0, f"{16.0 * 83}\n"), done.stderr

@@ -83,8 +83,9 @@ loader = DataLoader(TensorDataset(torch.ones(4000, 2), labels), 2)
 )
 SLOW_LOOPS = {
     "its own loop": "for i, (x, y) in enumerate(loader):\n",
-    "a loop that hides its batches": (
-        "batches = iter(loader)\nfor i in range(2000):\n    x, y = next(batches)\n"
+    "a loop that draws ahead": (
+        "batches = iter(loader)\nahead = next(batches)\nfor i in range(1999):\n"
+        "    (x, y), ahead = ahead, next(batches)\n"
     ),
 }
 
@@ -104,7 +105,7 @@ def test_data_that_the_model_has_no_time_for_is_skimmed(
     assert result.outcome == outcome
     assert result.steps_executed < 200
     if outcome == "reproduced":
-        assert result.failing_step == 1500
+        assert abs(result.failing_step - 1500) <= 1
         assert result.failures[0].observation.violation.elements[0].value == 254
     else:
         assert "more held no new value" in result.summary

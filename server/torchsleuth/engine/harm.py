@@ -29,6 +29,8 @@ class Harm:
 def harm_to_learning(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Harm]:
     now, before = attempt.facts.get("learning", {}), rung.target.get("learning", {})
     passes, has_moved = now.get("backward_passes"), now.get("has_moved")
+    # The first steps of a long run may warm up, or hold one class, where later ones did not.
+    is_comparable = not (attempt.plan.target or {}).get("is_cleared")
     if now.get("spoiled"):
         yield Harm(f"{now['spoiled']} becomes NaN or infinite, although the loss does not show it.")
     if attempt.facts.get("bad_losses_skipped", 0) >= _FEW_STEPS:
@@ -37,13 +39,15 @@ def harm_to_learning(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Har
     if passes == 0 and _ran_backward(rung, edits):
         yield Harm("No backward pass runs now.")
     elif passes and is_meant_to_learn:
-        is_conclusive = not attempt.facts.get("stopped") or passes >= _MANY_PASSES
+        is_long = not attempt.facts.get("stopped") or passes >= _MANY_PASSES
+        is_stuck = has_moved is False and (is_long or (before.get("has_moved") and is_comparable))
         has_gradients = now.get("has_gradients")
-        if has_gradients is False or (has_gradients is None and not has_moved):
+        was_cut = "does not require grad" in rung.incident.message
+        if has_gradients is False or (has_gradients is None and (is_stuck or was_cut)):
             yield Harm("The backward pass runs, but no weight gets a gradient.")
-        elif has_moved is False and (is_conclusive or before.get("has_moved")):
+        elif is_stuck:
             yield Harm(f"No weight changes in {counted(passes, 'step')}.")
-    if now.get("distinct_targets") == 1 and rung.target.get("had_varied_targets"):
+    if now.get("distinct_targets") == 1 and rung.target.get("had_varied_targets") and is_comparable:
         yield Harm("Every target now has the same value, so there is nothing left to learn.")
 
 

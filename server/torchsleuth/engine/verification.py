@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -137,7 +138,9 @@ class Verification:
         made = self._edits.own_files
         said = " ".join(failure.incident.message for failure in attempt.run.failures)
         read = [p for p in attempt.run.files if any(f"{p}/".startswith(f"{m}/") for m in made)]
-        return read or [path for path in made if path in said]
+        return read or [
+            path for path in made if re.search(rf"""['"/]{re.escape(path)}['"/]""", said)
+        ]
 
 
 def _passed(attempts: list[Attempt]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from .. import inspection
 from ..interception import Patches
 from .digests import digest
-from .weights import Weights
+from .weights import Weights, own_part
 
 _FOLLOWED_WEIGHTS = 16
 _FIRST_PASSES = 4
@@ -91,12 +91,12 @@ class Learning:
     def _follow(self, weights: list[Any]) -> None:
         if not self._has_moved:
             spread = weights[:: len(weights) // _FOLLOWED_WEIGHTS + 1]
-            self._followed += [(weakref.ref(weight), digest(weight)) for weight in spread]
+            self._followed += [(weakref.ref(weight), digest(own_part(weight))) for weight in spread]
             self._has_moved = False
 
     def _compare(self) -> None:
         alive = ((reference(), before) for reference, before in self._followed)
-        if any(weight is not None and digest(weight) != before for weight, before in alive):
+        if any(w is not None and digest(own_part(w)) != before for w, before in alive):
             self._has_moved, self._followed = True, []
 
     def take_stock(self) -> None:
@@ -134,4 +134,4 @@ def _graph(roots: Any) -> Iterator[Any]:
 
 
 def _is_nonzero(gradient: Any) -> bool:
-    return bool(((gradient._values() if gradient.is_sparse else gradient) != 0).any())
+    return bool(((gradient._values() if gradient.is_sparse else own_part(gradient)) != 0).any())

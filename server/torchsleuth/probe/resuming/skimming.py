@@ -12,10 +12,12 @@ from typing import Any, Callable
 from .. import inspection
 from ..interception import hide_own_frames
 from ..recording.state import attributes, category
+from ..tracking.loops import Tracker
 
 # Codes for classes are told apart one by one, and wider ranges only by their ends.
 _MOST_CODES = 4096
 _DEEPEST = 6
+_FURTHEST_AHEAD = 256
 
 
 class Envelope:
@@ -82,28 +84,49 @@ def _fields(kind: str, value: Any) -> Any:
 
 
 class Skimmer:
-    """Passes over a batch with no news while that `is_wanted`. `on_skip` hears of each."""
+    """Passes over a batch with no news while that `is_wanted`. `on_skip` hears of each.
+
+    Programs draw ahead, so a batch with news only counts as run once the draws that it may be
+    waiting behind have been made.
+    """
 
     def __init__(
         self,
+        tracker: Tracker,
         is_wanted: Callable[[], bool],
         on_skip: Callable[[], None],
         on_end: Callable[[], None],
     ) -> None:
+        self._tracker = tracker
         self._is_wanted, self._on_skip, self._on_end = is_wanted, on_skip, on_end
         self._envelope = Envelope()
+        self._latest: Any = None
+        self._step, self._draws_in_step, self._most_draws_in_step = -1, 0, 0
+        self._owed = 0
         self.skipped = 0
 
     def draw(self, source: Callable[[], Any]) -> Any:
-        while True:
-            try:
-                batch = source()
-            except StopIteration:
-                if self.skipped:
-                    # What follows the pass may count on every batch having run.
-                    self._on_end()
+        is_same_step = self._step == self._tracker.step
+        self._draws_in_step = self._draws_in_step * is_same_step + 1
+        self._most_draws_in_step = max(self._most_draws_in_step, self._draws_in_step)
+        self._owed = max(0, self._owed - 1)
+        try:
+            self._latest = self._next_to_run(source)
+        except StopIteration:
+            if not self.skipped:
                 raise
-            if self._envelope.widen(batch) or not self._is_wanted():
+            if not self._owed:
+                # What follows the pass may count on every batch having run.
+                self._on_end()
+        self._step = self._tracker.step
+        return self._latest
+
+    def _next_to_run(self, source: Callable[[], Any]) -> Any:
+        while True:
+            batch = source()
+            if self._envelope.widen(batch):
+                self._owed = 2 * min(self._most_draws_in_step, _FURTHEST_AHEAD) + 1
+            if self._owed or not self._is_wanted():
                 return batch
             self.skipped += 1
             self._on_skip()

@@ -29,7 +29,7 @@ class Sweep:
     ) -> None:
         self._focus = focus
         self._data_loop, self._tracker, self._goal, self._stop = data_loop, tracker, goal, stop
-        self._skimmer = Skimmer(self._is_short_of_time, self._on_skip, self._on_end)
+        self._skimmer = Skimmer(tracker, self._is_short_of_time, self._on_skip, self._on_end)
         self._loop: Loop | None = None
         self._dataset: Any = None
         self._began = (0.0, 0)

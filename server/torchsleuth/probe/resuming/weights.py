@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -67,11 +68,17 @@ class Weights:
         return None
 
 
+def own_part(tensor: Any) -> Any:
+    """As a plain tensor. Asking a sharded one about the whole would wait for the other ranks."""
+    local = getattr(tensor, "_local_tensor", tensor).detach()
+    return local.as_subclass(sys.modules["torch"].Tensor)
+
+
 def _holds(tensor: Any, infinities: bool) -> bool:
     """Whether it holds NaN, or also an infinity."""
     try:
-        values = tensor.detach()
+        values = own_part(tensor)
         return bool(~values.isfinite().all() if infinities else values.isnan().any())
     except Exception:
-        # Lazy, sharded and meta tensors, and those of a device that has died.
+        # Lazy and meta tensors, and those of a device that has died.
         return False
