@@ -228,6 +228,37 @@ def test_no_snapshot_is_taken_while_a_graph_is_captured(project):
     assert max(snapshot.step for snapshot in training.recording.run.main.snapshots) == 12
 
 
+@pytest.mark.cuda
+def test_a_snapshot_takes_no_memory_on_a_gpu_and_spoils_no_graph(real_project):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    training = real_project(
+        """
+        weight = torch.ones(2**24, device="cuda", requires_grad=True)
+        strided = torch.zeros(4096, 8192, device="cuda")[:, ::2]
+        memory = [(step, torch.ones(2**12, device="cuda")) for step in range(70)]
+        weight.grad, peaks = torch.zeros_like(weight), []
+        for step in range(20):
+            peaks.append(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
+            strided += 1
+            memory = [*memory[1:], (step, torch.ones(2**12, device="cuda"))]
+            weight.sum().backward()
+            torch.cuda.reset_peak_memory_stats()
+        small, side = torch.ones(8, device="cuda", requires_grad=True), torch.cuda.Stream()
+        with torch.cuda.stream(side):
+            small.sum().backward()
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=side):
+            for step in range(12):
+                small.sum().backward()
+        print(max(peaks[1:]))
+        """
+    )
+    done = training.record()
+    assert done.returncode == 0 and "torchsleuth:" not in done.stderr, done.stderr
+    assert int(done.stdout) <= 2 * MB
+    assert training.recording.run.main.snapshots
+
+
 NEAR_THE_LIMIT = """
 import resource
 torch.set_num_threads(1)

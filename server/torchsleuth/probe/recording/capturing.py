@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 import pickle
 import sys
+import time
 from typing import Any
 
 from .. import devices
@@ -25,7 +26,7 @@ from .packing import Packer, entries, holds_objects
 from .spool import TooLargeError
 from .state import attributes, category
 
-__all__ = ["Capture", "Node", "TooLargeError"]
+__all__ = ["Capture", "Node", "PostponedError", "TooLargeError"]
 
 Node = Any
 
@@ -41,14 +42,21 @@ _SAMPLE = 4096
 _OUT_OF_REACH = (RuntimeError, TypeError, ValueError, AttributeError, pickle.PicklingError)
 
 
+class PostponedError(Exception):
+    """Long containers have begun to change, and copying them takes longer than was foreseen."""
+
+
 class Capture:
-    """With `measuring`, nothing is copied: the baseline is filled in and the size estimated."""
+    """With `measuring`, nothing is copied: the baseline is filled in and the size estimated.
+
+    `patience` is the seconds that long containers may take.
+    """
 
     def __init__(
-        self, baseline: Baseline, feeds: Feeds, contents: Contents, measuring: bool
+        self, baseline: Baseline, feeds: Feeds, contents: Contents, measuring: bool, patience: float
     ) -> None:
         self._baseline, self._feeds, self._contents = baseline, feeds, contents
-        self._measuring = measuring
+        self._measuring, self._patience = measuring, patience
         self._torch: Any = sys.modules["torch"]
         self._nodes: dict[int, tuple[Any, Node]] = {}
         self._times = [(start - 3600, clock()) for clock, start in baseline.clocks]
@@ -218,7 +226,17 @@ class Capture:
         return {"kind": "bulk", **self._packed(entries(value))}
 
     def _packed(self, value: Any) -> Node:
-        chunks = Packer(self._contents, KNOWN.occur_in).pack(value)
+        deadline = time.process_time() + self._patience
+
+        def is_refused(chunk: bytes) -> bool:
+            if time.process_time() > deadline:
+                raise PostponedError
+            return KNOWN.occur_in(chunk)
+
+        try:
+            chunks = Packer(self._contents, is_refused).pack(value)
+        finally:
+            self._patience = deadline - time.process_time()
         return {"packed": chunks, "entries": Stored(None)}
 
     def _is_unchanged(self, value: Any, signature: object) -> bool:

@@ -15,6 +15,7 @@ _GROUP_FILES = {
     "cgroup2": (("memory.max", "memory.high"), "memory.current", "inactive_file"),
     "cgroup": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"),
 }
+_WANTED = re.compile(r"\n(MemAvailable|Commit\w+|VmSize|VmData|(?:total_)?inactive_file):?\s+(\d+)")
 
 
 class Room(NamedTuple):
@@ -106,5 +107,5 @@ def _read(path: str) -> str:
 
 
 def _numbers(path: str) -> dict[str, int]:
-    found = re.findall(r"^(\w+):?\s+(\d+)", _read(path), re.MULTILINE)
+    found = _WANTED.findall("\n" + _read(path))
     return {name: int(number) for name, number in found}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import sys
 from collections import defaultdict
 from typing import Any, Callable
 
@@ -14,6 +15,8 @@ from .. import devices
 from . import peeking, unpacking
 from .contents import PROTOCOL, Contents, Stored
 from .state import category, is_foreign
+
+Reducer = Callable[[Any], Any]
 
 # What these libraries' own classes do when they are pickled is known, and harmless.
 _PICKLE_THEMSELVES = {
@@ -35,6 +38,7 @@ class Packer:
         self._contents, self._refused = contents, refused
         self._chunks: list[Stored] = []
         self._reduced: set[int] = set()
+        self._reducers: dict[int, Reducer] = {}
 
     def pack(self, value: Any) -> list[Stored]:
         pickler: Any = pickle.Pickler(self, PROTOCOL)
@@ -49,41 +53,55 @@ class Packer:
             raise ValueError("it holds a secret")
         self._chunks.append(self._contents.add_bytes(chunk))
 
-    def __getitem__(self, kind: type) -> Callable[[Any], Any]:
-        return self._reduce
+    def __getitem__(self, kind: type) -> Reducer:
+        if id(kind) not in self._reducers:
+            self._reducers[id(kind)] = self._reducer(kind)
+        return self._reducers[id(kind)]
 
-    def _reduce(self, value: Any) -> Any:
-        kind = type(value)
+    def _reducer(self, kind: type) -> Reducer:
         if kind is Stored:
-            return unpacking.stored, (value.index,)
+            return lambda value: (unpacking.stored, (value.index,))
         if issubclass(kind, type):
-            return unpacking.named_class, (peeking.class_name(value),)
-        if id(value) in self._reduced:
-            # The pickler asks only once for an object that it has finished.
-            raise ValueError("it contains itself")
-        self._reduced.add(id(value))
-        self._contents.use_workspace(_WORKSPACE_PER_OBJECT)
-        return self._reduction(value, category(kind), peeking.class_name(kind))
+            return lambda value: (unpacking.named_class, (peeking.class_name(value),))
+        reduce = self._reduction(kind)
 
-    def _reduction(self, value: Any, group: str, name: tuple[str, str]) -> Any:
-        kind, library = type(value), name[0].partition(".")[0]
+        def once(value: Any) -> Any:
+            if id(value) in self._reduced:
+                # The pickler asks only once for an object that it has finished.
+                raise ValueError("it contains itself")
+            self._reduced.add(id(value))
+            self._contents.use_workspace(_WORKSPACE_PER_OBJECT)
+            return reduce(value)
+
+        return once
+
+    def _reduction(self, kind: type) -> Reducer:
+        group, name = category(kind), peeking.class_name(kind)
         if group == "tensor":
-            learns = value.requires_grad and value.is_leaf
-            node = {"type": name, "device": devices.device_of(value), "learns": learns}
-            return unpacking.tensor, ({**node, "data": self._contents.add_tensor(value)},)
-        if group == "array" and holds_objects(value):
-            return unpacking.array, (value.dtype, value.shape, list(value.flat))
+            return lambda value: self._tensor(value, name)
         if group == "array":
-            return unpacking.stored, (self._contents.add_array(value).index,)
+            return self._array
         if group == "enum":
-            return unpacking.member, (name, peeking.instance_dict(value).get("_name_"))
+            return lambda value: (unpacking.member, (name, peeking.instance_dict(value)["_name_"]))
+        library = name[0].partition(".")[0]
         is_native = library in ("builtins", "torch") and peeking.is_built_in(kind)
         is_array = any(peeking.class_name(b)[1] == "ndarray" for b in peeking.ancestors(kind))
         if is_native or (library in _PICKLE_THEMSELVES and not is_array):
-            return value.__reduce_ex__(PROTOCOL)
+            return lambda value: value.__reduce_ex__(PROTOCOL)
         if peeking.container_base(kind) or _is_only_attributes(kind):
-            return unpacking.instance, (name, _attributes(value), *entries(value))
+            attributes = _attribute_reader(kind)
+            return lambda value: (unpacking.instance, (name, attributes(value), *entries(value)))
         raise TypeError("its state is out of reach")
+
+    def _tensor(self, value: Any, name: tuple[str, str]) -> Any:
+        learns = value.requires_grad and value.is_leaf
+        node = {"type": name, "device": sys.intern(devices.device_of(value)), "learns": learns}
+        return unpacking.tensor, ({**node, "data": self._contents.add_tensor(value)},)
+
+    def _array(self, value: Any) -> Any:
+        if holds_objects(value):
+            return unpacking.array, (value.dtype, value.shape, list(value.flat))
+        return unpacking.stored, (self._contents.add_array(value).index,)
 
 
 def holds_objects(array: Any) -> bool:
@@ -115,10 +133,14 @@ def _is_only_attributes(kind: type) -> bool:
     return is_python and has_own and not is_foreign(name[0])
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    own = peeking.instance_dict(value)
-    found = {} if own is value else peeking.named(own)
-    for name, slot in peeking.slots(type(value)).items():
-        with contextlib.suppress(AttributeError):
-            found[name] = slot.__get__(value)
-    return found
+def _attribute_reader(kind: type) -> Callable[[Any], dict[str, Any]]:
+    read, slots = peeking.dict_reader(kind), peeking.slots(kind)
+
+    def attributes(value: Any) -> dict[str, Any]:
+        found = peeking.named(read(value)) if read and read(value) is not value else {}
+        for name, slot in slots.items():
+            with contextlib.suppress(AttributeError):
+                found[name] = slot.__get__(value)
+        return found
+
+    return attributes

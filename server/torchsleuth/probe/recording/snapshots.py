@@ -16,7 +16,7 @@ from ..tracking import randomness
 from ..tracking.loops import FEW_STEPS, Tracker
 from . import peeking
 from .baseline import Baseline
-from .capturing import Capture
+from .capturing import Capture, PostponedError
 from .contents import Contents
 from .memory import Memory
 from .packing import Packer
@@ -30,6 +30,7 @@ FEWEST_STEPS_APART = 4
 _COPY_BYTES_PER_SECOND = 2e9
 _LARGEST_BUDGET = 4096 * 2**20
 _WATCH_SECONDS = 1.0
+_LEAST_PATIENCE_SECONDS = 0.1
 
 
 def _setting(name: str, default: float) -> float:
@@ -79,7 +80,7 @@ class Snapshots:
         """The run may have grown since there was room for these."""
         spools = [kept["spool"] for kept in self.kept() if kept["spool"].held > CHUNK]
         for spool in spools:
-            if self._memory and spool.held > allowance(self._memory):
+            if self._memory and spool.held > allowance(self._memory.room()):
                 spool.spill()
 
     def can_take(self) -> bool:
@@ -94,26 +95,31 @@ class Snapshots:
         self._memory = self._memory or Memory()
         is_first = self._tracker.stack[0] is not self._outermost
         del self.recent[:-1]
-        spool = None if is_first else Spool(self._project.root, self._memory)
-        room = self._memory.room()
+        room, dearness = self._memory.room(), 1
+        spool = None if is_first else Spool(self._project.root, self._memory, allowance(room))
         contents = Contents(spool, _budget(room.total), workspace=room.free // 4)
         with _no_collection(), _no_modes():
             try:
                 self._capture(contents, spool)
+            except PostponedError:
+                dearness = 2
             except MemoryError:
                 raise TooLargeError("too little memory is free") from None
             self._last_step, self._last_time = self._tracker.step, time.perf_counter()
             # Time spent waiting for a busy processor says nothing about the next snapshot.
             busy = time.process_time() - start_busy + (spool.disk_seconds if spool else 0.0)
         unpaid = contents.size / _COPY_BYTES_PER_SECOND if is_first else 0.0
-        self._wait = self._spacing * (min(self._last_time - start, busy) + unpaid)
+        self._wait = self._spacing * (dearness * min(self._last_time - start, busy) + unpaid)
 
     def _capture(self, contents: Contents, spool: Spool | None) -> None:
         """The first time in a loop there is no `spool`, and the state is only measured."""
         tracker = self._tracker
         if spool is None:
             self._outermost, self._baseline = tracker.stack[0], self._new_baseline()
-        capture = Capture(self._baseline, tracker.feeds, contents, measuring=spool is None)
+        # Twice what the wait has paid for, so that attempts which are given up cost little.
+        earned = 2 * (time.perf_counter() - self._last_time) / max(self._spacing, 1e-9)
+        patience = max(earned, _LEAST_PATIENCE_SECONDS)
+        capture = Capture(self._baseline, tracker.feeds, contents, spool is None, patience)
         found = scopes(self._project)
         variables = {name: capture.variables(peeking.named(own), name) for name, _, own in found}
         tracker.feeds.generators = capture.generators

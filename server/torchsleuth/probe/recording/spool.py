@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import storage, writers
-from .memory import Memory
+from .memory import Memory, Room
 
 CHUNK = 2**20
 _SMALL = 2**16
@@ -33,13 +33,12 @@ def require_disk(folder: str, size: int, memory: Memory) -> None:
     """The last of the disk belongs to the user's checkpoints."""
     if shutil.disk_usage(folder).free < _DISK_MARGIN * size:
         raise OSError("the disk is nearly full")
-    if memory.holds_files_of(folder) and size > allowance(memory):
+    if memory.holds_files_of(folder) and size > allowance(memory.room()):
         raise TooLargeError("the project's folder is in memory, of which too little is free")
 
 
-def allowance(memory: Memory) -> int:
+def allowance(room: Room) -> int:
     """What one snapshot may hold in memory. Where that is capped, runs are sized to fill it."""
-    room = memory.room()
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     sharing = max(1, int(ranks)) if ranks.isdigit() else 1
     return room.free // (512 if room.is_capped else 32) // sharing
@@ -48,10 +47,10 @@ def allowance(memory: Memory) -> int:
 class Spool:
     """`held` of its `size` are in memory. It has waited `disk_seconds` for its file."""
 
-    def __init__(self, root: str, memory: Memory) -> None:
+    def __init__(self, root: str, memory: Memory, most_held: int) -> None:
         self._file: int | None = None
         self._root, self._memory = root, memory
-        self._allowance = allowance(memory)
+        self._allowance = most_held
         self._pieces: list[Any] = []
         self._checked_at = 0
         # Another thread saves it when another rank fails.
