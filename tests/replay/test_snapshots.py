@@ -181,13 +181,14 @@ STATES = {
             check(step, model, turned, table.weight.grad.to_dense(), *sums)
     """,
     "texts that the loop wrote": """
-        history, names, phase = [], [f"row {i}" for i in range(9)], None
+        history, phase, log = [], None, None
         for step in range(100):
             if step == 0:
-                phase = {"name": "warm up"}
-            history.append({"line": f"step {step}"})
-            lengths = len(phase["name"]) + sum(len(entry["line"]) for entry in history)
-            update(step, rows[:4] * lengths / 100, model, optimizer)
+                phase = {"name": "/".join(["warm", "up"])}
+            log = log or {"file": f"{os.name}.log"}
+            history.append({"line": f"step {step} on {os.name}"})
+            texts = [phase["name"], log["file"], *(entry["line"] for entry in history)]
+            update(step, rows[:4] * len("".join(texts)) / 100, model, optimizer)
     """,
 }
 

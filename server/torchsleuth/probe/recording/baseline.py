@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -11,13 +12,15 @@ from typing import Any
 from . import peeking
 
 _NAME_LIKE = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_")
+_WORD = re.compile(r"[^\W_]+")
+_LONGEST_LABEL = 200
 
 
 class Baseline:
     """`signatures` are of large values and `lengths` of sequences, by `id`.
 
-    `placed` has a hash of each text with the place that held it. `literals` are the texts that are
-    written in the project's functions.
+    `placed` has a hash of each text with the place that held it. `words` come from the texts that
+    are written in the project's functions.
     """
 
     def __init__(self) -> None:
@@ -25,7 +28,7 @@ class Baseline:
         self.lengths: dict[int, int] = {}
         self.texts: set[str] = set()
         self.placed: set[int] = set()
-        self.literals: set[str] = set()
+        self.words: set[str] = set()
         self.clocks = [(clock, clock()) for clock in (time.time, time.monotonic, time.perf_counter)]
 
     def add_code(self, code: CodeType) -> None:
@@ -43,15 +46,18 @@ class Baseline:
     def _add_constants(self, constants: Iterable[Any]) -> None:
         for constant in constants:
             if type(constant) is str:
-                self.literals.add(constant)
+                self.words.update(_WORD.findall(constant))
             elif type(constant) is tuple:
                 self._add_constants(constant)
             elif type(constant) is CodeType:
                 self.add_code(constant)
 
-    def is_literal(self, text: str) -> bool:
+    def is_from_code(self, text: str) -> bool:
         """The first step may have put such a text in its place, and it tells nothing new."""
-        if text in self.literals:
+        if len(text) > _LONGEST_LABEL:
+            return False
+        words = _WORD.findall(text)
+        if all(word in self.words or (word.isdigit() and len(word) < 3) for word in words):
             return True
         # A library's literals are too many to collect, but the compiler interns those like names.
         return _NAME_LIKE.issuperset(text) and sys.intern(text.encode().decode()) is text

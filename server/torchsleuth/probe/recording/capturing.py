@@ -30,6 +30,9 @@ __all__ = ["Capture", "Node", "PostponedError", "TooLargeError"]
 
 Node = Any
 
+# A text that the replay's own set-up is expected to make.
+_LEFT_OUT = {"kind": "opaque", "is_text": True}
+
 _LARGE_BYTES = 256 * 2**10
 _LONG_SEQUENCE = 64
 _LONG_MAPPING = 512
@@ -103,9 +106,11 @@ class Capture:
             bounds = (value.start, value.stop, value.step)
             if not all(bound is None or type(bound) is int for bound in bounds):
                 return None
-        elif issubclass(type(value), (str, bytes)) and not self._text(value.item(), owner, name):
+        elif issubclass(type(value), (str, bytes)):
             # NumPy's own.
-            return None
+            node = self._text(value.item(), owner, name)
+            if node is None or node is _LEFT_OUT:
+                return node
         return {"kind": "atom", "value": value}
 
     def _text(self, value: Any, owner: int | str | None, name: Any) -> Node:
@@ -123,7 +128,9 @@ class Capture:
             baseline.texts.update([value] if is_str else ())
             return None
         is_as_it_was = owner is not None and place in baseline.placed and not self._is_in_grown
-        if (is_as_it_was and not (is_str and baseline.is_literal(value))) or KNOWN.occur_in(value):
+        if is_as_it_was and not (is_str and baseline.is_from_code(value)):
+            return _LEFT_OUT
+        if KNOWN.occur_in(value):
             return None
         if is_str and value in baseline.texts:
             # Such as a temporary folder's name, of which the replay has its own.

@@ -190,10 +190,16 @@ class Restorer:
         return tensor.requires_grad_(node["learns"])
 
 
+def _lacks_text(node: Node) -> bool:
+    """The program can make such an object again, but would trip over half of one."""
+    parts = [value for _, value in node["items"]] if node["kind"] == "mapping" else []
+    return any(p and p.get("is_text") for p in (*parts, *node.get("attributes", {}).values()))
+
+
 def _empty(node: Node) -> Any:
     """A blank object of the node's class, where one can be made without running its code."""
     kind = unpacking.named_class(node["type"])
-    if not isinstance(kind, type) or issubclass(kind, tuple):
+    if not isinstance(kind, type) or issubclass(kind, tuple) or _lacks_text(node):
         return MISSING
     if kind is deque and node["kind"] == "sequence":
         return deque(maxlen=node["limit"])
