@@ -177,6 +177,9 @@ def copy_of(path, text):
         ("a.py", '# old: "https://ann:%s@example.org"'),
         ("a.py", 'url = "https://example.org/x?a=1&sig=%s"'),
         ("a.py", 'it = "hf_%sabcdefgh"'),
+        ("a.py", 'client = Client("%s%s")'),
+        ("a.py", 'API_KEYS = ["1%s", "2%s", "3%s"]'),
+        ("a.yaml", "api_keys:\n  - 1%s\n  - 2%s\nlr: 1"),
         ("a.yaml", "db:\n  password: %s  # ours\n  port: 1"),
         ("a.yaml", "accessKey: >-\n  %s\nlr: 1"),
         ("a.json", '{"lr":1,"apiKey":"%s","hub":{"token":"%s"}}'),
@@ -208,7 +211,7 @@ def test_everyday_training_code_is_kept_whole():
         login(token=os.environ["HF_TOKEN"]), connect(password=args.password)
         parser.add_argument("--password", help="for the database"), dict(sort_key="val_accuracy")
         url, revision = f"db://{user}:{password}@host", "0123456789abcdef0123456789abcdef01234567"
-        names = ["password", "username"]
+        names = ["password", "username", "Wav2Vec2ForSequenceClassification"]
         """
     settings = "max_tokens: 4096\npassword: ${oc.env:DB}\nsecret: null\ntoken_file: a1b2c3d4e5\n"
     assert copy_of("a.py", dedent(code)) == dedent(code).encode()

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+
 from .known import Secrets, as_bytes, as_text, decoded
-from .spotting import in_text
+from .spotting import by_look, in_text
+
+_SETTINGS = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".sh")
+_LARGEST_JSON_SETTINGS = 2**13
 
 
 def study(path: str, content: bytes, known: Secrets) -> bool:
     """Learns the file's secrets. False if they are too many to be taken out one by one."""
     text = decoded(content)
     spotted = in_text(text, is_code=path.endswith(".py"))
+    if path.endswith(_SETTINGS) or (path.endswith(".json") and len(text) <= _LARGEST_JSON_SETTINGS):
+        spotted = itertools.chain(spotted, by_look(text))
     if "\0" in text:
         # Random bytes spell `pw=` now and then.
         spotted = (value for value in spotted if len(value) >= 8 and value.isprintable())

@@ -61,6 +61,8 @@ _JOINED = r"""=(?P<bare>[^\s"'&;\\]+)"""
 _AFTER_FLAG = r"""[ \t]+["']?(?P<bare>(?!-)[^\s"';]+)"""
 _AFTER_LOGIN = r"\(\s*" + _QUOTED
 _TEMPLATE = re.compile(r"\{[\w.\[\]]*\}|" + REMOVED)
+_NEXT_ITEM = re.compile(r"""\s*,\s*["']([^"'\n]*)["']|[ \t\r]*\n\s*- ["']?([^\s"']+)["']?""")
+_LONG_WORD = re.compile(r"""(?:^|["'=]|[:=] )([A-Za-z0-9]{32,128})(?=["'\s]|$)""")
 _LONG_VALUE = 512
 _LINE = re.compile(r"\s*(?:export |- )?[\"']?([\w.-]+)[\"']?\s*[:=]\s*(.*?)(?:\s+#.*)?\s*$")
 _STRING = re.compile(r"""(?:([\w-]+)["']?\s*[:=]\s*)?(?:"([^"\n]*)"|'([^'\n]*)')(\s*:)?""")
@@ -91,6 +93,25 @@ def in_text(text: str, is_code: bool = False) -> Iterator[str]:
         value = found["quoted"] if is_quoted else found["bare"].rstrip(",;)}`")
         is_template = _TEMPLATE.search(value) or (not is_quoted and value[:1] in "{<")
         if is_secret("token" if name == "login" else name, value) and not is_template:
+            yield value
+            yield from (item for item in _rest_of_list(text, found) if is_secret(name, item))
+
+
+def _rest_of_list(text: str, first: re.Match[str]) -> Iterator[str]:
+    is_list = re.search(r"[:=]\s*(?:\[|\n\s*- )", first[0])
+    item = is_list and _NEXT_ITEM.match(text, first.end())
+    while item:
+        yield item[item.lastindex or 0]
+        item = _NEXT_ITEM.match(text, item.end())
+
+
+def by_look(text: str) -> Iterator[str]:
+    """Long values that look generated, under any name. Data is full of those, unlike settings."""
+    for value in _LONG_WORD.findall(text):
+        is_mixed = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
+        # Unlike `Wav2Vec2ForSequenceClassification`, a key falls into very short pieces.
+        pieces = re.findall(r"[A-Z]?[a-z]+|.", value)
+        if is_mixed and len(pieces) >= 0.4 * len(value):
             yield value
 
 
@@ -152,6 +173,7 @@ def in_secrets_file(text: str) -> Iterator[str]:
 def in_command(words: Sequence[str]) -> Iterator[str]:
     for before, word in zip(["", *words], words):
         yield from in_text(word)
+        yield from by_look(word)
         name, _, value = word.partition("=")
         if re.fullmatch(r"[\w.+-]+", name) and _is_secret_argument(name, value):
             yield value
