@@ -30,13 +30,14 @@ def innermost_path(tmp_path, data):
         b"\n" * (CHUNK_BYTES - LOG.index("\u00eb") - 1) + LOG.encode(),
         ("step 1\n" * (CHUNK_BYTES // 12) + LOG).encode("utf-16"),
         LOG.encode() + "\u2588".encode()[:2],
+        "\u2588\u2588| 5/9\n".encode()[1:] + LOG.encode(),
         b"\0" * 5000 + LOG.encode(),
         gzip.compress(b"step 1\n") + gzip.compress(LOG.encode()),
         gzip.compress(LOG.encode() + b"step 1\n" * 99)[:-9],
     ],
     ids=[
         *("legacy", "powershell", "no mark", "marked", "late legacy", "split letter"),
-        *("long powershell", "cut short", "rotated", "two members", "unended"),
+        *("long powershell", "cut short", "tail", "rotated", "two members", "unended"),
     ],
 )
 def test_names_survive_the_encoding(data, tmp_path):

@@ -56,11 +56,14 @@ def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
 
 
 def _whole_characters(data: bytes) -> bytes:
-    """A block may end inside a character, which no encoding would accept."""
-    end = len(data) // 2 * 2
+    """A block may begin or end inside a character, which no encoding would accept."""
+    start, end = 0, len(data) // 2 * 2
     while end and data[end - 1] > 0x7F:
         end -= 2
-    return data[:end]
+    is_cut = end and 0x80 <= data[0] < 0xC0  # No byte-order mark begins like that.
+    while is_cut and start < end and data[start] > 0x7F:
+        start += 2
+    return data[start:end]
 
 
 def unpacked(chunks: Iterator[bytes], name: str) -> Iterator[str]:
