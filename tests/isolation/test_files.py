@@ -124,6 +124,15 @@ def test_an_open_file_gives_no_way_to_the_real_one(sandbox):
     assert sandbox.value(program)[0] == [[1], 0]
 
 
+def test_a_module_that_the_program_has_generated_can_be_imported(sandbox):
+    program = """
+        import colorsys
+        os.system("echo 'size = 3' > generated.py")
+        from generated import size as result
+    """
+    assert sandbox.value(program)[0] == 3
+
+
 def test_a_sparse_file_is_not_filled_in(sandbox, tmp_path):
     with open(tmp_path / "data.mdb", "wb") as file:
         file.write(b"a"), file.seek(2**30), file.write(b"z"), file.truncate(2**31)

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from torchsleuth.findings import InputError
 from torchsleuth.probe.protection import landlock
 
 POST = "import urllib.request\nanswer = urllib.request.urlopen({url!r}, b'started')\n"
@@ -14,7 +15,7 @@ POST = "import urllib.request\nanswer = urllib.request.urlopen({url!r}, b'starte
     [
         POST + "assert answer.status == 201",
         POST + "size = json.load(answer)['size']\nfor _ in range(3): pass\nsize + 1",
-        "import imaplib\nimaplib.IMAP4(*{address})",
+        "import poplib\npoplib.POP3(*{address})",
         "import socket\nline = socket.create_connection({address})\nline.send(b'PING\\n')\n"
         "line.recv(1) or sys.exit(3)",
     ],
@@ -40,3 +41,9 @@ def test_a_write_that_the_kernel_refused_is_not_reported(sandbox):
     result = sandbox.python("import io\nio.FileIO('config.json', 'w')")
     assert (result.outcome, result.failures) == ("not-reached", ())
     assert any(note.startswith("Not protected") for note in result.notes)
+
+
+def test_a_script_that_gives_up_before_python_is_told_why(sandbox, outside):
+    host, port = outside.silent(socket.AF_INET, socket.SOCK_STREAM)
+    with pytest.raises(InputError, match=f"held back a connection to {host}:{port}"):
+        sandbox.shell(f"exec 3<>/dev/tcp/{host}/{port}; echo PING >&3; read -r pong <&3")

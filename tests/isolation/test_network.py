@@ -90,6 +90,23 @@ def test_no_other_protocol_gets_through(any_sandbox, outside):
     assert (outside.received(), len(held)) == (b"", len(targets))
 
 
+@pytest.mark.parametrize("start", ["SMTP_SSL(host, port)", "SMTP(host, port); mail.starttls()"])
+def test_an_email_is_accepted_and_not_sent(sandbox, outside, start, monkeypatch):
+    port = int(outside.web("https").rpartition(":")[2])
+    monkeypatch.setattr("torchsleuth.replay.network.mail.PORTS", [port])
+    program = f"""
+        import smtplib, ssl
+        ssl.create_default_context(cafile={str(outside.authority)!r})
+        host, port = "localhost", {port}
+        mail = smtplib.{start}
+        mail.login("me", "secret")
+        result = mail.sendmail("me@example.org", "me@example.org", "Subject: crashed\\n\\nQUIT")
+        mail.quit()
+    """
+    refused, held = sandbox.value(program)
+    assert (refused, len(held)) == ({}, 1)
+
+
 def test_the_replays_own_processes_reach_each_other(any_sandbox):
     program = """
         import multiprocessing, socket

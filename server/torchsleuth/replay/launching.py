@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from torchsleuth.findings import InputError
 from torchsleuth.probe import storage
+from torchsleuth.probe.protection import journal
 from torchsleuth.replay.documents import Json
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
@@ -121,9 +122,13 @@ class Launch:
         if not self._word("run/handshake"):
             last_line = output.strip().rpartition("\n")[2][:300]
             said = f" It said: {last_line}" if last_line else ""
+            held = journal.read(str(self.work / "scratch"))
+            why = "A replay needs PYTHONPATH passed on."
+            if held:
+                why = f"The replay had held back {held[-1].what}; see --allow-network."
             raise InputError(
                 f"{self.command[0]} started no Python 3.7 or later that torchsleuth could follow. "
-                f"A replay needs PYTHONPATH passed on.{said}"
+                f"{why}{said}"
             )
 
 

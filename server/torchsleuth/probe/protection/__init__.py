@@ -17,6 +17,7 @@ from .gateway import Gateway
 from .operations import Operations
 from .overlay import Entry, Overlay
 from .programs import allowed
+from .shortcut import skip_tracer
 from .trust import trust_gateway
 
 __all__ = ["confine", "hide", "install", "seed"]
@@ -34,8 +35,11 @@ def install(scratch: str, writable: Sequence[str] = ()) -> list[str]:
         sys.dont_write_bytecode = True
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
         gateway = Gateway.of(scratch)
-        is_traced = _is_traced(scratch)
-        _installed[scratch] = [] if is_traced else _protect_python(scratch, writable, gateway)
+        if _is_traced(scratch):
+            skip_tracer(os.path.join(scratch, "files"))
+            _installed[scratch] = []
+        else:
+            _installed[scratch] = _protect_python(scratch, writable, gateway)
         if gateway:
             trust_gateway(gateway)
             make_lenient(scratch)

@@ -33,6 +33,10 @@ def failure(code: int, path: Any) -> OSError:
     return OSError(code, os.strerror(code), path)
 
 
+def library_folders() -> list[str]:
+    return [os.path.dirname(os.__file__), *(p for p in sys.path if p.endswith("-packages"))]
+
+
 class Entry(NamedTuple):
     """What the program finds at `path`. `mode` is 0 when there is nothing.
 
@@ -72,14 +76,10 @@ class Overlay:
         self._memory = readlink(link) if _mode(link) else self.files + SHARED_MEMORY
         for folder in (self.files, self.temporary):
             os.makedirs(folder, exist_ok=True)
-        installed = [
-            os.path.dirname(os.__file__),
-            *(p for p in sys.path if p.endswith("-packages")),
-        ]
         self._libraries = {
             folder + os.sep: self._root(folder).upper
             + os.path.splitdrive(os.path.realpath(folder))[1]
-            for folder in installed
+            for folder in library_folders()
         }
 
     def is_untouched_library(self, path: Any) -> bool:

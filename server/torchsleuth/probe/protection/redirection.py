@@ -22,12 +22,12 @@ _CHANGING_ATTRIBUTES = (
     *("utime", "truncate", "setxattr", "removexattr"),
 )
 _READING_ATTRIBUTES = ("statvfs", "getxattr", "listxattr", "pathconf")
-_CAPABILITIES = ("supports_dir_fd", "supports_fd", "supports_follow_symlinks")
+CAPABILITIES = ("supports_dir_fd", "supports_fd", "supports_follow_symlinks")
 # On Windows these ask the system directly.
 _PATH_TESTS = {"exists": bool, "isdir": stat.S_ISDIR, "isfile": stat.S_ISREG}
 
 
-class _Replacement:
+class Replacement:
     """Like a built-in function and unlike a Python one, it is not bound when kept in a class."""
 
     def __init__(self, original: Any, function: Callable[..., Any]) -> None:
@@ -67,8 +67,8 @@ def redirect(operations: Operations) -> None:
     if os.name == "nt":
         for name, test in _PATH_TESTS.items():
             pairs.append((getattr(os.path, name), functools.partial(_test_path, test)))
-    replacements = {id(old): _Replacement(old, new) for old, new in pairs}
-    for name in _CAPABILITIES:
+    replacements = {id(old): Replacement(old, new) for old, new in pairs}
+    for name in CAPABILITIES:
         able = getattr(os, name)
         able.update([replacements[id(old)] for old in able if id(old) in replacements])
     _replace_everywhere(replacements)
@@ -95,7 +95,7 @@ def _test_path(test: Callable[[int], bool], path: Any) -> bool:
         return False
 
 
-def _replace_everywhere(replacements: dict[int, _Replacement]) -> None:
+def _replace_everywhere(replacements: dict[int, Replacement]) -> None:
     """Modules that are already loaded may hold the originals under names of their own."""
     for name, module in list(sys.modules.items()):
         members = getattr(module, "__dict__", {})

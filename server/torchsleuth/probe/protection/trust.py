@@ -30,7 +30,7 @@ def _adjust(gateway: Gateway, ssl: Any) -> None:
             share(text.encode())
 
     def wrap(original: Any, context: Any, *args: Any, **options: Any) -> Any:
-        with contextlib.suppress(ssl.SSLError):
+        with contextlib.suppress(ssl.SSLError, ValueError):
             load(context, cadata=share(b""))
         return original(context, *args, **options)
 

@@ -36,33 +36,40 @@ class Gateway:
         self._is_closing = False
         self._selector = selectors.DefaultSelector()
         desk = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
-        self._address = desk.getsockname()
-        self._selector.register(desk, selectors.EVENT_READ, self._answer)
-        Path(scratch, CARD).write_text(json.dumps({"port": self._address[1], "key": self._key}))
+        self._selector.register(desk, selectors.EVENT_READ, self._admit)
+        self._bell, ear = socket.socketpair()
+        self._selector.register(ear, selectors.EVENT_READ, lambda _: None)
+        card = {"port": desk.getsockname()[1], "key": self._key}
+        Path(scratch, CARD).write_text(json.dumps(card))
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._is_closing = True
-        socket.create_connection(self._address).close()
+        self._bell.close()
         self._thread.join()
 
     def _serve(self) -> None:
         with self._selector:
             while not self._is_closing:
                 for key, _ in self._selector.select():
-                    with suppress(OSError, ValueError, TypeError):
+                    with suppress(OSError, ValueError, TypeError, LookupError):
                         key.data(key.fileobj)
             for key in list(self._selector.get_map().values()):
                 key.fileobj.close()  # type: ignore[union-attr]
 
-    def _answer(self, desk: socket.socket) -> None:
+    def _admit(self, desk: socket.socket) -> None:
+        # The caller may be stopped until the tracer has had an answer of its own.
+        self._selector.register(desk.accept()[0], selectors.EVENT_READ, self._answer)
+
+    def _answer(self, line: socket.socket) -> None:
+        self._selector.unregister(line)
         questions: dict[str, Callable[..., object]] = {
             "route": self._route,
             "route_path": self._route_path,
             "share_trust": self._tls.share_trust,
         }
-        with desk.accept()[0] as line, line.makefile("rb") as stream:
+        with line, line.makefile("rb") as stream:
             line.settimeout(_DIAL_SECONDS)
             key, name, *arguments = json.loads(stream.readline())
             if key == self._key:

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from torchsleuth.replay.network import mail
 from torchsleuth.replay.network.answers import answer_to
-from torchsleuth.replay.network.requests import REQUEST_LINE, Request
+from torchsleuth.replay.network.requests import REQUEST_LINE, Request, as_last
 from torchsleuth.replay.network.tls import Tls
 
 _TLS_HANDSHAKE = b"\x16"
 # A client that says nothing for this long is waiting for a server that speaks first.
 _SILENCE_SECONDS = 5.0
+_MAIL_SILENCE_SECONDS = 1.0
 _CHUNK = 2**16
 _LARGEST_READ_BODY = 2**20
 
@@ -31,36 +33,43 @@ class Relay:
 
     def serve(self, client: socket.socket) -> None:
         with suppress(OSError, ValueError), client:
-            client.settimeout(_SILENCE_SECONDS)
-            try:
-                first = client.recv(1, socket.MSG_PEEK)
-            except TimeoutError:
-                self._refuse(client)
-                return
-            client.settimeout(None)
+            first = self._opening(client, lambda: client.recv(1, socket.MSG_PEEK))
             if first == _TLS_HANDSHAKE:
                 self._serve_secure(client)
-            else:
+            elif first:
                 self._serve_plain(client)
+
+    def _opening(self, client: socket.socket, read: Callable[[], bytes]) -> bytes:
+        """What the client says first. One that waits to be greeted is served here."""
+        is_mail = self.place.endswith(tuple(f":{port}" for port in mail.PORTS))
+        client.settimeout(_MAIL_SILENCE_SECONDS if is_mail else _SILENCE_SECONDS)
+        with suppress(TimeoutError):
+            opening = read()
+            client.settimeout(None)
+            return opening
+        client.settimeout(None)
+        self.note("connection", f"a connection to {self.place}")
+        mail.take_mail(client, lambda plain: self.tls.accept_alone(plain, self.host))
+        _hang_up(client)
+        return b""
 
     def _serve_secure(self, client: socket.socket) -> None:
         secure, name, server = self.tls.accept(client, self.host, self.dial)
-
-        def dial() -> socket.socket:
-            if server is None:
-                raise ConnectionError
-            return server
-
-        with secure, server or secure:
-            replace(self, place=self.place.replace(self.host, name), dial=dial)._serve_plain(secure)
+        place = self.place.replace(self.host, name)
+        with secure, server:
+            replace(self, place=place, dial=lambda: server)._serve_plain(secure)
+            # Without TLS's own goodbye, an answer of unstated length counts as cut off.
+            secure.settimeout(0)
+            secure.unwrap()
 
     def _serve_plain(self, client: socket.socket) -> None:
         with client.makefile("rb") as stream:
-            if not stream.peek(1):
+            if not self._opening(client, lambda: stream.peek(1)):
                 return
             request = _read_request(stream, client)
             if request is None:
-                self._refuse(client)
+                self.note("connection", f"a connection to {self.place}")
+                _hang_up(client)
             elif request.method == "CONNECT":
                 self._tunnel(request, client)
             elif request.only_fetches:
@@ -74,40 +83,36 @@ class Relay:
         client.sendall(answer_to(request, stream.read(request.length) if is_read else b""))
         _drain(client)
 
-    def _refuse(self, client: socket.socket) -> None:
-        """One who waits for an answer sees the end at once; one who only sends can carry on."""
-        self.note("connection", f"a connection to {self.place}")
-        client.settimeout(None)
-        client.shutdown(socket.SHUT_WR)
-        _drain(client)
-
     def _tunnel(self, request: Request, client: socket.socket) -> None:
         """The user's own proxy is still the way out, and what goes through it is judged alike."""
 
         def dial() -> socket.socket:
             proxy = self.dial()
-            proxy.sendall(request.head)
-            reply = b""
-            while not reply.endswith(b"\r\n\r\n") and (byte := proxy.recv(1)):
-                reply += byte
-            if reply.split()[1:2] != [b"200"]:
-                proxy.close()
-                raise ConnectionRefusedError
-            return proxy
+            proxy.sendall(request.head + b"\r\n")
+            with proxy.makefile("rb", buffering=0) as stream:
+                if _read_head(stream).split()[1:2] == [b"200"]:
+                    return proxy
+            proxy.close()
+            raise ConnectionRefusedError
 
         client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         host = request.target.rpartition(":")[0].strip("[]")
         replace(self, host=host, place=request.target, dial=dial).serve(client)
 
     def _fetch(self, request: Request, stream: io.BufferedReader, client: socket.socket) -> None:
+        """A connection carries one request, so that nothing unjudged can follow it."""
         body = stream.read(request.length)
         while request.header("transfer-encoding") and not body.endswith(b"\r\n0\r\n\r\n"):
             if not (chunk := stream.read1()):
                 return
             body += chunk
-        with self.dial() as server:
-            server.sendall(request.last_of_connection + body)
-            while chunk := server.recv(_CHUNK):
+        with self.dial() as server, server.makefile("rb") as answer:
+            server.sendall(as_last(request.head) + body)
+            head = _read_head(answer)
+            while head[9:10] == b"1":
+                head = _read_head(answer)
+            client.sendall(head and as_last(head))
+            while chunk := answer.read1(_CHUNK):
                 client.sendall(chunk)
 
 
@@ -117,15 +122,28 @@ def _read_request(stream: io.BufferedReader, client: socket.socket) -> Request |
         return None
     client.settimeout(_SILENCE_SECONDS)
     try:
-        head = stream.readline(_CHUNK)
+        line = stream.readline(_CHUNK)
     except TimeoutError:
         return None
-    client.settimeout(None)
-    if not (start := REQUEST_LINE.fullmatch(head)):
+    finally:
+        client.settimeout(None)
+    if not (start := REQUEST_LINE.fullmatch(line)):
         return None
+    return Request(start[1].decode(), start[2].decode("latin-1"), line + _read_head(stream))
+
+
+def _read_head(stream: io.IOBase) -> bytes:
+    """The lines before the next empty one."""
+    head = b""
     while (line := stream.readline(_CHUNK)).strip():
         head += line
-    return Request(start[1].decode(), start[2].decode("latin-1"), head + b"\r\n")
+    return head
+
+
+def _hang_up(client: socket.socket) -> None:
+    """One who waits for an answer sees the end at once; one who only sends can carry on."""
+    client.shutdown(socket.SHUT_WR)
+    _drain(client)
 
 
 def _drain(client: socket.socket) -> None:

@@ -24,6 +24,11 @@ _HOP_HEADER = re.compile(rb"^(?:proxy-)?(?:connection|keep-alive):.*\n", re.IGNO
 _WORD = re.compile(r"[a-zA-Z._-]{0,16}|v?[\d.]{1,4}")
 
 
+def as_last(head: bytes) -> bytes:
+    """The head of a request or an answer, ended, and saying that no other follows."""
+    return _HOP_HEADER.sub(b"", head) + b"Connection: close\r\n\r\n"
+
+
 @dataclass(frozen=True)
 class Request:
     method: str
@@ -53,11 +58,6 @@ class Request:
         # The server has never heard of what a held request has "created".
         is_made_up = MADE_UP_ID in self.target
         return self.method in _READING and not (has_body or is_alert or is_socket or is_made_up)
-
-    @property
-    def last_of_connection(self) -> bytes:
-        """The head as it is passed on, so that the server hangs up after answering."""
-        return _HOP_HEADER.sub(b"", self.head).rstrip() + b"\r\nConnection: close\r\n\r\n"
 
     def describe(self, place: str) -> str:
         """A webhook's address is its secret, so only plain words of the path are shown."""

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from torchsleuth.replay.network.certificates import Authority
 
@@ -46,27 +47,36 @@ class Tls:
 
     def accept(
         self, client: socket.socket, host: str, dial: Callable[[], socket.socket]
-    ) -> tuple[ssl.SSLSocket, str, ssl.SSLSocket | None]:
-        """The client's side, the name that it asked for, and the server's side if that answers."""
-        server: ssl.SSLSocket | None = None
+    ) -> tuple[ssl.SSLSocket, str, ssl.SSLSocket]:
+        """The client's side, the name that it asked for, and the server's side."""
+        servers: list[ssl.SSLSocket] = []
 
-        def on_name(greeted: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
-            nonlocal host, server
-            host, is_trusted = name or host, True
-            with suppress(OSError):
-                server = self._verified(host, dial)
-                is_trusted = server is not None
-                server = server or _credulous().wrap_socket(dial(), server_hostname=host)
-            greeted.context = self._showing(host, is_trusted)
+        def on_name(greeted: Any, name: str | None, _: object) -> int | None:
+            nonlocal host
+            host = name or host
+            try:
+                verified = self._verified(host, dial)
+                servers.append(verified or _credulous().wrap_socket(dial(), server_hostname=host))
+                greeted.context = self._showing(host, is_trusted=verified is not None)
+            except OSError:
+                return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
+            return None
 
         greeter = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         greeter.sni_callback = on_name
         try:
-            return greeter.wrap_socket(client, server_side=True), host, server
-        except OSError:
-            if server:
-                server.close()
-            raise
+            return greeter.wrap_socket(client, server_side=True), host, servers.pop()
+        finally:
+            for unused in servers:
+                unused.close()
+
+    def accept_alone(self, client: socket.socket, host: str) -> ssl.SSLSocket:
+        """For a client whose server is never contacted."""
+        greeter = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        greeter.sni_callback = lambda greeted, name, _: setattr(
+            greeted, "context", self._showing(name or host, is_trusted=True)
+        )
+        return greeter.wrap_socket(client, server_side=True)
 
     def _verified(self, host: str, dial: Callable[[], socket.socket]) -> ssl.SSLSocket | None:
         while True:

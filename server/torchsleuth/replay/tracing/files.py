@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import struct
 from collections.abc import Callable
 from functools import partial
 
@@ -20,12 +21,18 @@ _AT, _LINK_AT = Named(1, 0), Named(1, 0, follows=False)
 _REMOVE_FOLDER, _FOLLOW, _NO_REPLACE = 0x200, 0x400, 1
 _SETTINGS = ("/proc/sys/", "/proc/sysrq-trigger", "/sys/")
 
+# Each with the argument that takes the answer, and the place of the modification time in that.
+_DESCRIBING = {
+    "stat": (_FIRST, 1, 88),
+    "lstat": (_LINK, 1, 88),
+    "newfstatat": (Named(1, 0, flags=3), 2, 88),
+    "statx": (Named(1, 0, flags=2), 4, 112),
+}
 _READING = {
-    **dict.fromkeys(("stat", "access", "statfs", "getxattr", "listxattr", "chdir"), _FIRST),
-    **dict.fromkeys(("lstat", "lgetxattr", "llistxattr"), _LINK),
-    **dict.fromkeys(("newfstatat", "faccessat2"), Named(1, 0, flags=3)),
-    "statx": Named(1, 0, flags=2),
+    **dict.fromkeys(("access", "statfs", "getxattr", "listxattr", "chdir"), _FIRST),
+    **dict.fromkeys(("lgetxattr", "llistxattr"), _LINK),
     "faccessat": _AT,
+    "faccessat2": Named(1, 0, flags=3),
     "inotify_add_watch": Named(1),
 }
 _CREATING = {
@@ -52,6 +59,7 @@ class Files:
 
     def handlers(self) -> Handlers:
         return {
+            **{name: partial(self._describe, *how) for name, how in _DESCRIBING.items()},
             **{name: partial(self._read, named) for name, named in _READING.items()},
             **{name: partial(self._create, named) for name, named in _CREATING.items()},
             **{name: partial(self._change, named) for name, named in _CHANGING.items()},
@@ -73,10 +81,24 @@ class Files:
             "linkat": self._link_at,
         }
 
-    def _read(self, named: Named, call: Call) -> None:
+    def _read(self, named: Named, call: Call) -> Entry | None:
         entry = self._paths.find(call, named)
         if entry and not entry.plain:
             self._paths.send(call, named, entry, self._paths.place(entry))
+        return entry
+
+    def _describe(self, named: Named, buffer: int, time_at: int, call: Call) -> None:
+        """Python, for one, looks for new modules only in a folder whose time has changed."""
+        entry = self._read(named, call)
+        if entry and entry.changed and entry.is_folder and entry.lower == entry.path != "/":
+            moment = struct.pack("=qI", *divmod(os.stat(entry.upper).st_mtime_ns, 10**9))
+
+            def set_time(result: int) -> int:
+                if result == 0:
+                    call.write(call.arguments[buffer] + time_at, moment)
+                return result
+
+            call.afterwards(set_time)
 
     def _read_link(self, named: Named, call: Call) -> None:
         link = process_link(call, call.text(named.path))

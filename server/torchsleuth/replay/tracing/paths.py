@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from typing import NamedTuple
 
 from torchsleuth.probe.protection.operations import Operations
 from torchsleuth.probe.protection.overlay import Entry, Overlay
-from torchsleuth.replay.tracing.calls import Call
+from torchsleuth.replay.tracing.calls import Call, error_of
 
 NO_FOLLOW = 0x100
 _WORKING_FOLDER = -100
@@ -63,7 +64,10 @@ class Paths:
 def opened_at(call: Call, handle: int) -> str:
     """The real place of a thread's open file."""
     name = "cwd" if handle == _WORKING_FOLDER else f"fd/{handle}"
-    return os.readlink(f"/proc/{call.thread}/{name}")
+    try:
+        return os.readlink(f"/proc/{call.thread}/{name}")
+    except FileNotFoundError:
+        raise error_of(errno.EBADF) from None
 
 
 def is_named(real: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import signal
+import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -15,7 +16,7 @@ from torchsleuth.probe import protection
 from torchsleuth.probe.protection.gateway import Gateway
 from torchsleuth.probe.protection.overlay import SHARED_MEMORY, SHARED_MEMORY_LINK, Overlay
 from torchsleuth.replay import process_tree
-from torchsleuth.replay.tracing import programs
+from torchsleuth.replay.tracing import listeners, programs
 from torchsleuth.replay.tracing.bundles import Bundles, name_system_bundle
 from torchsleuth.replay.tracing.calls import Handlers
 from torchsleuth.replay.tracing.files import Files
@@ -83,6 +84,10 @@ def _works(processor: Processor, scratch: str, stops_twice: bool) -> bool:
         os.rename("../old", "moved")
         if (os.getcwd(), os.listdir(), os.listdir(real)) != (f"{real}/new", ["moved"], ["new"]):
             os._exit(1)
+        # The replay's own ranks could not be told from other servers without this.
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            if listeners.at_port(*server.getsockname()) != {os.fstat(server.fileno()).st_ino}:
+                os._exit(1)
 
     try:
         (real / "old").mkdir(parents=True)

@@ -7,6 +7,7 @@ import errno
 import struct
 from collections.abc import Collection
 
+from torchsleuth.probe.protection.shortcut import UNTRACED_FOLDER
 from torchsleuth.replay.tracing.calls import LIBC, checked
 from torchsleuth.replay.tracing.processors import Processor
 
@@ -26,11 +27,11 @@ _FORBIDDEN = (
     *("mount", "umount2", "chroot", "pivot_root", "swapon", "swapoff"),
     *("reboot", "sethostname", "settimeofday", "clock_settime"),
 )
-# Frequent calls that mostly name nothing: an argument, its bits, and the verdict if one is set.
-_NAMELESS = {
-    "newfstatat": (3, _EMPTY_PATH, _ALLOW),
-    "statx": (2, _EMPTY_PATH, _ALLOW),
-    "sendto": (5, 0xFFFFFFFF, _TRACE),
+# Frequent calls that mostly need no tracer: each test is of an argument's lower half.
+_EXEMPT = {
+    "newfstatat": [(3, _IF_ANY_BIT, _EMPTY_PATH), (0, _IF_EQUAL, UNTRACED_FOLDER % 2**32)],
+    "statx": [(2, _IF_ANY_BIT, _EMPTY_PATH)],
+    "sendto": [(5, _IF_EQUAL, 0)],
 }
 
 
@@ -57,15 +58,11 @@ def _verdict(name: str, traced: Collection[str]) -> list[bytes]:
         return [_step(_RETURN, _FAIL | (errno.ENOSYS if name in _ABSENT else errno.EPERM))]
     if name not in traced:
         return []
-    if name not in _NAMELESS:
-        return [_step(_RETURN, _TRACE)]
-    argument, bits, if_set = _NAMELESS[name]
-    return [
-        _step(_LOAD, _ARGUMENTS + 8 * argument),
-        _step(_IF_ANY_BIT, bits, no=1),
-        _step(_RETURN, if_set),
-        _step(_RETURN, _TRACE if if_set == _ALLOW else _ALLOW),
-    ]
+    steps = []
+    for argument, test, value in _EXEMPT.get(name, ()):
+        steps += [_step(_LOAD, _ARGUMENTS + 8 * argument), _step(test, value, no=1)]
+        steps.append(_step(_RETURN, _ALLOW))
+    return [*steps, _step(_RETURN, _TRACE)]
 
 
 def _step(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:

@@ -86,11 +86,12 @@ class Sockets:
         if (host, port) not in self._routes:
             if not gateway.is_open(host, port) and is_local(host):
                 found = listeners.at_port(host, port)
-                if not found:
+                if found and self._listeners.are_own(found):
+                    return host, port
+                # A listener of ours may have closed while we looked.
+                if not found or not found & listeners.at_port(host, port):
                     # It is refused, like a rank that comes early, whatever /proc may have missed.
                     return host, _DISCARD_PORT
-                if self._listeners.are_own(found):
-                    return host, port
             self._routes[host, port] = gateway.route(host, port)
         return self._routes[host, port]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import signal
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -93,7 +94,7 @@ class Tracer:
                 handler(call)
         except OSError as error:
             call.answer(-(error.errno or errno.EIO))
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, struct.error):
             call.answer(-errno.EINVAL)
         except RecursionError:
             call.answer(-errno.ELOOP)

@@ -1,0 +1,45 @@
+"""Spares the tracer most of the 15,000 looks that importing torch takes at installed files."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from .overlay import library_folders
+from .redirection import CAPABILITIES, Replacement
+
+# The filter lets a `stat` from this folder through. The kernel ignores it beside an absolute path.
+UNTRACED_FOLDER = -7000
+_stat = os.stat
+
+
+def skip_tracer(files: str) -> None:
+    """`files` is the overlay's upper side."""
+    libraries = {folder + "/": files + os.path.realpath(folder) for folder in library_folders()}
+
+    def look(follows: bool, original: Any, *args: Any, **options: Any) -> Any:
+        path = args[0] if len(args) == 1 and not options else None
+        if type(path) is str and path.startswith("/") and os.pardir not in path:
+            inner = path + "/"
+            for folder, upper in libraries.items():
+                # `realpath` looks at every folder on the way.
+                is_on_the_way = not follows and folder.startswith(inner)
+                if (is_on_the_way or inner.startswith(folder)) and not _exists(upper):
+                    return _stat(path, dir_fd=UNTRACED_FOLDER, follow_symlinks=follows)
+        return original(*args, **options)
+
+    for name in ("stat", "lstat"):
+        original = getattr(os, name)
+        replacement = Replacement(original, functools.partial(look, name == "stat", original))
+        replacement.__module__ = "os"  # Where pickle is to find it.
+        setattr(os, name, replacement)
+        for able in (getattr(os, capability) for capability in CAPABILITIES):
+            able.update([replacement] if original in able else [])
+
+
+def _exists(path: str) -> bool:
+    try:
+        return bool(_stat(path, dir_fd=UNTRACED_FOLDER))
+    except OSError:
+        return False
