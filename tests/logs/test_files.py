@@ -71,6 +71,13 @@ def test_a_log_with_enough_japanese_keeps_its_names(tmp_path):
     assert innermost_path(tmp_path, log.encode("cp932")) == path
 
 
+def test_a_torn_character_garbles_nothing_else(tmp_path):
+    path = "/home/田中/学習.py"
+    bar = ("50%|" + "█" * 10).encode()
+    log = bar[:-1] + b"\n" + crash(SIZES, f"{path}:12:forward").encode()
+    assert innermost_path(tmp_path, log) == path
+
+
 @pytest.mark.parametrize("folder", ["O\u2019Brien", "\u201cold\u201d runs", "copy\uff082\uff09"])
 def test_a_folder_keeps_its_typography(folder, tmp_path):
     log = crash(SIZES, f"/home/{folder}/net.py:12:forward")

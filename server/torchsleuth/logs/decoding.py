@@ -16,6 +16,7 @@ from torchsleuth.findings import InputError
 
 CHUNK_BYTES = 2**20  # With less, the allocator gives memory back and asks again for every block.
 _LARGEST_NOTEBOOK = 256 * 2**20
+_INTACT_PER_TORN = 10
 _NOT_IN_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _NOTEBOOK = re.compile(
     r'\s*\{\s*"(?:cells|metadata|nbformat)"\s*:.{0,100000}?"cell_type"', re.DOTALL
@@ -56,7 +57,15 @@ def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
 
 
 def _whole_characters(data: bytes) -> bytes:
-    """A block may begin or end inside a character, which no encoding would accept."""
+    """A block may begin or end inside a character, which no encoding would accept.
+
+    Ranks that write at once tear a few more, which would turn all of their UTF-8 into a code page.
+    """
+    intact = data.decode("utf_8", "ignore").encode()
+    if len(intact) - len(intact.decode("ascii", "ignore")) > _INTACT_PER_TORN * (
+        len(data) - len(intact)
+    ):
+        return intact
     start, end = 0, len(data) // 2 * 2
     while end and data[end - 1] > 0x7F:
         end -= 2
