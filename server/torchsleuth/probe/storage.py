@@ -73,9 +73,8 @@ def role_of(root: str, arguments: Sequence[str]) -> str:
     from hashlib import sha256
 
     words = [word.replace(os.path.realpath(root), "") for word in arguments]
-    return sha256(repr([os.environ.get("RANK"), *words]).encode("utf-8", "replace")).hexdigest()[
-        :16
-    ]
+    role = repr([os.environ.get("RANK"), *words]).encode("utf-8", "replace")
+    return sha256(role).hexdigest()[:16]
 
 
 def users_search_path(value: str) -> str:

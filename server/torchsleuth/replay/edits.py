@@ -121,7 +121,10 @@ class Edits:
         now = self.line_now(frame.path, frame.line)
         if frame.path not in self.before or now is None:
             return now is None
-        return _lines(self.after[frame.path])[now - 1] != frame.source
+        return _lines(self.after[frame.path])[now - 1] != self._line_before(frame)
+
+    def _line_before(self, frame: Frame) -> bytes:
+        return b"".join(_lines(self.before[frame.path])[frame.line - 1 : frame.line])
 
     def moved(self, incident: Incident) -> Incident:
         """With its frames at the lines that they have now."""
@@ -205,15 +208,15 @@ def _read(file: Path) -> bytes:
     return b""
 
 
-def _lines(content: bytes) -> list[str]:
-    return [line.strip().decode(errors="replace") for line in content.splitlines()]
+def _lines(content: bytes) -> list[bytes]:
+    return [line.strip() for line in content.splitlines()]
 
 
-def _is_code(line: str) -> bool:
-    return bool(line) and not line.startswith("#")
+def _is_code(line: bytes) -> bool:
+    return bool(line) and not line.startswith(b"#")
 
 
-def _likeness(old: str, new: str) -> float:
+def _likeness(old: bytes, new: bytes) -> float:
     return 0.99 if old in new else SequenceMatcher(None, old, new).ratio()
 
 

@@ -9,7 +9,6 @@ import functools
 import os
 import sys
 import time
-from hashlib import sha256
 from types import FrameType
 from typing import Any, Callable, TypeVar, cast
 
@@ -65,9 +64,7 @@ class Recorder(Listener):
         self.inputs = Inputs(self.project)
         self.snapshots = Snapshots(self.project, self.tracker)
         self.writer = ReportWriter(folder, manifest, self.inputs)
-        words = [word.replace(self.project.root, "") for word in arguments]
-        role = repr([os.environ.get("RANK"), *words]).encode("utf-8", "replace")
-        self.role = sha256(role).hexdigest()[:16]
+        self.role = storage.role_of(self.project.root, arguments)
         self.seed = int.from_bytes(os.urandom(6), "big")
         self.takes_snapshots = True
         self.notes: list[str] = []

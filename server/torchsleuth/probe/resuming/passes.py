@@ -6,6 +6,8 @@ import ast
 import contextlib
 import gc
 import operator
+import sys
+import time
 from collections.abc import Iterable
 from types import GeneratorType
 from typing import Any
@@ -14,14 +16,16 @@ from ..tracking.loops import Loop, Tracker, first_tensor
 from ..tracking.rewriting import blocks, hook_statement
 
 _WRAPPERS = (enumerate, zip, map)
+_DRAWING_SECONDS = 0.5
+_END = object()
 
 
 class _Pass:
     """One execution of a loop. `is_diverted` says that a new guard has acted in this turn."""
 
-    def __init__(self, length: int) -> None:
-        self.length = length
-        self.rows = self.taken = self.skipped = 0
+    def __init__(self) -> None:
+        self.own_iterator: Any = None
+        self.length = self.rows = self.taken = self.skipped = 0
         self.step: int | None = None
         self.is_diverted = False
 
@@ -55,9 +59,12 @@ class Passes:
 
     def start(self, loop: Loop) -> None:
         """Comes before a snapshot moves its iterator."""
-        self._open[loop] = _Pass(0)
+        current = self._open[loop] = _Pass()
+        if sys.getrefcount(loop.iterator) <= 2:
+            # Nothing else will draw from it, so what is left in it can be counted.
+            current.own_iterator = loop.iterator
         with contextlib.suppress(Exception):
-            self._open[loop].length = length_of(loop.iterator)
+            current.length = length_of(loop.iterator)
 
     def length(self, loop: Loop) -> int:
         return self._open[loop].length
@@ -81,6 +88,8 @@ class Passes:
         turns = loop.index + 1 - loop.exhausted
         length = turns if loop.exhausted else current.length
         is_abandoned = is_left and current.is_diverted and not loop.exhausted
+        if is_abandoned and not length:
+            length = _length_by_drawing(current.own_iterator, turns)
         counts = self.sites.setdefault(loop.site.name, {})
         greatest = {"length": length, "rows": current.rows, "turns": turns, "trains": loop.trains}
         for name, value in greatest.items():
@@ -92,6 +101,17 @@ class Passes:
             ("abandoned", is_abandoned * max(0, length - turns)),
         ):
             counts[name] = counts.get(name, 0) + value
+
+
+def _length_by_drawing(iterator: Any, drawn: int) -> int:
+    """0 unless it soon ends."""
+    deadline = time.monotonic() + _DRAWING_SECONDS
+    with contextlib.suppress(Exception):
+        while time.monotonic() < deadline:
+            if next(iterator, _END) is _END:
+                return drawn
+            drawn += 1
+    return 0
 
 
 def _blocks(node: ast.AST) -> Iterable[list[ast.stmt]]:

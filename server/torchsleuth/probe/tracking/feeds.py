@@ -42,7 +42,8 @@ class Feeds:
         self.thread = get_ident()
         self.has_loaders = False
         self.draws = 0
-        self._by_iterator: Any = weakref.WeakKeyDictionary()
+        # By `id`, as hashing one of the program's iterators would run its code.
+        self._by_iterator: dict[int, tuple[Any, Feed]] = {}
         self._held: dict[int, tuple[Any, Feed]] = {}
 
     def watch_loaders(self, torch: Any) -> None:
@@ -86,18 +87,15 @@ class Feeds:
         return state
 
     def find(self, iterator: Any) -> Feed | None:
-        try:
-            feed: Feed | None = self._by_iterator.get(iterator)
-        except TypeError:
-            return self._held.get(id(iterator), (None, None))[1]
-        return feed
+        entry = self._by_iterator.get(id(iterator)) or self._held.get(id(iterator))
+        return entry and entry[1]
 
     def feed_of(self, iterator: Any) -> Feed:
         feed = self.find(iterator)
         if feed is None:
-            feed = Feed()
+            feed, key, known = Feed(), id(iterator), self._by_iterator
             try:
-                self._by_iterator[iterator] = feed
+                known[key] = (weakref.ref(iterator, lambda _: known.pop(key, None)), feed)
             except TypeError:
                 self._hold(iterator, feed)
         return feed

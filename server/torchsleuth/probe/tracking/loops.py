@@ -15,6 +15,7 @@ from threading import get_ident
 from typing import Any
 
 from ..interception import hide_own_frames
+from ..recording import peeking
 from . import hooks
 from .feeds import Feed, Feeds
 
@@ -258,7 +259,7 @@ class Tracker:
 
 def _as_it_stands(iterator: Any) -> Any:
     """Calling `iter` on one of the program's own might start it again."""
-    is_plain = type(iterator).__module__ in ("builtins", "itertools")
+    is_plain = peeking.class_name(type(iterator))[0] in ("builtins", "itertools")
     return iterator if is_plain else map(next, repeat(iterator))
 
 
@@ -269,7 +270,7 @@ def holds_tensor(value: Any) -> bool:
 
 def first_tensor(value: Any, depth: int = 5) -> Any:
     """Runs none of the user's code."""
-    if type(value).__name__ in ("Tensor", "ndarray"):
+    if peeking.class_name(type(value))[1] in ("Tensor", "ndarray"):
         return value
     # Listed at once, as another thread may be changing the container.
     parts = list(islice(_parts(value), 8)) if depth else ()
@@ -281,7 +282,4 @@ def _parts(value: Any) -> Any:
     for base, contents in ((dict, dict.values), (list, list.__iter__), (tuple, tuple.__iter__)):
         if issubclass(type(value), base):
             return contents(value)
-    try:
-        return () if callable(value) else dict.values(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        return ()
+    return () if callable(value) else dict.values(peeking.instance_dict(value))
