@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from tests.replay.processes import obey_permissions, replayed
+from tests.replay.processes import command, obey_permissions, replayed
 from tests.support.probing import old_python
 
 from torchsleuth.replay.attempts import Plan, Runner
@@ -34,14 +34,10 @@ ls -A
 
 
 def test_a_shell_script_prints_what_it_would_on_the_real_files(sandbox, tmp_path):
+    sandbox.restrict("landlock")  # The tracer needs no help.
     printed, _ = sandbox.shell(SCRIPT)
     copy = shutil.copytree(sandbox.root, tmp_path / "copy")
     assert printed == subprocess.check_output(["bash", "start.sh"], cwd=copy, text=True)
-
-
-def test_it_holds_without_landlock_too(sandbox):
-    sandbox.restrict("landlock")
-    sandbox.shell(SCRIPT)
 
 
 @pytest.mark.skipif(not (shutil.which("make") and shutil.which("cc")), reason="needs make and cc")
@@ -156,11 +152,23 @@ def test_every_process_sees_the_files_that_the_replay_has_replaced(sandbox):
         runner.close()
 
 
-def test_a_folder_that_the_user_cannot_write_is_refused_as_usual(write_project):
-    root = write_project({"train.py": "open('locked/new', 'w')", "locked/old": ""})
+def test_every_process_misses_the_files_that_the_recorded_run_made(sandbox):
+    sandbox.write("train.py", "open('last.pt', 'x')\nraise ValueError")
+    sandbox.write("start.sh", f"ls; {sys.executable} train.py")
+    command(sandbox.root, "run", "--", "sh", "start.sh")
+    result = sandbox.replay()
+    assert (sandbox.root / "last.pt").exists()
+    assert (result.outcome, "last.pt" in result.output.split()) == ("reproduced", False)
+
+
+def test_permissions_hold_as_usual_and_keep_no_scratch_folder_alive(write_project, tmp_path):
+    program = "import os\nos.makedirs('a/b'), os.chmod('a', 0o500)\nopen('locked/new', 'w')"
+    root = write_project({"train.py": program, "locked/old": ""})
     (root / "locked").chmod(0o555)
-    result = replayed(root, "--", sys.executable, "train.py", before=obey_permissions)
-    assert result["outcome"] == "failed"
+    (tmp_path / "tmp").mkdir()
+    options = {"before": obey_permissions, "TMPDIR": str(tmp_path / "tmp")}
+    assert replayed(root, "--", sys.executable, "train.py", **options)["outcome"] == "failed"
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def test_an_ordinary_report_has_no_caveat_and_nothing_is_left_behind(sandbox):

@@ -30,7 +30,7 @@ def test_what_follows_from_holding_back_is_not_reported(sandbox, outside, progra
     assert "--allow-network" in result.summary
 
 
-@pytest.mark.parametrize("mistake", ["missing", "{}['rate']", "[].size", "int('a')"])
+@pytest.mark.parametrize("mistake", ["missing", "{}['rate']", "open('gone')", "json.loads('a')"])
 def test_a_mistake_after_a_webhook_is_still_the_programs(sandbox, outside, mistake):
     assert sandbox.python(POST.format(url=outside.web()) + mistake).outcome == "failed"
 

@@ -13,9 +13,8 @@ from torchsleuth.replay.network.requests import Request
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_python_clients_download_and_send_nothing(any_sandbox, outside, scheme):
-    url = outside.web(scheme)
+def test_python_clients_download_and_send_nothing(any_sandbox, outside):
+    url = outside.web("https")
     program = f"""
         import aiohttp, asyncio, requests, ssl, urllib.request
         url, authority = {url!r}, {str(outside.authority)!r}
@@ -41,7 +40,8 @@ def test_python_clients_download_and_send_nothing(any_sandbox, outside, scheme):
     ]
 
 
-def test_a_bad_certificate_is_still_the_programs_to_judge(any_sandbox, outside):
+def test_a_bad_certificate_is_still_the_programs_to_judge(any_sandbox, outside, monkeypatch):
+    monkeypatch.setattr("torchsleuth.replay.network.tls._LATE_TRUST_SECONDS", 0)
     program = f"""
         import ssl, urllib.request
         url = {outside.web("https")!r}

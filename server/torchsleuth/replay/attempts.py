@@ -144,7 +144,7 @@ class Runner:
 
     def close(self) -> None:
         if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            protection.remove(str(self._folder))
 
     def attempt(self, plan: Plan) -> Attempt:
         request, recording = self._request, self.recording
@@ -177,7 +177,7 @@ class Runner:
             plan, work / "run", read_run(work / "run"), ending, interference.listed(held)
         )
         _check_room(attempt)
-        shutil.rmtree(scratch, ignore_errors=True)
+        protection.remove(scratch)
         _check_environment(attempt)
         return self._without_own_doing(attempt, held)
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from torchsleuth.logs import Incident
+from torchsleuth.probe.protection.answers import MADE_UP_ID, MARK
 from torchsleuth.probe.protection.journal import Held
 from torchsleuth.probe.protection.programs import ALLOW_VARIABLE
 from torchsleuth.replay.launching import Ending
@@ -19,9 +20,11 @@ from torchsleuth.replay.records import FailureRecord, RunRecord, site_of
 # How long after the last try a client may take to give up.
 _AFTERMATH_SECONDS = 10.0
 _MISTAKES = ("NameError", "UnboundLocalError", "SyntaxError", "IndentationError")
+_LOST = (ConnectionError, TimeoutError, EOFError)
 _COMPUTING = re.compile(r"[\\/](?:torch[\\/](?!hub|distributed)|numpy[\\/])")
 _ABOUT_AN_ANSWER = re.compile(
-    r"\b200\b|status|resp|reply|answer|\.json\(|\.recv|request|urlopen|held back", re.IGNORECASE
+    rf"\b200\b|status|\bresp\b|response|reply|\.json\(|\.recv|urlopen|{MADE_UP_ID}|{MARK}",
+    re.IGNORECASE,
 )
 _REFUSED = re.compile(
     r"Permission denied|Operation not permitted|readonly database|unable to open database",
@@ -97,19 +100,25 @@ def _is_alike(one: Incident, other: Incident) -> bool:
 
 
 def _culprit(failure: FailureRecord, before: list[Held]) -> Held | None:
-    incident = failure.incident
-    kind = getattr(builtins, incident.exception, None)
-    is_from_outside = (
-        not isinstance(kind, type)
-        or issubclass(kind, (OSError, EOFError, SystemExit))
-        or not (incident.frames and incident.frames[-1].is_user)
-        or _ABOUT_AN_ANSWER.search(f"{incident.message} {incident.frames[-1].source}")
-    )
     # What a skipped program or a made-up answer has left missing can matter at any time.
     lasting = ("program", "request") if any(i.kind == "answer" for i in before) else ("program",)
     for item in reversed(before):
         is_recent = failure.time - item.time < _AFTERMATH_SECONDS
-        can_break = item.kind not in ("datagram", "answer")
-        if item.kind in lasting or (is_recent and is_from_outside and can_break):
+        if item.kind in lasting or (is_recent and _can_follow(item.kind, failure.incident)):
             return item
     return None
+
+
+def _can_follow(kind: str, incident: Incident) -> bool:
+    """A closed connection breaks its client in any way; an answer, only one that looks at it."""
+    if kind in ("datagram", "answer"):
+        return False
+    site = site_of(incident)
+    inner = incident.frames[incident.frames.index(site) :] if site else incident.frames
+    error = getattr(builtins, incident.exception, None)
+    is_clients = len(inner) > 1 or not isinstance(error, type) or issubclass(error, _LOST)
+    return (
+        error is SystemExit
+        or (kind == "connection" and is_clients)
+        or any(map(_ABOUT_AN_ANSWER.search, (incident.message, *(f.source for f in inner))))
+    )

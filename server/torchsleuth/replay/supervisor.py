@@ -11,7 +11,6 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -64,7 +63,7 @@ def main(work: str, command: list[str]) -> None:
             if not ending.is_set():
                 _leave_word(work, "exit-code", code)
     if abandoned.is_set():
-        shutil.rmtree(os.path.dirname(work), ignore_errors=True)
+        protection.remove(os.path.dirname(work))
 
 
 def _start(work: str, command: list[str], cleanup: ExitStack) -> tuple[int, Callable[[], int]]:

@@ -6,6 +6,7 @@ functions are sent to the overlay and the gateway, and the kernel refuses whatev
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import sys
@@ -20,7 +21,7 @@ from .programs import allowed
 from .shortcut import skip_tracer
 from .trust import trust_gateway
 
-__all__ = ["confine", "hide", "install", "seed"]
+__all__ = ["confine", "hide", "install", "remove", "seed"]
 
 _CONFINED = "TORCHSLEUTH_CONFINED"
 _installed: dict[str, list[str]] = {}
@@ -103,6 +104,18 @@ def hide(scratch: str, path: str) -> None:
     """Makes `path` missing for the replay that uses `scratch`."""
     overlay = Overlay(scratch)
     overlay.set_lower(_covered(overlay, path, follow=False), None)
+
+
+def remove(folder: str) -> None:
+    """Removes a scratch folder, although the program may have made parts of it read-only."""
+    import shutil
+
+    for above, names, _ in os.walk(folder):
+        for path in (os.path.join(above, name) for name in names):
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR(os.lstat(path).st_mode):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _covered(overlay: Overlay, path: str, follow: bool = True) -> Entry:

@@ -29,7 +29,12 @@ def source_address(host: str) -> str:
 
 
 def is_local(host: str) -> bool:
-    return host.startswith("127.") or host in ("0.0.0.0", "::") or source_address(host) == host
+    """A link-local address counts too, since no way to it can be found without its interface."""
+    return (
+        host.startswith(("127.", "fe80:"))
+        or host in ("0.0.0.0", "::")
+        or source_address(host) == host
+    )
 
 
 class Gateway:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import Any
 
 from .overlay import library_folders
@@ -32,8 +33,9 @@ def skip_tracer(files: str) -> None:
     for name in ("stat", "lstat"):
         original = getattr(os, name)
         replacement = Replacement(original, functools.partial(look, name == "stat", original))
-        replacement.__module__ = "os"  # Where pickle is to find it.
-        setattr(os, name, replacement)
+        # The import system, and pickle, find it in `posix`.
+        for module in (os, sys.modules["posix"]):
+            setattr(module, name, replacement)
         for able in (getattr(os, capability) for capability in CAPABILITIES):
             able.update([replacement] if original in able else [])
 

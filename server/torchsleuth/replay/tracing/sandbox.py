@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -43,7 +42,7 @@ def start(
     with suppress(OSError):
         memory = f"{SHARED_MEMORY}/sleuth{os.urandom(6).hex()}"
         os.mkdir(memory, 0o700)
-        cleanup.callback(shutil.rmtree, memory, ignore_errors=True)
+        cleanup.callback(protection.remove, memory)
         os.symlink(memory, os.path.join(scratch, SHARED_MEMORY_LINK))
     gateway = Gateway.of(scratch)
     if gateway:
@@ -57,7 +56,8 @@ def start(
         # The kernel then refuses any write that finds a way around the tracer.
         protection.confine(scratch, writable)
 
-    tracer = Tracer(processor, _handlers(scratch, writable, gateway), stops_twice)
+    signals = Signals(scratch, nudges=stops_twice).handlers()
+    tracer = Tracer(processor, {**_handlers(scratch, writable, gateway), **signals}, stops_twice)
     return tracer.start(prepare, partial(os.execvp, command[0], command)), tracer.wait
 
 
@@ -69,7 +69,6 @@ def _handlers(scratch: str, writable: Sequence[str], gateway: Gateway | None) ->
         **Listings(paths.overlay).handlers(),
         **programs.handlers(paths),
         **Sockets(paths, files, gateway).handlers(),
-        **Signals(scratch).handlers(),
     }
 
 

@@ -12,14 +12,17 @@ from functools import partial
 from torchsleuth.probe.protection import journal
 from torchsleuth.probe.protection.signals import describe
 from torchsleuth.replay.process_tree import is_descendant
-from torchsleuth.replay.tracing.calls import Call, Handlers, error_of
+from torchsleuth.replay.tracing.calls import LIBC, Call, Handlers, error_of
 
+_INTERRUPT = 0x4207
 _ENDING = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGQUIT)
 
 
 class Signals:
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
+    """gVisor overlooks a signal to a thread that the tracer has stopped, and needs `nudges`."""
+
+    def __init__(self, scratch: str, nudges: bool = False) -> None:
+        self._scratch, self._nudges = scratch, nudges
         self._thought_ended: set[int] = set()
 
     def handlers(self) -> Handlers:
@@ -43,6 +46,8 @@ class Signals:
 
     def _send(self, call: Call, pid: int, number: int) -> None:
         if pid == 0 or (pid != -1 and all(map(is_descendant, _members(pid)))):
+            if self._nudges and pid and number:
+                call.afterwards(partial(_nudge, pid))
             return
         # A program that has ended another often waits until it is gone.
         if pid in self._thought_ended:
@@ -53,6 +58,12 @@ class Signals:
         if number in _ENDING:
             self._thought_ended.add(pid)
         call.answer(0)
+
+
+def _nudge(pid: int, result: int) -> int:
+    for member in _members(pid):
+        LIBC.ptrace(_INTERRUPT, member, 0, 0)
+    return result
 
 
 def _members(pid: int) -> list[int]:
