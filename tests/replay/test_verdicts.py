@@ -128,7 +128,7 @@ for row in range(10**6):
     result = run_replay(ReplayRequest(training.root), said.append)
     assert result.outcome == "passed"
     assert "1% of the data was covered" in result.summary
-    assert any(line.startswith("The failing step passes") for line in said)
+    assert any(line.startswith("Past the failing step") for line in said)
 
 
 def test_a_snapshot_neither_carries_the_old_state_nor_spares_the_early_steps(project):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from torchsleuth.engine import outcomes, sameness
 from torchsleuth.engine.coverage import extent_of
 from torchsleuth.engine.outcomes import Verdict
-from torchsleuth.replay.attempts import Attempt, Plan, Runner
+from torchsleuth.replay.attempts import FIRST_ANSWER, Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.recordings import Recording
@@ -79,7 +79,7 @@ class Verification:
             return self._from_start(
                 plan, "because the steps after the snapshot could not settle it"
             )
-        onward = replace(plan, purpose="The failing step passes; checking the rest of the run")
+        onward = replace(plan, purpose=FIRST_ANSWER)
         return self._from_start(onward, cleared_by=attempt if is_far else None)
 
     def _target(self, patience: float, **more: object) -> Json:

@@ -28,6 +28,7 @@ from torchsleuth.replay.records import FailureRecord, RunRecord, read_run
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 from torchsleuth.replay.result import Method
 
+FIRST_ANSWER = "Past the failing step; checking the rest of the run"
 _LEAST_FREE_BYTES = 2**20
 _OVER_A_LIMIT = re.compile(r"File too large|Disk quota exceeded")
 
@@ -51,6 +52,11 @@ class Plan:
     shown: bool = True
     records: bool = False
     rewinds: bool = True
+
+    def progress_at(self, step: int) -> str:
+        target = self.target or {}
+        is_past = "patience" in target and step > target["step"]
+        return f"{FIRST_ANSWER if is_past else self.purpose}: step {step:,}"
 
 
 @dataclass(frozen=True)
@@ -167,7 +173,7 @@ class Runner:
             environment,
             work,
             self.should_stop,
-            lambda step: self._progress(f"{plan.purpose}: step {step:,}"),
+            lambda step: self._progress(plan.progress_at(step)),
             request.debug if plan.shown else None,
         )
         with closing(gateway) if gateway else nullcontext():
