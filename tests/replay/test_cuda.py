@@ -90,7 +90,7 @@ def test_a_first_replay_keeps_its_diagnosis_and_judges_fixes(program, device):
 
 LOSSES = """
 import torch
-weight, losses = torch.ones(2**20, requires_grad=True, device="cuda"), []
+weight = torch.ones(2**15, requires_grad=True, device="cuda")
 for step in range(600):
     loss = torch.nn.functional.mse_loss(weight, torch.full_like(weight, step / 64))
     loss.to([torch.float32, torch.float64, torch.float16][step % 3]).backward()
@@ -101,7 +101,7 @@ print(torch.cuda.max_memory_allocated())
 def test_losses_are_kept_without_holding_the_devices_memory(program, device, monkeypatch):
     monkeypatch.setenv("TORCHSLEUTH_SNAPSHOT_SPACING", "250")
     training = program(LOSSES)
-    assert int(record(training, device).stdout) < 10 * 2**22
+    assert int(record(training, device).stdout) < 10 * 2**17
     losses = dict(training.recording.run.main.losses)
     expected = {step: (1 - step / 64) ** 2 for step in range(400, 600)}
     assert {step: losses[step] for step in expected} == pytest.approx(expected, rel=1e-3)
