@@ -22,6 +22,8 @@ FAULTS = {
     "x.view(2, -1)": False,
     "x.sum(5)": False,
     "[][0]": False,
+    "x.numpy()[5]": False,
+    "F.dropout(x, 2)": False,
 }
 
 

@@ -180,7 +180,10 @@ for update in range(10**9):
 """
 
 
-@pytest.mark.parametrize(("program", "share"), [(SLICED, "all"), (GROUPED, "an unknown share")])
+@pytest.mark.parametrize(
+    ("program", "share"),
+    [(SLICED, "one pass over the training"), (GROUPED, "an unknown share of the")],
+)
 def test_an_epoch_is_a_whole_pass_but_one_updates_batches_are_not(
     project, monkeypatch, program, share
 ):
@@ -190,7 +193,7 @@ def test_an_epoch_is_a_whole_pass_but_one_updates_batches_are_not(
     training.edit("5", "1")
     result = training.replay()
     assert result.outcome == "passed"
-    assert f"{share} of the data was covered" in result.summary
+    assert f"{share} data was covered" in result.summary
 
 
 def test_a_lower_learning_rate_is_judged_from_the_seeds(project):

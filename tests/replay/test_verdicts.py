@@ -95,7 +95,7 @@ SLOW_LOOPS = {
 def test_data_that_the_model_has_no_time_for_is_skimmed(
     project, monkeypatch, loop, second, outcome
 ):
-    monkeypatch.setenv("TORCHSLEUTH_VERDICT_SECONDS", "20")
+    monkeypatch.setenv("TORCHSLEUTH_VERDICT_SECONDS", "15")
     # Five minutes of training.
     body = "    time.sleep(0.15)\n    update(x, y)\n"
     training = project(SLOW.replace("SECOND", second) + loop + body)
@@ -339,3 +339,64 @@ def test_a_failure_is_on_disk_before_the_process_can_be_aborted(real_project):
     )
     training.record()
     assert training.recording.headline.startswith("IndexError: index 20")
+
+
+def test_a_diverged_checkpoint_that_a_rerun_would_load_is_no_pass(project):
+    training = project(
+        TRAINING
+        + """
+done = os.path.exists("last.pt") and model.load_state_dict(torch.load("last.pt"))
+for step in range(0 if done else 12):
+    update(torch.ones(2, 2) / (step != 5), torch.tensor([0, 1]))
+torch.save(model.state_dict(), "last.pt")
+"""
+    )
+    training.record()
+    training.edit(" / (step != 5)", "")
+    result = training.replay()
+    assert result.outcome == "hidden"
+    assert any("left last.pt" in note for note in result.notes)
+
+
+GUARDED = """
+model = nn.Linear(2, 3)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def batches():
+    for y in (torch.arange(80) % 3).split(2):
+        pass
+        yield y
+for step, y in enumerate(batches()):
+    scores = model(torch.randn(2, 2))
+    loss = F.cross_entropy(scores, y)
+    loss = loss + scores[:step % 2].max()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_a_guard_may_spare_a_term_but_not_the_update_or_the_data(project):
+    training = project(GUARDED)
+    training.record()
+    training.edit("loss = loss +", "if step % 2: loss = loss +")
+    edits = {
+        ("pass", "pass"): "passed",
+        ("pass", "if y[0] == 1: return"): "hidden",
+        ("optimizer.step()", "if step < 3: optimizer.step()"): "hidden",
+    }
+    outcomes = {
+        edit: training.replay(replacements={"train.py": training.edited(*edit)}).outcome
+        for edit in edits
+    }
+    assert outcomes == edits
+
+
+def test_validation_still_runs_after_a_skimmed_pass(project, monkeypatch):
+    monkeypatch.setenv("TORCHSLEUTH_VERDICT_SECONDS", "12")
+    loop = "for x, y in loader:\n    time.sleep(0.05)\n    update(x, y)\n"
+    validation = "F.cross_entropy(model(x), y * 0 + 255)\n"
+    training = project(SLOW.replace("SECOND", "255") + loop + validation)
+    training.record()
+    training.edit("model(x), y)", "model(x), y, ignore_index=255)")
+    result = training.replay()
+    assert (result.outcome, result.failing_step) == ("reproduced", 2000)

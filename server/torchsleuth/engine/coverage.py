@@ -16,13 +16,11 @@ def extent_of(attempts: Sequence[Attempt]) -> str:
     if not last.facts.get("stopped"):
         return f"the whole run {_WENT_BY}"
     sweeps = [sweep for attempt in attempts if (sweep := attempt.facts.get("sweep"))]
-    steps = counted(sum(attempt.steps_executed for attempt in attempts), "step")
-    skipped = sum(sweep["skipped"] for sweep in sweeps)
-    how = f"{steps} {_WENT_BY}"
-    if skipped:
-        how += f", and {skipped:,} more held no new value, shape or type"
+    how = f"{counted(last.steps_executed, 'step')} from the start {_WENT_BY}"
+    if sweeps and sweeps[-1]["skipped"]:
+        how += f", and {sweeps[-1]['skipped']:,} more held no new value, shape or type"
     if last.facts.get("whole_pass") or any(sweep["is_finished"] for sweep in sweeps[-1:]):
-        return f"all of the data was covered, but not the whole run: {how}"
+        return f"one pass over the training data was covered, {_share_of_run(last)}: {how}"
     length = max((sweep["length"] for sweep in sweeps), default=0)
     if not length:
         return f"an unknown share of the data was covered, as it has no length: {how}"
@@ -31,3 +29,11 @@ def extent_of(attempts: Sequence[Attempt]) -> str:
         covered, end = covered + max(0, turns - max(first, end)), max(end, turns)
     percent = min(100, 100 * covered // length)
     return f"{f'{percent}%' if percent else 'under 1%'} of the data was covered: {how}"
+
+
+def _share_of_run(attempt: Attempt) -> str:
+    """Each turn of the outermost loop may bring other data, as shards do."""
+    for loop in attempt.facts.get("passes", {}).values():
+        if loop["is_outermost"] and loop["trains"] and loop["turns"] < loop["length"]:
+            return f"up to turn {loop['turns']:,} of the outer loop's {loop['length']:,}"
+    return "but not the whole run"

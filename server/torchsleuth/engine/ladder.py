@@ -103,6 +103,7 @@ class Ladder:
             learning=facts.get("learning", {}),
             passes=facts.get("passes", {}),
             watched_rows=facts.get("watched_rows", 0),
+            is_about_data=_is_about_data(failure),
             had_varied_targets=_had_varied_targets(failure, facts),
             is_erratic=is_comparable and failure.step != cause.step,
         )
@@ -111,11 +112,17 @@ class Ladder:
         return Rung(attempt.method, changes, failure.incident, target)
 
 
+def _is_about_data(failure: FailureRecord) -> bool:
+    """Whether a batch can be what brought it about, unlike a schedule that runs out."""
+    seen = parse_observation(failure.observation or {})
+    return bool(seen.tensors or seen.batch or seen.non_finite)
+
+
 def _had_varied_targets(failure: FailureRecord, facts: Json) -> bool:
     """In the steps before the failure, or else in the call that failed."""
     if distinct := facts.get("learning", {}).get("distinct_targets"):
         return bool(distinct > 1)
-    target = parse_observation(failure.observation or {}).operand("target")
+    target = parse_observation(failure.observation or {}).operand("target", "index")
     return target is not None and target.minimum != target.maximum
 
 

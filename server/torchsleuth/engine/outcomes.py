@@ -10,6 +10,7 @@ from torchsleuth.engine.sameness import is_compiled, is_late, is_same_failure
 from torchsleuth.findings.phrases import counted
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
+from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.result import Outcome
@@ -24,6 +25,7 @@ _NON_FINITE = re.compile(r"\b(?:nans?|inf|infinity|(?:non-?|not )finite)\b", re.
 # A fix may drop a few bad samples; a run that ends well short of the failing step proves nothing.
 _SHORTEST_PASS = 0.9
 _FEW_STEPS = 8
+_RARELY, _MOSTLY = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,9 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
     ran, chances = facts.get("watched_share", (0, 0))
     if 0 < ran < chances and rung.target.get("always_ran"):
         skipped = f"A guard skipped {line} {counted(chances - ran, 'time')} out of {chances:,}."
-        harms.insert(0, Harm(skipped, 2 * ran < chances))
+        # What a new guard costs the steps has been measured, and it may only spare a minor term.
+        is_measured = facts.get("diversions", 0) >= chances - ran and _was_training(rung, facts)
+        harms.insert(0, Harm(skipped, ran < chances * (_RARELY if is_measured else _MOSTLY)))
     if ruin := next((harm for harm in harms if harm.is_ruinous), None):
         return Verdict("hidden", ruin.sentence)
     notes = [harm.sentence for harm in harms]
@@ -147,6 +151,11 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
     if rung.target["position"] and 0 < rung.target["step"] == attempt.run.steps:
         notes.append("The run now ends at the step where it failed.")
     return Verdict("passed", "Nothing failed.", tuple(notes))
+
+
+def _was_training(rung: Rung, facts: Json) -> bool:
+    sites = [site for site, _, _ in rung.target["position"][-1:]]
+    return any(facts.get("passes", {}).get(site, {}).get("trains") for site in sites)
 
 
 def _has_got_there(rung: Rung, attempt: Attempt) -> bool:

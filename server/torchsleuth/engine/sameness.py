@@ -19,7 +19,8 @@ _AFTER_AN_ASSERT = re.compile(
 )
 # What a CPU says of the values that a CUDA kernel asserts on. Shapes and types never get that far.
 _BAD_VALUE = re.compile(
-    r"(?:Target|index) -?\d+ is out of bounds|index out of range in self|between 0 and 1"
+    r"(?:Target|index) -?\d+ is out of bounds(?! for axis)|index out of range in self"
+    r"|all elements of \w+ should be between 0 and 1"
     r"|Class values must be|out of range: tried to access|out of DATA bounds"
     r"|probability tensor contains|invalid multinomial distribution|p_in >= 0"
     r"|Expected .*idx.* to be|Index is supposed to be|selected index k out of range"

@@ -15,7 +15,7 @@ from torchsleuth.replay.attempts import FIRST_ANSWER, Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import FailureRecord
+from torchsleuth.replay.records import FailureRecord, RunRecord
 from torchsleuth.replay.rungs import Rung
 
 _PATIENCE_SECONDS = 60.0
@@ -87,8 +87,21 @@ class Verification:
         return {**self._rung.target, **timing, "guards": self._edits.guards, **more}
 
     def _try(self, plan: Plan) -> Judged:
-        attempt = self._runner.attempt(plan)
+        attempt = self._without_effects_of_skimming(self._runner.attempt(plan))
         return attempt, outcomes.judge_edit(self._rung, self._edits, attempt, self._tolerated)
+
+    def _without_effects_of_skimming(self, attempt: Attempt) -> Attempt:
+        """What follows a skimmed pass may count on every batch, so only the old error counts."""
+        if not (attempt.facts.get("sweep") or {}).get("has_ended_short"):
+            return attempt
+        if any(sameness.reads_alike(self._rung.incident, f.incident) for f in attempt.run.failures):
+            return attempt
+        processes = tuple(
+            replace(process, failures=(), replay={**process.replay, "stopped": True})
+            for process in attempt.run.processes
+        )
+        ending = replace(attempt.ending, exit_code=None)
+        return replace(attempt, run=RunRecord(processes), ending=ending)
 
     def _confirm(self, plan: Plan, attempt: Attempt, verdict: Verdict) -> Judged:
         """The failure may only have come from the state that the old code left in the snapshot."""
@@ -117,8 +130,13 @@ class Verification:
         attempt, verdict = self._try(replace(plan, rewinds=False))
         notes = [f"Started again from step 0, {why}."] if why else []
         is_short = attempt.ending.exit_code == 0 and attempt.run.steps <= self._rung.target["step"]
-        if verdict.outcome in _FAILURES:
-            if left := self._left_behind(attempt):
+        spoiled = attempt.facts.get("learning", {}).get("spoiled")
+        left = self._left_behind(attempt)
+        if spoiled and is_short and not attempt.run.steps:
+            verdict = Verdict("hidden", f"{spoiled} is NaN before the edit has a chance to run.")
+            left = left or self._edits.own_files
+        if verdict.outcome in _FAILURES or spoiled:
+            if left:
                 notes.append(
                     f"The failed run left {', '.join(left[:3])}, which a real rerun finds too. "
                     "If that is stale, delete it."
@@ -126,6 +144,10 @@ class Verification:
         elif self._edits.own_files and is_short and verdict.outcome != "passed":
             # It may have picked up from its own checkpoint, and so have had little left to do.
             attempt, verdict = self._try(plan)
+            notes.append(
+                "With the files that the failed run left, a real rerun has little to do. "
+                "The edit was tested without them."
+            )
         if verdict.outcome == "passed":
             seen = [cleared_by, attempt] if cleared_by else [attempt]
             verdict = replace(verdict, summary=_passed(seen))

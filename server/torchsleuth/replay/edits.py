@@ -166,8 +166,17 @@ class Edits:
         frame = site_of(incident)
         if frame is None or frame.path not in self.before:
             return False
-        statement = _statements(self.before[frame.path], frame.line)[-1:]
-        return any(map(_is_check, statement)) and self._growth(_is_check) < 0
+        chain = _statements(self.before[frame.path], frame.line)
+        if not any(map(_is_check, chain[-1:])) or self._growth(_is_check) >= 0:
+            return False
+        tests = {ast.dump(node.test) for node in chain[-2:-1] if isinstance(node, ast.If)}
+        # A branch that now mends what it used to refuse still makes the check.
+        return not any(
+            isinstance(node, ast.If)
+            and ast.dump(node.test) in tests
+            and any(isinstance(part, ast.Assign | ast.AugAssign) for part in node.body)
+            for node in ast.walk(_parsed(self.after[frame.path]))
+        )
 
     @property
     def updates_by_hand(self) -> bool:

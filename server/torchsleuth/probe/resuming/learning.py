@@ -64,9 +64,10 @@ class Learning:
                     self._note_targets(node)
 
     def _note_targets(self, node: Any) -> None:
-        """torch's losses keep their targets for the backward pass."""
-        if hasattr(type(node), "_saved_target"):
-            targets = node._saved_target.detach()
+        """torch's losses keep their targets for the backward pass, as `gather` does for others."""
+        name = "_saved_index" if type(node).__name__.startswith("Gather") else "_saved_target"
+        if hasattr(type(node), name):
+            targets = getattr(node, name).detach()
             ignored = getattr(node, "_saved_ignore_index", None)
             if ignored is not None:
                 # It is handed over as an unsigned number.

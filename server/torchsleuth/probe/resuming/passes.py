@@ -8,26 +8,29 @@ import gc
 import operator
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from types import GeneratorType
 from typing import Any
 
+from ..interception import Patches
 from ..tracking.loops import Loop, Tracker, first_tensor
 from ..tracking.rewriting import blocks, hook_statement
 
 _WRAPPERS = (enumerate, zip, map)
 _DRAWING_SECONDS = 0.5
+_STEP_HOOK = "register_optimizer_step_post_hook"
 _END = object()
 
 
 class _Pass:
-    """One execution of a loop. `is_diverted` says that a new guard has acted in this turn."""
+    """One execution of a loop. `work` counts the backward passes and updates before this turn."""
 
     def __init__(self) -> None:
         self.own_iterator: Any = None
-        self.length = self.rows = self.taken = self.skipped = 0
-        self.step: int | None = None
-        self.is_diverted = False
+        self.length = self.rows = self.remaining = 0
+        self.work: int | None = None
+        self.is_diverted = self.is_leaving = self.is_ended_in_draw = False
 
 
 class Passes:
@@ -41,21 +44,52 @@ class Passes:
     def __init__(self, tracker: Tracker, guards: dict[str, list[list[int]]]) -> None:
         self._tracker, self._guards = tracker, guards
         self._open: dict[Loop, _Pass] = {}
+        self._turns: dict[str, Counter[tuple[bool, int]]] = defaultdict(Counter)
+        self._work = 0
+        self._is_in_backward = False
+        self.diversions = 0
         self.sites: dict[str, dict[str, int]] = {}
+
+    def install(self, torch: Any) -> None:
+        if any(self._guards.values()):
+            Patches().wrap(torch.autograd, "backward", self._count_backward)
+            hook = getattr(sys.modules.get("torch.optim.optimizer"), _STEP_HOOK, None)
+            if hook:
+                hook(self._count_update)
+
+    def _count_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        # The inspector sends the call round again, at some steps only.
+        is_outermost, self._is_in_backward = not self._is_in_backward, True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._work += is_outermost
+            self._is_in_backward = not is_outermost
+
+    def _count_update(self, *details: Any) -> None:
+        self._work += 1
 
     def prepare(self, path: str, tree: ast.Module) -> None:
         places = self._guards.get(path, ())
         for block in [b for node in ast.walk(tree) for b in _blocks(node)] if places else ():
             for statement in [s for s in block if [s.lineno, s.col_offset] in places]:
-                report = hook_statement("diverted", at=statement)
+                leaves = not isinstance(statement, (ast.If, ast.Continue))
+                report = hook_statement("diverted", leaves, at=statement)
                 if isinstance(statement, ast.If):
                     statement.orelse = [report]
                 else:
                     block.insert(block.index(statement), report)
 
-    def on_diverted(self) -> None:
-        for current in self._open.values():
-            current.is_diverted = True
+    def on_diverted(self, leaves: bool) -> None:
+        torch: Any = sys.modules.get("torch")
+        # Validation has no step to lose.
+        is_training = torch is not None and torch.is_grad_enabled()
+        drawing = self._tracker.stack[-1:] if self._tracker.feeds.current else []
+        self.diversions += 1
+        for loop, current in self._open.items():
+            current.is_diverted |= is_training and not drawing
+            current.is_leaving |= leaves
+            current.is_ended_in_draw |= leaves and loop in drawing
 
     def start(self, loop: Loop) -> None:
         """Comes before a snapshot moves its iterator."""
@@ -73,11 +107,13 @@ class Passes:
         current = self._open.get(loop)
         if current is None:
             return
-        if current.step is not None:
-            current.taken += 1
-            current.skipped += current.is_diverted and current.step == self._tracker.step
+        if current.work is not None:
             _note_rows(current, loop)
-        current.step, current.is_diverted = self._tracker.step, False
+            self._turns[loop.site.name][current.is_diverted, self._work - current.work] += 1
+        if any(self._guards.values()) and not current.length:
+            current.remaining = _remaining_in(current.own_iterator)
+        current.work = self._work
+        current.is_diverted = current.is_leaving = current.is_ended_in_draw = False
 
     def end(self, loop: Loop, is_left: bool) -> None:
         """`is_left` says that the program ended it, not an error or the replay."""
@@ -86,21 +122,39 @@ class Passes:
             return
         _note_rows(current, loop)
         turns = loop.index + 1 - loop.exhausted
-        length = turns if loop.exhausted else current.length
-        is_abandoned = is_left and current.is_diverted and not loop.exhausted
-        if is_abandoned and not length:
-            length = _length_by_drawing(current.own_iterator, turns)
-        counts = self.sites.setdefault(loop.site.name, {})
+        if loop.exhausted:
+            is_abandoned = current.is_ended_in_draw
+            length = (current.remaining and turns + current.remaining) if is_abandoned else turns
+        else:
+            is_abandoned = is_left and current.is_leaving
+            length = current.length
+            if is_abandoned and not length:
+                length = _length_by_drawing(current.own_iterator, turns)
+        counts = self.sites.setdefault(loop.site.name, {"left": 0, "abandoned": 0})
         greatest = {"length": length, "rows": current.rows, "turns": turns, "trains": loop.trains}
         for name, value in greatest.items():
             counts[name] = max(counts.get(name, 0), value)
-        for name, value in (
-            ("taken", current.taken),
-            ("skipped", current.skipped),
-            ("left", is_abandoned),
-            ("abandoned", is_abandoned * max(0, length - turns)),
-        ):
-            counts[name] = counts.get(name, 0) + value
+        counts["is_outermost"] = loop is self._tracker.stack[0]
+        counts["left"] += is_abandoned
+        counts["abandoned"] += is_abandoned * max(0, length - turns)
+        counts["taken"], counts["skipped"] = _taken_and_skipped(self._turns[loop.site.name])
+
+
+def _taken_and_skipped(turns: dict[tuple[bool, int], int]) -> tuple[int, int]:
+    """A turn is skipped if a guard left it with fewer backward passes and updates than usual."""
+    usual = min((work for is_diverted, work in turns if work and not is_diverted), default=1)
+    lost = [count for (is_diverted, work), count in turns.items() if is_diverted and work < usual]
+    return sum(turns.values()), sum(lost)
+
+
+def _remaining_in(generator: Any) -> int:
+    """What the loops of a suspended generator still have to go through, or 0."""
+    if type(generator) is not GeneratorType:
+        return 0
+    with contextlib.suppress(Exception):
+        held = [part for part in gc.get_referents(generator) if hasattr(type(part), "__next__")]
+        return max(length_of(part) - int(getattr(part, "_num_yielded", 0)) for part in held)
+    return 0
 
 
 def _length_by_drawing(iterator: Any, drawn: int) -> int:

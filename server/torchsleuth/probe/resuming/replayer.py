@@ -56,6 +56,7 @@ class Replayer(Recorder):
             self._sweep = Sweep(
                 data_loop, self.tracker, self._goal, self._focus, self._stop_quietly
             )
+            self._sweep.may_skim = self._target.get("is_about_data", False)
 
     def install(self) -> None:
         tell(self._folder, "handshake", sys.executable)
@@ -83,6 +84,7 @@ class Replayer(Recorder):
             self._learning.install(torch)
         if self._sweep:
             self._sweep.install(torch)
+            self._passes.install(torch)
         device = self._plan["device"]
         problem = devices.cuda_problem() if device in ("cuda", "any") else None
         if device == "cuda" and problem:
@@ -284,6 +286,7 @@ class Replayer(Recorder):
             "whole_pass": goal.whole_pass,
             "has_loaders": self.tracker.feeds.has_loaders,
             "passes": self._passes.sites,
+            "diversions": self._passes.diversions,
             "sweep": self._sweep and self._sweep.facts(),
             "last_turn": goal.last_turn,
             "watched_share": [watch.runs, watch.chances],

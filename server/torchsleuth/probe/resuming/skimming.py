@@ -16,6 +16,7 @@ from ..tracking.loops import Tracker
 
 # Codes for classes are told apart one by one, and wider ranges only by their ends.
 _MOST_CODES = 4096
+_MOST_COLUMNS = 64
 _DEEPEST = 6
 _FURTHEST_AHEAD = 256
 
@@ -27,17 +28,20 @@ class Envelope:
         self._seen: set[Any] = set()
         self._ranges: dict[str, tuple[float, float]] = {}
         self._counters: dict[str, int] = {}
+        self._ranks: list[int] = []
 
     def widen(self, batch: Any) -> bool:
         """Takes the batch in, and says whether it held anything new."""
         known = (len(self._seen), dict(self._ranges))
         try:
             with inspection.paused():
+                self._ranks = []
                 self._add(batch, "", _DEEPEST)
         except Exception:
             # What cannot be read cannot be vouched for.
             return True
-        return known != (len(self._seen), self._ranges)
+        # A lone vector is likely to hold indices, which say nothing of the rows behind them.
+        return self._ranks in ([], [0], [1]) or known != (len(self._seen), self._ranges)
 
     def _add(self, value: Any, field: str, depth: int) -> None:
         kind = category(type(value))
@@ -63,6 +67,7 @@ class Envelope:
 
     def _add_elements(self, values: Any, field: str) -> None:
         self._seen.add((field, tuple(values.shape), str(values.dtype)))
+        self._ranks.append(len(values.shape))
         if 0 in values.shape:
             return
         low, high = values.min().item(), values.max().item()
@@ -70,9 +75,17 @@ class Envelope:
             raise ValueError("not a number")
         self._stretch(field, low, high)
         self._seen.add((field, "constant", low == high))
+        if type(low) is int and len(values.shape) in (2, 3) and values.shape[-1] <= _MOST_COLUMNS:
+            self._add_columns(values, field)
         if type(low) is int and high - low < _MOST_CODES:
             distinct = values.unique() if hasattr(values, "unique") else values.ravel()
             self._seen.update((field, code, None) for code in distinct.tolist())
+
+    def _add_columns(self, values: Any, field: str) -> None:
+        """Each column of a table of categories has a bound of its own."""
+        for index, column in enumerate(zip(*values.reshape(-1, values.shape[-1]).tolist())):
+            if max(column) < _MOST_CODES:
+                self._stretch(f"{field}:{index}", min(column), max(column))
 
     def _stretch(self, field: str, low: float, high: float) -> None:
         least, most = self._ranges.get(field, (low, high))
@@ -113,11 +126,9 @@ class Skimmer:
         try:
             self._latest = self._next_to_run(source)
         except StopIteration:
-            if not self.skipped:
-                raise
-            if not self._owed:
-                # What follows the pass may count on every batch having run.
+            if not (self.skipped and self._owed):
                 self._on_end()
+                raise
         self._step = self._tracker.step
         return self._latest
 

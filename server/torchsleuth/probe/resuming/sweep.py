@@ -12,6 +12,9 @@ from .goal import Goal
 from .passes import Passes, length_of
 from .skimming import Skimmer
 
+# Of the patience. Only real steps show a failure that builds up from one to the next.
+_SHARE_FOR_REAL_STEPS = 0.4
+
 
 class Sweep:
     """The data is that of the loop named `data_loop`, or else of the longest loader in training.
@@ -35,6 +38,7 @@ class Sweep:
         self._began = (0.0, 0)
         self._turns = self._length = 0
         self._is_finished = False
+        self._has_ended_short = False
         self.may_skim = True
 
     def install(self, torch: Any) -> None:
@@ -73,16 +77,16 @@ class Sweep:
 
     def _is_short_of_time(self) -> bool:
         goal = self._goal
-        if not self.may_skim or not goal.may_skip_steps:
+        if not self.may_skim or self._has_ended_short or not goal.may_skip_steps:
             return False
         turns = self._loop.index if self._loop else self._turns
         if self._skimmer.skipped:
             return True
         since, first_turn = self._began
-        if turns - first_turn < FEW_STEPS or goal.patience_spent < 0.1:
+        if turns - first_turn < FEW_STEPS or goal.patience_spent < _SHARE_FOR_REAL_STEPS:
             return False
         if not self._length:
-            return goal.patience_spent > 0.5
+            return True
         needed = (time.monotonic() - since) / (turns - first_turn) * (self._length - turns)
         return needed > goal.seconds_left
 
@@ -96,11 +100,8 @@ class Sweep:
             self._stop()
 
     def _on_end(self) -> None:
-        if self._loop:
-            self._loop.exhausted = True
-        else:
-            self._is_finished = True
-        self._stop()
+        self._has_ended_short = bool(self._skimmer.skipped)
+        self._is_finished |= self._loop is None
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -109,4 +110,5 @@ class Sweep:
             "length": self._length,
             "skipped": self._skimmer.skipped,
             "is_finished": self._is_finished,
+            "has_ended_short": self._has_ended_short,
         }

@@ -65,13 +65,18 @@ class Weights:
             was_finite = self._finite_at_first.get(id(tensor))
             if was_finite is not False and _holds(tensor, infinities=bool(was_finite)):
                 return name
-        return None
+        # No allocation leaves this much, but a checkpoint of a diverged run does.
+        return "A weight" if any(map(_is_all_nan, self.trained())) else None
 
 
 def own_part(tensor: Any) -> Any:
     """As a plain tensor. Asking a sharded one about the whole would wait for the other ranks."""
     local = getattr(tensor, "_local_tensor", tensor).detach()
     return local.as_subclass(sys.modules["torch"].Tensor)
+
+
+def _is_all_nan(tensor: Any) -> bool:
+    return tensor.numel() > 1 and _holds(tensor, False) and bool(own_part(tensor).isnan().all())
 
 
 def _holds(tensor: Any, infinities: bool) -> bool:

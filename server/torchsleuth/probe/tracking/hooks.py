@@ -110,9 +110,9 @@ def raised() -> None:
         watch.on_raised()
 
 
-def diverted() -> None:
+def diverted(leaves: bool) -> None:
     if not is_compiling():
-        passes.on_diverted()
+        passes.on_diverted(leaves)
 
 
 def publish() -> None:
