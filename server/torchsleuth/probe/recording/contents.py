@@ -18,6 +18,10 @@ PROTOCOL = 4
 _LENGTH = struct.Struct("<I")
 
 
+class CopyError(Exception):
+    """A device would not give up a tensor, as when its context is dead or its memory full."""
+
+
 class Stored:
     """Stands for an entry, or with no `index` for the list of all of them."""
 
@@ -98,7 +102,10 @@ def check_readable(tensor: Any) -> None:
 def tensor_chunks(tensor: Any) -> Iterator[bytes]:
     size = tensor.numel() * tensor.element_size()
     if size <= CHUNK:
-        host = (tensor if tensor.device.type == "cpu" else tensor.cpu()).contiguous()
+        try:
+            host = (tensor if tensor.device.type == "cpu" else tensor.cpu()).contiguous()
+        except RuntimeError as error:
+            raise CopyError(str(error)) from None
         if hasattr(host, "resolve_neg"):
             host = host.resolve_conj().resolve_neg()
         if size:

@@ -12,8 +12,11 @@ from typing import Any, Callable
 from ..interception import is_own_file
 from ..project import Project, callers
 from ..tracking.loops import Tracker
+from . import skipped
 
 Failure = Any  # A JSON object, described in docs/recording-format.md.
+
+HARMLESS, AT_RISK, LOST = "harmless", "at risk", "lost"
 
 _MOST_FAILURES = 20
 _MOST_FRAMES = 100
@@ -56,31 +59,46 @@ class Failures:
     def escape(self, error: BaseException) -> None:
         is_ordinary = type(error).__module__.partition(".")[0] in ("builtins", "torch", "numpy")
         if is_ordinary and is_failure(error):
-            self.escaped = self._entry(error)
+            self.escaped = self.entry(error)
 
-    def is_swallowed_step(self, error: BaseException, guards_step: bool, is_named: bool) -> bool:
-        """Whether a handler has caught a failed step, rather than something it expects."""
+    def cost(self, error: BaseException, guards_step: bool, is_named: bool) -> str:
+        """What a caught error did to the step. One `AT_RISK` is lost unless `backward` follows."""
         escaped, self.escaped = self.escaped, None
         if not isinstance(error, Exception) or isinstance(error, _CONTROL_FLOW):
-            return False
-        if type(error).__name__ != self.awaited:
+            return HARMLESS
+        is_awaited = type(error).__name__ == self.awaited
+        if not is_awaited:
             if is_named and self._is_signal(error):
-                return False
+                return HARMLESS
             if escaped and "out of memory" in escaped["message"]:
                 # A search for the batch size, unless no step follows.
                 self.escaped = escaped
-                return False
-        stack = self._tracker.stack
-        if guards_step:
-            return bool(stack or escaped)
+                return HARMLESS
+        stack, places = self._tracker.stack, _places(error)
+        left = (escaped or {}).get("position", ())[len(stack) :]
+        ended_training = any(self._tracker.sites[name].trains for name, _, _ in left)
+        in_torch = any(_TORCH_STEP.search(path) for path, _, _ in places)
+        if guards_step and (stack or escaped):
+            if is_awaited or in_torch or ended_training:
+                return LOST
+            return self._cost_by_source(places, has_left_loop=bool(left))
         if not any(loop.site.trains for loop in stack):
-            sites = [
-                self._tracker.sites[name] for name, _, _ in (escaped or {}).get("position", ())
-            ]
-            return any(site.trains for site in sites)
-        frames = traceback.walk_tb(error.__traceback__)
-        in_torch = any(_TORCH_STEP.search(frame.f_code.co_filename) for frame, _ in frames)
-        return in_torch and not isinstance(error, (AttributeError, KeyError))
+            return LOST if ended_training else HARMLESS
+        return LOST if in_torch and not isinstance(error, (AttributeError, KeyError)) else HARMLESS
+
+    def _cost_by_source(self, places: list[tuple[str, int, str]], has_left_loop: bool) -> str:
+        handler, tracker = places[0][:2], self._tracker
+        inner = [(path, line) for path, line, _ in places[1:] if self._project.relative(path)]
+        skips = [skipped.skips_update(*place, False) for place in inner]
+        if any(skips) or skipped.skips_update(*handler, True):
+            if not skipped.falls_back(*handler):
+                return LOST
+        elif has_left_loop and any(skipped.is_meant_to_train(*place) for place in inner):
+            return LOST
+        if not tracker.stack or tracker.has_turn_trained:
+            return HARMLESS
+        trains = tracker.stack[-1].site.trains or skipped.is_meant_to_train(*handler)
+        return AT_RISK if trains else HARMLESS
 
     def _is_signal(self, error: BaseException) -> bool:
         """Whether the program raised it itself, or looked something up to see if it was there."""
@@ -91,7 +109,7 @@ class Failures:
         return is_own and bool(_RAISE.search(linecache.getline(path, line or 0)))
 
     def count(self, error: BaseException, swallowed: bool) -> Failure:
-        failure = self._entry(error)
+        failure = self.entry(error)
         if self._latest_counted != self._latest[0]:
             self._latest_counted = self._latest[0]
             failure["count"] += 1
@@ -137,7 +155,7 @@ class Failures:
         first = next((i for i, entry in enumerate(frames) if entry["user"]), len(frames))
         return frames[first:]
 
-    def _entry(self, error: BaseException) -> Failure:
+    def entry(self, error: BaseException) -> Failure:
         # Holding the exception itself would keep its frames' tensors alive.
         key = self._key(error)
         identity = (id(error), key, self._tracker.step)

@@ -27,6 +27,10 @@ class Readback:
         self._sent = 0
         self._gpu: Any = None
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._pending
+
     def put(self, label: Any, scalar: Any) -> None:
         if scalar.is_cuda:
             self._send(label, scalar)

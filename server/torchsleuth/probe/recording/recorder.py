@@ -9,20 +9,21 @@ import functools
 import os
 import sys
 import time
-from types import FrameType
 from typing import Any, Callable, TypeVar, cast
 
 from .. import storage, writers
-from ..interception import Patches, after_import
+from ..interception import Patches, after_import, hide_own_frames
 from ..project import Project
 from ..tracking import hooks
 from ..tracking.entry import MainScript
+from ..tracking.feeds import Feeds
 from ..tracking.importing import Importer
-from ..tracking.loops import Listener, Loop, Tracker
+from ..tracking.loops import BOOKKEEPING, Followed, Listener, Loop, Tracker
 from ..tracking.portability import Originals
 from ..tracking.randomness import Seeding
+from . import uncompiled
 from .capturing import TooLargeError
-from .failures import Failure, Failures, is_failure
+from .failures import AT_RISK, LOST, Failure, Failures, is_failure
 from .inputs import Inputs
 from .losses import Losses
 from .ranks import Peers, current_rank
@@ -60,7 +61,7 @@ class Recorder(Listener):
         self.project = Project(manifest["root"])
         self.tracker = Tracker(self)
         self.failures = Failures(self.project, self.tracker, self.describe)
-        self.losses = Losses(self.tracker, self._note_backward)
+        self.losses = Losses(self.tracker, self.failures.stack)
         self.inputs = Inputs(self.project)
         self.snapshots = Snapshots(self.project, self.tracker)
         self.writer = ReportWriter(folder, manifest, self.inputs)
@@ -72,7 +73,7 @@ class Recorder(Listener):
         self.rank: int | None = None
         self._process = os.getpid()
         self._peers: Peers | None = None
-        self._backward_frames: list[Any] = []
+        self._suspect: Failure = None
         self._has_trained = False
         self._snapshot_due = False
         self._saved_at = time.monotonic()
@@ -121,7 +122,9 @@ class Recorder(Listener):
 
     @guarded
     def on_torch(self, torch: Any) -> None:
-        self.losses.install(torch)
+        passing = [*self.losses.install(torch), hooks, Tracker, Followed, Feeds]
+        closed = [Losses.keep, Loop, Feeds.mark, Feeds.feed_of, hide_own_frames, *BOOKKEEPING]
+        after_import("torch._dynamo", lambda dynamo: uncompiled.exempt(dynamo, passing, closed))
         self.inputs.watch_checkpoints(torch)
         self.tracker.feeds.watch_loaders(torch)
         compiler = getattr(torch, "compiler", None)
@@ -146,10 +149,6 @@ class Recorder(Listener):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream: Any = sys.__stderr__
                 os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))
-
-    @guarded
-    def _note_backward(self, frame: FrameType) -> None:
-        self._backward_frames = self.failures.stack(frame)
 
     def on_step(self) -> None:
         self.failures.escaped = None
@@ -180,6 +179,9 @@ class Recorder(Listener):
         if self._snapshot_due and self.snapshots.can_take():
             self._snapshot_due = self.wants_turns = False
             self.check_losses(now=True)
+            if self.losses.is_in_doubt:
+                # A new snapshot would evict those from before the loss in question.
+                return
             self.snapshots.take()
             size = sum(snapshot["size"] for snapshot in self.snapshots.recent)
             wait = max(_SAVE_SECONDS, _SAVE_SPACING * size / _DISK_BYTES_PER_SECOND)
@@ -188,11 +190,16 @@ class Recorder(Listener):
 
     def check_losses(self, now: bool) -> None:
         self.losses.read(now)
+        if self.failures.awaited == "":
+            # A replay of a non-finite loss looks closely only near that step.
+            self.losses.hurry()
         if self.losses.non_finite and NON_FINITE not in self.failures.counted:
-            step, loss = self.losses.non_finite
+            origin, loss = self.losses.non_finite
+            step = origin.step
             message = f"the loss is {loss} at step {step}"
-            failure = self.failures.new(NON_FINITE, "", message, self._backward_frames)
+            failure = self.failures.new(NON_FINITE, "", message, origin.call.frames)
             failure.update(step=step, last_step=step, count=1)
+            failure.update(position=origin.position, time=origin.time)
             self.failures.add(failure)
             self.on_survived(failure)
 
@@ -210,16 +217,32 @@ class Recorder(Listener):
 
     @guarded
     def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
-        if self.failures.is_swallowed_step(error, guards_step, is_named):
+        tracker = self.tracker
+        cost = self.failures.cost(error, guards_step, is_named)
+        if cost == LOST:
             self.swallow(error)
-            if guards_step:
-                self.tracker.count_backward()
+            if guards_step and not tracker.has_turn_trained:
+                tracker.count_backward()
+        elif cost == AT_RISK and tracker.at_risk is None:
+            self._suspect, tracker.at_risk = self.failures.entry(error), tracker.stack[-1]
         if self._has_saved_escape and not self.failures.escaped:
             self.save("running", with_snapshots=False)
+
+    @guarded
+    def on_lost_turn(self) -> None:
+        self._count_swallowed(self._suspect)
+        self.tracker.count_backward()
 
     def swallow(self, error: BaseException) -> None:
         known = len(self.failures.counted)
         failure = self.failures.count(error, swallowed=True)
+        if len(self.failures.counted) > known:
+            self.on_survived(failure)
+
+    def _count_swallowed(self, failure: Failure) -> None:
+        known = len(self.failures.counted)
+        failure.update(count=failure["count"] + 1, last_step=self.tracker.step, swallowed=True)
+        self.failures.add(failure)
         if len(self.failures.counted) > known:
             self.on_survived(failure)
 
@@ -231,6 +254,9 @@ class Recorder(Listener):
     def on_end(self, error: BaseException) -> None:
         if self.is_own_process:
             self.check_losses(now=True)
+            if is_failure(error):
+                self.losses.close(has_crashed=True)
+                self.check_losses(now=False)
             self.failures.end_with(error)
             if is_failure(error) and self._has_trained:
                 # The snapshots wait until the traceback has been printed.
@@ -249,9 +275,8 @@ class Recorder(Listener):
             self.failures.end_with(uncaught)
         # A launcher such as Hydra may have caught it, printed it and exited.
         self.failures.counted = {failure["key"]: failure for failure in self.failures.all()}
-        if not self.failures.counted:
-            self.losses.close()
-            self.check_losses(now=False)
+        self.losses.close(has_crashed=bool(self.failures.counted))
+        self.check_losses(now=False)
         if self.is_worth_keeping():
             self._save_at_exit()
 

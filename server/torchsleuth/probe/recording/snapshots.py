@@ -17,8 +17,9 @@ from ..tracking.loops import FEW_STEPS, Tracker
 from . import peeking
 from .baseline import Baseline
 from .capturing import Capture, PostponedError
-from .contents import Contents
+from .contents import Contents, CopyError
 from .memory import Memory
+from .modes import NoModes
 from .packing import Packer
 from .spool import CHUNK, Spool, TooLargeError, allowance
 from .state import scopes
@@ -98,11 +99,14 @@ class Snapshots:
         room, dearness = self._memory.room(), 1
         spool = None if is_first else Spool(self._project.root, self._memory, allowance(room))
         contents = Contents(spool, _budget(room.total), workspace=room.free // 4)
-        with _no_collection(), _no_modes():
+        with _no_collection(), NoModes():
             try:
                 self._capture(contents, spool)
             except PostponedError:
                 dearness = 2
+            except CopyError:
+                # Without its weights it would be of no use, and half a baseline would mislead.
+                self._outermost = None if is_first else self._outermost
             except MemoryError:
                 raise TooLargeError("too little memory is free") from None
             self._last_step, self._last_time = self._tracker.step, time.perf_counter()
@@ -152,20 +156,6 @@ class Snapshots:
 
     def kept(self) -> list[Snapshot]:
         return list({snapshot["step"]: snapshot for snapshot in self.pinned + self.recent}.values())
-
-
-@contextlib.contextmanager
-def _no_modes() -> Iterator[None]:
-    """The program's `__torch_function__` and `__torch_dispatch__` modes would see every call."""
-    native: Any = sys.modules["torch"]._C
-    names = ("DisableTorchFunction", "_DisableTorchDispatch")
-    guards = [getattr(native, name)() for name in names if hasattr(native, name)]
-    with contextlib.ExitStack() as stack:
-        for guard in guards:
-            # In some releases a guard acts for as long as it lives.
-            if hasattr(guard, "__enter__"):
-                stack.enter_context(guard)
-        yield
 
 
 @contextlib.contextmanager

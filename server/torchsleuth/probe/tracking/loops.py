@@ -51,6 +51,9 @@ class Listener:
     def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
         """A handler of the program is about to run. Unless `is_named`, it catches anything."""
 
+    def on_lost_turn(self) -> None:
+        """The turn that was `at_risk` is ending, and no backward pass has run in it."""
+
 
 class Site:
     """What is known of one loop in the source, over all the times that it was entered."""
@@ -77,6 +80,7 @@ class Loop:
         self.tracker, self.site, self.entry = tracker, site, entry
         self.index = -1
         self.draws_before = 0
+        self.passes_before = tracker.all_passes
         self.first_step = tracker.step
         self.trains = False
         self.resumed = False
@@ -98,6 +102,21 @@ class Loop:
         self.tracker.leave(self, error)
 
 
+class Followed:
+    """No generator, which would turn a StopIteration from `__iter__` into a RuntimeError."""
+
+    def __init__(self, tracker: Tracker, loop: Loop, box: list[Any]) -> None:
+        self._tracker, self._loop, self._box = tracker, loop, box
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            self._loop.iterator = iter(self._box.pop())
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        return chain.from_iterable(self._tracker._stretches(self._loop, self._box))
+
+
 class Tracker:
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
@@ -107,6 +126,8 @@ class Tracker:
         self.step = 0
         self.keeps_items = False
         self.backward_passes = 0
+        self.all_passes = 0
+        self.at_risk: Loop | None = None
         self._entered: dict[str, int] = {}
 
     def stop(self) -> None:
@@ -117,6 +138,10 @@ class Tracker:
     @property
     def position(self) -> list[list[Any]]:
         return [loop.position for loop in self.stack]
+
+    @property
+    def has_turn_trained(self) -> bool:
+        return bool(self.stack) and self.stack[-1].passes_before != self.all_passes
 
     def _site(self, name: str) -> Site:
         site = self.sites.get(name) or self.sites.setdefault(name, Site(name))
@@ -145,6 +170,10 @@ class Tracker:
         if loop not in self.stack:
             return
         self.feeds.current = None
+        if self.at_risk is loop:
+            self.at_risk = None
+            if error is None:
+                self.listener.on_lost_turn()
         loop.site.longest = max(loop.site.longest, self.step - loop.first_step)
         self.listener.on_exit(loop, error)
         del self.stack[self.stack.index(loop) :]
@@ -161,7 +190,7 @@ class Tracker:
         loop = self._innermost(name)
         if loop is None or loop.iterator is not None:
             return iterable
-        return chain.from_iterable(self._stretches(loop, [iterable]))
+        return Followed(self, loop, [iterable])
 
     def _stretches(self, loop: Loop, box: list[Any]) -> Iterator[Any]:
         """The items that are counted, and then those of a loop that has been let go."""
@@ -172,7 +201,6 @@ class Tracker:
         # Values pass through `box`, so that this frame keeps none of them alive.
         feeds, feed = self.feeds, loop.feed
         try:
-            loop.iterator = iter(box.pop())
             self._start(loop)
             while True:
                 if not self._turn(loop):
@@ -218,6 +246,10 @@ class Tracker:
 
     def _turn(self, loop: Loop) -> bool:
         """Whether the loop is still followed."""
+        if self.at_risk is loop:
+            self.at_risk = None
+            self.listener.on_lost_turn()
+        loop.passes_before = self.all_passes
         loop.index += 1
         if not loop.site.trains and not loop.index % _IDLE_TURNS and self._is_spinning(loop):
             loop.site.let_go()
@@ -242,6 +274,8 @@ class Tracker:
             # The loop is in a library that we do not follow, so each pass counts as a step.
             self._end_step()
         self.backward_passes += 1
+        self.all_passes += 1
+        self.at_risk = None
         if self.stack and not self.stack[-1].trains:
             for loop in self.stack:
                 loop.trains = loop.site.trains = True
@@ -255,6 +289,17 @@ class Tracker:
         error = sys.exc_info()[1]
         if error is not None and get_ident() == self.feeds.thread:
             self.listener.on_caught(error, guards_step, is_named)
+
+
+# These run none of the program's code.
+BOOKKEEPING = (
+    Tracker.enter,
+    Tracker.turn_while,
+    Tracker.caught,
+    Tracker._start,
+    Tracker._turn,
+    Tracker._is_data,
+)
 
 
 def _as_it_stands(iterator: Any) -> Any:

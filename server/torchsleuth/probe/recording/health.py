@@ -1,0 +1,81 @@
+"""Tells whether a loss that was not finite has left its mark on the weights.
+
+Weights are known by `id`: holding one would keep its memory, and torch refuses to swap a tensor
+that is referred to weakly.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from typing import Any
+
+from . import peeking
+from .contents import check_readable
+from .modes import NoModes
+
+SOUND, PENDING, SPOILED, UNKNOWN = "sound", "pending", "spoiled", "unknown"
+_MOST_NODES = 50_000
+
+
+def local_part(tensor: Any) -> Any:
+    """Asking a sharded tensor about the whole would wait for the other ranks."""
+    return tensor._local_tensor if peeking.inherited(type(tensor), "to_local") else tensor
+
+
+def is_wrapper(tensor: Any) -> bool:
+    """Such a tensor may have no memory of its own, and can only be read through its class."""
+    name, plain = "__torch_dispatch__", sys.modules["torch"].Tensor
+    return peeking.inherited(type(tensor), name) is not peeking.inherited(plain, name)
+
+
+def leaves(loss: Any) -> set[int]:
+    pending = [loss.grad_fn] if loss.grad_fn else []
+    seen, found = set(pending), set()
+    while pending and len(seen) < _MOST_NODES:
+        node = pending.pop()
+        if hasattr(type(node), "variable"):
+            found.add(id(node.variable))
+        following = {inner for inner, _ in node.next_functions if inner is not None} - seen
+        seen |= following
+        pending += following
+    return found
+
+
+def examine(known: set[int]) -> str:
+    """It is `PENDING` while only gradients are spoiled. This searches the heap, so ask rarely."""
+    torch: Any = sys.modules["torch"]
+    kinds = (torch.Tensor, torch.nn.Module)
+    found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    try:
+        with NoModes():
+            tensors = [each for each in found if issubclass(type(each), torch.Tensor)]
+            weights = [t for t in tensors if id(t) in known and t.requires_grad and t.is_leaf]
+            # Running statistics are spoiled by the forward pass. A mask may hold infinities.
+            buffers = [buffer for each in found for buffer in _buffers(each, known)]
+            if not all(map(_is_finite, weights)) or any(_values(b).isnan().any() for b in buffers):
+                return SPOILED
+            if not all(_is_finite(weight.grad) for weight in weights if weight.grad is not None):
+                return PENDING
+    except Exception:
+        # Freed shards, and a device that has died.
+        return UNKNOWN
+    return SOUND if weights else UNKNOWN
+
+
+def _buffers(layer: Any, known: set[int]) -> list[Any]:
+    own = peeking.instance_dict(layer)
+    if known.isdisjoint(map(id, own.get("_parameters", {}).values())):
+        return []
+    return [buffer for buffer in own["_buffers"].values() if buffer is not None]
+
+
+def _values(tensor: Any) -> Any:
+    plain = local_part(tensor).detach()
+    values = plain._values() if plain.is_sparse else plain
+    check_readable(values)
+    return values
+
+
+def _is_finite(tensor: Any) -> bool:
+    return bool(_values(tensor).isfinite().all())

@@ -1,0 +1,25 @@
+"""Hides the recorder's own operations from the program."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+class NoModes:
+    """The program's `__torch_function__` and `__torch_dispatch__` would see every call."""
+
+    def __enter__(self) -> None:
+        native: Any = sys.modules["torch"]._C
+        names = ("DisableTorchFunction", "_DisableTorchDispatch")
+        self._guards = [getattr(native, name)() for name in names if hasattr(native, name)]
+        for guard in self._guards:
+            # In some releases a guard acts for as long as it lives.
+            if hasattr(guard, "__enter__"):
+                guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        while self._guards:
+            if hasattr(self._guards[-1], "__exit__"):
+                self._guards[-1].__exit__(None, None, None)
+            del self._guards[-1]
