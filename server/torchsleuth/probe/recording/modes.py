@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, Callable
+
+
+def counters(torch: Any) -> list[Callable[[], int]]:
+    """Each tells how many modes of one kind are on, which is cheaper than shutting them out."""
+    names = ("_len_torch_function_stack", "_len_torch_dispatch_stack")
+    return [getattr(torch._C, name, int) for name in names]
 
 
 class NoModes:

@@ -27,14 +27,10 @@ class Readback:
         self._sent = 0
         self._gpu: Any = None
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._pending
-
     def put(self, label: Any, scalar: Any) -> None:
         if scalar.is_cuda:
             self._send(label, scalar)
-        elif scalar.device.type == "cpu":
+        elif getattr(scalar, "is_cpu", False) or scalar.device.type == "cpu":
             self._pending.append((label, scalar.item()))
         else:
             # A reduced loss may share the storage of the unreduced one.
