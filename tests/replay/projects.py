@@ -64,6 +64,10 @@ class TrainingProject:
     def replay(self, **options):
         return run_replay(ReplayRequest(self.root, **options))
 
+    def outcomes_of(self, edits):
+        """`edits` are pairs of old and new text, each tried by itself."""
+        return [self.replay(replacements={"train.py": self.edited(*e)}).outcome for e in edits]
+
     def edited(self, old, new, path="train.py"):
         text = (self.root / path).read_text()
         assert old in text

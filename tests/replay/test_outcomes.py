@@ -218,11 +218,6 @@ def test_a_lower_learning_rate_is_judged_from_the_seeds(project):
     assert (result.outcome, result.method) == ("passed", "start")
 
 
-def outcomes_of(training, edits):
-    """`edits` are pairs of old and new text."""
-    return [training.replay(replacements={"train.py": training.edited(*e)}).outcome for e in edits]
-
-
 def test_skipping_a_diverged_loss_is_no_fix_but_validating_is_no_skip(project, monkeypatch):
     monkeypatch.setenv("TORCHSLEUTH_SNAPSHOT_MB", "0")
     training = project(
@@ -240,7 +235,7 @@ def test_skipping_a_diverged_loss_is_no_fix_but_validating_is_no_skip(project, m
     )
     training.record()
     guard = ('== "train"', '== "train" and loss.isfinite()')
-    assert outcomes_of(training, [guard, ("3.0", "0.1")]) == ["hidden", "passed"]
+    assert training.outcomes_of([guard, ("3.0", "0.1")]) == ["hidden", "passed"]
 
 
 def test_hiding_weights_that_are_not_numbers_is_no_fix(project):
@@ -257,7 +252,7 @@ def test_hiding_weights_that_are_not_numbers_is_no_fix(project):
     )
     training.record()
     edits = [(".sum()", ".sum().nan_to_num()"), (".sqrt()", ".abs().add(1).sqrt()")]
-    assert outcomes_of(training, edits) == ["hidden", "passed"]
+    assert training.outcomes_of(edits) == ["hidden", "passed"]
 
 
 def test_a_backward_pass_that_reaches_no_weight_is_no_fix(any_project):
@@ -273,7 +268,7 @@ def test_a_backward_pass_that_reaches_no_weight_is_no_fix(any_project):
     )
     training.record()
     edits = [(".sum()", ".sum().requires_grad_()"), ("loss.backward()", "pass"), (".detach()", "")]
-    assert outcomes_of(training, edits) == ["hidden", "hidden", "passed"]
+    assert training.outcomes_of(edits) == ["hidden", "hidden", "passed"]
 
 
 def test_slicing_less_of_the_data_or_exiting_early_is_no_fix(project):
@@ -281,7 +276,7 @@ def test_slicing_less_of_the_data_or_exiting_early_is_no_fix(project):
     training.record()
     exits = ("weight[labels", "if index > 6: sys.exit()\n        weight[labels")
     edits = [("range(16)", "range(9)"), exits, ("[5]", "[1]")]
-    assert outcomes_of(training, edits) == ["not-reached", "not-reached", "passed"]
+    assert training.outcomes_of(edits) == ["not-reached", "not-reached", "passed"]
     training.edit(exits[0], exits[1].replace("> 6", "== 12"))
     result = training.replay()
     assert (result.outcome, result.summary[:31]) == ("hidden", "The edit leaves the loop early,")
@@ -292,7 +287,7 @@ def test_a_crash_that_the_launcher_does_not_report_is_no_fix(project):
     training.command = ("sh", "-c", " ".join(training.command) + "; true")
     training.record()
     crash = ("weight[labels", "if index == 12: os.kill(os.getpid(), 9)\n        weight[labels")
-    assert outcomes_of(training, [crash]) == ["not-reached"]
+    assert training.outcomes_of([crash]) == ["not-reached"]
 
 
 def test_a_device_mismatch_is_hidden_on_the_plain_cpu(project):

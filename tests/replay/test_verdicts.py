@@ -301,11 +301,7 @@ def test_only_the_edits_own_guards_count_against_it(project):
         (call, f"{call}\n                if y[0] == 1: break"): "hidden",
         ("(torch.arange(40) % 3).split(2)", "iter((torch.arange(40) % 3).split(2)[:3])"): "hidden",
     }
-    outcomes = {
-        edit: training.replay(replacements={"train.py": training.edited(*edit)}).outcome
-        for edit in edits
-    }
-    assert outcomes == edits
+    assert training.outcomes_of(edits) == list(edits.values())
 
 
 def test_another_error_does_not_reproduce_a_device_side_assert(project, monkeypatch):
@@ -384,11 +380,7 @@ def test_a_guard_may_spare_a_term_but_not_the_update_or_the_data(project):
         ("pass", "if y[0] == 1: return"): "hidden",
         ("optimizer.step()", "if step < 3: optimizer.step()"): "hidden",
     }
-    outcomes = {
-        edit: training.replay(replacements={"train.py": training.edited(*edit)}).outcome
-        for edit in edits
-    }
-    assert outcomes == edits
+    assert training.outcomes_of(edits) == list(edits.values())
 
 
 def test_validation_still_runs_after_a_skimmed_pass(project, monkeypatch):

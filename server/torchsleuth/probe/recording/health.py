@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import peeking
@@ -29,17 +30,20 @@ def is_wrapper(tensor: Any) -> bool:
     return peeking.inherited(type(tensor), name) is not peeking.inherited(plain, name)
 
 
-def leaves(loss: Any) -> set[int]:
-    pending = [loss.grad_fn] if loss.grad_fn else []
-    seen, found = set(pending), set()
+def graph(roots: Iterable[Any]) -> Iterator[Any]:
+    """The nodes that a backward pass from these tensors goes through."""
+    pending = [root.grad_fn for root in roots if root.grad_fn is not None]
+    seen = set(pending)
     while pending and len(seen) < _MOST_NODES:
         node = pending.pop()
-        if hasattr(type(node), "variable"):
-            found.add(id(node.variable))
+        yield node
         following = {inner for inner, _ in node.next_functions if inner is not None} - seen
         seen |= following
         pending += following
-    return found
+
+
+def leaves(loss: Any) -> set[int]:
+    return {id(node.variable) for node in graph([loss]) if hasattr(type(node), "variable")}
 
 
 def examine(known: set[int]) -> str:

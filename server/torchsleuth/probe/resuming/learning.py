@@ -9,12 +9,12 @@ from typing import Any
 
 from .. import inspection
 from ..interception import Patches
+from ..recording.health import graph
 from .digests import digest
 from .weights import Weights, own_part
 
 _FOLLOWED_WEIGHTS = 16
 _FIRST_PASSES = 4
-_MOST_NODES = 20_000
 
 
 class Learning:
@@ -57,7 +57,7 @@ class Learning:
     def _before(self, tensors: Any) -> None:
         is_early = self._backward_passes < _FIRST_PASSES
         if is_early or len(self._targets) == 1:
-            for node in _graph(tensors if isinstance(tensors, (list, tuple)) else [tensors]):
+            for node in graph(tensors if isinstance(tensors, (list, tuple)) else [tensors]):
                 if is_early and hasattr(node, "variable"):
                     self._weights.add_leaf(node.variable)
                 elif len(self._targets) < 2:
@@ -121,17 +121,6 @@ def _quietly() -> Iterator[None]:
     """Unusual tensors and a dead device cost a measurement, never the replay."""
     with inspection.paused(), contextlib.suppress(Exception):
         yield
-
-
-def _graph(roots: Any) -> Iterator[Any]:
-    pending = [root.grad_fn for root in roots if root.grad_fn is not None]
-    seen = set(pending)
-    while pending and len(seen) < _MOST_NODES:
-        node = pending.pop()
-        yield node
-        following = {inner for inner, _ in node.next_functions if inner is not None} - seen
-        seen |= following
-        pending += following
 
 
 def _is_nonzero(gradient: Any) -> bool:

@@ -17,7 +17,7 @@ _SHARE_FOR_REAL_STEPS = 0.4
 
 
 class Sweep:
-    """The data is that of the loop named `data_loop`, or else of the longest loader in training.
+    """The data is that of the loop named `data_loop`, or of the first loader used after step 0.
 
     `turns` of its `length` batches have gone by in the furthest pass. `stop` ends the replay.
     """

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..interception import Patches
+from ..recording.health import local_part
 
 
 class Weights:
@@ -70,9 +71,8 @@ class Weights:
 
 
 def own_part(tensor: Any) -> Any:
-    """As a plain tensor. Asking a sharded one about the whole would wait for the other ranks."""
-    local = getattr(tensor, "_local_tensor", tensor).detach()
-    return local.as_subclass(sys.modules["torch"].Tensor)
+    """As a plain tensor."""
+    return local_part(tensor).detach().as_subclass(sys.modules["torch"].Tensor)
 
 
 def _is_all_nan(tensor: Any) -> bool:
