@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from torchsleuth.engine.replaying import run_replay
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 PROGRAM = """

@@ -15,8 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.replay.recordings import Store
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 PROGRAM = """

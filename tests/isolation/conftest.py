@@ -9,8 +9,8 @@ import pytest
 from tests.isolation.servers import Outside
 from tests.replay.processes import contents
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.replay import launching
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 FILES = {"out/best.pt": "best", "out/logs/run.txt": "old\n", "config.json": "{}"}

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.probe import storage
 from torchsleuth.replay.commands import probe_environment
 from torchsleuth.replay.recordings import Store
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"

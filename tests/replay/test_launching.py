@@ -7,8 +7,8 @@ import psutil
 import pytest
 from tests.replay.processes import contents, processes_in
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.findings import InputError
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 
 

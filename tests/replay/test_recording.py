@@ -10,8 +10,8 @@ from textwrap import dedent
 
 import pytest
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.replay.recordings import recording_environment
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 RUN = [sys.executable, "-m", "torchsleuth", "run", "--"]

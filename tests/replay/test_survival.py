@@ -19,8 +19,8 @@ from tests.replay.processes import (
     wait_until,
 )
 
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.replay.recordings import Store
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 PYTHON = (sys.executable, "train.py")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchsleuth.engine.replaying import run_replay
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 
 TRAINING = """

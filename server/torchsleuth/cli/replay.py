@@ -11,11 +11,11 @@ from torchsleuth.cli import output
 from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.fixing import fixed_contents
-from torchsleuth.engine.replaying import run_replay
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.phrases import counted
+from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import DEVICES, Device, DeviceUnavailableError, ReplayRequest
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project

@@ -7,9 +7,10 @@ from torchsleuth.findings.finding import (
     Related,
     Role,
     Severity,
+    Stop,
     Witness,
 )
-from torchsleuth.findings.fix import Edit, Fix, Safety, apply_edits
+from torchsleuth.findings.fix import Edit, Fix, Outcome, Safety, apply_edits
 from torchsleuth.findings.location import Location, split_lines
 from torchsleuth.findings.problem import InputError, Problem
 
@@ -21,11 +22,13 @@ __all__ = [
     "Fix",
     "InputError",
     "Location",
+    "Outcome",
     "Problem",
     "Related",
     "Role",
     "Safety",
     "Severity",
+    "Stop",
     "Witness",
     "apply_edits",
     "split_lines",

@@ -32,12 +32,22 @@ class Evidence:
 
 
 @dataclass(frozen=True, slots=True)
+class Stop:
+    """One place on a trail. `value` is what the offending property is there, such as `(4, 12)`."""
+
+    location: Location
+    expression: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """One fault. All text is plain, with the user's names in backticks.
 
     `location` is the place to change, and `certainty` says how sure that blame is. `raised_at` is
     the innermost line of the user's code that raised or, from the source alone, would raise.
     `label` is a few words for beside the underline, and `advice` holds next steps that are no edit.
+    `trail` leads from the place to change to the one that raises.
 
     The engine fills in the rest for a run: `incident` identifies the failure across better
     evidence, `caused_by` is the incident that fallout follows from, and `count` its repeats.
@@ -58,12 +68,14 @@ class Finding:
     incident: str | None = None
     caused_by: str | None = None
     count: int = 1
+    trail: tuple[Stop, ...] = ()
 
     @property
     def places(self) -> list[Location]:
         """Every place that it mentions or would edit."""
         edited = (edit.location for fix in self.fixes for edit in fix.edits)
-        mentioned = (self.location, self.raised_at, *(r.location for r in self.related), *edited)
+        passed = [*(r.location for r in self.related), *(stop.location for stop in self.trail)]
+        mentioned = (self.location, self.raised_at, *passed, *edited)
         return [place for place in mentioned if place]
 
     def relocated(self, move: Callable[[Location], Location]) -> Finding:
@@ -73,6 +85,7 @@ class Finding:
             location=self.location and move(self.location),
             raised_at=self.raised_at and move(self.raised_at),
             related=tuple(Related(move(r.location), r.message) for r in self.related),
+            trail=tuple(replace(stop, location=move(stop.location)) for stop in self.trail),
             fixes=tuple(
                 replace(fix, edits=tuple(Edit(move(e.location), e.text) for e in fix.edits))
                 for fix in self.fixes

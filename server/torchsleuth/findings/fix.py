@@ -10,6 +10,16 @@ from typing import Literal
 from torchsleuth.findings.location import Location, split_lines
 
 Safety = Literal["safe", "unsafe"]
+Outcome = Literal[
+    "reproduced",
+    "passed",
+    "next-failure",
+    "hidden",
+    "not-reached",
+    "not-reproduced",
+    "failed",
+    "completed",
+]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -25,12 +35,14 @@ class Fix:
     """Edits that apply together or not at all.
 
     A safe one keeps the program's meaning on every path and under every flag, which the values
-    of one run cannot show. Any other states its `assumption`.
+    of one run cannot show. Any other states its `assumption`. `outcome` is that of a replay with
+    these edits, or None if none has tried them.
     """
 
     title: str
     edits: tuple[Edit, ...]
     assumption: str | None = None
+    outcome: Outcome | None = None
 
     @property
     def safety(self) -> Safety:

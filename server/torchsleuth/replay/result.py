@@ -5,22 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from torchsleuth.findings import Outcome
 from torchsleuth.logs import Incident
 from torchsleuth.replay.request import Device
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import LineValues, Observation
-
-Outcome = Literal[
-    "reproduced",
-    "passed",
-    "next-failure",
-    "hidden",
-    "not-reached",
-    "not-reproduced",
-    "failed",
-    "completed",
-]
 
 # The rungs of the ladder: resume and seek, resume by drawing and discarding, start from the seeds.
 Method = Literal["snapshot", "drain", "start"]

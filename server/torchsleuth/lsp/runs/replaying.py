@@ -155,8 +155,8 @@ def _replay(
     stop: threading.Event,
 ) -> ReplayResult:
     # Imported here, off the event loop and out of the server's start.
-    from torchsleuth.engine.replaying import run_replay
     from torchsleuth.replay.commands import parse_command_line
+    from torchsleuth.replay.replaying import run_replay
     from torchsleuth.replay.request import DEVICES, ReplayRequest
 
     run, disk = plan.run, Project(plan.run.folder.root)

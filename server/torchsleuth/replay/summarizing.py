@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchsleuth.engine.outcomes import Verdict, describe_exit
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt, Runner
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging.outcomes import Verdict, describe_exit
 from torchsleuth.replay.observations import parse_line_values, parse_observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord

@@ -8,12 +8,12 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from torchsleuth.engine import outcomes, sameness
-from torchsleuth.engine.coverage import extent_of
-from torchsleuth.engine.outcomes import Verdict
 from torchsleuth.replay.attempts import FIRST_ANSWER, Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging import outcomes, sameness
+from torchsleuth.replay.judging.coverage import extent_of
+from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord, RunRecord
 from torchsleuth.replay.rungs import Rung

@@ -2,8 +2,8 @@
 
 import pytest
 
-from torchsleuth.engine.sameness import is_same_failure, may_lie_behind
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.replay.judging.sameness import is_same_failure, may_lie_behind
 
 HERE = (Frame("train.py", 7),)
 ASSERT = Incident("", "RuntimeError", "CUDA error: device-side assert triggered", HERE)

@@ -6,10 +6,6 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from torchsleuth.engine import outcomes, sameness
-from torchsleuth.engine.ladder import Ladder, inspected
-from torchsleuth.engine.outcomes import Verdict
-from torchsleuth.engine.replay_results import build_result
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Incident
 from torchsleuth.probe import storage
@@ -17,11 +13,15 @@ from torchsleuth.replay import rungs
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
 from torchsleuth.replay.documents import reason
 from torchsleuth.replay.edits import Edits, encoded
+from torchsleuth.replay.judging import outcomes, sameness
+from torchsleuth.replay.judging.ladder import Ladder, inspected
+from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.recordings import Recording, Store, read_recording
 from torchsleuth.replay.records import FailureRecord, RunRecord
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.rungs import Rung
+from torchsleuth.replay.summarizing import build_result
 
 
 def run_replay(

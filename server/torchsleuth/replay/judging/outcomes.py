@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from torchsleuth.engine.harm import Harm, batch_growth, harm_to_data, harm_to_learning
-from torchsleuth.engine.sameness import is_compiled, is_late, is_same_failure
+from torchsleuth.findings import Outcome
 from torchsleuth.findings.phrases import counted
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging.harm import Harm, batch_growth, harm_to_data, harm_to_learning
+from torchsleuth.replay.judging.sameness import is_compiled, is_late, is_same_failure
 from torchsleuth.replay.records import FailureRecord
-from torchsleuth.replay.result import Outcome
 from torchsleuth.replay.rungs import Rung
 
 _PLACEMENT = re.compile(

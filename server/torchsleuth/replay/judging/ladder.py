@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchsleuth.engine import outcomes, sameness
-from torchsleuth.engine.outcomes import Verdict
-from torchsleuth.engine.verification import Verification
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging import outcomes, sameness
+from torchsleuth.replay.judging.outcomes import Verdict
+from torchsleuth.replay.judging.verification import Verification
 from torchsleuth.replay.observations import parse_observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord

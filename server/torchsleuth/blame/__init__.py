@@ -1,0 +1,1 @@
+"""Chooses the line to change: slice, contrast, experiment and rank."""
