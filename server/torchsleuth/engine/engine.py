@@ -72,7 +72,9 @@ class Engine:
         """What a log shows, joined with the source. Settings never hide an observed failure."""
         return self._diagnosed([(incident, None) for incident in incidents], project, "log")
 
-    def explain_replay(self, result: ReplayResult, project: Project) -> Report:
+    def explain_replay(
+        self, result: ReplayResult, project: Project, trials: object | None = None
+    ) -> Report:
         """A failure that the replay neither showed nor cleared is still reported, as a warning."""
         shown = result.failures or result.uncleared
         failures = [(failure.incident, failure.observation) for failure in shown]
