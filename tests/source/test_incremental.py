@@ -5,7 +5,9 @@ import random
 from tests.support.annotated import summary, write_files
 
 from torchsleuth.engine.engine import Engine
+from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.project import Project
+from torchsleuth.source.units import Unit
 
 VERSIONS = {
     "train.py": [
@@ -57,3 +59,21 @@ def test_only_what_an_edit_touches_is_redone(tmp_path):
     after = engine.facts(Project(tmp_path, buffers={"sizes.py": "N = 4\n"}))
     assert {trace.path for trace in after.traces if trace in before.traces} == {"other.py"}
     assert (len(before.conflicts()), len(after.conflicts())) == (1, 2)
+
+
+def test_a_rerun_leaves_no_mark_and_can_stop_early(tmp_path):
+    script = (
+        "import torch\nfrom sizes import N\nx = torch.ones(N)\n"
+        "try:\n    y = x.view(5)\nexcept RuntimeError:\n    y = x\n"
+        "x.view(3)\nx.view(1, 3)\n"
+    )
+    write_files(tmp_path, {"train.py": script, "sizes.py": "N = 3\n"})
+    analyzer, project, unit = Analyzer(), Project(tmp_path), Unit("train.py", is_script=True)
+    before, _ = analyzer.analyze_unit(project, unit)
+    whole = analyzer.rerun(project, unit, {"sizes.py": "N = 4\n"})
+    short = analyzer.rerun(project, unit, {"sizes.py": "N = 4\n"}, lambda conflict: True)
+    assert [found.operation.location.line for found in whole.conflicts()] == [8, 9]
+    assert [found.operation.location.line for found in short.conflicts()] == [8]
+    assert 0 < short.traces[0].steps < whole.traces[0].steps
+    assert whole.syntax("train.py") is before.syntax("train.py")
+    assert analyzer.analyze_unit(project, unit)[0].traces == before.traces

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from torchsleuth.source.facts import Facts
 from torchsleuth.source.files import Files, WatchedProject
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content
-from torchsleuth.source.trace import Trace
+from torchsleuth.source.trace import Conflict, Trace
 from torchsleuth.source.units import Unit
 from torchsleuth.source.workspace import Parsed, Question, Reader, Workspace
 
@@ -81,6 +81,25 @@ class Analyzer:
         subjects = () if unit.is_script else (unit.path,)
         return _facts(reader, result.traces, subjects, unit.called), reader
 
+    def rerun(
+        self,
+        project: Project,
+        unit: Unit,
+        texts: Mapping[str, str],
+        is_enough: Callable[[Conflict], bool] | None = None,
+    ) -> Facts:
+        """The unit's facts if these files had these texts. Nothing that is kept here changes.
+
+        A trace ends, incomplete, with the statement that meets a conflict that `is_enough`.
+        """
+        current = self._workspace
+        if current is None or current.project is not project:
+            current = Workspace(project, current.parses_to_keep() if current else {})
+        reader = Reader(current.with_texts(texts), {})
+        with deep_and_uncollected():
+            traces = _trace(reader, unit, is_enough)
+        return _facts(reader, traces, () if unit.is_script else (unit.path,), unit.called)
+
     def _run(self, workspace: Workspace, unit: Unit) -> _Result:
         key = (unit.path, unit.is_script)
         result = self._results.pop(key, None)
@@ -99,16 +118,18 @@ class Analyzer:
         return result
 
 
-def _trace(reader: Reader, unit: Unit) -> list[Trace]:
+def _trace(
+    reader: Reader, unit: Unit, is_enough: Callable[[Conflict], bool] | None = None
+) -> list[Trace]:
     parsed = reader.ask(Workspace.parsed, unit.path)
     if parsed is None or not (_is_script(reader, parsed) if unit.is_script else parsed.uses_torch):
         return []
     from torchsleuth.source.interpreter import entries
 
     if unit.is_script:
-        return [entries.run_script(reader, unit.path)]
+        return [entries.run_script(reader, unit.path, is_enough)]
     covered = {node for node, key in parsed.syntax.function_keys.items() if key in unit.covered}
-    return entries.run_functions(reader, unit.path, covered)
+    return entries.run_functions(reader, unit.path, covered, is_enough)
 
 
 # CPython maps more memory for frames whenever a call crosses the end of a 16 KB chunk, and unmaps

@@ -209,7 +209,8 @@ class Trace:
     """One run: a script from its top, or a function with unknown arguments (`entry`).
 
     It is `complete` unless a limit cut it short. `reached` has the file of each function entered,
-    and `bindings` the values of names and attributes where they were read or assigned.
+    and `bindings` the values of names and attributes where they were read or assigned. `steps` is
+    the work that it took.
     """
 
     path: str
@@ -220,6 +221,7 @@ class Trace:
     reached: dict[ast.AST, str] = field(default_factory=dict)
     bindings: dict[str, list[tuple[ast.AST, Value]]] = field(default_factory=dict)
     complete: bool = True
+    steps: int = 0
 
     @property
     def is_script(self) -> bool:

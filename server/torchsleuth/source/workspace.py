@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -83,6 +83,15 @@ class Workspace:
             or (question[0] in _ABOUT_ONE_FILE and question[1] not in edited)
             or (question[0] == Workspace.mentioning.__name__ and keeps_word(question[1]))
         }
+
+    def with_texts(self, texts: Mapping[str, str]) -> Workspace:
+        """A passing snapshot, which borrows this one's parses of the other files."""
+        later = Workspace(self.project.edited(texts), self._earlier_parses | self.parses)
+        if later.project.paths == self.project.paths:
+            later.resolver = self.resolver
+            if all(map(_is_plain_source, texts)):
+                later.versions = self.versions
+        return later
 
     def answer(self, question: Question) -> Any:
         if question not in self._answers:

@@ -73,7 +73,9 @@ def try_each(
 
         return arm
 
+    machine.attempts += 1
     result = branch(machine, "choice", span, [arm_for(option) for option in usable])
+    machine.attempts -= 1
     if not all(counts):
         del conflicts[start:]
     return result or Unknown()

@@ -20,6 +20,10 @@ class OutOfBudgetError(Exception):
     """Ends the analysis of one entry point."""
 
 
+class SeenEnoughError(OutOfBudgetError):
+    """Ends it because a conflict has answered the caller's question."""
+
+
 class _Terms(NamedTuple):
     limit: int
     advance: int

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Set
 from torchsleuth.findings import Problem
 from torchsleuth.source import library, ops  # noqa: F401 - importing them registers the models
 from torchsleuth.source.interpreter import definitions, forgetting, imports, instances, module_tree
-from torchsleuth.source.interpreter.budget import OutOfBudgetError
+from torchsleuth.source.interpreter.budget import OutOfBudgetError, SeenEnoughError
 from torchsleuth.source.interpreter.effects import assigned_attributes
 from torchsleuth.source.interpreter.frames import Arguments, Frame, Module
 from torchsleuth.source.interpreter.functions import report_failure
@@ -16,15 +16,18 @@ from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.machine import Machine
 from torchsleuth.source.outline import bound_names
 from torchsleuth.source.syntax import DEFINITIONS, FUNCTIONS, inner_statements
-from torchsleuth.source.trace import Context, Operand, Trace
+from torchsleuth.source.trace import Conflict, Context, Operand, Trace
 from torchsleuth.source.values import Class, Constant, Function, Instance, Number, Unknown, Value
 from torchsleuth.source.workspace import Reader
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
+Enough = Callable[[Conflict], bool] | None
 
-def run_script(reader: Reader, path: str) -> Trace:
+
+def run_script(reader: Reader, path: str, is_enough: Enough = None) -> Trace:
     machine = Machine(reader, path, is_script=True)
+    machine.is_enough = is_enough
     module = imports.load_module(machine, path, is_main=True)
     body = module.outline.syntax.tree.body
 
@@ -37,9 +40,13 @@ def run_script(reader: Reader, path: str) -> Trace:
     return _traced(machine, module, None, run)
 
 
-def run_functions(reader: Reader, path: str, covered: Set[ast.AST]) -> list[Trace]:
+def run_functions(
+    reader: Reader, path: str, covered: Set[ast.AST], is_enough: Enough = None
+) -> list[Trace]:
     """Analyses with unknown arguments each function of the file that is not `covered`."""
-    return _Standalone(reader, path, covered).run()
+    machine = Machine(reader, path, is_script=False)
+    machine.is_enough = is_enough
+    return _Standalone(machine, path, covered).run()
 
 
 def _traced(
@@ -48,15 +55,19 @@ def _traced(
     span = module.frame.file.span(entry) if entry else None
     trace = machine.trace = Trace(module.path, span)
     machine.frame, machine.context, machine.active = module.frame, Context(), []
+    machine.attempts = machine.conflicts_seen = 0
     machine.budget.begin()
-    line = getattr(entry, "lineno", 1)
+    line, spent = getattr(entry, "lineno", 1), machine.budget.spent
     try:
         action()
+    except SeenEnoughError:
+        trace.complete = False
     except OutOfBudgetError:
         trace.complete = False
         trace.problems.append(Problem("too much work to follow to its end", module.path, line))
     except Exception as error:  # A bug in a model must cost no more than this entry point.
         report_failure(machine, module.path, line, error)
+    trace.steps = machine.budget.spent - spent
     return trace
 
 
@@ -70,8 +81,8 @@ def definitions_in(block: list[ast.stmt]) -> Iterator[Definition]:
 
 
 class _Standalone:
-    def __init__(self, reader: Reader, path: str, covered: Set[ast.AST]) -> None:
-        self._machine = Machine(reader, path, is_script=False)
+    def __init__(self, machine: Machine, path: str, covered: Set[ast.AST]) -> None:
+        self._machine = machine
         self._module = imports.load_module(self._machine, path)
         self._covered = set(covered)
         self._traces: list[Trace] = []

@@ -25,10 +25,10 @@ from torchsleuth.source.interpreter import (
     operators,
     statements,
 )
-from torchsleuth.source.interpreter.budget import Budget, OutOfBudgetError
+from torchsleuth.source.interpreter.budget import Budget, OutOfBudgetError, SeenEnoughError
 from torchsleuth.source.interpreter.frames import Arguments, Frame, Module
 from torchsleuth.source.interpreter.heap import CHANGEABLE, Heap
-from torchsleuth.source.trace import Context, Operand, Operation, Scope, ScopeKind, Trace
+from torchsleuth.source.trace import Conflict, Context, Operand, Operation, Scope, ScopeKind, Trace
 from torchsleuth.source.values import (
     NONE,
     Instance,
@@ -93,6 +93,9 @@ class Machine(Heap):
         self.statement_call: ast.expr | None = None
         self.implications: dict[Value, Callable[[bool], None]] = {}
         self.memory: dict[str, dict[Any, Value]] = defaultdict(dict)
+        self.is_enough: Callable[[Conflict], bool] | None = None
+        self.attempts = 0  # How many enclosing constructs may yet take their conflicts back.
+        self.conflicts_seen = 0
 
     call = calling.call
     call_method = calling.call_method
@@ -121,10 +124,19 @@ class Machine(Heap):
             budget.spent += 1
             if budget.spent > budget.limit:
                 raise OutOfBudgetError
+            if self.is_enough is not None and not self.attempts:
+                self._stop_if_enough(self.is_enough)
             handler = _STATEMENTS.get(type(statement))
             if handler is not None and not handler(self, statement):
                 return False
         return True
+
+    def _stop_if_enough(self, is_enough: Callable[[Conflict], bool]) -> None:
+        conflicts, seen = self.trace.conflicts, self.conflicts_seen
+        if len(conflicts) > seen:
+            self.conflicts_seen = len(conflicts)
+            if any(map(is_enough, conflicts[seen:])):
+                raise SeenEnoughError
 
     def invoke(self, callee: Value, span: Span, *values: Value, **keywords: Value) -> Value:
         return self.call(callee, Arguments.of(span, *values, **keywords))

@@ -67,6 +67,7 @@ def _with(machine: Machine, node: ast.With, index: int = 0) -> bool:
         outcomes.append((_with(machine, node, index + 1), len(machine.trail)))
 
     if expects:
+        machine.attempts += 1
         machine.enter(Scope("choice", manager.span, identity))
     if type(manager.value) is Deferred:
         _run_around(machine, manager.value, body)
@@ -81,6 +82,7 @@ def _with(machine: Machine, node: ast.With, index: int = 0) -> bool:
         machine.invoke_method(manager.value, "__exit__", manager.span, NONE, NONE, NONE)
     pass_on_cleanup(machine, exits, mark)
     if expects:
+        machine.attempts -= 1
         del machine.trace.conflicts[conflicts:]
     machine.context = outside._replace(scopes=machine.context.scopes)
     machine.drop_scope(identity)

@@ -94,10 +94,12 @@ def _try(machine: Machine, node: ast.Try) -> bool:
     before, identity = State(frame.variables.copy(), {}), new_identity()
     if node.handlers:
         machine.enter(Scope("try", machine.span(node), identity))
-    conflicts = len(machine.trace.conflicts)
+    conflicts, is_attempt = len(machine.trace.conflicts), _is_attempt(node)
+    machine.attempts += is_attempt
     alive = machine.execute(node.body)
+    machine.attempts -= is_attempt
     machine.drop_scope(identity)
-    if _is_attempt(node):
+    if is_attempt:
         del machine.trace.conflicts[conflicts:]
     if node.handlers:
         # An error may come anywhere in the body, so a handler starts between its two ends.
