@@ -51,7 +51,7 @@ def changes_between(path: str, earlier: str, now: str) -> list[Change]:
     changes = _Comparison(path, old, new).changes()
     with suppress(SyntaxError):
         undone = apply_edits(now, (edit for change in changes for edit in change.undo))
-        if not changes or Text(path, undone).clauses == old.clauses:
+        if not changes or Text(path, undone).structure == old.structure:
             return changes
     # Blocks are laid out unevenly, so restored lines would not fit among those that stay.
     return _Comparison(path, old.with_layout(), new.with_layout()).changes()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 Point = tuple[int, int]  # A line from 1 and a column from 0, as `tokenize` counts.
 
@@ -86,8 +87,10 @@ class Text:
             raise SyntaxError(path) from error
 
     @property
-    def clauses(self) -> list[tuple[int, str]]:
-        return [clause for line in self.lines for clause in line.clauses]
+    def structure(self) -> tuple[list[tuple[int, str]], int]:
+        """Its clauses, and how many lines are indented under one that opens no block."""
+        strays = sum(b.depth > a.depth and not a.opens_block for a, b in pairwise(self.lines))
+        return [clause for line in self.lines for clause in line.clauses], strays
 
     def with_layout(self) -> Text:
         """The same text, in which indentation and the ends of lines are part of the meaning."""
