@@ -1,14 +1,20 @@
 """While a large project is edited, what is near comes first, and the end result is a cold one."""
 
+import os
 import random
+from dataclasses import replace
 
 import pytest
 from tests.support.analysis import places, project_at
 
+from torchsleuth.engine.cache import VerdictCache
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.editing import EditorEngine
 from torchsleuth.engine.engine import Engine
+from torchsleuth.engine.registry import Registry
+from torchsleuth.engine.rule import Rule
 from torchsleuth.engine.settings import Settings
+from torchsleuth.findings import Location, Stop
 
 LAYERS = """\
 import torch
@@ -43,8 +49,9 @@ VARIANTS = {
 
 
 class Editing:
-    def __init__(self, root):
+    def __init__(self, root, registry=None):
         self.engine, self._helper = EditorEngine(), EditorEngine()
+        self.engine.registry = registry or self.engine.registry
         self.project = self.engine.follow(project_at(root))
         self.findings()
 
@@ -118,3 +125,30 @@ def test_hovers_know_what_a_script_passes_in(editing):
     editing.type("train.py", "import torch, layers\nlayers.spare(torch.ones(7))\n")
     bindings = editing.engine.values_in(editing.project, "layers.py").bindings("layers.py")
     assert any("(7,)" in binding.description for binding in bindings)
+
+
+class Trailing(Rule):
+    """Blames `train.py`, by a trail that starts at the layer in another file."""
+
+    name = "trailing"
+
+    def check(self, facts):
+        for call in facts.operations("torch.nn.Linear.__init__"):
+            if call.trace.path == "train.py":
+                trail = (Stop(call.location, call.span.text, "1"),)
+                yield replace(self.finding("it is here", Location("train.py", 4)), trail=trail)
+
+
+def test_a_trail_is_cached_and_is_renewed_at_once_by_an_edit_on_it(
+    write_project, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})  # Workers lack the rule.
+    root, registry = write_project(FILES), Registry({"trailing": Trailing()})
+    editing = Editing(root, registry)
+    cached = [f for v in VerdictCache(root, registry).load() for f in v.findings_in({"layers.py"})]
+    assert [f.trail for f in cached] == [f.trail for f in editing.findings()] != []
+    (finding,) = editing.type("layers.py", "\n" + LAYERS.replace("(3, 1)", "(3, 2)"))
+    assert [(s.location.line, s.expression) for s in finding.trail] == [
+        (5, "torch.nn.Linear(3, 2)")
+    ]

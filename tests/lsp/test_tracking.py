@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lsprotocol import types
 from markdown_it import MarkdownIt
 
-from torchsleuth.findings import Edit, Finding, Fix, Location
+from torchsleuth.findings import Edit, Finding, Fix, Location, Stop
 from torchsleuth.lsp.runs.launches import can_be_replayed, starts_python
 from torchsleuth.lsp.text import code_block, markdown
 from torchsleuth.lsp.workspace.positions import Positions
@@ -41,6 +41,13 @@ def test_a_finding_follows_an_edit(new, place, is_edited, keeps_fix):
     assert (moved.location.line, moved.location.column) == place
     assert revision(new).was_edited(CALL) == is_edited
     assert bool(moved.fixes) == keeps_fix
+
+
+def test_a_trail_follows_edits_and_loses_the_stops_that_they_change():
+    stops = (Stop(Location("t.py", 1), "a", "1"), Stop(CALL, "load(a)", "(1,)"))
+    finding = Finding("rule", "message", Location("other.py", 1), trail=stops)
+    (stop,) = revision("\n" + OLD.replace("a = 1", "a = 2")).finding(finding).trail
+    assert (stop.location.line, stop.expression) == (3, "load(a)")
 
 
 def test_a_fix_that_only_inserts_a_line_is_seen_to_be_applied():

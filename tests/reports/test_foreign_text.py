@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Evidence, Finding, Location, Related
+from torchsleuth.findings import Evidence, Finding, Location, Related, Stop
 from torchsleuth.reports.ci_formats import concise_lines, github_lines
 from torchsleuth.reports.html import html_report
 from torchsleuth.reports.markdown import markdown_report
@@ -30,6 +30,7 @@ def hostile(write_project):
         place,
         label=HOSTILE,
         related=(Related(place, HOSTILE),),
+        trail=(Stop(place, HOSTILE, HOSTILE), Stop(place, "` <img src=x> `", "\n::error::\x07")),
         evidence=(Evidence("log", HOSTILE),),
         advice=(HOSTILE,),
     )

@@ -40,6 +40,7 @@ export interface Finding {
   place: string;
   raisedAt: Location | null;
   related: { location: Location | null; message: string }[];
+  trail: { location: Location | null; expression: string; value: string }[];
   evidence: { witness: "source" | "log" | "replay"; message: string }[];
   advice: string[];
   fixes: Fix[];
@@ -50,6 +51,7 @@ export interface Fix {
   title: string;
   safety: "safe" | "unsafe";
   assumption: string | null;
+  outcome: string | null;
   tried: Replay | null;
 }
 

@@ -23,7 +23,7 @@ from torchsleuth.source.units import Unit
 _MOST_PROJECTS = 16
 _PLAIN_DATA = (
     *(Verdict, Unit, findings.Problem, findings.Finding, findings.Location),
-    *(findings.Related, findings.Evidence, findings.Fix, findings.Edit),
+    *(findings.Related, findings.Evidence, findings.Stop, findings.Fix, findings.Edit),
 )
 
 

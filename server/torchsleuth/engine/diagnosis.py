@@ -171,6 +171,7 @@ def _completed(finding: Finding, rule: Rule, scene: Scene) -> Finding:
         location=(raised or finding.location) if is_fallout else (finding.location or raised),
         raised_at=raised,
         related=() if is_fallout else related,
+        trail=() if is_fallout else finding.trail,
         evidence=tuple(dict.fromkeys([*quoted, *finding.evidence])),
         # Repairing fallout would only hide its cause.
         fixes=() if is_fallout else finding.fixes,

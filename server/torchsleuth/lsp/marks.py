@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from torchsleuth.findings import Finding, Location
+from torchsleuth.findings import Finding, Fix, Location, Outcome
 from torchsleuth.lsp.runs.run import Cause, Run, short_id
 from torchsleuth.lsp.runs.store import Runs
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
@@ -36,6 +36,11 @@ class Mark:
     @property
     def place(self) -> Location | None:
         return self.finding.location or self.finding.raised_at
+
+    def outcome_of(self, fix: Fix) -> Outcome | None:
+        """A replay that the user asked for is later than one that came with the finding."""
+        tried = self.cause.tried.get(fix.title) if self.cause else None
+        return tried.outcome if tried else fix.outcome
 
     def is_in(self, folder: Folder, text: Location) -> bool:
         """Whether it is in the same file, or the same cell, as that place."""

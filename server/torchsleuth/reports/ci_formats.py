@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from torchsleuth import __version__
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Finding, Fix, Location
+from torchsleuth.findings import Finding, Fix, Location, Stop
 from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.json_report import Json, Spell
+from torchsleuth.reports.trails import in_prose
 from torchsleuth.reports.wording import fix_headline, headline, printable, spelled
 
 
@@ -67,10 +68,12 @@ def _escaped(text: str) -> str:
 
 
 def _with_cell(finding: Finding) -> str:
+    return _cell_of(finding.location) + headline(finding)
+
+
+def _cell_of(place: Location | None) -> str:
     """These formats count lines in a file, so a place in a notebook goes into the message."""
-    place = finding.location
-    cell = f"cell {place.cell}, line {place.line}: " if place and place.cell else ""
-    return cell + headline(finding)
+    return f"cell {place.cell}, line {place.line}: " if place and place.cell else ""
 
 
 def _result(finding: Finding, spell: Spell) -> Json:
@@ -87,6 +90,7 @@ def _result(finding: Finding, spell: Spell) -> Json:
             }
             for number, related in enumerate(finding.related)
         ],
+        **({"codeFlows": [_code_flow(finding.trail, spell)]} if finding.trail else {}),
         "fixes": [
             _fix(fix, spell)
             for fix in finding.fixes
@@ -94,6 +98,14 @@ def _result(finding: Finding, spell: Spell) -> Json:
         ],
         "properties": {"certainty": finding.certainty},
     }
+
+
+def _code_flow(trail: Sequence[Stop], spell: Spell) -> Json:
+    def step(stop: Stop) -> Json:
+        text = _cell_of(stop.location) + in_prose(stop)
+        return {"location": {**_location(stop.location, spell), "message": _message(text)}}
+
+    return {"threadFlows": [{"locations": [step(stop) for stop in trail]}]}
 
 
 def _message(text: str) -> Json:

@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Finding, Fix, Location
-from torchsleuth.reports import charts, wording
+from torchsleuth.findings import Finding, Fix, Location, Stop
+from torchsleuth.reports import charts, trails, wording
 from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.markup import Html, prose, tag
 from torchsleuth.reports.previews import changes, quoted_lines
@@ -101,9 +101,13 @@ def _finding(
     yield tag("p", finding.rule, *where, f"; {doubt}" if doubt else "", class_="quiet")
     if finding.location:
         yield _code(finding.location, project)
+    trail = _trail(finding.trail, link)
+    yield _section("From the cause to the failure", trail)
     yield _section("Evidence", _bullets([prose(item.message)] for item in finding.evidence))
     if observation:
-        yield from _drawn_evidence(observation, project, link)
+        yield from _drawn_evidence(observation)
+    if observation and not trail:
+        yield from _origins(observation, project, link)
     related = ([link(item.location), " ", prose(item.message)] for item in finding.related)
     yield _section("Related lines", _bullets(related))
     yield _section("Fixes", *(_fix(fix, project, link) for fix in finding.fixes))
@@ -122,6 +126,16 @@ def _code(place: Location, project: Project) -> Html:
     return tag("pre", text[:start].lstrip(), tag("mark", text[start:end]), text[end:], tabindex=0)
 
 
+def _trail(trail: Sequence[Stop], link: _Link) -> Html | None:
+    rows = (
+        [link(row.location), tag("span", tag("code", row.expression)), prose(row.value)]
+        if isinstance(row, Stop)
+        else [tag("span", row, class_="quiet gap")]
+        for row in trails.abridged(trail, _MOST_PATH_STEPS)
+    )
+    return _bullets(rows, "ol", "path trail")
+
+
 def _fix(fix: Fix, project: Project, link: _Link) -> Html:
     parts = [tag("p", prose(wording.fix_headline(fix)))]
     for change in changes(fix, project):
@@ -130,15 +144,22 @@ def _fix(fix: Fix, project: Project, link: _Link) -> Html:
         parts += [link(change.location), tag("pre", *removed, *added, tabindex=0)]
     if fix.assumption:
         parts.append(tag("p", "Assumption: ", prose(fix.assumption), class_="quiet"))
+    if fix.outcome:
+        tone = _TONES.get(fix.outcome, "unsure")
+        outcome = tag("strong", wording.trial(fix.outcome), class_=tone)
+        parts.append(tag("p", "Replayed with this edit: ", outcome))
     return tag("div", *parts, class_="fix")
 
 
-def _drawn_evidence(observation: Observation, project: Project, link: _Link) -> Iterator[Html]:
-    violation = observation.violation
-    offender = observation.operand(violation.operand) if violation else None
-    if violation:
+def _drawn_evidence(observation: Observation) -> Iterator[Html]:
+    if violation := observation.violation:
         yield _section("Values against the valid range", charts.histogram(violation))
     yield _section("Operands", charts.aligned_shapes(observation))
+
+
+def _origins(observation: Observation, project: Project, link: _Link) -> Iterator[Html]:
+    violation = observation.violation
+    offender = observation.operand(violation.operand) if violation else None
     data = [tensor for tensor in observation.tensors if tensor.type != "Parameter"]
     for value in [offender] if offender else data[:2]:
         steps = list(_path_of(value, observation, project, link))

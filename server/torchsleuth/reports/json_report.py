@@ -49,6 +49,10 @@ def finding_to_json(finding: Finding, spell: Spell = str) -> Json:
         "label": finding.label,
         "raised_at": raised and _line(raised, spell),
         "related": [{**_place(r.location, spell), "message": r.message} for r in finding.related],
+        "trail": [
+            {**_place(stop.location, spell), "expression": stop.expression, "value": stop.value}
+            for stop in finding.trail
+        ],
         "evidence": [{"witness": e.witness, "message": e.message} for e in finding.evidence],
         "fixes": [_fix(fix, spell) for fix in finding.fixes],
         "advice": list(finding.advice),
@@ -79,6 +83,7 @@ def _fix(fix: Fix, spell: Spell) -> Json:
         "title": fix.title,
         "safety": fix.safety,
         "assumption": fix.assumption,
+        "outcome": fix.outcome,
         "edits": [{**_place(edit.location, spell), "text": edit.text} for edit in fix.edits],
     }
 

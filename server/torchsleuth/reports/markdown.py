@@ -8,8 +8,8 @@ from textwrap import dedent
 
 from torchsleuth import __version__
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Finding, Fix
-from torchsleuth.reports import escaping, wording
+from torchsleuth.findings import Finding, Fix, Stop
+from torchsleuth.reports import escaping, trails, wording
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.reports.redaction import redacted
 from torchsleuth.source.project import Project
@@ -35,6 +35,11 @@ def _finding(finding: Finding, fallout: Sequence[Finding], project: Project) -> 
         yield _prose("; ".join([f"At `{place}`", *remarks]))
         if lines := quoted_lines(place, project):
             yield _fenced("python", dedent("\n".join(lines)))
+    stops = (
+        f"`{row.location}` {trails.in_prose(row)}" if isinstance(row, Stop) else f"({row})"
+        for row in trails.abridged([trails.without_secrets(stop) for stop in finding.trail])
+    )
+    yield from _listed("Trail, from the cause to the failure", stops)
     yield from _listed("Evidence", (f"{e.witness}: {e.message}" for e in finding.evidence))
     yield from _listed("Related", (f"`{r.location}`: {r.message}" for r in finding.related))
     yield from _listed("Fallout", (f"{f.rule}: {wording.headline(f)}" for f in fallout))
@@ -52,6 +57,8 @@ def _fix(fix: Fix, project: Project) -> Iterator[str]:
         lines += [f"-{line}" for line in change.removed] + [f"+{line}" for line in change.added]
     if lines:
         yield _fenced("diff", "\n".join(lines))
+    if fix.outcome:
+        yield f"{wording.fix_trial(fix.outcome)}."
 
 
 def _listed(title: str, items: Iterable[str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-_REMOVED = "<removed>"
+REMOVED = "<removed>"
 _NAME = r"""[^\\/\s"'`:;,()<>]+"""
 _HOMES = re.compile(
     rf"(?:[A-Za-z]:|/mnt/[a-z])[\\/]+Users[\\/]+{_NAME}(?:(?: {_NAME}){{1,3}}(?=[\\/]))?"
@@ -35,6 +35,6 @@ def redacted(text: str) -> str:
     if len(home) > 1:
         text = re.sub(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])", "~", text)
     text = _HOMES.sub("~", text)
-    text = _URL_CREDENTIALS.sub(_REMOVED, text)
-    text = _ASSIGNED.sub(rf"\g<1>{_REMOVED}", text)
-    return _TOKENS.sub(_REMOVED, text)
+    text = _URL_CREDENTIALS.sub(REMOVED, text)
+    text = _ASSIGNED.sub(rf"\g<1>{REMOVED}", text)
+    return _TOKENS.sub(REMOVED, text)

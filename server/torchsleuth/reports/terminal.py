@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from torchsleuth.engine.report import Report
-from torchsleuth.findings import Finding, Fix, Location
+from torchsleuth.findings import Finding, Fix, Location, Stop
 from torchsleuth.findings.phrases import counted
-from torchsleuth.reports import wording
+from torchsleuth.reports import trails, wording
 from torchsleuth.reports.json_report import Spell
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.reports.wording import spelled
@@ -59,6 +59,7 @@ def _finding(
         yield from _code_frame(place, finding.label, colour, project)
     if doubt := wording.doubt(finding):
         yield _line(("note", "bold"), f": {doubt}")
+    yield from _trail(finding.trail, spell)
     for witness, items in groupby(finding.evidence, key=lambda evidence: evidence.witness):
         yield _line(("evidence", "bold"), f" from the {witness}:")
         yield from (_line(f"  {evidence.message}") for evidence in items)
@@ -99,6 +100,32 @@ def _code_frame(place: Location, label: str, colour: str, project: Project) -> I
     yield _line(margin)
 
 
+def _trail(trail: Sequence[Stop], spell: Spell) -> Iterator[Text]:
+    rows = [
+        (spelled(row.location, spell), row.expression, row.value)
+        if isinstance(row, Stop)
+        else ("...", row, "")
+        for row in trails.abridged(trail)
+    ]
+    if not rows:
+        return
+    yield _line(("trail", "bold"), " from the cause to the failure:")
+    left, middle = (max(cell_len(wording.printable(row[i])) for row in rows) for i in (0, 1))
+    for place, expression, value in rows:
+        line = _line(
+            "  ",
+            (_padded(place, left), "cyan"),
+            (_padded(expression, middle), "dim" if place == "..." else ""),
+            (value, "bold"),
+        )
+        line.rstrip()
+        yield line
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width + 2 - cell_len(wording.printable(text)))
+
+
 def _fix(fix: Fix, blamed: Location | None, project: Project, spell: Spell) -> Iterator[Text]:
     yield _line(("help", "bold green"), f": {wording.fix_headline(fix)}")
     changed = list(changes(fix, project))
@@ -113,6 +140,9 @@ def _fix(fix: Fix, blamed: Location | None, project: Project, spell: Spell) -> I
         yield _line(f"  and {counted(len(changed) - _MOST_CHANGES, 'more place')}")
     if fix.assumption:
         yield _line(("  assumption: ", "dim"), fix.assumption)
+    if fix.outcome:
+        colour = _VERDICTS.get(fix.outcome, "bold yellow")
+        yield _line(("  replayed with this edit: ", "dim"), (wording.trial(fix.outcome), colour))
 
 
 def _verdict(replay: ReplayResult, spell: Spell) -> Iterator[Text]:

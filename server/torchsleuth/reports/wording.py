@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, get_args
 
-from torchsleuth.findings import Finding, Fix, Location, Severity
+from torchsleuth.findings import Finding, Fix, Location, Outcome, Severity
 from torchsleuth.findings.phrases import counted
 
 if TYPE_CHECKING:
@@ -21,6 +21,16 @@ _METHODS = {
     "snapshot": "resumed from a snapshot",
     "drain": "resumed by drawing and discarding batches",
     "start": "run from the start",
+}
+_TRIALS: dict[Outcome, str] = {
+    "passed": "passed",
+    "next-failure": "got past this failure, and met another",
+    "reproduced": "failed as before",
+    "hidden": "the failure was only hidden",
+    "not-reached": "did not get as far as the failure",
+    "not-reproduced": "no verdict, as the failure did not come back without it",
+    "failed": "failed",
+    "completed": "ran to its end",
 }
 _DOUBTS = {
     "likely": "this is the likeliest line, but it is not proven",
@@ -51,6 +61,15 @@ def doubt(finding: Finding) -> str | None:
 
 def fix_headline(fix: Fix) -> str:
     return f"{fix.title} ({fix.safety} fix)"
+
+
+def trial(outcome: Outcome) -> str:
+    """What came of a replay that tried a fix."""
+    return _TRIALS[outcome]
+
+
+def fix_trial(outcome: Outcome | None) -> str:
+    return f"Replayed with this edit: {trial(outcome)}" if outcome else ""
 
 
 def tally(findings: Sequence[Finding]) -> str:

@@ -24,6 +24,7 @@ const SEVERITIES: Record<Finding["severity"], Look> = {
   hint: ["info", "problemsInfoIcon.foreground"],
 };
 
+const UNTRIED: Look = ["lightbulb", "editorLightBulb.foreground"];
 const EDITED: Look = ["edit", "descriptionForeground"];
 
 const CERTAINTIES: Record<Finding["certainty"], string> = {
@@ -75,28 +76,33 @@ function causeItem(cause: Finding, run: Run): Item {
   const evidence = cause.evidence.map(({ witness, message }) =>
     detailItem(message, "dash", `from the ${witness}`),
   );
+  const trail = cause.trail.map(({ location, expression, value }) =>
+    detailItem(`${expression}: ${value}`, "arrow-down", placeOf(location)).opening(location),
+  );
   const details = [
     ...cause.fixes.map((fix, index) => fixItem(fix, { ...target, fix: index, title: fix.title })),
     ...cause.related.map(({ location, message }) =>
       detailItem(message, "references", placeOf(location)).opening(location),
     ),
     ...cause.advice.map((advice) => detailItem(advice, "comment", "")),
+    ...folded("Trail", "git-commit", trail),
     ...folded("Evidence", "eye", evidence),
     ...folded("Fallout", "list-tree", cause.fallout.map(falloutItem)),
   ];
   return item.offering({ cause: true }).opening(cause.location).holding(details, "Expanded");
 }
 
-function fixItem({ title, safety, assumption, tried }: Fix, target: Target): Item {
-  const [icon, colour] = tried ? lookOf(tried) : ["lightbulb", "editorLightBulb.foreground"];
+function fixItem({ title, safety, assumption, outcome, tried }: Fix, target: Target): Item {
+  const [icon, colour] = outcome ? lookOf({ outcome }) : UNTRIED;
   const item = new Item(
     tried ? `Tried, ${outcomeOf(tried)}: ${title}` : title,
     icon,
     colour,
     target,
   );
-  item.description = `${safety} fix`;
-  item.tooltip = [title, assumption, tried?.summary].filter(Boolean).join("\n");
+  const replayed = outcome && !tried ? `replay: ${outcomeOf({ outcome })}` : "";
+  item.description = joined(replayed, `${safety} fix`);
+  item.tooltip = [title, assumption, tried?.summary ?? replayed].filter(Boolean).join("\n");
   return item.offering({ fix: true });
 }
 
@@ -117,11 +123,11 @@ function detailItem(message: string, icon: string, description: string): Item {
   return item;
 }
 
-function lookOf({ outcome }: Replay): Look {
+function lookOf({ outcome }: Pick<Replay, "outcome">): Look {
   return OUTCOMES[outcome] ?? ["question", "problemsWarningIcon.foreground"];
 }
 
-function outcomeOf({ outcome }: Replay): string {
+function outcomeOf({ outcome }: Pick<Replay, "outcome">): string {
   return outcome.replaceAll("-", " ");
 }
 

@@ -77,8 +77,9 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
 
 
 def _title(fix: Fix, mark: Mark) -> str:
-    tried = mark.cause and mark.cause.tried.get(fix.title)
-    notes = [fix.assumption and f"unsafe: {fix.assumption}", tried and f"replay: {tried.outcome}"]
+    outcome = mark.outcome_of(fix)
+    # A menu cuts off the end of a long title.
+    notes = [outcome and f"replay: {outcome}", fix.assumption and f"unsafe: {fix.assumption}"]
     return notice(one_line(" ".join([fix.title, *(f"({note})" for note in notes if note)])))
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from lsprotocol import types
 
-from torchsleuth.findings import Location, Related
+from torchsleuth.findings import Location, Related, Stop
 from torchsleuth.lsp.features.diagnostics import related_places
 from torchsleuth.lsp.features.observed import observed_lines
 from torchsleuth.lsp.marks import Mark
@@ -16,7 +16,7 @@ from torchsleuth.lsp.text import code_block, markdown
 from torchsleuth.lsp.worker.jobs import Sighting
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
 from torchsleuth.lsp.workspace.positions import line_of
-from torchsleuth.reports import wording
+from torchsleuth.reports import trails, wording
 
 _PATIENCE_SECONDS = 5.0
 _PATIENCE_WITH_A_FAULT_SECONDS = 0.5
@@ -62,6 +62,7 @@ def _fault(mark: Mark, workspace: Workspace, *, is_brief: bool) -> list[str]:
     return [
         "" if is_brief else f"**{markdown(finding.rule)}**: {markdown(wording.headline(finding))}",
         remarks and f"Here: {markdown(remarks)}",
+        _list("Trail", _trail(mark, workspace)),
         _list("Evidence", (f"{e.witness}: {markdown(e.message)}" for e in finding.evidence)),
         _list("Related", related),
         _list("Fallout", map(markdown, fallout)),
@@ -73,13 +74,20 @@ def _fault(mark: Mark, workspace: Workspace, *, is_brief: bool) -> list[str]:
     ]
 
 
+def _trail(mark: Mark, workspace: Workspace) -> Iterator[str]:
+    for row in trails.abridged(mark.finding.trail):
+        if isinstance(row, Stop):
+            yield f"{_link(row.location, mark.folder, workspace)} {markdown(trails.in_prose(row))}"
+        else:
+            yield f"({row})"
+
+
 def _fixes(mark: Mark) -> Iterator[str]:
     for fix in mark.finding.fixes:
-        tried = mark.cause and mark.cause.tried.get(fix.title)
         notes = [
             wording.fix_headline(fix),
             fix.assumption and f"Assumption: {fix.assumption}",
-            tried and f"Replayed with this edit: {tried.outcome}",
+            wording.fix_trial(mark.outcome_of(fix)),
         ]
         yield markdown(". ".join(note.rstrip(".") for note in notes if note))
 

@@ -90,6 +90,14 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
             {"location": workspace.locate(folder, each.location), "message": plain(each.message)}
             for each in finding.related
         ],
+        "trail": [
+            {
+                "location": workspace.locate(folder, stop.location),
+                "expression": one_line(stop.expression),
+                "value": one_line(stop.value),
+            }
+            for stop in finding.trail
+        ],
         "evidence": [{"witness": e.witness, "message": plain(e.message)} for e in finding.evidence],
         "advice": [plain(advice) for advice in finding.advice],
         "fixes": [
@@ -97,6 +105,7 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
                 "title": plain(fix.title),
                 "safety": fix.safety,
                 "assumption": fix.assumption and plain(fix.assumption),
+                "outcome": mark.outcome_of(fix),
                 "tried": replay_payload(tried.get(fix.title)),
             }
             for fix in finding.fixes

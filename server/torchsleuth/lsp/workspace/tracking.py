@@ -27,11 +27,12 @@ class Revision:
         self._current = current
 
     def finding(self, finding: Finding) -> Finding:
-        """The finding where it is now, less the fixes whose text was edited."""
+        """The finding where it is now, less the fixes and the stops whose text was edited."""
         fixes = tuple(
             fix for fix in finding.fixes if all(self._is_intact(e.location) for e in fix.edits)
         )
-        return replace(finding, fixes=fixes).relocated(self.place)
+        trail = tuple(stop for stop in finding.trail if not self.was_edited(stop.location))
+        return replace(finding, fixes=fixes, trail=trail).relocated(self.place)
 
     def place(self, place: Location) -> Location:
         """What was itself edited becomes the whole line that took its position."""
