@@ -7,6 +7,8 @@ from textwrap import dedent
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Trying edits starts a second interpreter, so a test that is about that asks for it.
+os.environ.setdefault("TORCHSLEUTH_TRIAL_SECONDS", "0")
 # A shell's background job ignores Ctrl+C, and so would every program that the tests interrupt.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

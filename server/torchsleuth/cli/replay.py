@@ -17,6 +17,8 @@ from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.phrases import counted
 from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import DEVICES, Device, DeviceUnavailableError, ReplayRequest
+from torchsleuth.replay.result import ReplayResult
+from torchsleuth.replay.trials import Trials
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
 
@@ -75,7 +77,7 @@ def command(
     )
     request = replace(request, allow_network=allow_network)
     engine = BatchEngine()
-    report = _replay(request, engine, project)
+    report = _replay(request, engine, project, tries=True)
     if try_fix and report.replay:
         fix = _chosen_fix(report, try_fix)
         click.echo(f"Trying, with your files left as they are: {printable(fix.title)}", err=True)
@@ -83,16 +85,22 @@ def command(
         texts = {path: text for path, text in contents.items() if isinstance(text, str)}
         project = project.edited(contents)
         request = replace(request, recording=report.replay.recording, replacements=texts)
-        report = _replay(request, engine, project)
+        report = _replay(request, engine, project, tries=False)
     output.print_report(report, project, style)
     output.save_report(report, project, report_file)
     raise click.exceptions.Exit(0 if report.is_clean else 1)
 
 
-def _replay(request: ReplayRequest, engine: Engine, project: Project) -> Report:
+def _replay(request: ReplayRequest, engine: Engine, project: Project, tries: bool) -> Report:
+    explained: list[Report] = []
+
+    def investigate(result: ReplayResult, trials: Trials) -> None:
+        explained.append(engine.explain_replay(result, project, trials))
+
     try:
         with output.progress("Replaying") as show:
-            return engine.explain_replay(run_replay(request, show, lambda: False), project)
+            result = run_replay(request, show, lambda: False, investigate if tries else None)
+            return explained[0] if explained else engine.explain_replay(result, project)
     except DeviceUnavailableError as error:
         others = " or ".join(f"--device {device}" for device in error.alternatives)
         raise InputError(f"{str(error).rstrip('.')}. Try {others}.") from error

@@ -13,16 +13,14 @@ from .secrecy.known import KNOWN
 
 
 def start() -> None:
-    if storage.PLAN_VARIABLE in os.environ:
-        from .resuming.replayer import Replayer
+    # The programs that a trial starts are no warm processes.
+    warm = os.environ.pop(storage.WARM_VARIABLE, None)
+    if warm:
+        from .trials.forking import serve
 
-        with open(os.environ[storage.PLAN_VARIABLE], encoding="utf-8") as file:
-            plan = json.load(file)
-        _prepare(plan["manifest"])
-        arguments = _arguments()
-        # A recording may also know the process by its arguments as they are.
-        is_known = storage.role_of(plan["manifest"]["root"], arguments) in plan["seeds"]
-        Replayer(plan, arguments if is_known else commands.without_secrets(arguments)).install()
+        serve(warm)
+    if storage.PLAN_VARIABLE in os.environ:
+        _replay(is_fork=bool(warm))
         return
     manifest = _manifest()
     if manifest:
@@ -32,6 +30,24 @@ def start() -> None:
         folder = os.path.join(storage.recordings_folder(manifest["root"]), manifest["id"])
         # Their hash is kept, and a weak password could be guessed from it.
         Recorder(manifest, folder, commands.without_secrets(_arguments())).install()
+
+
+def _replay(is_fork: bool) -> None:
+    with open(os.environ[storage.PLAN_VARIABLE], encoding="utf-8") as file:
+        plan = json.load(file)
+    _prepare(plan["manifest"])
+    arguments = _arguments()
+    # A recording may also know the process by its arguments as they are.
+    if storage.role_of(plan["manifest"]["root"], arguments) not in plan["seeds"]:
+        arguments = commands.without_secrets(arguments)
+    if "trial" in plan:
+        from .trials.trial import Trial
+
+        Trial(plan, arguments, is_fork).install()
+    else:
+        from .resuming.replayer import Replayer
+
+        Replayer(plan, arguments).install()
 
 
 def _prepare(manifest: dict[str, Any]) -> None:

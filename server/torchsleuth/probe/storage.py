@@ -31,6 +31,7 @@ NO_WRITE_FAILED = "no-write-failed"
 ROOT_VARIABLE = "TORCHSLEUTH_ROOT"
 RUN_VARIABLE = "TORCHSLEUTH_RUN"
 PLAN_VARIABLE = "TORCHSLEUTH_PLAN"
+WARM_VARIABLE = "TORCHSLEUTH_WARM"
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 # Only these are kept: they change what is computed, and none of them holds a secret.

@@ -8,13 +8,14 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from torchsleuth.findings import InputError
+from torchsleuth.logs import Incident
 from torchsleuth.probe import protection, storage
 from torchsleuth.probe.protection import journal, programs
 from torchsleuth.replay import interference
@@ -128,7 +129,7 @@ class Runner:
         self._started = time.monotonic()
         self._folder: Path | None = None
         self._numbers = itertools.count()
-        self._hash_seed = str(int.from_bytes(os.urandom(4), "big"))
+        self.hash_seed = str(int.from_bytes(os.urandom(4), "big"))
         self.recording: Recording | None = None
 
     @property
@@ -139,6 +140,11 @@ class Runner:
     def command(self) -> tuple[str, ...]:
         recorded = self.recording.command if self.recording else ()
         return with_interpreter(self._request.command or recorded, self._python())
+
+    @property
+    def cwd(self) -> Path:
+        request = self._request
+        return self.recording.cwd if self.recording else (request.cwd or request.root).resolve()
 
     def _python(self) -> str | None:
         main = self.recording.run.main if self.recording and not self._request.command else None
@@ -153,57 +159,53 @@ class Runner:
             protection.remove(str(self._folder))
 
     def attempt(self, plan: Plan) -> Attempt:
-        request, recording = self._request, self.recording
-        cwd = recording.cwd if recording else (request.cwd or request.root).resolve()
-        if reason := obstacle(self.command, cwd):
+        if reason := obstacle(self.command, self.cwd):
             raise InputError(f"this command cannot be replayed: {reason}")
         self._progress(plan.purpose)
-        try:
-            # Short names, as the path of a socket in there is limited to about a hundred bytes.
-            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="sleuth")).resolve()
-            work = self._folder / str(next(self._numbers))
-            environment = self._prepare(plan, work, cwd)
-            scratch, allowed = str(work / "scratch"), programs.allowed(environment)
-            gateway = None if request.allow_network else Gateway(scratch, allowed)
-        except OSError as error:
-            raise InputError(f"the replay's scratch folder cannot be written: {error}") from error
-        launch = Launch(
-            self.command,
-            cwd,
-            environment,
-            work,
-            self.should_stop,
-            lambda step: self._progress(plan.progress_at(step)),
-            request.debug if plan.shown else None,
-        )
+        with writing_scratch():
+            work = self.new_work()
+            launch = self._prepare(plan, work, str(work / "scratch"))
+            gateway = self.gateway(launch.scratch, launch.environment)
         with closing(gateway) if gateway else nullcontext():
             ending = launch.run()
-        held = journal.read(scratch)
-        attempt = Attempt(
-            plan, work / "run", read_run(work / "run"), ending, interference.listed(held)
-        )
+        attempt = self._conclude(plan, launch, ending)
+        protection.remove(launch.scratch)
+        return attempt
+
+    def new_work(self) -> Path:
+        """A folder for a supervisor to work in."""
+        # Short names, as the path of a socket in there is limited to about a hundred bytes.
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="sleuth")).resolve()
+        work = self._folder / str(next(self._numbers))
+        (work / "scratch").mkdir(parents=True)
+        return work
+
+    def gateway(self, scratch: str, environment: Mapping[str, str]) -> Gateway | None:
+        is_open = self._request.allow_network
+        return None if is_open else Gateway(scratch, programs.allowed(environment))
+
+    def _conclude(self, plan: Plan, launch: Launch, ending: Ending) -> Attempt:
+        held, folder = journal.read(launch.scratch), launch.work / "run"
+        attempt = Attempt(plan, folder, read_run(folder), ending, interference.listed(held))
         _check_room(attempt)
-        protection.remove(scratch)
         _check_environment(attempt)
         return self._without_own_doing(attempt, held)
 
+    def _known_failures(self) -> list[Incident]:
+        recorded = self.recording.run.failures if self.recording else ()
+        return [*(f.incident for f in recorded), *filter(None, [self._request.earlier])]
+
     def _without_own_doing(self, attempt: Attempt, held: list[journal.Held]) -> Attempt:
-        recorded, ending = self.recording.run.failures if self.recording else (), attempt.ending
-        known = [
-            *(failure.incident for failure in recorded),
-            *filter(None, [self._request.earlier]),
-        ]
+        ending, known = attempt.ending, self._known_failures()
         run, how = interference.without_own_doing(attempt.run, ending, held, known)
         if how is None:
             return attempt
         ending = replace(ending, exit_code=None, was_cut_short=True)
         return replace(attempt, run=run, ending=ending, interference=how)
 
-    def _prepare(self, plan: Plan, work: Path, cwd: Path) -> dict[str, str]:
-        root, recording = self._request.root.resolve(), self.recording
-        scratch, folder = str(work / "scratch"), work / "run"
+    def _prepare(self, plan: Plan, work: Path, scratch: str) -> Launch:
+        root, recording, folder = self._request.root.resolve(), self.recording, work / "run"
         folder.mkdir(parents=True)
-        os.mkdir(scratch)
         (folder / storage.NO_WRITE_FAILED).touch()
         processes = recording.run.processes if recording and plan.rewinds else ()
         # Sorted, so that a folder is hidden before anything is looked up in it.
@@ -214,13 +216,25 @@ class Runner:
         for path, content in plan.files.items():
             with suppress(FileNotFoundError):
                 protection.seed(scratch, str(root / path), content)
-        base = self._variables()
-        manifest = storage.new_manifest(str(root), str(cwd), self.command, base)
+        manifest = storage.new_manifest(str(root), str(self.cwd), self.command, self._variables())
         storage.write_json(str(folder / storage.MANIFEST), manifest)
         document = {"manifest": manifest, "scratch": scratch, "folder": str(folder)}
         storage.write_json(str(work / "plan.json"), {**document, **self._instructions(plan)})
+        return Launch(
+            self.command,
+            self.cwd,
+            self.environment(work / "plan.json"),
+            work,
+            scratch,
+            self.should_stop,
+            lambda step: self._progress(plan.progress_at(step)),
+            self._request.debug if plan.shown else None,
+        )
+
+    def environment(self, plan_file: Path) -> dict[str, str]:
+        base = self._variables()
         extra = {
-            storage.PLAN_VARIABLE: str(work / "plan.json"),
+            storage.PLAN_VARIABLE: str(plan_file),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
         }
@@ -234,7 +248,7 @@ class Runner:
         if "CUDA_VISIBLE_DEVICES" in present or self._request.device == "cuda":
             # Which GPUs are free today is for the user to say.
             recorded.pop("CUDA_VISIBLE_DEVICES", None)
-        return {"PYTHONHASHSEED": self._hash_seed, **present, **recorded}
+        return {"PYTHONHASHSEED": self.hash_seed, **present, **recorded}
 
     def _instructions(self, plan: Plan) -> Json:
         request, recording, target = self._request, self.recording, plan.target or {}
@@ -265,6 +279,14 @@ class Runner:
             "shows_values": (plan.shown or plan.records) and request.debug is None,
             "debug": debug if request.debug and plan.shown else None,
         }
+
+
+@contextmanager
+def writing_scratch() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"the replay's scratch folder cannot be written: {error}") from error
 
 
 def _check_room(attempt: Attempt) -> None:

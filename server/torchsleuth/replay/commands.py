@@ -78,7 +78,12 @@ def with_interpreter(command: Sequence[str], python: str | None) -> tuple[str, .
 
 
 def probe_environment(base: Mapping[str, str], extra: Mapping[str, str]) -> dict[str, str]:
-    ours = (storage.ROOT_VARIABLE, storage.RUN_VARIABLE, storage.PLAN_VARIABLE)
+    ours = (
+        storage.ROOT_VARIABLE,
+        storage.RUN_VARIABLE,
+        storage.PLAN_VARIABLE,
+        storage.WARM_VARIABLE,
+    )
     environment = {**{name: base[name] for name in base if name not in ours}, **extra}
     parts = (storage.BOOT_FOLDER, storage.users_search_path(environment.get("PYTHONPATH", "")))
     return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, parts))}

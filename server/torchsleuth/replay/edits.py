@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from torchsleuth.findings import InputError
@@ -66,7 +66,7 @@ class Edits:
             new = replacements.get(path)
             if old is None:
                 recorded = (entry.get("size"), entry.get("modified"))
-                if new is not None or _stamp(root / path) != recorded:
+                if new is not None or stamp(root / path) != recorded:
                     self.unkept.append(path)
             elif old != (new := _read(root / path) if new is None else new):
                 self.before[path], self.after[path] = old, new
@@ -204,7 +204,7 @@ def _is_check(node: ast.AST) -> bool:
     return isinstance(node, ast.Assert | ast.Raise)
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
+def stamp(file: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         status = file.stat()
         return status.st_size, status.st_mtime_ns
@@ -229,6 +229,7 @@ def _likeness(old: bytes, new: bytes) -> float:
     return 0.99 if old in new else SequenceMatcher(None, old, new).ratio()
 
 
+@lru_cache(maxsize=8)
 def _parsed(content: bytes) -> ast.Module:
     with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError):
         warnings.simplefilter("ignore")

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -44,6 +44,49 @@ class Ending:
     progress: Json
 
 
+class Supervised:
+    """A command under its supervisor, which sees to it that `close` leaves no process."""
+
+    def __init__(
+        self, command: Sequence[str], cwd: Path, environment: Mapping[str, str], work: Path
+    ) -> None:
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-IS", str(_SUPERVISOR), str(work), *command],
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"the command cannot be started in {cwd}: {error}") from error
+        self._tail = bytearray()
+        arguments = (self._process.stdout, self._tail)
+        self._reader = threading.Thread(target=_keep_tail, args=arguments, daemon=True)
+        self._reader.start()
+
+    def has_ended(self, within: float = 0.0) -> bool:
+        if self._process.poll() is None:
+            time.sleep(within)
+        return self._process.poll() is not None
+
+    def take_output(self) -> str:
+        """The tail of what it has printed since the last call."""
+        tail = bytes(self._tail)
+        self._tail.clear()
+        return tail.decode(errors="replace")
+
+    def close(self) -> None:
+        if self._process.stdin and not self._process.stdin.closed:
+            with suppress(OSError), self._process.stdin:
+                self._process.stdin.write(b"\n")
+        self._process.wait()
+        self._reader.join(timeout=2)
+
+
 @dataclass(frozen=True)
 class Launch:
     """The probe writes to `work/run`. `should_stop` is asked many times a second."""
@@ -52,47 +95,23 @@ class Launch:
     cwd: Path
     environment: Mapping[str, str]
     work: Path
+    scratch: str
     should_stop: Callable[[], bool]
     on_step: Callable[[int], None]
     on_debug_port: Callable[[int], None] | None = None
 
     def run(self) -> Ending:
-        tail = bytearray()
-        try:
-            supervisor = subprocess.Popen(
-                [sys.executable, "-IS", str(_SUPERVISOR), str(self.work), *self.command],
-                cwd=self.cwd,
-                env=self.environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f"the command cannot be started in {self.cwd}: {error}") from error
-        reader = threading.Thread(target=_keep_tail, args=(supervisor.stdout, tail), daemon=True)
-        reader.start()
-        try:
-            was_cut_short = self._wait(supervisor)
-        finally:
-            if supervisor.stdin:
-                with suppress(OSError), supervisor.stdin:
-                    supervisor.stdin.write(b"\n")
-            supervisor.wait()
-            reader.join(timeout=2)
-        output = tail.decode(errors="replace")
-        if self._has_write_failed():
-            raise NoRoomError(self.work)
+        with closing(Supervised(self.command, self.cwd, self.environment, self.work)) as process:
+            was_cut_short = self.wait(process.has_ended)
+        ending = self.ending(self._word("exit-code"), was_cut_short, process.take_output())
         if not was_cut_short:
-            self._require_handshake(output)
-        return Ending(
-            self._word("exit-code"), was_cut_short, output, self._word("run/progress") or {}
-        )
+            self._require_handshake(ending.output)
+        return ending
 
-    def _wait(self, supervisor: subprocess.Popen[bytes]) -> bool:
+    def wait(self, has_ended: Callable[[float], bool]) -> bool:
+        """Whether it was cut short. `has_ended` may wait for that many seconds."""
         started, step, on_port = time.monotonic(), None, self.on_debug_port
-        while supervisor.poll() is None and not self._word("run/done"):
+        while not has_ended(_POLL_SECONDS) and not self.is_done:
             if self.should_stop() or self._has_write_failed():
                 return True
             if time.monotonic() - started > _HANDSHAKE_SECONDS and not self._word("run/handshake"):
@@ -102,8 +121,17 @@ class Launch:
             if on_port and (port := self._word("run/debug-port")):
                 on_port(port)
                 on_port = None
-            time.sleep(_POLL_SECONDS)
         return False
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the probe has seen enough."""
+        return bool(self._word("run/done"))
+
+    def ending(self, exit_code: int | None, was_cut_short: bool, output: str) -> Ending:
+        if self._has_write_failed():
+            raise NoRoomError(self.work)
+        return Ending(exit_code, was_cut_short, output, self._word("run/progress") or {})
 
     def _has_write_failed(self) -> bool:
         return not (self.work / "run" / storage.NO_WRITE_FAILED).exists()
@@ -122,7 +150,7 @@ class Launch:
         if not self._word("run/handshake"):
             last_line = output.strip().rpartition("\n")[2][:300]
             said = f" It said: {last_line}" if last_line else ""
-            held = journal.read(str(self.work / "scratch"))
+            held = journal.read(self.scratch)
             why = "A replay needs PYTHONPATH passed on."
             if held:
                 why = f"The replay had held back {held[-1].what}; see --allow-network."

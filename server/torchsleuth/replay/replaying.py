@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from torchsleuth.findings import InputError
@@ -22,19 +23,33 @@ from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.rungs import Rung
 from torchsleuth.replay.summarizing import build_result
+from torchsleuth.replay.trial_runner import TrialRunner
+from torchsleuth.replay.trials import Trials, trial_seconds
+
+_FAILURE_SHOWN = ("reproduced", "failed", "next-failure")
 
 
 def run_replay(
     request: ReplayRequest,
     progress: Callable[[str], None] = lambda message: None,
     cancelled: Callable[[], bool] = lambda: False,
+    investigate: Callable[[ReplayResult, Trials], None] | None = None,
 ) -> ReplayResult:
-    """Blocks until the replay has ended, and leaves no process behind."""
-    runner = Runner(request, progress, cancelled)
-    try:
-        return _Replay(request, runner).run()
-    finally:
-        runner.close()
+    """Blocks until the replay has ended, and leaves no process behind.
+
+    If it shows a failure that edits can be tried against, `investigate` is called before it ends.
+    """
+    with ExitStack() as stack:
+        runner = stack.enter_context(closing(Runner(request, progress, cancelled)))
+        runner.recording = _choose(request, Store(request.root))
+        if investigate is None or request.cursor or request.debug or not trial_seconds():
+            return _Replay(request, runner).run()
+        trier = stack.enter_context(closing(TrialRunner(request, runner)))
+        replay = _Replay(request, runner, expect_failure=trier.warm_up)
+        result = replay.run()
+        if replay.shown and replay.shown.run.cause and result.outcome in _FAILURE_SHOWN:
+            investigate(result, Trials(request, trier, replay.shown, progress))
+        return result
 
 
 def _choose(request: ReplayRequest, store: Store) -> Recording | None:
@@ -62,23 +77,35 @@ def _shows(earlier: Incident, failures: tuple[FailureRecord, ...]) -> bool:
 
 
 class _Replay:
-    def __init__(self, request: ReplayRequest, runner: Runner) -> None:
-        self._request, self._runner = request, runner
+    """`expect_failure` is called before a run that is likely to show one.
+
+    `shown` is the attempt that the result is about.
+    """
+
+    def __init__(
+        self,
+        request: ReplayRequest,
+        runner: Runner,
+        expect_failure: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._request, self._runner, self._expect_failure = request, runner, expect_failure
+        self.shown: Attempt | None = None
         self._store = Store(request.root)
         self._replacements = encoded(request.replacements)
         self._notes: list[str] = []
         self._is_kept = True
 
     def run(self) -> ReplayResult:
-        request = self._request
-        recording = self._runner.recording = _choose(request, self._store)
+        request, recording = self._request, self._runner.recording
         if request.cursor:
             return self._to_cursor(recording)
         if recording and recording.run.cause:
             return self._replay(recording, recording.run.cause)
+        is_edited = bool(request.earlier_texts or request.replacements)
+        if not is_edited:
+            self._expect_failure()
         attempt = self._explore()
         recording = self._keep(attempt)
-        is_edited = bool(request.earlier_texts or request.replacements)
         if recording and recording.run.cause and (is_edited or request.debug):
             return self._replay(recording, recording.run.cause)
         if is_edited:
@@ -145,6 +172,8 @@ class _Replay:
         device = self._request.device or recording.device
         ladder = Ladder(self._runner, recording, cause, device)
         rung = rungs.recall(recording, device)
+        if not edits:
+            self._expect_failure()
         if rung is None and edits.unkept and device == recording.device:
             note = (
                 f"No copy of {edits.unkept[0]} was kept, so the failure was not reproduced first."
@@ -251,6 +280,7 @@ class _Replay:
     def _result(
         self, verdict: Verdict, attempt: Attempt, edits: Edits | None = None
     ) -> ReplayResult:
+        self.shown = attempt
         verdict = replace(verdict, notes=(*verdict.notes, *self._notes))
         result = build_result(self._request, self._runner, verdict, attempt, edits)
         return result if self._is_kept else replace(result, recording=None)

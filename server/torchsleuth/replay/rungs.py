@@ -47,6 +47,11 @@ class Rung:
     incident: Incident
     target: Json
 
+    def resuming(self, snapshots: dict[str, Json]) -> dict[str, Json]:
+        """For an edit: only what the loop had changed is restored, so the edit is not undone."""
+        names = snapshots.keys() & self.changes
+        return {name: {**snapshots[name], "changes": self.changes[name]} for name in names}
+
 
 def remember(recording: Recording, device: str, rung: Rung) -> None:
     # A project that cannot be written to only pays for the same check again.

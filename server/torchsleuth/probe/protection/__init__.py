@@ -21,8 +21,10 @@ from .programs import allowed
 from .shortcut import skip_tracer
 from .trust import trust_gateway
 
-__all__ = ["confine", "hide", "install", "remove", "seed"]
+__all__ = ["RENEWAL", "announce_renewal", "confine", "hide", "install", "remove", "seed"]
 
+# Truncating this, in the scratch folder, has the tracer forget all that it knows.
+RENEWAL = "renewal"
 _CONFINED = "TORCHSLEUTH_CONFINED"
 _installed: dict[str, list[str]] = {}
 
@@ -88,6 +90,12 @@ def confine(scratch: str, writable: Sequence[str] = ()) -> bool:
         if is_bound:
             os.environ[_CONFINED] = scratch
     return os.environ.get(_CONFINED) == scratch
+
+
+def announce_renewal(scratch: str) -> None:
+    """For a process that outlives an attempt, once the next one's files are laid out."""
+    with contextlib.suppress(OSError):
+        os.truncate(os.path.join(scratch, RENEWAL), 0)
 
 
 def seed(scratch: str, path: str, data: bytes) -> None:

@@ -15,7 +15,7 @@ _GROUP_FILES = {
     "cgroup2": (("memory.max", "memory.high"), "memory.current", "inactive_file"),
     "cgroup": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"),
 }
-_WANTED = re.compile(r"\n(MemAvailable|Commit\w+|VmSize|VmData|(?:total_)?inactive_file):?\s+(\d+)")
+_WANTED = re.compile(r"\n(MemAvailable|Commit\w+|Vm\w+|(?:total_)?inactive_file):?\s+(\d+)")
 
 
 class Room(NamedTuple):
@@ -86,6 +86,12 @@ class Memory:
             limit = re.search(rf"^Max {name} +(\d+)", limits, re.MULTILINE)
             if limit:
                 yield int(limit[1]), _numbers(f"{self._proc}/self/status").get(use, 0) * 1024
+
+
+def own_use() -> tuple[int, int]:
+    """The most memory that this process has held, and what it has asked for now; 0 if unknown."""
+    status = _numbers("/proc/self/status")
+    return status.get("VmHWM", status.get("VmRSS", 0)) * 1024, status.get("VmData", 0) * 1024
 
 
 def _physical_memory() -> int:

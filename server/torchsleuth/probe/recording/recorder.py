@@ -84,12 +84,11 @@ class Recorder(Listener):
         hooks.publish()
         self.install_device()
         Seeding(self.seed, self.project).install()
-        importer = Importer(self.project, self.inputs.add_source, self.prepare)
+        importer = self.watch_inputs()
         importer.install()
         originals = Originals(importer.sources)
         originals.install()
         MainScript(self.project, importer, self.on_end).install()
-        self.inputs.install()
         after_import("torch", self.on_torch)
         # These run last to first, and after all of the program's own.
         for action in (originals.lend_hooks, self.tracker.stop, self.finish):
@@ -97,6 +96,11 @@ class Recorder(Listener):
         Patches().wrap(os, "_exit", self._exit_at_once)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.tracker.stop)
+
+    def watch_inputs(self) -> Importer:
+        """Follows the files that the run opens, and returns what will load its source."""
+        self.inputs.install()
+        return Importer(self.project, self.inputs.add_source, self.prepare)
 
     def _exit_at_once(self, original: Any, status: int) -> None:
         """Programs end this way so as not to wait for threads, and it is no crash."""

@@ -53,7 +53,7 @@ class Focus:
         self.steer()
 
     def inspect(self, wanted: bool) -> None:
-        if wanted and self.since is None:
+        if wanted and self.since is None and self.inspector:
             self.since = self._tracker.step
             self.inspector.start()
         elif not wanted and self.since is not None:

@@ -13,9 +13,10 @@ from .. import devices, inspection, protection, storage
 from ..interception import hide_own_frames
 from ..recording.failures import Failure, is_failure
 from ..recording.ranks import current_rank
-from ..recording.recorder import NON_FINITE, Recorder
+from ..recording.recorder import NON_FINITE, Recorder, guarded
 from ..tracking import hooks
 from ..tracking.loops import Loop
+from ..trials import needs
 from .debugging import wait_for_debugger
 from .focus import Focus
 from .goal import MARGIN, Goal
@@ -49,6 +50,8 @@ class Replayer(Recorder):
         self._passes = Passes(self.tracker, (self._target or {}).get("guards", {}))
         self._sweep: Sweep | None = None
         self._told_at = 0.0
+        self._variables_at_start: dict[str, str] = {}
+        self._variables_before_torch: dict[str, str] = {}
         if self._target:
             self.failures.awaited = self._target["exception"]
         if self._target and "patience" in self._target:
@@ -63,6 +66,10 @@ class Replayer(Recorder):
         hooks.watch, hooks.passes = self._watch, self._passes
         self.tracker.keeps_items = self.wants_turns = True
         super().install()
+        self.install_inspector()
+        self._variables_at_start = dict(os.environ)
+
+    def install_inspector(self) -> None:
         self._focus.inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
         self._focus.inspect(True)
 
@@ -79,6 +86,7 @@ class Replayer(Recorder):
         self._watch.prepare(path, tree)
 
     def on_torch(self, torch: Any) -> None:
+        self._variables_before_torch = needs.changed_since(self._variables_at_start)
         super().on_torch(torch)
         if self._target:
             self._learning.install(torch)
@@ -109,7 +117,7 @@ class Replayer(Recorder):
             self.notes.append(note)
 
     def describe(self, error: BaseException) -> Any:
-        observation = self._focus.inspector.describe(error)
+        observation = self._focus.inspector and self._focus.inspector.describe(error)
         return observation and {**observation, "inspected": self._focus.has_seen_whole_step}
 
     def _resume(self, action: Callable[[Resumer], None]) -> None:
@@ -224,7 +232,7 @@ class Replayer(Recorder):
             self.swallow(error)
 
     def on_survived(self, failure: Failure) -> None:
-        if failure["key"] == NON_FINITE:
+        if failure["key"] == NON_FINITE and self._focus.inspector:
             observation = self._focus.inspector.non_finite()
             failure["observation"] = observation and {**observation, "inspected": True}
         self._note_input()
@@ -240,9 +248,12 @@ class Replayer(Recorder):
     def on_end(self, error: BaseException) -> None:
         super().on_end(error)
         if is_failure(error) and self.is_own_process and "torch" in sys.modules:
-            hide_own_frames(error)
-            sys.__excepthook__(type(error), error, error.__traceback__)
+            self.print_error(error)
             self._stop()
+
+    def print_error(self, error: BaseException) -> None:
+        hide_own_frames(error)
+        sys.__excepthook__(type(error), error, error.__traceback__)
 
     def is_worth_keeping(self) -> bool:
         return bool(self.failures.counted) or "torch" in sys.modules
@@ -258,15 +269,26 @@ class Replayer(Recorder):
             self._focus.end_capture()
             self._focus.inspect(False)
         super().finish()
+        self.tell_needs()
+
+    @guarded
+    def tell_needs(self) -> None:
+        """Apart from the report, which may become a recording, as variables can be secret."""
+        if self.is_own_process and self.failures.counted and "torch" in sys.modules:
+            found = needs.needs(self._variables_at_start, self._variables_before_torch)
+            tell(self._folder, f"needs-{os.getpid()}", found)
 
     def _stop(self, **facts: Any) -> NoReturn:
-        """The server ends the whole tree, so that a shell script does not run its next line."""
         self._facts.update(facts)
         self.finish()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
         tell(self._folder, "done")
+        self.await_end()
+
+    def await_end(self) -> NoReturn:
+        """The server ends the whole tree, so that a shell script does not run its next line."""
         time.sleep(60)
         os._exit(1)
 

@@ -28,6 +28,7 @@ passes = cast("Passes", None)
 _published = type(NAME, (), {})
 # Loops whose text calls for a training step. They may spin through what they skip, and then train.
 stepping_sites: set[str] = set()
+_declared: set[str] = set()
 _handing_over: set[int] = set()
 
 
@@ -38,6 +39,19 @@ def idle_flag(site: str) -> str:
 
 def set_idle(site: str, is_idle: bool) -> None:
     setattr(_published, idle_flag(site), is_idle)
+
+
+def declare(site: str, is_stepping: bool) -> None:
+    """Rewritten code needs this for each of its loops before it runs."""
+    _declared.add(site)
+    if is_stepping:
+        stepping_sites.add(site)
+    else:
+        set_idle(site, False)
+
+
+def declared_in(path: str) -> dict[str, bool]:
+    return {site: site in stepping_sites for site in list(_declared) if site.startswith(path + ":")}
 
 
 def _never() -> bool:

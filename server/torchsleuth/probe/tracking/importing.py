@@ -78,15 +78,18 @@ class Importer:
             if only is None:
                 self._on_source(path, source)
             if module == "__main__" or not os.path.exists(cache_from_source(filename)):
-                # For the syntax warnings of a plain run, which cached code does not give.
-                compile(source, filename, "exec", dont_inherit=True)
+                self.warn(source, filename)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return self._rewritten(source, filename, path, only)
+                return self.rewritten(source, filename, path, only)
         except Exception:
             return None
 
-    def _rewritten(self, source: bytes, filename: str, path: str, only: Any) -> CodeType:
+    def warn(self, source: bytes, filename: str) -> None:
+        """Gives the syntax warnings of a plain run, which cached code does not give."""
+        compile(source, filename, "exec", dont_inherit=True)
+
+    def rewritten(self, source: bytes, filename: str, path: str, only: Any) -> CodeType:
         tree = ast.parse(source, filename)
         self._prepare(path, tree)
         if not _CALLS_NUMBA.search(source):

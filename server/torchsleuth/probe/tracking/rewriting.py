@@ -121,8 +121,7 @@ class _Scope:
 
 def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
     plain = copy.copy(loop)
-    if _guards_step(loop):
-        hooks.stepping_sites.add(site)
+    hooks.declare(site, is_stepping=_guards_step(loop))
     has_plain_form = site not in hooks.stepping_sites and _can_be_repeated(loop)
     if isinstance(loop, ast.For):
         loop.iter = hook("over", site, loop.iter, at=loop.iter)
@@ -136,7 +135,6 @@ def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
     followed = ast.copy_location(ast.With([entry], [loop]), loop)
     if not has_plain_form:
         return followed
-    hooks.set_idle(site, False)
     choice = ast.If(_member(hooks.idle_flag(site), loop), [plain], [followed])
     return ast.copy_location(choice, loop)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
@@ -26,11 +28,17 @@ class Ladder:
     """For one recorded failure on one device. `notes` say why a faster rung was given up."""
 
     def __init__(
-        self, runner: Runner, recording: Recording, cause: FailureRecord, device: Device
+        self,
+        runner: Runner,
+        recording: Recording,
+        cause: FailureRecord,
+        device: Device,
+        snapshots: Mapping[str, Json] | None = None,
     ) -> None:
         self._runner, self._recording, self._cause = runner, recording, cause
         self._device = device
-        self._snapshots = snapshots_before(recording, cause.step - _RUN_UP)
+        latest = snapshots_before(recording, cause.step - _RUN_UP)
+        self.snapshots = dict(latest if snapshots is None else snapshots)
         self.notes: list[str] = []
 
     def reproduce(self, edits: Edits, known: Rung | None) -> tuple[Attempt, Rung | None]:
@@ -47,8 +55,8 @@ class Ladder:
         )
         methods = _METHODS[_METHODS.index(known.method) if known else 0 : -1]
         reason = None
-        for method in methods if self._snapshots else ():
-            resumed = replace(plan, until="step", method=method, resume=self._snapshots)
+        for method in methods if self.snapshots else ():
+            resumed = replace(plan, until="step", method=method, resume=self.snapshots)
             attempt = self._runner.attempt(resumed)
             rung, reason = self._rung_of(attempt), attempt.resume_problem
             is_quiet = not attempt.run.failures and not reason
@@ -62,11 +70,18 @@ class Ladder:
         return attempt, self._rung_of(attempt)
 
     def verify(
-        self, edits: Edits, rung: Rung, files: dict[str, bytes], budget: float
+        self,
+        edits: Edits,
+        rung: Rung,
+        files: dict[str, bytes],
+        budget: float,
+        patience: float = math.inf,
     ) -> tuple[Attempt, Verdict]:
         """Runs the edited source, beginning on a rung that has reproduced the failure."""
-        verification = Verification(self._runner, self._recording, self._cause, rung, edits, budget)
-        return verification.judge(self._snapshots, files)
+        verification = Verification(
+            self._runner, self._recording, self._cause, rung, edits, budget, patience
+        )
+        return verification.judge(self.snapshots, files)
 
     @property
     def target(self) -> Json:
@@ -93,6 +108,8 @@ class Ladder:
         if failure is None or attempt.resume_problem:
             return None
         cause, facts = self._cause, attempt.facts
+        # Nothing is inspected in a trial.
+        failure = replace(failure, observation=failure.observation or cause.observation)
         is_watched = failure.site == cause.site or failure.step == cause.step
         target = target_of(failure, attempt.run, facts.get("input") if is_watched else None)
         ran, chances = facts.get("watched_share", (0, 0))

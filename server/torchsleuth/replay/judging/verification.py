@@ -35,7 +35,10 @@ def _patience() -> float:
 
 
 class Verification:
-    """Of `edits`, on a `rung` that has reproduced `cause`. `budget` is the seconds that remain."""
+    """Of `edits`, on a `rung` that has reproduced `cause`.
+
+    `budget` is the seconds that remain, and `patience` may shorten the usual one.
+    """
 
     def __init__(
         self,
@@ -45,19 +48,19 @@ class Verification:
         rung: Rung,
         edits: Edits,
         budget: float,
+        patience: float,
     ) -> None:
         self._runner, self._recording, self._rung, self._edits = runner, recording, rung, edits
         self._tolerated = [f.incident for f in recording.run.failures if f.time < cause.time]
         self._seconds_to_fail = cause.time - recording.started
         self._deadline = time.time() + _BUDGET_SHARE * budget
-        self._patience = _patience()
+        self._patience = min(patience, _patience())
 
     def judge(self, snapshots: dict[str, Json], files: dict[str, bytes]) -> Judged:
         rung = self._rung
         watched = self._edits.watched_now(rung.incident)
         plan = Plan("Testing the edit", "verdict", watched=watched, files=files)
-        names = snapshots.keys() & rung.changes
-        resume = {name: {**snapshots[name], "changes": rung.changes[name]} for name in names}
+        resume = rung.resuming(snapshots)
         if not resume:
             return self._from_start(plan)
         is_far = self._seconds_to_fail > self._patience * (1 - _ONWARD_SHARE)

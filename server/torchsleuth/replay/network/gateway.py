@@ -20,6 +20,8 @@ from torchsleuth.probe.protection.gateway import CARD, source_address
 from torchsleuth.replay.network.relay import Relay
 from torchsleuth.replay.network.tls import Tls
 
+# How its sockets in the scratch folder are named.
+DOOR = "door-"
 _DIAL_SECONDS = 30.0
 _BACKLOG = 1024
 
@@ -113,7 +115,7 @@ class Gateway:
             return path
         if (path, kind) not in self._routes:
             door, place = socket.socket(socket.AF_UNIX, kind), path.rstrip("\0").replace("\0", "@")
-            door.bind(os.path.join(self._scratch, f"door-{len(self._routes)}"))
+            door.bind(os.path.join(self._scratch, f"{DOOR}{len(self._routes)}"))
             self._routes[path, kind] = door.getsockname()
             if kind == socket.SOCK_DGRAM:
                 self._swallow(door, place)

@@ -17,7 +17,7 @@ from torchsleuth.probe.protection.overlay import SHARED_MEMORY, SHARED_MEMORY_LI
 from torchsleuth.replay import process_tree
 from torchsleuth.replay.tracing import listeners, programs
 from torchsleuth.replay.tracing.bundles import Bundles, name_system_bundle
-from torchsleuth.replay.tracing.calls import Handlers
+from torchsleuth.replay.tracing.calls import Call, Handlers
 from torchsleuth.replay.tracing.files import Files
 from torchsleuth.replay.tracing.listings import Listings
 from torchsleuth.replay.tracing.paths import Paths
@@ -56,9 +56,24 @@ def start(
         # The kernel then refuses any write that finds a way around the tracer.
         protection.confine(scratch, writable)
 
-    signals = Signals(scratch, nudges=stops_twice).handlers()
-    tracer = Tracer(processor, {**_handlers(scratch, writable, gateway), **signals}, stops_twice)
+    def handlers() -> Handlers:
+        signals = Signals(scratch, nudges=stops_twice).handlers()
+        return {**_handlers(scratch, writable, gateway), **signals}
+
+    tracer = Tracer(processor, _renewable(handlers, scratch), stops_twice)
     return tracer.start(prepare, partial(os.execvp, command[0], command)), tracer.wait
+
+
+def _renewable(make: Callable[[], Handlers], scratch: str) -> Handlers:
+    """Handlers remember what they have seen, which must not pass from one attempt to the next."""
+    current, sign = dict(make()), os.path.join(scratch, protection.RENEWAL)
+
+    def handle(name: str, call: Call) -> None:
+        if name == "truncate" and call.text(0) == sign:
+            current.update(make())
+        current[name](call)
+
+    return {name: partial(handle, name) for name in current}
 
 
 def _handlers(scratch: str, writable: Sequence[str], gateway: Gateway | None) -> Handlers:

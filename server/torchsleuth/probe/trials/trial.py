@@ -1,0 +1,81 @@
+"""Runs one process of a trial: a replay of which only the outcome is wanted."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+import sys
+from typing import Any, NoReturn
+
+from ..recording.failures import is_failure
+from ..resuming.replayer import Replayer
+from ..tracking.importing import Importer
+from .compiling import CachingImporter
+
+_DATA_LIMIT = 2
+
+
+class Trial(Replayer):
+    """The plan's `trial` has its `memory` in bytes, and in a warm process a `compiled` folder."""
+
+    def __init__(self, plan: dict[str, Any], arguments: list[str], is_fork: bool) -> None:
+        super().__init__(plan, arguments)
+        self._is_fork = is_fork
+        self._has_reported = self._has_ended_well = False
+
+    def install(self) -> None:
+        if sys.platform == "linux":
+            _bound_memory(self._plan["trial"]["memory"])
+        if self._is_fork:
+            atexit.register(self._skip_teardown)
+        super().install()
+
+    def install_inspector(self) -> None:
+        """Nothing is shown of a trial."""
+
+    def watch_inputs(self) -> Importer:
+        folder = self._plan["trial"].get("compiled")
+        return CachingImporter(self.project, self.prepare, self._variant, folder)
+
+    def _variant(self, path: str) -> object:
+        watch, guards = self._plan["watch"], (self._target or {}).get("guards", {})
+        return watch if watch.get("path") == path else None, guards.get(path) or None
+
+    def tell_needs(self) -> None:
+        """They are those of the run that failed."""
+
+    def save(self, status: str, with_snapshots: bool) -> None:
+        """The first report shows that the process was there, should it die without a word."""
+        if status == "ended" or not self._has_reported:
+            self._has_reported = True
+            super().save(status, with_snapshots=False)
+
+    def print_error(self, error: BaseException) -> None:
+        """The report has it."""
+
+    def on_end(self, error: BaseException) -> None:
+        self._has_ended_well = isinstance(error, SystemExit) and not is_failure(error)
+        super().on_end(error)
+
+    def await_end(self) -> NoReturn:
+        if self._is_fork:
+            os._exit(0)
+        super().await_end()
+
+    def _skip_teardown(self) -> None:
+        """Taking torch apart takes longer than most trials do."""
+        if self._has_ended_well and self.is_own_process:
+            os._exit(0)
+
+
+def _bound_memory(size: int) -> None:
+    """An absurd allocation then fails at once, and the kernel would kill a trial first."""
+    # Not `import resource`, which may find a module of the project's.
+    libc, limits = ctypes.CDLL(None), (ctypes.c_ulong * 2)()
+    if libc.getrlimit(_DATA_LIMIT, limits) == 0:
+        limits[0] = min(limits[0], size)
+        libc.setrlimit(_DATA_LIMIT, limits)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
+        file.write(b"1000")

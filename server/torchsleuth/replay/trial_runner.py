@@ -1,0 +1,133 @@
+"""Makes the attempts of trials: uninspected, bounded, and in forks of a warm process if it can."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from torchsleuth.findings import InputError
+from torchsleuth.logs import Incident
+from torchsleuth.probe.recording.memory import Memory
+from torchsleuth.replay.attempts import Attempt, Plan, Runner, writing_scratch
+from torchsleuth.replay.commands import obstacle
+from torchsleuth.replay.documents import Json, read_document, reading
+from torchsleuth.replay.judging import sameness
+from torchsleuth.replay.records import RunRecord
+from torchsleuth.replay.request import ReplayRequest
+from torchsleuth.replay.warm import WarmProcess, can_be_warm
+
+# Of the memory that is free when trials begin.
+_MEMORY_SHARE = 0.75
+# An edit may make a model grow by this many times the failed run's peak, and this much more.
+_GROWTH, _LEEWAY_BYTES = 2, 2**30
+_REFUSED = re.compile(
+    r"MemoryError|(?:can't|cannot|unable to) allocate|bad_alloc|out of memory"
+    r"|can't start new thread",
+    re.IGNORECASE,
+)
+
+
+class TrialRunner(Runner):
+    """Runs the source that `parent` ran. An attempt is cut short at the `deadline`."""
+
+    def __init__(self, request: ReplayRequest, parent: Runner) -> None:
+        super().__init__(request, lambda message: None, parent.should_stop)
+        self._parent, self.hash_seed = parent, parent.hash_seed
+        self._warm: WarmProcess | None = None
+        self._shown: Attempt | None = None
+        self._needs: Json = {}
+        self._memory = Memory()
+        self._limit = self._least_free = 0
+        self.deadline = math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the whole replay."""
+        return 0.0 if self._parent.should_stop() else self._request.budget - self._parent.seconds
+
+    @property
+    def is_warm(self) -> bool:
+        return self._warm is not None
+
+    def warm_up(self) -> None:
+        """Starts the imports, which then go on beside whatever else runs."""
+        self.recording = self._parent.recording
+        if (
+            self._warm is None
+            and can_be_warm(self.command)
+            and not obstacle(self.command, self.cwd)
+        ):
+            with suppress(OSError, InputError):
+                variables = self._needs.get("before_torch", {})
+                self._warm = WarmProcess(self, self._request.root.resolve(), variables)
+
+    def cool_down(self) -> None:
+        """From here on, each attempt has an interpreter of its own."""
+        if self._warm:
+            self._warm.close()
+        self._warm = None
+
+    def follow(self, shown: Attempt) -> bool:
+        """Takes `shown` for the run to vary. False if there is no room in memory for it."""
+        self._shown, main, self.recording = shown, shown.run.main, self._parent.recording
+        with suppress(InputError), reading(shown.folder.name):
+            self._needs = read_document(shown.folder / f"needs-{main and main.pid}")
+        peak, free = self._needs.get("peak", 0), self._memory.room().free
+        spare = int(free * _MEMORY_SHARE) - peak * len(shown.run.processes)
+        growth = min(spare, _GROWTH * peak + _LEEWAY_BYTES) if peak else spare
+        self._limit = max(self._needs.get("reserved", 0), peak) + growth
+        # The limit is each process's own, and shared memory escapes it.
+        self._least_free = int(free * (1 - _MEMORY_SHARE) / 2)
+        return bool(spare > 0)
+
+    def load_libraries(self) -> None:
+        """Waits until the warm process has those of the run, or else does without it."""
+        if self._needs.get("before_torch"):
+            self.cool_down()
+        self.warm_up()
+        modules, variables = self._needs.get("modules", {}), self._needs.get("variables", {})
+        if self._warm and not self._warm.load(modules, variables, self.should_stop):
+            self.cool_down()
+
+    def should_stop(self) -> bool:
+        is_short_of_memory = self._memory.room().free < self._least_free
+        return time.monotonic() > self.deadline or is_short_of_memory or self._cancelled()
+
+    def close(self) -> None:
+        self.cool_down()
+        super().close()
+
+    def attempt(self, plan: Plan) -> Attempt:
+        rewinds = plan.rewinds and (self._shown is None or self._shown.plan.rewinds)
+        files = {**(self._shown.plan.files if self._shown else {}), **plan.files}
+        plan = replace(plan, files=files, shown=False, rewinds=rewinds)
+        if self._warm and not self._warm.is_alive:
+            self.cool_down()
+        if self._warm is None:
+            return self._within_bounds(super().attempt(plan))
+        with writing_scratch():
+            launch = self._prepare(plan, self._warm.new_work(), str(self._warm.scratch))
+        return self._within_bounds(self._conclude(plan, launch, self._warm.run(launch)))
+
+    def _within_bounds(self, attempt: Attempt) -> Attempt:
+        """A run that was refused memory has been cut short, unless that is the failure at hand."""
+        cause = attempt.run.cause
+        if cause is None or not _REFUSED.search(cause.incident.headline):
+            return attempt
+        if any(sameness.reads_alike(known, cause.incident) for known in self._known_failures()):
+            return attempt
+        ending = replace(attempt.ending, exit_code=None, was_cut_short=True)
+        return replace(attempt, run=RunRecord(), ending=ending)
+
+    def _known_failures(self) -> list[Incident]:
+        shown = self._shown.run.failures if self._shown else ()
+        return [*super()._known_failures(), *(failure.incident for failure in shown)]
+
+    def _instructions(self, plan: Plan) -> Json:
+        processes = self._shown.run.processes if self._shown else ()
+        trial = {"memory": self._limit, "compiled": self._warm and str(self._warm.compiled)}
+        seeds = {process.role: process.seed for process in processes}
+        return {**super()._instructions(plan), "seeds": seeds, "trial": trial}

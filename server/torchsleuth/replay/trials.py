@@ -1,0 +1,187 @@
+"""Tries edits against the failure that a replay has just shown, within a budget."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from torchsleuth.findings import InputError, Outcome
+from torchsleuth.replay.attempts import Attempt, Plan
+from torchsleuth.replay.edits import Edits, encoded, stamp
+from torchsleuth.replay.judging import outcomes
+from torchsleuth.replay.judging.ladder import Ladder
+from torchsleuth.replay.recordings import Recording, read_recording
+from torchsleuth.replay.request import ReplayRequest, device_named
+from torchsleuth.replay.rungs import Rung
+from torchsleuth.replay.trial_runner import TrialRunner
+
+BUDGET_VARIABLE = "TORCHSLEUTH_TRIAL_SECONDS"
+_SECONDS = 12.0
+# A slow program gets the time of one reproduction for each so many seconds of the budget.
+_SECONDS_PER_REPRODUCTION = 4.0
+_PATIENCE_SHARE = 1 / 6
+# An edit may take this many times as long as the unedited source, and then a little more.
+_SLOWDOWN, _LEEWAY_SECONDS = 3, 2.0
+
+_Try = Callable[[Edits, dict[str, bytes], Rung], Outcome]
+
+
+def trial_seconds() -> float:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(os.environ[BUDGET_VARIABLE]))
+    return _SECONDS
+
+
+class Trials:
+    """Tries edits against the failure that a replay has just shown.
+
+    `texts` map paths from the root to whole new texts, which are laid over the source that ran.
+    An edit that could not be tried is `not-reached`. Screens and verdicts have a budget each.
+    """
+
+    def __init__(
+        self,
+        request: ReplayRequest,
+        runner: TrialRunner,
+        shown: Attempt,
+        report: Callable[[str], None],
+    ) -> None:
+        assert shown.run.cause and shown.run.main
+        self._root, self._runner, self._shown = request.root.resolve(), runner, shown
+        self._cause, self._report = shown.run.cause, report
+        self._device = device_named(shown.run.main.device) or "cpu"
+        self._is_possible = runner.follow(shown)
+        self._stamps = {path: stamp(self._root / path) for path in shown.run.files}
+        self._reproduction = request.budget - runner.seconds_left
+        self._budget = trial_seconds() * max(1, self._reproduction / _SECONDS_PER_REPRODUCTION)
+        self._spent = {"screen": 0.0, "judge": 0.0}
+        # What the unedited source takes in a trial.
+        self._control = 0.0
+
+    def screen(self, texts: Mapping[str, str]) -> Outcome:
+        """Runs the edit to a couple of steps past the failing one."""
+        return self._try("screen", self._screen, texts) if self.may_screen() else "not-reached"
+
+    def judge(self, texts: Mapping[str, str]) -> Outcome:
+        """The verdict that a replay gives on the edit, with less patience."""
+        return self._try("judge", self._judge, texts) if self.may_judge() else "not-reached"
+
+    def may_screen(self) -> bool:
+        return self._has_time("screen")
+
+    def may_judge(self) -> bool:
+        return self._has_time("judge")
+
+    def report(self, message: str) -> None:
+        self._report(message)
+
+    def _has_time(self, kind: str) -> bool:
+        is_in_time = self._runner.seconds_left > self._control and self._spent[kind] < self._budget
+        return self._is_possible and is_in_time
+
+    def _try(self, kind: str, how: _Try, texts: Mapping[str, str]) -> Outcome:
+        outcome: Outcome = "not-reached"
+        try:
+            files = {**self._shown.plan.files, **encoded(texts)}
+        except InputError:
+            return outcome
+        try:
+            if rung := self._rung:
+                started = time.monotonic()
+                outcome = how(Edits(self._baseline, self._root, files), files, rung)
+                self._spent[kind] += time.monotonic() - started
+            # Once the user has saved a change, every trial would run with it.
+            is_unchanged = all(stamp(self._root / p) == old for p, old in self._stamps.items())
+            self._is_possible = rung is not None and is_unchanged
+        except InputError:
+            # Such as a full disk, which must not cost the failure that has been shown.
+            self._is_possible = False
+        return outcome if self._is_possible and outcome != "not-reproduced" else "not-reached"
+
+    @cached_property
+    def _baseline(self) -> Recording:
+        """A recording of the source that ran."""
+        recording, files = self._runner.recording, self._shown.plan.files
+        if recording and recording.run.cause and not Edits(recording, self._root, files):
+            return replace(recording, started=self._cause.time - _seconds_to_fail(recording))
+        shown = read_recording(self._shown.folder, self._root)
+        if recording and self._shown.method != "start":
+            return replace(shown, started=self._cause.time - _seconds_to_fail(recording))
+        return shown
+
+    @cached_property
+    def _ladder(self) -> Ladder:
+        plan = self._shown.plan
+        # A run that recorded has snapshots of its own; one that started from step 0 had to.
+        snapshots = None if plan.records else plan.resume
+        return Ladder(self._runner, self._baseline, self._cause, self._device, snapshots)
+
+    @cached_property
+    def _rung(self) -> Rung | None:
+        """Trials count only where the unedited source fails in one as it did in the replay."""
+        self._allow(self._reproduction * _SLOWDOWN + _SECONDS)
+        self._runner.load_libraries()
+        rung = self._run_control()
+        if rung is None and self._runner.is_warm and self._runner.seconds_left > 0:
+            self._runner.cool_down()
+            rung = self._run_control()
+        return rung
+
+    def _run_control(self) -> Rung | None:
+        self._allow(self._reproduction * _SLOWDOWN + _LEEWAY_SECONDS)
+        shown, started = self._shown, time.monotonic()
+        edits = Edits(self._baseline, self._root, shown.plan.files)
+        first = Rung(shown.method, {}, self._cause.incident, self._ladder.target)
+        _, rung = self._ladder.reproduce(edits, None if shown.plan.records else first)
+        self._control = time.monotonic() - started
+        self._spent["screen"] += self._control
+        return rung
+
+    def _allow(self, seconds: float) -> None:
+        self._runner.deadline = time.monotonic() + seconds
+
+    @property
+    def _limit(self) -> float:
+        """A run that fails at once says little about how long its first steps take."""
+        return max(self._control * _SLOWDOWN, self._reproduction / 2) + _LEEWAY_SECONDS
+
+    def _screen(self, edits: Edits, files: dict[str, bytes], rung: Rung) -> Outcome:
+        watched = edits.watched_now(rung.incident)
+        plan = Plan("Trying an edit", "step", target=rung.target, watched=watched, files=files)
+        limit, resume = self._limit, rung.resuming(self._ladder.snapshots)
+        if resume:
+            resumed = replace(plan, method=rung.method, resume=resume)
+            attempt, outcome = self._glance(resumed, edits, rung, limit)
+            failure = attempt.run.cause
+            # The old code's state can bring a failure back although the edit is good.
+            if not (attempt.resume_problem or (failure and outcomes.depends_on_training(failure))):
+                return outcome
+            if _seconds_to_fail(self._baseline) > self._budget - self._spent["screen"]:
+                return "not-reached"
+            limit += _seconds_to_fail(self._baseline) * _SLOWDOWN
+        return self._glance(plan, edits, rung, limit)[1]
+
+    def _glance(
+        self, plan: Plan, edits: Edits, rung: Rung, limit: float
+    ) -> tuple[Attempt, Outcome]:
+        self._allow(limit)
+        attempt = self._runner.attempt(plan)
+        tolerated = [f.incident for f in self._shown.run.failures if f.time < self._cause.time]
+        return attempt, outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
+
+    def _judge(self, edits: Edits, files: dict[str, bytes], rung: Rung) -> Outcome:
+        patience = trial_seconds() * _PATIENCE_SHARE
+        left = max(self._budget - self._spent["judge"], 2 * self._limit + patience)
+        seconds = min(left, self._runner.seconds_left)
+        self._allow(seconds)
+        return self._ladder.verify(edits, rung, files, seconds, patience)[1].outcome
+
+
+def _seconds_to_fail(recording: Recording) -> float:
+    cause = recording.run.cause
+    return cause.time - recording.started if cause else math.inf
