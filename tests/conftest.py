@@ -2,6 +2,7 @@
 
 import os
 import signal
+from hashlib import sha256
 from textwrap import dedent
 
 import pytest
@@ -29,6 +30,27 @@ def write_project(tmp_path):
         return root
 
     return write
+
+
+@pytest.fixture(scope="session")
+def log_of(programs, tmp_path_factory):
+    """Gives what a project's `train.py` prints. Each project runs once, whichever worker asks."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "logs"
+    folder.mkdir(exist_ok=True)
+
+    def log(root, *, simulated_cuda=False):
+        files = sorted(file for file in root.rglob("*") if file.is_file())
+        project = [(file.relative_to(root).as_posix(), file.read_bytes()) for file in files]
+        kept = folder / sha256(repr((project, simulated_cuda)).encode()).hexdigest()
+        if not kept.exists():
+            printed = programs.run(root / "train.py", simulated_cuda=simulated_cuda).log
+            draft = kept.with_suffix(f".{os.getpid()}")
+            draft.write_text(printed.replace(str(root), "\0"))
+            draft.replace(kept)
+        return kept.read_text().replace("\0", str(root))
+
+    return log
 
 
 @pytest.fixture(scope="session")

@@ -17,14 +17,14 @@ def blames(finding, label):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_the_fault_is_found_before_and_after_the_run(case, tmp_path, programs):
+def test_the_fault_is_found_before_and_after_the_run(case, tmp_path, programs, log_of):
     label = json.loads((case / "case.json").read_text())
     root = shutil.copytree(case / "project", tmp_path / "project")
     on_cuda = label["device"] == "cuda"
 
     found = check(root)
     assert any(blames(finding, label) for finding in found), places(found)
-    explained = explain(programs.run(root / "train.py", simulated_cuda=on_cuda).log, root)
+    explained = explain(log_of(root, simulated_cuda=on_cuda), root)
     assert blames(explained[0], label), places(explained)
 
     subprocess.run(["git", "apply", case / "fix.patch"], cwd=root, check=True)

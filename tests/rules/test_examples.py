@@ -75,9 +75,9 @@ def test_check_finds_it_and_every_fix_repairs_it(rule, example, write_project, p
 
 
 @pytest.mark.parametrize(("rule", "example"), RAISING)
-def test_explain_names_it(rule, example, write_project, programs):
+def test_explain_names_it(rule, example, write_project, log_of):
     root = write_project({"train.py": example.bad})
-    found = explain(run(programs, root, example).log, root)
+    found = explain(log_of(root, simulated_cuda=example.needs_cuda), root)
     causes = [finding for finding in found if finding.role == "cause"]
     # A swallowed error's own kind comes first; any other rule must itself be the first cause.
     accompanies = type(rule).accompany is not Rule.accompany

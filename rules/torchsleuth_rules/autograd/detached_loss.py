@@ -17,9 +17,10 @@ from torchsleuth_rules.autograd.cuts import (
 from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_off
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, failing_operations
+from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import span_at
+from torchsleuth_rules.support.places import child, span_at
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code
 
@@ -202,10 +203,8 @@ def _reconnection(cut: Span, given_a_list: bool = False) -> Fix | None:
     node = cut.node
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE):
         # Only a probability can stand in for its own threshold.
-        if (
-            "sigmoid" not in ast.unparse(node.left).lower()
-            and ast.unparse(node.comparators[0]) != "0.5"
-        ):
+        calls = (n for n in ast.walk(follow(child(cut, node.left))[-1].node) if hasattr(n, "func"))
+        if "sigmoid" not in map(last_name, calls) and ast.unparse(node.comparators[0]) != "0.5":
             return None
         return edits.make_fix(
             "Use the probabilities without a threshold",

@@ -14,7 +14,7 @@ from torchsleuth_rules.devices.replayed import from_replay
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
 from torchsleuth_rules.support.calls import called
-from torchsleuth_rules.support.dataflow import last_name, targets
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.observed import operand_evidence, related_at
 from torchsleuth_rules.support.places import function_of, span_at
 from torchsleuth_rules.support.wording import callee, code
@@ -274,9 +274,9 @@ def _choices(failure: Failure) -> Iterator[Location]:
     for path in dict.fromkeys(place.path for place in reversed(failure.stack)):
         syntax = failure.facts.syntax(path) if failure.facts else None
         for statement in syntax.statements() if syntax else ():
-            names = [last_name(target) for target in targets(statement)]
-            if syntax and names == ["device"] and function_of(syntax.span(statement)):
-                text = syntax.text_of(statement)
-                is_choice = all(word in text for word in ("cuda", " if ", "cpu"))
-                if is_choice and "is_available" not in text:
+            if syntax and isinstance(statement, ast.Assign) and function_of(syntax.span(statement)):
+                nodes = list(ast.walk(statement.value))
+                is_choice = any(isinstance(node, ast.IfExp) for node in nodes)
+                names_both = {"cuda", "cpu"} <= {moving.device_kind(node) for node in nodes}
+                if is_choice and names_both and "is_available" not in map(last_name, nodes):
                     yield syntax.location(statement)

@@ -135,7 +135,7 @@ def _is_deliberate(operation: Operation) -> bool:
     if any(isinstance(node, ast.Try) and len(node.body) == 1 for node in around):
         return True
     items = (item for node in around if isinstance(node, ast.With) for item in node.items)
-    return any(re.search("(?i)raises|warns", ast.unparse(item)) for item in items)
+    return any(re.search("(?i)raises|warns", last_name(item.context_expr)) for item in items)
 
 
 def _is_field_of_batch(receiver: Span) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torchsleuth.findings import Fix
 from torchsleuth.source.syntax import Syntax
@@ -27,7 +27,7 @@ _FACTORIES = {
     *("tensor", "as_tensor", "zeros", "ones", "empty", "full", "eye", "arange", "linspace"),
     *("rand", "randn", "randint", "randperm"),
 }
-_DEVICE_NAME = re.compile(r"(?i)(^|[._])dev(ice)?$")
+_DEVICE_NAME = re.compile(r"(?i)(^|[._])device$")
 
 
 def device_in_scope(span: Span) -> str | None:
@@ -54,7 +54,33 @@ def device_in_scope(span: Span) -> str | None:
             else _passed_as_device(scope, _assigned(scope, before=span))
         ),
     ]
-    return next(filter(_DEVICE_NAME.search, names), None)
+    values = {
+        ast.unparse(target): statement.value
+        for around in (span.file.tree, owner, scope)
+        for statement in (_statements_of(around, span.file) if around else ())
+        if isinstance(statement, ast.Assign)
+        for target in statement.targets
+    }
+    holding = (name for name in names if name in values and _is_device(values[name]))
+    # What a caller or a flag supplies is not in the text, and only its name tells.
+    return next(filter(_DEVICE_NAME.search, names), None) or next(holding, None)
+
+
+def device_kind(node: ast.AST) -> str:
+    """`cuda` for the constant `"cuda:0"`."""
+    return str(node.value).partition(":")[0] if isinstance(node, ast.Constant) else ""
+
+
+def _is_device(node: ast.expr) -> bool:
+    if isinstance(node, ast.IfExp):
+        return _is_device(node.body)
+    is_made = isinstance(node, ast.Call | ast.Attribute) and dataflow.last_name(node) == "device"
+    return is_made or device_kind(node) in ("cuda", "mps")
+
+
+def _statements_of(scope: ast.AST, file: Syntax) -> Iterable[ast.stmt]:
+    is_class = isinstance(scope, ast.ClassDef)
+    return file.statements(scope) if is_class else dataflow.own_statements(scope)
 
 
 def _assigned(scope: ast.AST, before: Span | None = None) -> list[str]:

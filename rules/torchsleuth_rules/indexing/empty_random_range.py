@@ -12,6 +12,7 @@ from torchsleuth_rules.indexing.populations import Population, population_at, po
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.blame import amended, apart_from, related_source, report
+from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.batches import dropping_last
 from torchsleuth_rules.support.dataflow import binder, follow, last_name, own_statements
 from torchsleuth_rules.support.edits import make_fix
@@ -193,7 +194,8 @@ def _doubled(budget: Origin | None) -> Fix | None:
 
 
 def _dropping_last(loader: Origin | None) -> Fix | None:
-    return dropping_last(loader.span) if loader and "Loader" in loader.span.text else None
+    span = loader.span if loader else None
+    return dropping_last(span) if library_name(span).endswith("DataLoader") else None
 
 
 def _guarded(population: Population | None, facts: Facts) -> Fix | None:

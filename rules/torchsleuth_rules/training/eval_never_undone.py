@@ -19,7 +19,7 @@ from torchsleuth_rules.support.steps import (
     training_loop,
     whole_operations,
 )
-from torchsleuth_rules.support.wording import callee, code
+from torchsleuth_rules.support.wording import code
 
 LOOP = (
     WITH_DROPOUT
@@ -73,7 +73,7 @@ class EvalNeverUndone(Rule):
     def _finding(self, switch: Operation, layer: Operation) -> Finding:
         call = model_call(layer)
         model = called(call)
-        is_whole_model = model and callee(switch.span).startswith(callee(call)[:-1] + ".")
+        is_whole_model = model and switch.span.text.startswith(f"{model.text}.")
         restart = f"{model.text}.train()" if model and is_whole_model else ""
         return self.finding(
             f"{code(switch.span)} is never undone, so later training steps run with "

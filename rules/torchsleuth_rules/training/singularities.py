@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Span
+from torchsleuth.source.values import Number, Span, Tensor, Value
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import failing_operations
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.lineage import producer
+from torchsleuth_rules.support.lineage import path_back, producer
 from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.places import child
@@ -22,7 +21,8 @@ from torchsleuth_rules.support.wording import code
 _LOGARITHMS = ("log", "log2", "log10")
 _ROOTS = ("sqrt", "rsqrt")
 _SAME_VALUES = ("view", "reshape", "squeeze", "unsqueeze", "flatten", "getitem", "gather")
-_GUARD = re.compile(r"(?i)eps|\de-\d|clamp|clip")
+_BOUNDS = ("clamp", "clamp_", "clamp_min", "clamp_min_", "clip", "clip_")
+_LARGEST_EPSILON = 0.1
 
 
 def logarithms_of_probabilities(facts: Facts) -> Iterator[tuple[Operation, Operation]]:
@@ -55,12 +55,29 @@ def unguarded(facts: Facts) -> list[Operation]:
     for operation in facts.operations(
         *(f"torch.{name}" for name in (*_LOGARITHMS, *_ROOTS, "div", "pow"))
     ):
-        tensor = operation.tensor("other" if short_name(operation) == "div" else "input")
+        operand = "other" if short_name(operation) == "div" else "input"
+        tensor = operation.tensor(operand)
         is_tracked = tensor is not None and tensor.grad.requires is not False
         is_steep = short_name(operation) != "pow" or _is_root(operation)
-        if is_tracked and is_steep and not _GUARD.search(operation.span.text):
+        if is_tracked and is_steep and not _is_guarded(operation, operand):
             found.setdefault(operation.span, operation)
     return list(found.values())
+
+
+def _is_guarded(operation: Operation, operand: str) -> bool:
+    """Whether it was clamped, or got a small number added, or one that is not known."""
+    for step in path_back(operation, operand):
+        if short_name(step) == "add":
+            return any(_may_be_epsilon(step.value(side)) for side in ("input", "other"))
+        if short_name(step) not in (*_SAME_VALUES, *_ROOTS):
+            return short_name(step) in _BOUNDS
+    return False
+
+
+def _may_be_epsilon(value: Value | None) -> bool:
+    if isinstance(value, Number):
+        return value.high > 0 and value.low < _LARGEST_EPSILON
+    return not isinstance(value, Tensor) or (value.presumed and not value.grad.requires)
 
 
 def _is_root(power: Operation) -> bool:

@@ -14,11 +14,13 @@ from torchsleuth_rules.support.blame import amended, apart_from, failing_operati
 from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.from_replay import of_observation
 from torchsleuth_rules.support.clashes.from_source import of_conflict, of_operation, word_for
+from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.observed import batch_evidence, operand_evidence
-from torchsleuth_rules.support.places import ancestors
+from torchsleuth_rules.support.places import ancestors, child
 
 _LONGEST_ATTEMPT = 2
+_MEASURES = ("len", "size", "shape", "dim", "ndim", "ndimension", "numel", "nelement")
 _SIZE_KINDS = ("shape-mismatch", "size-mismatch", "broadcast-mismatch", "input-mismatch")
 
 
@@ -144,14 +146,21 @@ def _is_reportable(conflict: Conflict) -> bool:
 
 
 def _tests_sizes(conflict: Conflict) -> bool:
-    tests = (scope.span.text for scope in conflict.operation.context.within("guard", "branch"))
-    return any(word in test for test in tests for word in ("len(", "size", "shape", "dim", "numel"))
+    """Whether a test around it measures something, itself or through a variable."""
+    tests = (scope.span for scope in conflict.operation.context.within("guard", "branch"))
+    parts = (child(test, node) for test in tests for node in ast.walk(test.node))
+    return any(
+        isinstance(node, ast.Call | ast.Attribute) and last_name(node) in _MEASURES
+        for part in parts
+        for step in follow(part)
+        for node in ast.walk(step.node)
+    )
 
 
 def _is_expected(operation: Operation) -> bool:
     """Whether it is a test of that very error."""
     return any(
-        "raises" in ast.unparse(item.context_expr).lower()
+        "raises" in last_name(item.context_expr).lower()
         for span in (*operation.context.stack, operation.span)
         for node in ancestors(span)
         if isinstance(node, ast.With)
