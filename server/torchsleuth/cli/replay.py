@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +20,15 @@ from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.phrases import counted
+from torchsleuth.replay.records import site_of
 from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import DEVICES, Device, DeviceUnavailableError, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.trials import Trials
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
+
+_LONGEST_HEADLINE = 200
 
 
 @click.command("replay", context_settings={"allow_interspersed_args": False})
@@ -93,17 +101,48 @@ def command(
 
 def _replay(request: ReplayRequest, engine: Engine, project: Project, tries: bool) -> Report:
     explained: list[Report] = []
+    stop = threading.Event()
 
     def investigate(result: ReplayResult, trials: Trials) -> None:
-        explained.append(engine.explain_replay(result, project, trials))
+        with _interrupt_setting(stop):
+            # Not through click, which would write across the spinner.
+            print(_first_word(result), file=sys.stderr, flush=True)
+            explained.append(engine.explain_replay(result, project, trials))
 
     try:
         with output.progress("Replaying") as show:
-            result = run_replay(request, show, lambda: False, investigate if tries else None)
+            result = run_replay(request, show, stop.is_set, investigate if tries else None)
             return explained[0] if explained else engine.explain_replay(result, project)
     except DeviceUnavailableError as error:
         others = " or ".join(f"--device {device}" for device in error.alternatives)
         raise InputError(f"{str(error).rstrip('.')}. Try {others}.") from error
+
+
+def _first_word(result: ReplayResult) -> str:
+    incident = result.failures[0].incident
+    site = site_of(incident)
+    place = f"{site.path}:{site.line}: " if site else ""
+    failure = printable(place + incident.headline[:_LONGEST_HEADLINE])
+    return f"{failure}\nTrying edits; Ctrl+C stops with what has been found."
+
+
+@contextmanager
+def _interrupt_setting(stop: threading.Event) -> Iterator[None]:
+    """The first Ctrl+C only sets `stop`."""
+    before = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(before):
+        yield
+        return
+
+    def on_interrupt(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, before)
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _cursor(text: str, project: Project) -> Location:

@@ -91,8 +91,10 @@ class Session:
         return replace(self.workspace.snapshot(folder), buffers=buffers)
 
     async def analyse(self, folder: Folder, job: Job[Analysis]) -> Analysis:
+        return self.adopt(folder, await self.analyst.do(job))
+
+    def adopt(self, folder: Folder, analysis: Analysis) -> Analysis:
         """For a run's files, which no check may have read yet, nor heard of a change to."""
-        analysis = await self.analyst.do(job)
         folder.contents.update(analysis.contents)
         self.changed(folder, at_once=True)
         return analysis

@@ -7,6 +7,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Incident
@@ -51,6 +52,10 @@ class TrialRunner(Runner):
     @property
     def is_warm(self) -> bool:
         return self._warm is not None
+
+    def new_work(self) -> Path:
+        """In the one folder that a supervisor removes if the server is killed."""
+        return self._parent.new_work()
 
     def warm_up(self) -> None:
         """Starts the imports, which then go on beside whatever else runs."""
@@ -98,7 +103,6 @@ class TrialRunner(Runner):
 
     def close(self) -> None:
         self.cool_down()
-        super().close()
 
     def attempt(self, plan: Plan) -> Attempt:
         rewinds = plan.rewinds and (self._shown is None or self._shown.plan.rewinds)

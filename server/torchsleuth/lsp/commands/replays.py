@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,15 +18,17 @@ from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.features.edits import project_as_edited
 from torchsleuth.lsp.features.payloads import Json, replay_payload
 from torchsleuth.lsp.options import DEVICE_NAMES
+from torchsleuth.lsp.runs.investigation import investigate
 from torchsleuth.lsp.runs.launches import essence
 from torchsleuth.lsp.runs.replaying import Plan
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.text import located
-from torchsleuth.lsp.worker.jobs import ExplainReplay
+from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay
 from torchsleuth.lsp.workspace.folders import Folder
 
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
+    from torchsleuth.replay.trials import Trials
 
 _GOOD_NEWS = ("passed", "completed", "reproduced")
 
@@ -152,13 +156,33 @@ def _ended_run(call: Call, kind: str, title: str, folder: Folder) -> Run:
 
 
 async def _replay_and_show(call: Call, plan: Plan) -> Json:
-    session, run = call.session, plan.run
+    """A failure is shown at once, and again when edits have been tried against it."""
+    session, run, loop = call.session, plan.run, asyncio.get_running_loop()
     as_run = session.workspace.saved_texts(run.folder)
-    result = await call.replayer.replay(plan)
-    job = ExplainReplay(session.snapshot_of(run.folder, dict(as_run)), result)
-    run.take_replay(result, await session.analyse(run.folder, job), as_run)
-    if run not in session.runs:
-        session.runs.add(run)
+    snapshot = session.snapshot_of(run.folder, dict(as_run))
+    showing: Future[None] | None = None
+    investigated: Analysis | None = None
+
+    def take(result: ReplayResult, analysis: Analysis) -> None:
+        run.take_replay(result, analysis, as_run)
+        if run not in session.runs:
+            session.runs.add(run)
+        session.refresh()
+
+    async def show(result: ReplayResult) -> None:
+        job = ExplainReplay(session.snapshot_of(run.folder, dict(as_run)), result)
+        take(result, await session.analyse(run.folder, job))
+
+    def try_edits(result: ReplayResult, trials: Trials, stop: threading.Event) -> None:
+        nonlocal showing, investigated
+        showing = asyncio.run_coroutine_threadsafe(show(result), loop)
+        investigated = investigate(ExplainReplay(snapshot, result), trials, stop)
+
+    result = await call.replayer.replay(replace(plan, investigate=try_edits))
+    await (asyncio.wrap_future(showing) if showing else show(result))
+    # The user may have dismissed the finding meanwhile.
+    if investigated and run.replay is result:
+        take(result, session.adopt(run.folder, investigated))
     cause = run.causes[0].finding if run.causes and result.failures else None
     return _verdict(call, run, result, "Replay", located(cause) if cause else "")
 

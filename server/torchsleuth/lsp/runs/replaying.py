@@ -20,6 +20,9 @@ from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
+    from torchsleuth.replay.trials import Trials
+
+Investigate = Callable[["ReplayResult", "Trials", threading.Event], None]
 
 _SAVE, _AS_SAVED, _CANCEL = "Save and Replay", "Replay Without Saving", "Cancel"
 
@@ -30,7 +33,10 @@ class DeclinedError(Exception):
 
 @dataclass(frozen=True)
 class Plan:
-    """One replay of a run. `token` is the client's progress token, if it sent one."""
+    """One replay of a run. `token` is the client's progress token, if it sent one.
+
+    `investigate` is called on the replay's thread if it shows a failure, with what cancels it.
+    """
 
     run: Run
     title: str
@@ -40,6 +46,7 @@ class Plan:
     cursor: Location | None = None
     debug: bool = False
     allow_network: bool = False
+    investigate: Investigate | None = None
 
 
 class Replayer:
@@ -47,6 +54,8 @@ class Replayer:
         self._session = session
         self._client = session.client
         self._stops: dict[Run, threading.Event] = {}
+        # Replays that have shown their failure and are trying edits, each with word of its end.
+        self._trying: dict[Run, asyncio.Event] = {}
         self._threads = ThreadPoolExecutor(thread_name_prefix="replay")
 
     async def ask_to_save(self, run: Run) -> None:
@@ -75,6 +84,9 @@ class Replayer:
 
     async def replay(self, plan: Plan) -> ReplayResult:
         run = plan.run
+        if ended := self._trying.get(run):
+            self._stops[run].set()
+            await ended.wait()
         if run in self._stops:
             raise InputError(f"{run.title} is already being replayed")
         stop = self._stops[run] = threading.Event()
@@ -85,6 +97,8 @@ class Replayer:
         finally:
             stop.set()
             del self._stops[run]
+            if ended := self._trying.pop(run, None):
+                ended.set()
             run.is_replaying = False
             self._session.refresh()
 
@@ -122,15 +136,25 @@ class Replayer:
 
             return call
 
+        def note_trying(run: Run) -> None:
+            if self._stops.get(run) is stop:
+                self._trying[run] = asyncio.Event()
+
+        def investigate(result: ReplayResult, trials: Trials) -> None:
+            loop.call_soon_threadsafe(note_trying, plan.run)
+            if plan.investigate:
+                plan.investigate(result, trials, stop)
+
         async with self._client.progress(title, plan.token, stop.set) as report:
             python = plan.run.python or self._session.workspace.options.python_for(
                 plan.run.folder.root
             )
             listening = on_loop(lambda port: self._debugger_waits(plan.run, port))
+            trying = investigate if plan.investigate else None
             result = await loop.run_in_executor(
-                self._threads, _replay, plan, python, on_loop(report), listening, stop
+                self._threads, _replay, plan, python, on_loop(report), listening, stop, trying
             )
-        if stop.is_set():
+        if stop.is_set() and plan.run not in self._trying:
             raise DeclinedError
         return result
 
@@ -153,6 +177,7 @@ def _replay(
     report: Callable[[str], None],
     listening: Callable[[int], None],
     stop: threading.Event,
+    investigate: Callable[[ReplayResult, Trials], None] | None,
 ) -> ReplayResult:
     # Imported here, off the event loop and out of the server's start.
     from torchsleuth.replay.commands import parse_command_line
@@ -179,4 +204,4 @@ def _replay(
         debug=listening if plan.debug else None,
         allow_network=plan.allow_network,
     )
-    return run_replay(request, report, stop.is_set)
+    return run_replay(request, report, stop.is_set, investigate)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.editing import EditorEngine
@@ -30,7 +31,7 @@ _WARM_UP = {"warm_up.py": "import torch\ntorch.nn.Linear(1, 1)(torch.zeros(1))\n
 
 class Analyst:
     def __init__(self) -> None:
-        self._indexes: dict[Path, _Index] = {}
+        self._indexes: dict[Path, Index] = {}
         # Loads the rules and torch's tables now, while the editor is still being greeted.
         EditorEngine().check(Project(UNSAVED_ROOT, buffers=_WARM_UP, paths=()), Settings())
 
@@ -56,13 +57,13 @@ class Analyst:
         for index in self._indexes.values():
             index.engine.forget_traces()
 
-    def _index(self, snapshot: Snapshot) -> _Index:
+    def _index(self, snapshot: Snapshot) -> Index:
         if snapshot.root not in self._indexes:
-            self._indexes[snapshot.root] = _Index(snapshot.root)
+            self._indexes[snapshot.root] = Index(snapshot.root)
         return self._indexes[snapshot.root]
 
 
-class _Index:
+class Index:
     """What is kept about one folder between snapshots."""
 
     def __init__(self, root: Path) -> None:
@@ -93,10 +94,11 @@ class _Index:
         incidents = as_they_ran(job.incidents, project, job.cell)
         return self._analysis(self.engine.explain(incidents, project), project, job.wanted)
 
-    def explain_replay(self, job: jobs.ExplainReplay) -> Analysis:
+    def explain_replay(self, job: jobs.ExplainReplay, trials: Any = None) -> Analysis:
         project = self._project(job.snapshot)
         observed = [line.location.path for line in job.result.values]
-        return self._analysis(self.engine.explain_replay(job.result, project), project, observed)
+        report = self.engine.explain_replay(job.result, project, trials)
+        return self._analysis(report, project, observed)
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
         """The same object for the same snapshot, so that a hover reuses the check's facts."""

@@ -105,6 +105,14 @@ class ExplainReplay(Job[Analysis]):
 
 
 @dataclass(frozen=True)
+class Question:
+    """A worker's call of a method of the replay's `Trials`. It waits for the result."""
+
+    method: Literal["screen", "judge", "may_screen", "may_judge", "report"]
+    arguments: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True)
 class FindTensors(Job[tuple[Sighting, ...]]):
     snapshot: Snapshot
     path: str

@@ -1,0 +1,36 @@
+"""Has a worker explain a replay, and tries the edits that it asks for."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from torchsleuth.engine.workers.process import WorkerError, WorkerProcess
+from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay, Question
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.trials import Trials
+
+# After a cancel, for putting together what has been found.
+_GRACE_SECONDS = 10.0
+
+
+def investigate(job: ExplainReplay, trials: Trials, stop: threading.Event) -> Analysis | None:
+    """Blocks. None if the worker died, which leaves the finding that was made without trials."""
+    worker, finished = WorkerProcess("investigating", "torchsleuth.lsp.worker"), threading.Event()
+
+    def end_if_stuck() -> None:
+        if stop.wait() and not finished.wait(_GRACE_SECONDS):
+            worker.kill()
+
+    threading.Thread(target=end_if_stuck, daemon=True).start()
+    try:
+        with closing(worker), suppress(WorkerError):
+            said: Analysis | Question = worker.exchange(job)
+            while isinstance(said, Question):
+                said = worker.exchange(getattr(trials, said.method)(*said.arguments))
+            return said
+        return None
+    finally:
+        finished.set()

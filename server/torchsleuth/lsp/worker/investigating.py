@@ -1,0 +1,61 @@
+"""The worker that explains one replay while trying edits, which would keep the analyst too long.
+
+The replay runs in the server, so this answers its job with questions until it has an analysis.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from torchsleuth.findings import Outcome
+from torchsleuth.lsp.worker.analysis import Index
+from torchsleuth.lsp.worker.jobs import ExplainReplay, Question
+
+
+class _RemoteTrials:
+    def __init__(self, server: IO[bytes]) -> None:
+        self._server = server
+
+    def screen(self, texts: Mapping[str, str]) -> Outcome:
+        return cast(Outcome, self._ask(Question("screen", (dict(texts),))))
+
+    def judge(self, texts: Mapping[str, str]) -> Outcome:
+        return cast(Outcome, self._ask(Question("judge", (dict(texts),))))
+
+    def may_screen(self) -> bool:
+        return bool(self._ask(Question("may_screen")))
+
+    def may_judge(self) -> bool:
+        return bool(self._ask(Question("may_judge")))
+
+    def report(self, message: str) -> None:
+        self._ask(Question("report", (message,)))
+
+    def _ask(self, question: Question) -> Any:
+        _send(self._server, question)
+        return _receive()
+
+
+def _send(server: IO[bytes], message: object) -> None:
+    server.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    server.flush()
+
+
+def _receive() -> Any:
+    with suppress(EOFError):
+        return pickle.load(sys.stdin.buffer)
+    os._exit(0)
+
+
+def main() -> None:
+    # Whatever a rule prints must stay out of the answers.
+    server = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    job: ExplainReplay = _receive()
+    _send(server, Index(job.snapshot.root).explain_replay(job, _RemoteTrials(server)))
+    _receive()
