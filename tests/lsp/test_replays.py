@@ -1,12 +1,14 @@
 """Replays of real programs, asked for over LSP."""
 
 import asyncio
+import os
 import subprocess
 import sys
 
 import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
+from tests.lsp.editor import started_editor
 from tests.lsp.projects import (
     GRADES,
     HANGS,
@@ -16,6 +18,8 @@ from tests.lsp.projects import (
     lookup_crash,
     traceback,
 )
+
+from torchsleuth.replay.trials import BUDGET_VARIABLE
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -144,6 +148,18 @@ async def test_cancelling_ends_the_whole_process_tree(editor, open_folder, way):
             await editor.execute("cancel")
         assert (await request)["status"] == "cancelled"
     await editor.until(lambda: not children_in(root) and not editor.runs)
+
+
+async def test_a_failure_is_shown_while_edits_are_tried_and_outlasts_a_cancel(write_project):
+    root = write_project(GRADES)
+    async with started_editor(root, env={**os.environ, BUDGET_VARIABLE: "600"}) as editor:
+        await editor.open(root / "data.py")
+        replaying = asyncio.ensure_future(editor.execute("replay", commandLine="python train.py"))
+        await editor.until(lambda: editor.runs and editor.runs[0]["causes"])
+        await editor.execute("cancel")
+        reply = await replaying
+        assert (reply["status"], reply["replay"]["outcome"]) == ("done", "failed")
+        assert [cause["rule"] for cause in reply["run"]["causes"]] == ["class-target-range"]
 
 
 async def test_debugging_announces_a_port_that_is_listening(editor, open_folder):

@@ -227,9 +227,12 @@ class Runner:
             work,
             scratch,
             self.should_stop,
-            lambda step: self._progress(plan.progress_at(step)),
+            lambda step: self._on_step(plan, step),
             self._request.debug if plan.shown else None,
         )
+
+    def _on_step(self, plan: Plan, step: int) -> None:
+        self._progress(plan.progress_at(step))
 
     def environment(self, plan_file: Path) -> dict[str, str]:
         base = self._variables()

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.probe.tracking.rewriting import blocks
 from torchsleuth.replay.guards import Place, is_call, new_guards
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
@@ -239,8 +240,13 @@ def _parsed(content: bytes) -> ast.Module:
 
 def _statements(content: bytes, line: int) -> list[ast.stmt]:
     """Those that hold the line, outermost first."""
-    nodes = (node for node in ast.walk(_parsed(content)) if isinstance(node, ast.stmt))
-    return [node for node in nodes if node.lineno <= line <= (node.end_lineno or 0)]
+    found = list(_parsed(content).body)
+    holding = []
+    for node in found:
+        if node.lineno <= line <= (node.end_lineno or 0):
+            holding.append(node)
+            found += [statement for block in blocks(node) for statement in block]
+    return holding
 
 
 def _branch(old: ast.stmt, new: ast.stmt) -> tuple[int, int] | None:

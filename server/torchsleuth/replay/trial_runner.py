@@ -32,7 +32,7 @@ _REFUSED = re.compile(
 
 
 class TrialRunner(Runner):
-    """Runs the source that `parent` ran. An attempt is cut short at the `deadline`."""
+    """Runs the source that `parent` ran. An attempt is cut short once its time is up."""
 
     def __init__(self, request: ReplayRequest, parent: Runner) -> None:
         super().__init__(request, lambda message: None, parent.should_stop)
@@ -42,7 +42,7 @@ class TrialRunner(Runner):
         self._needs: Json = {}
         self._memory = Memory()
         self._limit = self._least_free = 0
-        self.deadline = math.inf
+        self._deadline = self._allowance = math.inf
 
     @property
     def seconds_left(self) -> float:
@@ -56,6 +56,10 @@ class TrialRunner(Runner):
     def new_work(self) -> Path:
         """In the one folder that a supervisor removes if the server is killed."""
         return self._parent.new_work()
+
+    def environment(self, plan_file: Path) -> dict[str, str]:
+        # Idle threads that spin would take the cores from the tracer, and from the replay beside.
+        return {"OMP_WAIT_POLICY": "PASSIVE", **super().environment(plan_file)}
 
     def warm_up(self) -> None:
         """Starts the imports, which then go on beside whatever else runs."""
@@ -97,9 +101,13 @@ class TrialRunner(Runner):
         if self._warm and not self._warm.load(modules, variables, self.should_stop):
             self.cool_down()
 
+    def allow(self, seconds: float) -> None:
+        """From now on, for all the attempts that follow."""
+        self._deadline, self._allowance = time.monotonic() + seconds, seconds
+
     def should_stop(self) -> bool:
         is_short_of_memory = self._memory.room().free < self._least_free
-        return time.monotonic() > self.deadline or is_short_of_memory or self._cancelled()
+        return time.monotonic() > self._deadline or is_short_of_memory or self._cancelled()
 
     def close(self) -> None:
         self.cool_down()
@@ -115,6 +123,11 @@ class TrialRunner(Runner):
         with writing_scratch():
             launch = self._prepare(plan, self._warm.new_work(), str(self._warm.scratch))
         return self._within_bounds(self._conclude(plan, launch, self._warm.run(launch)))
+
+    def _on_step(self, plan: Plan, step: int) -> None:
+        """The run that failed did not show how long the few steps after that take."""
+        if plan.until == "step" and plan.target and step > plan.target["step"]:
+            self.allow(self._allowance)
 
     def _within_bounds(self, attempt: Attempt) -> Attempt:
         """A run that was refused memory has been cut short, unless that is the failure at hand."""

@@ -124,7 +124,7 @@ class Trials:
     @cached_property
     def _rung(self) -> Rung | None:
         """Trials count only where the unedited source fails in one as it did in the replay."""
-        self._allow(self._reproduction * _SLOWDOWN + _SECONDS)
+        self._runner.allow(self._reproduction * _SLOWDOWN + _SECONDS)
         self._runner.load_libraries()
         rung = self._run_control()
         if rung is None and self._runner.is_warm and self._runner.seconds_left > 0:
@@ -133,7 +133,7 @@ class Trials:
         return rung
 
     def _run_control(self) -> Rung | None:
-        self._allow(self._reproduction * _SLOWDOWN + _LEEWAY_SECONDS)
+        self._runner.allow(self._reproduction * _SLOWDOWN + _LEEWAY_SECONDS)
         shown, started = self._shown, time.monotonic()
         edits = Edits(self._baseline, self._root, shown.plan.files)
         first = Rung(shown.method, {}, self._cause.incident, self._ladder.target)
@@ -141,9 +141,6 @@ class Trials:
         self._control = time.monotonic() - started
         self._spent["screen"] += self._control
         return rung
-
-    def _allow(self, seconds: float) -> None:
-        self._runner.deadline = time.monotonic() + seconds
 
     @property
     def _limit(self) -> float:
@@ -169,7 +166,7 @@ class Trials:
     def _glance(
         self, plan: Plan, edits: Edits, rung: Rung, limit: float
     ) -> tuple[Attempt, Outcome]:
-        self._allow(limit)
+        self._runner.allow(limit)
         attempt = self._runner.attempt(plan)
         tolerated = [f.incident for f in self._shown.run.failures if f.time < self._cause.time]
         return attempt, outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
@@ -178,7 +175,7 @@ class Trials:
         patience = trial_seconds() * _PATIENCE_SHARE
         left = max(self._budget - self._spent["judge"], 2 * self._limit + patience)
         seconds = min(left, self._runner.seconds_left)
-        self._allow(seconds)
+        self._runner.allow(seconds)
         return self._ladder.verify(edits, rung, files, seconds, patience)[1].outcome
 
 

@@ -5,31 +5,46 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from importlib.machinery import SourceFileLoader
+from io import FileIO
 from typing import Any
 
+from ..interception import Patches
 from .overlay import library_folders
 from .redirection import CAPABILITIES, Replacement
 
-# The filter lets a `stat` from this folder through. The kernel ignores it beside an absolute path.
+# The filter lets `stat` and `open` from this folder through. The kernel ignores it beside an
+# absolute path.
 UNTRACED_FOLDER = -7000
-_stat = os.stat
+_stat, _open = os.stat, os.open
 
 
 def skip_tracer(files: str) -> None:
     """`files` is the overlay's upper side."""
     libraries = {folder + "/": files + os.path.realpath(folder) for folder in library_folders()}
 
-    def look(follows: bool, original: Any, *args: Any, **options: Any) -> Any:
-        path = args[0] if len(args) == 1 and not options else None
+    def is_untouched(path: Any, follows: bool = True) -> bool:
         if type(path) is str and path.startswith("/") and os.pardir not in path:
             inner = path + "/"
             for folder, upper in libraries.items():
                 # `realpath` looks at every folder on the way.
                 is_on_the_way = not follows and folder.startswith(inner)
                 if (is_on_the_way or inner.startswith(folder)) and not _exists(upper):
-                    return _stat(path, dir_fd=UNTRACED_FOLDER, follow_symlinks=follows)
+                    return True
+        return False
+
+    def look(follows: bool, original: Any, *args: Any, **options: Any) -> Any:
+        if len(args) == 1 and not options and is_untouched(args[0], follows):
+            return _stat(args[0], dir_fd=UNTRACED_FOLDER, follow_symlinks=follows)
         return original(*args, **options)
 
+    def read(original: Any, loader: Any, path: Any) -> Any:
+        if not (is_untouched(path) and path.endswith(".pyc")):
+            return original(loader, path)
+        with FileIO(_open(path, os.O_RDONLY, dir_fd=UNTRACED_FOLDER)) as file:
+            return file.read()
+
+    Patches().wrap(SourceFileLoader, "get_data", read)
     for name in ("stat", "lstat"):
         original = getattr(os, name)
         replacement = Replacement(original, functools.partial(look, name == "stat", original))

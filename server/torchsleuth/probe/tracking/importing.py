@@ -93,7 +93,7 @@ class Importer:
         tree = ast.parse(source, filename)
         self._prepare(path, tree)
         if not _CALLS_NUMBA.search(source):
-            rewrite(tree, path, only)
+            rewrite(tree, source, path, only)
         return compile(tree, filename, "exec", dont_inherit=True)
 
 

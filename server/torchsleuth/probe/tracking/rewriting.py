@@ -29,6 +29,7 @@ _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
 _MOST_LOOPS_REPEATED = 3
 _YIELDS = (ast.Yield, ast.YieldFrom)
+_REWRITTEN_WORDS = re.compile(rb"\b(?:for|while|next|except)\b")
 _NEVER_TRAIN = {"forward", "__getitem__", "__getitems__", "__len__", "__next__"}
 # These read a function's bytecode, where the calls would be foreign.
 _COMPILERS = re.compile(r"jit|compile|vectorize|script|kernel|cfunc|stencil")
@@ -63,19 +64,34 @@ def blocks(statement: ast.AST) -> Iterator[list[ast.stmt]]:
                 yield getattr(part, name)
 
 
-def rewrite(tree: ast.Module, path: str, only: Collection[str] | None = None) -> None:
+def rewrite(
+    tree: ast.Module, source: bytes, path: str, only: Collection[str] | None = None
+) -> None:
     """`only` names the functions to rewrite in a framework, whose handlers are left alone."""
-    _Scope(path, "", only, tracks=only is None).rewrite(tree.body)
+    lines = {n for n, line in enumerate(source.splitlines(), 1) if _REWRITTEN_WORDS.search(line)}
+    _Scope(path, lines, "", only, tracks=only is None).rewrite(tree.body)
 
 
 class _Scope:
-    def __init__(self, path: str, name: str, only: Collection[str] | None, tracks: bool) -> None:
+    """`lines` are those that may need rewriting."""
+
+    def __init__(
+        self, path: str, lines: set[int], name: str, only: Collection[str] | None, tracks: bool
+    ) -> None:
         self._path, self._name, self._only, self._tracks = path, name, only, tracks
+        self._lines = lines
         self._marks = False
         self._sites: dict[str, int] = {}
 
+    def _may_change(self, statement: ast.stmt) -> bool:
+        """Most cannot, and walking them all is slow. Python 3.7 does not say where one ends."""
+        last = getattr(statement, "end_lineno", None)
+        return last is None or not self._lines.isdisjoint(range(statement.lineno, last + 1))
+
     def rewrite(self, block: list[ast.stmt]) -> None:
         for position, statement in enumerate(block):
+            if not self._may_change(statement):
+                continue
             if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
                 self._definition(statement)
                 continue
@@ -105,7 +121,7 @@ class _Scope:
 
     def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
         name = f"{self._name}.{node.name}".lstrip(".")
-        scope = _Scope(self._path, name, self._only, tracks=False)
+        scope = _Scope(self._path, self._lines, name, self._only, tracks=False)
         if isinstance(node, ast.ClassDef):
             scope.rewrite(node.body)
         elif self._only is not None:

@@ -10,7 +10,10 @@ import sys
 from typing import Any, NoReturn
 
 from ..recording.failures import is_failure
+from ..resuming.messages import tell
 from ..resuming.replayer import Replayer
+from ..secrecy.known import KNOWN
+from ..secrecy.reports import without_secrets
 from ..tracking.importing import Importer
 from .compiling import CachingImporter
 
@@ -50,7 +53,9 @@ class Trial(Replayer):
         """The first report shows that the process was there, should it die without a word."""
         if status == "ended" or not self._has_reported:
             self._has_reported = True
-            super().save(status, with_snapshots=False)
+            report = {**self.report(status), "files": {}, "created": [], "snapshots": []}
+            # Secrets are left out as they were from the failure that this is compared with.
+            tell(self._folder, f"process-{os.getpid()}.json", without_secrets(report, KNOWN))
 
     def print_error(self, error: BaseException) -> None:
         """The report has it."""

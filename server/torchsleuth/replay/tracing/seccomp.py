@@ -16,6 +16,8 @@ _ALLOW, _TRACE, _FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
 _NUMBER, _PROCESSOR, _ARGUMENTS = 0, 4, 16
 _SET_SECCOMP, _FILTER, _SET_NO_NEW_PRIVILEGES = 22, 2, 38
 _EMPTY_PATH = 0x1000
+# O_RDONLY with O_CLOEXEC, which Python adds.
+_ONLY_READING = 0x80000
 
 # Callers of these fall back on calls that are traced.
 _ABSENT = (
@@ -27,11 +29,14 @@ _FORBIDDEN = (
     *("mount", "umount2", "chroot", "pivot_root", "swapon", "swapoff"),
     *("reboot", "sethostname", "settimeofday", "clock_settime"),
 )
-# Frequent calls that mostly need no tracer: each test is of an argument's lower half.
+_FROM_UNTRACED_FOLDER = (0, _IF_EQUAL, UNTRACED_FOLDER % 2**32)
+# Frequent calls that mostly need no tracer, if they pass all the tests in any one list. Each test
+# is of an argument's lower half.
 _EXEMPT = {
-    "newfstatat": [(3, _IF_ANY_BIT, _EMPTY_PATH), (0, _IF_EQUAL, UNTRACED_FOLDER % 2**32)],
-    "statx": [(2, _IF_ANY_BIT, _EMPTY_PATH)],
-    "sendto": [(5, _IF_EQUAL, 0)],
+    "newfstatat": [[(3, _IF_ANY_BIT, _EMPTY_PATH)], [_FROM_UNTRACED_FOLDER]],
+    "openat": [[_FROM_UNTRACED_FOLDER, (2, _IF_EQUAL, _ONLY_READING)]],
+    "statx": [[(2, _IF_ANY_BIT, _EMPTY_PATH)]],
+    "sendto": [[(5, _IF_EQUAL, 0)]],
 }
 
 
@@ -59,8 +64,10 @@ def _verdict(name: str, traced: Collection[str]) -> list[bytes]:
     if name not in traced:
         return []
     steps = []
-    for argument, test, value in _EXEMPT.get(name, ()):
-        steps += [_step(_LOAD, _ARGUMENTS + 8 * argument), _step(test, value, no=1)]
+    for tests in _EXEMPT.get(name, ()):
+        for done, (argument, test, value) in enumerate(tests, 1):
+            rest = 2 * (len(tests) - done) + 1
+            steps += [_step(_LOAD, _ARGUMENTS + 8 * argument), _step(test, value, no=rest)]
         steps.append(_step(_RETURN, _ALLOW))
     return [*steps, _step(_RETURN, _TRACE)]
 
