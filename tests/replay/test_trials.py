@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -11,7 +12,7 @@ from tests.replay.projects import TrainingProject
 
 from torchsleuth.cli.main import cli
 from torchsleuth.engine.engine import Engine
-from torchsleuth.findings import Location
+from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.trials import BUDGET_VARIABLE
@@ -96,11 +97,14 @@ def test_forks_judge_each_edit_by_itself(write_project, any_python):
 def test_libraries_are_loaded_with_the_variables_that_the_program_set(
     real_project, tmp_path, monkeypatch
 ):
-    (tmp_path / "installed.py").write_text("import os\nMODE, PID = os.environ['MODE'], os.getpid()")
+    library = "import os\nMODE, PID = os.environ['MODE'], os.getpid()\nos.environ['OWN'] = 'set'"
+    (tmp_path / "installed.py").write_text(library)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    sizes = "import os\nos.environ['MODE'] = 'fast'\nimport installed\n" + SIZES
+    sizes = "import os, torch\nos.environ['MODE'] = 'fast'\nimport installed\n" + SIZES
     check = "assert installed.MODE == 'fast' and installed.PID == os.getppid()\nCLASSES = 4"
+    check += "\nassert os.environ['OWN'] == 'set' and torch._dynamo.config.verbose"
     training = real_project(TRAIN, sizes_py=sizes)
+    training.edit("import numpy", "os.environ['TORCHDYNAMO_VERBOSE'] = '1'\nimport numpy")
     _, outcome = investigated(training, lambda trials: trials.screen({"sizes.py": sizes + check}))
     assert outcome == "passed"
 
@@ -179,6 +183,24 @@ def test_trials_are_offered_only_against_a_failure_and_with_a_budget(project, mo
     assert investigated(training, bool, cursor=cursor)[1] is None
     monkeypatch.setenv(BUDGET_VARIABLE, "0")
     assert investigated(training, bool)[1] is None
+
+
+def test_a_fix_is_tried_by_the_number_that_it_was_listed_with(project, monkeypatch):
+    training, explain = project(TRAIN, sizes_py=SIZES), Engine.explain_replay
+    place = Location("sizes.py", 1, 10, 1, 11)
+    fixes = [Fix(f"Use {count} classes", (Edit(place, str(count)),)) for count in (4, 2)]
+
+    def with_fixes(engine, result, source, trials=None):
+        report = explain(engine, result, source)
+        findings = [replace(finding, fixes=tuple(fixes)) for finding in report.findings]
+        return replace(report, findings=tuple(findings))
+
+    monkeypatch.setattr(Engine, "explain_replay", with_fixes)
+    monkeypatch.chdir(training.root)
+    CliRunner().invoke(cli, ["replay", "--", *training.command], catch_exceptions=False)
+    fixes.reverse()
+    done = CliRunner().invoke(cli, ["replay", "--try-fix", "1"], catch_exceptions=False)
+    assert done.exit_code == 0 and "Use 4 classes" in done.stderr
 
 
 def test_an_interrupt_ends_the_trials_and_keeps_the_report(project, monkeypatch):

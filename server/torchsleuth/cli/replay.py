@@ -20,11 +20,12 @@ from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.phrases import counted
+from torchsleuth.replay import listed
 from torchsleuth.replay.records import site_of
 from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import DEVICES, Device, DeviceUnavailableError, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
-from torchsleuth.replay.trials import Trials
+from torchsleuth.replay.trials import Trials, trial_seconds
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
 
@@ -87,13 +88,15 @@ def command(
     engine = BatchEngine()
     report = _replay(request, engine, project, tries=True)
     if try_fix and report.replay:
-        fix = _chosen_fix(report, try_fix)
+        fix = _chosen_fix(report, try_fix, root)
         click.echo(f"Trying, with your files left as they are: {printable(fix.title)}", err=True)
         contents = fixed_contents(fix.edits, project)
         texts = {path: text for path, text in contents.items() if isinstance(text, str)}
         project = project.edited(contents)
         request = replace(request, recording=report.replay.recording, replacements=texts)
         report = _replay(request, engine, project, tries=False)
+    elif report.findings and report.replay and report.replay.recording and trial_seconds():
+        listed.remember(root, report.replay.recording, report.findings[0].fixes)
     output.print_report(report, project, style)
     output.save_report(report, project, report_file)
     raise click.exceptions.Exit(0 if report.is_clean else 1)
@@ -158,10 +161,13 @@ def _cursor(text: str, project: Project) -> Location:
     return place
 
 
-def _chosen_fix(report: Report, number: int) -> Fix:
+def _chosen_fix(report: Report, number: int, root: Path) -> Fix:
     if not report.findings:
         raise InputError("the replay showed no failure, so there is no fix to try")
     cause = report.findings[0]
+    recording = report.replay and report.replay.recording
+    if recording and (fix := listed.recall(root, recording, cause.fixes, number)):
+        return fix
     if number > len(cause.fixes):
         offered = counted(len(cause.fixes), "edit")
         raise InputError(f"there is no fix {number}: {cause.rule} offers {offered} here")

@@ -131,6 +131,7 @@ class Runner:
         self._numbers = itertools.count()
         self.hash_seed = str(int.from_bytes(os.urandom(4), "big"))
         self.recording: Recording | None = None
+        self.on_imports: Callable[[Path], None] | None = None
 
     @property
     def seconds(self) -> float:
@@ -229,6 +230,7 @@ class Runner:
             self.should_stop,
             lambda step: self._on_step(plan, step),
             self._request.debug if plan.shown else None,
+            self.on_imports,
         )
 
     def _on_step(self, plan: Plan, step: int) -> None:
@@ -277,6 +279,7 @@ class Runner:
             "resume": plan.resume,
             "seeks": plan.method == "snapshot",
             "records": plan.records,
+            "announces_imports": self.on_imports is not None,
             "watch": {**watched, "exception": target.get("exception")},
             "cursor": cursor and {"path": cursor.path, "line": cursor.line},
             "shows_values": (plan.shown or plan.records) and request.debug is None,

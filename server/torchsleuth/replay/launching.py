@@ -89,7 +89,10 @@ class Supervised:
 
 @dataclass(frozen=True)
 class Launch:
-    """The probe writes to `work/run`. `should_stop` is asked many times a second."""
+    """The probe writes to `work/run`. `should_stop` is asked many times a second.
+
+    `on_imports` is given a file that lists the modules loaded so far, until it takes it away.
+    """
 
     command: Sequence[str]
     cwd: Path
@@ -99,6 +102,7 @@ class Launch:
     should_stop: Callable[[], bool]
     on_step: Callable[[int], None]
     on_debug_port: Callable[[int], None] | None = None
+    on_imports: Callable[[Path], None] | None = None
 
     def run(self) -> Ending:
         with closing(Supervised(self.command, self.cwd, self.environment, self.work)) as process:
@@ -118,6 +122,8 @@ class Launch:
                 break
             if (progress := self._word("run/progress")) and progress["step"] != step:
                 self.on_step(step := progress["step"])
+            if self.on_imports and (imports := self.work / "run" / "imports").exists():
+                self.on_imports(imports)
             if on_port and (port := self._word("run/debug-port")):
                 on_port(port)
                 on_port = None

@@ -24,6 +24,8 @@ from torchsleuth.replay.warm import WarmProcess, can_be_warm
 _MEMORY_SHARE = 0.75
 # An edit may make a model grow by this many times the failed run's peak, and this much more.
 _GROWTH, _LEEWAY_BYTES = 2, 2**30
+# A second copy of the libraries must not be what makes the replay itself run out.
+_LEAST_BYTES_FOR_WARMTH = 2 * 2**30
 _REFUSED = re.compile(
     r"MemoryError|(?:can't|cannot|unable to) allocate|bad_alloc|out of memory"
     r"|can't start new thread",
@@ -64,20 +66,36 @@ class TrialRunner(Runner):
     def warm_up(self) -> None:
         """Starts the imports, which then go on beside whatever else runs."""
         self.recording = self._parent.recording
-        if (
-            self._warm is None
-            and can_be_warm(self.command)
-            and not obstacle(self.command, self.cwd)
-        ):
-            with suppress(OSError, InputError):
-                variables = self._needs.get("before_torch", {})
-                self._warm = WarmProcess(self, self._request.root.resolve(), variables)
+        if self._warm or not can_be_warm(self.command) or obstacle(self.command, self.cwd):
+            return
+        if self._memory.room().free < _LEAST_BYTES_FOR_WARMTH:
+            return
+        with suppress(OSError, InputError):
+            variables = self._needs.get("before_torch", {})
+            self._warm = WarmProcess(self, self._request.root.resolve(), variables)
+            self._parent.on_imports = self._keep_up
+
+    def _keep_up(self, imports: Path) -> None:
+        with suppress(InputError), reading(imports.name):
+            if not self._needs:
+                self._needs = read_document(imports)
+                self._start_like_program()
+            if self._warm and self._warm.is_idle:
+                so_far = read_document(imports)
+                imports.unlink()
+                self._warm.load_ahead(so_far["modules"], so_far["variables"])
+
+    def _start_like_program(self) -> None:
+        """Torch reads some variables only as it is imported."""
+        if self._warm and self._warm.variables != self._needs.get("before_torch", {}):
+            self.cool_down()
+        self.warm_up()
 
     def cool_down(self) -> None:
         """From here on, each attempt has an interpreter of its own."""
         if self._warm:
             self._warm.close()
-        self._warm = None
+        self._warm = self._parent.on_imports = None
 
     def follow(self, shown: Attempt) -> bool:
         """Takes `shown` for the run to vary. False if there is no room in memory for it."""
@@ -94,9 +112,7 @@ class TrialRunner(Runner):
 
     def load_libraries(self) -> None:
         """Waits until the warm process has those of the run, or else does without it."""
-        if self._needs.get("before_torch"):
-            self.cool_down()
-        self.warm_up()
+        self._start_like_program()
         modules, variables = self._needs.get("modules", {}), self._needs.get("variables", {})
         if self._warm and not self._warm.load(modules, variables, self.should_stop):
             self.cool_down()

@@ -136,6 +136,9 @@ class Trials:
         self._runner.allow(self._reproduction * _SLOWDOWN + _LEEWAY_SECONDS)
         shown, started = self._shown, time.monotonic()
         edits = Edits(self._baseline, self._root, shown.plan.files)
+        if edits.before:
+            # Saved while the replay ran.
+            return None
         first = Rung(shown.method, {}, self._cause.incident, self._ladder.target)
         _, rung = self._ladder.reproduce(edits, None if shown.plan.records else first)
         self._control = time.monotonic() - started

@@ -36,7 +36,7 @@ class WarmProcess:
     """Starts to import torch at once, with the `variables` that the program sets before it does."""
 
     def __init__(self, runner: Runner, root: Path, variables: Mapping[str, str]) -> None:
-        work = runner.new_work()
+        work, self.variables = runner.new_work(), variables
         self._root, self._run, self._pristine = root, work / "run", work / "pristine"
         self.scratch, self.compiled = work / "scratch", self._run / "compiled"
         self.compiled.mkdir(parents=True)
@@ -57,12 +57,22 @@ class WarmProcess:
     def is_alive(self) -> bool:
         return not self._process.has_ended()
 
+    @property
+    def is_idle(self) -> bool:
+        return self._has_answered(0) and bool(self._answers)
+
+    def load_ahead(self, modules: Mapping[str, str], variables: Mapping[str, str]) -> None:
+        """For one that is idle, to keep up with the imports of a run that is under way."""
+        self._ask_to_load(modules, variables)
+        self._answers.clear()
+
     def load(
         self, modules: Mapping[str, str], variables: Mapping[str, str], stop: Callable[[], bool]
     ) -> bool:
         """Imports the rest of the run's `modules`. False if a fork would not be like that run."""
         self._ask_to_load(modules, variables)
-        if [self._take_answer(stop) for _ in range(2)] != [[None], [None]]:
+        # One earlier order is always outstanding, and this one's answer covers it.
+        if self._take_answer(stop) is None or self._take_answer(stop) != [None]:
             return False
         # Libraries count on the folders that they made as they were imported.
         try:

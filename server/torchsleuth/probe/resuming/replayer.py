@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -16,7 +17,7 @@ from ..recording.ranks import current_rank
 from ..recording.recorder import NON_FINITE, Recorder, guarded
 from ..tracking import hooks
 from ..tracking.loops import Loop
-from ..trials import needs
+from ..trials.needs import Needs
 from .debugging import wait_for_debugger
 from .focus import Focus
 from .goal import MARGIN, Goal
@@ -50,8 +51,8 @@ class Replayer(Recorder):
         self._passes = Passes(self.tracker, (self._target or {}).get("guards", {}))
         self._sweep: Sweep | None = None
         self._told_at = 0.0
-        self._variables_at_start: dict[str, str] = {}
-        self._variables_before_torch: dict[str, str] = {}
+        announce = functools.partial(tell, self._folder, "imports")
+        self._needs = Needs(self.project, announce if plan["announces_imports"] else None)
         if self._target:
             self.failures.awaited = self._target["exception"]
         if self._target and "patience" in self._target:
@@ -67,7 +68,7 @@ class Replayer(Recorder):
         self.tracker.keeps_items = self.wants_turns = True
         super().install()
         self.install_inspector()
-        self._variables_at_start = dict(os.environ)
+        self._needs.install()
 
     def install_inspector(self) -> None:
         self._focus.inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
@@ -86,7 +87,7 @@ class Replayer(Recorder):
         self._watch.prepare(path, tree)
 
     def on_torch(self, torch: Any) -> None:
-        self._variables_before_torch = needs.changed_since(self._variables_at_start)
+        self._needs.on_torch()
         super().on_torch(torch)
         if self._target:
             self._learning.install(torch)
@@ -275,8 +276,7 @@ class Replayer(Recorder):
     def tell_needs(self) -> None:
         """Apart from the report, which may become a recording, as variables can be secret."""
         if self.is_own_process and self.failures.counted and "torch" in sys.modules:
-            found = needs.needs(self._variables_at_start, self._variables_before_torch)
-            tell(self._folder, f"needs-{os.getpid()}", found)
+            tell(self._folder, f"needs-{os.getpid()}", self._needs.so_far())
 
     def _stop(self, **facts: Any) -> NoReturn:
         self._facts.update(facts)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+import time
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import Any, Callable
 
+from ..interception import Patches
+from ..project import Project, callers
 from ..recording import peeking
 from ..recording.memory import own_use
 
-
-def changed_since(before: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if before.get(name) != value}
+_ANNOUNCING_SECONDS = 0.5
 
 
 def loaded_modules() -> dict[str, str]:
@@ -28,13 +28,48 @@ def loaded_modules() -> dict[str, str]:
     return found
 
 
-def needs(at_start: Mapping[str, str], before_torch: Mapping[str, str]) -> dict[str, Any]:
-    """`before_torch` are the variables that the program had set when it imported torch."""
-    peak, reserved = own_use()
-    return {
-        "modules": loaded_modules(),
-        "before_torch": dict(before_torch),
-        "variables": changed_since(at_start),
-        "peak": peak,
-        "reserved": reserved,
-    }
+class Needs:
+    """`announce` is given those so far, now and then while the program imports."""
+
+    def __init__(self, project: Project, announce: Callable[[object], None] | None) -> None:
+        self._project, self._announce = project, announce
+        self._variables: dict[str, str] = {}
+        self._before_torch: dict[str, str] = {}
+        self._process, self._announced_at = os.getpid(), 0.0
+
+    def install(self) -> None:
+        Patches().wrap(type(os.environ), "__setitem__", self._set_variable)
+
+    def _set_variable(self, original: Any, environment: Any, key: Any, value: Any) -> None:
+        original(environment, key, value)
+        # What a library sets as it is imported, it will set in the warm process too.
+        if not any(map(self._is_library_loading, callers(sys._getframe()))):
+            self._variables[os.fsdecode(key)] = os.fsdecode(value)
+
+    def _is_library_loading(self, frame: FrameType) -> bool:
+        is_module = frame.f_code.co_name == "<module>"
+        is_imported = is_module and frame.f_globals.get("__name__") != "__main__"
+        return is_imported and not self._project.relative(frame.f_code.co_filename)
+
+    def on_torch(self) -> None:
+        self._before_torch = dict(self._variables)
+        if self._announce:
+            finder: Any = self
+            sys.meta_path.insert(0, finder)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Only sees each import go by."""
+        is_due = time.monotonic() - self._announced_at > _ANNOUNCING_SECONDS
+        if is_due and self._announce and os.getpid() == self._process:
+            self._announced_at = time.monotonic()
+            self._announce(self.so_far())
+
+    def so_far(self) -> dict[str, Any]:
+        peak, reserved = own_use()
+        return {
+            "modules": loaded_modules(),
+            "before_torch": self._before_torch,
+            "variables": dict(self._variables),
+            "peak": peak,
+            "reserved": reserved,
+        }
