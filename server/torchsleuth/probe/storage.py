@@ -27,6 +27,8 @@ DOTENV = ".env"
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 # A replay's process removes this file when it cannot write, which works even on a full disk.
 NO_WRITE_FAILED = "no-write-failed"
+# The pipes to and from a warm process.
+ORDERS, ANSWERS = "orders", "answers"
 
 ROOT_VARIABLE = "TORCHSLEUTH_ROOT"
 RUN_VARIABLE = "TORCHSLEUTH_RUN"

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
-from torchsleuth.probe.tracking.rewriting import blocks
 from torchsleuth.replay.guards import Place, is_call, new_guards
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
@@ -240,13 +239,15 @@ def _parsed(content: bytes) -> ast.Module:
 
 def _statements(content: bytes, line: int) -> list[ast.stmt]:
     """Those that hold the line, outermost first."""
-    found = list(_parsed(content).body)
-    holding = []
-    for node in found:
-        if node.lineno <= line <= (node.end_lineno or 0):
-            holding.append(node)
-            found += [statement for block in blocks(node) for statement in block]
-    return holding
+    found: list[ast.AST] = [_parsed(content)]
+    for outer in found:
+        found += [
+            node
+            for node in ast.iter_child_nodes(outer)
+            if isinstance(node, ast.ExceptHandler | ast.match_case)
+            or (isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0))
+        ]
+    return [node for node in found if isinstance(node, ast.stmt)]
 
 
 def _branch(old: ast.stmt, new: ast.stmt) -> tuple[int, int] | None:

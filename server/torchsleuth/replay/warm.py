@@ -16,7 +16,6 @@ from typing import Any
 from torchsleuth.probe import protection, storage
 from torchsleuth.probe.protection.gateway import CARD
 from torchsleuth.probe.protection.overlay import SHARED_MEMORY_LINK
-from torchsleuth.probe.trials.forking import ANSWERS, ORDERS
 from torchsleuth.replay.attempts import Runner
 from torchsleuth.replay.commands import is_python
 from torchsleuth.replay.launching import Ending, Launch, Supervised
@@ -45,7 +44,8 @@ class WarmProcess:
         self._answers: list[Any] = []
         environment = {**runner.environment(work / "none"), storage.WARM_VARIABLE: str(work)}
         with ExitStack() as stack:
-            self._to, self._from = (_pipe(self._run / name, stack) for name in (ORDERS, ANSWERS))
+            self._to = _pipe(self._run / storage.ORDERS, stack)
+            self._from = _pipe(self._run / storage.ANSWERS, stack)
             if gateway := runner.gateway(str(self.scratch), environment):
                 stack.callback(gateway.close)
             process = Supervised(runner.command, runner.cwd, environment, work)

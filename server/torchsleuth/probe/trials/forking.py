@@ -21,7 +21,6 @@ from typing import IO, Any
 from .. import protection, storage
 from .loading import load
 
-ORDERS, ANSWERS = "orders", "answers"
 _SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.003
 _PATIENCE_SECONDS = 10.0
@@ -33,8 +32,8 @@ def serve(work: str) -> None:
     protection.install(scratch, [run])
     # Orphans become our children, so that none outlives its attempt.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    orders = open(os.path.join(run, ORDERS), "rb", 0)  # noqa: SIM115
-    with orders, open(os.path.join(run, ANSWERS), "wb", 0) as answers:
+    orders = open(os.path.join(run, storage.ORDERS), "rb", 0)  # noqa: SIM115
+    with orders, open(os.path.join(run, storage.ANSWERS), "wb", 0) as answers:
         for order in map(json.loads, orders):
             protection.announce_renewal(scratch)
             if "plan" in order:
