@@ -21,7 +21,10 @@ Besides the calls that `source/ops` models, these events are recorded as operati
 | `python.unpack` | value: a ModelOutput that is unpacked or iterated; the span is the target |
 | `python.setattr` | value, name; `layer` is the module that it is set on |
 | `python.accumulate` | target, value: `+=`, `x = x + y` or `append` of a tensor in a loop |
-| `python.raise` | exception |
+| `python.raise` | exception, and left and right of a decided comparison that leads to it |
+| `python.index` | input, index: a list, tuple or shape that has no such item |
+| `python.destructure` | value: a sequence of another length than the target, which is the span |
+| `torch.autograd.Function.apply` | `0`, `1`, ...; it comes after the operations of its `forward` |
 | `?.method`, `?` | self, `0`, `1`, ... and keywords: a call of something unknown |
 | any other dotted name | `0`, `1`, ... and keywords: a library call that has no model |
 """

@@ -18,6 +18,7 @@ from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.versions import Version, Versions
 
 LARGE_PROJECT_FILES = 80
+_FEW_SCRIPTS = 8
 _KEPT_CHARACTERS = 1_000_000  # Their syntax trees take some forty times as many bytes.
 MAX_CONFIG_BYTES = 64 * 1024
 _SIGNS_OF_TORCH = ("torch", "transformers", "lightning", ".backward(", ".cuda(", ".zero_grad(")
@@ -197,6 +198,16 @@ class Workspace:
     def is_large(self) -> bool:
         return len(self.project.paths) > LARGE_PROJECT_FILES
 
+    def is_among_few_scripts(self, path: str) -> bool:
+        """Whether it is one of the few files outside packages, as beside one large library."""
+        return len(self._loose_files) <= _FEW_SCRIPTS and path in self._loose_files
+
+    @cached_property
+    def _loose_files(self) -> list[str]:
+        paths = self.project.paths
+        packages = tuple(p.removesuffix("__init__.py") for p in paths if p.endswith("/__init__.py"))
+        return [path for path in paths if not path.startswith(packages)]
+
     def version(self, name: str) -> Version | None:
         return self.versions.effective(name)
 
@@ -213,6 +224,7 @@ _ABOUT_LAYOUT = _names(
     Workspace.exists,
     Workspace.is_package,
     Workspace.is_large,
+    Workspace.is_among_few_scripts,
     Workspace.libraries,
 )
 _ABOUT_ONE_FILE = _names(

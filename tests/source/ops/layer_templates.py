@@ -11,6 +11,14 @@ _SEQUENCES = "{floats(*pick((B, T), (B, T), (B, T), (T,), (B, T, 2)), near(C))}"
 _WINDOW = "{pick(1, 2, 3, 4)}, {pick(1, 2, 3)}, {pick(0, 0, 1)}"
 _REDUCTION = "reduction={pick('mean', 'sum', 'none')!r}"
 _PAIR = "{floats(*pick((B, 1), (B,), (B, K)))}.sigmoid(), {floats(*pick((B, 1), (B,), (B, K)))}"
+_DISTRIBUTIONS = [
+    *each("@(p, 1.0)", "Normal LogNormal Laplace Cauchy Gumbel Uniform Beta Gamma StudentT"),
+    *each("@(p)", "Bernoulli Geometric Exponential HalfNormal Dirichlet Categorical"),
+    *each("@(logits=p)", "OneHotCategorical OneHotCategoricalStraightThrough"),
+    "MultivariateNormal(p, torch.eye({K}))",
+    "Independent(D.Normal(p, p), 1)",
+]
+_USES = ["d.sample(({C},))", "d.log_prob(d.sample())", "d.entropy()"]
 _STATE = "torch.zeros({near(2 + 2 * flag)}, {near(B)}, {near(K)})"
 
 
@@ -28,6 +36,33 @@ LAYERS = [
         "nn.@()(x)",
         """ReLU Sigmoid Tanh ReLU6 LeakyReLU ELU CELU SELU GELU SiLU Mish Hardswish Hardsigmoid
         Hardtanh Softplus Softsign Softshrink Tanhshrink LogSigmoid Identity Flatten PReLU GLU""",
+    ),
+    *each("nn.@(f)", "Hardshrink() Softmin({dim}) Softmax2d() LocalResponseNorm(2)"),
+    *each(
+        "t = {floats(B, 2 * C, 2 * H, near(2 * W))}; @",
+        """nn.ChannelShuffle(2)(t) F.instance_norm(t)
+        nn.CircularPad2d(1)(t) nn.LazyConv2d({K},3)(t) F.pixel_unshuffle(t,2) F.group_norm(t,{near(2)})
+        F.affine_grid(torch.rand({B},2,3),t.shape) F.pad(t,(0,{pick(1,1,20,-20)},0,0),mode='reflect')""",
+    ),
+    *each("nn.LazyConv@d({K}, 1)", "1 3"),
+    *each("nn.CircularPad@d(1)(torch.rand(2, 2, *[3] * @))", "1 3"),
+    *spatial("p, i = F.max_pool#(t, 2, return_indices=True); nn.MaxUnpool#(2)(p, i)", "-"),
+    *spatial("p, i = F.max_pool#(t, 2, return_indices=True); F.max_unpool#(p, i, 2)", "-"),
+    "nn.Fold(({H}, {W}), 2)(torch.rand({B}, {near(4 * C)}, {near((H - 1) * (W - 1))}))",
+    "c = nn.Conv1d({C}, {K}, 2, [2]); c._conv_forward(torch.rand(2, {C}, 9), c.weight[1:], None)",
+    "F.conv1d(torch.rand(2, {C}, 9), torch.rand({K}, {C}, 2), torch.rand({near(K)}))",
+    "q, k = torch.rand({T}, {B}, 4), torch.rand({K}, {near(B)}, 4); "
+    "nn.MultiheadAttention(4, {near(2)})(q, k, k, attn_mask=torch.rand({T}, {near(K)}))",
+    "q, k = torch.rand({B}, 2, {T}, 4), torch.rand({near(B)}, 1, {K}, 4); "
+    "F.scaled_dot_product_attention(q, k, k, torch.rand({T}, {near(K)}))",
+    *(
+        f"p = {{floats(B, K)}}.sigmoid(); d = D.{made}; {use}"
+        for made, use in zip(_DISTRIBUTIONS * 3, _USES * len(_DISTRIBUTIONS), strict=False)
+    ),
+    "D.Poisson({floats(B, K)}.sigmoid()).sample()",
+    "d = D.Normal({floats(B, K)}, 1.0); D.kl_divergence(d, D.Normal(0, torch.ones({near(K)})))",
+    *each(
+        "d = D.Normal({floats(B, K)}, torch.ones({K})); d.@", "mean stddev batch_shape rsample()"
     ),
     *each("F.@(f, inplace=True)", "relu leaky_relu silu dropout"),
     *each("nn.@(0.3).train({flag})(f)", "Dropout Dropout1d Dropout2d Dropout3d AlphaDropout"),

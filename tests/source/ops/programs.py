@@ -8,8 +8,11 @@ import math
 import random
 import re
 
-IMPORTS = """import numpy as np
+IMPORTS = """import einops
+import einops.layers.torch as layers
+import numpy as np
 import torch
+import torch.distributions as D
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import rnn

@@ -7,7 +7,7 @@ def each(template, words):
 
 _UNARY = """abs neg sign square floor ceil trunc round frac nan_to_num exp expm1 log log2 log10
 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh cosh atanh erf erfinv lgamma logit
-sigmoid tanh relu"""
+sigmoid tanh relu asinh acosh erfc exp2 sinc digamma deg2rad rad2deg"""
 _BINARY = """add sub mul div true_divide floor_divide remainder fmod pow atan2 eq ne lt le gt ge
 logical_and logical_or logical_xor"""
 _SECOND = '{pick("y", "y", 2, 0.5, -1)}'
@@ -22,6 +22,36 @@ _INTEGERS = 'i = {tensor(*shape, dtype=pick("int64", "bool", "int32", "float32")
 TORCH = [
     *each("x.@()", f"{_UNARY} isnan isinf isfinite logical_not"),
     *each("x.@_()", _UNARY),
+    *each("torch.@(f, g)", "hypot xlogy divide multiply subtract greater less_equal arctan2"),
+    *each("torch.@(f)", "special.expit special.erf absolute arcsin atleast_1d atleast_2d rot90"),
+    *each("f.@({dim})", "logcumsumexp cummax cummin nansum"),
+    *each("f.@", "kthvalue(1,{dim}) quantile(0.5,{dim}) diag_embed({pick(0,1)}) real"),
+    *each("torch.@(f)", "real conj angle fft.fftshift"),
+    "torch.diff(f, dim={dim}, prepend=f)",
+    "f.diagonal({pick(0, 1, -1)}, {dim}, {other_dim})",
+    "f.as_strided((1, 1), (1, 1))",
+    "f.tensor_split({pick(2, 3, [1], [1, -1])}, {dim})",
+    "f.scatter_reduce({dim}, torch.zeros({shape}).long(), f, 'sum')",
+    "torch.searchsorted(torch.arange({K}.0), f.detach())",
+    "torch.broadcast_tensors(x, y)",
+    "torch.broadcast_shapes(x.shape, y.shape)",
+    *each("torch.@_indices({K}, {C}, {pick(0, 1, -1)})", "tril triu"),
+    *each("torch.fft.@(f, {pick(None, 4)}, {dim})", "fft ifft rfft irfft"),
+    *each(
+        "torch.fft.@(f{pick('', ', (3, 4)')})", "fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+    ),
+    "torch.view_as_real(torch.polar(f, g))",
+    "torch.view_as_complex(torch.rand({B}, {near(2)}))",
+    "torch.stft(torch.rand({B}, 40), {2 * K}, {C}, center={flag}, return_complex=True)",
+    *each(
+        "m = torch.eye({K}, {near(K)}).repeat({B}, 1, 1); torch.linalg.@(m)",
+        "inv det slogdet eigvalsh eigh pinv svdvals qr svd cholesky",
+    ),
+    *each("m = torch.rand({K}, {C}); torch.@", "svd(m) trace(m) linalg.svd(m,False) kron(m,m)"),
+    "torch.linalg.solve(torch.eye({K}), torch.rand({pick((near(K),), (B, near(K), C))}))",
+    "torch.tensordot({floats(B, C, K)}, {floats(near(K), C)}, {pick(1, ([2, 1], [0, 1]))})",
+    "torch.cross(torch.rand({B}, {near(3)}), torch.rand(1, 3), dim=-1)",
+    "torch.einsum('...i,ij', {floats(B, K)}, {floats(near(K), C)})",
     *each(f"x.@({_SECOND})", _BINARY),
     *each(f"x.@_({_SECOND})", _BINARY),
     *each(f"x @ {_SECOND}", "+ - * / // % ** < == >="),
@@ -201,4 +231,22 @@ NUMPY = [
     f"{{array(3, 4, 2, 3)}}[{_PART}, {_PART}, {_PART}]",
     "a[b > 2]",
     f"a[{_PART}] = {{pick('b', 9)}}; a",
+]
+
+_SMALL = "t = torch.tensor([{K}, {C}, {H}, {W}]); n = np.array([{T}, {B}, {K}, 2])"
+# The elements themselves are claimed here.
+CONTENTS = [
+    *each(
+        f"{_SMALL}; (@).tolist()",
+        """t+1 7-t t*t t//2 t%3 (t/2).int() -t t**2 t>3 t[1:] t[::2] t[t>3] t[[2,0]] t.flip(0) t.diff()
+        t.cumsum(0) t.view(2,2).t() t.view(2,2)[1] torch.stack((t,t*2)).t().flatten() t.float().sqrt()
+        torch.cat((t,t[:1])) t.prod() t.max() (t>2).all() t.masked_select(t>3) t.view(2,2).sum(0)
+        (n-1)/2 n.astype(float) np.cumsum(n)[:-1] np.maximum(n,3) np.prod(n[1:]) n[::-1] t.roll(1)
+        torch.from_numpy(n) torch.arange(1,{K}+3,2) torch.linspace(0,1,{K}) t.add_(1) t.sort()[0]
+        t.view(2,2)+t[:2] t.view(2,2).cumsum(0) torch.stack((t,t*2),1) torch.LongTensor([{K},1])""",
+    ),
+    *each(f"{_SMALL}; @; n.tolist()", "n.sort() np.random.shuffle(n) n[0]=1 n[1:]+=1 n*=2"),
+    *each("np.@({K}, {pick(0, 1, -1)})", "tril_indices triu_indices"),
+    "np.diag_indices({K})",
+    "np.atleast_2d(a)",
 ]

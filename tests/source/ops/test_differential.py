@@ -7,22 +7,26 @@ from typing import NamedTuple
 
 import pytest
 from tests.source.ops import oracle
+from tests.source.ops.einops_templates import EINOPS
 from tests.source.ops.layer_templates import LAYERS
 from tests.source.ops.numpy_templates import MIXED, SCALARS, SPELLINGS
 from tests.source.ops.programs import write_program
-from tests.source.ops.tensor_templates import NUMPY, TORCH
+from tests.source.ops.tensor_templates import CONTENTS, NUMPY, TORCH
 
 from torchsleuth.source.calls import MODELS
 
 SEEDS = int(os.environ.get("TORCHSLEUTH_TEST_SEEDS", "6"))
 MOST_SEEDS = 200
-FAMILIES = {"torch": TORCH, "numpy": NUMPY, "layers": LAYERS}
+FAMILIES = {"torch": TORCH, "numpy": NUMPY, "layers": LAYERS, "einops": EINOPS}
+FAMILIES["contents"] = CONTENTS
 
 # An error in these words must have been foreseen, and as this kind.
 FORESEEN = {
     "broadcast-mismatch": r"must match the size of tensor b|shape of the mask|broadcast together",
     "matmul-shape-mismatch": r"shapes cannot be multiplied|first two dimensions of batch2",
-    "reshape-size-mismatch": r"is invalid for input of size|cannot reshape array",
+    "reshape-size-mismatch": r"is invalid for input of size|cannot reshape array|Shape mismatch",
+    "dimension-out-of-range": r"Wrong shape: expected",
+    "invalid-argument": r"Halving dimension|at most half of|Padding size should be less|The shape of the 2D attn_mask",
     "concat-shape-mismatch": r"Sizes of tensors must match|stack expects each tensor",
     "layer-input-mismatch": r"channels instead|running_mean should contain|Expected hidden",
     "loss-shape-mismatch": r"to match target batch_size|must be the same as input size",

@@ -6,8 +6,10 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import collections, forgetting
+from torchsleuth.source.interpreter import collections, failures, forgetting
 from torchsleuth.source.interpreter.classes import find_member
+from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
+from torchsleuth.source.interpreter.expressions import literal_origins
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
 from torchsleuth.source.interpreter.module_tree import ITEMS
@@ -59,16 +61,19 @@ def assign(machine: Machine, target: ast.expr, operand: Operand) -> None:
     elif type(target) is ast.Subscript:
         container, index = machine.operand(target.value), machine.operand(target.slice)
         forgetting.forget_rows(machine, container)
-        if type(container.value) is Mutable and _is_any_row(target.value):
+        if type(container.value) is Mutable and _is_any_row(machine, target.value):
             operand = Operand(join(value, Unknown()), operand.span)
         machine.set_item(container, index, operand, machine.span(target))
     elif isinstance(target, ast.Tuple | ast.List):
         _unpack(machine, target, operand)
 
 
-def _is_any_row(node: ast.expr) -> bool:
+def _is_any_row(machine: Machine, node: ast.expr) -> bool:
     """`rows[i]` may be one object that stands for all the rows, of which only one changes."""
-    return type(node) is ast.Subscript and type(node.slice) is not ast.Constant
+    if type(node) is not ast.Subscript or type(node.slice) is ast.Constant:
+        return False
+    index = machine.frame.variables.get(getattr(node.slice, "id", None))
+    return index is None or key_of(index) is NO_KEY
 
 
 def note_accumulation(
@@ -90,7 +95,12 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, operand: Operand) ->
     sequence = machine.iterate(operand, machine.span(target))
     count = len(target.elts)
     star = next((i for i, part in enumerate(target.elts) if type(part) is ast.Starred), count)
-    if sequence.complete and star == count and len(sequence.items) != count:
+    is_short = len(sequence.items) < count - 1 if star < count else len(sequence.items) != count
+    if sequence.complete and is_short:
+        operation = machine.record("python.destructure", machine.span(target), {"value": operand})
+        wanted = Number(count - (star < count), literal_origins(machine, target))
+        message = f"{sequence.length} values cannot be unpacked into {wanted}"
+        failures.report(machine, failures.UNPACKING, operation, message, (sequence.length, wanted))
         sequence = collections.unknown_sequence()
     for index, part in enumerate(target.elts):
         if type(part) is ast.Starred:

@@ -11,9 +11,10 @@ from torchsleuth.source.interpreter import collections, enumerations, forgetting
 from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
-from torchsleuth.source.interpreter.classes import find_member, library_method
+from torchsleuth.source.interpreter.classes import CONSTRUCTOR, find_member, library_method
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.heap import force
+from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.modelled import call_library, call_model, tensor_behind
 from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE, item_names
 from torchsleuth.source.trace import Operand
@@ -22,6 +23,7 @@ from torchsleuth.source.values import (
     Bound,
     Class,
     Device,
+    DType,
     Function,
     Instance,
     Library,
@@ -37,6 +39,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     as_tensor,
+    options_of,
 )
 from torchsleuth.source.values.record import replace
 
@@ -154,6 +157,11 @@ def _of_class(machine: Machine, owner: Class, name: str, span: Span) -> Value:
         return _bound(machine, member, owner, span)
     if name == "__name__":
         return Text(owner.name)
+    if name == "_fields" and owner.is_record:
+        return Sequence.of(map(Text, owner.fields))
+    if name == "__new__" and owner.is_record:
+        # Old code gives a named tuple its defaults by setting this one's `__defaults__`.
+        return owner.attributes.setdefault(CONSTRUCTOR, Unknown(name))
     model = library_method(owner.libraries, name)
     return Method(Operand(owner, span), name, model) if model else Unknown(name)
 
@@ -199,6 +207,14 @@ def _of_plain(machine: Machine, operand: Operand, name: str, span: Span) -> Valu
         return owner  # A member of an enumeration is held as its value.
     if type(owner) in (Number, Text) and name == "name":
         return enumerations.name_of(machine, owner)
+    if type(owner) is Function and name == "__name__":
+        return (
+            Text(owner.name)
+            if not getattr(owner.node, "decorator_list", None) and owner.scope.parent is None
+            else Text()
+        )
+    if type(owner) is DType and name == "is_floating_point":
+        return Number("float" in owner.name)
     if type(owner) is Device and name == "type":
         return Text(None if owner.kind == "symbolic" else owner.kind, owner.origins)
     if type(owner) is Mapping and name in owner.entries and f"dict.{name}" not in BUILTINS:
@@ -215,6 +231,8 @@ def type_name(content: Value) -> str:
     """Under which name the methods of a plain value are registered."""
     if type(content) is Sequence:
         return "list"
+    if type(content) is Number:
+        return "float"
     return "dict" if type(content) is Mapping else "str" if type(content) is Text else ""
 
 
@@ -272,6 +290,13 @@ def _write_instance(
         index = Number(item_names(items).index(name))
         machine.set_item(Operand(owner, span), Operand(index, span), operand, span)
         return
+    if items is not None and _joins_the_items(owner, value):
+        if type(items) is Sequence:
+            machine.store(owner.attributes, ITEMS, with_named_item(items, name, value))
+        else:
+            machine.store(owner.attributes, ITEMS, with_item(items, Text(name), value))
+        machine.remove(owner.attributes, name)
+        return
     if owner.is_module:
         if type(old) is Tensor and old.role == "buffer" and type(value) is Tensor:
             value = value.updated(role="buffer")
@@ -279,6 +304,14 @@ def _write_instance(
             operands = {"value": operand, "name": Operand(Text(name), span)}
             machine.record("python.setattr", span, operands, layer=owner)
     machine.store(owner.attributes, name, value)
+
+
+def _joins_the_items(owner: Instance, value: Value) -> bool:
+    """A module that is set as an attribute of a container is one more of its layers."""
+    is_container = "torch.nn.Sequential" in owner.kinds or "torch.nn.ModuleDict" in owner.kinds
+    return is_container and all(
+        type(one) is Instance and one.is_module for one in options_of(value)
+    )
 
 
 def _write_tensor(

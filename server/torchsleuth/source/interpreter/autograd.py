@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter.heap import EPOCH
+from torchsleuth.source.interpreter.heap import EPOCH, JOINED_GRAPH
 from torchsleuth.source.trace import Conflict, Operation
-from torchsleuth.source.values import ONE, GraphNode, Number, Tensor, equal, new_identity
+from torchsleuth.source.values import ONE, TRUE, GraphNode, Number, Tensor, equal, new_identity
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _INPLACE = "inplace-autograd"
+CUSTOM_BACKWARDS = "custom backwards"  # By graph node: the project's own method, bound.
+
+
+@contextmanager
+def without_grad(machine: Machine) -> Iterator[None]:
+    enabled = machine.context.grad_enabled
+    machine.context = machine.context._replace(grad_enabled=False)
+    yield
+    machine.context = machine.context._replace(grad_enabled=enabled)
 
 
 def overwrite(machine: Machine, before: Tensor, after: Tensor, writer: Operation | None) -> Tensor:
@@ -31,6 +41,8 @@ def overwrite(machine: Machine, before: Tensor, after: Tensor, writer: Operation
         if before.library == "torch":
             _check_write(before, writer)
             storage.writes += (writer,)
+        if after.grad.requires is not False:
+            storage.slots[JOINED_GRAPH] = TRUE
         result.epoch = new_identity()
         machine.store(storage.slots, EPOCH, Number(result.epoch))
     machine.store(storage.slots, before.identity, result)
@@ -65,6 +77,7 @@ def _has_learnt_part(tensor: Tensor) -> bool:
 def run_backward(machine: Machine, operation: Operation, *, retains: bool | None) -> None:
     """Checks `operation`, whose operands are named as those of `Tensor.backward`."""
     machine.backward_count += 1
+    machine.budget.end_training_step()
     loss = operation.tensor("input")
     if loss is None:
         return
@@ -80,7 +93,11 @@ def run_backward(machine: Machine, operation: Operation, *, retains: bool | None
     freed: list[Conflict] = []
     # With `inputs`, only the part of the graph that leads to them is walked.
     is_whole = "inputs" not in operation.operands or _all_lead_to(loss, operation)
+    custom = machine.memory[CUSTOM_BACKWARDS]
     for node, is_sure in _nodes(loss.grad.node) if is_whole else ():
+        if custom and is_sure and node in custom and "create_graph" not in operation.operands:
+            with without_grad(machine):
+                machine.invoke(custom.pop(node), operation.span)
         if node.operation is None or not node.saved:
             continue
         if is_sure and operation.name == "Tensor.backward":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.trace import Scope, ScopeKind
@@ -49,6 +50,18 @@ def branch(machine: Machine, kind: ScopeKind, span: Span, arms: Sequence[Arm]) -
     for value in values[1:]:
         result = joiner.join(result, value)
     return result
+
+
+@contextmanager
+def attempt(machine: Machine, is_doubtful: bool) -> Iterator[None]:
+    """If `is_doubtful`, the conflicts that are met inside are taken back."""
+    conflicts = machine.trace.conflicts
+    start = len(conflicts)
+    machine.attempts += is_doubtful
+    yield
+    machine.attempts -= is_doubtful
+    if is_doubtful:
+        del conflicts[start:]
 
 
 def try_each(

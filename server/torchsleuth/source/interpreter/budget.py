@@ -1,7 +1,8 @@
 """Limits on work. A step is a statement or a call, so they do not depend on time.
 
 The first call of a function is followed, and earns steps by the function's length. Repeats are
-paid for from those, which keeps the work in proportion to the code that is reached.
+paid for from those, which keeps the work in proportion to the code that is reached. In a script,
+each layer earns steps too, so that a deep model is followed to its end.
 """
 
 from __future__ import annotations
@@ -9,10 +10,13 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from torchsleuth.source.values import Function
+from torchsleuth.source.interpreter.frames import Arguments
+from torchsleuth.source.trace import Context
+from torchsleuth.source.values import Function, Instance, Union, Unknown
 
-MAX_CALL_DEPTH = 32
+MAX_CALL_DEPTH = 48
 MAX_RECURSION = 3
+_MAX_DECIDED_RECURSION = 12
 _SHORT_FUNCTION_STEPS = 4
 
 
@@ -28,11 +32,12 @@ class _Terms(NamedTuple):
     limit: int
     advance: int
     steps_per_line: float
+    steps_per_layer: int = 0
 
 
 # By whether it is for a script, and whether the project is large.
 _TERMS = {
-    (True, False): _Terms(limit=60_000, advance=6000, steps_per_line=2),
+    (True, False): _Terms(limit=60_000, advance=6000, steps_per_line=2, steps_per_layer=40),
     (False, False): _Terms(limit=12_000, advance=600, steps_per_line=1.5),
     (True, True): _Terms(limit=8000, advance=600, steps_per_line=0.7),
     (False, True): _Terms(limit=4000, advance=20, steps_per_line=0.7),
@@ -49,6 +54,8 @@ class Budget:
         self._terms = _TERMS[is_script, is_large]
         self._earned: float = self._terms.advance
         self._costs: dict[ast.AST, int] = {}
+        self._called: set[Instance] = set()
+        self.layers_met = 0
 
     def begin(self) -> None:
         """Starts on another entry point, which does not inherit the debts of the last."""
@@ -59,10 +66,26 @@ class Budget:
     def has_spare(self) -> bool:
         return self.spent < self._earned
 
-    def allows(self, function: Function, active: list[ast.AST]) -> bool:
+    def meet_layer(self, called: Instance | None = None) -> None:
+        """A module is built, or `called`, which counts once in each training step."""
+        if self._terms.steps_per_layer and called not in self._called:
+            self.layers_met += 1
+            self._earned += self._terms.steps_per_layer
+            if called is not None:
+                self._called.add(called)
+
+    def end_training_step(self) -> None:
+        self._called.clear()
+
+    def allows(
+        self, function: Function, arguments: Arguments, active: list[ast.AST], context: Context
+    ) -> bool:
         """Whether to follow a call. Near the limit none is, so that the callers can finish."""
         node = function.node
-        if len(active) >= MAX_CALL_DEPTH or active.count(node) >= MAX_RECURSION:
+        depth = active.count(node)
+        if len(active) >= MAX_CALL_DEPTH or depth >= _MAX_DECIDED_RECURSION:
+            return False
+        if depth >= MAX_RECURSION and (self._path or _is_undecided(function, arguments, context)):
             return False
         if active and self.limit - self.spent < self._terms.limit // 4:
             return False
@@ -76,3 +99,15 @@ class Budget:
 
     def charge(self, function: Function, cost: int) -> None:
         self._costs[function.node] = max(cost, 1)
+
+
+def _is_undecided(function: Function, arguments: Arguments, context: Context) -> bool:
+    """Whether a recursive call is on unknowns, or from a branch of its own that may not be taken."""
+    if any(type(value) in (Unknown, Union) for value in arguments.values):
+        return True
+    first, last = function.node.lineno, function.node.end_lineno or 0
+    return any(
+        scope.span.file is function.span.file
+        and first <= getattr(scope.span.node, "lineno", 0) <= last
+        for scope in context.within("branch", "guard", "except", "choice")
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from torchsleuth.source.calls import MODELS
 from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.trace import Operand, Operation
@@ -52,6 +53,12 @@ def builtin(
         return function
 
     return register
+
+
+def is_modelled(name: str) -> bool:
+    """Whether a function or class of that name is known, and so is sure to exist."""
+    models = (BUILTINS.get(key) or MODELS.get(key) for key in (name, f"{name}.__init__"))
+    return any(model is not None and not model.attribute for model in models)
 
 
 class Invocation:

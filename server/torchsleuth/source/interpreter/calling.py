@@ -16,7 +16,7 @@ from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import USED_AS_TENSOR, call_library, tensor_behind
 from torchsleuth.source.interpreter.module_tree import ITEMS
-from torchsleuth.source.names import kinds_of
+from torchsleuth.source.names import MODULE, kinds_of
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     TRUE,
@@ -81,6 +81,7 @@ _TENSOR_METHODS = frozenset(
         "mm",
     ]
 )
+_CLASS_METHODS = ("from_pretrained", "apply", "_make")
 _MOVING_METHODS = frozenset({"to", "cuda", "cpu", "float", "half", "double"})
 
 
@@ -178,7 +179,10 @@ def call_method(machine: Machine, receiver: Operand, name: str, arguments: Argum
         found = _call_container_method(machine, owner, name, arguments)
         return found or unmodelled.call_unknown(machine, receiver, name, arguments)
     content = collections.content_of(owner)
-    if type(content) in (Sequence, Mapping, Text) and f"{type_name(content)}.{name}" in BUILTINS:
+    if (
+        type(content) in (Sequence, Mapping, Text, Number)
+        and f"{type_name(content)}.{name}" in BUILTINS
+    ):
         result = call_library(machine, f"{type_name(content)}.{name}", arguments, owner)
         return result or Unknown()
     if type(content) in (Text, Number):
@@ -232,7 +236,9 @@ def _call_library_method(machine: Machine, method: Method, arguments: Arguments)
     receiver = method.receiver
     if method.model is None:
         return call_method(machine, receiver, method.name, arguments)
-    if type(receiver.value) is Class and method.name != "from_pretrained":
+    if type(receiver.value) is Class and method.model.startswith(MODULE):
+        return Unknown()
+    if type(receiver.value) is Class and method.name not in _CLASS_METHODS:
         return Unknown()
     if method.name == "__init__" and type(receiver.value) is Instance:
         return instances.initialize_library_part(machine, receiver.value, arguments)

@@ -7,6 +7,8 @@ from torchsleuth.source.interpreter.builtin import BUILTINS
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.values import Class, Instance, Value
 
+CONSTRUCTOR = "<constructor>"  # Stands for the `__new__` of a named tuple.
+
 
 def find_member(cls: Class, name: str, after: Class | None = None) -> Value | None:
     """Looks through the project's classes in resolution order, starting behind `after`."""

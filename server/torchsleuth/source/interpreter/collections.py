@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
 from torchsleuth.source.values import (
     ONE,
@@ -30,6 +32,7 @@ from torchsleuth.source.values.containers import MAX_ENTRIES, MAX_ITEMS
 from torchsleuth.source.values.record import replace
 
 _MAX_RANGE_ITEMS = 16
+_IN_HASH_ORDER = range(8)  # The smallest table of a set has a slot for each.
 
 
 def unknown_sequence(kind: str = "list") -> Sequence:
@@ -124,9 +127,43 @@ def repeat(sequence: Sequence, count: Number) -> Sequence:
 def distinct(sequence: Sequence) -> Sequence:
     keys = [key_of(item) for item in sequence.items]
     if sequence.complete and NO_KEY not in keys:
-        items = dict(zip(keys, sequence.items, strict=True)).values()
-        return Sequence.of(items, "set", sequence.origins)
+        by_key = dict(zip(keys, sequence.items, strict=True))
+        order = [key for key in _IN_HASH_ORDER if key in by_key] if _is_ordered(keys) else by_key
+        return Sequence.of((by_key[key] for key in order), "set", sequence.origins)
     return replace(some_of(sequence), kind="set")
+
+
+def _is_ordered(keys: list[object]) -> bool:
+    return all(key in _IN_HASH_ORDER for key in keys)
+
+
+def as_iterated(sequence: Sequence) -> Sequence:
+    """A set has no order to rely on, unless it holds only small numbers such as dimensions."""
+    if sequence.kind != "set" or _is_ordered([key_of(item) for item in sequence.elements]):
+        return sequence
+    return summarized(sequence)
+
+
+def combined_sets(name: str, first: Sequence, second: Sequence) -> Sequence | None:
+    """`|`, `&` or `-`."""
+    if name == "or":
+        return distinct(concatenate(first, second))
+    keys, others = ([key_of(item) for item in side.items] for side in (first, second))
+    if name not in ("and", "sub") or NO_KEY in keys + others or first.rest or second.rest:
+        return None
+    pairs = zip(keys, first.items, strict=True)
+    return Sequence.of((item for key, item in pairs if (key in others) == (name == "and")), "set")
+
+
+def with_slice(sequence: Sequence, part: Slice, new: Sequence) -> Sequence:
+    """The list after `sequence[part] = new`."""
+    bounds: list[Any] = [key_of(bound) for bound in (part.start, part.stop, part.step)]
+    is_known = all(bound is None or type(bound) is int for bound in bounds)
+    if not (is_known and sequence.complete and new.complete and bounds[2] is None):
+        return summarized(concatenate(sequence, new), Number.unknown(low=0))
+    items = list(sequence.items)
+    items[slice(*bounds)] = new.items
+    return concatenate(Sequence.of((), sequence.kind, sequence.origins), Sequence.of(items))
 
 
 def element_at(sequence: Sequence, index: Value) -> Value:
@@ -277,6 +314,30 @@ def range_of(start: Number, stop: Number, step: Number) -> Sequence:
     ends = (last, second) if stride and stride < 0 else (second, last)
     later = Number.varying(*ends) if stride else Number.unknown(low=start.low)
     return Sequence("range", (start,), later, count, stop.origins)
+
+
+def with_next_item(sequence: Sequence) -> Sequence:
+    """A range of known length with one more of its items known. Any other sequence is left."""
+    count, rest, items = sequence.length.integer, sequence.rest, sequence.items
+    if sequence.kind != "range" or count is None or count > MAX_ITEMS or type(rest) is not Number:
+        return sequence
+    if rest.constant is not None:
+        return replace(sequence, items=(*items, rest), rest=None)
+    latest, symbol = items[-1] if items else None, rest.symbol
+    if type(latest) is not Number or latest.integer is None or not symbol or not symbol.choices:
+        return sequence
+    rises = symbol.low > latest.integer
+    following, last = symbol.choices if rises else symbol.choices[::-1]
+    ends = (following + (following - latest), last)
+    later = Number.varying(*(ends if rises else ends[::-1]))
+    return replace(sequence, items=(*items, following), rest=later)
+
+
+def spelled_out(sequence: Sequence) -> Sequence:
+    """A range with all its items, if they are known and not too many."""
+    while (longer := with_next_item(sequence)) is not sequence:
+        sequence = longer
+    return sequence
 
 
 def transposed(columns: Sequence, length: Number) -> Sequence:

@@ -6,8 +6,11 @@ import ast
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.interpreter.builtin import is_modelled
+from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
+from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     Class,
@@ -42,6 +45,7 @@ ELEMENTWISE |= {ast.Gt: "gt", ast.GtE: "ge"}
 OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
 NO_KEY = object()
 MEMBER_OF = "member of"  # The view that holds the enumeration of a member.
+_UNALIASED = ("builtins.", "torch.nn.")
 _PLAIN = (Number, Text, Constant, Sequence, Mapping)
 
 
@@ -71,6 +75,14 @@ def decide(machine: Machine, operator: type, left: Value, right: Value) -> bool 
         return _contains(machine, right, left)
     if operator is ast.Eq:
         return _equal(machine, left, right)
+    if type(left) is Sequence and type(right) is Sequence and "set" not in (left.kind, right.kind):
+        pairs = zip(left.items, right.items, strict=False)
+        left, right = next(
+            (pair for pair in pairs if not _equal(machine, *pair)),
+            (left.length, right.length) if left.complete and right.complete else (left, right),
+        )
+        if _equal(machine, left, right) is None:
+            return None
     first, second = as_number(left), as_number(right)
     if first is None or second is None:
         return None
@@ -129,6 +141,10 @@ def _is(machine: Machine, left: Value, right: Value) -> bool | None:
         return None if left.kind is None else False
     if type(left) is Unknown:
         return _is_same_member(left, right)
+    if type(left) is not type(right) and _has_known_sort(left) and _has_known_sort(right):
+        return False
+    if type(left) is Tensor and not left.presumed and _has_known_sort(right):
+        return False
     return _equal(machine, left, right) if type(left) in (*_PLAIN, DType, Library) else None
 
 
@@ -153,7 +169,7 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
         if first is not None and second is not None:
             return equal(first, second)
     if type(left) is not type(right):
-        return False if isinstance(left, _PLAIN) and isinstance(right, _PLAIN) else None
+        return False if _has_known_sort(left) and _has_known_sort(right) else None
     if type(left) is Text and type(right) is Text:
         return None if left.value is None or right.value is None else left.value == right.value
     if type(left) is Sequence and type(right) is Sequence:
@@ -163,8 +179,20 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
     if type(left) is Device and type(right) is Device:
         return False if left.differs(right) else True if left.kind == right.kind == "cpu" else None
     if type(left) is Library and type(right) is Library:
-        return True if left.name == right.name else None
+        is_apart = all(
+            side.name.startswith(_UNALIASED) and is_modelled(side.name) for side in (left, right)
+        )
+        return True if left.name == right.name else False if is_apart else None
     return left is right if type(left) is Class else None
+
+
+def _has_known_sort(value: Value) -> bool:
+    """Whether it is sure to differ from any value that is held as another type."""
+    if type(value) is Instance:
+        return value.is_module or not (value.kinds or value.cls)
+    return isinstance(value, (*_PLAIN, Class, Function)) or (
+        type(value) is Library and is_modelled(value.name)
+    )
 
 
 def _equal_sequences(machine: Machine, left: Sequence, right: Sequence) -> bool | None:
@@ -177,6 +205,9 @@ def _equal_sequences(machine: Machine, left: Sequence, right: Sequence) -> bool 
 
 
 def _contains(machine: Machine, container: Value, item: Value) -> bool | None:
+    if type(container) is Instance and OPAQUE not in container.attributes:
+        is_own = container.cls is not None and find_member(container.cls, "__contains__")
+        container = container if is_own else container.attributes.get(ITEMS, container)
     if type(container) is Mapping:
         key = key_of(item)
         if key is NO_KEY or key in container.optional:

@@ -46,7 +46,12 @@ def flat_map(
             found = replace(found, length=source.length)
         return found
     element = general_element(source.items[done:]) if done else collections.any_element(source)
+    mark = len(machine.trail)
     loop.step(one_of(element))
+    if loop.meets_layers and (spelled := collections.spelled_out(source)) is not source:
+        # One layer cannot stand for many, so each is built after all.
+        machine.undo(mark)
+        return flat_map(machine, spelled, span, produce)
     if loop.trains and not done:
         loop.step_generally(one_of(element), None)
     else:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import comparisons, narrowing
-from torchsleuth.source.interpreter.branching import branch
+from torchsleuth.source.interpreter.branching import attempt, branch
+from torchsleuth.source.interpreter.builtin import is_modelled
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.frames import Module
-from torchsleuth.source.interpreter.module_tree import ITEMS
+from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
+from torchsleuth.source.interpreter.unmodelled import ABOUT_TENSOR
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ZERO,
@@ -22,6 +24,7 @@ from torchsleuth.source.values import (
     DType,
     Function,
     Instance,
+    Library,
     Mapping,
     Mutable,
     Number,
@@ -46,13 +49,15 @@ _ALWAYS_TRUE = (Function, Class, Bound, Module, Device, DType)
 class Condition:
     """`assume(outcome)` narrows the state to that outcome. `origins` are assumptions it rests on.
 
-    `sides` are the two operands, if the test is one comparison.
+    `sides` are the two operands, if the test is one comparison. `hides_shapes` says that it
+    may rule out, unseen, the shapes that an arm would fail on.
     """
 
     verdict: bool | None
     assume: Callable[[bool], None]
     origins: Origins = ()
     sides: tuple[Operand, ...] = ()
+    hides_shapes: bool = False
 
 
 def truth(machine: Machine, value: Value) -> bool | None:
@@ -80,7 +85,14 @@ def truth(machine: Machine, value: Value) -> bool | None:
         sized = value.cls and (
             find_member(value.cls, "__len__") or find_member(value.cls, "__bool__")
         )
-        return None if sized or ITEMS in value.attributes else True
+        if sized or (ITEMS in value.attributes and OPAQUE in value.attributes):
+            return None
+        return truth(machine, value.attributes[ITEMS]) if ITEMS in value.attributes else True
+    if type(value) is Tensor:
+        elements = machine.refreshed(value).elements
+        return truth(machine, elements[0]) if elements and len(elements) == 1 else None
+    if type(value) is Library:
+        return True if is_modelled(value.name) else None
     return True if isinstance(value, _ALWAYS_TRUE) else None
 
 
@@ -92,7 +104,13 @@ def test(machine: Machine, node: ast.expr) -> Condition:
     if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
         inner = test(machine, node.operand)
         opposite = None if inner.verdict is None else not inner.verdict
-        return Condition(opposite, lambda outcome: inner.assume(not outcome), inner.origins)
+        return Condition(
+            opposite,
+            lambda outcome: inner.assume(not outcome),
+            inner.origins,
+            (),
+            inner.hides_shapes,
+        )
     if type(node) is ast.BoolOp:
         return _test_all(machine, node.values, stop_on=type(node.op) is ast.Or)
     if type(node) is ast.Compare and len(node.ops) == 1:
@@ -119,7 +137,8 @@ def test_value(machine: Machine, node: ast.expr, value: Value) -> Condition:
         if value not in machine.implications:
             narrowing.forget_other_cases(machine, node, (value,))
 
-    return Condition(truth(machine, value), assume, assumptions_of(value))
+    hides_shapes = type(value) is Unknown and ABOUT_TENSOR in value.views
+    return Condition(truth(machine, value), assume, assumptions_of(value), (), hides_shapes)
 
 
 def _test_comparison(
@@ -128,7 +147,7 @@ def _test_comparison(
     if comparisons.is_elementwise(operator, left.value, right.value):
         result = comparisons.compare_tensors(machine, node, operator, left, right)
         _require_one_element(machine, node, result)
-        verdict = None
+        verdict = truth(machine, result) if type(result) is Tensor else None
     else:
         verdict = comparisons.decide(machine, operator, left.value, right.value)
 
@@ -183,7 +202,8 @@ def _combined(machine: Machine, parts: list[Condition], *, stop_on: bool) -> Con
                 narrowing.forget_cases(machine, [side.value for side in part.sides])
 
     settled = any(part.verdict is stop_on for part in parts)
-    return Condition(stop_on if settled else None if undecided else not stop_on, assume, origins)
+    verdict = stop_on if settled else None if undecided else not stop_on
+    return Condition(verdict, assume, origins, (), any(part.hides_shapes for part in undecided))
 
 
 def boolean(verdict: bool | None, origins: Origins = ()) -> Number:
@@ -261,7 +281,8 @@ def _evaluate_if(machine: Machine, node: ast.IfExp) -> Value:
         return machine.evaluate(node.body if outcome else node.orelse)
 
     arms = [lambda: arm(True), lambda: arm(False)]
-    return branch(machine, "branch", machine.span(node.test), arms) or Unknown()
+    with attempt(machine, condition.hides_shapes):
+        return branch(machine, "branch", machine.span(node.test), arms) or Unknown()
 
 
 HANDLERS: dict[type, Callable[..., Value]] = {

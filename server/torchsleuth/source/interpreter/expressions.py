@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 MAX_TEXT = 20_000
+_WIDTH = re.compile(r"0?[1-9]?d?")
 _KINDS = {ast.Tuple: "tuple", ast.List: "list", ast.Set: "set"}
 
 
@@ -54,6 +56,19 @@ def concatenate_text(machine: Machine, parts: list[Value]) -> Text:
     recipe = tuple(part if key is NO_KEY else key for part, key in zip(parts, keys, strict=True))
     found = machine.memory["texts"].setdefault(recipe, Text())
     return found if type(found) is Text else Text()
+
+
+def formatted(value: Value, specification: str | None) -> Value:
+    """What `format` makes of it. Only whole numbers matter, as they go into the names of layers."""
+    if specification == "":
+        return value
+    if (
+        type(value) is not Number
+        or value.integer is None
+        or not _WIDTH.fullmatch(specification or "?")
+    ):
+        return Text()
+    return Text(format(value.integer, specification or ""), value.origins)
 
 
 def as_path(text: Text, is_path: bool = True) -> Text:
@@ -143,7 +158,11 @@ def _formatted(machine: Machine, node: ast.JoinedStr) -> Value:
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
             value = machine.evaluate(part.value)
-            parts.append(value if part.format_spec is None and part.conversion < 0 else Text())
+            specification = machine.evaluate(part.format_spec) if part.format_spec else Text("")
+            is_plain = part.conversion < 0 and type(specification) is Text
+            parts.append(
+                formatted(value, getattr(specification, "value", None)) if is_plain else Text()
+            )
         else:
             parts.append(machine.evaluate(part))
     return concatenate_text(machine, parts)

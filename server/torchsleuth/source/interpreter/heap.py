@@ -28,6 +28,7 @@ from torchsleuth.source.values import (
 from torchsleuth.source.values.record import replace
 
 EPOCH = object()
+JOINED_GRAPH = object()  # Marks a storage into which a write may have brought a gradient.
 _symbols_of = attrgetter("symbols")
 CHANGEABLE = frozenset({Tensor, Number, Mutable, Sequence, Mapping, Union, Deferred})
 _MAX_DEPTH = 5
@@ -149,7 +150,7 @@ class Heap:
             epoch = slots.get(EPOCH)
             if type(epoch) is Number and (last := epoch.integer or 0) > tensor.epoch:
                 grad = tensor.grad
-                if not grad.requires:
+                if not grad.requires and JOINED_GRAPH in slots:
                     grad = grad._replace(requires=None, leaf=None, cut=None)
                 tensor = tensor.updated(values=ANY_RANGE, activation=None, grad=grad, epoch=last)
         return narrowed_tensor(tensor, self.narrowed) if self.narrowed else tensor

@@ -17,7 +17,16 @@ from torchsleuth.source.interpreter.modelled import call_library
 from torchsleuth.source.names import canonical, kinds_of
 from torchsleuth.source.syntax import DEFINITIONS, IMPORTS
 from torchsleuth.source.trace import Context, Trace
-from torchsleuth.source.values import Library, Mutable, Sequence, Span, Text, Unknown, Value
+from torchsleuth.source.values import (
+    Constant,
+    Library,
+    Mutable,
+    Sequence,
+    Span,
+    Text,
+    Unknown,
+    Value,
+)
 from torchsleuth.source.values.record import replace
 from torchsleuth.source.workspace import Parsed, Workspace
 
@@ -26,7 +35,10 @@ if TYPE_CHECKING:
 
 # Where the project seems to be, for paths that are built from `__file__`.
 VIRTUAL_ROOT = "/<project>/"
-_BUILTIN_NAMES = {name: Library(f"builtins.{name}") for name in (*dir(builtins), "exit", "quit")}
+_BUILTIN_NAMES: dict[str, Value] = {
+    name: Library(f"builtins.{name}") for name in (*dir(builtins), "exit", "quit")
+}
+_BUILTIN_NAMES["Ellipsis"] = Constant(Ellipsis)
 _MAX_NAME_LENGTH = 200
 _EMPTY = Parsed("", "")
 
@@ -72,6 +84,9 @@ def module_member(machine: Machine, module: Module, name: str) -> Value | None:
     if value is None and module.path.endswith(("/", "__init__.py")):
         path = machine.reader.ask(Workspace.submodule, module.folder, name)
         value = load_module(machine, path) if path else None
+        # `from .net import *` puts a function `net` in the place of its module.
+        if type(value) is Module and any(star.module == name for star in module.outline.stars):
+            value = _own_member(machine, value, name) or value
     return value or _starred(machine, module, name)
 
 

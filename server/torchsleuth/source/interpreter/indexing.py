@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, Any
 
-from torchsleuth.source.interpreter import collections, forgetting
+from torchsleuth.source.interpreter import collections, failures, forgetting
 from torchsleuth.source.interpreter.attribute_views import MANY, set_content
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.classes import has_method
@@ -13,7 +13,7 @@ from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.conditions import assumptions_of, with_origins
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS
+from torchsleuth.source.interpreter.module_tree import ITEMS, item_names
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
@@ -33,6 +33,7 @@ from torchsleuth.source.values import (
     Value,
     as_tensor,
     join,
+    unwrapped,
 )
 from torchsleuth.source.values.record import replace
 
@@ -63,7 +64,7 @@ def _dimension(machine: Machine, node: ast.Subscript, shape: Value, index: Value
 def read_item(machine: Machine, container: Operand, index: Operand, span: Span) -> Value:
     value, key = collections.content_of(container.value), index.value
     if type(value) is Sequence:
-        return _from_sequence(machine, value, key)
+        return _from_sequence(machine, container, index, value, span)
     if type(value) is Mapping:
         if type(container.value) is Mutable and FACTORY in container.value.slots:
             value = _with_default(machine, container.value, value, key, span)
@@ -115,12 +116,20 @@ def _is_generic(value: Value) -> bool:
     return type(value) is Library and value.name.startswith(("typing.", "torch.utils.data."))
 
 
-def _from_sequence(machine: Machine, sequence: Sequence, key: Value) -> Value:
+def _from_sequence(
+    machine: Machine, container: Operand, index: Operand, sequence: Sequence, span: Span
+) -> Value:
+    key = unwrapped(index.value) or index.value
     if type(key) is Slice:
         part = collections.sliced(sequence, key)
         return machine.allocate(part) if sequence.kind == "list" else part
     element = collections.element_at(sequence, key)
     position = key.integer if type(key) is Number else None
+    count = len(sequence.items)
+    if position is not None and sequence.complete and not -count <= position < count:
+        operation = machine.record("python.index", span, {"input": container, "index": index})
+        message = f"there is no item {position} among {count}"
+        failures.report(machine, failures.INDEXING, operation, message, (key, sequence.length))
     exact = position is not None and (sequence.complete or 0 <= position < len(sequence.items))
     return element if exact else forgetting.one_of(element)
 
@@ -171,7 +180,10 @@ def with_item(content: Value, key: Value, item: Value) -> Value:
     if type(content) is not Sequence:
         return content
     if type(key) is Slice:
-        return collections.unknown_sequence(content.kind)
+        new = collections.content_of(item)
+        if type(new) is not Sequence:
+            return collections.unknown_sequence(content.kind)
+        return collections.with_slice(content, key, new)
     position, items = key.integer if type(key) is Number else None, list(content.items)
     if position is not None and -len(items) * content.complete <= position < len(items):
         items[position] = item
@@ -180,3 +192,13 @@ def with_item(content: Value, key: Value, item: Value) -> Value:
         return content
     element = join(collections.any_element(content), item)
     return Sequence.repeating(element, content.length, content.kind, content.origins)
+
+
+def with_named_item(items: Sequence, name: str | None, value: Value) -> Sequence:
+    """The content of a `Sequential` once a module is registered under `name`."""
+    names = item_names(items)[: len(items.items)]
+    if name in names:
+        index = names.index(name)
+        return replace(items, items=(*items.items[:index], value, *items.items[index + 1 :]))
+    longer = collections.concatenate(items, Sequence.of([value]))
+    return replace(longer, fields=(*names, name or f"?{len(names)}")) if longer.complete else longer

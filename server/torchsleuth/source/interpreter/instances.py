@@ -5,7 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import enumerations, forgetting, module_tree
-from torchsleuth.source.interpreter.classes import find_member, has_method, library_method
+from torchsleuth.source.interpreter.classes import (
+    CONSTRUCTOR,
+    find_member,
+    has_method,
+    library_method,
+)
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_library, remember_arguments
 from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
@@ -39,6 +44,7 @@ def blank(
     instance = Instance(cls, kinds, arguments.span, {}, {}, origins)
     if MODULE in kinds:
         machine.store(instance.attributes, "training", TRUE)
+        machine.budget.meet_layer()
     if cls is not None and cls.opaque:
         machine.store(instance.attributes, OPAQUE, TRUE)
     return instance
@@ -49,13 +55,19 @@ def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
         return Unknown()
     instance = blank(machine, cls, cls.libraries, arguments)
     initializer = find_member(cls, "__init__")
-    if any(ancestor.is_record for ancestor in cls.order) and "__init__" not in cls.attributes:
+    if _has_generated_initializer(cls.order):
         _initialize_record(machine, cls, instance, arguments)
     elif initializer is not None:
         machine.call(initializer, arguments.after(Operand(instance, arguments.span)))
     else:
         initialize_library_part(machine, instance, arguments)
     return instance
+
+
+def _has_generated_initializer(order: tuple[Class, ...]) -> bool:
+    """Whether a record comes before any class with an `__init__` of its own."""
+    first = next((cls for cls in order if cls.is_record or "__init__" in cls.attributes), None)
+    return first is not None and "__init__" not in first.attributes
 
 
 def _initialize_record(
@@ -77,6 +89,10 @@ def _initialize_record(
 
 def field_default(machine: Machine, cls: Class, name: str, arguments: Arguments) -> Value | None:
     default = find_member(cls, name)
+    constructor = find_member(cls, CONSTRUCTOR) if default is None else None
+    defaults = constructor.views.get("__defaults__") if type(constructor) is Unknown else None
+    if type(defaults) is Sequence and defaults.complete:
+        return dict(zip(cls.fields[::-1], defaults.items[::-1], strict=False)).get(name)
     if type(default) is not Instance or "dataclasses.Field" not in default.kinds:
         return default
     factory = default.arguments.get("default_factory")
@@ -96,6 +112,10 @@ def construct(machine: Machine, name: str, arguments: Arguments) -> Value | None
 
 
 def initialize_library_part(machine: Machine, instance: Instance, arguments: Arguments) -> Value:
+    record = next((c for c in instance.cls.order if c.is_record), None) if instance.cls else None
+    if record is not None and not instance.kinds and "__init__" not in record.attributes:
+        _initialize_record(machine, record, instance, arguments)  # Reached through `super()`.
+        return NONE
     model = library_method(instance.kinds, "__init__")
     if model is not None and call_library(machine, model, arguments, instance) is not None:
         return NONE
@@ -116,6 +136,7 @@ def initialize_library_part(machine: Machine, instance: Instance, arguments: Arg
 
 def call_module(machine: Machine, module: Instance, arguments: Arguments) -> Value:
     receiver = Operand(module, arguments.span)
+    machine.budget.meet_layer(module)
     if HOOKED in module.attributes:
         # A hook may replace the input, the output or the weights.
         for value in arguments.values:

@@ -71,10 +71,12 @@ def _is_model_output(value: Value) -> bool:
 def _rows(machine: Machine, tensor: Operand) -> Sequence:
     count = length(machine, tensor)
 
+    is_listed = type(tensor.value) is Tensor and tensor.value.rank == 1 and tensor.value.listing
+
     def row(index: Number) -> Value:
         return machine.item(tensor, Operand(index, tensor.span), tensor.span)
 
-    if count.integer is not None and count.integer <= _MAX_ROWS:
+    if count.integer is not None and (count.integer <= _MAX_ROWS or is_listed):
         return Sequence.of(row(Number(index)) for index in range(count.integer))
     return Sequence.repeating(row(Number.unknown(low=0, high=count.high - 1)), count)
 

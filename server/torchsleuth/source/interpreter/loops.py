@@ -62,12 +62,19 @@ class Loop:
         self.passes = 0
         self.moved: Moved = []
         self._own_tables: set[int] = set()
+        self.meets_layers = False  # Whether the last pass built or called one that was new.
 
     @property
     def may_unroll(self) -> bool:
         machine = self._machine
         affordable = machine.budget.spent - self._start[0] < _MAX_UNROLLED_STEPS[machine.is_script]
-        return affordable and machine.budget.has_spare and not self.trains
+        return (affordable or self.meets_layers) and machine.budget.has_spare and not self.trains
+
+    def extended(self, source: Sequence) -> Sequence:
+        """A long range with one more item spelled out, while each pass meets a new layer."""
+        if self.passes == len(source.items) and self.meets_layers and self.may_unroll:
+            return collections.with_next_item(source)
+        return source
 
     @property
     def trains(self) -> bool:
@@ -92,6 +99,8 @@ class Loop:
         ):
             if not self.step(items[self.passes]):
                 return False
+            source = self.extended(source)
+            items = source.items
         remaining = source.elements[self.passes :]
         if not remaining:
             return True
@@ -130,7 +139,9 @@ class Loop:
         own = self._scope
         machine.enter(Scope("loop", own.span, own.identity, self.passes, (), own.subject))
         frame.loops.append(exits)
+        layers = machine.budget.layers_met
         alive = self._body(element)
+        self.meets_layers = machine.budget.layers_met > layers
         frame.loops.pop()
         machine.leave(scopes)
         self.passes += 1
@@ -221,9 +232,7 @@ def _measure(value: Value | None) -> Number | None:
 
 def _for(machine: Machine, node: ast.For) -> bool:
     iterable = machine.operand(node.iter)
-    source = machine.iterate(iterable)
-    if source.kind == "set":
-        source = collections.summarized(source)
+    source = collections.as_iterated(machine.iterate(iterable))
 
     def body(element: Value) -> bool:
         machine.assign(node.target, Operand(element, iterable.span))

@@ -77,7 +77,10 @@ class Machine(Heap):
         self.reader = reader
         self.script_folder = path.rpartition("/")[0]
         self.is_script = is_script
-        self.budget = Budget(path, is_script=is_script, is_large=reader.ask(Workspace.is_large))
+        is_large = reader.ask(Workspace.is_large)
+        if is_large and is_script:
+            is_large = not reader.ask(Workspace.is_among_few_scripts, path)
+        self.budget = Budget(path, is_script=is_script, is_large=is_large)
         self.trace = Trace(path)
         self.context = Context()
         self.modules: dict[str, Module] = {}

@@ -9,12 +9,14 @@ from torchsleuth.source.calls import MODELS, Call, Model
 from torchsleuth.source.interpreter.builtin import BUILTINS, Invocation
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.module_tree import change_tensors
+from torchsleuth.source.ops import contents
 from torchsleuth.source.ops.common.registering import forgets_output
 from torchsleuth.source.trace import Operand, Operation
 from torchsleuth.source.values import (
     NONE,
     Constant,
     Instance,
+    Mapping,
     Sequence,
     Tensor,
     Union,
@@ -71,9 +73,11 @@ def call_model(
     result = operation.result = model.function(call)
     if "out" in operands and type(result) is not Unknown and forgets_output(call):
         result = operation.result = Unknown()
+    if type(result) is Tensor and model.name in contents.RULES and not arguments.open:
+        contents.follow(operation, result)
     if machine.changed_defaults:
         result = operation.result = _without_defaults(machine, operation)
-    if type(result) is Sequence and result.kind == "list":
+    if type(result) is Mapping or (type(result) is Sequence and result.kind == "list"):
         return machine.allocate(result)
     return result
 

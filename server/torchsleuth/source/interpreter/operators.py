@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,9 @@ from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
+    Class,
     Instance,
+    Library,
     Mapping,
     Mutable,
     Number,
@@ -59,6 +62,7 @@ NAMES: dict[type, str] = {
     ast.RShift: "rshift",
 }
 _UNARY: dict[type, str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+_PLAIN_FIELD = re.compile(r"\d{0,2}[sdi]|$")
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", *_DIVISIONS)},
@@ -81,6 +85,9 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
         return _interpolated(first, machine.current(second))
     if name == "mul" and (_repeats(first, second) or _repeats(second, first)):
         return Unknown()
+    for own, other, method in ((left, right, f"__{name}__"), (right, left, f"__r{name}__")):
+        if type(own.value) is Instance and own.value.cls and find_member(own.value.cls, method):
+            return machine.call_method(own, method, Arguments(span, [other]))
     if tensor_behind(first) or tensor_behind(second):
         arguments = Arguments(span, [left, right])
         found = call_model(machine, f"operator.{name}", arguments)
@@ -93,8 +100,8 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
             for b in options_of(second)
             if not is_none(a) and not is_none(b)
         )
-    if type(first) is Instance and first.cls and find_member(first.cls, f"__{name}__"):
-        return machine.call_method(left, f"__{name}__", Arguments(span, [right]))
+    if name == "or" and type(first) in (Library, Class) and type(second) in (Library, Class):
+        return Sequence.of((first, second))  # As `isinstance` reads a union of types.
     if Text in (type(first), type(second)):
         return _texts(machine, name, first, second)
     return _containers(machine, name, first, second) or _unknowns(machine, name, left, right, span)
@@ -155,7 +162,7 @@ def _interpolated(template: Text, values: Value) -> Text:
 
 def _is_plain_template(template: str) -> bool:
     """A width in a template could ask for any amount of memory."""
-    return all(part[:1] in "sd" for part in template.split("%")[1:])
+    return all(_PLAIN_FIELD.match(part) for part in template.split("%")[1:])
 
 
 def _containers(machine: Machine, name: str, first: Value, second: Value) -> Value | None:
@@ -165,6 +172,9 @@ def _containers(machine: Machine, name: str, first: Value, second: Value) -> Val
         builder = collections.MappingBuilder(left)
         builder.update(collections.as_mapping(right))
         return machine.allocate(builder.mapping)
+    if type(left) is Sequence and type(right) is Sequence and left.kind == right.kind == "set":
+        both = collections.combined_sets(name, left, right)
+        return both and machine.allocate(both)
     known, other = (left, right) if type(left) is Sequence else (right, left)
     if type(known) is not Sequence or known.kind == "set":
         return None

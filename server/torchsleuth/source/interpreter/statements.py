@@ -6,9 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import conditions, imports
+from torchsleuth.source.interpreter import conditions, failures, imports
 from torchsleuth.source.interpreter.assignment import bind
-from torchsleuth.source.interpreter.branching import Arm, branch
+from torchsleuth.source.interpreter.branching import Arm, attempt, branch
 from torchsleuth.source.interpreter.comparisons import decide
 from torchsleuth.source.interpreter.frames import Frame, State
 from torchsleuth.source.interpreter.managers import exit_states, pass_on_cleanup
@@ -17,6 +17,8 @@ from torchsleuth.source.values import NONE, Joiner, Unknown, Value, new_identity
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
+
+_SIGNALS = ("StopIteration", "IndexError", "AttributeError", "SystemExit", "ImportError")
 
 
 def _expression(machine: Machine, node: ast.Expr) -> bool:
@@ -55,9 +57,12 @@ def _assert(machine: Machine, node: ast.Assert) -> bool:
     verdict = conditions.boolean(condition.verdict, condition.origins)
     operands = {"test": Operand(verdict, machine.span(node.test))}
     operands.update(zip(("left", "right"), condition.sides, strict=False))
-    machine.record("python.assert", machine.span(node), operands, verdict)
+    operation = machine.record("python.assert", machine.span(node), operands, verdict)
     if condition.verdict is None:
         condition.assume(True)
+    elif not condition.verdict and not condition.origins:
+        sides = tuple(side.value for side in condition.sides)
+        failures.report(machine, failures.FAILED_CHECK, operation, "the assertion fails", sides)
     return condition.verdict is not False
 
 
@@ -72,14 +77,32 @@ def _if(machine: Machine, node: ast.If) -> bool:
             condition.assume(outcome)
             return NONE if machine.execute(node.body if outcome else node.orelse) else None
 
-        return branch(machine, "branch", span, [lambda: arm(True), lambda: arm(False)]) is not None
+        with attempt(machine, condition.hides_shapes):
+            return (
+                branch(machine, "branch", span, [lambda: arm(True), lambda: arm(False)]) is not None
+            )
     if not condition.origins or not taken:
-        return machine.execute(taken)
+        alive = machine.execute(taken)
+        if not alive and type(taken[-1]) is ast.Raise:
+            _report_refusal(machine, taken[-1], condition)
+        return alive
     identity = new_identity()
     machine.enter(Scope("assumed", span, identity, condition.verdict, condition.origins))
     alive = machine.execute(taken)
     machine.drop_scope(identity)
     return alive
+
+
+def _report_refusal(machine: Machine, node: ast.Raise, condition: conditions.Condition) -> None:
+    """`if ...: raise` is an assertion, unless the exception only ends an iteration or a lookup."""
+    operation = machine.trace.operations[-1] if machine.trace.operations else None
+    if operation is None or operation.span.node is not node:
+        return
+    if not getattr(operation.value("exception"), "name", "").endswith(_SIGNALS):
+        operation.operands.update(zip(("left", "right"), condition.sides, strict=False))
+        sides = tuple(side.value for side in condition.sides)
+        message = "the project's own check raises"
+        failures.report(machine, failures.FAILED_CHECK, operation, message, sides, "raise")
 
 
 def _gives_up(statement: ast.stmt) -> bool:
@@ -94,13 +117,9 @@ def _try(machine: Machine, node: ast.Try) -> bool:
     before, identity = State(frame.variables.copy(), {}), new_identity()
     if node.handlers:
         machine.enter(Scope("try", machine.span(node), identity))
-    conflicts, is_attempt = len(machine.trace.conflicts), _is_attempt(node)
-    machine.attempts += is_attempt
-    alive = machine.execute(node.body)
-    machine.attempts -= is_attempt
+    with attempt(machine, _is_attempt(node)):
+        alive = machine.execute(node.body)
     machine.drop_scope(identity)
-    if is_attempt:
-        del machine.trace.conflicts[conflicts:]
     if node.handlers:
         # An error may come anywhere in the body, so a handler starts between its two ends.
         interrupted = [before, machine.capture(frame.variables, mark)]

@@ -10,6 +10,7 @@ from torchsleuth.source.names import DATASET
 from torchsleuth.source.outline import MUTATORS
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
+    TRUE,
     Bound,
     Function,
     Instance,
@@ -23,6 +24,8 @@ from torchsleuth.source.values import (
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
+# In `Unknown.views`: a library that is not modelled made it from a tensor, so it may tell its shape.
+ABOUT_TENSOR = "<about a tensor>"
 # Methods that by their name only look at their arguments.
 _READERS = frozenset(
     [
@@ -112,6 +115,8 @@ def call_library(machine: Machine, name: str, arguments: Arguments) -> Value:
     result = Unknown(origins=(Origin(arguments.span, "operation", name),))
     if name.startswith(_TRACKED_LIBRARIES) or any(type(v) in (Tensor, Instance) for v in values):
         machine.record(name, arguments.span, arguments.named(), result)
+    if not name.startswith(_TRACKED_LIBRARIES) and any(type(v) is Tensor for v in values):
+        result.views[ABOUT_TENSOR] = TRUE
     in_place = name.endswith("_") and not name.endswith("__")
     if values and (in_place or name.startswith(_CHANGE_FIRST_ARGUMENT) or name.endswith(".at")):
         forgetting.forget(machine, values[0])

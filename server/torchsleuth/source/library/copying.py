@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter.attribute_views import attributes_of
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
+from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import map_elements
+from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     Class,
     Instance,
@@ -15,6 +17,7 @@ from torchsleuth.source.values import (
     Mutable,
     Sequence,
     Tensor,
+    Text,
     Union,
     Unknown,
     Value,
@@ -54,11 +57,50 @@ def _namedtuple(call: Invocation) -> Value:
     spelled = call.text("fields")
     items = [] if spelled is not None else call.sequence("fields").elements
     names = (spelled or "").replace(",", " ").split() + [getattr(i, "value", None) for i in items]
-    if not all(isinstance(name, str) for name in names) or "defaults" in call.operands:
+    defaults = call.sequence("defaults") if call.given("defaults") else Sequence.of(())
+    if not all(isinstance(name, str) for name in names) or not defaults.complete:
         return Unknown()
     cls = Class(call.text("name") or "tuple", call.span, {}, (), ("typing.NamedTuple",))
     cls.order, cls.fields, cls.is_record = (cls,), tuple(map(str, names)), True
+    cls.attributes.update(zip(cls.fields[::-1], defaults.items[::-1], strict=False))
     return cls
+
+
+def _fields_of(call: Invocation) -> dict[str, Value] | None:
+    record = call.receiver
+    if type(record) is not Instance or record.cls is None:
+        return None
+    return {name: record.attributes.get(name) or Unknown() for name in record.cls.fields}
+
+
+@builtin("typing.NamedTuple._replace")
+def _with_fields(call: Invocation) -> Value | None:
+    fields = _fields_of(call)
+    if fields is None or call.instance.cls is None or call.arguments.open:
+        return None
+    kept = {name: Operand(value, call.span) for name, value in fields.items()}
+    return call.machine.call(
+        call.instance.cls, Arguments(call.span, [], kept | call.arguments.keywords)
+    )
+
+
+@builtin("typing.NamedTuple._asdict")
+def _fields_as_dictionary(call: Invocation) -> Value | None:
+    fields = _fields_of(call)
+    return None if fields is None else call.machine.allocate(Mapping(dict(fields.items())))
+
+
+@builtin("typing.NamedTuple._fields", attribute=True)
+def _field_names(call: Invocation) -> Value | None:
+    fields = _fields_of(call)
+    return None if fields is None else Sequence.of(map(Text, fields))
+
+
+@builtin("typing.NamedTuple._make", signature="iterable")
+def _from_items(call: Invocation) -> Value | None:
+    found = call.sequence("iterable")
+    is_known = found.complete and type(call.receiver) is Class
+    return call.machine.invoke(call.receiver, call.span, *found.items) if is_known else None
 
 
 @builtin("copy.copy", "copy.deepcopy", signature="value")

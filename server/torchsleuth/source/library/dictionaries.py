@@ -72,6 +72,14 @@ def _counter(call: Invocation) -> Value:
     return call.machine.allocate(builder.mapping) if call.positional else Unknown()
 
 
+@builtin("builtins.dict.fromkeys", signature="keys, value")
+def _from_keys(call: Invocation) -> Value | None:
+    keys, builder = call.sequence("keys"), collections.MappingBuilder(Mapping({}))
+    for key in keys.items:
+        builder.set(key, call.value("value"))
+    return call.machine.allocate(builder.mapping) if keys.complete else None
+
+
 @builtin("dict.update")
 def _update(call: Invocation) -> Value:
     call.replace_content(updated(call, _content(call)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, product
+from itertools import accumulate, product, zip_longest
 
 from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
@@ -25,19 +25,22 @@ from torchsleuth.source.values import (
     Number,
     Sequence,
     Slice,
+    Text,
     Unknown,
     Value,
     as_number,
     join,
     minimum,
+    unwrapped,
 )
 from torchsleuth.source.values.containers import MAX_ITEMS
 
 _ENDLESS = 2**62
+_TUPLE_SIZES = {"_single": 1, "_pair": 2, "_triple": 3, "_quadruple": 4}
 
 
 def _whole(call: Invocation, operand: Operand) -> Number:
-    number = as_number(call.machine.current(operand.value)) or Number.unknown()
+    number = as_number(unwrapped(call.machine.current(operand.value))) or Number.unknown()
     return number if number.kind == "int" else number.restated("int", number.origins)
 
 
@@ -66,12 +69,17 @@ def _count(call: Invocation) -> Value:
 
 @builtin("builtins.slice")
 def _slice(call: Invocation) -> Value:
-    values = call.arguments.values
+    return _slice_of(call.arguments.values)
+
+
+def _slice_of(values: list[Value]) -> Slice:
     bounds = [*([NONE] * (len(values) == 1)), *values, NONE, NONE, NONE]
     return Slice(bounds[0], bounds[1], bounds[2])
 
 
 def zipped(columns: list[Sequence]) -> Sequence:
+    if any(column.complete for column in columns):
+        columns = [collections.spelled_out(column) for column in columns]
     length = columns[0].length
     for column in columns[1:]:
         length = minimum(length, column.length)
@@ -122,7 +130,8 @@ def _enumerate(call: Invocation) -> Value:
 
 @builtin("builtins.reversed", signature="iterable")
 def _reversed(call: Invocation) -> Value:
-    return replace(reversed_sequence(call.sequence("iterable")), kind="iterator")
+    found = call.sequence("iterable")
+    return replace(reversed_sequence(found), kind="iterator")
 
 
 @builtin("builtins.map")
@@ -154,7 +163,46 @@ def _reduce(call: Invocation) -> Value | None:
 @builtin("builtins.filter", "itertools.takewhile", signature="test, iterable")
 def _filter(call: Invocation) -> Value:
     found = call.sequence("iterable")
+    is_few = call.word == "filter" and found.complete and len(found.items) <= MAX_ITEMS
+    if is_few and not found.source and (kept := _passing(call, found.items)) is not None:
+        return Sequence.of(kept, "iterator")
     return Sequence.repeating(collections.unmarked(found), kind="iterator")
+
+
+def _passing(call: Invocation, items: tuple[Value, ...]) -> list[Value] | None:
+    """The items that pass the test; None unless it is decided for each."""
+    machine, test, kept = call.machine, call.value("test"), []
+    for item in items:
+        verdict = machine.truth(
+            machine.invoke(test, call.span, item) if call.given("test") else item
+        )
+        if verdict is None:
+            return None
+        kept += [item] * verdict
+    return kept
+
+
+@builtin("itertools.zip_longest")
+def _zip_longest(call: Invocation) -> Value | None:
+    columns = [call.machine.iterate(operand) for operand in call.positional]
+    if call.arguments.open or not all(column.complete for column in columns):
+        return None
+    rows = zip_longest(*(column.items for column in columns), fillvalue=call.value("fillvalue"))
+    return Sequence.of(map(Sequence.of, rows), "iterator")
+
+
+@builtin("operator.itemgetter", "operator.attrgetter", signature="key")
+def _getter(call: Invocation) -> Value | None:
+    return call.new(call.name) if len(call.operands) == 1 and not call.arguments.open else None
+
+
+@builtin("operator.itemgetter.__call__", "operator.attrgetter.__call__", signature="owner")
+def _get(call: Invocation) -> Value | None:
+    owner, key = call.operand("owner"), call.instance.arguments["key"]
+    if "itemgetter" in call.name:
+        return call.machine.item(owner, key, call.span)
+    name = key.value.value if type(key.value) is Text else None
+    return call.machine.attribute(owner, name, call.span) if name and "." not in name else None
 
 
 @builtin("builtins.iter", signature="iterable")
@@ -213,6 +261,12 @@ def _chain(call: Invocation) -> Value:
 @builtin("itertools.cycle", "itertools.islice", signature="iterable")
 def _cycle(call: Invocation) -> Value:
     found = call.sequence("iterable")
+    if call.word == "islice" and found.complete and not found.source:
+        bounds = call.arguments.values[1:]
+        part = _slice_of(bounds)
+        # An iterator may have been read from before.
+        if found.kind != "iterator":
+            return replace(collections.sliced(found, part), kind="iterator")
     element = general_element(found.elements) if found.elements else Unknown()
     if call.word == "islice" and found.items:
         element = found.items[0] if found.source else collections.unmarked(found)
@@ -250,6 +304,14 @@ def _accumulate(call: Invocation) -> Value | None:
 def _repeat(call: Invocation) -> Value:
     single = Sequence.of([call.value("item")], "iterator")
     return collections.repeat(single, call.number("times", _ENDLESS))
+
+
+@builtin(*(f"torch.nn.modules.utils.{name}" for name in _TUPLE_SIZES), signature="value")
+def _as_tuple(call: Invocation) -> Value | None:
+    value = collections.content_of(call.value("value"))
+    if type(value) is Number:
+        return Sequence.of([value] * _TUPLE_SIZES[call.word])
+    return replace(value, kind="tuple") if type(value) is Sequence else None
 
 
 @builtin("builtins.any", "builtins.all", signature="iterable")

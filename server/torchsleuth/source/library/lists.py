@@ -38,10 +38,10 @@ def _content(call: Invocation) -> Sequence:
 def _build(call: Invocation) -> Value:
     kind = "tuple" if call.word == "tuple" else "list"
     found = call.sequence("iterable") if call.given("iterable") else Sequence.of(())
-    if found.kind == "set":
-        found = collections.summarized(found)
+    found = collections.as_iterated(found)
     if found.kind == "range" and not found.complete:
-        found = collections.summarized(found)
+        found = collections.spelled_out(found)
+        found = found if found.complete else collections.summarized(found)
     content = replace(found, kind=kind, fields=(), origins=found.origins or (call.origin,))
     if kind == "tuple":
         return content
@@ -70,27 +70,6 @@ def _set(call: Invocation) -> Value:
     else:
         found = call.sequence("iterable") if call.given("iterable") else Sequence.of(())
     return call.machine.allocate(collections.distinct(found))
-
-
-@builtin("builtins.sorted", signature="iterable")
-def _sorted(call: Invocation) -> Value:
-    return call.machine.allocate(replace(_in_order(call, call.sequence("iterable")), kind="list"))
-
-
-def _in_order(call: Invocation, found: Sequence) -> Sequence:
-    keys = [key_of(item) for item in found.items]
-    comparable = NO_KEY not in keys and {type(key) for key in keys} in ({str}, {int}, {float})
-    reverse = call.flag("reverse", False)
-    if not (found.complete and comparable) or call.given("key") or reverse is None:
-        return collections.summarized(found)
-    order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)  # type: ignore[arg-type]
-    return replace(found, items=tuple(found.items[index] for index in order))
-
-
-@builtin("list.sort")
-def _sort(call: Invocation) -> Value:
-    call.replace_content(_in_order(call, _content(call)))
-    return NONE
 
 
 def reversed_sequence(found: Sequence) -> Sequence:
@@ -142,8 +121,8 @@ def _insert(call: Invocation) -> Value:
 @builtin("list.pop", "list.popleft", signature="index")
 def _pop(call: Invocation) -> Value:
     before = _content(call)
-    if type(call.value("index")) is Slice:
-        call.replace_content(collections.some_of(before))
+    if type(part := call.value("index")) is Slice:
+        call.replace_content(collections.with_slice(before, part, Sequence.of(())))
         return NONE
     index = ZERO if call.word == "popleft" else call.number("index", -1)
     position, items = index.integer, list(before.items)
@@ -155,9 +134,15 @@ def _pop(call: Invocation) -> Value:
     return one_of(collections.element_at(before, index))
 
 
-@builtin("list.remove", "list.discard")
+@builtin("list.remove", "list.discard", signature="item")
 def _remove(call: Invocation) -> Value:
     before = _content(call)
+    keys, key = [key_of(item) for item in before.items], key_of(call.value("item"))
+    if before.complete and NO_KEY not in (*keys, key):
+        at = keys.index(key) if key in keys else len(keys)
+        kept = before.items[:at] + before.items[at + 1 :]
+        call.replace_content(Sequence.of(kept, before.kind, before.origins))
+        return NONE
     length = maximum(before.length - 1, ZERO) if call.word == "remove" else None
     after = Sequence.repeating(collections.unmarked(before), length, before.kind, before.origins)
     call.replace_content(after)
@@ -187,9 +172,12 @@ def _index(call: Invocation) -> Value:
     return collections.some_index(content.length, (*content.origins, call.origin))
 
 
-@builtin("list.count")
+@builtin("list.count", signature="item")
 def _count(call: Invocation) -> Value:
-    return Number.unknown(low=0)
+    content = _content(call)
+    verdicts = [decide(call.machine, ast.Eq, item, call.value("item")) for item in content.items]
+    is_known = content.complete and None not in verdicts
+    return Number(verdicts.count(True), content.origins) if is_known else Number.unknown(low=0)
 
 
 @builtin("list.numel")

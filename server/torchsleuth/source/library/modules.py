@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torchsleuth.source.calls import Call
-from torchsleuth.source.interpreter import collections, forgetting, module_tree
+from torchsleuth.source.interpreter import forgetting, module_tree
 from torchsleuth.source.interpreter.attribute_views import attribute_view
 from torchsleuth.source.interpreter.builtin import Handler, Invocation, builtin
 from torchsleuth.source.interpreter.conditions import boolean
-from torchsleuth.source.interpreter.indexing import with_item
+from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.instances import HOOKED, call_module
 from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.names import MODULE
@@ -85,15 +85,6 @@ def _register(call: Invocation) -> Value:
     else:
         call.store(name, value)
     return NONE
-
-
-def with_named_item(items: Sequence, name: str | None, value: Value) -> Sequence:
-    names = module_tree.item_names(items)[: len(items.items)]
-    if name in names:
-        index = names.index(name)
-        return replace(items, items=(*items.items[:index], value, *items.items[index + 1 :]))
-    longer = collections.concatenate(items, Sequence.of([value]))
-    return replace(longer, fields=(*names, name or f"?{len(names)}")) if longer.complete else longer
 
 
 @method("register_forward_pre_hook", "register_forward_hook")
@@ -209,6 +200,14 @@ def _parts(call: Invocation) -> Value:
         found = replace(found, rest=other, length=Number.unknown(low=len(items)))
     found.source = module
     return found
+
+
+@method("get_submodule", "get_parameter", "get_buffer", signature="target")
+def _by_dotted_name(call: Invocation) -> Value | None:
+    target, found = call.text("target"), call.receiver
+    for name in filter(None, (target or "").split(".")):
+        found = call.machine.attribute(Operand(found, call.span), name, call.span)
+    return None if target is None else found
 
 
 @method("_modules", attribute=True)

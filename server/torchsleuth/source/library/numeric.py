@@ -10,9 +10,11 @@ from functools import reduce
 from torchsleuth.source.calls import Call
 from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
+from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.forgetting import one_of
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
+from torchsleuth.source.library.ordering import in_order
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
@@ -31,16 +33,19 @@ from torchsleuth.source.values import (
     minimum,
 )
 
-_CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf}
+_CONSTANTS = {"pi": math.pi, "tau": math.tau, "e": math.e, "inf": math.inf}
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"int": int, "round": round}
-_ROUNDINGS |= {"floor": math.floor, "ceil": math.ceil}
+_ROUNDINGS |= {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
+_TESTS = "isinf isnan isfinite isclose"
 _MATH: dict[str, Callable[..., float]] = {
     name: getattr(math, name)
-    for name in ["sqrt", "log", "log2", "log10", "exp", "sin", "cos", "tanh", "fabs", "gcd"]
+    for name in f"sqrt log log2 log10 log1p exp sin cos tan atan tanh erf fabs gcd isqrt {_TESTS}".split()
 }
 
 
-@builtin(*(f"{m}.{name}" for m in ("math", "numpy") for name in _CONSTANTS), attribute=True)
+@builtin(
+    *(f"{m}.{name}" for m in ("math", "numpy", "torch") for name in _CONSTANTS), attribute=True
+)
 def _constant(call: Invocation) -> Value:
     return Number(_CONSTANTS[call.word], (call.origin._replace(role="literal"),))
 
@@ -70,7 +75,9 @@ def _float(call: Invocation) -> Value:
     return number.with_origins((call.origin,)).restated("float", (*number.origins, call.origin))
 
 
-@builtin("builtins.int", "builtins.round", "math.floor", "math.ceil", signature="value")
+@builtin(
+    "builtins.int", "builtins.round", "math.floor", "math.ceil", "math.trunc", signature="value"
+)
 def _rounded(call: Invocation) -> Value:
     number = _scalar(call) if len(call.operands) <= 1 else None
     if number is None:
@@ -91,12 +98,25 @@ def _rounded(call: Invocation) -> Value:
 def _math(call: Invocation) -> Value:
     numbers = [as_number(value) for value in call.arguments.values]
     constants = [number.constant if number else None for number in numbers]
+    constants += [None] * bool(call.arguments.keywords)
     origins = tuple(origin for number in numbers if number for origin in number.origins)
     try:
         return Number(_MATH[call.word](*constants), origins)
     except (TypeError, ValueError, ArithmeticError):
         low = 0 if call.word in ("sqrt", "exp", "fabs") else -math.inf
-        return Number.unknown(low=low, kind="int" if call.word == "gcd" else "float")
+        if call.word in _TESTS.split():
+            return boolean(None)
+        return Number.unknown(low=low, kind="int" if call.word in ("gcd", "isqrt") else "float")
+
+
+@builtin("float.is_integer", "float.bit_length")
+def _number_method(call: Invocation) -> Value | None:
+    number = call.receiver
+    if type(number) is not Number or number.constant is None:
+        return None
+    if call.word == "is_integer":
+        return Number(number.constant % 1 == 0, number.origins)
+    return None if number.integer is None else Number(number.integer.bit_length(), number.origins)
 
 
 @builtin("builtins.abs", signature="value")
@@ -109,7 +129,8 @@ def _abs(call: Invocation) -> Value | None:
 
 @builtin("builtins.pow", "math.pow", signature="left, right")
 @builtin(
-    *(f"operator.{name}" for name in ("add", "sub", "mul", "truediv")), signature="left, right"
+    *(f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod")),
+    signature="left, right",
 )
 def _operator(call: Invocation) -> Value:
     return call.machine.binary(call.word, call.operand("left"), call.operand("right"), call.span)
@@ -126,6 +147,8 @@ def _extreme(call: Invocation) -> Value:
     single = len(call.positional) == 1
     found = call.sequence("0") if single else call.arguments.from_position(0)
     elements = [call.machine.current(element) for element in found.elements]
+    if ordered := ("key" in call.operands and in_order(call, found, reverse=call.word == "max")):
+        return ordered.items[0] if ordered.items else call.value("default")
     if "key" in call.operands or "default" in call.operands or not elements:
         return Unknown() if "default" in call.operands else collections.unmarked(found)
     numbers = [number for element in elements if (number := as_number(element))]

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import string
 
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
 from torchsleuth.source.interpreter.conditions import boolean, with_origins
-from torchsleuth.source.interpreter.expressions import MAX_TEXT, as_path, concatenate_text
+from torchsleuth.source.interpreter.expressions import (
+    MAX_TEXT,
+    as_path,
+    concatenate_text,
+    formatted,
+)
 from torchsleuth.source.values import Number, Sequence, Text, Unknown, Value
 from torchsleuth.source.values.containers import MAX_ENTRIES
 
 _ALPHABETS = ("ascii_lowercase", "ascii_uppercase", "ascii_letters", "digits", "punctuation")
-_TO_TEXT = "lower upper strip lstrip rstrip title capitalize removeprefix removesuffix replace"
-_TO_BOOL = "startswith endswith isdigit isalpha"
+_TO_TEXT = (
+    "lower upper strip lstrip rstrip title capitalize removeprefix removesuffix replace casefold"
+)
+_TO_BOOL = "startswith endswith isdigit isalpha isidentifier isnumeric islower isupper"
 _TO_LIST = "split rsplit splitlines partition rpartition"
 
 
@@ -76,13 +82,18 @@ def _join(call: Invocation) -> Value:
 
 @builtin("str.format")
 def _format(call: Invocation) -> Value:
-    pieces = (_text(call) or "{?}").split("{}")
-    values = [operand.value for operand in call.positional]
-    if len(pieces) != len(values) + 1 or any(re.search("[{}]", piece) for piece in pieces):
+    try:
+        fields = list(string.Formatter().parse(_text(call) or "{?}"))
+    except ValueError:
         return Text()
-    parts = [
-        part for pair in zip(map(Text, pieces), [*values, Text("")], strict=True) for part in pair
-    ]
+    parts: list[Value] = []
+    for position, (literal, name, specification, conversion) in enumerate(fields):
+        parts.append(Text(literal))
+        if name is not None:
+            operand = call.operands.get(name or str(position))
+            if operand is None or conversion:
+                return Text()
+            parts.append(formatted(operand.value, specification))
     return concatenate_text(call.machine, parts)
 
 

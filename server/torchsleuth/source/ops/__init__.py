@@ -1,5 +1,6 @@
 """What torch and NumPy operations do. Importing this package registers every model."""
 
+from torchsleuth.source.ops.einops import packing, rearranging
 from torchsleuth.source.ops.layers import (
     attention,
     class_losses,
@@ -18,13 +19,16 @@ from torchsleuth.source.ops.tensors import (
     conversion,
     creation,
     draws,
+    einsum,
     indexing,
     joining,
+    matrices,
     products,
     properties,
     reductions,
     reshaping,
     searching,
+    spectra,
     splitting,
     unary,
 )
@@ -41,17 +45,22 @@ __all__ = [
     "dense",
     "distributions",
     "draws",
+    "einsum",
     "indexing",
     "joining",
     "losses",
+    "matrices",
     "normalization",
+    "packing",
     "products",
     "properties",
+    "rearranging",
     "recurrent",
     "reductions",
     "resampling",
     "reshaping",
     "searching",
+    "spectra",
     "splitting",
     "unary",
 ]

@@ -43,7 +43,7 @@ from torchsleuth.source.values.numbers import (
 )
 from torchsleuth.source.values.objects import Bound, Class, Deferred, Function, Instance
 from torchsleuth.source.values.origin import Origin, Origins, Span, merge_origins
-from torchsleuth.source.values.ranges import ANY_RANGE, Range
+from torchsleuth.source.values.ranges import ANY_RANGE, Listed, Range
 from torchsleuth.source.values.tensors import (
     ANY_GRAD,
     ANY_SHAPE,
@@ -60,6 +60,7 @@ from torchsleuth.source.values.tensors import (
     Tensor,
     View,
     as_tensor,
+    unwrapped,
 )
 
 __all__ = [
@@ -89,6 +90,7 @@ __all__ = [
     "Instance",
     "Joiner",
     "Library",
+    "Listed",
     "Mapping",
     "Mutable",
     "Number",
@@ -130,4 +132,5 @@ __all__ = [
     "root_symbols",
     "substitute",
     "unknown_size",
+    "unwrapped",
 ]

@@ -202,7 +202,7 @@ class Joiner:
         values = first.values.union(second.values)
         if self._widens:
             settled = second.values.within(first.values.low, first.values.high)
-            values = second.values if settled else Range(marks=second.values.marks)
+            values = second.values.unlisted() if settled else Range(marks=second.values.marks)
             return second.updated(shape=self.shapes(first.shape, second.shape), values=values)
         same_meaning = (
             first.activation

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from torchsleuth.source.values.bounds import INFINITY
 from torchsleuth.source.values.cases import cases
@@ -66,8 +67,41 @@ class Range:
     def without_marks(self) -> Range:
         return Range(self.low, self.high) if self.marks else self
 
+    def unlisted(self) -> Range:
+        """For when the elements may have changed places, or changed within these bounds."""
+        return Range(self.low, self.high, self.marks) if type(self) is Listed else self
+
     def within(self, low: float, high: float) -> bool:
         return low <= self.low and self.high <= high
+
+
+class Listed(Range):
+    """The range of a small tensor that can also tell its elements, in row-major order.
+
+    Operations hand ranges on, so the list holds only for its `owner`: see `Tensor.listing`.
+    """
+
+    owner: tuple[int, int] | None = None
+    depth = 0  # How many operations back the elements are to be found.
+    compute: Callable[[], tuple[Number, ...] | None]
+
+    @staticmethod
+    def of_tensor(
+        values: Range,
+        owner: tuple[int, int],
+        depth: int,
+        compute: Callable[[], tuple[Number, ...] | None],
+    ) -> Listed:
+        listed = Listed(values.low, values.high, values.marks)
+        listed.owner, listed.depth, listed.compute = owner, depth, compute
+        return listed
+
+    @cached_property
+    def elements(self) -> tuple[Number, ...] | None:
+        return self.compute()
+
+    def without_marks(self) -> Range:
+        return Range(self.low, self.high)
 
 
 ANY_RANGE = Range()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from torchsleuth.source.values.base import Slots, Unknown, Value, new_identity
 from torchsleuth.source.values.numbers import ONE, Number, Symbol
 from torchsleuth.source.values.origin import Origin, Origins
-from torchsleuth.source.values.ranges import ANY_RANGE, Range
+from torchsleuth.source.values.ranges import ANY_RANGE, Listed, Range
 
 if TYPE_CHECKING:
     from torchsleuth.source.trace import Operation
@@ -157,6 +157,18 @@ class Tensor(Value):
     def rank(self) -> int | None:
         return self.shape.rank
 
+    @property
+    def listing(self) -> Listed | None:
+        values = self.values
+        is_own = type(values) is Listed and values.owner == (self.identity, self.epoch)
+        return values if is_own and type(values) is Listed and not self.role else None
+
+    @property
+    def elements(self) -> tuple[Number, ...] | None:
+        """In row-major order, if it is small and was computed from known numbers."""
+        listing = self.listing
+        return listing.elements if listing else None
+
     def size(self, index: int) -> Number:
         """A dimension. One that is not known is a symbol, the same each time it is asked for."""
         dims = self.shape.dims
@@ -212,3 +224,9 @@ def as_tensor(value: Value | None) -> Tensor | None:
     if type(tensor) is not Tensor:
         tensor = value.views[Tensor] = Tensor(origins=value.origins, presumed=True)
     return tensor
+
+
+def unwrapped(value: Value | None) -> Value | None:
+    """A scalar tensor whose element is known as that number, and anything else as it is."""
+    elements = value.elements if type(value) is Tensor and value.rank == 0 else None
+    return elements[0] if elements else value

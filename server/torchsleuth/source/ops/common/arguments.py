@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchsleuth.source.calls import Call
-from torchsleuth.source.ops.common.sizes import Dims, Squeezed, unknown_dims
+from torchsleuth.source.ops.common.sizes import INVALID, Dims, Squeezed, unknown_dims
 from torchsleuth.source.values import (
     ANY_SHAPE,
     Device,
@@ -11,29 +11,33 @@ from torchsleuth.source.values import (
     Sequence,
     Shape,
     Tensor,
+    Text,
     Value,
     as_number,
     as_tensor,
     is_none,
     unknown_size,
+    unwrapped,
 )
 
 MAX_RANK = 12
 
 
 def size_of(value: Value | None) -> Number:
-    number = as_number(value)
+    number = as_number(unwrapped(value))
     return unknown_size() if number is None or number.kind == "float" else number
 
 
 def items_of(value: Value | None) -> tuple[Value, ...] | None:
     """The elements of a sequence, if all are known."""
+    if type(value) is Tensor and value.library == "numpy" and value.rank == 1:
+        return value.elements
     return value.items if type(value) is Sequence and value.complete else None
 
 
 def shape_of(value: Value | None) -> Shape:
     """The shape that a size, a sequence of sizes or a variadic argument spells."""
-    if type(value) is Number:
+    if type(unwrapped(value)) is Number:
         return Shape((size_of(value),))
     items = items_of(value)
     if items is None or len(items) > MAX_RANK:
@@ -65,7 +69,7 @@ def per_dimension(value: Value | None, count: int, default: int | None = None) -
     """A kernel size or the like: one number for all `count` dimensions, or one for each."""
     if value is None and default is not None:
         return (Number(default),) * count
-    if type(value) is Number:
+    if type(value := unwrapped(value)) is Number:
         return (value,) * count
     items = items_of(value)
     if items is None or len(items) not in (1, count):
@@ -75,7 +79,8 @@ def per_dimension(value: Value | None, count: int, default: int | None = None) -
 
 def parameter(call: Call, name: str) -> Tensor:
     """A layer's parameter, or the function's argument of that name."""
-    tensor = as_tensor(call.attribute(name)) if call.layer else call.tensor(name)
+    is_held = call.layer is not None and not call.name.endswith("._conv_forward")
+    tensor = as_tensor(call.attribute(name)) if is_held else call.tensor(name)
     return tensor or Tensor(presumed=True)
 
 
@@ -118,6 +123,8 @@ def axes_of(call: Call, tensor: Tensor, name: str, value: Value | None) -> list[
         return None
     axes = [resolve_axis(call, tensor.shape, as_number(item), name) for item in items]
     known = [axis for axis in axes if axis is not None]
+    if len(set(known)) < len(known) and "roll" not in call.name:
+        call.conflict(INVALID, "a dimension is named twice", name, "input", found=value)
     return known if len(set(known)) == len(axes) else None
 
 
@@ -130,3 +137,10 @@ def device_argument(call: Call, like: Tensor | None = None) -> Device | None:
     if value is not None:
         return call.device(value)
     return like.device if like else host(call)
+
+
+def keep_defaults(call: Call, **defaults: float | str) -> None:
+    """In `__init__`: a layer also keeps the arguments that it was not given."""
+    for name, default in defaults.items():
+        if name not in call.operands and not call.open:
+            call.set_attribute(name, Text(default) if isinstance(default, str) else Number(default))

@@ -156,6 +156,8 @@ def sole_element(call: Call, tensor: Tensor) -> Number:
     values = tensor.values
     if type(values) is Exactly and values.number is not None:
         return values.number
+    if elements := tensor.elements:
+        return elements[0].with_origins((call.origin,))
     return element(call, tensor, hash((tensor.identity, tensor.epoch, 7)))
 
 
@@ -170,6 +172,8 @@ def require_indices(
     *,
     wraps: bool = False,
     dim: int | None = None,
+    kind: str = "index-out-of-range",
+    operands: tuple[str, str] = ("index", "input"),
 ) -> bool:
     """Reports a marked value that is no index into `size`. With `wraps`, negatives count back."""
     for mark in reversed(values.marks):
@@ -179,10 +183,9 @@ def require_indices(
             continue
         found, expected = breach.numbers
         call.conflict(
-            "index-out-of-range",
+            kind,
             f"{describe_size(found)} is out of range for {describe_size(expected)}",
-            "index",
-            "input",
+            *operands,
             found=found,
             expected=expected,
             certain=values.low >= size.high or values.high < (-size.high if wraps else 0),

@@ -8,6 +8,7 @@ from torchsleuth.source.arrays import is_numpy_name
 from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import device_argument, host
 from torchsleuth.source.ops.common.dtypes import is_whole
+from torchsleuth.source.ops.common.sizes import INVALID, blurred
 from torchsleuth.source.values import (
     ANY_GRAD,
     ANY_RANGE,
@@ -19,6 +20,8 @@ from torchsleuth.source.values import (
     Range,
     Shape,
     Tensor,
+    Value,
+    describe_size,
 )
 
 LibraryName = Literal["torch", "numpy"]
@@ -48,6 +51,10 @@ def created(
 ) -> Tensor:
     """A tensor with no history. It is on the device of `like`, unless the call names one."""
     library = library_of(call)
+    negative = next((size for size in shape.dims if size.high < 0), None)
+    if negative is not None:
+        call.conflict(INVALID, f"a size is {describe_size(negative)}", found=negative)
+        shape = blurred(shape)
     if library == "numpy":
         grad, device = NO_GRAD, host(call)
         return Tensor(shape, dtype, device, values, grad, origins=(call.origin,), library=library)
@@ -166,6 +173,12 @@ def overwritten(call: Call, before: Tensor, computed: Tensor) -> Tensor:
 
 def refilled(call: Call, before: Tensor, values: Range) -> Tensor:
     return overwritten(call, before, result(call, (before,), before.shape, before.dtype, values))
+
+
+def reordered(call: Call, tensor: Value | None) -> None:
+    """After an array is sorted or shuffled in place."""
+    if type(tensor) is Tensor and tensor.listing:
+        call.update(tensor, tensor.updated(values=tensor.values.unlisted()))
 
 
 def common_device(

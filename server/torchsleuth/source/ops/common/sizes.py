@@ -23,6 +23,7 @@ from torchsleuth.source.values import (
 )
 
 Dims = tuple[Number, ...]
+INVALID = "invalid-argument"  # The kind for a precondition that is one operation's own.
 
 
 class Squeezed(Shape):
@@ -64,6 +65,11 @@ def broadcastable(first: Number, second: Number) -> bool | None:
     return verdict if verdict is not False else equal(second, ONE)
 
 
+def divides(total: Number, part: Number) -> bool | None:
+    remainder = (total % part).constant if part.constant != 0 else None
+    return None if remainder is None else remainder == 0
+
+
 def surely_at_most(first: Number, second: Number) -> bool:
     """Also knows that a loop's counter stops at its last value, which may be symbolic."""
     verdict = at_most(first, second)
@@ -94,6 +100,7 @@ def require(
     holds: Callable[[Number, Number], bool | None] = same_size,
     variant: str = "",
     dim: int | None = None,
+    message: str = "{} does not fit {}",
 ) -> bool:
     """Reports sizes that break `holds` on any step. False if they do."""
     breach = (
@@ -104,7 +111,7 @@ def require(
     found, expected = breach.numbers
     call.conflict(
         kind,
-        f"{describe_size(found)} does not fit {describe_size(expected)}",
+        message.format(describe_size(found), describe_size(expected)),
         *operands,
         found=found,
         expected=expected,
@@ -113,6 +120,23 @@ def require(
         dim=dim,
     )
     return False
+
+
+def require_multiple(
+    call: Call, kind: str, size: Number, parts: Number, *operands: str, dim: int | None = None
+) -> bool:
+    message = "{} cannot be split evenly by {}"
+    return require(
+        call,
+        kind,
+        size,
+        parts,
+        *operands,
+        holds=divides,
+        variant="divisible",
+        dim=dim,
+        message=message,
+    )
 
 
 def require_rank(call: Call, kind: str, name: str, tensor: Tensor, *ranks: int) -> bool:

@@ -6,19 +6,28 @@ from functools import partial
 from typing import NamedTuple
 
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import parameter, per_dimension, setting, size_of
+from torchsleuth.source.ops.common.arguments import (
+    keep_defaults,
+    parameter,
+    per_dimension,
+    setting,
+    shape_of,
+    size_of,
+)
 from torchsleuth.source.ops.common.registering import on_tensor, plain_layer, with_layers
 from torchsleuth.source.ops.common.results import alike
 from torchsleuth.source.ops.common.sizes import (
+    INVALID,
     Dims,
     product,
     require,
+    require_multiple,
     require_rank,
     trailing,
     unknown_dims,
     with_trailing,
 )
-from torchsleuth.source.ops.layers.parameters import MISMATCH, add_parameter, weighted
+from torchsleuth.source.ops.layers.parameters import MISMATCH, add_parameter, require_bias, weighted
 from torchsleuth.source.values import (
     ANY_RANGE,
     ANY_SHAPE,
@@ -33,6 +42,7 @@ from torchsleuth.source.values import (
     at_most,
     unknown_size,
 )
+from torchsleuth.source.values.record import replace
 
 
 class Window(NamedTuple):
@@ -65,7 +75,7 @@ def slid(call: Call, tensor: Tensor, sliding: list[Window], *, rounds_up: bool =
         size = tensor.size(axis)
         padded = size if window.padding.constant == 0 else size + 2 * window.padding
         room = padded - window.reach
-        if rounds_up:
+        if rounds_up and (room + window.stride).high > 0:
             counts.append(_rounded_up(size, room, window))
         elif require(
             call,
@@ -103,15 +113,29 @@ def _build(count: int, is_transposed: bool, call: Call) -> Value:
     )
     add_parameter(call, "bias", outputs, wanted=call.flag("bias", True))
     call.set_attribute("groups", groups)
-    for name, default in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+    for name, default in (
+        ("kernel_size", 1),
+        ("stride", 1),
+        ("padding", 0),
+        ("dilation", 1),
+        ("output_padding", 0),
+    ):
         value = call.value(name)
         if value is None or type(value) is Number:
             call.set_attribute(name, Sequence.of(per_dimension(value, count, default)))
+        elif type(value) is Sequence:
+            call.set_attribute(name, replace(value, kind="tuple"))
+        elif type(value) is Text:
+            call.set_attribute(name, value)
+    keep_defaults(call, padding_mode="zeros")
+    for name, size in (("in_channels", inputs), ("out_channels", outputs)):
+        if not require_multiple(call, MISMATCH, size, groups, name, "groups"):
+            break
     return NONE
 
 
 def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Value:
-    if call.layer and "weight" in call.operands:
+    if call.layer and "weight" in call.operands and call.name.endswith(".forward"):
         call.operands["output_size"] = call.operands.pop("weight")  # The layer's second argument.
     weight = parameter(call, "weight")
     if weight.rank not in (None, count + 2):
@@ -132,6 +156,7 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
     )
     if not fits:
         return weighted(call, tensor, weight, Shape((outputs, *unknown_dims(count)), True))
+    require_bias(call, outputs)
     sliding = windows(call, tuple(kernel))
     padding = setting(call, "padding")
     if is_transposed:
@@ -146,7 +171,8 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
 
 def _spread_out(call: Call, tensor: Tensor, sliding: list[Window]) -> Dims:
     if call.given("output_size"):
-        return unknown_dims(len(sliding))
+        wanted = shape_of(call.value("output_size")).dims[-len(sliding) :]
+        return wanted if len(wanted) == len(sliding) else unknown_dims(len(sliding))
     extras = per_dimension(setting(call, "output_padding"), len(sliding), 0)
     return tuple(
         (
@@ -167,9 +193,15 @@ for _count in (1, 2, 3):
         f"torch.nn.{_transposed}.__init__",
         signature=f"{_SIZES}, stride, padding, output_padding, groups, bias, dilation",
     )(partial(_build, _count, True))
-    on_tensor(*with_layers(f"conv{_count}d", _layer), signature=f"weight, bias, {_PLAIN}")(
-        partial(_convolve, _count, False)
-    )
+    operation(
+        f"torch.nn.Lazy{_layer}.__init__", signature=f"out_channels, kernel_size, {_PLAIN}, bias"
+    )(partial(_build, _count, False))
+    _aliases = (f"torch.conv{_count}d", f"torch.nn.{_layer}._conv_forward")
+    on_tensor(
+        *with_layers(f"conv{_count}d", _layer, f"Lazy{_layer}"),
+        *_aliases,
+        signature=f"weight, bias, {_PLAIN}",
+    )(partial(_convolve, _count, False))
     on_tensor(
         *with_layers(f"conv_transpose{_count}d", _transposed),
         signature="weight, bias, stride, padding, output_padding, groups, dilation",
@@ -185,4 +217,22 @@ def patches(call: Call, tensor: Tensor) -> Value:
     return alike(call, tensor, with_trailing(tensor, 3, sizes), ANY_RANGE)
 
 
+@on_tensor(
+    *with_layers("fold", "Fold"), signature="output_size, kernel_size, dilation, padding, stride"
+)
+def from_patches(call: Call, tensor: Tensor) -> Value:
+    if not require_rank(call, MISMATCH, "input", tensor, 2, 3):
+        return alike(call, tensor, ANY_SHAPE, ANY_RANGE)
+    kernel, sizes = (per_dimension(call.value(name), 2) for name in ("kernel_size", "output_size"))
+    count = product(slid(call, tensor.updated(shape=Shape(sizes)), windows(call, kernel)))
+    message = "there are {} patches, but the output has room for {}"
+    require(call, INVALID, tensor.size(-1), count, "input", "output_size", dim=-1, message=message)
+    require_multiple(
+        call, INVALID, tensor.size(-2), product(kernel), "input", "kernel_size", dim=-2
+    )
+    channels = tensor.size(-2) // product(kernel)
+    return alike(call, tensor, with_trailing(tensor, 2, (channels, *sizes)), ANY_RANGE)
+
+
 plain_layer("Unfold", "kernel_size, dilation, padding, stride")
+plain_layer("Fold", "output_size, kernel_size, dilation, padding, stride")

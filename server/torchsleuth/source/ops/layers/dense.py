@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import parameter, size_of
 from torchsleuth.source.ops.common.dtypes import INDICES, chosen, common_dtype, require_dtype
-from torchsleuth.source.ops.common.ranges import UNIT
+from torchsleuth.source.ops.common.ranges import UNIT, require_indices
 from torchsleuth.source.ops.common.registering import (
     FUNCTIONAL,
     on_tensor,
@@ -14,7 +14,7 @@ from torchsleuth.source.ops.common.registering import (
 )
 from torchsleuth.source.ops.common.results import combined, raw, result
 from torchsleuth.source.ops.common.sizes import require, spliced
-from torchsleuth.source.ops.layers.parameters import add_parameter, weighted
+from torchsleuth.source.ops.layers.parameters import add_parameter, require_bias, weighted
 from torchsleuth.source.values import (
     ANY_SHAPE,
     NONE,
@@ -43,6 +43,7 @@ def linear(call: Call, tensor: Tensor) -> Value:
         outputs, inputs = weight.shape.dims
         kind = "matmul-shape-mismatch"
         fits = require(call, kind, tensor.size(-1), inputs, "input", "weight", dim=-1)
+        require_bias(call, outputs)
         shape = spliced(tensor, -1, outputs) if fits else Shape((outputs,), True)
     return weighted(call, tensor, weight, shape).updated(contiguous=True)
 
@@ -84,7 +85,9 @@ def build_embedding(call: Call) -> Value:
 
 def _looked_up(call: Call, tensor: Tensor, rows: Shape) -> Tensor:
     weight = parameter(call, "weight")
-    require_dtype(call, "input", tensor, INDICES, "int64")
+    if require_dtype(call, "input", tensor, INDICES, "int64") and weight.rank == 2:
+        kind, names = "embedding-index-range", ("input", "weight")
+        require_indices(call, tensor.values, weight.size(0), dim=-2, kind=kind, operands=names)
     shape = Shape((*rows.dims, weight.size(-1)), rows.open)
     operands = {"input": tensor.updated(grad=call.cut()), "weight": weight}
     made = combined(call, operands, shape, weight.dtype, activation=raw(call), contiguous=True)

@@ -1,76 +1,210 @@
-"""`Categorical` and `Normal`, which policies draw their actions from."""
+"""`torch.distributions`: each has a batch shape from its parameters, and the shape of one draw."""
 
 from __future__ import annotations
 
+from functools import partial
+from typing import NamedTuple
+
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.dtypes import chosen
+from torchsleuth.source.ops.common.arguments import shape_of
+from torchsleuth.source.ops.common.dtypes import chosen, floated
 from torchsleuth.source.ops.common.ranges import bounded
-from torchsleuth.source.ops.common.results import result
-from torchsleuth.source.ops.common.sizes import broadcast, spliced
-from torchsleuth.source.values import NONE, Shape, Tensor, Unknown, Value
+from torchsleuth.source.ops.common.results import created, result
+from torchsleuth.source.ops.common.sizes import broadcast, with_trailing
+from torchsleuth.source.values import (
+    NONE,
+    SCALAR,
+    Instance,
+    Number,
+    Sequence,
+    Shape,
+    Tensor,
+    Unknown,
+    Value,
+)
 
-_CATEGORICAL = "torch.distributions.Categorical"
-_NORMAL = "torch.distributions.Normal"
+_PACKAGE = "torch.distributions."
+# Attributes that no program can name. The first is a tensor of the batch shape with the graph.
+_BATCH, _EVENT, _CLASSES = "<batch>", "event_shape", "<classes>"
 
 
-@operation(f"{_CATEGORICAL}.__init__", signature="probs, logits, validate_args")
-def build_categorical(call: Call) -> Value:
-    # Both are normalized, so neither is the argument as it was given.
-    call.set_attribute("probs", Unknown())
-    call.set_attribute("logits", Unknown())
+class _Family(NamedTuple):
+    """`ranks` are how many last dimensions of each parameter describe one distribution."""
+
+    parameters: str
+    ranks: tuple[int, ...] = (0, 0, 0)
+    draws_vectors: bool = False
+
+
+_SCORES = _Family("probs, logits", (1, 1))
+_FAMILIES = {
+    "Categorical": _SCORES,
+    **dict.fromkeys(("Normal", "LogNormal", "Laplace", "Cauchy", "Gumbel"), _Family("loc, scale")),
+    **dict.fromkeys(("Bernoulli", "Geometric"), _Family("probs, logits")),
+    **dict.fromkeys(("Exponential", "Poisson"), _Family("rate")),
+    "HalfNormal": _Family("scale"),
+    "Uniform": _Family("low, high"),
+    "Beta": _Family("concentration1, concentration0"),
+    "Gamma": _Family("concentration, rate"),
+    "StudentT": _Family("df, loc, scale"),
+    "OneHotCategorical": _SCORES._replace(draws_vectors=True),
+    "OneHotCategoricalStraightThrough": _SCORES._replace(draws_vectors=True),
+    "Dirichlet": _Family("concentration", (1,), True),
+    "MultivariateNormal": _Family(
+        "loc, covariance_matrix, precision_matrix, scale_tril", (1, 2, 2, 2), True
+    ),
+}
+
+
+def _build(family: _Family, call: Call) -> Value:
+    given: dict[str, tuple[Tensor, int]] = {}
+    for name, rank in zip(family.parameters.split(", "), family.ranks, strict=False):
+        call.set_attribute(name, Unknown())
+        if type(call.value(name)) is Number:
+            given[name] = created(call, SCALAR, None).updated(device=None), rank
+        elif call.given(name):
+            given[name] = call.tensor(name) or Tensor(presumed=True), rank
+    if not given or any(len(tensor.shape.dims) < rank for tensor, rank in given.values()):
+        return NONE
+    first, (lead, rank) = next(iter(given.items()))
+    batch = SCALAR
+    for name, (tensor, own) in given.items():
+        batch = broadcast(call, batch, with_trailing(tensor, own, ()), first, name)
+    tensors = tuple(t for name, (t, _) in given.items() if type(call.value(name)) is not Number)
+    dtype = floated(call, tensors[0].dtype, "torch") if tensors else chosen(call, "float32")
+    if len({tensor.dtype and tensor.dtype.name for tensor in tensors}) > 1:
+        dtype = None
+    whole = result(call, tensors, Shape(*batch), dtype) if tensors else created(call, batch, dtype)
+    call.set_attribute(_BATCH, whole)
+    call.set_attribute(_EVENT, Sequence.of(lead.shape.dims[-1:] * family.draws_vectors, "size"))
+    if family is _SCORES:
+        call.set_attribute(_CLASSES, lead.size(-1))
+    # Parameters are broadcast or normalized, so none is the argument as it was given.
+    for name, (tensor, own) in given.items():
+        shape = Shape((*batch.dims, *tensor.shape.dims[len(tensor.shape.dims) - own :]), batch.open)
+        for alias in ("probs", "logits") if name in ("probs", "logits") else (name,):
+            grad = tensor.grad._replace(leaf=None)
+            call.set_attribute(alias, whole.derive(shape=shape, grad=grad, dtype=dtype))
     return NONE
 
 
-def _scores(call: Call) -> Tensor | None:
-    scores = call.tensor("logits") if call.given("logits") else call.tensor("probs")
-    return scores if scores and scores.rank else None
+def _parts(distribution: Value | None) -> tuple[Tensor, tuple[Number, ...]] | None:
+    """The tensor that stands for the batch, and the sizes of one draw."""
+    attributes = distribution.attributes if type(distribution) is Instance else {}
+    batch = attributes.get(_BATCH)
+    return (batch, shape_of(attributes.get(_EVENT)).dims) if type(batch) is Tensor else None
 
 
-@operation(f"{_CATEGORICAL}.sample", signature="sample_shape")
-def draw_category(call: Call) -> Value:
-    scores = _scores(call)
-    if scores is None or call.given("sample_shape"):
-        return Unknown()
-    values = bounded(0, scores.size(-1).high - 1)
-    return result(call, (scores,), spliced(scores, -1), chosen(call, "int64"), values)
-
-
-@operation(f"{_CATEGORICAL}.log_prob", signature="value")
-def category_likelihood(call: Call) -> Value:
-    scores, value = _scores(call), call.tensor("value")
-    if scores is None or value is None:
-        return Unknown()
-    shape = broadcast(call, spliced(scores, -1), value.shape, "value")
-    return _with_own_graph(call, scores, shape)
-
-
-@operation(f"{_CATEGORICAL}.entropy")
-def category_entropy(call: Call) -> Value:
-    scores = _scores(call)
-    return _with_own_graph(call, scores, spliced(scores, -1)) if scores else Unknown()
-
-
-@operation(f"{_NORMAL}.__init__", signature="loc, scale, validate_args")
-def build_normal(call: Call) -> Value:
-    # Both are broadcast, so neither is the argument as it was given.
-    call.set_attribute("loc", Unknown())
-    call.set_attribute("scale", Unknown())
+@operation(
+    f"{_PACKAGE}Independent.__init__", signature="base_distribution, reinterpreted_batch_ndims"
+)
+def build_independent(call: Call) -> Value:
+    base, count = call.value("base_distribution"), call.integer("reinterpreted_batch_ndims")
+    call.set_attribute("base_dist", base or Unknown())
+    parts = _parts(base)
+    # A subclass may draw what it likes.
+    if parts and type(base) is Instance and base.cls is None and count is not None:
+        batch, event = parts
+        dims = batch.shape.dims
+        if 0 <= count <= len(dims):
+            call.set_attribute(_BATCH, batch.derive(shape=with_trailing(batch, count, ())))
+            call.set_attribute(_EVENT, Sequence.of((*dims[len(dims) - count :], *event), "size"))
+            if _CLASSES in base.attributes:
+                call.set_attribute(_CLASSES, base.attributes[_CLASSES])
     return NONE
 
 
-@operation(f"{_NORMAL}.sample", signature="sample_shape")
-@operation(f"{_NORMAL}.rsample", signature="sample_shape")
-def draw_normally(call: Call) -> Value:
-    mean, spread = call.tensor("loc"), call.tensor("scale")
-    if mean is None or spread is None or call.given("sample_shape"):
+def _draw(call: Call) -> Value:
+    parts, wanted = _parts(call.layer), call.value("sample_shape")
+    if parts is None or call.layer is None:
         return Unknown()
-    shape = broadcast(call, mean.shape, spread.shape, "loc", "scale")
-    drawn = result(call, (mean, spread), shape, None)
-    return drawn if call.name.endswith("rsample") else drawn.updated(grad=call.cut(mean, spread))
+    batch, event = parts
+    many = SCALAR if wanted is None else shape_of(wanted)
+    dims = (
+        (*batch.shape.dims, *event) if batch.shape.open else (*many.dims, *batch.shape.dims, *event)
+    )
+    shape, classes = Shape(dims, many.open or batch.shape.open), call.layer.attributes.get(_CLASSES)
+    if type(classes) is Number:
+        return result(call, (batch,), shape, chosen(call, "int64"), bounded(0, classes.high - 1))
+    return result(call, (batch,), shape, batch.dtype, differentiable=call.name.endswith("rsample"))
 
 
-def _with_own_graph(call: Call, scores: Tensor, shape: Shape) -> Tensor:
+def _likelihood(call: Call) -> Value:
+    parts, value = _parts(call.layer), call.tensor("value")
+    if parts is None or value is None:
+        return Unknown()
+    batch, event = parts
+    shape = broadcast(
+        call, Shape((*batch.shape.dims, *event), batch.shape.open), value.shape, "value"
+    )
+    shape = with_trailing(value.updated(shape=shape), len(event), ())
+    is_index = call.layer is not None and _CLASSES in call.layer.attributes
+    is_alike = value.dtype and batch.dtype and value.dtype.name == batch.dtype.name
+    made = _with_own_graph(call, (batch,) if is_index else (batch, value), shape)
+    return made if is_index or is_alike else made.updated(dtype=None)
+
+
+def _entropy(call: Call) -> Value:
+    """It depends on only some of the parameters, so whether it has a gradient is not known."""
+    parts = _parts(call.layer)
+    if parts is None:
+        return Unknown()
+    made = _with_own_graph(call, parts[:1], parts[0].shape)
+    return made if "Categorical" in call.name else _of_some_parameters(made)
+
+
+def _of_some_parameters(tensor: Tensor) -> Tensor:
+    grad = tensor.grad
+    return tensor.updated(grad=grad._replace(requires=None, leaf=None)) if grad.requires else tensor
+
+
+def _moment(call: Call) -> Value:
+    parts = _parts(call.layer)
+    if parts is None or (call.layer and _CLASSES in call.layer.attributes):
+        return Unknown()
+    batch, event = parts
+    owner, _, word = call.name.rpartition(".")
+    known = call.attribute({"mean": "loc", "stddev": "scale"}.get(word, "?"))
+    if owner == f"{_PACKAGE}Normal" and type(known) is Tensor:
+        return known
+    shape = Shape((*batch.shape.dims, *event), batch.shape.open)
+    return _of_some_parameters(result(call, (batch,), shape, batch.dtype))
+
+
+def _batch_shape(call: Call) -> Value:
+    parts = _parts(call.layer)
+    return (
+        Sequence.of(parts[0].shape.dims, "size")
+        if parts and parts[0].rank is not None
+        else Unknown()
+    )
+
+
+@operation(f"{_PACKAGE}kl_divergence", signature="p, q")
+def divergence(call: Call) -> Value:
+    first, second = _parts(call.value("p")), _parts(call.value("q"))
+    if first is None or second is None:
+        return Unknown()
+    shape = broadcast(call, first[0].shape, second[0].shape, "p", "q")
+    return _with_own_graph(call, (first[0], second[0]), shape)
+
+
+def _with_own_graph(call: Call, inputs: tuple[Tensor, ...], shape: Shape) -> Tensor:
     """What backward needs are copies, so a later write to an input does no harm."""
-    made = result(call, (scores,), shape, scores.dtype)
-    call.save(result(call, (scores,), shape, scores.dtype))
+    made = result(call, inputs, Shape(*shape), inputs[0].dtype)
+    call.save(made.derive())
     return made
+
+
+def _on_all(method: str) -> list[str]:
+    return [f"{_PACKAGE}{name}.{method}" for name in (*_FAMILIES, "Independent")]
+
+
+for _name, _family in _FAMILIES.items():
+    _signature = f"{_family.parameters}, validate_args"
+    operation(f"{_PACKAGE}{_name}.__init__", signature=_signature)(partial(_build, _family))
+operation(*_on_all("sample"), *_on_all("rsample"), signature="sample_shape")(_draw)
+operation(*_on_all("log_prob"), signature="value")(_likelihood)
+operation(*_on_all("entropy"))(_entropy)
+operation(*_on_all("mean"), *_on_all("stddev"), *_on_all("variance"), attribute=True)(_moment)
+operation(*_on_all("batch_shape"), attribute=True)(_batch_shape)

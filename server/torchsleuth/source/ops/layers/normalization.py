@@ -5,7 +5,14 @@ from __future__ import annotations
 from functools import partial
 
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import axis_of, dim_name, parameter, shape_of, size_of
+from torchsleuth.source.ops.common.arguments import (
+    axis_of,
+    dim_name,
+    keep_defaults,
+    parameter,
+    shape_of,
+    size_of,
+)
 from torchsleuth.source.ops.common.dtypes import (
     HALVES,
     common_dtype,
@@ -23,7 +30,14 @@ from torchsleuth.source.ops.common.registering import (
     with_layers,
 )
 from torchsleuth.source.ops.common.results import combined, overwritten, raw, result
-from torchsleuth.source.ops.common.sizes import product, require, require_rank, spliced
+from torchsleuth.source.ops.common.sizes import (
+    INVALID,
+    product,
+    require,
+    require_multiple,
+    require_rank,
+    spliced,
+)
 from torchsleuth.source.ops.layers.parameters import MISMATCH, add_parameter
 from torchsleuth.source.values import (
     ANY_RANGE,
@@ -34,6 +48,7 @@ from torchsleuth.source.values import (
     Activation,
     DType,
     Number,
+    Sequence,
     Shape,
     Tensor,
     Unknown,
@@ -68,6 +83,7 @@ def _build_with_statistics(is_batch: bool, call: Call) -> Value:
         add_parameter(call, name, features, wanted=call.flag("affine", is_batch))
     for name in ("running_mean", "running_var"):
         add_parameter(call, name, features, wanted=tracks, is_buffer=True)
+    keep_defaults(call, eps=1e-5, momentum=0.1, affine=is_batch, track_running_stats=is_batch)
     if tracks:
         counter = Tensor(SCALAR, DType("int64"), grad=NO_GRAD, role="buffer")
         call.set_attribute("num_batches_tracked", counter)
@@ -137,6 +153,26 @@ for _count in (1, 2, 3):
     on_tensor(f"{_layer}.forward")(partial(_instance_norm, _count))
 
 
+@on_tensor(FUNCTIONAL + "instance_norm", signature="running_mean, running_var, weight, bias")
+def instance_norm(call: Call, tensor: Tensor) -> Value:
+    weight = _per_channel(call)
+    if tensor.rank is not None and tensor.rank > 1:
+        _require_channels(call, tensor, weight, 1 - tensor.rank)
+    return _normalized(call, tensor.updated(contiguous=None), weight)
+
+
+@on_tensor(*with_layers("local_response_norm", "LocalResponseNorm"), signature="size")
+@on_tensor(*with_layers("softmin", "Softmin"), signature="dim")
+@on_tensor("torch.nn.Softmax2d.forward")
+@on_tensor(*with_layers("channel_shuffle", "ChannelShuffle"), signature="groups")
+def same_shape(call: Call, tensor: Tensor) -> Value:
+    return result(call, (tensor,), Shape(*tensor.shape), None if call.autocast else tensor.dtype)
+
+
+for _layer in ("LocalResponseNorm", "Softmin", "Softmax2d", "ChannelShuffle"):
+    plain_layer(_layer, "setting")
+
+
 @operation(
     "torch.nn.LayerNorm.__init__", signature="normalized_shape, eps, elementwise_affine, bias"
 )
@@ -147,7 +183,10 @@ def build_layer_norm(call: Call) -> Value:
     shape = Shape((size_of(given),)) if type(given) is Unknown else shape_of(given)
     wanted = None if shape.open else call.flag("elementwise_affine", True)
     add_parameter(call, "weight", *shape.dims, wanted=wanted)
+    if not shape.open:
+        call.set_attribute("normalized_shape", Sequence.of(shape.dims))
     if "LayerNorm" in call.name:
+        keep_defaults(call, eps=1e-5, elementwise_affine=True)
         add_parameter(call, "bias", *shape.dims, wanted=wanted and call.flag("bias", True))
     return NONE
 
@@ -164,6 +203,19 @@ def layer_norm(call: Call, tensor: Tensor) -> Value:
             require(call, MISMATCH, tensor.size(axis), size, *names, variant="features", dim=axis)
             for axis, size in enumerate(wanted, -len(wanted))
         )
+    if weight.rank == len(wanted) and not call.layer:
+        message = "the weight has size {} where `normalized_shape` has {}"
+        for axis, size in enumerate(wanted, -len(wanted)):
+            require(
+                call,
+                INVALID,
+                weight.size(axis),
+                size,
+                "weight",
+                "normalized_shape",
+                dim=axis,
+                message=message,
+            )
     if "rms" in call.name.lower():
         weight = weight.updated(dtype=None)
         return _normalized(call, tensor.updated(contiguous=None), weight)
@@ -172,7 +224,9 @@ def layer_norm(call: Call, tensor: Tensor) -> Value:
 
 @operation("torch.nn.GroupNorm.__init__", signature="num_groups, num_channels, eps, affine")
 def build_group_norm(call: Call) -> Value:
-    channels = size_of(call.value("num_channels"))
+    channels, groups = size_of(call.value("num_channels")), size_of(call.value("num_groups"))
+    require_multiple(call, MISMATCH, channels, groups, "num_channels", "num_groups")
+    keep_defaults(call, eps=1e-5, affine=True)
     for name in ("weight", "bias"):
         add_parameter(call, name, channels, wanted=call.flag("affine", True))
     return NONE
@@ -182,7 +236,11 @@ def build_group_norm(call: Call) -> Value:
 def group_norm(call: Call, tensor: Tensor) -> Value:
     weight = parameter(call, "weight")
     if tensor.rank is not None and tensor.rank > 1:
-        _require_channels(call, tensor, weight, 1 - tensor.rank)
+        axis, groups = 1 - tensor.rank, size_of(call.value("num_groups"))
+        if _require_channels(call, tensor, weight, axis) and weight.rank != 1:
+            require_multiple(
+                call, INVALID, tensor.size(axis), groups, "input", "num_groups", dim=axis
+            )
     return _normalized(call, tensor, weight)
 
 
@@ -195,6 +253,8 @@ def build_prelu(call: Call) -> Value:
 @on_tensor(*with_layers("prelu", "PReLU"), signature="weight")
 def prelu(call: Call, tensor: Tensor) -> Value:
     weight = parameter(call, "weight")
+    if weight.rank == 1 and weight.size(0).low > 1 and tensor.rank is not None and tensor.rank > 1:
+        _require_channels(call, tensor, weight, 1 - tensor.rank)
     dtype = common_dtype(call, ("input", "weight"), tensor, weight)
     return combined(call, {"input": tensor, "weight": weight}, Shape(*tensor.shape), dtype)
 
@@ -245,6 +305,8 @@ def normalize(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*with_layers("glu", "GLU"), signature="dim")
 def gated(call: Call, tensor: Tensor) -> Value:
     axis = axis_of(call, tensor, "dim", -1)
+    if axis is not None and tensor.rank != 0:
+        require_multiple(call, INVALID, tensor.size(axis), Number(2), "input", dim=axis)
     half = unknown_size() if axis is None else tensor.size(axis) // 2
     return result(call, (tensor,), spliced(tensor, axis, half), tensor.dtype)
 

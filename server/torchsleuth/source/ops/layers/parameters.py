@@ -6,6 +6,7 @@ from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import device_argument, parameter
 from torchsleuth.source.ops.common.dtypes import common_dtype, dtype_argument
 from torchsleuth.source.ops.common.results import combined, raw
+from torchsleuth.source.ops.common.sizes import INVALID, require
 from torchsleuth.source.values import (
     LEAF_GRAD,
     NO_GRAD,
@@ -37,6 +38,13 @@ def add_parameter(
         role="buffer" if is_buffer else "parameter",
     )
     call.set_attribute(name, tensor)
+
+
+def require_bias(call: Call, outputs: Number) -> None:
+    bias = parameter(call, "bias")
+    if bias.rank == 1 and bias.size(0).constant != 1:
+        message = "the bias has {} elements, but there are {} outputs"
+        require(call, INVALID, bias.size(0), outputs, "bias", "weight", dim=-1, message=message)
 
 
 def weighted(call: Call, tensor: Tensor, weight: Tensor, shape: Shape) -> Tensor:

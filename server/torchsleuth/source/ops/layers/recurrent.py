@@ -5,7 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import host, items_of, parameter, size_of
+from torchsleuth.source.ops.common.arguments import (
+    host,
+    items_of,
+    keep_defaults,
+    parameter,
+    size_of,
+)
 from torchsleuth.source.ops.common.dtypes import chosen, common_dtype
 from torchsleuth.source.ops.common.layout import rearranged
 from torchsleuth.source.ops.common.ranges import SIGNED_UNIT, as_elements, filled
@@ -51,6 +57,8 @@ def _output_size(call: Call) -> Number:
 
 def _build(gates: int, is_cell: bool, call: Call) -> Value:
     rows, output = gates * size_of(call.value("hidden_size")), _output_size(call)
+    if not is_cell:
+        keep_defaults(call, num_layers=1, batch_first=False, bidirectional=False)
     layers = min(call.integer("num_layers", 1) or 1, _MAX_LAYERS)
     directions = ("", "_reverse")[: _directions(call).integer or 1]
     for layer in range(layers):

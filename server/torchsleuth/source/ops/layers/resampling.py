@@ -6,7 +6,13 @@ import math
 from functools import partial
 
 from torchsleuth.source.calls import Call
-from torchsleuth.source.ops.common.arguments import items_of, per_dimension, setting, size_of
+from torchsleuth.source.ops.common.arguments import (
+    items_of,
+    per_dimension,
+    setting,
+    shape_of,
+    size_of,
+)
 from torchsleuth.source.ops.common.ranges import as_elements, filled
 from torchsleuth.source.ops.common.registering import (
     FUNCTIONAL,
@@ -16,8 +22,10 @@ from torchsleuth.source.ops.common.registering import (
 )
 from torchsleuth.source.ops.common.results import alike, is_raw
 from torchsleuth.source.ops.common.sizes import (
+    INVALID,
     blurred,
     require,
+    require_multiple,
     require_rank,
     trailing,
     unknown_dims,
@@ -37,7 +45,9 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     as_number,
+    at_most,
     is_none,
+    less,
     unknown_size,
 )
 
@@ -57,6 +67,21 @@ def _pool(count: int, is_mean: bool, call: Call, tensor: Tensor) -> Value:
     if require_rank(call, MISMATCH, "input", tensor, count + 1, count + 2):
         kernel = per_dimension(setting(call, "kernel_size"), count)
         sliding = windows(call, kernel, kernel)
+        message = "a padding of {} is more than half of the kernel, which allows {}"
+        all(
+            require(
+                call,
+                INVALID,
+                window.padding,
+                window.reach // 2,
+                "padding",
+                "kernel_size",
+                holds=at_most,
+                message=message,
+            )
+            for window in sliding
+            if window.padding.constant != 0
+        )
         sizes = (
             unknown_dims(count)
             if rounds_up is None
@@ -120,6 +145,7 @@ def interpolate(call: Call, tensor: Tensor) -> Value:
     name = "size" if call.given("size") else "scale_factor"
     given, items = call.value(name), items_of(call.value(name))
     values = None if mode not in (None, "bicubic") else ANY_RANGE
+    mode = "bilinear" if "Bilinear" in call.name else mode
     count = len(items) if items else _SPATIAL_RANKS.get(mode or "")
     if count is None and tensor.rank is not None and tensor.rank > 2:
         count = tensor.rank - 2
@@ -154,12 +180,13 @@ def shuffle_pixels(call: Call, tensor: Tensor) -> Value:
     channels, height, width = map(tensor.size, (-3, -2, -1))
     if "unshuffle" in call.name.lower():
         factor = size_of(call.value("downscale_factor"))
+        for axis, size in ((-2, height), (-1, width)):
+            require_multiple(call, INVALID, size, factor, "input", "downscale_factor", dim=axis)
         sizes = channels * factor * factor, height // factor, width // factor
     else:
         factor = size_of(call.value("upscale_factor"))
-        left = channels % (factor * factor)
-        require(
-            call, MISMATCH, left, Number(0), "input", "upscale_factor", variant="divisible", dim=-3
+        require_multiple(
+            call, INVALID, channels, factor * factor, "input", "upscale_factor", dim=-3
         )
         sizes = channels // (factor * factor), height * factor, width * factor
     return alike(call, tensor, with_trailing(tensor, 3, sizes))
@@ -167,6 +194,35 @@ def shuffle_pixels(call: Call, tensor: Tensor) -> Value:
 
 plain_layer("PixelShuffle", "upscale_factor")
 plain_layer("PixelUnshuffle", "downscale_factor")
+
+
+@on_tensor(FUNCTIONAL + "affine_grid", signature="size, align_corners")
+def affine_grid(call: Call, tensor: Tensor) -> Value:
+    dims = shape_of(call.value("size")).dims
+    if len(dims) not in (4, 5):
+        return Unknown()
+    return alike(call, tensor, Shape((dims[0], *dims[2:], Number(len(dims) - 2))), ANY_RANGE)
+
+
+def _unpool(count: int, call: Call, tensor: Tensor) -> Value:
+    kernel = per_dimension(call.value("kernel_size"), count)
+    sizes = shape_of(call.value("output_size")).dims[-count:]
+    if not call.given("output_size"):
+        sizes = tuple(
+            (tensor.size(axis) - 1) * window.stride - 2 * window.padding + window.kernel
+            for axis, window in enumerate(windows(call, kernel, kernel), -count)
+        )
+    shape = with_trailing(tensor, count, sizes if len(sizes) == count else unknown_dims(count))
+    return alike(call, tensor, shape, ANY_RANGE)
+
+
+for _count in (1, 2, 3):
+    plain_layer(f"MaxUnpool{_count}d", _WINDOW)
+    _model = partial(_unpool, _count)
+    on_tensor(f"torch.nn.MaxUnpool{_count}d.forward", signature="indices, output_size")(_model)
+    on_tensor(f"{FUNCTIONAL}max_unpool{_count}d", signature=f"indices, {_WINDOW}, output_size")(
+        _model
+    )
 
 
 @on_tensor(FUNCTIONAL + "grid_sample", signature="grid, mode, padding_mode, align_corners")
@@ -190,13 +246,48 @@ def _padded(
         else tensor.values
     )
     count = len(amounts or ()) // 2
+    if count > len(trailing(tensor, count)) and tensor.library == "torch":
+        message = f"there is padding for {count} dimensions, but the tensor has {tensor.rank}"
+        call.conflict(
+            INVALID,
+            message,
+            "input",
+            found=Number(len(tensor.shape.dims)),
+            expected=Number(count),
+            variant="rank",
+        )
     if amounts is None or count > len(trailing(tensor, count)):
         return alike(call, tensor, blurred(tensor.shape), values)
     extras = [size_of(amounts[2 * at]) + size_of(amounts[2 * at + 1]) for at in range(count)]
     sizes = [
         tensor.size(-1 - at) + extra.with_origins((call.origin,)) for at, extra in enumerate(extras)
     ]
+    if tensor.library == "torch":
+        _require_room(call, tensor, [size_of(amount) for amount in amounts], sizes)
     return alike(call, tensor, with_trailing(tensor, count, reversed(sizes)), values)
+
+
+def _require_room(call: Call, tensor: Tensor, amounts: list[Number], sizes: list[Number]) -> None:
+    is_mirrored = "Reflection" in call.name or call.text("mode") == "reflect"
+    for at, size in enumerate(sizes):
+        if size.high < 0:
+            call.conflict(
+                INVALID, "more is cut off than there is", "input", found=size, dim=-1 - at
+            )
+        for amount in amounts[2 * at : 2 * at + 2] if is_mirrored else ():
+            message = "a padding of {} cannot be mirrored from a size of {}"
+            if not require(
+                call,
+                INVALID,
+                amount,
+                tensor.size(-1 - at),
+                "pad",
+                "input",
+                holds=less,
+                dim=-1 - at,
+                message=message,
+            ):
+                return
 
 
 @on_tensor(FUNCTIONAL + "pad", signature="pad, mode, value")
@@ -213,7 +304,7 @@ def _pad_layer(count: int, has_fill: bool, call: Call, tensor: Tensor) -> Value:
 
 
 for _count in (1, 2, 3):
-    for _word in ("Zero", "Constant", "Reflection", "Replication"):
+    for _word in ("Zero", "Constant", "Reflection", "Replication", "Circular"):
         _layer = f"{_word}Pad{_count}d"
         plain_layer(_layer, "padding, value")
         on_tensor(f"torch.nn.{_layer}.forward")(

@@ -17,8 +17,11 @@ from torchsleuth.source.ops.common.ranges import in_part
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, is_in_place, on_tensor
 from torchsleuth.source.ops.common.results import alike, view
 from torchsleuth.source.ops.common.sizes import (
+    INVALID,
     blurred,
+    broadcast,
     product,
+    require,
     require_fit,
     require_rank,
     spliced,
@@ -28,6 +31,7 @@ from torchsleuth.source.ops.tensors.reshaping import regrouped
 from torchsleuth.source.values import (
     ANY_SHAPE,
     ONE,
+    SCALAR,
     Number,
     Range,
     Sequence,
@@ -35,6 +39,7 @@ from torchsleuth.source.values import (
     Tensor,
     Unknown,
     Value,
+    at_most,
     minimum,
     unknown_size,
 )
@@ -147,6 +152,54 @@ def expand_as(call: Call, tensor: Tensor) -> Value:
     return _expanded(call, tensor, other.shape if other else ANY_SHAPE, "other")
 
 
+@operation("torch.broadcast_tensors", signature="*tensors")
+def expand_together(call: Call) -> Value:
+    items = items_of(call.value("tensors")) or ()
+    tensors = [item for item in items if type(item) is Tensor]
+    if not tensors or len(tensors) < len(items):
+        return Unknown()
+    shape = SCALAR
+    for position, tensor in enumerate(tensors):
+        shape = broadcast(call, shape, tensor.shape, "tensors[0]", f"tensors[{position}]")
+    # One that has the shape already is given back as it is.
+    views = (view(call, tensor, Shape(*shape)) for tensor in tensors)
+    return Sequence.of(one.updated(grad=one.grad._replace(leaf=None)) for one in views)
+
+
+@operation("torch.broadcast_shapes", signature="*shapes")
+def common_shape(call: Call) -> Value:
+    items, shape = items_of(call.value("shapes")), SCALAR
+    for position, item in enumerate(items or ()):
+        shape = broadcast(call, shape, shape_of(item), "shapes[0]", f"shapes[{position}]")
+    return Unknown() if items is None or shape.open else Sequence.of(shape.dims, "size")
+
+
+@on_tensor("torch.atleast_1d", "torch.atleast_2d", signature="other")
+@on_tensor("numpy.atleast_1d", "numpy.atleast_2d")
+def at_least(call: Call, tensor: Tensor) -> Value:
+    if call.given("other") or tensor.rank is None:
+        return Unknown()
+    missing = int(call.name[-2]) - tensor.rank
+    shape = Shape((ONE,) * missing + tensor.shape.dims)
+    return view(call, tensor, shape, tensor.contiguous or None) if missing > 0 else tensor
+
+
+@on_tensor(*in_torch("rot90"), signature="k, dims")
+def rotate(call: Call, tensor: Tensor) -> Value:
+    turns, dims = call.integer("k", 1), list(tensor.shape.dims)
+    axes = axes_of(call, tensor, "dims", call.value("dims") or Sequence.of((Number(0), ONE)))
+    if turns is None or axes is None or len(axes) != 2 or not tensor.rank:
+        return alike(call, tensor, blurred(tensor.shape))
+    if turns % 2:
+        dims[axes[0]], dims[axes[1]] = dims[axes[1]], dims[axes[0]]
+    return alike(call, tensor, Shape(tuple(dims)))
+
+
+@on_tensor(*in_torch("as_strided"), signature="size, stride, storage_offset")
+def strided(call: Call, tensor: Tensor) -> Value:
+    return view(call, tensor, shape_of(call.value("size")), values=Range())
+
+
 @on_tensor("Tensor.repeat", signature="*sizes")
 @on_tensor(*in_torch("tile"), signature="*sizes")
 @on_tensor("numpy.tile", signature="*sizes, reps")
@@ -200,6 +253,18 @@ def windows(call: Call, tensor: Tensor) -> Value:
     if axis is None or tensor.rank == 0:
         return view(call, tensor, ANY_SHAPE)
     size, step = size_of(call.value("size")), size_of(call.value("step"))
+    message = "a window of {} does not fit into {}"
+    require(
+        call,
+        INVALID,
+        size,
+        tensor.size(axis),
+        "size",
+        "input",
+        holds=at_most,
+        dim=axis,
+        message=message,
+    )
     count = (tensor.size(axis) - size) // step + 1
     rest = spliced(tensor, axis, count if count.high > 0 else unknown_size())
     return view(call, tensor, Shape((*rest.dims, size), rest.open))
@@ -221,9 +286,9 @@ def meshgrid(call: Call) -> Value:
     items = items_of(spread_argument(call, "tensors")) or ()
     tensors = [item for item in items if type(item) is Tensor and item.rank == 1]
     indexing = call.text("indexing", "xy" if call.name.startswith("numpy") else "ij")
-    if len(tensors) < max(len(items), 2) or indexing is None or "sparse" in call.operands:
+    if len(tensors) < max(len(items), 1) or indexing is None or "sparse" in call.operands:
         return Unknown()
     dims = [tensor.size(0) for tensor in tensors]
-    if indexing == "xy":
+    if indexing == "xy" and len(dims) > 1:
         dims[:2] = dims[1], dims[0]
     return Sequence.of(alike(call, tensor, Shape(tuple(dims))) for tensor in tensors)

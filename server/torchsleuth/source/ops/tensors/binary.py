@@ -97,6 +97,8 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "fmod": (Binary("promoted"), "", ""),
     "pow": (Binary("promoted", "both", intervals.of_power), "pow", "power"),
     "atan2": (Binary("float", "both"), "", ""),
+    "hypot": (Binary("float"), "", ""),
+    "xlogy": (Binary("float"), "", ""),
     "logaddexp": (Binary("float", "both"), "", ""),
     "maximum": (Binary("promoted", "both", intervals.of_largest, maximum), "", "maximum"),
     "minimum": (Binary("promoted", "both", intervals.of_smallest, minimum), "", "minimum"),
@@ -115,7 +117,10 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "bitwise_xor": (_BITS, "xor", ""),
 }
 _ALLOWED = {"sub": ((*INTEGERS, *FLOATS), "float32"), "bits": (("bool", *INTEGERS), "bool")}
-_WITHOUT_IN_PLACE = ("logaddexp", "maximum", "minimum", "isclose")
+_WITHOUT_IN_PLACE = ("logaddexp", "maximum", "minimum", "isclose", "hypot", "xlogy")
+_ALIASES = {"sub": "subtract", "mul": "multiply", "div": "divide", "atan2": "arctan2"}
+_ALIASES |= {"ne": "not_equal", "lt": "less", "le": "less_equal"}
+_ALIASES |= {"gt": "greater", "ge": "greater_equal"}
 
 
 def read_term(call: Call, name: str) -> Term | None:
@@ -306,7 +311,9 @@ for _word, (_, _operator, _numpy_word) in _FUNCTIONS.items():
     _operators = (f"operator.{_operator}",) if _operator else ()
     # Old releases took a scale before the second tensor.
     _signature = "input, other, scaled" if _word in ("add", "sub") else "input, other"
-    operation(*in_torch(_word), *_operators, signature=_signature)(_model)
+    operation(*in_torch(_word, _ALIASES.get(_word, _word)), *_operators, signature=_signature)(
+        _model
+    )
     if _word not in _WITHOUT_IN_PLACE:
         _is_augmented = _operator and _FUNCTIONS[_word][0] is not _TEST
         _operators = (f"operator.i{_operator.rstrip('_')}",) if _is_augmented else ()

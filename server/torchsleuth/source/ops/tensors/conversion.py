@@ -251,13 +251,24 @@ def item(call: Call, tensor: Tensor) -> Value:
     count = tensor.shape.numel
     if count is not None and not items_of(call.value("position")):
         require(call, "non-scalar-conversion", count, ONE, "input")
-    return sole_element(call, tensor) if tensor.rank == 0 else element(call, tensor)
+    return (
+        sole_element(call, tensor)
+        if tensor.rank == 0 or len(tensor.elements or ()) == 1
+        else element(call, tensor)
+    )
 
 
 @on_tensor("Tensor.tolist", "ndarray.tolist")
 def to_list(call: Call, tensor: Tensor) -> Value:
     if tensor.shape.open:
         return Unknown()
+    if elements := tensor.elements:
+        rows: list[Value] = [number.with_origins((call.origin,)) for number in elements]
+        for size in reversed(tensor.shape.dims):
+            width = size.integer or 1
+            starts = range(0, len(rows), width)
+            rows = [Sequence.of(rows[at : at + width], "list", (call.origin,)) for at in starts]
+        return rows[0]
     nested: Value = element(call, tensor)
     for size in reversed(tensor.shape.dims):
         nested = Sequence.repeating(nested, size, "list", (call.origin,))

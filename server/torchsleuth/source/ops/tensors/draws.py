@@ -18,7 +18,7 @@ from torchsleuth.source.ops.common.ranges import (
     counted,
 )
 from torchsleuth.source.ops.common.registering import in_torch, on_tensor
-from torchsleuth.source.ops.common.results import created, library_of, refilled, result
+from torchsleuth.source.ops.common.results import created, library_of, refilled, reordered, result
 from torchsleuth.source.ops.common.sizes import product, require, spliced
 from torchsleuth.source.ops.tensors.creation import made_like
 from torchsleuth.source.values import (
@@ -199,6 +199,7 @@ def permutation(call: Call) -> Value:
 @operation(*_in_numpy("shuffle"), signature="x")
 @operation("numpy.random.seed", signature="seed")
 def keeps_elements(call: Call) -> Value:
+    reordered(call, call.value("x"))
     return NONE
 
 

@@ -24,7 +24,7 @@ from torchsleuth.source.ops.common.results import (
     view,
     without_dim,
 )
-from torchsleuth.source.ops.common.sizes import broadcast, require, require_fit, spliced
+from torchsleuth.source.ops.common.sizes import INVALID, broadcast, require, require_fit, spliced
 from torchsleuth.source.ops.tensors.choosing import MASKS, chosen_values, finish
 from torchsleuth.source.ops.tensors.searching import matches
 from torchsleuth.source.ops.tensors.subscripts import picked_size, select
@@ -32,6 +32,7 @@ from torchsleuth.source.values import (
     ANY_RANGE,
     ANY_SHAPE,
     NONE,
+    ZERO,
     Number,
     Shape,
     Tensor,
@@ -99,6 +100,12 @@ def _index(call: Call, tensor: Tensor, axis: int | None) -> Tensor:
     index = call.tensor("index") or Tensor(presumed=True)
     is_whole = require_dtype(call, "index", index, INDICES, "int64")
     if is_whole and axis is not None and tensor.rank != 0:
+        if tensor.size(axis).constant == 0 and (index.shape.numel or ZERO).low > 0:
+            message = "the dimension is empty"
+            call.conflict(
+                _KIND, message, "index", "input", found=ZERO, expected=tensor.size(axis), dim=axis
+            )
+            return index
         require_indices(call, index.values, tensor.size(axis), dim=axis)
     return index
 
@@ -151,6 +158,9 @@ def gather(call: Call, tensor: Tensor) -> Value:
 @on_tensor("Tensor.scatter_", signature="dim, index, src")
 @on_tensor(*in_torch("scatter_add"), signature="dim, index, src")
 @on_tensor("Tensor.scatter_add_", signature="dim, index, src")
+@on_tensor(
+    *in_torch("scatter_reduce"), "Tensor.scatter_reduce_", signature="dim, index, src, reduce"
+)
 @on_tensor(*in_torch("index_add"), signature="dim, index, src")
 @on_tensor("Tensor.index_add_", signature="dim, index, src")
 @on_tensor(*in_torch("index_copy"), signature="dim, index, src")
@@ -169,6 +179,7 @@ def scatter(call: Call, tensor: Tensor) -> Value:
     operands = {"input": tensor, "index": index.updated(grad=call.cut())}
     if type(source) is Tensor and source.rank != 0:
         operands[name] = source
+        _require_source(call, tensor, index, axis, name)
     values = ANY_RANGE
     if "add" not in call.name and "reduce" not in call.operands:
         values = tensor.values.without_marks().union(chosen_values(call, source))
@@ -176,6 +187,39 @@ def scatter(call: Call, tensor: Tensor) -> Value:
     made = combined(call, operands, Shape(*tensor.shape), tensor.dtype, values)
     call.save(index)
     return finish(call, tensor, made)
+
+
+def _require_source(call: Call, tensor: Tensor, index: Tensor, axis: int | None, name: str) -> None:
+    """`scatter` reads an element for each of the index's, and `index_add` a slice."""
+    source = call.tensor(name)
+    if source is None or axis is None or not tensor.rank or source.rank != tensor.rank:
+        return
+    common_dtype(call, (name, "input"), source, tensor)
+    for dim in range(-tensor.rank, 0):
+        if "scatter" not in call.name:
+            wanted = picked_size(index) if dim == axis else tensor.size(dim)
+            require(
+                call,
+                INVALID,
+                source.size(dim),
+                wanted,
+                name,
+                "index" if dim == axis else "input",
+                dim=dim,
+                message="the source has size {} where {} is needed",
+            )
+        elif index.rank == tensor.rank:
+            require(
+                call,
+                INVALID,
+                index.size(dim),
+                source.size(dim),
+                "index",
+                name,
+                holds=at_most,
+                dim=dim,
+                message="the index has size {} where the source has only {}",
+            )
 
 
 @on_tensor(*in_torch("select"), signature="dim, index")
@@ -193,7 +237,8 @@ def select_one(call: Call, tensor: Tensor) -> Value:
 def masked_select(call: Call, tensor: Tensor) -> Value:
     mask = call.tensor("mask") or Tensor(presumed=True)
     require_dtype(call, "mask", mask, MASKS, "bool")
-    both = tensor.updated(shape=broadcast(call, tensor.shape, mask.shape, "input", "mask"))
+    shape = broadcast(call, mask.shape, tensor.shape, "mask", "input")
+    both = mask if shape is mask.shape else mask.derive(shape=shape)
     return _picked(call, tensor, mask, Shape((matches(both),)))
 
 

@@ -110,7 +110,7 @@ def _total(given: Sequence, sizes: list[Number]) -> Number:
     return sum(sizes[:-1], ZERO) + sizes[-1] * (given.length - len(given.items))
 
 
-def _concatenated(call: Call, given: Sequence, tensors: list[Tensor], dim: Number | None) -> Tensor:
+def concatenated(call: Call, given: Sequence, tensors: list[Tensor], dim: Number | None) -> Tensor:
     is_torch = library_of(call) == "torch"
     kept = [tensor for tensor in tensors if not (is_torch and _is_blank(tensor))] or tensors
     if not given.complete and kept[-1] is not tensors[-1]:
@@ -141,18 +141,18 @@ def concatenate(call: Call) -> Value:
     name = dim_name(call)
     if not _has_members(call, given) or (name in call.operands and not call.given(name)):
         return Unknown()
-    return _concatenated(call, given, tensors, call.number(name, 0))
+    return concatenated(call, given, tensors, call.number(name, 0))
 
 
-def _stacked(call: Call, given: Sequence, tensors: list[Tensor], dim: Number | None) -> Tensor:
+def stacked_shape(call: Call, given: Sequence, tensors: list[Tensor], dim: Number | None) -> Shape:
     shape = _aligned(call, tensors, None)
     axis = resolve_axis(call, shape, dim, dim_name(call), extra=1) if shape else None
     if shape is None or axis is None:
         is_first = shape is not None and shape.open and dim is not None and dim.constant == 0
-        return gathered(call, tensors, shape if shape and is_first else ANY_SHAPE)
+        return shape if shape and is_first else ANY_SHAPE
     dims = trailing(tensors[0].updated(shape=shape), -axis - 1)
     at = len(dims) + axis + 1
-    return gathered(call, tensors, Shape((*dims[:at], given.length, *dims[at:]), shape.open))
+    return Shape((*dims[:at], given.length, *dims[at:]), shape.open)
 
 
 @operation("torch.stack", signature="tensors, dim")
@@ -161,7 +161,9 @@ def stack(call: Call) -> Value:
     given, tensors = members(call)
     if not _has_members(call, given):
         return Unknown()
-    return _stacked(call, given, tensors, call.number(dim_name(call), 0))
+    return gathered(
+        call, tensors, stacked_shape(call, given, tensors, call.number(dim_name(call), 0))
+    )
 
 
 @operation("torch.hstack", signature="tensors")
@@ -179,10 +181,10 @@ def stack_as_matrix(call: Call) -> Value:
     tensors = [t if t.rank else t.updated(shape=Shape((ONE,))) for t in tensors]
     word = call.name.rpartition(".")[2]
     if word == "hstack":
-        return _concatenated(call, given, tensors, ZERO if tensors[0].rank == 1 else ONE)
+        return concatenated(call, given, tensors, ZERO if tensors[0].rank == 1 else ONE)
     step = 1 if word == "vstack" else -1
     matrices = [
         tensor.updated(shape=Shape((ONE, tensor.size(0))[::step])) if tensor.rank == 1 else tensor
         for tensor in tensors
     ]
-    return _concatenated(call, given, matrices, ZERO if word == "vstack" else ONE)
+    return concatenated(call, given, matrices, ZERO if word == "vstack" else ONE)

@@ -1,9 +1,8 @@
-"""Matrix products, `einsum` and distances."""
+"""Matrix products and distances."""
 
 from __future__ import annotations
 
-from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import items_of, spread_argument
+from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.dtypes import common_dtype, promote, wider
 from torchsleuth.source.ops.common.literals import array_like
 from torchsleuth.source.ops.common.ranges import NON_NEGATIVE
@@ -18,7 +17,6 @@ from torchsleuth.source.ops.common.results import (
 )
 from torchsleuth.source.ops.common.sizes import (
     broadcast,
-    broadcastable,
     require,
     require_rank,
     trailing,
@@ -26,13 +24,10 @@ from torchsleuth.source.ops.common.sizes import (
 from torchsleuth.source.values import (
     ANY_RANGE,
     ANY_SHAPE,
-    SCALAR,
-    Number,
     Shape,
     Tensor,
     Unknown,
     Value,
-    as_tensor,
     unknown_size,
 )
 
@@ -167,51 +162,3 @@ def pairwise_distances(call: Call, tensor: Tensor) -> Value:
         common_dtype(call, _NAMES, tensor, other),
     )
     return combined(call, {"input": tensor, "other": other}, shape, dtype, NON_NEGATIVE)
-
-
-@operation("torch.einsum", signature="equation, *operands")
-@operation("numpy.einsum", signature="equation, *operands, optimize")
-def einsum(call: Call) -> Value:
-    items = items_of(spread_argument(call, "operands")) or ()
-    tensors = [tensor for item in items if (tensor := as_tensor(call.heap.current(item)))]
-    equation = (call.text("equation") or "").replace(" ", "")
-    if not tensors or len(tensors) < len(items):
-        return Unknown()
-    names = {dtype.name if (dtype := tensor.dtype) else None for tensor in tensors}
-    dtype = tensors[0].dtype if len(names) == 1 and call.autocast is False else None
-    operands = {f"operands[{at}]": tensor for at, tensor in enumerate(tensors)}
-    meaning = raw(call) if len(tensors) > 1 and any(map(is_raw, tensors)) else None
-    shape = _einsum_shape(call, equation, operands)
-    return combined(call, operands, shape, dtype, activation=meaning, scalars_move=True)
-
-
-def _einsum_shape(call: Call, equation: str, operands: dict[str, Tensor]) -> Shape:
-    inputs, arrow, output = equation.partition("->")
-    terms = inputs.split(",")
-    if not arrow or len(terms) != len(operands):
-        return ANY_SHAPE
-    sizes: dict[str, tuple[Number, str]] = {}
-    spare = SCALAR
-    for term, (name, tensor) in zip(terms, operands.items(), strict=True):
-        before, dots, after = term.partition("...")
-        count = len(before + after)
-        if not dots and not require_rank(call, _KIND, name, tensor, count):
-            return ANY_SHAPE
-        dims = trailing(tensor, count)
-        if len(dims) < count or (dots and before and tensor.shape.open):
-            return ANY_SHAPE
-        end = len(dims) - len(after)
-        middle = Shape(dims[len(before) : end], tensor.shape.open) if dots else SCALAR
-        spare = broadcast(call, spare, middle, name, name, kind=_KIND)
-        for letter, size in zip(before + after, dims[: len(before)] + dims[end:], strict=True):
-            earlier, owner = sizes.setdefault(letter, (size, name))
-            if not require(
-                call, _KIND, earlier, size, owner, name, holds=broadcastable, variant="einsum"
-            ):
-                return ANY_SHAPE
-            sizes[letter] = broadcast(call, Shape((earlier,)), Shape((size,))).dims[0], owner
-    before, dots, after = output.partition("...")
-    if not set(before + after) <= sizes.keys() or (dots and before and spare.open):
-        return ANY_SHAPE
-    first, last = ([sizes[letter][0] for letter in part] for part in (before, after))
-    return Shape((*first, *(spare.dims if dots else ()), *last), bool(dots) and spare.open)

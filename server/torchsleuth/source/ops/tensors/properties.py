@@ -37,6 +37,12 @@ def size(call: Call, tensor: Tensor) -> Value:
     if not call.given("dim"):
         return shape(call, tensor)
     index = call.integer("dim")
+    if tensor.rank == 0 and not tensor.presumed and index is not None:
+        found, message = call.number("dim"), f"there is no dimension {index}"
+        call.conflict(
+            "dimension-out-of-range", message, "dim", "input", found=found, expected=Number(0)
+        )
+        return size_of(None)
     if index is None or (not tensor.shape.open and axis_of(call, tensor, "dim") is None):
         return size_of(None)
     return tensor.size(index)

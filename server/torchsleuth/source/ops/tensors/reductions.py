@@ -197,6 +197,7 @@ _DIM, _AXIS = "dim, keepdim", "axis, out, keepdims"
 _TYPED_AXIS = "axis, dtype, out, keepdims"
 for _word, _model, _signature, _numpy_signature in (
     ("sum", _sum, _DIM, _TYPED_AXIS),
+    ("nansum", _sum, _DIM, ""),
     ("prod", _product, _DIM, _TYPED_AXIS),
     ("mean", _mean, _DIM, _TYPED_AXIS),
     ("std", _norm, "dim, unbiased, keepdim", "axis, dtype, out, ddof, keepdims"),
@@ -246,21 +247,36 @@ def cumulative(call: Call, tensor: Tensor) -> Value:
     return result(call, (tensor,), shape, _total_dtype(call, tensor), values)
 
 
+@on_tensor(*in_torch("logcumsumexp"), signature="dim")
+def cumulative_log_sum_exp(call: Call, tensor: Tensor) -> Value:
+    axis_of(call, tensor, "dim")
+    return result(call, (tensor,), Shape(*tensor.shape), tensor.dtype)
+
+
+@on_tensor(*in_torch("kthvalue"), signature="k, dim, keepdim")
+def kth_value(call: Call, tensor: Tensor) -> Value:
+    return _mode(call, tensor)
+
+
+@on_tensor(*in_torch("quantile"), signature="q, dim, keepdim")
+def quantile(call: Call, tensor: Tensor) -> Value:
+    if type(call.value("q")) is not Number or (tensor.presumed and call.name == "Tensor.quantile"):
+        return Unknown()
+    return _mean(call, tensor)
+
+
 @on_tensor(*in_torch("diff"), signature="n, dim, prepend, append")
 @on_tensor("numpy.diff", signature="n, axis, prepend, append")
 def differences(call: Call, tensor: Tensor) -> Value:
     axis, times = axis_of(call, tensor, dim_name(call), -1), call.number("n", 1)
-    if (
-        axis is None
-        or times is None
-        or times.low < 1
-        or call.given("prepend")
-        or call.given("append")
-    ):
+    ends = [call.value(name) for name in ("prepend", "append") if call.given(name)]
+    added = [end for end in ends if type(end) is Tensor and end.rank and end.rank == tensor.rank]
+    if axis is None or times is None or times.low < 1 or len(added) < len(ends):
         return Unknown()
-    size = tensor.size(axis) - times
+    size = sum((end.size(axis) for end in added), tensor.size(axis) - times)
     shape = spliced(tensor, axis, *((size,) if size.high >= 0 else unknown_dims(1)))
-    return result(call, (tensor,), shape, tensor.dtype)
+    is_alike = all(end.dtype and is_named(tensor.dtype, end.dtype.name) for end in added)
+    return result(call, (tensor, *added), shape, tensor.dtype if is_alike else None)
 
 
 @operation("torch.var_mean", signature="input, dim, unbiased, keepdim")

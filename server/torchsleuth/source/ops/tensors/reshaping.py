@@ -22,8 +22,10 @@ from torchsleuth.source.ops.common.registering import (
 )
 from torchsleuth.source.ops.common.results import alike, view
 from torchsleuth.source.ops.common.sizes import (
+    INVALID,
     Dims,
     Squeezed,
+    divides,
     on_some_steps,
     product,
     require,
@@ -49,11 +51,6 @@ from torchsleuth.source.values import (
 _KIND = "reshape-size-mismatch"
 
 
-def _divides(total: Number, part: Number) -> bool | None:
-    remainder = (total % part).constant if part.constant != 0 else None
-    return None if remainder is None else remainder == 0
-
-
 def resolved(call: Call, old: Dims | None, wanted: Dims, name: str) -> Dims:
     """The sizes asked for with -1 worked out, reporting them if they cannot hold `old`."""
     free = [position for position, size in enumerate(wanted) if size.constant == -1]
@@ -71,7 +68,7 @@ def resolved(call: Call, old: Dims | None, wanted: Dims, name: str) -> Dims:
             require(call, _KIND, total, part, "input", name)
         elif (quotient := exact_quotient(total, part)) is not None:
             inferred = quotient.with_origins((call.origin,))
-        elif require(call, _KIND, total, part, "input", name, holds=_divides, variant="inferred"):
+        elif require(call, _KIND, total, part, "input", name, holds=divides, variant="inferred"):
             inferred = (total // part).with_origins((call.origin,))
     return tuple(inferred if position in free else size for position, size in enumerate(wanted))
 
@@ -127,6 +124,11 @@ def flatten(call: Call, tensor: Tensor) -> Value:
             kept = tuple(map(tensor.size, range(start)))
             return _reshaped(call, tensor, Shape((*kept, unknown_size())))
     first, last = axis_of(call, tensor, "start_dim", default), axis_of(call, tensor, "end_dim", -1)
+    if first is not None and last is not None and first > last:
+        message = "`start_dim` comes after `end_dim`"
+        call.conflict(
+            INVALID, message, "start_dim", "input", found=call.number("start_dim", default)
+        )
     if first is None or last is None or first > last:
         return _reshaped(call, tensor, ANY_SHAPE)
     dims = trailing(tensor, -first)

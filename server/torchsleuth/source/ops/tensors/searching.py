@@ -7,15 +7,17 @@ from torchsleuth.source.ops.common.arguments import axis_of, dim_name, size_of
 from torchsleuth.source.ops.common.dtypes import INTEGERS, chosen, require_dtype
 from torchsleuth.source.ops.common.ranges import NON_NEGATIVE
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, on_tensor
-from torchsleuth.source.ops.common.results import alike, result
+from torchsleuth.source.ops.common.results import alike, reordered, result
 from torchsleuth.source.ops.common.sizes import require, spliced
 from torchsleuth.source.values import (
     ANY_SHAPE,
+    INFINITY,
     NONE,
     Number,
     Range,
     Sequence,
     Shape,
+    Symbol,
     Tensor,
     Unknown,
     Value,
@@ -38,8 +40,11 @@ def with_positions(call: Call, picked: Tensor, tensor: Tensor, axis: int | None)
 
 def matches(tensor: Tensor) -> Number:
     """How many of the tensor's elements a condition picks."""
-    count = tensor.shape.numel
-    return Number.unknown(low=0, high=count.high) if count else unknown_size()
+    count, flags = tensor.shape.numel, [flag.constant for flag in tensor.elements or ()]
+    if flags and None not in flags:
+        return Number(sum(map(bool, flags)))
+    identity = hash((tensor.identity, tensor.epoch, 9))  # One mask picks as many each time.
+    return Number.of(Symbol(identity, "", 0, count.high if count else INFINITY))
 
 
 @on_tensor(*in_torch("sort"), signature="dim, descending")
@@ -54,6 +59,7 @@ def sort(call: Call, tensor: Tensor) -> Value:
 @on_tensor("ndarray.sort", signature="axis, kind")
 def sort_array(call: Call, tensor: Tensor) -> Value:
     if call.name == "ndarray.sort":
+        reordered(call, tensor)
         return NONE
     is_flattened = "axis" in call.operands and call.integer("axis") is None
     return alike(call, tensor, ANY_SHAPE if is_flattened else tensor.shape)
@@ -109,7 +115,7 @@ def unique(call: Call, tensor: Tensor) -> Value:
         return Unknown()
     if tensor.presumed and call.name == "Tensor.unique":
         return Unknown()
-    return alike(call, tensor, Shape((matches(tensor),)))
+    return alike(call, tensor, Shape((matches(tensor.derive()),)))
 
 
 @on_tensor(*in_torch("bincount"), signature="weights, minlength")
@@ -123,6 +129,22 @@ def bincount(call: Call, tensor: Tensor) -> Value:
     if call.given("weights"):
         return result(call, (tensor,), Shape((length,)), None)
     return positions(call, tensor, Shape((length,)), None)
+
+
+@on_tensor("torch.searchsorted", signature="values")
+def insertion_points(call: Call, tensor: Tensor) -> Value:
+    values = call.tensor("values")
+    if values is None or call.given("out_int32") or call.given("sorter"):
+        return Unknown()
+    return positions(call, values, Shape(*values.shape), tensor.size(-1) + 1)
+
+
+@on_tensor(*in_torch("cummax", "cummin"), signature="dim")
+def running_extreme(call: Call, tensor: Tensor) -> Value:
+    if tensor.presumed and call.name.startswith("Tensor."):
+        return Unknown()
+    picked = alike(call, tensor, Shape(*tensor.shape), tensor.values.without_marks())
+    return with_positions(call, picked, tensor, axis_of(call, tensor, "dim"))
 
 
 @on_tensor("torch.bucketize", signature="boundaries")

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import axis_of, dim_name, items_of, size_of
 from torchsleuth.source.ops.common.ranges import in_part
 from torchsleuth.source.ops.common.registering import in_torch, on_tensor
 from torchsleuth.source.ops.common.results import view
-from torchsleuth.source.ops.common.sizes import require, spliced
+from torchsleuth.source.ops.common.sizes import INVALID, require, spliced
+from torchsleuth.source.ops.common.slices import slice_length
 from torchsleuth.source.values import (
+    NONE,
     ZERO,
     Number,
     Sequence,
     Shape,
+    Slice,
     Tensor,
     Unknown,
     Value,
+    at_most,
     exact_quotient,
     unknown_size,
 )
@@ -90,6 +96,16 @@ def unbind(call: Call, tensor: Tensor) -> Value:
     return Sequence.repeating(_part(call, tensor, shape), count)
 
 
+def _sections(total: Number, given: Value | None) -> list[Number]:
+    """The sizes of the parts, for a number of them or for the places to cut at; none if unknown."""
+    if type(given) is Number and total.integer and 0 < (count := given.integer or 0) <= _MAX_PARTS:
+        return [total // given + (at < total.integer % count) for at in range(count)]
+    cuts = (NONE, *(items_of(given) or ()), NONE)
+    if not 2 < len(cuts) <= _MAX_PARTS:
+        return []
+    return [slice_length(Slice(start, stop, NONE), total) for start, stop in pairwise(cuts)]
+
+
 @on_tensor(*in_torch("tensor_split"), signature="sections, dim")
 @on_tensor("numpy.split", "numpy.array_split", signature="sections, axis")
 def split_evenly(call: Call, tensor: Tensor) -> Value:
@@ -98,6 +114,12 @@ def split_evenly(call: Call, tensor: Tensor) -> Value:
         given.length + 1 if type(given) is Sequence else given if type(given) is Number else None
     )
     size = exact_quotient(tensor.size(axis), given) if axis and type(given) is Number else None
+
+    if axis is not None and tensor.rank and (sizes := _sections(tensor.size(axis), given)):
+        shapes = (spliced(tensor, axis, length) for length in sizes)
+        return Sequence.of(
+            view(call, tensor, shape, values=in_part(tensor.values)) for shape in shapes
+        )
 
     def part() -> Tensor:
         shape = spliced(tensor, axis, size or unknown_size())
@@ -110,5 +132,19 @@ def split_evenly(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor(*in_torch("narrow"), signature="dim, start, length")
 def narrow(call: Call, tensor: Tensor) -> Value:
-    shape = spliced(tensor, axis_of(call, tensor, "dim"), size_of(call.value("length")))
-    return view(call, tensor, shape, values=in_part(tensor.values))
+    axis, length = axis_of(call, tensor, "dim"), size_of(call.value("length"))
+    start = size_of(call.value("start"))
+    if axis is not None and tensor.rank != 0 and start.low >= 0:
+        message, end = "the part would end at {}, but the size is {}", start + length
+        require(
+            call,
+            INVALID,
+            end,
+            tensor.size(axis),
+            "length",
+            "input",
+            holds=at_most,
+            dim=axis,
+            message=message,
+        )
+    return view(call, tensor, spliced(tensor, axis, length), values=in_part(tensor.values))

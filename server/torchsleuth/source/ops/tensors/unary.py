@@ -14,6 +14,7 @@ from torchsleuth.source.ops.common.dtypes import (
     chosen,
     floated,
     is_named,
+    is_whole,
     require_dtype,
     require_float,
 )
@@ -123,6 +124,14 @@ _FUNCTIONS: dict[str, tuple[Unary, str]] = {
     "cosh": (_SMOOTH, "cosh"),
     "atanh": (_SMOOTH, "arctanh"),
     "erf": (_WAVE, ""),
+    "asinh": (_SMOOTH, ""),
+    "acosh": (_SMOOTH, ""),
+    "erfc": (_SMOOTH, ""),
+    "exp2": (Unary("float", "result", _exponential), ""),
+    "sinc": (_WAVE, ""),
+    "digamma": (_SMOOTH, ""),
+    "deg2rad": (Unary("float", ""), ""),
+    "rad2deg": (Unary("float", ""), ""),
     "erfinv": (_SMOOTH, ""),
     "lgamma": (_SMOOTH, ""),
     "logit": (_SMOOTH, ""),
@@ -135,7 +144,15 @@ _FUNCTIONS: dict[str, tuple[Unary, str]] = {
     "logical_not": (_TEST, "logical_not"),
     "bitwise_not": (Unary("same", ""), "invert"),
 }
-_OPERATORS = {"abs": "operator.abs", "neg": "operator.neg", "bitwise_not": "operator.invert"}
+_ALIASES = {
+    "abs": ("operator.abs", *in_torch("absolute")),
+    "neg": ("operator.neg", *in_torch("negative")),
+    "bitwise_not": ("operator.invert",),
+    "sigmoid": ("torch.special.expit",),
+    "lgamma": ("torch.special.gammaln",),
+    **{word: in_torch(f"arc{word[1:]}") for word in ("asin", "acos", "atan", "asinh", "atanh")},
+    **{word: (f"torch.special.{word}",) for word in ("erf", "erfc", "erfinv", "logit", "expm1")},
+}
 
 # By the name in torch.nn.functional: the model, its layer, and the settings that both take.
 _ACTIVATIONS: dict[str, tuple[Unary, str, str]] = {
@@ -156,6 +173,7 @@ _ACTIVATIONS: dict[str, tuple[Unary, str, str]] = {
     "softplus": (Unary("needs-float", "input", NON_NEGATIVE), "Softplus", "beta, threshold"),
     "softsign": (Unary("float", "input", SIGNED_UNIT), "Softsign", ""),
     "softshrink": (_SOFT, "Softshrink", "lambd"),
+    "hardshrink": (_SOFT, "Hardshrink", "lambd"),
     "tanhshrink": (Unary("float", ""), "Tanhshrink", ""),
     "logsigmoid": (Unary("needs-float", "input", NON_POSITIVE), "LogSigmoid", ""),
     "threshold": (Unary("same", "input"), "Threshold", "threshold, value, inplace"),
@@ -166,6 +184,8 @@ _FOLDED: dict[str, Callable[[float], float]] = {
     "floor": lambda value: float(math.floor(value)),
     "ceil": lambda value: float(math.ceil(value)),
     "log2": math.log2,
+    "log": math.log,
+    "round": lambda value: value if isinstance(value, int) else float(round(value)),
 }
 
 
@@ -193,6 +213,16 @@ def _apply(unary: Unary, call: Call, tensor: Tensor) -> Value:
     )
     in_place = is_in_place(call)
     if in_place:
+        if is_whole(tensor.dtype) and unary.dtype == "float" and not tensor.presumed:
+            message = "the result cannot be stored in place"
+            call.conflict(
+                "dtype-mismatch",
+                message,
+                "input",
+                found=tensor.dtype,
+                expected=dtype,
+                variant="in-place",
+            )
         made = overwritten(call, tensor, made)
     if unary.saves == "result":
         call.save(made)
@@ -226,15 +256,15 @@ def _of_number_or_array(word: str, of_array: Callable[[Call], Value], call: Call
     if type(number) is not Number:
         return of_array(call)
     origins = call.origins(number)
-    if word in _FOLDED and number.constant is not None and 0 < number.constant < math.inf:
+    is_plain = word in _FOLDED and len(call.operands) == 1
+    if is_plain and number.constant is not None and 0 < number.constant < math.inf:
         return Number(_FOLDED[word](number.constant), origins)
     return Number.unknown(kind=None, origins=origins)
 
 
 for _word, (_unary, _numpy_word) in _FUNCTIONS.items():
     _model = partial(_apply, _unary)
-    _operator = (_OPERATORS[_word],) if _word in _OPERATORS else ()
-    on_tensor(*in_torch(_word), *_operator)(_model)
+    on_tensor(*in_torch(_word), *_ALIASES.get(_word, ()))(_model)
     if _unary.dtype != "bool":
         on_tensor(f"Tensor.{_word}_")(_model)
     if _numpy_word:

@@ -1,0 +1,1 @@
+"""einops: its functions, its layers and the patterns that they take."""
