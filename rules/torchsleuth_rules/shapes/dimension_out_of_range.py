@@ -54,6 +54,7 @@ class DimensionOutOfRange(ClashRule):
             operations=("permute",),
         ),
         Signature(r"axis (?P<dim>-?\d+) is out of bounds for array of dimension (?P<rank>\d+)"),
+        Signature(r"(?P<verbatim>Wrong shape: expected \S+ dims)", exception="EinopsError"),
         Signature(r"(?P<scalar>len\(\) of|iteration over) a 0-d tensor"),
         Signature(
             r"(?P<verbatim>t\(\) expects a tensor with <= 2 dimensions|axes don.?t match array"

@@ -60,6 +60,10 @@ class ReshapeSizeMismatch(ClashRule):
         ),
         Signature(r"expects split_?sizes to sum exactly to (?P<size>\d+)", operations=("split",)),
         Signature(
+            r"(?P<verbatim>Shape mismatch, (?:can.?t divide axis|\d+ != \d+))",
+            exception="EinopsError",
+        ),
+        Signature(
             r"Provided sizes \[(?P<shape>[-\d, ]*)\] don.?t multiply up to the size of dim",
             operations=("unflatten",),
         ),

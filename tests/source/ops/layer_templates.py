@@ -41,8 +41,9 @@ LAYERS = [
     *each(
         "t = {floats(B, 2 * C, 2 * H, near(2 * W))}; @",
         """nn.ChannelShuffle(2)(t) F.instance_norm(t)
-        nn.CircularPad2d(1)(t) nn.LazyConv2d({K},3)(t) F.pixel_unshuffle(t,2) F.group_norm(t,{near(2)})
-        F.affine_grid(torch.rand({B},2,3),t.shape) F.pad(t,(0,{pick(1,1,20,-20)},0,0),mode='reflect')""",
+        nn.CircularPad2d(1)(t) nn.LazyConv2d({K},3)(t) F.pixel_unshuffle(t,2)
+        F.group_norm(t,{near(2)}) F.affine_grid(torch.rand({B},2,3),t.shape)
+        F.pad(t,(0,{pick(1,1,20,-20)},0,0),mode='reflect')""",
     ),
     *each("nn.LazyConv@d({K}, 1)", "1 3"),
     *each("nn.CircularPad@d(1)(torch.rand(2, 2, *[3] * @))", "1 3"),

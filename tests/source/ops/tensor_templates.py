@@ -238,8 +238,9 @@ _SMALL = "t = torch.tensor([{K}, {C}, {H}, {W}]); n = np.array([{T}, {B}, {K}, 2
 CONTENTS = [
     *each(
         f"{_SMALL}; (@).tolist()",
-        """t+1 7-t t*t t//2 t%3 (t/2).int() -t t**2 t>3 t[1:] t[::2] t[t>3] t[[2,0]] t.flip(0) t.diff()
-        t.cumsum(0) t.view(2,2).t() t.view(2,2)[1] torch.stack((t,t*2)).t().flatten() t.float().sqrt()
+        """t+1 7-t t*t t//2 t%3 (t/2).int() -t t**2 t>3 t[1:] t[::2] t[t>3] t[[2,0]] t.flip(0)
+        t.diff() t.float().sqrt() t.view(2,2)[:,1] torch.nonzero(t>3)
+        t.cumsum(0) t.view(2,2).t() t.view(2,2)[1] torch.stack((t,t*2)).t().flatten()
         torch.cat((t,t[:1])) t.prod() t.max() (t>2).all() t.masked_select(t>3) t.view(2,2).sum(0)
         (n-1)/2 n.astype(float) np.cumsum(n)[:-1] np.maximum(n,3) np.prod(n[1:]) n[::-1] t.roll(1)
         torch.from_numpy(n) torch.arange(1,{K}+3,2) torch.linspace(0,1,{K}) t.add_(1) t.sort()[0]

@@ -26,7 +26,7 @@ FORESEEN = {
     "matmul-shape-mismatch": r"shapes cannot be multiplied|first two dimensions of batch2",
     "reshape-size-mismatch": r"is invalid for input of size|cannot reshape array|Shape mismatch",
     "dimension-out-of-range": r"Wrong shape: expected",
-    "invalid-argument": r"Halving dimension|at most half of|Padding size should be less|The shape of the 2D attn_mask",
+    "invalid-argument": r"Halving dimension|at most half of|Padding size should|2D attn_mask",
     "concat-shape-mismatch": r"Sizes of tensors must match|stack expects each tensor",
     "layer-input-mismatch": r"channels instead|running_mean should contain|Expected hidden",
     "loss-shape-mismatch": r"to match target batch_size|must be the same as input size",

@@ -102,7 +102,7 @@ class Budget:
 
 
 def _is_undecided(function: Function, arguments: Arguments, context: Context) -> bool:
-    """Whether a recursive call is on unknowns, or from a branch of its own that may not be taken."""
+    """Whether a recursive call is on unknowns, or from an undecided branch of its own."""
     if any(type(value) in (Unknown, Union) for value in arguments.values):
         return True
     first, last = function.node.lineno, function.node.end_lineno or 0

@@ -57,11 +57,24 @@ def members(cls: Class) -> Sequence:
     """One with no members may be a base of others, for whose members it stands."""
     if not cls.members:
         return Sequence.repeating(Unknown(), kind="list")
-    kinds = (type(value) for owner in cls.order for value in owner.attributes.values())
-    # A member's methods are not followed, so a loop that branches on one cannot be either.
-    has_methods = any(kind in (Function, Deferred) for kind in kinds)
-    known = [Unknown() for _ in cls.members] if has_methods else cls.members
+    known = [Unknown() for _ in cls.members] if _has_methods(cls) else cls.members
     return Sequence.of(known, "list", (Origin(cls.span),))
+
+
+def member_for(cls: Class, values: list[Value]) -> Value:
+    """What `cls(value)` gives."""
+    key = key_of(values[0]) if len(values) == 1 else NO_KEY
+    for member in () if _has_methods(cls) else cls.members:
+        held = member.views.get("value", member) if type(member) is Unknown else member
+        if values == [member] or (key is not NO_KEY and key_of(held) == key):
+            return member
+    return Unknown()
+
+
+def _has_methods(cls: Class) -> bool:
+    """A member's methods are not followed, so code that branches on one cannot be either."""
+    kinds = (type(value) for owner in cls.order for value in owner.attributes.values())
+    return any(kind in (Function, Deferred) for kind in kinds)
 
 
 def name_of(machine: Machine, member: Value) -> Value:

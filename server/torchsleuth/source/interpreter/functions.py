@@ -46,7 +46,7 @@ def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value
     node, budget = function.node, machine.budget
     on_yield, machine.on_yield = machine.on_yield, None
     if not _fits(function, arguments) or not budget.allows(
-        function, machine.active, machine.context
+        function, arguments, machine.active, machine.context
     ):
         return _skip(machine, function, arguments)
     caller, outside, spent = machine.frame, machine.context, budget.spent

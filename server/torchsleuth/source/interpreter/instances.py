@@ -51,7 +51,9 @@ def blank(
 
 
 def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
-    if find_member(cls, "__new__") or enumerations.is_enumeration(cls):
+    if enumerations.is_enumeration(cls):
+        return enumerations.member_for(cls, arguments.values)
+    if find_member(cls, "__new__"):
         return Unknown()
     instance = blank(machine, cls, cls.libraries, arguments)
     initializer = find_member(cls, "__init__")

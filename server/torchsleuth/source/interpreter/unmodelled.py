@@ -24,7 +24,7 @@ from torchsleuth.source.values import (
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-# In `Unknown.views`: a library that is not modelled made it from a tensor, so it may tell its shape.
+# In `Unknown.views`: an unknown library made it from a tensor, so it may tell of its shape.
 ABOUT_TENSOR = "<about a tensor>"
 # Methods that by their name only look at their arguments.
 _READERS = frozenset(

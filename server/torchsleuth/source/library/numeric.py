@@ -36,10 +36,10 @@ from torchsleuth.source.values import (
 _CONSTANTS = {"pi": math.pi, "tau": math.tau, "e": math.e, "inf": math.inf}
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"int": int, "round": round}
 _ROUNDINGS |= {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
+_FUNCTIONS = "sqrt log log2 log10 log1p exp sin cos tan atan tanh erf fabs gcd isqrt"
 _TESTS = "isinf isnan isfinite isclose"
 _MATH: dict[str, Callable[..., float]] = {
-    name: getattr(math, name)
-    for name in f"sqrt log log2 log10 log1p exp sin cos tan atan tanh erf fabs gcd isqrt {_TESTS}".split()
+    name: getattr(math, name) for name in f"{_FUNCTIONS} {_TESTS}".split()
 }
 
 

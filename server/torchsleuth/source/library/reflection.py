@@ -142,7 +142,7 @@ def _exit(call: Invocation) -> Value:
     return Unknown()
 
 
-@builtin("builtins.print")
+@builtin("builtins.print", "torch._assert")
 def _print(call: Invocation) -> Value:
     return NONE
 

@@ -145,6 +145,8 @@ def _is_plain_instance(value: Value, names: set[str], name: str) -> bool | None:
         if type(value) is Function:
             return word == "FunctionType"
         return None if _is_code(value) and not _is_class(value) else False
+    if owner == "enum" and type(value) not in (Number, Text, Class):
+        return False
     if name in _CONCRETE or is_none(value) or MODULE in kinds_of(name):
         return name in names
     return None
