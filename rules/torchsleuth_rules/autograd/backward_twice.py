@@ -62,6 +62,7 @@ class BackwardTwice(Rule):
     """
 
     name = "backward-twice"
+    concerns = "gradient"
     advice = (
         "Call `detach()` on whatever is carried from one step to the next.",
         "For two losses from one forward pass, add them and call `backward()` once.",

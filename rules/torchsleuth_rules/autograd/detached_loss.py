@@ -43,6 +43,7 @@ class DetachedLoss(Rule):
     """
 
     name = "detached-loss"
+    concerns = "gradient"
     advice = (
         "Follow the loss back to the model's output, and remove the step that cuts the graph.",
     )

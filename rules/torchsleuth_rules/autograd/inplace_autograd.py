@@ -52,6 +52,7 @@ class InplaceAutograd(Rule):
     """
 
     name = "inplace-autograd"
+    concerns = "storage"
     advice = (
         "Replace the in-place write with its out-of-place form, such as `x = x * y` for `x *= y`.",
         "Replay to see both the line that saved the tensor and the line that overwrote it.",

@@ -29,6 +29,7 @@ class NonScalarBackward(Rule):
     """
 
     name = "non-scalar-backward"
+    concerns = "size"
     advice = ("Reduce the loss with `mean()` or `sum()` before calling `backward()`.",)
     signatures = (
         Signature(

@@ -37,6 +37,7 @@ class DeviceMismatch(Rule):
     """
 
     name = "device-mismatch"
+    concerns = "device"
     advice = (
         "Create the tensor with `device=x.device`, or move it with `x = x.to(device)`.",
         "Register a module's constant tensors with `register_buffer`, so that they move with it.",

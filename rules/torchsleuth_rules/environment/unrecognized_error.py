@@ -50,11 +50,12 @@ _NEXT_STEPS = (
 class UnrecognizedError(Rule):
     """An error that no other rule knows.
 
-    It is reported at the innermost line of your own code in its traceback, with no guess at a
-    deeper cause.
+    Its operands are still followed back, and a replay still tries small edits. Unless those find
+    a likelier line, it is reported at the innermost line of your own code in its traceback.
     """
 
     name = "unrecognized-error"
+    concerns = "any"
     advice = ("Replay to see the values on the failing line.",)
 
     def diagnose(self, failure: Failure) -> Finding | None:

@@ -54,6 +54,7 @@ class EmbeddingIndexRange(Rule):
     """
 
     name = "embedding-index-range"
+    concerns = "values"
     advice = (
         "Compare the smallest and largest id with `num_embeddings`.",
         "After adding tokens to a tokenizer, call `model.resize_token_embeddings(len(tokenizer))`.",

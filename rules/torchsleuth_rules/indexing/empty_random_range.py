@@ -50,6 +50,7 @@ class EmptyRandomRange(Rule):
     """
 
     name = "empty-random-range"
+    concerns = "size"
     advice = (
         "Find out why the population is so small here: often a batch holds a single row.",
         "If that is legitimate, skip this term for such batches.",

@@ -67,6 +67,7 @@ class IndexOutOfRange(Rule):
     """
 
     name = "index-out-of-range"
+    concerns = "values"
     advice = (
         "Compare the smallest and largest index with the size of the indexed dimension.",
         "Derive the bound from the tensor itself, not from a configured size.",

@@ -36,6 +36,7 @@ class BatchnormSingleSample(ClashRule):
     """
 
     name = "batchnorm-single-sample"
+    concerns = "size"
     advice = (
         "Pass `drop_last=True` to the training loader, and call `model.eval()` before evaluating.",
         "If batches of one are intended, use `GroupNorm` or `LayerNorm`.",

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from torchsleuth.engine.rule import Example, Signature
+from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth_rules.shapes.alignment import (
@@ -47,6 +47,7 @@ class BroadcastMismatch(ClashRule):
     """
 
     name = "broadcast-mismatch"
+    concerns = "size"
     advice = (
         "Find where each of the two sizes comes from, and correct the one that is wrong.",
         "If one size is a model's maximum length, such as 512, truncate the input to it.",
@@ -162,6 +163,9 @@ class BroadcastMismatch(ClashRule):
             count_of(side.dims) is None or not sizes or sizes & set(side.dims)
             for side in tensors[:2]
         )
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        return failure.numbers("left", "right") or failure.numbers("left_shape", "right_shape")
 
     def read(self, clash: Clash) -> Reading | None:
         pair = _operands(clash)

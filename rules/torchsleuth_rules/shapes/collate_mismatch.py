@@ -82,6 +82,7 @@ class CollateMismatch(Rule):
     """
 
     name = "collate-mismatch"
+    concerns = "size"
     advice = (
         "Resize or pad samples to one shape, or give the loader a `collate_fn` that pads each "
         "batch.",
@@ -145,6 +146,9 @@ class CollateMismatch(Rule):
                 related=[Related(loader.span.location, "this loader stacks them as they are")],
                 fixes=[_padding(loader.span, returned) if is_ragged else None],
             )
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        return failure.numbers("left_shape", "right_shape")
 
     def diagnose(self, failure: Failure) -> Finding | None:
         batch = failure.observation.batch if failure.observation else None

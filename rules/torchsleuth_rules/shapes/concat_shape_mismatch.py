@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.engine.rule import Example, Signature
+from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth_rules.shapes.alignment import same_size_convolution
@@ -58,6 +58,7 @@ class ConcatShapeMismatch(ClashRule):
     """
 
     name = "concat-shape-mismatch"
+    concerns = "size"
     advice = (
         "Check the `dim` argument, then pad or interpolate the parts to a common size.",
         "Join single numbers with `stack`, not `cat`.",
@@ -120,6 +121,9 @@ class ConcatShapeMismatch(ClashRule):
     def conflicts(self, facts: Facts) -> list[Conflict]:
         stacks = map(stacked_batches, facts.operations("torch.stack"))
         return [*super().conflicts(facts), *filter(None, stacks)]
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        return failure.numbers("got", "expected") or failure.numbers("left_shape", "right_shape")
 
     def read(self, clash: Clash) -> Reading | None:
         if clash.variant == "batches":

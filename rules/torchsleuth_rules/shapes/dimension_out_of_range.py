@@ -38,6 +38,7 @@ class DimensionOutOfRange(ClashRule):
     """
 
     name = "dimension-out-of-range"
+    concerns = "size"
     advice = (
         "Give `squeeze` the dimension to remove, and pass `keepdim=True` to reductions whose "
         "dimension is needed later.",

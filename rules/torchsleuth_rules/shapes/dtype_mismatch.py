@@ -31,6 +31,7 @@ class DtypeMismatch(ClashRule):
     """
 
     name = "dtype-mismatch"
+    concerns = "dtype"
     advice = (
         "Convert the tensor where it is created: `.float()` for inputs, `.long()` for labels and "
         "indices, `.bool()` for masks.",

@@ -28,6 +28,7 @@ class EmptyTensorReduction(ClashRule):
     """
 
     name = "empty-tensor-reduction"
+    concerns = "size"
     advice = (
         "Find out why the selection is empty. If that is legitimate, handle the empty case "
         "before this line.",

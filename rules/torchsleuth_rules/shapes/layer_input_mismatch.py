@@ -60,6 +60,7 @@ class LayerInputMismatch(ClashRule):
     """
 
     name = "layer-input-mismatch"
+    concerns = "size"
     advice = (
         "Compare the layer's constructor with the output of whatever comes before it.",
         "Convolutions take (batch, channels, height, width); `permute` an input whose channels "

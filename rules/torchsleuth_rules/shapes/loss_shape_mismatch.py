@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchsleuth.engine.rule import Example, Signature
+from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.squares import unintended_squares
@@ -53,6 +53,7 @@ class LossShapeMismatch(ClashRule):
     """
 
     name = "loss-shape-mismatch"
+    concerns = "size"
     advice = (
         "Squeeze the extra dimension of size 1, or unsqueeze the other side.",
         "For sequences, flatten the scores to (N * T, C) and the labels to (N * T,).",
@@ -154,6 +155,10 @@ class LossShapeMismatch(ClashRule):
                 ),
                 fixes=[square.fix],
             )
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        batches = failure.numbers("input_batch", "target_batch")
+        return batches or failure.numbers("input_shape", "target_shape")
 
     def read(self, clash: Clash) -> Reading | None:
         scores, target = _sides(clash)

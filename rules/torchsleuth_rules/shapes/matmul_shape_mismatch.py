@@ -33,6 +33,7 @@ class MatmulShapeMismatch(ClashRule):
     """
 
     name = "matmul-shape-mismatch"
+    concerns = "size"
     advice = (
         "In `(AxB and CxD)`, B is the width that arrived and C the width that the layer was "
         "built for.",

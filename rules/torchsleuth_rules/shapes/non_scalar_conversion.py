@@ -31,6 +31,7 @@ class NonScalarConversion(ClashRule):
     """
 
     name = "non-scalar-conversion"
+    concerns = "size"
     advice = (
         "Reduce first with `mean()`, `sum()`, `any()` or `all()`, or use `tolist()` to keep "
         "every value.",

@@ -33,6 +33,7 @@ class NoncontiguousView(ClashRule):
     """
 
     name = "noncontiguous-view"
+    concerns = "layout"
     advice = ("Replace `view` with `reshape`.",)
     signatures = (
         Signature("view size is not compatible with input tensor", operations=("view",)),

@@ -1,6 +1,9 @@
 from __future__ import annotations
 
-from torchsleuth.engine.rule import Example, Signature
+import math
+import re
+
+from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Fix, Related
 from torchsleuth.source.values import Number, Sequence, Span, Tensor, as_number, describe_size
 from torchsleuth_rules.support.arguments import argument
@@ -40,6 +43,7 @@ class ReshapeSizeMismatch(ClashRule):
     """
 
     name = "reshape-size-mismatch"
+    concerns = "size"
     advice = (
         "Take the batch size from the tensor, as in `x.view(x.size(0), -1)`, or use `flatten(1)`.",
     )
@@ -104,6 +108,11 @@ class ReshapeSizeMismatch(ClashRule):
         result = clash.operation.result if clash.operation else None
         told = clash.dims("shape")
         return told is None or not isinstance(result, Tensor) or result.rank in (None, len(told))
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        sizes = [int(size) for size in re.findall(r"-?\d+", failure.details.get("shape") or "")]
+        total = failure.details.get("size")
+        return (abs(math.prod(sizes)), int(total)) if sizes and total else None
 
     def read(self, clash: Clash) -> Reading | None:
         data, wanted = clash.input, _wanted(clash)

@@ -23,7 +23,7 @@ Making a finding:
     clashes     the base of the rules about shapes and dtypes
 
 Making a fix:
-    edits       expressions, and `make_fix`; `precedence` and `imports` work for it
+    edits       expressions, and `make_fix`; `imports` works for it
     arguments   a call's arguments and name
     statements  whole statements
 

@@ -12,11 +12,11 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from torchsleuth.findings import Edit, Fix
+from torchsleuth.source.precedence import binding, demanded
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.imports import spell_all
 from torchsleuth_rules.support.places import child, end_of, parent, start_of
-from torchsleuth_rules.support.precedence import binding, demanded
 
 Edits = tuple[Edit, ...]
 

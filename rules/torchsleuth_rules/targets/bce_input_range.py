@@ -72,6 +72,7 @@ class BceInputRange(Rule):
     """
 
     name = "bce-input-range"
+    concerns = "values"
     advice = (
         "Pass raw scores to `BCEWithLogitsLoss`, or apply a sigmoid before `BCELoss`.",
         "If the input already comes from a sigmoid, look for a NaN before it.",

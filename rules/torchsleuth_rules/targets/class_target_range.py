@@ -59,6 +59,7 @@ class ClassTargetRange(Rule):
     """
 
     name = "class-target-range"
+    concerns = "values"
     advice = (
         "Compare the smallest and largest label with the number of outputs of the last layer.",
         "If the labels count from 1 or have gaps, map them to 0, 1, 2 and so on.",

@@ -52,6 +52,7 @@ class IgnoreIndexMismatch(Rule):
     """
 
     name = "ignore-index-mismatch"
+    concerns = "values"
     advice = (
         "Pad the labels with the loss's `ignore_index`, or set `ignore_index` to the padding "
         "value.",

@@ -53,6 +53,7 @@ class FailedAssertion(Rule):
     """
 
     name = "failed-assertion"
+    concerns = "size"
     advice = (
         "Replay to see the values on both sides of the assertion, then follow the wrong one back.",
     )

@@ -99,6 +99,9 @@ class SourceCheck:
             surest.setdefault(finding.location, finding)
         return list(surest.values())
 
+    def verdict_with(self, finding: Finding) -> Verdict:
+        return next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
+
     @cached_property
     def _telling(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.findings or verdict.crashes]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,12 +20,20 @@ from torchsleuth.logs import Incident
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation
 
+# The last argument says that it is the first cause, which alone a replay's trials are about.
+Blame = Callable[[Finding, Rule, Failure, bool], Finding]
+_Reading = tuple[Rule, Failure, Finding]
+
+_MOST_BLAMED = 5
 _LONGEST_QUOTE = 400
 _NO_MATCH = Match({}, (False, False, 0, False), frozenset())
 
 
 class Diagnosis:
-    def __init__(self, registry: Registry, source: SourceCheck, witness: Witness) -> None:
+    def __init__(
+        self, registry: Registry, source: SourceCheck, witness: Witness, blame: Blame
+    ) -> None:
+        self._blame = blame
         self.crashes: dict[str, Problem] = {}
         self._rules = registry.rules
         self._checking = registry.checking
@@ -35,38 +43,42 @@ class Diagnosis:
     def findings(self, failures: Sequence[tuple[Incident, Observation | None]]) -> list[Finding]:
         """Causes in the order of their incidents, each followed by its fallout."""
         found: list[Finding] = []
+        causes = 0
         files = ProjectFiles(self._source.project)
         for incident, observation in failures:
             for is_wide in (False, True):
                 scene = Scene(
                     incident, observation, self._source, files, self._witness, is_wide=is_wide
                 )
-                reading = self._best_reading(scene)
+                rule, failure, reading = self._best_reading(scene)
                 if scene.source is self._source or not self._may_sharpen(reading, scene):
                     break
-            found.append(reading)
+            if incident.follows is None and (causes := causes + 1) <= _MOST_BLAMED:
+                with contained(rule, self.crashes):
+                    reading = self._blame(reading, rule, failure, causes == 1)
+            found.append(_completed(reading, rule, scene))
             if incident.follows is None:
                 found += self._companions(scene)
         return folded(found)
 
     def _may_sharpen(self, reading: Finding, scene: Scene) -> bool:
         """Whether the rest of the project could show a cause that the run's own files did not."""
-        is_elsewhere = reading.location not in (scene.raised_at, scene.site)
+        is_elsewhere = reading.location not in (None, scene.raised_at, scene.site)
         is_traced = reading.certainty != "unknown" and is_elsewhere
-        if is_traced or reading.certainty == "proven" or reading.role != "cause":
+        if is_traced or reading.certainty == "proven" or scene.incident.follows is not None:
             return False
         matched = self._matches(scene).keys()
         return scene.late or any(matched & {rule.name, *rule.explains} for rule in self._checking)
 
-    def _best_reading(self, scene: Scene) -> Finding:
+    def _best_reading(self, scene: Scene) -> _Reading:
         readings = sorted(self._readings(scene), key=lambda reading: reading[0], reverse=True)
         if readings:
-            return _completed(readings[0][2], readings[0][1], scene)
+            return readings[0][1]
         rule = self._rules.get(UNRECOGNIZED) or _Unrecognized()
         failure = scene.failure_for(rule, _NO_MATCH)
-        return _completed(self._asked(rule, failure) or _unread(rule, failure), rule, scene)
+        return rule, failure, self._asked(rule, failure) or _unread(rule, failure)
 
-    def _readings(self, scene: Scene) -> Iterator[tuple[tuple[object, ...], Rule, Finding]]:
+    def _readings(self, scene: Scene) -> Iterator[tuple[tuple[object, ...], _Reading]]:
         matches = self._matches(scene)
         for rule in self._rules.values():
             own = matches.get(rule.name)
@@ -88,7 +100,8 @@ class Diagnosis:
                 continue
             if by_guess and finding.certainty == "proven":
                 finding = replace(finding, certainty="likely")
-            yield _rank(finding, failure, match, is_deeper=not own and not by_guess), rule, finding
+            rank = _rank(finding, failure, match, is_deeper=not own and not by_guess)
+            yield rank, (rule, failure, finding)
 
     def _asked(self, rule: Rule, failure: Failure) -> Finding | None:
         """A rule that crashes still names the failure, but blames no line."""

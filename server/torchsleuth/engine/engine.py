@@ -13,6 +13,7 @@ from torchsleuth.engine.diagnosis import Diagnosis
 from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
+from torchsleuth.engine.rule import Failure, Rule
 from torchsleuth.engine.settings import Settings
 from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppressions_in, unused_suppressions
 from torchsleuth.engine.verdicts import Verdict, judge
@@ -24,6 +25,7 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
 
 if TYPE_CHECKING:
+    from torchsleuth.blame.experiments import Trials
     from torchsleuth.replay.observations import Observation
     from torchsleuth.replay.result import ReplayResult
 
@@ -56,14 +58,13 @@ class Engine:
         ]
         crashes = {name: source.crash_of(self.registry.rules[name]) for name in sorted(selected)}
         sound = {name for name, crash in crashes.items() if crash is None}
-        kept = self._unsuppressed(found, sound, source)
         symptoms = _symptoms(found, self.registry)
+        moved = {f: self._blamed(f, source) for f in found if f not in symptoms}
+        kept = self._unsuppressed(found, moved, sound, source)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
             for finding in kept
-            if finding not in symptoms
-            and finding.location
-            and not settings.ignores_in(finding.location.path, finding.rule)
+            if finding.location and not settings.ignores_in(finding.location.path, finding.rule)
         ]
         findings.sort(key=lambda finding: (finding.location, finding.rule))
         return self._report(findings, [*source.problems, *filter(None, crashes.values())], project)
@@ -73,12 +74,12 @@ class Engine:
         return self._diagnosed([(incident, None) for incident in incidents], project, "log")
 
     def explain_replay(
-        self, result: ReplayResult, project: Project, trials: object | None = None
+        self, result: ReplayResult, project: Project, trials: Trials | None = None
     ) -> Report:
         """A failure that the replay neither showed nor cleared is still reported, as a warning."""
         shown = result.failures or result.uncleared
         failures = [(failure.incident, failure.observation) for failure in shown]
-        report = replace(self._diagnosed(failures, project, "replay"), replay=result)
+        report = replace(self._diagnosed(failures, project, "replay", trials), replay=result)
         if result.failures:
             return report
         doubt = Evidence("replay", f"not cleared: {result.summary}")
@@ -108,30 +109,61 @@ class Engine:
         failures: Sequence[tuple[Incident, Observation | None]],
         project: Project,
         witness: Witness,
+        trials: Trials | None = None,
     ) -> Report:
-        source = self._source(project)
-        diagnosis = Diagnosis(self.registry, source, witness)
+        from torchsleuth.engine.blaming import Blamer
+        from torchsleuth.replay.earlier import EarlierSource
+
+        def blame(finding: Finding, rule: Rule, failure: Failure, is_first: bool) -> Finding:
+            earlier = EarlierSource(
+                project.root, script=failure.stack[0].path if failure.stack else None
+            )
+            blamer = Blamer(project, self._analyzer)
+            return blamer.in_run(
+                finding, rule, failure, witness, earlier, trials if is_first else None
+            )
+
+        diagnosis = Diagnosis(self.registry, self._source(project), witness, blame)
         findings = diagnosis.findings(failures)
         return self._report(findings, diagnosis.crashes.values(), project)
 
+    def _blamed(self, finding: Finding, source: SourceCheck) -> Finding:
+        rule = self.registry.rules[finding.rule]
+        if rule.concerns is None or finding.raised_at is None:
+            return finding
+        from torchsleuth.engine.blaming import Blamer
+
+        verdict = source.verdict_with(finding)
+        return Blamer(source.project, self._analyzer).in_source(finding, rule, verdict.unit)
+
     def _unsuppressed(
-        self, findings: list[Finding], selected: set[str], source: SourceCheck
+        self,
+        found: list[Finding],
+        moved: dict[Finding, Finding],
+        selected: set[str],
+        source: SourceCheck,
     ) -> list[Finding]:
+        """A comment silences a finding where its rule put it, and where blame has `moved` it."""
         project = source.project
         damaged = {problem.path for problem in source.problems}
         by_path: dict[str, list[Finding]] = {path: [] for path in project.paths}
-        for finding in findings:
+        for finding in dict.fromkeys([*found, *moved.values()]):
             if finding.location:
                 by_path.setdefault(finding.location.path, []).append(finding)
-        kept = []
+        silenced: set[Finding] = set()
+        unused: list[Finding] = []
         for path, own in by_path.items():
             comments = suppressions_in(project, path)
-            kept += [f for f in own if not any(comment.covers(f) for comment in comments)]
+            silenced |= {f for f in own if any(comment.covers(f) for comment in comments)}
             # In half-typed code, a finding may be missing only for now.
             if UNUSED_SUPPRESSION in selected and path not in damaged:
                 checked = selected.__contains__
-                kept += unused_suppressions(comments, own, checked, self.registry, project)
-        return kept
+                unused += unused_suppressions(comments, own, checked, self.registry, project)
+        kept: dict[tuple[str, Location | None], Finding] = {}
+        for finding, placed in moved.items():
+            if silenced.isdisjoint((finding, placed)):
+                kept.setdefault((placed.rule, placed.location), placed)
+        return [*kept.values(), *unused]
 
     def _report(
         self, findings: Iterable[Finding], problems: Iterable[Problem], project: Project

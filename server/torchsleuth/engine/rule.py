@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
@@ -18,6 +19,8 @@ from torchsleuth.findings import (
 )
 
 if TYPE_CHECKING:
+    from torchsleuth.blame.site import Site, Suspicion
+    from torchsleuth.blame.violation import Property
     from torchsleuth.logs import Incident
     from torchsleuth.replay.observations import Observation
     from torchsleuth.source.facts import Facts
@@ -95,6 +98,14 @@ class Failure:
             return self.candidates[0]
         return self.stack[-1] if self.stack else None
 
+    def numbers(self, first: str, second: str) -> tuple[int, int] | None:
+        """Two of the `details`, if both are whole numbers, or shapes that differ on an axis."""
+        sizes = [re.findall(r"-?\d+", self.details.get(name) or "") for name in (first, second)]
+        if any(self.details.get(name, "").lstrip("-([ ")[:1].isalpha() for name in (first, second)):
+            return None
+        pairs = zip(sizes[0][::-1], sizes[1][::-1], strict=False)
+        return next(((int(one), int(other)) for one, other in pairs if one != other), None)
+
 
 class Rule:
     """Subclass this once per failure pattern. The docstring is the rule's reference page.
@@ -104,6 +115,9 @@ class Rule:
     prints nothing itself, but its source finding explains a `device-mismatch` on the same line.
     It is asked about those errors too, and wins with a suspect or a certainty above `unknown`.
     A rule that is not `enabled` checks the source only when it is selected by name.
+
+    `concerns` is the property of the operands that the fault is in. Blame follows it back from
+    the operation that raises, and may move the finding to a likelier line.
     """
 
     name: ClassVar[str]
@@ -112,6 +126,7 @@ class Rule:
     advice: ClassVar[tuple[str, ...]] = ()
     explains: ClassVar[tuple[str, ...]] = ()
     enabled: ClassVar[bool] = True
+    concerns: ClassVar[Property | None] = None
 
     @property
     def explanation(self) -> str:
@@ -133,6 +148,26 @@ class Rule:
         if failure.suspects:
             return failure.suspects[0]
         return self.finding(failure.incident.headline, failure.site, certainty="unknown")
+
+    def suspect(self, site: Site) -> Iterable[Suspicion]:
+        """What people often get wrong at such an expression, which blame has found on the slice.
+
+        It is asked about hundreds, so it starts from the kind of `site.node`.
+        """
+        return ()
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        """The two sizes that should be equal: by default the groups `got` and `expected`.
+
+        For an index that is out of range, they are the size that there is and the one it needs.
+        """
+        broken = failure.observation.violation if failure.observation else None
+        if broken and broken.kind != "probability" and broken.elements:
+            return int(broken.high) + 1, int(max(e.value for e in broken.elements)) + 1
+        index, size = failure.details.get("index"), failure.details.get("size")
+        if index and size:
+            return int(size), int(index) + 1
+        return failure.numbers("got", "expected")
 
     def accompany(self, failure: Failure) -> Finding | None:
         """A second fault that a cause shows whichever rule names it, such as being swallowed."""

@@ -204,6 +204,10 @@ class Conflict:
         return self.certain and self.operation.context.sure and not self.assumptions
 
 
+# A name as it was bound: its function or file, the calls around, and the operations so far.
+Variable = tuple[ast.AST | str, tuple[Span, ...], int, str, Value]
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Trace:
     """One run: a script from its top, or a function with unknown arguments (`entry`).
@@ -221,6 +225,7 @@ class Trace:
     reached: dict[ast.AST, str] = field(default_factory=dict)
     bindings: dict[str, list[tuple[ast.AST, Value]]] = field(default_factory=dict)
     complete: bool = True
+    variables: list[Variable] = field(default_factory=list)
     steps: int = 0
 
     @property

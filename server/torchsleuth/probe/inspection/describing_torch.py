@@ -19,6 +19,7 @@ from .loaders import FAILED_BATCH, FailedBatch
 from .origins import Origins
 from .scene import Scene
 from .sites import Place
+from .sizes import Sizes
 from .steps import Fault, Step
 from .summaries import leaves, short_name
 from .syntax import Json, Sources
@@ -48,7 +49,7 @@ class TorchDescription(Description):
         return [
             *super().parts(),
             *(self._operation, self._layer, self._graph, self._batch, self._non_finite),
-            *(self._memory, self._closing),
+            *(self._memory, self._surroundings, self._closing),
         ]
 
     def _call_from_frames(self) -> Call | None:
@@ -210,6 +211,23 @@ class TorchDescription(Description):
             "dtype": short_name(largest.dtype),
             "device": largest.device,
             "requires_grad": largest.requires_grad,
+        }
+
+    def _surroundings(self) -> Json:
+        """What the failing frames held, and the same call when it last went well."""
+        tracker, origins, call = self._tracker, self._origins, self._call
+        layer = tracker.layers.of(self._place.module)
+        frames = [
+            {"location": self._sources.location(site), "sizes": Sizes(frame).as_json()}
+            for frame, site in reversed(self._scene.users)
+        ]
+        owner = self._scene.frame and self._scene.frame.f_locals.get("self")
+        twin = call and tracker.successes.like(call.name, call.place.stack, layer)
+        return {
+            "frames": frames,
+            "owner": origins.building(tracker.layers.of(owner) if is_module(owner) else None),
+            "building": origins.building(layer) if self._place.module is not owner else None,
+            "twin": origins.add(twin) if twin else None,
         }
 
     def _closing(self) -> Json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from typing import Any
 
@@ -58,6 +59,7 @@ class History:
         self.writes: StorageNotes[collections.deque[tuple[int, Step]]] = StorageNotes()
         self.allocations: StorageNotes[tuple[int, Step]] = StorageNotes()
         self._layers = layers
+        self._orders = itertools.count(1)
 
     def outline(self, tensor: Any, operation: str, place: Place, **details: Any) -> Step:
         """A step with the tensor's form, but not yet its values."""
@@ -65,12 +67,14 @@ class History:
             operation=operation,
             stack=place.stack,
             direct=place.direct,
+            sizes=place.sizes,
             shape=() if getattr(tensor, "is_nested", False) else tuple(tensor.shape),
             dtype=tensor.dtype,
             device=devices.device_of(tensor),
             requires_grad=tensor.requires_grad,
             version=version_of(tensor),
             era=self.era,
+            order=next(self._orders),
             **details,
         )
 

@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from .definitions import definitions
+from .evaluation import is_module
 from .layers import Layers
 from .steps import Step, representatives
 from .summaries import setting, short_name
@@ -27,6 +28,7 @@ class Origins:
         self._layers = layers
         self._modules = modules
         self._positions: dict[Step, int] = {}
+        self._buildings: dict[Any, int] = {}
         self._described_layers: dict[Any, Json | None] = {}
 
     def add(self, root: Step | None) -> int | None:
@@ -43,9 +45,9 @@ class Origins:
             elif missing:
                 pending += missing
             else:
-                self._positions[step] = len(self.table)
                 inputs = [self._positions[parent] for parent in parents]
                 self.table.append({**self._describe(step), "inputs": inputs})
+                self._positions[step] = len(self.table) - 1
         return self._positions[root]
 
     def _nearest(self, root: Step) -> set[Step]:
@@ -63,6 +65,16 @@ class Origins:
             self._described_layers[layer] = self._layers.describe(layer, self._modules)
         return self._described_layers[layer]
 
+    def building(self, layer: Any) -> int | None:
+        """The position in `table` of a step that stands for the layer's construction."""
+        if layer is None or layer.built is None:
+            return None
+        if layer not in self._buildings:
+            self._buildings[layer] = len(self.table)
+            frames = self._layers.building_of(layer)
+            self.table.append({"operation": layer.type, "frames": frames})
+        return self._buildings[layer]
+
     def sample(self, sample: Json) -> Json:
         described = {key: value for key, value in sample.items() if key != "site"}
         return {**described, "location": self._sources.location(sample["site"])}
@@ -73,7 +85,8 @@ class Origins:
             "operation": step.operation.lstrip("."),
             "location": sources.location(step.site),
             "expression": sources.text(step.site),
-            "callers": [sources.location(site) for site in step.stack[1:4]],
+            "callers": [sources.location(site) for site in step.stack[1:]],
+            "order": step.order,
             "direct": step.direct,
             "shape": [int(size) for size in step.shape],
             "dtype": short_name(step.dtype),
@@ -88,6 +101,12 @@ class Origins:
             "sample": step.sample and self.sample(step.sample),
             "field_name": step.field_name,
         }
+        if step.sizes is not None:
+            described["sizes"] = step.sizes.as_json()
+            owner = step.sizes.object_named("self")
+            described["owner"] = self.building(self._layers.of(owner) if is_module(owner) else None)
+        if step.operation == "parameter" or not step.direct:
+            described["building"] = self.building(step.layer)
         if not step.parents and step.site is not None and step.operation != "parameter":
             source = sources.of(step.site.file)
             described["definitions"] = definitions(source, sources.node(step.site))

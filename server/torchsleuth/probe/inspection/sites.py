@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ..interception import is_own_file
+from .sizes import Sizes
 
 USER, LIBRARY, THIN, OPTIMIZER = range(4)
 
@@ -39,12 +40,16 @@ class Site(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where an operation was called from: the user's sites, innermost first, and the module."""
+    """Where an operation was called from: the user's sites, innermost first, and the module.
+
+    `sizes` are what the names of the innermost of those frames held.
+    """
 
     stack: tuple[Site, ...]
     direct: bool
     module: Any
     in_optimizer: bool
+    sizes: Sizes | None = None
 
 
 class _Kinds(dict):  # type: ignore[type-arg]
@@ -95,13 +100,16 @@ class Sites:
         known = self._sites.get((id(frame.f_code), frame.f_lasti))
         return known[1] if known else self.at(frame.f_code, frame.f_lasti, frame.f_lineno)
 
-    def here(self) -> Place:
+    def here(self, with_sizes: bool = False) -> Place:
         frame: FrameType | None = sys._getframe(1)
-        kinds, stack = self.kinds, []
-        direct, module, in_optimizer = True, None, False
+        kinds = self.kinds
+        stack: list[Site] = []
+        direct, module, in_optimizer, sizes = True, None, False, None
         while frame is not None:
             kind = kinds[frame.f_code.co_filename]
             if kind == USER:
+                if with_sizes and not stack and not in_optimizer:
+                    sizes = Sizes(frame)
                 stack.append(self.of(frame))
                 if len(stack) > _MOST_CALLERS:
                     break
@@ -114,7 +122,7 @@ class Sites:
                 if module is None and name == "_call_impl":
                     module = frame.f_locals.get("self")
             frame = frame.f_back
-        return Place(tuple(stack), direct, module, in_optimizer)
+        return Place(tuple(stack), direct, module, in_optimizer, sizes)
 
     def user_frames(self) -> list[FrameType]:
         """The user's running frames, innermost first."""

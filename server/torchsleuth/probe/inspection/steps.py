@@ -44,9 +44,11 @@ class Step:
     arguments: tuple[tuple[str, Any], ...] = ()
     parents: tuple[Step, ...] = ()
     layer: Any = None
+    sizes: Any = None
     sample: Any = None
     field_name = ""
     batch: Any = None
+    order = 0
     version = -1
     era = 0
     crossings = 0
@@ -103,7 +105,9 @@ def portable(step: Step, depth: int = 24, done: dict[Step, Step] | None = None) 
     done = {} if done is None else done
     if step not in done:
         parents = representatives(step.parents) if depth else ()
-        twin = done[step] = step.altered(layer=None, held=(), dtype=str(step.dtype), fault=None)
+        twin = done[step] = step.altered(
+            layer=None, sizes=None, held=(), dtype=str(step.dtype), fault=None
+        )
         twin.parents = tuple(portable(parent, depth - 1, done) for parent in parents)
         maker = step.fault and step.fault.step
         twin.fault = (

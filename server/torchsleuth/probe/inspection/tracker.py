@@ -17,6 +17,7 @@ from .history import History, version_of
 from .layers import Layers
 from .sites import Place, Sites
 from .steps import Fault, Step
+from .successes import Successes
 from .syntax import Sources
 
 FAILED_CALL = "_torchsleuth_call"
@@ -77,6 +78,7 @@ class Tracker:
         self.backward = BackwardPasses(self.history, sites, sources)
         self.first_bad_loss: tuple[Place, Step] | None = None
         self.last_bad_value: Fault | None = None
+        self.successes = Successes()
         self.troubles: set[str] = set()
         self.checks_cpu_operands = False
         self.is_on = False
@@ -114,7 +116,7 @@ class Tracker:
         is_question = name in _QUESTIONS or (name[:1] == "." and name not in _TENSOR_ATTRIBUTES)
         if is_question or pausing.local.paused or torch._C._get_tracing_state():
             return calls.proceed(name, function, args, kwargs)
-        call = Call(name, function, args, kwargs, self._sites.here())
+        call = Call(name, function, args, kwargs, self._sites.here(with_sizes=True))
         operands = tensors_in(args) + tensors_in(kwargs.values())
         if call.place.in_optimizer:
             result = self._run(call, operands)
@@ -212,6 +214,7 @@ class Tracker:
             if is_operand and not in_place and not writes_in_place(name):
                 continue
             step = history.outline(tensor, name, call.place, **details)
+            self.successes.note(step)
             if in_place:
                 history.note_write(tensor, step.altered(parents=parents[1:]))
             if not isinstance(tensor, torch.nn.Parameter):

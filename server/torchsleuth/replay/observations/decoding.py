@@ -7,6 +7,8 @@ from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from torchsleuth.replay.observations.values import Sizes
+
 T = TypeVar("T")
 
 _MALFORMED: Any = object()
@@ -39,7 +41,7 @@ class Decoder:
             value = self._value(_hints(kind)[member.name], data.get(member.name, _MALFORMED))
             if value is not _MALFORMED:
                 found[member.name] = value
-            elif member.default is MISSING:
+            elif member.default is MISSING and member.default_factory is MISSING:
                 return _MALFORMED
         return kind(**found)
 
@@ -51,6 +53,8 @@ class Decoder:
             return self._record(hint, data)
         if isinstance(hint, UnionType):
             return self._choice(get_args(hint), data)
+        if hint == Sizes:
+            return _sizes(data) if isinstance(data, dict) else _MALFORMED
         if get_origin(hint) is tuple:
             if not isinstance(data, list):
                 return _MALFORMED
@@ -64,3 +68,12 @@ class Decoder:
             return float(data)
         readings = (self._value(hint, data) for hint in hints)
         return next((value for value in readings if value is not _MALFORMED), _MALFORMED)
+
+
+def _sizes(data: dict[str, Any]) -> Sizes:
+    """There are too many of them to go by annotations."""
+    return {
+        name: tuple(size) if isinstance(size, list) else size
+        for name, size in data.items()
+        if type(size) is int or (type(size) is list and all(type(n) is int for n in size))
+    }

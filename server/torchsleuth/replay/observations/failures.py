@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torchsleuth.findings import Location
 from torchsleuth.replay.observations.values import (
     Definition,
+    Frame,
     Layer,
     Number,
     Origin,
@@ -24,7 +25,8 @@ class Observation:
     `operation` is empty when no torch operation failed. `call` is then the called function as
     the user spelled it, if a call failed, and `operands` are its arguments.
     `values` are the parts of the failing statement, and `variables` that function's other locals.
-    `fingerprint` is equal for executions of an operation on equal inputs.
+    `fingerprint` is equal for executions of an operation on equal inputs. `twin` is the same
+    call when it last went well. `frames`, `building` and `owner` are as an `Origin`'s.
     """
 
     exception: str = ""
@@ -44,6 +46,10 @@ class Observation:
     freed_graph: FreedGraph | None = None
     non_finite: NonFinite | None = None
     memory: tuple[Allocation, ...] = ()
+    frames: tuple[Frame, ...] = ()
+    building: Origin | None = None
+    owner: Origin | None = None
+    twin: Origin | None = None
     fingerprint: str = ""
     device: str = ""
     torch_version: str = ""

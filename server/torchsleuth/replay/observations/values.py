@@ -9,6 +9,7 @@ from torchsleuth.findings import Location
 
 Number = int | float
 Scalar = bool | int | float | str
+Sizes = dict[str, int | tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,17 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
+class Frame:
+    """A line that was running, and the whole numbers and shapes that its names held.
+
+    They are spelled as in the source: `width`, `self.heads`, `x.shape`, `len(rows)`.
+    """
+
+    location: Location
+    sizes: Sizes = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class Origin:
     """The operation that made a tensor, and what the tensor was like just then.
 
@@ -67,6 +79,10 @@ class Origin:
     operations there are `parameter` (at the layer's constructor), `sample` (what a dataset
     returned, with `sample` set) and `collate` (a field of a batch, with `field_name` set).
     Where no tensor went in, `definitions` continue the path through lists and NumPy arrays.
+
+    A higher `order` ran later, and `sizes` are as a `Frame`'s. `building` stands for the
+    construction of the library's layer that ran, and `owner` for that of the user's module around
+    it. Such an origin has only its class's name as `operation`, and `frames`, innermost first.
     """
 
     operation: str = ""
@@ -87,6 +103,11 @@ class Origin:
     sample: Sample | None = None
     field_name: str = ""
     definitions: tuple[Definition, ...] = ()
+    order: int = 0
+    sizes: Sizes = field(default_factory=dict, repr=False)
+    building: Origin | None = field(default=None, repr=False)
+    owner: Origin | None = field(default=None, repr=False)
+    frames: tuple[Frame, ...] = field(default=(), repr=False)
     inputs: tuple[Origin, ...] = field(default=(), repr=False)
 
     def trace(self, holds: Callable[[Origin], bool] = lambda origin: True) -> tuple[Origin, ...]:

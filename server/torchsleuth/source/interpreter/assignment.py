@@ -37,6 +37,7 @@ _NOTED = (Tensor, Number, Instance, Sequence)
 
 def bind(machine: Machine, name: str, value: Value) -> None:
     frame = machine.frame
+    machine.note_variable(name, value)
     if frame.outer_names is not None and name in frame.outer_names:
         machine.store(frame.outer_names[name].variables, name, value)
     else:

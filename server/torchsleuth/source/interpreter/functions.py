@@ -194,7 +194,8 @@ def _bind_parameters(machine: Machine, function: Function, arguments: Arguments)
 def _bind(machine: Machine, variables: Slots, parameter: ast.arg, value: Value) -> None:
     if type(value) is Tensor:
         machine.note(parameter, value)
-    variables[parameter.arg] = machine.thaw(value)
+    variables[parameter.arg] = held = machine.thaw(value)
+    machine.note_variable(parameter.arg, held)
 
 
 def _by_name(

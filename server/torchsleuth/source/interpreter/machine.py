@@ -154,6 +154,12 @@ class Machine(Heap):
         """Remembers what a name held here, for hovers."""
         self.trace.bindings.setdefault(self.frame.file.path, []).append((node, value))
 
+    def note_variable(self, name: str, value: Value) -> None:
+        """Remembers what is in scope from now on, for blame."""
+        trace, frame = self.trace, self.frame
+        scope = frame.function.node if frame.function else frame.file.path
+        trace.variables.append((scope, self.context.stack, len(trace.operations), name, value))
+
     def record(
         self,
         name: str,

@@ -1,0 +1,103 @@
+"""Sets a failure beside its healthy twins: the same call going well, and the source that worked."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Protocol
+
+from torchsleuth.blame.changes import Change, changes_between
+from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.violation import Violation
+from torchsleuth.findings import InputError
+from torchsleuth.provenance.arithmetic import spelling
+from torchsleuth.provenance.graph import Form, Node
+from torchsleuth.source.project import Project
+
+
+class Earlier(Protocol):
+    """The source as it last worked. `label` says when that was."""
+
+    @property
+    def label(self) -> str: ...
+
+    def text(self, path: str) -> str | None: ...
+
+
+class Twin:
+    """What went into the same call when it last went well."""
+
+    def __init__(self, cut: Slice) -> None:
+        twin = self._twin = cut.graph.twin
+        self._cut = cut
+        self._forms: dict[tuple[object, ...], set[Form]] = {}
+        self._buildings: set[Node] = set()
+        self._reached: dict[ast.AST, Reach] = {}
+        if twin is not None:
+            self._reached = Slice(cut.graph, twin, Violation(), cut.flow).reached
+            for node in twin.ancestry():
+                self._forms.setdefault(_key(node), set()).add(node.form)
+                self._buildings.update(filter(None, [node.building]))
+
+    @property
+    def is_same_call(self) -> bool:
+        """Whether the very layer or line has worked, so that another input is what fails."""
+        crash, twin = self._cut.graph.crash, self._twin
+        return twin is not None and (twin.building, twin.owner) == (crash.building, crash.owner)
+
+    def traits(self, reach: Reach) -> set[str]:
+        if self._twin is None:
+            return set()
+        if reach.span.node not in self._reached:
+            return {"off_twin"}
+        node = reach.node
+        if reach.role == "layer":
+            return {"worked"} if (node.building or node) in self._buildings else set()
+        if reach.role == "raises":
+            return {"raised_once"}
+        if self._agrees(node):
+            return {"worked"}
+        return {"parts_from_twin"} if all(map(self._agrees, node.inputs)) else set()
+
+    def _agrees(self, node: Node) -> bool:
+        describe = self._cut.violation.describe
+        return describe(node.form) in map(describe, self._forms.get(_key(node), ()))
+
+
+def _key(node: Node) -> tuple[object, ...]:
+    return node.operation, node.place
+
+
+def changes_on(cut: Slice, project: Project, earlier: Earlier) -> Iterator[tuple[Change, Reach]]:
+    """What has changed on the slice since the source last worked, each with its nearest part."""
+    settings = [place.path for place in cut.graph.settings]
+    for path in dict.fromkeys([*(r.span.file.path for r in cut.reached.values()), *settings]):
+        # Of a file that is new, every line has changed, which tells nothing.
+        if not (before := earlier.text(path)):
+            continue
+        try:
+            changes = changes_between(path, before, project.text(path))
+        except InputError:
+            continue
+        own = [reach for reach in cut.reached.values() if reach.span.file.path == path]
+        for change in changes:
+            reach = next((reach for reach in own if _concerns(change, reach, cut)), None)
+            if reach is None and any(map(change.location.touches, cut.graph.settings)):
+                reach = next(iter(cut.reached.values()))
+            if reach is not None:
+                yield change, reach
+
+
+def _concerns(change: Change, reach: Reach, cut: Slice) -> bool:
+    """A statement that is gone, or only calls something, is tied in by the names it acts on."""
+    node = reach.span.node
+    place = reach.span.location
+    if not change.is_deletion and not hasattr(node, "body") and place.touches(change.location):
+        return True
+    scope = cut.flow.scope_of(reach.span)
+    is_around = isinstance(scope, ast.Module) or (
+        reach.span.file.location(scope).touches(change.location)
+    )
+    is_later = place.line >= change.location.line or change.is_deletion
+    name = spelling(node)
+    return name in change.names and ((is_around and is_later) or name.startswith("self."))

@@ -1,0 +1,43 @@
+"""The small edits that an experiment can try on a slice, made from the values that were seen.
+
+None of them deletes a statement or switches a check off, since that would pass without mending.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from torchsleuth.blame.edits import axes, conversions, numbers
+from torchsleuth.blame.site import Candidate, Site
+from torchsleuth.blame.violation import Property
+
+_Family = Callable[[Site], Iterator[Candidate]]
+_OF_SHAPES: tuple[_Family, ...] = (
+    numbers.other_numbers,
+    numbers.other_comparisons,
+    axes.other_axes,
+    axes.other_orders,
+    axes.other_patterns,
+    axes.added_rearrangements,
+    axes.other_tensors,
+    axes.other_unpackings,
+    axes.other_functions,
+    conversions.dropped_calls,
+    conversions.flipped_flags,
+)
+_FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
+    None: (),
+    "any": _OF_SHAPES,
+    "size": _OF_SHAPES,
+    "values": (*_OF_SHAPES, conversions.out_of_place),
+    "layout": (axes.other_axes, axes.other_orders, conversions.copies),
+    "dtype": (conversions.casts, conversions.dropped_calls, conversions.floor_divisions),
+    "device": (conversions.dropped_calls,),
+    "gradient": (conversions.dropped_calls, conversions.detachments),
+    "storage": (conversions.out_of_place, conversions.flipped_flags, conversions.copies),
+}
+
+
+def candidates_at(site: Site) -> Iterator[Candidate]:
+    for family in _FAMILIES[site.violation.property]:
+        yield from family(site)

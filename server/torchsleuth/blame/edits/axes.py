@@ -1,0 +1,274 @@
+"""Edits to how a tensor is laid out: another axis, another order, an axis more or less."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+
+from torchsleuth.blame.site import Candidate, Site
+from torchsleuth.provenance.arithmetic import spelling, whole_number
+from torchsleuth.provenance.graph import PARAMETER, Shape
+from torchsleuth.provenance.index import last_name
+
+_AXIS_KEYWORD = re.compile(r"(?:start_|end_)?dim[012]?|axis[12]?|dims|axes|dimension")
+# Their first whole numbers are axes.
+_TAKING_AXES = re.compile(
+    r"(?:log_?)?softm(?:ax|in)|(?:cum|nan)?(?:sum|prod|mean)|a?(?:arg)?(?:max|min)|logsumexp|std|var"
+    r"|(?:un)?squeeze_?|expand_dims|(?:un)?flatten|(?:con)?cat(?:enate)?|stack|size|transpose_?"
+    r"|swap(?:axes|dims)|move(?:axis|dim)|all|any|unbind|gather|scatter\w*|index_\w+|select|narrow"
+    r"|(?:arg)?sort|median|flip|GLU|glu",
+    re.IGNORECASE,
+)
+_WHOLE_ORDERS = ("permute", "transpose")
+_CONFUSED = {
+    "stack": ("cat",),
+    "cat": ("stack",),
+    "mm": ("matmul",),
+    "bmm": ("matmul",),
+    "squeeze": ("unsqueeze",),
+    "unsqueeze": ("squeeze",),
+    "append": ("extend",),
+    "BatchNorm1d": ("BatchNorm2d",),
+    "BatchNorm2d": ("BatchNorm1d",),
+}
+_USUAL_RANK = 3
+# Farther off, a call is added only if its result is seen to fit.
+_BLIND_DISTANCE = 1.5
+_WORD = re.compile(r"\([^()]*\)|\.\.\.|\w+")
+
+
+def is_axis(site: Site) -> bool:
+    """Whether the expression is a literal that names an axis."""
+    value, parent = whole_number(site.node, {}), site.parent
+    if value is None or abs(value) > 6 or isinstance(site.node, ast.BinOp):
+        return False
+    if isinstance(parent, ast.Tuple | ast.List):
+        parent = site.index.parents[parent]
+    if isinstance(parent, ast.keyword):
+        return bool(_AXIS_KEYWORD.fullmatch(parent.arg or ""))
+    if isinstance(parent, ast.Subscript):
+        measure = parent.value.func if isinstance(parent.value, ast.Call) else parent.value
+        return last_name(measure) in ("shape", "size")
+    name = last_name(parent.func) if isinstance(parent, ast.Call) else ""
+    return name == "permute" or bool(_TAKING_AXES.fullmatch(name))
+
+
+def other_axes(site: Site) -> Iterator[Candidate]:
+    if isinstance(site.parent, ast.UnaryOp) or not is_axis(site):
+        return
+    old = whole_number(site.node, {}) or 0
+    call = next(n for n in site.index.ancestors(site.node) if type(n) in (ast.Call, ast.Subscript))
+    name = last_name(call.func) if isinstance(call, ast.Call) else "size"
+    if name == "permute":
+        return
+    measured = _measured(site, call) if name == "size" else None
+    shape = measured or (_input_shape(site) if name != "size" else None)
+    is_adding = name.startswith(("unsqueeze", "stack", "expand_dims"))
+    rank = len(shape) + is_adding if shape is not None else max(_USUAL_RANK, abs(old) + 2)
+    for axis in range(rank):
+        new = axis - rank if (old < 0 < axis) or (old == 0 and axis == rank - 1 > 1) else axis
+        if -rank <= old < rank and axis == old % rank:
+            continue
+        is_next = min(abs(axis - old), abs(axis - rank - old)) == 1
+        traits = {"other_axis", *(["next_axis"] if is_next else [])}
+        if shape is not None and not -rank <= old < rank:
+            traits.add("meets")
+        elif shape is not None and not is_adding:
+            traits |= _exchange(site, shape[old], shape[axis])
+        yield site.replaced(str(new), traits)
+
+
+def _measured(site: Site, call: ast.AST) -> Shape | None:
+    measure = call.func if isinstance(call, ast.Call) else getattr(call, "value", call)
+    measure = measure.func if isinstance(measure, ast.Call) else measure
+    shape = site.sizes.get(f"{spelling(getattr(measure, 'value', measure))}.shape")
+    return shape if isinstance(shape, tuple) else None
+
+
+def _input_shape(site: Site) -> Shape | None:
+    """Of the operation that the expression is written in."""
+    node = site.reach.node
+    is_inside = not site.reach.hops and site.reach.role != "layer" and node.inputs
+    return node.inputs[0].form.shape if is_inside else None
+
+
+def _exchange(site: Site, first: int | None, second: int | None) -> set[str]:
+    """How two sizes that would change places bear on the two that disagree."""
+    sizes = set(site.violation.sizes or ())
+    if first is None or second is None or not sizes:
+        return set()
+    return (
+        {"meets"} if {first, second} == sizes else {"touches"} if sizes & {first, second} else set()
+    )
+
+
+def other_orders(site: Site) -> Iterator[Candidate]:
+    node = site.node
+    is_call = isinstance(node, ast.Call)
+    items: list[ast.expr] = getattr(node, "args" if is_call else "elts", [])
+    if not isinstance(node, ast.Call | ast.Tuple | ast.List):
+        return
+    is_order = isinstance(node, ast.Call) and last_name(node.func) in _WHOLE_ORDERS
+    owner = site.parent.func if isinstance(site.parent, ast.Call) and not is_call else None
+    is_order |= owner is not None and last_name(owner) in _WHOLE_ORDERS
+    shape = _input_shape(site) if is_order else None
+    for first, second in combinations(items, 2) if is_order and items[2:] else pairwise(items):
+        values = [whole_number(item, site.sizes) for item in (first, second)]
+        texts = [site.text_of(item) for item in (first, second)]
+        is_text = any(isinstance(getattr(item, "value", None), str) for item in (first, second))
+        is_slicing = isinstance(site.parent, ast.Subscript) and site.parent.slice is node
+        if texts[0] == texts[1] or is_text or (is_order and not items[2:]):
+            continue
+        if values[0] == values[1] and values[0] is not None:
+            continue
+        are_numbers = None not in values or (values != [None, None] and not is_call)
+        traits = {"sizes_swapped" if are_numbers and not is_slicing else "arguments_swapped"}
+        if shape is not None and None not in values:
+            values = [shape[axis or 0] if abs(axis or 0) < len(shape) else None for axis in values]
+        if site.reach.role == "layer" and not site.reach.hops:
+            traits.add("rare")
+        yield site.rewritten({first: texts[1], second: texts[0]}, traits | _exchange(site, *values))
+
+
+def other_patterns(site: Site) -> Iterator[Candidate]:
+    """Of einsum and einops."""
+    node, text = site.node, site.span.text
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and "->" in text):
+        return
+    is_spaced = bool(re.search(r"\w \w|\) \w|\w \(", node.value))
+    words = list((_WORD if is_spaced else re.compile(r"[A-Za-z]")).finditer(text))
+    inner = list(re.finditer(r"\w+", text)) if is_spaced else []
+    swaps = {(a.span(), b.span()) for found in (words, inner) for a, b in pairwise(found)}
+    for (start, middle), (restart, end) in sorted(swaps):
+        if not text[middle:restart].strip():
+            swapped = text[restart:end] + text[middle:restart] + text[start:middle]
+            traits = {"pattern_swapped", *([] if start > text.index("->") else ["rare"])}
+            yield Candidate(site.span, text[:start] + swapped + text[end:], frozenset(traits))
+
+
+def added_rearrangements(site: Site) -> Iterator[Candidate]:
+    shape = site.shape
+    if shape is None or not site.is_read or site.reach.is_condition:
+        return
+    where = _position_traits(site)
+    for call, new, traits in _rearrangements(shape):
+        if new != shape and (new or site.cut.graph.crash.operation == "backward"):
+            fit = _fit(site, shape, new) if new else {"fits_partner"}
+            if fit or site.reach.distance <= _BLIND_DISTANCE:
+                yield site.extended(call, {"call_added", *traits, *fit, *where})
+
+
+def _position_traits(site: Site) -> set[str]:
+    if isinstance(site.parent, ast.Return):
+        return {"at_return"}
+    return {"at_assignment"} if isinstance(site.parent, ast.Assign) else set()
+
+
+def _rearrangements(shape: Shape) -> Iterator[tuple[str, Shape, set[str]]]:
+    rank = len(shape)
+    for axis in range(rank + 1):
+        call = f"unsqueeze({-1 if axis == rank > 0 else axis})"
+        yield call, (*shape[:axis], 1, *shape[axis:]), set()
+    for axis in (axis for axis in range(rank) if shape[axis] == 1):
+        call = f"squeeze({-1 if axis == rank - 1 else axis})"
+        yield call, shape[:axis] + shape[axis + 1 :], {"squeezes"}
+    for first, second in combinations(range(rank), 2):
+        order = [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
+        traits = set() if second == first + 1 else {"rare"}
+        yield f"transpose({first}, {second})", tuple(shape[axis] for axis in order), traits
+    for kept in (0, 1) if rank >= 3 else ():
+        axes = list(range(kept, rank))
+        for order in ([axes[-1], *axes[:-1]], [*axes[1:], axes[0]]) if len(axes) > 2 else ():
+            order = [*range(kept), *order]
+            call = f"permute({', '.join(map(str, order))})"
+            yield call, tuple(shape[axis] for axis in order), set()
+    if rank > 1:
+        yield "flatten()", (_product(shape),), set()
+    if rank > 2:
+        yield "flatten(1)", (shape[0], _product(shape[1:])), set()
+        yield "flatten(0, 1)", (_product(shape[:2]), *shape[2:]), {"rare"}
+    for more in (2, 3) if rank == 1 else ():
+        yield f"view(-1{', 1' * more})", (*shape, *[1] * more), set()
+    if rank:
+        yield "mean()", (), {"reduces"}
+
+
+def _product(sizes: Shape) -> int | None:
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
+
+
+def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
+    """Whether the new shape suits the failing operation where the old one did not."""
+    traits = set()
+    operands = site.cut.graph.crash.inputs
+    others = [o.form.shape for o in operands if o.form.shape not in (old, None)]
+    data = [o.form.shape for o in operands if o.operation != PARAMETER]
+    sizes = site.violation.sizes or (None, None)
+    aligned = [*zip(old, new, strict=False), *zip(old[::-1], new[::-1], strict=False)]
+    if any(pair in (sizes, sizes[::-1]) and None not in pair for pair in aligned):
+        traits.add("meets")
+    for other in (shape for shape in others if shape is not None and shape in data):
+        is_aligned = len(new) == len(other) != len(old) and new[:1] == other[:1]
+        if is_aligned or (_broadcast(new, other) and not _broadcast(old, other)):
+            traits.add("fits_partner")
+        if len(new) == len(other) != len(old):
+            traits.add("fits_rank")
+    twin = site.cut.graph.twin
+    usual = [o.form.shape for o in twin.inputs if o.form.shape] if twin else []
+    if any(new[1:] == shape[1:] != old[1:] for shape in usual):
+        traits.add("fits_partner")
+    return traits
+
+
+def _broadcast(first: Shape, second: Shape) -> bool:
+    pairs = zip(first[::-1], second[::-1], strict=False)
+    return all(a == b or 1 in (a, b) or None in (a, b) for a, b in pairs)
+
+
+def other_tensors(site: Site) -> Iterator[Candidate]:
+    """Another variable of the function, whose shape would suit."""
+    shape, name = site.shape, spelling(site.node)
+    if not name or shape is None or not site.is_read:
+        return
+    line = getattr(site.node, "lineno", 0)
+    for key, other in site.sizes.items():
+        variable = key.removesuffix(".shape")
+        if variable == key or not isinstance(other, tuple) or not variable.isidentifier():
+            continue
+        mentions = [n for n in site.index.names[variable] if vars(n)["lineno"] < line]
+        is_alike = len(other) == len(shape) and other != shape
+        if is_alike and mentions and "meets" in (fit := _fit(site, shape, other)):
+            lost = {"loses_name"} if site.is_only_use else set()
+            unused = {"unused_name"} if not site.reads_of(variable) else set()
+            yield site.replaced(variable, {"other_tensor", *fit, *lost, *unused})
+
+
+def other_unpackings(site: Site) -> Iterator[Candidate]:
+    """Of a value that is taken apart: by an assignment, or by a loop."""
+    parent = site.parent
+    if isinstance(parent, ast.Assign | ast.For) and site.node is _assigned(parent):
+        target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
+        for first, second in pairwise(getattr(target, "elts", ())):
+            texts = site.text_of(first), site.text_of(second)
+            if texts[0] != texts[1]:
+                yield site.rewritten({first: texts[1], second: texts[0]}, {"targets_swapped"})
+    is_zipped = isinstance(parent, ast.Call) and last_name(parent.func) == "zip"
+    is_walked = isinstance(parent, ast.For) and site.node is parent.iter
+    if (is_zipped or is_walked) and site.is_read and spelling(site.node):
+        yield site.replaced(f"reversed({site.span.text})", {"targets_swapped", "rare"})
+
+
+def _assigned(statement: ast.Assign | ast.For) -> ast.expr:
+    return statement.value if isinstance(statement, ast.Assign) else statement.iter
+
+
+def other_functions(site: Site) -> Iterator[Candidate]:
+    """One that is easily taken for it."""
+    function = site.node.func if isinstance(site.node, ast.Call) else None
+    if isinstance(function, ast.Attribute):
+        for other in _CONFUSED.get(function.attr, ()):
+            text = f"{site.text_of(function).removesuffix(function.attr)}{other}"
+            yield site.rewritten({function: text}, {"other_function"})

@@ -1,0 +1,273 @@
+"""Edits to whole numbers: another name, a term more or less, one off, or the value itself."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchsleuth.blame.edits.axes import is_axis
+from torchsleuth.blame.site import Candidate, Site
+from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
+from torchsleuth.source.precedence import binding, demanded
+
+_SIGNS: dict[type[ast.operator], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.FloorDiv: "//",
+}
+_STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
+_SMALL_FACTORS = (2, 3, 4)
+_LONGEST_TERM = 40
+
+
+class _Term(NamedTuple):
+    """Something that the function could write, and what it is worth there."""
+
+    text: str
+    value: int
+    node: ast.expr
+    traits: frozenset[str]
+
+
+def other_numbers(site: Site) -> Iterator[Candidate]:
+    node = site.node
+    is_signed = isinstance(site.parent, ast.UnaryOp)
+    if not isinstance(node, ast.expr) or not site.is_read or is_signed or is_axis(site):
+        return
+    if isinstance(node, ast.BinOp) and type(node.op) in (*_SIGNS, ast.Pow):
+        yield from _simpler(site, node)
+    if site.number is None:
+        if _is_count(site) and not isinstance(site.parent, ast.BinOp):
+            yield from (_grown(site, node, kind, "1", {"one_off"}) for kind in (ast.Add, ast.Sub))
+        return
+    yield from _nearby(site, node, site.number)
+    yield from _renamed(site, node, site.number)
+    yield from _with_more_terms(site, node, site.number)
+
+
+def other_comparisons(site: Site) -> Iterator[Candidate]:
+    match site.node:
+        case ast.Compare(left, [sign], [right]) if type(sign) in _STRICTNESS:
+            sides = site.operand(left, site.node), site.operand(right, site.node)
+            yield site.replaced(f" {_STRICTNESS[type(sign)]} ".join(sides), {"one_off", "rare"})
+
+
+def _is_count(site: Site) -> bool:
+    """Whether only a whole number can stand there."""
+    parent = site.parent
+    is_range = isinstance(parent, ast.Call) and spelling(parent.func) == "range"
+    return is_range or isinstance(parent, ast.Slice)
+
+
+def _simpler(site: Site, node: ast.BinOp) -> Iterator[Candidate]:
+    is_listed = any(isinstance(part, ast.List | ast.Slice) for part in ast.walk(node))
+    if site.shape is not None or site.reach.is_node or is_listed:
+        return
+    for kept, dropped in ((node.left, node.right), (node.right, node.left)):
+        if kept is node.left or isinstance(node.op, ast.Add | ast.Mult):
+            traits = {"term_dropped", *_effect(site, whole_number(kept, site.sizes))}
+            if whole_number(dropped, {}) is None:
+                traits.add("loses_name")
+            yield site.replaced(site.text_of(kept), traits)
+    left, right = whole_number(node.left, site.sizes), whole_number(node.right, site.sizes)
+    for kind, sign in _SIGNS.items() if left is not None and right is not None else ():
+        assert left is not None and right is not None
+        effect = _effect(site, combined(kind, left, right))
+        if kind is not type(node.op) and effect & _TELLING:
+            new = ast.BinOp(node.left, kind(), node.right)
+            text = f"{site.operand(node.left, new)} {sign} {site.operand(node.right, new)}"
+            yield site.replaced(text, {"other_operator", *effect})
+
+
+def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
+    is_literal = whole_number(node, {}) is not None and not isinstance(node, ast.BinOp)
+    is_term = isinstance(site.parent, ast.BinOp) and isinstance(site.parent.op, ast.Add | ast.Sub)
+    literal = "small_literal" if abs(value) <= 2 else "literal"
+    for kind, new in ((ast.Add, value + 1), (ast.Sub, value - 1)):
+        traits = {"one_off", *_effect(site, new)}
+        if _is_count(site) or isinstance(site.parent, ast.Compare):
+            traits.add("bound")
+        if is_literal and not (is_term and not new):
+            yield site.replaced(str(new), {*traits, literal})
+        elif not is_term and not is_literal:
+            yield _grown(site, node, kind, "1", traits | _patching(site))
+    if is_literal and value == 2 and not is_term:
+        yield site.replaced("0", {literal, *_effect(site, 0)})
+    for wanted in _wanted(site, value):
+        if abs(wanted - value) > 1:
+            kind_of_edit = literal if is_literal else "hard_coded"
+            yield site.replaced(str(wanted), {kind_of_edit, *_effect(site, wanted)})
+
+
+def _wanted(site: Site, value: int) -> set[int]:
+    """What the number would be if it made up the whole difference, as a factor or as a term."""
+    if site.violation.sizes is None:
+        return set()
+    first, second = site.violation.sizes
+    pairs = ((first, second), (second, first))
+    exact = {new for old, new in pairs if old == value}
+    scaled = {value * new // old for old, new in pairs if old and not value * new % old}
+    shifted = {value + new - old for old, new in pairs if isinstance(site.node, ast.Constant)}
+    return {wanted for wanted in exact or scaled | shifted if wanted >= 0}
+
+
+def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
+    lost = {"loses_name"} if site.is_only_use else set()
+    if isinstance(node, ast.BinOp):
+        lost.add("loses_arithmetic")
+    if _repeats_a_sibling(site):
+        lost.add("was_repeated")
+    kind = "named_literal" if isinstance(node, ast.Constant) else "other_name"
+    for term in _terms(site):
+        effect = _effect(site, term.value)
+        is_plain = "stranger" not in term.traits or "unused_name" in term.traits
+        is_plain &= not isinstance(node, ast.Constant) or "effect_unknown" not in effect
+        if term.value != value and (effect & _TELLING or is_plain):
+            yield site.replaced(term.text, {kind, *effect, *term.traits, *lost})
+
+
+def _repeats_a_sibling(site: Site) -> bool:
+    """As a copied line does that was only half adapted."""
+    call = site.index.parents[site.parent] if isinstance(site.parent, ast.keyword) else site.parent
+    given = [*call.args, *(k.value for k in call.keywords)] if isinstance(call, ast.Call) else []
+    return [site.text_of(node) for node in given].count(site.span.text) > 1
+
+
+def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
+    if isinstance(node, ast.Constant):
+        return
+    inside = {"within_sum"} if isinstance(site.parent, ast.BinOp) else set()
+    inside |= _patching(site)
+    kind: type[ast.operator]
+    for factor in _SMALL_FACTORS:
+        for kind in (ast.Mult, ast.FloorDiv):
+            effect = _effect(site, combined(kind, value, factor))
+            if effect & _TELLING or (factor == 2 and "within_sum" not in inside):
+                traits = {"factor_added" if kind is ast.Mult else "divisor_added", *effect, *inside}
+                yield _grown(site, node, kind, str(factor), traits)
+    for term in _terms(site) if "within_sum" not in inside else ():
+        if term.text == site.span.text:
+            continue
+        for kind in _SIGNS:
+            effect = _effect(site, combined(kind, value, term.value))
+            if effect & _TELLING and term.value > 1 and not {"shifts", "inverse"} <= effect:
+                new = ast.BinOp(node, kind(), term.node)
+                is_loose = binding(term.node, term.text) < demanded(new, term.node)
+                text = f"({term.text})" if is_loose else term.text
+                rare = {"rare", *inside} if kind is ast.Sub or is_loose else inside
+                yield _grown(site, node, kind, text, {"term_added", *effect, *term.traits, *rare})
+        if "meets" in (effect := _effect(site, value + 2 * term.value)) and spelling(term.node):
+            traits = {"term_added", "rare", *effect, *term.traits, *inside}
+            yield _grown(site, node, ast.Add, f"2 * {term.text}", traits)
+
+
+def _patching(site: Site) -> set[str]:
+    """Arithmetic on a variable that was worked out elsewhere would rather belong there."""
+    links = site.cut.flow.links(site.span, site.reach.callers, site.reach.node.owner)
+    values = [link.span.node for link in links if link.kind == "same"]
+    is_worked_out = any(not isinstance(value, ast.Constant) for value in values)
+    is_own = any(site.index.scopes.get(value) is site.index.scopes[site.node] for value in values)
+    is_member = isinstance(site.node, ast.Attribute)
+    return {"patches_variable"} if is_worked_out and (is_own or is_member) else set()
+
+
+def _grown(
+    site: Site, node: ast.expr, kind: type[ast.operator], term: str, traits: set[str]
+) -> Candidate:
+    left = site.operand(node, ast.BinOp(node, kind(), ast.Constant(1)))
+    return site.replaced(f"{left} {_SIGNS[kind]} {term}", traits)
+
+
+_TELLING = frozenset({"meets", "scales", "shifts"})
+
+
+def _effect(site: Site, new: int | None) -> set[str]:
+    """How a new value for the expression bears on the two sizes that disagree."""
+    old, sizes = site.number, site.violation.sizes
+    if old is None or new is None or sizes is None:
+        return {"effect_unknown"}
+    changes = [(old, new), *_enclosing_changes(site, new)]
+    if changes[-1][0] == changes[-1][1] or changes[-1][1] < 0 <= changes[-1][0]:
+        return {"no_effect"}
+    # A size of one broadcasts, and so passes for the wrong reason.
+    traits = {"to_one"} if changes[-1][1] in (0, 1) and changes[-1][0] > 2 else set()
+    pairs = [sizes, sizes[::-1]]
+    # The side that the expression feeds has to become the other.
+    ahead = [pair for pair in pairs if pair[0] == site.reach.strand] or pairs
+    if any(change in ahead for change in changes):
+        return {"meets", *traits}
+    for wanted, more in ((ahead, traits), (pairs, {"inverse", *traits})):
+        if any(was and now and was * b == now * a for was, now in changes for a, b in wanted):
+            return {"scales", *more}
+        if any(now - was == b - a for was, now in changes for a, b in wanted):
+            return {"shifts", *more}
+    return traits
+
+
+def _enclosing_changes(site: Site, new: int) -> Iterator[tuple[int, int]]:
+    """What each sum or product around the expression is worth, before and after."""
+    node: ast.AST = site.node
+    value: int | None = new
+    while isinstance(parent := site.index.parents.get(node), ast.BinOp) and value is not None:
+        left = value if parent.left is node else whole_number(parent.left, site.sizes)
+        right = value if parent.right is node else whole_number(parent.right, site.sizes)
+        before = whole_number(parent, site.sizes)
+        if left is None or right is None or before is None:
+            return
+        node, value = parent, combined(type(parent.op), left, right)
+        if value is not None:
+            yield before, value
+
+
+def _terms(site: Site) -> list[_Term]:
+    """The names in scope, and the expressions that the function has written elsewhere."""
+    scope = site.cut.flow.scope_of(site.span)
+    key = (scope, id(site.sizes), getattr(site.node, "lineno", 0))
+    if key not in site.cut.memory:
+        site.cut.memory[key] = list(_terms_in(site, scope))
+    return site.cut.memory[key]  # type: ignore[no-any-return]
+
+
+def _terms_in(site: Site, scope: ast.AST) -> Iterator[_Term]:
+    written: dict[str, ast.expr] = {}
+    unbound: set[str] = set()
+    bound: set[str] = {parameter.arg for parameter in ast.walk(scope) if type(parameter) is ast.arg}
+    for node in ast.walk(scope):
+        if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
+            is_earlier = node.lineno < getattr(site.node, "lineno", 0)
+            (bound if is_earlier else unbound).add(spelling(node))
+        elif isinstance(node, ast.expr) and whole_number(node, site.sizes) is not None:
+            is_plain = whole_number(node, {}) is None and node.lineno == node.end_lineno
+            if is_plain:
+                written.setdefault(site.text_of(node), node)
+    unbound -= bound
+    read = {spelling(node) for node in written.values()}
+    aliases = {(name.rpartition(".")[2], site.sizes.get(name)) for name in read}
+    for text, node in written.items():
+        value = whole_number(node, site.sizes)
+        is_ready = unbound.isdisjoint(filter(None, map(spelling, ast.walk(node))))
+        if value is not None and is_ready and len(text) <= _LONGEST_TERM:
+            yield _Term(text, value, node, frozenset({"written_nearby", *_kinship(site, node)}))
+    for name, size in site.sizes.items():
+        is_alias = (name.rpartition(".")[2], size) in aliases
+        if not isinstance(size, int) or name in written or name in unbound or is_alias:
+            continue
+        if expression := _parsed(name):
+            unused = {"unused_name"} if name in bound and not site.reads_of(name) else set()
+            yield _Term(name, size, expression, frozenset(unused | _kinship(site, expression)))
+
+
+def _kinship(site: Site, term: ast.expr) -> set[str]:
+    """A name that feeds neither side has the right value only by chance."""
+    names = {spelling(part).rpartition(".")[2] for part in ast.walk(term)} - {"", "self", "len"}
+    last = spelling(term).rpartition(".")[2]
+    return {"stranger"} if site.cut.feeding.isdisjoint([last] if last else names) else set()
+
+
+def _parsed(name: str) -> ast.expr | None:
+    try:
+        return ast.parse(name, mode="eval").body
+    except (SyntaxError, ValueError):
+        return None

@@ -1,0 +1,85 @@
+"""Tries guesses, likeliest first, until no untried one could change the answer."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from torchsleuth.blame.suspects import Guess, ranked
+from torchsleuth.blame.weights import WEIGHTS
+from torchsleuth.findings import Edit, InputError, Outcome, apply_edits
+from torchsleuth.source.project import Project
+
+_MOST_TRIED = 150
+# An untried edit that, if it passed, would have under this share of the leader's odds is left.
+_WORTH_TRYING = 0.1
+
+
+class Trials(Protocol):
+    """Runs the program with some files' texts replaced.
+
+    `screen` is a quick look at the failing step, and `judge` the verdict that a user would get.
+    """
+
+    def screen(self, texts: Mapping[str, str]) -> Outcome: ...
+
+    def judge(self, texts: Mapping[str, str]) -> Outcome: ...
+
+    def may_screen(self) -> bool: ...
+
+    def may_judge(self) -> bool: ...
+
+    def report(self, message: str) -> None: ...
+
+
+def texts_after(edits: Iterable[Edit], project: Project) -> dict[str, str] | None:
+    """None if the edits cannot be made."""
+    by_path: dict[str, list[Edit]] = defaultdict(list)
+    for edit in edits:
+        by_path[edit.location.path].append(edit)
+    try:
+        return {path: apply_edits(project.text(path), own) for path, own in by_path.items()}
+    except (InputError, ValueError):
+        return None
+
+
+def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_real: bool) -> None:
+    """What may be offered as a fix is tried first, whatever its odds."""
+    untried = sorted((g for g in guesses if g.edits), key=lambda g: (bool(g.candidate), -g.odds))
+    gain = math.exp(WEIGHTS["passed" if is_real else "passed_in_source"])
+    tried: set[tuple[tuple[str, str], ...]] = set()
+    leader = max((guess for guess in guesses if not guess.edits), key=lambda guess: guess.odds)
+    for guess in untried:
+        if not trials.may_screen() or len(tried) >= _MOST_TRIED:
+            return
+        if guess.candidate is not None:
+            if guess.odds * gain < _WORTH_TRYING * leader.odds:
+                return
+            is_settled = leader.outcome == "passed" and guess.line == leader.line
+            if is_settled and guess.odds * gain < leader.odds:
+                continue
+        texts = texts_after(guess.edits, project)
+        if texts is None or (key := tuple(texts.items())) in tried:
+            continue
+        tried.add(key)
+        trials.report(f"Trying edit {len(tried)}, on {guess.place}")
+        guess.learn(trials.screen(texts), is_real=is_real)
+        leader = max(leader, guess, key=lambda guess: guess.odds)
+
+
+def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:
+    """The full verdicts of the edits that passed, for as long as none has stood up to one."""
+    verdicts: dict[Guess, Outcome] = {}
+    while trials.may_judge():
+        offered = (guess for suspect in ranked(guesses) for guess in suspect.guesses)
+        passed = [g for g in offered if g.outcome == "passed" and g.is_offered]
+        if not passed or passed[0] in verdicts:
+            break
+        guess = passed[0]
+        trials.report(f"Testing the edit on {guess.place}")
+        verdicts[guess] = trials.judge(texts_after(guess.edits, project) or {})
+        if verdicts[guess] in ("reproduced", "next-failure", "hidden"):
+            guess.learn(verdicts[guess], is_real=True)
+    return verdicts

@@ -1,0 +1,120 @@
+"""Writes the ranked suspects into a finding: its place, certainty, fixes and trail."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from torchsleuth.blame.slicing import Slice
+from torchsleuth.blame.suspects import Guess, Suspect
+from torchsleuth.blame.trail import trail_from
+from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Related, Witness
+
+_PROVEN, _LIKELY = 0.9, 0.65
+_MOST_OTHERS = 3
+_LEAST_CHANCE = 0.002
+_MOST_SMALL_EDITS = 3
+# A small edit on another line is offered only if that line is a close rival.
+_RIVAL = 0.15
+_LONGEST_QUOTE = 48
+
+
+def presented(
+    finding: Finding,
+    cut: Slice,
+    suspects: Sequence[Suspect],
+    verdicts: Mapping[Guess, Outcome],
+    witness: Witness,
+    since: str,
+) -> Finding:
+    """`since` says when the source last worked."""
+    top, named = suspects[0], finding.location
+    is_as_named = named is not None and top.best.line == (named.path, named.line)
+    is_chosen = named is not None and not named.touches(cut.graph.crash.place)
+    is_exact = top.best.note or (top.best.candidate and top.best.outcome == "passed")
+    place = named if named and is_as_named and (is_chosen or not is_exact) else top.best.place
+    rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance >= _LEAST_CHANCE]
+    others = [Related(s.best.place, _why(s, since)) for s in rivals]
+    listed = {(r.location.path, r.location.line) for r in others} | {top.best.line}
+    crash = cut.graph.crash.place
+    related = [r for r in finding.related if (r.location.path, r.location.line) not in listed]
+    if not any(crash.touches(p) for p in (place, *(r.location for r in (*others, *related)))):
+        related.append(Related(crash, "it fails here"))
+    is_settled = cut.violation.property is None and top.best.change is None
+    fixes = tuple(_fixes(suspects, verdicts, since))
+    return replace(
+        finding,
+        location=place,
+        certainty=finding.certainty
+        if is_as_named and is_settled
+        else _certainty(finding, top, is_as_named),
+        label=top.best.note or (finding.label if is_as_named else ""),
+        related=(*others, *related),
+        evidence=(*finding.evidence, *_evidence(top, witness, since)),
+        fixes=fixes,
+        trail=trail_from(top, cut),
+    )
+
+
+def _certainty(finding: Finding, top: Suspect, is_as_named: bool) -> Certainty:
+    """An edit that passes proves nothing: several may. Undoing a change that way does."""
+    is_undone = top.best.change is not None and "passed" in top.best.features
+    is_shown = (is_as_named and finding.certainty == "proven") or is_undone
+    if top.chance >= _PROVEN and is_shown:
+        return "proven"
+    return "likely" if top.chance >= _LIKELY else "unknown"
+
+
+def _why(suspect: Suspect, since: str) -> str:
+    best = suspect.best
+    if best.change is not None:
+        return f"another suspect: it has changed since {since}"
+    if best.candidate is not None and best.outcome == "passed":
+        return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
+    return f"another suspect: {best.note}" if best.note else "another suspect"
+
+
+def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
+    change = next((guess.change for guess in top.guesses if guess.change), None)
+    if change is not None:
+        was = _quoted(change.was)
+        if change.is_deletion:
+            yield Evidence("source", f"{was} stood here in {since}, and has been removed")
+        else:
+            how = f"was {was} in" if change.was else "has been added since"
+            yield Evidence("source", f"this line {how} {since}")
+    best = top.best
+    if best.candidate is not None and best.outcome == "passed":
+        exchange = f"{_quoted(best.candidate.text)} for {_quoted(best.candidate.span.text)}"
+        if "passed" in best.features:
+            yield Evidence(witness, f"with {exchange}, the failing step runs")
+        else:
+            yield Evidence("source", f"with {exchange}, the source shows no such fault")
+
+
+def _fixes(
+    suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome], since: str
+) -> Iterator[Fix]:
+    small_edits = 0
+    for suspect in suspects:
+        offered = (guess for guess in suspect.guesses if guess.is_offered)
+        for guess in sorted(offered, key=lambda guess: verdicts.get(guess) != "passed"):
+            outcome = verdicts.get(guess)
+            if guess.repair is not None:
+                yield replace(guess.repair, outcome=outcome)
+            elif guess.change is not None:
+                assumption = "the change was a mistake, and nothing else relies on it"
+                yield Fix(f"Undo the change since {since}", guess.edits, assumption, outcome)
+            elif guess.candidate is not None and small_edits < _MOST_SMALL_EDITS:
+                is_best = guess is suspect.best or outcome == "passed"
+                if is_best and suspect.chance >= _RIVAL * suspects[0].chance:
+                    small_edits += 1
+                    old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
+                    assumption = "this is what was meant; another edit may clear the failure too"
+                    yield Fix(f"Change {old} to {new}", guess.edits, assumption, outcome)
+
+
+def _quoted(text: str) -> str:
+    text = " ".join(text.split()).replace("`", "'")
+    half = _LONGEST_QUOTE // 2
+    return f"`{text}`" if len(text) <= _LONGEST_QUOTE else f"`{text[:half]}...{text[-half:]}`"

@@ -1,0 +1,50 @@
+"""The one procedure, for `check`, `explain` and `replay` alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchsleuth.blame import experiments
+from torchsleuth.blame.contrast import Earlier, changes_on
+from torchsleuth.blame.experiments import Trials
+from torchsleuth.blame.guessing import Guesser, Suspecting
+from torchsleuth.blame.presenting import presented
+from torchsleuth.blame.slicing import Slice
+from torchsleuth.blame.suspects import ranked
+from torchsleuth.blame.violation import Violation
+from torchsleuth.findings import Finding, Witness
+from torchsleuth.provenance.flow import Flow
+from torchsleuth.provenance.graph import Graph
+from torchsleuth.provenance.index import Index
+from torchsleuth.source.facts import Facts
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """All that is known of one failure. With `is_real`, the `trials` run the program itself."""
+
+    graph: Graph
+    violation: Violation
+    facts: Facts
+    witness: Witness
+    suspect: Suspecting
+    trials: Trials | None = None
+    is_real: bool = False
+    earlier: Earlier | None = None
+
+
+def blamed(finding: Finding, inquiry: Inquiry) -> Finding:
+    """A rule's finding, moved to the likeliest line, with only the fixes that may work."""
+    graph, project, earlier = inquiry.graph, inquiry.facts.project, inquiry.earlier
+    running = {place.path for n in graph.crash.ancestry() for place in (n.place, *n.callers)}
+    cut = Slice(graph, graph.crash, inquiry.violation, Flow(Index(inquiry.facts.files, running)))
+    if not cut.reached:
+        return finding
+    changes = list(changes_on(cut, project, earlier)) if earlier else []
+    guesses = Guesser(finding, cut, changes, inquiry.suspect).guesses()
+    verdicts = {}
+    if inquiry.trials is not None:
+        experiments.screen(guesses, inquiry.trials, project, is_real=inquiry.is_real)
+        verdicts = experiments.judge(guesses, inquiry.trials, project)
+    since = earlier.label if earlier and changes else ""
+    return presented(finding, cut, ranked(guesses), verdicts, inquiry.witness, since)

@@ -1,0 +1,259 @@
+"""Follows the offending property back from a failure, through tensors and Python values."""
+
+from __future__ import annotations
+
+import ast
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Any, Literal
+
+from torchsleuth.blame.violation import Strand, Violation
+from torchsleuth.findings import Location
+from torchsleuth.provenance.arithmetic import spelling
+from torchsleuth.provenance.flow import Callers, Flow, Link
+from torchsleuth.provenance.graph import BUILDING, PARAMETER, Form, Graph, Moment, Node, Sizes
+from torchsleuth.source.values import Span
+
+# What an operation does with the property: it is the one that `raises`, or it `passes` a tensor
+# on as it is, `keeps` the property but changes others, `moves` it to another axis, or `decides`
+# it. It `creates` a tensor from none, or a `layer` is built there. `unseen` stands where no tensor
+# is known.
+Role = Literal["raises", "passes", "keeps", "moves", "decides", "creates", "layer", "unseen"]
+
+_ONWARD: dict[Role, float] = {
+    "raises": 0,
+    "passes": 0.05,
+    "keeps": 0.15,
+    "moves": 0.5,
+    "decides": 0.6,
+    "creates": 0,
+    "layer": 0,
+    "unseen": 0.4,
+}
+_BYSTANDER = 1.5  # An input that does not have the property.
+_HOPS = {"part": 0, "same": 0.5, "piece": 0.7, "guess": 1.5, "condition": 1.5}
+_NEAR, _FARTHEST = 3, 12
+_MOST_REACHED = 1500
+
+
+@dataclass(eq=False, slots=True)
+class Reach:
+    """An expression on the slice, and the way there from the failure.
+
+    `node` is the operation that it is (`is_node`), or that it feeds. `steps` measures the way
+    through tensors, and `hops` the way from that operation through Python's names.
+    """
+
+    span: Span
+    callers: Callers
+    node: Node
+    role: Role
+    strand: Strand = None
+    steps: float = 0
+    hops: float = 0
+    previous: Reach | None = None
+    link: str = ""
+    is_condition: bool = False
+    form: Form | None = None
+
+    @property
+    def is_node(self) -> bool:
+        return not self.link
+
+    @property
+    def distance(self) -> float:
+        return self.steps + self.hops
+
+    def way_back(self) -> Iterator[Reach]:
+        """From here to the failure."""
+        reach: Reach | None = self
+        while reach is not None:
+            yield reach
+            reach = reach.previous
+
+
+class Slice:
+    """`reached` has each expression once, nearest first."""
+
+    def __init__(self, graph: Graph, start: Node, violation: Violation, flow: Flow) -> None:
+        self.graph, self.violation, self.flow = graph, violation, flow
+        self.reached: dict[ast.AST, Reach] = {}
+        self.memory: dict[object, Any] = {}  # For what edits work out about it.
+        self._pending: list[tuple[float, int, Reach]] = []
+        self._numbers = count()
+        self._followed: set[tuple[object, ...]] = set()
+        self._spans: dict[Location, Span | None] = {}
+        self._sizes: dict[tuple[ast.AST, Node, int], Sizes] = {}
+        self._nodes: dict[ast.AST, list[Node]] = defaultdict(list)
+        for node in start.ancestry():
+            if node is not start and node.operation and (span := self.span_at(node.place)):
+                self._nodes[span.node].append(node)
+        self._walk(start)
+
+    def sizes_at(self, reach: Reach) -> Sizes:
+        """What the names around the expression held."""
+        scope = self.flow.scope_of(reach.span)
+        file, line = reach.span.file, getattr(reach.span.node, "lineno", 0)
+        if (scope, reach.node, line) not in self._sizes:
+            whole = Location(file.path, 1, 0, 10**9)
+            function = whole if isinstance(scope, ast.Module) else file.location(scope)
+            moment = Moment(function, line, reach.callers, reach.node)
+            self._sizes[scope, reach.node, line] = self.graph.sizes_at(moment)
+        return self._sizes[scope, reach.node, line]
+
+    @cached_property
+    def feeding(self) -> set[str]:
+        """The names that lead to the operands, as opposed to those that only have a like value."""
+        near = (r for r in self.reached.values() if not r.is_condition and r.distance <= _NEAR)
+        return {spelling(reach.span.node).rpartition(".")[2] for reach in near} - {""}
+
+    def text_at(self, place: Location) -> str:
+        syntax = self.flow.index.syntax(place.path)
+        return (
+            syntax.lines[place.line - 1].strip()
+            if syntax and place.line <= len(syntax.lines)
+            else ""
+        )
+
+    def span_at(self, place: Location) -> Span | None:
+        if place not in self._spans:
+            syntax = self.flow.index.syntax(place.path)
+            node = syntax and (syntax.node_at if place.column else syntax.statement_at)(place)
+            is_placed = syntax is not None and hasattr(node, "lineno")
+            self._spans[place] = syntax.span(node) if syntax and node and is_placed else None
+        return self._spans[place]
+
+    def _walk(self, start: Node) -> None:
+        self._enter(start, None, 0, None, "raises")
+        first = self._pending[0][2] if self._pending else None
+        for event in self.graph.events if start is self.graph.crash else ():
+            self._enter(event, None, 0, first, "decides")
+        while self._pending and len(self.reached) < _MOST_REACHED:
+            _, _, reach = heapq.heappop(self._pending)
+            key = (reach.node, reach.strand) if reach.is_node else (reach.span.node, reach.callers)
+            if key in self._followed:
+                continue
+            self._followed.add(key)
+            self.reached.setdefault(reach.span.node, reach)
+            if reach.is_node:
+                self._follow_tensors(reach)
+            self._follow_text(reach)
+
+    def _push(self, reach: Reach) -> None:
+        if reach.distance <= _FARTHEST:
+            heapq.heappush(self._pending, (reach.distance, next(self._numbers), reach))
+
+    def _enter(
+        self,
+        node: Node,
+        strand: Strand,
+        steps: float,
+        previous: Reach | None,
+        role: Role | None = None,
+    ) -> None:
+        span = self.span_at(node.place) if node.operation or role else None
+        if span is not None:
+            role = role or self._role_of(node, strand)
+            form = node.form if role not in ("raises", "layer") else None
+            self._push(Reach(span, node.callers, node, role, strand, steps, 0, previous, form=form))
+
+    def _role_of(self, node: Node, strand: Strand) -> Role:
+        if node.operation in (PARAMETER, BUILDING):
+            return "layer"
+        data = [source.form for source in node.inputs if source.operation != PARAMETER]
+        shape = node.form.shape
+        if not node.inputs:
+            return "creates"
+        if strand is not None:
+            carried = [self.violation.carries(form, strand) for form in data]
+            if not any(carried):
+                return "unseen" if None in carried else "decides"
+            if not self._is_size(strand):
+                return "passes"
+        if shape is None or (data and all(form.shape is None for form in data)):
+            return "unseen"
+        if any(form.shape == shape for form in data):
+            return "passes"
+        if strand is None:
+            return "keeps" if node.building else "moves" if data else "decides"
+        axes = [axis for axis, size in enumerate(shape) if size == strand]
+        alike = [form.shape for form in data if form.shape and len(form.shape) == len(shape)]
+        return "keeps" if any(s[axis] == strand for s in alike for axis in axes) else "moves"
+
+    def _follow_tensors(self, reach: Reach) -> None:
+        node, violation = reach.node, self.violation
+        steps = reach.steps + _ONWARD[reach.role]
+        if reach.role == "raises":
+            strands = {source: violation.strands_of(source.form) for source in node.inputs}
+        elif reach.strand is None:
+            strands = {}
+        else:
+            carriers = (s for s in node.inputs if violation.carries(s.form, reach.strand) != 0)
+            strands = {source: [reach.strand] for source in carriers}
+        is_decided_here = not any(s.operation != PARAMETER for s in strands if strands[s])
+        if reach.role == "decides" and not strands and self._is_size(reach.strand):
+            strands = {source: _consumed(source, node) for source in node.inputs}
+        for source in node.inputs:
+            is_weight = source.operation == PARAMETER
+            for strand in strands.get(source) or [None]:
+                is_bystander = strand is None and (any(strands.values()) or is_weight)
+                start = reach.steps + 0.3 * (not is_decided_here) if is_weight else steps
+                self._enter(source, strand, start + _BYSTANDER * is_bystander, reach)
+        if node.building is not None and reach.role != "layer":
+            is_idle = reach.role == "passes" or (reach.role == "keeps" and bool(reach.strand))
+            self._enter(node.building, None, reach.steps + _BYSTANDER * is_idle, reach)
+
+    def _is_size(self, strand: Strand) -> bool:
+        is_element = self.violation.property == "values" and strand not in (
+            self.violation.sizes or ()
+        )
+        return type(strand) is int and not is_element
+
+    def _follow_text(self, reach: Reach) -> None:
+        links = list(self.flow.links(reach.span, reach.callers, reach.node.owner))
+        if reach.link != "part":
+            links += self.flow.conditions(reach.span, reach.callers)
+        building = reach.node.building or reach.node
+        if reach.is_node and reach.role == "layer" and building.kind:
+            callers = (building.place, *building.callers)
+            links += (Link(s, callers, "same") for s in self.flow.base_calls(building.kind))
+        for link in links:
+            hops = reach.hops + _HOPS[link.kind]
+            is_condition = reach.is_condition or link.kind == "condition"
+            further = replace(
+                reach,
+                span=link.span,
+                callers=link.callers,
+                hops=hops,
+                previous=reach,
+                link=link.kind,
+                is_condition=is_condition,
+                form=None,
+            )
+            if made := self._nodes.get(link.span.node):
+                self._meet(further, made)
+            else:
+                self._push(further)
+
+    def _meet(self, reach: Reach, made: list[Node]) -> None:
+        """The text has led to an operation of the graph, which knows better from there on."""
+        earlier = [node for node in made if node.order <= reach.node.order] or made
+        inputs = [node for node in earlier if node in reach.node.inputs]
+        node = max(inputs or earlier, key=lambda node: node.order)
+        for carrier in reach.way_back() if node.operation not in (PARAMETER, BUILDING) else ():
+            carrier.form = carrier.form or node.form
+            if carrier.link != "same":
+                break
+        if not inputs:
+            self._enter(node, None, reach.distance + _BYSTANDER, reach.previous)
+
+
+def _consumed(source: Node, result: Node) -> list[Strand]:
+    """The sizes of an input that its result has lost, from which a new size was worked out."""
+    lost = Counter(source.form.shape or ()) - Counter(result.form.shape or ())
+    sizes = [size for size in lost if size not in (None, 1)]
+    return [] if source.operation == PARAMETER else list(sizes)

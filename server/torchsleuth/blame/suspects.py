@@ -1,0 +1,94 @@
+"""The guesses at what is wrong, each with its features, and the lines that they add up to."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from torchsleuth.blame.changes import Change
+from torchsleuth.blame.site import Candidate
+from torchsleuth.blame.slicing import Reach
+from torchsleuth.blame.weights import WEIGHTS
+from torchsleuth.findings import Edit, Fix, Location, Outcome
+
+Features = dict[str, float]
+
+
+@dataclass(eq=False)
+class Guess:
+    """That `place` is wrong: in a way that `edits` mend or, without any, in some other way.
+
+    The edits are those of a rule's `repair`, a `candidate`'s, or the undoing of a `change`.
+    """
+
+    place: Location
+    features: Features
+    reach: Reach | None = None
+    edits: tuple[Edit, ...] = ()
+    repair: Fix | None = None
+    candidate: Candidate | None = None
+    change: Change | None = None
+    note: str = ""
+    outcome: Outcome | None = None
+    odds: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.odds = math.exp(sum(WEIGHTS[name] * value for name, value in self.features.items()))
+
+    @property
+    def line(self) -> tuple[str, int]:
+        return self.place.path, self.place.line
+
+    @property
+    def is_offered(self) -> bool:
+        """A small edit has to have passed, and to be one that a person would write."""
+        if self.candidate is not None:
+            return self.outcome == "passed" and "hard_coded" not in self.candidate.traits
+        return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
+
+    def learn(self, outcome: Outcome, *, is_real: bool) -> None:
+        """Takes in what an experiment showed: one on the real program, or on the source."""
+        if outcome == "not-reached" and not is_real and self.candidate is None:
+            return
+        self.outcome = outcome
+        for name in ("passed", "passed_in_source"):
+            self.features.pop(name, None)
+        if outcome == "passed":
+            self.features["passed" if is_real else "passed_in_source"] = 1
+        elif outcome == "next-failure":
+            self.features["next_failure" if self.candidate else "next_failure_of_repair"] = 1
+        self.__post_init__()
+        if outcome not in ("passed", "next-failure"):
+            self.odds = 0
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A line, the chance that it is the one to change, and its guesses, likeliest first."""
+
+    chance: float
+    guesses: Sequence[Guess]
+
+    @property
+    def best(self) -> Guess:
+        return self.guesses[0]
+
+
+def ranked(guesses: Iterable[Guess]) -> list[Suspect]:
+    by_line: dict[tuple[str, int], list[Guess]] = defaultdict(list)
+    for guess in sorted(guesses, key=lambda guess: -guess.odds):
+        by_line[guess.line].append(guess)
+    odds = {line: _odds_of(own) for line, own in by_line.items()}
+    total = sum(odds.values()) or 1
+    return [
+        Suspect(odds[line] / total, by_line[line])
+        for line in sorted(odds, key=lambda line: -odds[line])
+    ]
+
+
+def _odds_of(guesses: Sequence[Guess]) -> float:
+    """Several edits that pass on one line are mostly one mend in several spellings."""
+    passed = [guess.odds for guess in guesses if guess.outcome == "passed"]
+    return max(passed, default=0) + sum(g.odds for g in guesses if g.outcome != "passed")

@@ -1,0 +1,55 @@
+"""The places from a suspect to the failure, with the offending property's value at each."""
+
+from __future__ import annotations
+
+from torchsleuth.blame.site import Site
+from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.suspects import Suspect
+from torchsleuth.findings import Stop
+from torchsleuth.provenance.graph import PARAMETER
+
+_MOST_STOPS = 12
+_LONGEST_EXPRESSION = 80
+
+
+def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
+    """One stop for each line. Those that only pass the value on are the first to be left out."""
+    start = suspect.best.reach or next((g.reach for g in suspect.guesses if g.reach), None)
+    start = start or next(iter(cut.reached.values()))
+    stops: list[tuple[Stop, bool]] = []
+    for reach in start.way_back():
+        stop = _stop(reach, cut)
+        if stops and stops[-1][0].location.touches(stop.location):
+            if not reach.is_node and (stops[-1][0].value or not stop.value):
+                continue
+            if len(stops) == 1 and reach.role != "raises" and stops[0][0].value:
+                continue
+            stops.pop()
+        stops.append((stop, reach.is_node and reach.role in ("passes", "keeps")))
+    place = suspect.best.place
+    if not place.touches(stops[0][0].location):
+        stops.insert(0, (Stop(place, cut.text_at(place), ""), False))
+    kept = [stop for at, (stop, is_idle) in enumerate(stops) if not (at and is_idle)]
+    trail = [stop for stop, _ in stops] if len(stops) <= _MOST_STOPS // 2 else kept
+    half = _MOST_STOPS // 2
+    return tuple(trail if len(trail) <= _MOST_STOPS else [*trail[:half], *trail[-half:]])
+
+
+def _stop(reach: Reach, cut: Slice) -> Stop:
+    text = " ".join(reach.span.text.split())
+    if len(text) > _LONGEST_EXPRESSION:
+        text = text[: _LONGEST_EXPRESSION - 3] + "..."
+    return Stop(reach.span.location, text, _value(reach, cut))
+
+
+def _value(reach: Reach, cut: Slice) -> str:
+    describe = cut.violation.describe
+    if reach.is_node and reach.role == "raises":
+        operands = (describe(operand.form) for operand in reach.node.inputs[:2])
+        return " with ".join(filter(None, operands))
+    if reach.is_node and reach.node.operation == PARAMETER:
+        return f"weights {weights}" if (weights := describe(reach.node.form)) else ""
+    if reach.form is not None:
+        return describe(reach.form)
+    number = Site(reach, cut).number
+    return "" if number is None else str(number)

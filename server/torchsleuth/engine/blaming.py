@@ -1,0 +1,133 @@
+"""Gathers what the witnesses know of a failure, and has blame choose its line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from torchsleuth.blame.contrast import Earlier
+from torchsleuth.blame.experiments import Trials
+from torchsleuth.blame.procedure import Inquiry, blamed
+from torchsleuth.blame.rereading import Rereading
+from torchsleuth.blame.violation import Violation
+from torchsleuth.engine.rule import Failure, Rule
+from torchsleuth.findings import Finding, Location, Witness
+from torchsleuth.provenance.graph import Graph
+from torchsleuth.provenance.inferred import inferred
+from torchsleuth.provenance.measured import measured
+from torchsleuth.provenance.variables import size_of
+from torchsleuth.source.analysis import Analyzer, deep_and_uncollected
+from torchsleuth.source.facts import Conflict, Facts, Operation
+from torchsleuth.source.project import Project
+from torchsleuth.source.units import Unit
+from torchsleuth.source.values import Number
+
+_WHOLE_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
+
+
+class Blamer:
+    def __init__(self, project: Project, analyzer: Analyzer) -> None:
+        self._project, self._analyzer = project, analyzer
+
+    def in_source(self, finding: Finding, rule: Rule, unit: Unit) -> Finding:
+        """For a fault that `check` found in the unit."""
+        site = finding.raised_at
+        if rule.concerns is None or site is None:
+            return finding
+        facts, _ = self._analyzer.analyze_unit(self._project, unit)
+        conflict = _conflict_at([site], rule, facts)
+        if conflict is None:
+            return finding
+        graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
+        violation = Violation(rule.concerns, _sizes_of(conflict), conflict.variant)
+        trials = self._rereading(conflict, unit)
+        with deep_and_uncollected():
+            return blamed(finding, Inquiry(graph, violation, facts, "source", rule.suspect, trials))
+
+    def in_run(
+        self,
+        finding: Finding,
+        rule: Rule,
+        failure: Failure,
+        witness: Witness,
+        earlier: Earlier | None,
+        trials: Trials | None,
+    ) -> Finding:
+        facts, site, observation = failure.facts, failure.site, failure.observation
+        if facts is None or site is None or facts.syntax(site.path) is None:
+            return finding
+        sites = failure.candidates if failure.late and failure.candidates else [site]
+        conflict = _conflict_at(sites, rule, facts)
+        if conflict is not None:
+            graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
+        else:
+            stack = (*failure.stack[:-1], site) if not failure.late else (site,)
+            graph = inferred(stack, _operations_at(stack, facts))
+        if observation is not None:
+            graph = measured(observation, graph)
+        sizes = rule.disagreement(failure) or (conflict and _sizes_of(conflict))
+        sizes = sizes or _sizes_in(failure.incident.headline, graph)
+        variant = conflict.variant if conflict else ""
+        violation = Violation(rule.concerns, sizes, variant, failure.details)
+        is_real = trials is not None
+        if trials is None and conflict is not None:
+            trace = conflict.operation.trace
+            trials = self._rereading(conflict, Unit(trace.path, trace.is_script))
+        inquiry = Inquiry(graph, violation, facts, witness, rule.suspect, trials, is_real, earlier)
+        with deep_and_uncollected():
+            return blamed(finding, inquiry)
+
+    def _rereading(self, conflict: Conflict, unit: Unit) -> Rereading:
+        return Rereading(conflict, partial(self._rerun, unit))
+
+    def _rerun(
+        self, unit: Unit, texts: Mapping[str, str], is_enough: Callable[[Conflict], bool]
+    ) -> Facts:
+        return self._analyzer.rerun(self._project, unit, texts, is_enough)
+
+
+def _conflict_at(sites: Sequence[Location], rule: Rule, facts: Facts) -> Conflict | None:
+    """The first that a run would meet; the rule's own before any other."""
+    for site in sites:
+        there = [c for c in facts.conflicts() if c.operation.location.touches(site)]
+        there = [c for c in there if not c.operation.context.speculative]
+        if there:
+            return min(
+                there,
+                key=lambda c: (
+                    c.kind not in (rule.name, *rule.explains),
+                    not c.operation.trace.is_script,
+                    c.operation.order,
+                ),
+            )
+    return None
+
+
+def _operations_at(stack: Sequence[Location], facts: Facts) -> list[Operation]:
+    """Those on the failing line that were reached most as the traceback was."""
+    site = stack[-1]
+    there = facts.operations_at(site.path, site.line)
+    there = [op for op in there if op.operands and not op.name.startswith("Module.")] or there
+
+    def likeness(operation: Operation) -> tuple[bool, int]:
+        shared = sum(any(map(place.touches, stack)) for place in operation.stack)
+        return operation.location == site, shared
+
+    best = max(map(likeness, there), default=None)
+    return [operation for operation in there if likeness(operation) == best]
+
+
+def _sizes_of(conflict: Conflict) -> tuple[int, int] | None:
+    found, expected = conflict.found, conflict.expected
+    if not (isinstance(found, Number) and isinstance(expected, Number)):
+        return None
+    first, second = size_of(found), size_of(expected)
+    return None if first is None or second is None or first == second else (first, second)
+
+
+def _sizes_in(message: str, graph: Graph) -> tuple[int, int] | None:
+    """For a message that no rule takes apart, if it has just two numbers, and they are no ranks."""
+    numbers = [*dict.fromkeys(int(word) for word in _WHOLE_NUMBER.findall(message[:400]))]
+    ranks = {len(node.form.shape) for node in graph.crash.inputs if node.form.shape is not None}
+    return (numbers[0], numbers[1]) if len(numbers) == 2 and set(numbers) != ranks else None

@@ -1,0 +1,321 @@
+"""The links between Python expressions that the text shows: what each one's value is made from."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from torchsleuth.findings import Location
+from torchsleuth.provenance.graph import Node
+from torchsleuth.provenance.index import SCOPES, Index, last_name
+from torchsleuth.source.syntax import placed_children
+from torchsleuth.source.values import Span
+
+Callers = tuple[Location, ...]
+# part: written inside it. same: the very same value, under another name. piece: it was unpacked
+# from, or put into, that. guess: found by name alone. condition: decides whether or how often.
+LinkKind = Literal["part", "same", "piece", "guess", "condition"]
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_GROWING = ("append", "extend", "insert", "add", "update", "add_module", "setdefault")
+_ENTRY_METHODS = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
+_MOST_GUESSES = 8
+
+
+class Link(NamedTuple):
+    span: Span
+    callers: Callers
+    kind: LinkKind
+
+
+class Flow:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._links: dict[tuple[ast.AST, Callers, Node | None], list[Link]] = {}
+
+    def links(self, span: Span, callers: Callers, owner: Node | None) -> list[Link]:
+        """`callers` led to the span, innermost first, and `owner` built the module around it."""
+        key = (span.node, callers, owner)
+        if key not in self._links:
+            self._links[key] = list(self._find_links(span, callers, owner))
+        return self._links[key]
+
+    def _find_links(self, span: Span, callers: Callers, owner: Node | None) -> Iterator[Link]:
+        node = span.node
+        if isinstance(node, ast.Name):
+            yield from self._of_name(span, node, callers)
+            return
+        for part in placed_children(node):
+            if not isinstance(part, ast.stmt) and not _is_self(part):
+                yield Link(Span(span.file, part), callers, "part")
+        if isinstance(node, ast.Call):
+            yield from self._of_call(span, node, callers)
+        elif isinstance(node, ast.Attribute):
+            yield from self._of_member(span, node.attr, _is_self(node.value), callers, owner)
+        elif isinstance(node, ast.Subscript) and type(getattr(node.slice, "value", 0)) is str:
+            yield from self._of_member(span, vars(node.slice)["value"], False, callers, owner)
+
+    def conditions(self, span: Span, callers: Callers) -> Iterator[Link]:
+        """The tests and loops around it, within its function."""
+        for node in self.index.ancestors(span):
+            if isinstance(node, SCOPES):
+                return
+            if isinstance(node, ast.If | ast.While | ast.For):
+                head = node.iter if isinstance(node, ast.For) else node.test
+                yield Link(Span(span.file, head), callers, "condition")
+
+    def scope_of(self, span: Span) -> ast.AST:
+        return self.index.of(span.file.path).scopes[span.node]
+
+    def returns_of(self, function: Span) -> Iterator[Span]:
+        for value in self.index.of(function.file.path).returns[function.node]:
+            yield Span(function.file, value)
+
+    def base_calls(self, class_name: str) -> Iterator[Span]:
+        """Where a class of the project hands its arguments to the constructor of its base."""
+        for definition in self.index.definitions(class_name):
+            for node in ast.walk(definition.node):
+                if isinstance(node, ast.Call) and last_name(node.func) == "__init__":
+                    yield Span(definition.file, node)
+
+    def _of_name(self, span: Span, name: ast.Name, callers: Callers) -> Iterator[Link]:
+        for scope in self.index.ancestors(span):
+            if isinstance(scope, _COMPREHENSIONS):
+                loops = [loop for loop in scope.generators if _binds(loop.target, name.id)]
+                if loops:
+                    yield Link(Span(span.file, loops[0].iter), callers, "piece")
+                    return
+            elif isinstance(scope, SCOPES):
+                links, is_settled = self._bound_in(scope, span, name, callers)
+                yield from links
+                is_parameter = not isinstance(scope, ast.Module) and name.id in _parameters(scope)
+                if is_parameter and not is_settled:
+                    yield from self._passed(Span(span.file, scope), name.id, callers)
+                if links or is_parameter:
+                    return
+                callers = ()
+        imported = self.index.of(span.file.path).syntax.imports.get(name.id, "")
+        for member in self.index.members(imported.rpartition(".")[2]) if "." in imported else ():
+            if isinstance(member.node, ast.Name):
+                yield from self._stored(member, (), "same")
+
+    def _bound_in(
+        self, scope: ast.AST, span: Span, name: ast.Name, callers: Callers
+    ) -> tuple[list[Link], bool]:
+        """What may have bound or changed the name, and whether one of those surely did."""
+        index = self.index.of(span.file.path)
+        around = list(index.ancestors(name))
+        is_own = self.scope_of(span) is scope
+        loops = {node for node in around if isinstance(node, ast.For | ast.While)}
+        mentions = [Span(span.file, n) for n in index.names[name.id] if n is not name]
+        own = sorted((m for m in mentions if self.scope_of(m) is scope), key=_position)
+        earlier = [m for m in own if not is_own or self._is_before(m, span)]
+        links: list[Link] = []
+        for mention in reversed(earlier):
+            links += self._changes(mention, callers)
+            statement = next(n for n in index.ancestors(mention.node) if isinstance(n, ast.stmt))
+            is_bound = isinstance(getattr(mention.node, "ctx", None), ast.Store)
+            is_whole = is_bound and not isinstance(statement, ast.AugAssign)
+            if is_whole and (index.parents[statement] in around or statement in around):
+                loops -= {statement, *index.ancestors(statement)}
+                break
+        else:
+            is_whole = False
+        for mention in own:
+            if mention not in earlier and not loops.isdisjoint(index.ancestors(mention.node)):
+                links += self._changes(mention, callers)
+        return links, is_whole
+
+    def _is_before(self, mention: Span, reading: Span) -> bool:
+        """A statement binds its targets after it has read its value."""
+        statement = next(n for n in self.index.ancestors(mention) if isinstance(n, ast.stmt))
+        is_simple = not hasattr(statement, "body")
+        is_within = is_simple and statement in self.index.ancestors(reading)
+        return not is_within and _position(mention) < _position(reading)
+
+    def _changes(self, mention: Span, callers: Callers) -> Iterator[Link]:
+        """What this mention of a name or an attribute puts into it, if anything."""
+        index = self.index.of(mention.file.path)
+        node, parent = mention.node, index.parents[mention.node]
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            yield from self._stored(mention, callers, "same")
+        elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store):
+            if parent.value is node:
+                yield from self._stored(Span(mention.file, parent), callers, "piece")
+        elif isinstance(parent, ast.Attribute):
+            call = index.parents[parent]
+            is_statement = isinstance(index.parents.get(call), ast.Expr)
+            if isinstance(call, ast.Call) and is_statement and call.func is parent:
+                kind: LinkKind = "piece" if parent.attr in _GROWING else "guess"
+                yield Link(Span(mention.file, call), callers, kind)
+
+    def _stored(self, target: Span, callers: Callers, kind: LinkKind) -> Iterator[Link]:
+        """The value that is assigned to a target."""
+        index = self.index.of(target.file.path)
+        inner = target.node
+        for holder in index.ancestors(inner):
+            if isinstance(holder, ast.Tuple | ast.List | ast.Starred):
+                inner = holder
+                continue
+            value = _value_of(holder)
+            if value is None:
+                return
+            if inner is not target.node or isinstance(holder, ast.For | ast.comprehension):
+                part = _matching(inner, target.node, value)
+                value, kind = part or value, kind if part or kind == "guess" else "piece"
+            yield Link(Span(target.file, value), callers, kind)
+            return
+
+    def _passed(self, function: Span, parameter: str, callers: Callers) -> Iterator[Link]:
+        """By the caller that is known, or else by any call of that name."""
+        known = self._call_at(callers[0]) if callers else None
+        is_method = isinstance(self.index.parent(function), ast.ClassDef)
+        name = getattr(function.node, "name", "")
+        if name == "__init__" and is_method:
+            name = getattr(self.index.parent(function), "name", "")
+        calls = [known] if known else self.index.calls(name)[:_MOST_GUESSES] if name else []
+        kind: LinkKind = "same" if known or len(calls) == 1 else "guess"
+        further = callers[1:] if known else ()
+        default = _default(function.node, parameter)
+        if isinstance(function.node, ast.Lambda) and not known:
+            around = self.index.parent(function)
+            yield from [Link(Span(function.file, around), callers, "piece")] if around else ()
+        for call in calls:
+            assert isinstance(call.node, ast.Call)
+            given = _argument(call.node, function.node, parameter, is_method)
+            if given is not None:
+                is_plain = not isinstance(given, ast.Starred | ast.keyword)
+                yield Link(Span(call.file, given), further, kind if is_plain else "piece")
+            elif default is None:
+                yield Link(call, further, "piece")
+            if default is not None and not isinstance(given, ast.expr):
+                yield Link(Span(function.file, default), (), kind)
+        if default is not None and not calls:
+            yield Link(Span(function.file, default), (), "guess")
+
+    def _call_at(self, place: Location) -> Span | None:
+        syntax = self.index.syntax(place.path)
+        if syntax is None:
+            return None
+        node = syntax.node_at(place) if place.column else syntax.statement_at(place)
+        if isinstance(node, ast.stmt) and not place.column:
+            heads = (part for part in placed_children(node) if not isinstance(part, ast.stmt))
+            inner = (found for head in heads for found in ast.walk(head))
+            node = next((found for found in inner if isinstance(found, ast.Call)), None)
+        return syntax.span(node) if isinstance(node, ast.Call) else None
+
+    def _of_call(self, span: Span, call: ast.Call, callers: Callers) -> Iterator[Link]:
+        name = last_name(call.func)
+        qualified = self.index.of(span.file.path).syntax.qualified_name(call.func) or ""
+        if not name or name == "__init__" or qualified.startswith(("torch.", "numpy.")):
+            return
+        definitions = self.index.definitions(name)[:_MOST_GUESSES]
+        for definition in definitions:
+            functions = [definition.node]
+            inner, kind = (span.location, *callers), "same" if len(definitions) == 1 else "guess"
+            if isinstance(definition.node, ast.ClassDef):
+                body = definition.node.body
+                functions = [f for f in body if getattr(f, "name", "") in _ENTRY_METHODS]
+                inner, kind = (), "guess"
+            for function in functions:
+                for value in self.returns_of(Span(definition.file, function)):
+                    yield Link(value, inner, "same" if kind == "same" else "guess")
+
+    def _of_member(
+        self, span: Span, name: str, is_own: bool, callers: Callers, owner: Node | None
+    ) -> Iterator[Link]:
+        if self.index.of(span.file.path).syntax.qualified_name(span.node) in ("torch", "numpy"):
+            return
+        members = self.index.members(name)
+        home = next((n for n in self.index.ancestors(span) if isinstance(n, ast.ClassDef)), None)
+        settings = [m for m in members if not isinstance(m.node, ast.keyword)]
+        own = [m for m in settings if is_own and home and home in self.index.ancestors(m)]
+        parent = self.index.parent(span)
+        is_called = isinstance(parent, ast.Call) and parent.func is span.node
+        chosen = own or (settings if is_called or is_own else members)[:_MOST_GUESSES]
+        kind: LinkKind = "same" if own or len(chosen) == 1 else "guess"
+        for member in chosen:
+            scope = self.scope_of(member)
+            is_built = is_own and owner is not None and getattr(scope, "name", "") == "__init__"
+            there = (owner.place, *owner.callers) if owner and is_built else ()
+            there = callers if scope is self.scope_of(span) else there
+            if isinstance(getattr(member.node, "ctx", None), ast.Store):
+                yield from self._stored(member, there, kind)
+            else:
+                yield Link(member, there, kind)
+        if is_own and home is not None:
+            yield from self._growth(span, name, home)
+        if not is_called:
+            for definition in self.index.definitions(name)[:_MOST_GUESSES]:
+                if getattr(definition.node, "decorator_list", ()):
+                    yield from (Link(value, (), "same") for value in self.returns_of(definition))
+
+    def _growth(self, span: Span, name: str, home: ast.AST) -> Iterator[Link]:
+        """What the class's methods put into the container that `self.name` is."""
+        index = self.index.of(span.file.path)
+        for node in index.attributes_read[name]:
+            if node is not span.node and home in index.ancestors(node):
+                changes = self._changes(Span(span.file, node), ())
+                yield from (link for link in changes if link.kind == "piece")
+
+
+def _position(span: Span) -> tuple[int, int]:
+    return getattr(span.node, "lineno", 0), getattr(span.node, "col_offset", 0)
+
+
+def _is_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+def _binds(target: ast.AST, name: str) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(target))
+
+
+def _value_of(holder: ast.AST) -> ast.AST | None:
+    match holder:
+        case ast.AugAssign():
+            return holder
+        case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.NamedExpr(value=value):
+            return value
+        case ast.For(iter=value) | ast.comprehension(iter=value) | ast.withitem(value):
+            return value
+    return None
+
+
+def _matching(targets: ast.AST, target: ast.AST, value: ast.AST) -> ast.AST | None:
+    """`d` for `b` in `a, b = c, d`."""
+    if not isinstance(targets, ast.Tuple) or not isinstance(value, ast.Tuple):
+        return None
+    pairs = zip(targets.elts, value.elts, strict=False)
+    is_even = len(targets.elts) == len(value.elts)
+    return next((given for name, given in pairs if name is target and is_even), None)
+
+
+def _parameters(function: ast.AST) -> list[str]:
+    signature: ast.arguments = function.args  # type: ignore[attr-defined]
+    listed = (*signature.posonlyargs, *signature.args, *signature.kwonlyargs)
+    return [p.arg for p in (*listed, signature.vararg, signature.kwarg) if p is not None]
+
+
+def _default(function: ast.AST, parameter: str) -> ast.expr | None:
+    signature: ast.arguments = function.args  # type: ignore[attr-defined]
+    ordered = [*signature.posonlyargs, *signature.args]
+    pairs = [
+        *zip(reversed(ordered), reversed(signature.defaults), strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    return next((default for name, default in pairs if name.arg == parameter), None)
+
+
+def _argument(call: ast.Call, function: ast.AST, parameter: str, is_method: bool) -> ast.AST | None:
+    """The expression that the call gives for the parameter, or the `*` or `**` that may hold it."""
+    for keyword in call.keywords:
+        if keyword.arg == parameter:
+            return keyword.value
+    names = _parameters(function)
+    position = names.index(parameter) - (is_method and names[0] in ("self", "cls"))
+    for at, argument in enumerate(call.args):
+        if at == position or (at < position and isinstance(argument, ast.Starred)):
+            return argument
+    return next((keyword for keyword in call.keywords if keyword.arg is None), None)

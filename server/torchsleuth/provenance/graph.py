@@ -1,0 +1,87 @@
+"""Values at places, and what each was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from torchsleuth.findings import Location
+
+# A size that is not known is None.
+Shape = tuple[int | None, ...]
+# By their spelling in the source: `width`, `self.heads`, `x.shape`, `len(rows)`.
+Sizes = Mapping[str, int | Shape]
+
+MOST_NODES = 600
+PARAMETER = "parameter"
+BUILDING = "building"
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """The properties of a tensor. One that is empty or None is not known."""
+
+    shape: Shape | None = None
+    dtype: str = ""
+    device: str = ""
+    requires_grad: bool | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """An operation's result, a layer's `PARAMETER`, or the `BUILDING` of a layer.
+
+    `callers` are the calls that led to `place`, innermost first. A higher `order` ran later.
+    `building` is that of the library's layer that ran, and `owner` that of the user's module
+    around it. `kind` names a building's class.
+    """
+
+    operation: str
+    place: Location
+    callers: tuple[Location, ...] = ()
+    order: int = 0
+    form: Form = field(default_factory=Form)
+    inputs: list[Node] = field(default_factory=list)
+    building: Node | None = None
+    owner: Node | None = None
+    kind: str = ""
+
+    def ancestry(self) -> Iterator[Node]:
+        """This node and all that led to it, each once, nearest first."""
+        queue, seen = [self], {self}
+        for node in queue:
+            yield node
+            for earlier in (*node.inputs, node.building):
+                if earlier is not None and earlier not in seen:
+                    seen.add(earlier)
+                    queue.append(earlier)
+
+    def __repr__(self) -> str:
+        return f"{self.operation} at {self.place}"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A `line` of the `function` that spans those lines, as it ran on the way to `node`."""
+
+    function: Location
+    line: int
+    callers: tuple[Location, ...]
+    node: Node
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The inputs of `crash` are the operands that failed, and `twin` is the same call going well.
+
+    `events` took part without being inputs, as a write to a saved tensor does. `settings` are
+    where the values that disagree are written: literals, flags' defaults and config keys.
+    """
+
+    crash: Node
+    sizes_at: Callable[[Moment], Sizes]
+    twin: Node | None = None
+    events: tuple[Node, ...] = ()
+    settings: tuple[Location, ...] = ()

@@ -1,0 +1,169 @@
+"""The graph of what the interpreter inferred."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+from torchsleuth.findings import Location
+from torchsleuth.provenance.graph import BUILDING, MOST_NODES, PARAMETER, Form, Graph, Node
+from torchsleuth.provenance.variables import Variables, shape_of
+from torchsleuth.source import values
+from torchsleuth.source.trace import Conflict, Operation, Trace
+from torchsleuth.source.values import Instance, Tensor, Value
+
+_MOST_RIVALS = 12
+_WRITTEN = ("literal", "default", "config")
+# These only pass on what something else made.
+_RELAYS = ("DataLoader.", "Module.", "python.")
+
+
+def inferred(
+    stack: Sequence[Location], failing: Sequence[Operation], conflict: Conflict | None = None
+) -> Graph:
+    """`stack` ends where it raised. Without a `conflict`, any of `failing` may be what did."""
+    crash = Node("", stack[-1], tuple(stack[-2::-1]))
+    if not failing:
+        return Graph(crash, lambda moment: {})
+    first = failing[0]
+    maker = _Maker(first.trace)
+    rivals = [maker.call(op) for op in failing[:_MOST_RIVALS] if op.trace is first.trace]
+    crash.operation, crash.order, crash.owner = rivals[0].operation, first.order, rivals[0].owner
+    crash.building = rivals[0].building
+    twin = maker.twin_of(first) if conflict else None
+    events = tuple(maker.call(other) for other in conflict.others[:1]) if conflict else ()
+    maker.finish()
+    crash.inputs = list(dict.fromkeys(node for rival in rivals for node in rival.inputs))
+    return Graph(crash, maker.variables.sizes_at, twin, events, _settings(conflict))
+
+
+def tensors_in(value: Value | None) -> list[Tensor]:
+    parts = value.elements if isinstance(value, values.Sequence) else (value,)
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+def _settings(conflict: Conflict | None) -> tuple[Location, ...]:
+    sides = (conflict.found, conflict.expected) if conflict else ()
+    origins = (origin for side in sides if side is not None for origin in side.origins)
+    return tuple(dict.fromkeys(o.location for o in origins if o.role in _WRITTEN))
+
+
+def _form(tensor: Tensor) -> Form:
+    numbers = [mark.constant for mark in tensor.values.marks if mark.constant is not None]
+    return Form(
+        shape_of(tensor),
+        tensor.dtype.name if tensor.dtype else "",
+        tensor.device.kind if tensor.device and tensor.device.kind != "symbolic" else "",
+        tensor.grad.requires,
+        min(numbers, default=None),
+        max(numbers, default=None),
+    )
+
+
+def _callers(operation: Operation) -> tuple[Location, ...]:
+    return tuple(span.location for span in reversed(operation.context.stack))
+
+
+def _operands(operation: Operation) -> Iterator[Tensor]:
+    for operand in operation.operands.values():
+        yield from tensors_in(operand.value)
+
+
+class _Maker:
+    """Inputs are filled in by `finish`, nearest first, until there are enough nodes."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.variables = Variables(trace)
+        self._nodes: dict[tuple[int, int], Node] = {}
+        self._buildings: dict[Instance, Node] = {}
+        self._unfinished: list[tuple[Node, Operation]] = []
+
+    def call(self, operation: Operation, result: Tensor | None = None) -> Node:
+        result = result or next(iter(tensors_in(operation.result)), None)
+        key = (operation.order, result.identity if result else -1)
+        if key not in self._nodes:
+            name = operation.name.removesuffix(".forward").rpartition(".")[2].lower()
+            form = _form(result) if result else Form()
+            node = Node(name, operation.location, _callers(operation), operation.order, form)
+            node.building = self._building(operation.layer)
+            node.owner = self._building(self.variables.receiver_of(operation))
+            self._nodes[key] = node
+            self._unfinished.append((node, operation))
+        return self._nodes[key]
+
+    def twin_of(self, failing: Operation) -> Node | None:
+        failed = {conflict.operation for conflict in self._trace.conflicts}
+        built = failing.layer.span if failing.layer else None
+        alike = [
+            other
+            for other in self._trace.operations[: failing.order]
+            if (other.span, other.name) == (failing.span, failing.name) and other not in failed
+            if (other.layer.span if other.layer else None) == built
+        ]
+        nearest = [other for other in alike if other.layer is failing.layer] or alike
+        return self.call(nearest[-1]) if nearest else None
+
+    def finish(self) -> None:
+        for node, operation in islice(self._unfinished, MOST_NODES):
+            node.inputs = [self._input(tensor, operation, node) for tensor in _operands(operation)]
+
+    def _input(self, tensor: Tensor, user: Operation, used_in: Node) -> Node:
+        if tensor.role is not None and used_in.building is not None:
+            built = used_in.building
+            return Node(
+                PARAMETER, built.place, built.callers, built.order, _form(tensor), [], built
+            )
+        maker = self._maker(tensor, user)
+        if maker is None:
+            return Node("", used_in.place, used_in.callers, user.order, _form(tensor))
+        if maker.name.endswith(".__init__") and (building := self._building(maker.layer)):
+            place, callers = building.place, building.callers
+            return Node(PARAMETER, place, callers, building.order, _form(tensor), [], building)
+        return self.call(maker, tensor)
+
+    def _maker(self, tensor: Tensor, user: Operation) -> Operation | None:
+        """A tensor that stands for several, after a branch or a loop, is known by its origins."""
+        origins = ((o.span, o.note) for o in reversed(tensor.origins) if o.role == "operation")
+        for key in (tensor.identity, *origins):
+            orders = self._orders.get(key, ())
+            if position := bisect_left(orders, user.order):
+                return self._trace.operations[orders[position - 1]]
+        return None
+
+    @cached_property
+    def _orders(self) -> dict[object, list[int]]:
+        """Of the operations that made each tensor, and of those at each place."""
+        orders: dict[object, list[int]] = defaultdict(list)
+        for operation in self._trace.operations:
+            if operation.name.startswith(_RELAYS) or operation.name.endswith("DataLoader"):
+                continue
+            orders[operation.span, operation.name].append(operation.order)
+            given = operation.tensor("input")
+            for made in (*tensors_in(operation.result), *filter(None, [operation.written])):
+                # A conversion that changes nothing hands back its input.
+                if given is None or given.identity != made.identity or operation.written:
+                    orders[made.identity].append(operation.order)
+        return orders
+
+    def _building(self, layer: Instance | None) -> Node | None:
+        if layer is None:
+            return None
+        if layer not in self._buildings:
+            order, stack = self._constructions.get(layer) or self.variables.construction(layer)
+            callers = tuple(span.location for span in reversed(stack) if span != layer.span)
+            self._buildings[layer] = Node(
+                BUILDING, layer.span.location, callers, order, kind=layer.name
+            )
+        return self._buildings[layer]
+
+    @cached_property
+    def _constructions(self) -> dict[Instance, tuple[int, tuple[values.Span, ...]]]:
+        return {
+            operation.layer: (operation.order, operation.context.stack)
+            for operation in self._trace.operations
+            if operation.layer and operation.name.endswith(".__init__")
+        }
