@@ -6,7 +6,7 @@ Its files follow, each under `--- path`.
 `# blame` marks the lines that a finding may name, and `; fixed: text` gives that
 line as the repaired twin has it. `--- blame` lists such lines for files that have no comments,
 `--- no-fix` says that the offered fix only brings the error into the open, and `--- cuda` that
-the program runs on simulated CUDA.
+the program runs on simulated CUDA. With `--- runner-up`, the line need only be a suspect.
 """
 
 import re
@@ -50,6 +50,11 @@ class Case:
 
     def run(self, root, programs):
         return programs.run(root / "train.py", simulated_cuda="cuda" in self.sections)
+
+    def is_blamed_by(self, finding, rule=None):
+        others = finding.related[:3] if "runner-up" in self.sections else ()
+        named = [finding.location, *(other.location for other in others)]
+        return any(f"{rule or finding.rule} {place}" in self.expected for place in named)
 
     @property
     def has_twin(self):
@@ -101,7 +106,7 @@ def test_check_blames_the_line_and_its_first_fix_repairs_it(case, write_project,
     root = write_project(case.files())
     found = own_findings(case, root)
     assert found, places(check(root))
-    assert set(places(found)) <= case.expected
+    assert all(map(case.is_blamed_by, found)), places(found)
     if found[0].fixes and "no-fix" not in case.sections:
         apply_fix(found[0].fixes[0], root)
         assert places(own_findings(case, root)) == []
@@ -114,7 +119,8 @@ def test_explain_blames_the_line(case, write_project, programs):
     root = write_project(case.files())
     failed = failure_of(case, root, programs)
     assert failed.error
-    assert places(explain(failed.log, root))[0] in case.expected, failed.error
+    first = explain(failed.log, root)[0]
+    assert case.is_blamed_by(first), (places([first]), failed.error)
 
 
 def late_traceback(case, write_project, programs):
@@ -139,7 +145,7 @@ def test_a_late_cuda_assert_is_walked_back(case, write_project, programs):
     first = explain(log + traceback, root)[0]
     # The kernel's line does not tell padding from any other bad label.
     rule = case.rule if first.rule == "class-target-range" and case.witness == "log" else first.rule
-    assert f"{rule} {first.location}" in case.expected
+    assert case.is_blamed_by(first, rule), places([first])
 
 
 @cases(lambda case: case.witness == "none")
