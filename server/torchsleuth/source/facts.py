@@ -23,6 +23,7 @@ Besides the calls that `source/ops` models, these events are recorded as operati
 | `python.accumulate` | target, value: `+=`, `x = x + y` or `append` of a tensor in a loop |
 | `python.raise` | exception, and left and right of a decided comparison that leads to it |
 | `python.index` | input, index: a list, tuple or shape that has no such item |
+| `python.attribute` | input: a list or tuple that a method of tensors is called on |
 | `python.destructure` | value: a sequence of another length than the target, which is the span |
 | `torch.autograd.Function.apply` | `0`, `1`, ...; it comes after the operations of its `forward` |
 | `?.method`, `?` | self, `0`, `1`, ... and keywords: a call of something unknown |

@@ -248,6 +248,7 @@ CONTENTS = [
     ),
     *each(f"{_SMALL}; @; n.tolist()", "n.sort() np.random.shuffle(n) n[0]=1 n[1:]+=1 n*=2"),
     *each("np.@({K}, {pick(0, 1, -1)})", "tril_indices triu_indices"),
+    "np.hamming({K})",
     "np.diag_indices({K})",
     "np.atleast_2d(a)",
 ]

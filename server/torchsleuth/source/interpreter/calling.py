@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, functions, imports, instances, unmodelled
+from torchsleuth.source.interpreter import (
+    collections,
+    failures,
+    functions,
+    imports,
+    instances,
+    unmodelled,
+)
 from torchsleuth.source.interpreter.attributes import Method, instance_attribute, type_name
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
@@ -17,6 +24,7 @@ from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import USED_AS_TENSOR, call_library, tensor_behind
 from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.names import MODULE, kinds_of
+from torchsleuth.source.ops.common.registering import WRONG_TYPE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     TRUE,
@@ -185,6 +193,15 @@ def call_method(machine: Machine, receiver: Operand, name: str, arguments: Argum
     ):
         result = call_library(machine, f"{type_name(content)}.{name}", arguments, owner)
         return result or Unknown()
+    if (
+        type(content) is Sequence
+        and content.complete
+        and f"Tensor.{name}" in MODELS
+        and name not in content.fields
+    ):
+        operation = machine.record("python.attribute", span, {"input": receiver})
+        message = f"a {content.kind} has no method `{name}`"
+        failures.report(machine, WRONG_TYPE, operation, message)
     if type(content) in (Text, Number):
         return owner if name == "item" else Unknown()
     callee = force(machine.attribute(receiver, name, span))

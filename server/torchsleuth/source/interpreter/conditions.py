@@ -155,7 +155,14 @@ def _test_comparison(
         narrowing.assume_comparison(machine, operator, left, right, outcome)
         narrowing.forget_other_cases(machine, node, (left.value, right.value))
 
-    return Condition(verdict, assume, assumptions_of(left.value, right.value), (left, right))
+    hides_shapes = verdict is None and operator is ast.Eq and _is_lost_size(left.value)
+    origins = assumptions_of(left.value, right.value)
+    return Condition(verdict, assume, origins, (left, right), hides_shapes)
+
+
+def _is_lost_size(value: Value) -> bool:
+    """Other tensors, whose shapes are still known, may share the dimension."""
+    return type(value) is Number and any(symbol.is_dimension for symbol in value.symbols.values())
 
 
 def _test_all(machine: Machine, nodes: list[ast.expr], *, stop_on: bool) -> Condition:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, enumerations
+from torchsleuth.source.interpreter.branching import attempt
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import tensor_behind
@@ -49,7 +50,8 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
         if any(map(_is_model_output, usable)) and not all(map(_is_model_output, usable)):
             return collections.unknown_sequence()
         options = (Operand(option, span) for option in usable)
-        joined = join_all([iterate(machine, option, target) for option in options])
+        with attempt(machine, len(usable) > 1):
+            joined = join_all([iterate(machine, option, target) for option in options])
         return joined if type(joined) is Sequence else collections.unknown_sequence()
     if type(value) is Tensor and not (value.presumed and value.shape.open):
         return _rows(machine, Operand(value, span))

@@ -132,7 +132,7 @@ def _try(machine: Machine, node: ast.Try) -> bool:
             machine.leave((*scopes, Scope("except", machine.span(handler), identity, index + 1)))
             if handler.name:
                 bind(machine, handler.name, Unknown())
-            if machine.execute(handler.body) and not (ends and _only_imports(node)):
+            if machine.execute(handler.body) and not (ends and _is_sure_to_import(node)):
                 ends.append(machine.capture(frame.variables, mark))
         machine.leave(after)
         alive = bool(ends)
@@ -152,8 +152,16 @@ def _is_attempt(node: ast.Try) -> bool:
     return any(type(statement) is sort for handler in node.handlers for statement in handler.body)
 
 
-def _only_imports(node: ast.Try) -> bool:
-    return all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)
+def _is_sure_to_import(node: ast.Try) -> bool:
+    """Whether it only imports, or falls back on code for an old torch."""
+    imported = [part for part in node.body if isinstance(part, ast.Import | ast.ImportFrom)]
+    if len(imported) == len(node.body):
+        return True
+    names = [getattr(part, "module", None) or part.names[0].name for part in imported]
+    caught = {getattr(handler.type, "id", "") for handler in node.handlers}
+    return (
+        bool(names) and caught == {"ImportError"} and all(n.split(".")[0] == "torch" for n in names)
+    )
 
 
 def _match(machine: Machine, node: ast.Match) -> bool:

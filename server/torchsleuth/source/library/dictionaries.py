@@ -54,6 +54,12 @@ def _initialize_subclass(call: Invocation) -> Value:
     return NONE
 
 
+@builtin(*(f"builtins.dict.{name}" for name in ("items", "keys", "values")), signature="owner")
+def _view_of_subclass(call: Invocation) -> Value:
+    owner = call.receiver if type(call.receiver) is Instance else call.value("owner")
+    return replace(collections.mapping_view(collections.as_mapping(owner), call.word), kind="view")
+
+
 @builtin("collections.defaultdict", signature="factory")
 def _with_factory(call: Invocation) -> Value | None:
     if len(call.operands) != 1:

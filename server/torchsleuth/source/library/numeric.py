@@ -23,6 +23,7 @@ from torchsleuth.source.values import (
     Mutable,
     Number,
     Sequence,
+    Tensor,
     Text,
     Unknown,
     Value,
@@ -147,7 +148,8 @@ def _extreme(call: Invocation) -> Value:
     single = len(call.positional) == 1
     found = call.sequence("0") if single else call.arguments.from_position(0)
     elements = [call.machine.current(element) for element in found.elements]
-    if ordered := ("key" in call.operands and in_order(call, found, reverse=call.word == "max")):
+    is_ranked = "key" in call.operands or any(type(one) in (Tensor, Sequence) for one in elements)
+    if ordered := (is_ranked and in_order(call, found, reverse=call.word == "max")):
         return ordered.items[0] if ordered.items else call.value("default")
     if "key" in call.operands or "default" in call.operands or not elements:
         return Unknown() if "default" in call.operands else collections.unmarked(found)

@@ -8,7 +8,7 @@ from typing import Any
 from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
-from torchsleuth.source.values import NONE, Sequence, Value
+from torchsleuth.source.values import NONE, Sequence, Value, unwrapped
 from torchsleuth.source.values.containers import MAX_ITEMS
 
 
@@ -25,7 +25,7 @@ def in_order(call: Invocation, found: Sequence, *, reverse: bool | None) -> Sequ
         ranked = (
             call.machine.invoke(call.value("key"), call.span, item) if call.given("key") else item
         )
-        keys.append(key_of(ranked))
+        keys.append(key_of(unwrapped(call.machine.current(ranked)) or ranked))
         if keys[-1] is NO_KEY:
             return None
     try:

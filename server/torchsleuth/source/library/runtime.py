@@ -57,6 +57,7 @@ def _new_axis(call: Invocation) -> Value:
 
 @builtin("typing.TYPE_CHECKING", attribute=True)
 @builtin("torch.jit.is_scripting", "torch.jit.is_tracing", "torch.onnx.is_in_onnx_export")
+@builtin("torch._C._is_tracing")
 @builtin("torch.compiler.is_compiling", "torch._dynamo.is_compiling", "torch._C._get_tracing_state")
 @builtin(*(f"torch.overrides.has_torch_function{end}" for end in ("", "_unary", "_variadic")))
 def _false(call: Invocation) -> Value:

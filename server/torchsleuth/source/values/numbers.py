@@ -37,6 +37,7 @@ class Symbol:
     function: str = ""
     operands: tuple[Number, ...] = ()
     nesting: int = 0
+    is_dimension: bool = False  # Of a tensor whose shape has been lost.
 
 
 class Number(Value):

@@ -174,7 +174,7 @@ class Tensor(Value):
         dims = self.shape.dims
         if -len(dims) <= index < (0 if self.shape.open else len(dims)):
             return dims[index]
-        return Number.of(Symbol(hash((self.identity, 2 * index)), low=0))
+        return Number.of(Symbol(hash((self.identity, 2 * index)), low=0, is_dimension=True))
 
     def updated(self, **changes: Any) -> Tensor:
         """The same Python object after an in-place change."""

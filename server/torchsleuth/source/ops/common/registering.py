@@ -6,10 +6,21 @@ from collections.abc import Callable
 
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.literals import array_like
-from torchsleuth.source.values import ANY_GRAD, ANY_RANGE, ANY_SHAPE, NONE, Tensor, Unknown, Value
+from torchsleuth.source.values import (
+    ANY_GRAD,
+    ANY_RANGE,
+    ANY_SHAPE,
+    NONE,
+    Mapping,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+)
 
 TensorModel = Callable[[Call, Tensor], Value]
 
+WRONG_TYPE = "not-a-tensor"
 FUNCTIONAL = "torch.nn.functional."
 _IN_PLACE_OPERATORS = frozenset(
     f"operator.i{name}"
@@ -42,6 +53,8 @@ def on_tensor(
                 tensor = array_like(call, call.value("input"))
             else:
                 tensor = call.tensor("input")
+            if tensor is None:
+                _refuse_container(call)
             if tensor is None or forgets_output(call):
                 return Unknown()
             return model(call, tensor)
@@ -50,6 +63,17 @@ def on_tensor(
         return model
 
     return register
+
+
+def _refuse_container(call: Call) -> None:
+    """As when the pair that `max` or an `LSTM` gives is passed on whole."""
+    given = call.value("input")
+    if (
+        type(given) in (Sequence, Mapping)
+        and call.name.startswith("torch.nn.")
+        and "Identity" not in call.name
+    ):
+        call.conflict(WRONG_TYPE, "a tensor is needed, not a container", "input", found=given)
 
 
 def forgets_output(call: Call) -> bool:

@@ -139,6 +139,8 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
         call.operands["output_size"] = call.operands.pop("weight")  # The layer's second argument.
     weight = parameter(call, "weight")
     if weight.rank not in (None, count + 2):
+        if weight.rank in (0, 1, 2):
+            require_rank(call, INVALID, "weight", weight, count + 2)
         return weighted(call, tensor, weight, ANY_SHAPE)
     first, second, *kernel = trailing(weight, count + 2)[-count - 2 :]
     groups = size_of(setting(call, "groups") or ONE)

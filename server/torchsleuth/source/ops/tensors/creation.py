@@ -39,6 +39,7 @@ from torchsleuth.source.values import (
 )
 
 _MAX_SOURCES = 4
+_WINDOWS = ("hamming", "blackman", "bartlett")
 _AS_ARRAY = ("numpy.asarray", "numpy.ascontiguousarray", "numpy.asanyarray")
 
 
@@ -156,10 +157,11 @@ def linspace(call: Call) -> Value:
 
 
 @operation("torch.hann_window", signature="window_length")
-@operation("torch.hamming_window", signature="window_length")
+@operation(*(f"torch.{name}_window" for name in _WINDOWS), signature="window_length")
+@operation(*(f"numpy.{name}" for name in (*_WINDOWS, "hanning")), signature="window_length")
 def window(call: Call) -> Value:
     shape = Shape((size_of(call.value("window_length")),))
-    return created(call, shape, dtype_argument(call, "float32"))
+    return created(call, shape, dtype_argument(call, default_float(library_of(call))))
 
 
 def _from_data(call: Call, data: Value | None, dtype: DType | None, like: Tensor | None) -> Tensor:

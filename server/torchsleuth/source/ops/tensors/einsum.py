@@ -6,7 +6,7 @@ from collections import Counter
 
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import items_of, spread_argument
-from torchsleuth.source.ops.common.dtypes import wider
+from torchsleuth.source.ops.common.dtypes import common_dtype, wider
 from torchsleuth.source.ops.common.results import combined, is_raw, library_of, raw
 from torchsleuth.source.ops.common.sizes import (
     broadcast,
@@ -49,8 +49,26 @@ def einsum(call: Call) -> Value:
     meaning = raw(call) if len(tensors) > 1 and any(map(is_raw, tensors)) else None
     text = equation.value if type(equation) is Text else None
     shape = ANY_SHAPE if text is None else _shape(call, *_terms(text, has_words), operands)
+    if (
+        len(tensors) == 2
+        and text
+        and library_of(call) == "torch"
+        and _contracts(*_terms(text, has_words), tensors[0])
+    ):
+        common_dtype(call, ("operands[0]", "operands[1]"), *tensors)
     return combined(
         call, operands, shape, _dtype(call, tensors, text), activation=meaning, scalars_move=True
+    )
+
+
+def _contracts(terms: list[Term], output: Term, first: Tensor) -> bool:
+    """Whether two operands go through a matrix product, which does not promote them."""
+    if len(terms) != 2 or any(dots for _, dots, _ in terms) or first.rank != len(terms[0][0]):
+        return False
+    summed = set(terms[1][0]) - {*output[0], *output[2]}
+    return any(
+        axis in summed and size.low > 1
+        for axis, size in zip(terms[0][0], first.shape.dims, strict=True)
     )
 
 

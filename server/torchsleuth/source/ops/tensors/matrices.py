@@ -43,7 +43,7 @@ _SQUARE = {
 _OBLONG = {
     "linalg.pinv pinverse": ("nm", ""),
     "linalg.svdvals": ("k", ""),
-    "linalg.qr": ("mk,kn", "Q R"),
+    "linalg.qr qr": ("mk,kn", "Q R"),
     "linalg.svd": ("mm,k,nn", "U S Vh"),
     "svd": ("mk,k,nk", "U S V"),
     "trace": ("", ""),
@@ -52,6 +52,8 @@ _OBLONG = {
 
 def _decomposed(spelling: str, fields: str, is_square: bool, call: Call, tensor: Tensor) -> Value:
     options = call.operands.keys() - {"input", "upper", "UPLO"}
+    if call.text("mode") == "reduced" or call.flag("some", False):
+        options -= {"mode", "some"}
     if options == {"full_matrices"} and (is_full := call.flag("full_matrices", True)) is not None:
         spelling = spelling if is_full else "mk,k,kn"
     elif options or call.open:
