@@ -73,11 +73,21 @@ class Moment:
 
 
 @dataclass(frozen=True)
+class LastBatch:
+    """The `loader` built there gives batches of `full` samples, and a last one of `size`."""
+
+    loader: Location
+    full: int | None
+    size: int | None
+
+
+@dataclass(frozen=True)
 class Graph:
     """The inputs of `crash` are the operands that failed, and `twin` is the same call going well.
 
     `events` took part without being inputs, as a write to a saved tensor does. `settings` are
     where the values that disagree are written: literals, flags' defaults and config keys.
+    There is a `last_batch` if the failing step had, or may have had, a short one.
     """
 
     crash: Node
@@ -85,3 +95,4 @@ class Graph:
     twin: Node | None = None
     events: tuple[Node, ...] = ()
     settings: tuple[Location, ...] = ()
+    last_batch: LastBatch | None = None

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from torchsleuth.findings import Location
+from torchsleuth.provenance.batches import inferred_batch
 from torchsleuth.provenance.graph import BUILDING, MOST_NODES, PARAMETER, Form, Graph, Node
 from torchsleuth.provenance.variables import Variables, shape_of
 from torchsleuth.source import values
@@ -37,7 +38,8 @@ def inferred(
     events = tuple(maker.call(other) for other in conflict.others[:1]) if conflict else ()
     maker.finish()
     crash.inputs = list(dict.fromkeys(node for rival in rivals for node in rival.inputs))
-    return Graph(crash, maker.variables.sizes_at, twin, events, _settings(conflict))
+    batch = inferred_batch(first, conflict)
+    return Graph(crash, maker.variables.sizes_at, twin, events, _settings(conflict), batch)
 
 
 def tensors_in(value: Value | None) -> list[Tensor]:

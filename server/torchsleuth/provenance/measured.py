@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchsleuth.findings import Location
+from torchsleuth.provenance.batches import measured_batch
 from torchsleuth.provenance.graph import BUILDING, PARAMETER, Form, Graph, Moment, Node, Sizes
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
         guess = Moment(moment.function, moment.line, moment.callers, inferred.crash)
         return maker.sizes_at(moment) or inferred.sizes_at(guess)
 
-    return Graph(crash, sizes_at, twin, events, inferred.settings)
+    batch = measured_batch(observation.batch) if observation.batch else inferred.last_batch
+    return Graph(crash, sizes_at, twin, events, inferred.settings, batch)
 
 
 def _events(observation: Observation) -> Iterator[Origin | None]:
