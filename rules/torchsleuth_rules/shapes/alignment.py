@@ -1,175 +1,98 @@
-"""Repairs for operands that do not broadcast. None cuts a padding mask or data down to fit."""
+"""Suspicions about operands that do not broadcast. None cuts a padding mask or data down to fit."""
 
 from __future__ import annotations
 
-import ast
-import re
-from itertools import combinations
+from collections.abc import Iterator
+from itertools import combinations, islice
 
-from torchsleuth.findings import Fix, Location
-from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.calls import calls_in
-from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, Step, same
-from torchsleuth_rules.support.clashes.history import latest, path_while
-from torchsleuth_rules.support.clashes.written import plain_name, size_arguments, whole_number
-from torchsleuth_rules.support.dataflow import follow
-from torchsleuth_rules.support.edits import append_call, make_fix, shift, wrap
-from torchsleuth_rules.support.literals import set_literal, set_number
-from torchsleuth_rules.support.places import child, function_name, span_at
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.provenance.arithmetic import spelling, whole_number
+from torchsleuth.provenance.graph import PARAMETER, Shape
+from torchsleuth_rules.support.clashes.sites import (
+    CREATORS,
+    is_measured,
+    is_operand,
+    mended,
+    operation_at,
+    other_size,
+    shapes_into,
+    written_sizes,
+)
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.edits import make_fix, shift, wrap
+from torchsleuth_rules.support.places import function_name
 from torchsleuth_rules.support.wording import code
 
 _MOST_READINGS = 2
-CREATORS = ("zeros", "ones", "empty", "randn", "rand")
+_NEAREST = 32
 
 
-def aligned(small: Side, large: Side) -> list[Fix]:
-    """The ways to give `small` dimensions of size 1, so that its own meet their equals."""
-    if not small.rank or not large.rank or small.rank >= large.rank or small.name == "index":
-        return []
-    matches = [
-        axes
-        for axes in combinations(range(large.rank), small.rank)
-        if all(same(size, large.dims[axis]) for size, axis in zip(small.dims, axes, strict=True))
-    ]
+def missing_axes(site: Site) -> Iterator[Suspicion]:
+    """Dimensions of size 1 would make its own meet their equals. Blame finds a single one."""
+    if not is_operand(site) or not site.shape or None in site.shape:
+        return
+    small, large = site.shape, max(shapes_into(site.cut.graph.crash), key=len)
+    places = combinations(range(len(large)), len(small))
+    matches = [axes for axes in places if tuple(large[axis] for axis in axes) == small]
     # Of two dimensions of one length, a padding mask belongs to the last: the keys.
-    matches.sort(key=lambda axes: (axes[0], -axes[-1]))
-    fixes = (_with_new_axes(small, large, axes) for axes in matches[:_MOST_READINGS])
-    return [fix for fix in fixes if fix]
+    for axes in sorted(matches, key=lambda axes: (axes[0], -axes[-1]))[:_MOST_READINGS]:
+        parts = [":" if axis in axes else "None" for axis in range(axes[0], len(large))]
+        fix = make_fix(
+            f"Line {code(site.span)} up with dimension {' and '.join(map(str, axes))}",
+            wrap(site.span, f"{{}}[{', '.join(parts)}]") if parts.count("None") > 1 else (),
+            assumption="it is meant to repeat along the other dimensions",
+        )
+        yield from mended("lacks dimensions", fix)
 
 
-def _with_new_axes(small: Side, large: Side, axes: tuple[int, ...]) -> Fix | None:
-    parts = [":" if axis in axes else "None" for axis in range(axes[0], len(large.dims))]
-    edits = wrap(small.span, f"{{}}[{', '.join(parts)}]")
-    if parts.count("None") == 1 and not (small.step and small.step.is_numpy):
-        at = parts.index("None")
-        edits = append_call(small.span, f"unsqueeze({-1 if at == len(parts) - 1 else at})")
-    return make_fix(
-        f"Line {small.text} up with {'dimension' if len(axes) == 1 else 'dimensions'} "
-        f"{' and '.join(map(str, axes))} of {large.text}",
-        edits,
-        assumption="it is meant to repeat along the other dimensions",
-    )
+def short_table(site: Site) -> Iterator[Suspicion]:
+    """A table of positions or the like, made with the model, that the input has outgrown."""
+    if last_name(site.node) not in CREATORS or function_name(site.span) != "__init__":
+        return
+    low, high = sorted(site.violation.sizes or (0, 0))
+    sizes = written_sizes(site)
+    if len(sizes) > 1 and whole_number(sizes[-2].node, site.sizes) == low > 1:
+        fix = make_fix(
+            "Give the table one more entry",
+            shift(sizes[-2], 1) if high == low + 1 else (),
+            assumption="no input needs more; checkpoints of the old size will not fit",
+        )
+        yield Suspicion(f"holds only {low} entries", fix)
 
 
-def same_size_convolution(step: Step, axis: int) -> Fix | None:
-    call = step.layer.span if step.layer and re.fullmatch(r"conv\dd", step.name) else None
-    kernel = whole_number(argument(call, "kernel_size", 2))
-    if kernel is None or kernel == 1 or kernel % 2 == 0 or -axis > int(step.name[4]):
-        return None
-    if argument(call, "dilation", 5) or whole_number(argument(call, "stride", 3)) not in (None, 1):
-        return None
-    return make_fix(
-        f"Pad by {kernel // 2}, which keeps the size",
-        set_argument(call, "padding", str(kernel // 2), 4),
-        assumption="the convolution is meant to keep the size of its input",
-    )
+def uncut_table(site: Site) -> Iterator[Suspicion]:
+    """A table of positions, or a causal mask, for the longest input meets a shorter one."""
+    shape = site.shape or ()
+    if len(shape) < 2 or not is_operand(site):
+        return
+    wanted = other_size(site, shape[-2])
+    if wanted is None or wanted > (shape[-2] or 0) or any(size != 1 for size in shape[:-2]):
+        return
+    is_mask = shape[-1] == shape[-2] and _is_causal_for_any_input(site)
+    source = next(s for s in site.cut.graph.crash.inputs if s.form.shape == shape)
+    is_stored = source.operation == PARAMETER or spelling(site.node).startswith("self.")
+    data = _operand_ending(site, (wanted, wanted if is_mask else shape[-1]))
+    if data and (is_mask or is_stored):
+        cuts = f": {data}.size(-2), : {data}.size(-1)" if is_mask else f": {data}.size(-2), :"
+        fix = make_fix(
+            f"Use as many positions as {code(data)} has",
+            wrap(site.span, f"{{}}[..., {cuts}]"),
+            assumption="there is one entry for each position, from the first",
+        )
+        yield from mended("is not cut to the input's length", fix)
 
 
-def restored_size(step: Step, size: Size | None, wanted: Size | None) -> Fix | None:
-    """A strided convolution maps two sizes to one, and its transpose gives the smaller."""
-    call = step.layer.span if step.layer and step.name.startswith("conv_transpose") else None
-    is_one_short = isinstance(size, int) and wanted == size + 1
-    if (
-        not is_one_short
-        or argument(call, "stride", 3) is None
-        or argument(call, "output_padding", 5)
-    ):
-        return None
-    return make_fix(
-        "Pass `output_padding=1`",
-        set_argument(call, "output_padding", "1"),
-        assumption="the layer is meant to undo a strided convolution",
-    )
+def _operand_ending(site: Site, end: Shape) -> str:
+    """The name of another of the failing call's operands, whose shape ends so."""
+    others = (Site(reach, site.cut) for reach in islice(site.cut.reached.values(), _NEAREST))
+    fitting = (other for other in others if (other.shape or ())[-2:] == end and is_operand(other))
+    return next((name for other in fitting if (name := spelling(other.node))), "")
 
 
-def resized_table(clash: Clash, table: Span, size: Size | None, wanted: Size | None) -> Fix | None:
-    """Grows a table of positions or the like, which `table` creates with `size` entries."""
-    made = next(iter(calls_in(table, *CREATORS)), None)
-    operations = (
-        clash.facts.operations(*(f"torch.{word}" for word in CREATORS)) if clash.facts else []
-    )
-    tensor = next((op.result for op in operations if op.span == made), None)
-    written = size_arguments(made, of_tensor=False)
-    if not isinstance(tensor, Tensor) or len(written) != tensor.rank or not isinstance(wanted, int):
-        return None
-    found = [at for at, own in enumerate(tensor.shape.dims) if own.integer == size]
-    if len(found) != 1 or not isinstance(size, int) or wanted < size:
-        return None
-    number, span = tensor.size(found[0]), written[found[0]]
-    return make_fix(
-        f"Give the table {wanted} entries",
-        shift(span, 1) if wanted == size + 1 else set_number(number, wanted, span),
-        assumption=f"no input needs more than {wanted}; checkpoints of the old size will not fit",
-    )
-
-
-def first_positions(table: Side, data: Side, axis: int) -> Fix | None:
-    """A table with an entry for each position, the same for every sample, may outlast the input."""
-    size, wanted, name = table.size(axis), data.size(axis), plain_name(data.span)
-    is_shared = table.dims[:axis] in ((), (1,)) and axis == -2 and plain_name(table.span)
-    if not (
-        is_shared and name and isinstance(size, int) and isinstance(wanted, int) and size > wanted
-    ):
-        return None
-    return make_fix(
-        f"Use as many positions as {data.text} has",
-        wrap(table.span, f"{{}}[{':, ' * (len(table.dims) - 2)}: {name}.size(-2)]"),
-        assumption="the table holds one entry for each position, from the first",
-    )
-
-
-def first_corner(mask: Side, scores: Side) -> Fix | None:
-    """A causal mask for the longest sequence holds the one for any shorter in its corner."""
-    name, size, wanted = plain_name(scores.span), mask.size(-1), scores.size(-1)
-    are_square = same(mask.size(-2), size) and same(scores.size(-2), wanted)
-    if not (are_square and name and _is_causal_for_any_input(mask)):
-        return None
-    if not (isinstance(size, int) and isinstance(wanted, int) and size > wanted):
-        return None
-    product = latest(scores, lambda step: step.name in ("matmul", "bmm"))
-    if product is not None and product.before[-1:] == (size,):
-        return None  # The positions were summed over, so the scores are what is wrong.
-    return make_fix(
-        f"Use as much of the mask as {scores.text} needs",
-        wrap(mask.span, f"{{}}[..., : {name}.size(-2), : {name}.size(-1)]"),
-        assumption="the queries and the keys both start at the first position",
-    )
-
-
-def _is_causal_for_any_input(mask: Side) -> bool:
+def _is_causal_for_any_input(site: Site) -> bool:
     """One that is measured from the input should fit it, so the wrong size was measured."""
-    triangle = latest(mask, lambda step: step.name in ("tril", "triu"))
-    if triangle is None:
-        return False
-    sizes = size_arguments(path_while(mask)[-1].span, of_tensor=False)
-    is_written = bool(sizes) and all(whole_number(follow(size)[-1]) for size in sizes)
-    return is_written or function_name(triangle.span) == "__init__"
-
-
-def analogous_key(
-    clash: Clash, culprit: Side, other: Side, place: Location, other_place: Location | None
-) -> Fix | None:
-    """For a mask read by `"src_flags"` and data by `"tgt"`: `"tgt_flags"`, if the file has it."""
-    own, theirs = (span_at(clash.facts, at) for at in (place, other_place))
-    for mask, data in ((own, theirs), (culprit.span, other.span)):
-        keys = _strings(mask)
-        if mask is None or data is None or len(keys) != 1 or clash.facts is None:
-            continue
-        key = ast.literal_eval(keys[0].text)
-        stem = re.split(r"[\W_]", (_strings(data) or [data])[0].text.strip("'\""))[0]
-        wanted = stem + key[len(re.split(r"[\W_]", key)[0]) :]
-        text = clash.facts.project.text(mask.file.path)
-        if wanted not in (key, stem) and re.search(f"""["']{re.escape(wanted)}["']""", text):
-            return make_fix(
-                f"Read {code(wanted)} instead of {code(key)}",
-                set_literal(keys[0], wanted),
-                assumption=f"{code(wanted)} is the field that goes with {code(stem)}",
-            )
-    return None
-
-
-def _strings(span: Span | None) -> list[Span]:
-    nodes = ast.walk(span.node) if span else ()
-    found = (n for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
-    return [child(span, node) for node in found] if span else []
+    others = [Site(r, site.cut) for r in site.cut.reached.values() if r.is_node]
+    squares = [other for other in others if (other.shape or ())[-2:] == (site.shape or ())[-2:]]
+    is_causal = any(operation_at(other) in ("tril", "triu") for other in squares)
+    sizes = ((other, size) for other in squares for size in written_sizes(other))
+    return is_causal and not any(is_measured(*pair) for pair in sizes)

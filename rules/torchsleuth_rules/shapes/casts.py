@@ -6,7 +6,6 @@ import re
 
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import argument, rename_method
-from torchsleuth_rules.support.clashes.clash import Step
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import Edits, append_call, replace
 
@@ -41,10 +40,15 @@ def cast_to(span: Span | None, dtype: str) -> Edits:
     return append_call(span, f"{_METHODS[dtype]}()")
 
 
-def cast_at_source(step: Step, dtype: str) -> Edits:
-    if step.name in ("sample", "collate", "parameter", "setitem") or step.name.endswith("_"):
-        return ()
-    if step.is_numpy:
-        return append_call(step.span, f'astype("{dtype}")')
-    stated = argument(step.span, "dtype")
-    return replace(stated, f"{{torch.{dtype}}}") if stated else cast_to(step.span, dtype)
+def cast_at_source(span: Span, dtype: str) -> Edits:
+    """Changes the `dtype` that a call of torch states, or else casts its result."""
+    stated = argument(span, "dtype")
+    return replace(stated, f"{{torch.{dtype}}}") if stated else cast_to(span, dtype)
+
+
+def cast_assumption(found: str, wanted: str) -> str:
+    if found == "uint8" and "float" in wanted:
+        return "the values need no scaling; images are usually divided by 255 too"
+    if "float" in found and "float" not in wanted:
+        return "the values are whole numbers"
+    return f"{wanted} holds these values well enough"

@@ -4,26 +4,28 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location, Related
+from torchsleuth.findings import Finding, Fix
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, Span, Tensor
-from torchsleuth_rules.shapes.datasets import (
-    dataset_of,
-    failing_loader,
-    only_dataset,
-    sample_returns,
-)
-from torchsleuth_rules.shapes.windows import overrun
+from torchsleuth.source.values import Number, Tensor
+from torchsleuth_rules.shapes.windows import cuts_windows, overrun
 from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.blame import amended, apart_from, report
-from torchsleuth_rules.support.clashes.clash import Side, count_of
-from torchsleuth_rules.support.clashes.from_replay import History
-from torchsleuth_rules.support.clashes.history import path_while
+from torchsleuth_rules.support.blame import amended, report
+from torchsleuth_rules.support.calls import library_name
+from torchsleuth_rules.support.clashes.sites import (
+    mended,
+)
 from torchsleuth_rules.support.dataflow import own_statements
-from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.edits import (
+    make_fix,
+)
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import ancestors, child, function_of, span_at
+from torchsleuth_rules.support.places import (
+    ancestors,
+    child,
+    function_name,
+)
 from torchsleuth_rules.support.statements import insert_before
 from torchsleuth_rules.support.wording import code, shape_text
 
@@ -125,27 +127,19 @@ class CollateMismatch(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        conflicts = [c for c in facts.conflicts(self.name) if _stacks_several(c.operation)]
-        drawn = list(filter(_is_drawn_for_each, conflicts))
-        yield from filter(None, (overrun(self, c) for c in conflicts if c not in drawn))
-        for conflict in drawn:
-            loader, sample = conflict.operation.layer, conflict.operation.operand("sample")
-            if loader is None or sample is None or not isinstance(sample.value, Tensor):
+        for conflict in facts.conflicts(self.name):
+            sample = conflict.operation.operand("sample")
+            if sample is None or not _stacks_several(conflict.operation):
                 continue
-            sizes = f"{conflict.expected} to {conflict.found}"
-            returned = sample_returns(dataset_of(loader))
-            is_inside = bool(returned) and function_of(sample.span) == function_of(returned[-1])
-            is_ragged = sample.value.size(0).constant is None
-            yield report(
-                self,
-                conflict,
-                f"{code(sample.span)} has a size that runs from {sizes}, "
-                "so the loader cannot stack the samples of a batch",
-                sample.location if is_inside or not returned else returned[-1].location,
-                label="differs from sample to sample",
-                related=[Related(loader.span.location, "this loader stacks them as they are")],
-                fixes=[_padding(loader.span, returned) if is_ragged else None],
-            )
+            if not _is_drawn_for_each(conflict):
+                yield from filter(None, [overrun(self, conflict)])
+            elif isinstance(sample.value, Tensor):
+                yield report(
+                    self,
+                    conflict,
+                    f"{code(sample.span)} has a size that runs from {conflict.expected} to "
+                    f"{conflict.found}, so the loader cannot stack the samples of a batch",
+                )
 
     def disagreement(self, failure: Failure) -> tuple[int, int] | None:
         return failure.numbers("left_shape", "right_shape")
@@ -162,31 +156,33 @@ class CollateMismatch(Rule):
         evidence = [seen(_comparison(*odd))] if odd else []
         if failure.suspects:
             return amended(failure.suspects[0], evidence=evidence)
-        loader = failing_loader(failure)
-        returned = sample_returns(dataset_of(loader) if loader else None) or only_dataset(failure)
-        call = loader.span if loader else span_at(failure.facts, batch.loader if batch else None)
-        is_missing = "None" in failure.details.get("type", "")
-        if is_missing:
-            returned = [span for span in returned if _is_none(span)] or returned
-        place = _made_at(failure, *odd[:2]) if odd and not is_missing else None
-        place = place or (returned[-1].location if returned else None)
         shapes = [_shape(failure.details.get(name)) for name in ("left_shape", "right_shape")]
         shapes = [field.shape or () for field in odd[1::2]] if odd else shapes
         message = "the dataset returns samples that cannot be stacked"
-        if is_missing:
+        if "None" in failure.details.get("type", ""):
             message = "the dataset returns `None` for a sample, which cannot be stacked"
         elif all(shapes):
             message += f": {shape_text(shapes[0])} beside {shape_text(shapes[1])}"
-        is_ragged = all(shapes) and shapes[0][1:] == shapes[1][1:] and len(shapes[0]) < 3
-        stacker = Related(call.location, "this loader stacks them") if call else None
-        return self.finding(
-            message if place else failure.incident.headline,
-            place or failure.site,
-            certainty="likely" if place else "unknown",
-            related=apart_from(place, [stacker]),
-            evidence=evidence,
-            fixes=[_padding(call, returned) if is_ragged else None],
-        )
+        if is_own_stack or failure.facts is None or failure.site is None:
+            return self.finding(failure.incident.headline, failure.site, certainty="unknown")
+        return self.finding(message, failure.site, evidence=evidence)
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        is_returned = isinstance(site.parent, ast.Return | ast.Yield)
+        if not is_returned or function_name(site.span) not in ("__getitem__", "__iter__"):
+            return
+        details = site.violation.details
+        if "None" in details.get("type", ""):
+            if any(getattr(node, "value", 0) is None for node in ast.walk(site.node)):
+                yield Suspicion("no loader can stack `None`")
+            return
+        shapes = [_shape(details.get(name)) for name in ("left_shape", "right_shape")]
+        is_ragged = shapes[0][1:] == shapes[1][1:] and len(shapes[0]) < 3
+        if not cuts_windows(site.span):
+            yield Suspicion("differs from sample to sample")
+            yield from mended(
+                "differs from sample to sample", _padding(site) if is_ragged else None
+            )
 
 
 def _stacks_several(iteration: Operation) -> bool:
@@ -211,11 +207,6 @@ def _shape(text: str | None) -> tuple[int, ...]:
     return tuple(int(word) for word in (text or "").replace(",", " ").split())
 
 
-def _is_none(end: Span) -> bool:
-    parts = ast.walk(end.node)
-    return end.text == "return" or any(getattr(node, "value", 0) is None for node in parts)
-
-
 def _odd_field(batch: Batch | None) -> tuple[Sample, Value, Sample, Value] | None:
     """A sample and its field that differ from a usual one, and then those."""
     samples = batch.samples if batch else ()
@@ -234,22 +225,13 @@ def _comparison(sample: Sample, field: Value, other: Sample, usual: Value) -> st
     return f"{name}item {sample.index} is {odd_form}, but of item {other.index} {usual_form}"
 
 
-def _made_at(failure: Failure, sample: Sample, field: Value) -> Location | None:
-    """Where `__getitem__` first has the field's odd size."""
-    step = History(failure.facts).step(field.origin)
-    home = span_at(failure.facts, sample.location)
-    method = function_of(home) if home else None
-    path = path_while(
-        Side("", find_step=lambda: step), lambda s: count_of(s.dims) == count_of(field.shape or ())
-    )
-    inside = [s.location for s in path if method and method.location.touches(s.location)]
-    return inside[-1] if inside else sample.location
-
-
-def _padding(loader: Span | None, returned: list[Span]) -> Fix | None:
-    if loader is None or len(returned) != 1 or argument(loader, "collate_fn", _COLLATE_POSITION):
+def _padding(site: Site) -> Fix | None:
+    """For the loader that leads to the sample which the site returns."""
+    calls = (reach.span for reach in site.cut.reached.values())
+    loader = next((call for call in calls if library_name(call).endswith(".DataLoader")), None)
+    if loader is None or argument(loader, "collate_fn", _COLLATE_POSITION):
         return None
-    batch = _BATCHES.get(type(getattr(returned[0].node, "value", None)), "merge(samples)")
+    batch = _BATCHES.get(type(site.node), "merge(samples)")
     module, outermost = ancestors(loader)[:-3:-1]
     edits = [set_argument(loader, "collate_fn", "pad_batch")]
     if not any(getattr(node, "name", "") == "pad_batch" for node in own_statements(module)):

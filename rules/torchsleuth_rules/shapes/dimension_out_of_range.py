@@ -1,28 +1,19 @@
 from __future__ import annotations
 
-import ast
+from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.values import Number
-from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.calls import calls_in, given_to
-from torchsleuth_rules.support.clashes.batches import adding_batch, bare_squeeze
-from torchsleuth_rules.support.clashes.clash import Clash, Size, Step
-from torchsleuth_rules.support.clashes.from_source import of_operation
-from torchsleuth_rules.support.clashes.history import (
-    diverging_call,
-    made_at,
-    shaped_by,
-    squeezed_by,
+from torchsleuth_rules.support.clashes.batches import (
+    bare_squeeze,
+)
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
 )
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import whole_number
-from torchsleuth_rules.support.dataflow import follow
-from torchsleuth_rules.support.edits import make_fix, replace
-from torchsleuth_rules.support.places import child, statement_at
+from torchsleuth_rules.support.clashes.reading import ClashRule
 
 _DIMENSIONS = ("dim", "axis", "dim0", "dim1", "start_dim", "end_dim")
 _STEPS = (ON_LOADER, "head = nn.Linear(6, 3)", "for x, y in loader:")
@@ -55,7 +46,11 @@ class DimensionOutOfRange(ClashRule):
             operations=("permute",),
         ),
         Signature(r"axis (?P<dim>-?\d+) is out of bounds for array of dimension (?P<rank>\d+)"),
-        Signature(r"(?P<verbatim>Wrong shape: expected \S+ dims)", exception="EinopsError"),
+        Signature(
+            r"(?P<verbatim>Wrong shape: expected \S+ dims|received input of wrong dim"
+            r"|packed tensor #\d+ .{0,40}has shape)",
+            exception="EinopsError",
+        ),
         Signature(r"(?P<scalar>len\(\) of|iteration over) a 0-d tensor"),
         Signature(
             r"(?P<verbatim>t\(\) expects a tensor with <= 2 dimensions|axes don.?t match array"
@@ -87,58 +82,20 @@ class DimensionOutOfRange(ClashRule):
         given = (operation.value(name) for name in _DIMENSIONS)
         return any(isinstance(value, Number) and value.integer == dim for value in given)
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         data, high = clash.input, clash.number("high")
         dim = clash.found if clash.variant != "rank" and clash.conflict else clash.number("dim")
         rank = data.rank if data.rank is not None else None if high is None else high + 1
-        if "scalar" in clash.details:
-            return _without_dimensions(clash)
-        squeeze = squeezed_by(data)
-        if squeeze is not None:
-            return bare_squeeze(clash, squeeze, f"and {clash.subject} then lacks a dimension")
-        if rank is None:
+        if clash.variant == "squeeze":
+            return (
+                f"on a batch of one, {data.text} lacks dimension {dim}, which {clash.subject} needs"
+            )
+        if rank is None or "scalar" in clash.details:
             return None
-        wanted = "another number" if dim is None else f"dimension {dim}"
-        message = (
-            f"{clash.subject} needs {wanted}, but {data.described} has {counted(rank, 'dimension')}"
-        )
+        has = counted(rank, "dimension")
         if dim is None:
-            message = (
-                f"{clash.subject} does not fit the {counted(rank, 'dimension')} of {data.described}"
-            )
-        related, call = [made_at(shaped_by(data))], diverging_call(clash)
-        if call is not None:
-            fix = adding_batch(argument(call, "input", 0)) if dim == rank else None
-            return Reading(
-                message, call.location, "an earlier call had more dimensions", related, [fix]
-            )
-        return Reading(message, clash.location, related=related, fixes=[_last(clash, dim, rank)])
+            return f"{clash.subject} does not fit the {has} of {data.described}"
+        return f"{clash.subject} needs dimension {dim}, but {data.described} has {has}"
 
-
-def _without_dimensions(clash: Clash) -> Reading | None:
-    """`len` or a loop is given a single number."""
-    statement = statement_at(clash.facts, clash.location)
-    if statement is None or clash.facts is None:
-        return None
-    # Of a loop, only what it iterates over has run.
-    read = ast.walk(getattr(statement.node, "iter", statement.node))
-    made = {follow(child(statement, node))[-1] for node in read if isinstance(node, ast.expr)}
-    calls = {call for span in made for call in calls_in(span, "squeeze")}
-    for operation in clash.facts.operations("torch.squeeze"):
-        if operation.span in calls and "dim" not in operation.operands:
-            source = of_operation(operation, clash.facts)
-            step = Step("squeeze", source.location, source.span, (), (), "", source.input.dims)
-            return bare_squeeze(source, step, "and a single number has no length")
-    return None
-
-
-def _last(clash: Clash, dim: Size | None, rank: int) -> Fix | None:
-    call = clash.layer.span if clash.layer else clash.span
-    if not rank or clash.name in ("size", "flatten"):
-        return None
-    written = [span for span in given_to(call) if whole_number(span) is not None]
-    return make_fix(
-        "Use the last dimension",
-        replace(written[0], "-1") if [whole_number(span) for span in written] == [dim] else (),
-        assumption="the tensor has the intended shape",
-    )
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from bare_squeeze(site)

@@ -1,79 +1,119 @@
-"""Wrong dtypes whose repair is no cast."""
+"""Suspicions about how a tensor came to have the wrong dtype."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.provenance.graph import PARAMETER
+from torchsleuth_rules.shapes.casts import cast_assumption, cast_at_source, plain_dtype
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.calls import calls_in
-from torchsleuth_rules.support.clashes.clash import Clash
-from torchsleuth_rules.support.clashes.history import path_while
-from torchsleuth_rules.support.clashes.reading import Reading
+from torchsleuth_rules.support.calls import library_name
+from torchsleuth_rules.support.clashes.sites import (
+    mended,
+    operation_at,
+)
 from torchsleuth_rules.support.clashes.written import (
     is_function_call,
     plain_name,
     receiver,
-    whole_number,
 )
-from torchsleuth_rules.support.edits import make_fix, operand_text, replace, unwrap
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.edits import (
+    make_fix,
+    operand_text,
+    replace,
+    unwrap,
+)
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import child, statement_at
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.places import (
+    child,
+)
 
 _LARGEST_HALF = 65504
+_ENTRIES = ("from_numpy", "tensor", "as_tensor", "Tensor")
+_CLASS_LOSSES = ("cross_entropy", "nll_loss")
+_INDEXING = ("gather", "scatter", "index_select", "one_hot")
 
 
-def subtracted_mask(clash: Clash) -> Reading | None:
+def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
+    """Data that enters torch with the type that it later fails with."""
+    name, dtypes = last_name(site.node), _odd_and_wanted(site)
+    is_made = site.reach.is_node and site.reach.role == "creates" and is_function_call(site.span)
+    is_torch = library_name(site.span).startswith("torch.")
+    if dtypes is None or not is_torch or not (name in _ENTRIES or is_made):
+        return
+    found, wanted = dtypes
+    own = site.reach.form.dtype if site.reach.form else ""
+    is_carried = site.reach.strand == found or (site.reach.strand is None and name in _ENTRIES)
+    if site.reach.is_node and is_carried and own in (found, ""):
+        fix = make_fix(
+            f"Convert it to {wanted} where it is made",
+            cast_at_source(site.span, wanted),
+            assumption=cast_assumption(found, wanted),
+        )
+        yield from mended(f"{found} from here on", fix)
+
+
+def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
+    """Messages name the two dtypes in either order, so the operation decides."""
+    crash = site.cut.graph.crash
+    data = [s.form.dtype for s in crash.inputs if s.operation != PARAMETER]
+    weights = [s.form.dtype for s in crash.inputs if s.operation == PARAMETER]
+    if crash.operation.startswith((*_CLASS_LOSSES, *_INDEXING)):
+        data, wanted = data[1:2] or data, "int64"
+    elif crash.operation.startswith("embedding"):
+        wanted = "int64"
+    else:
+        wanted = next(filter(None, weights), "float32")
+    told = [plain_dtype(site.violation.details.get(name)) for name in ("got", "expected")]
+    odd = next((dtype for dtype in (*data, *told) if dtype and dtype != wanted), None)
+    # A mask or a count has the right type for its other uses.
+    is_fine_elsewhere = odd == "bool" or (odd == "int64" and not weights and len(data) < 2)
+    return None if odd is None or is_fine_elsewhere else (odd, wanted)
+
+
+def subtracted_mask(site: Site) -> Iterator[Suspicion]:
     """`1 - mask` inverted a mask while comparisons still gave uint8."""
-    span = clash.span
-    node = span.node if span else None
-    if span is None or not isinstance(node, ast.BinOp) or whole_number(child(span, node.left)) != 1:
-        return None
-    mask = child(span, node.right)
-    fixes = [
-        make_fix(
-            title, replace(span, template.format(operand_text(mask, template))), assumption=meaning
-        )
-        for title, template, meaning in (
-            ("Invert it with `~`", "~{}", "the result is used as a mask"),
-            ("Convert it to float first", "1 - {}.float()", "the result is used as numbers"),
-        )
-    ]
-    message = f"{code(mask)} is bool, which torch has refused to subtract since 1.2"
-    return Reading(message, clash.location, fixes=fixes)
+    match site.node:
+        case ast.BinOp(ast.Constant(1), ast.Sub(), right) if site.reach.role == "raises":
+            for title, template, meaning in (
+                ("Invert it with `~`", "~{}", "the result is used as a mask"),
+                ("Convert it to float first", "1 - {}.float()", "the result is used as numbers"),
+            ):
+                text = template.format(operand_text(child(site.span, right), template))
+                fix = make_fix(title, replace(site.span, text), assumption=meaning)
+                if any(source.form.dtype == "bool" for source in site.reach.node.inputs):
+                    yield from mended("torch has refused to subtract a bool since 1.2", fix)
 
 
-def classes_chosen(clash: Clash) -> Reading | None:
+def classes_chosen(site: Site) -> Iterator[Suspicion]:
     """A class loss is given the result of `argmax`, and not the scores."""
-    path = path_while(clash.input, lambda step: step.dtype == "int64")
-    if not path or path[-1].name != "argmax":
-        return None
-    step, scores = path[-1], receiver(path[-1].span)
-    fix = make_fix(
-        "Pass the scores themselves",
-        unwrap(step.span, scores.node) if scores else (),
-        assumption="nothing but the loss reads this result",
-    )
-    message = f"{step.text} gives class numbers, but {clash.subject} needs a score for each class"
-    return Reading(message, step.location, "has no gradient either", fixes=[fix])
+    crash = site.cut.graph.crash
+    if operation_at(site) != "argmax" or crash.operation not in _CLASS_LOSSES:
+        return
+    given = next(iter(crash.inputs), None)
+    if given and given.form.dtype == "int64" and site.reach.node in given.ancestry():
+        scores = receiver(site.span)
+        fix = make_fix(
+            "Pass the scores themselves",
+            unwrap(site.span, scores.node) if scores else (),
+            assumption="nothing but the loss reads this result",
+        )
+        yield Suspicion("gives class numbers, where the loss needs a score for each class", fix)
 
 
-def overflowing_fill(clash: Clash) -> Reading:
+def overflowing_fill(site: Site) -> Iterator[Suspicion]:
     """A mask's filler, such as -1e9, that was chosen for float32."""
-    statement = statement_at(clash.facts, clash.location)
-    fills = calls_in(statement, "masked_fill", "masked_fill_")
-    values = [argument(fill, "value", 1 + is_function_call(fill)) for fill in fills]
-    value = values[0] if len(values) == 1 else None
-    number = literal_at(value) if value else None
-    is_filler = isinstance(number, int | float) and number < -_LARGEST_HALF
-    filled = plain_name(receiver(fills[0])) if is_filler else None
-    fix = make_fix(
-        "Fill with the lowest number of its type",
-        replace(value, f"{{torch.finfo}}({filled}.dtype).min") if filled else (),
-        assumption="the number only has to be far below every score",
-    )
-    return Reading(
-        f"{code(value) if value else 'a number'} does not fit in float16, which ends at 65,504",
-        value.location if value else clash.location,
-        fixes=[fix],
-    )
+    if "overflow" not in site.violation.details or "masked_fill" not in last_name(site.node):
+        return
+    value = argument(site.span, "value", 1 + is_function_call(site.span))
+    number, filled = literal_at(value) if value else None, plain_name(receiver(site.span))
+    if filled and isinstance(number, int | float) and number < -_LARGEST_HALF:
+        fix = make_fix(
+            "Fill with the lowest number of its type",
+            replace(value, f"{{torch.finfo}}({filled}.dtype).min"),
+            assumption="the number only has to be far below every score",
+        )
+        yield from mended("the filler was chosen for float32", fix)

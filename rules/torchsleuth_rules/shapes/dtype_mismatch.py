@@ -4,16 +4,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace as with_fields
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Finding, Related
+from torchsleuth.findings import Finding, Fix
 from torchsleuth.source.facts import Facts
-from torchsleuth_rules.shapes.casts import cast_at_source, cast_to, plain_dtype
-from torchsleuth_rules.shapes.dtype_idioms import classes_chosen, overflowing_fill, subtracted_mask
-from torchsleuth_rules.support.clashes.clash import Clash, Side
-from torchsleuth_rules.support.clashes.history import path_while
+from torchsleuth_rules.shapes.casts import cast_assumption, cast_to, plain_dtype
+from torchsleuth_rules.shapes.dtype_idioms import (
+    classes_chosen,
+    overflowing_fill,
+    subtracted_mask,
+    wrong_from_the_start,
+)
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+    Side,
+)
 from torchsleuth_rules.support.clashes.programs import program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.edits import (
+    make_fix,
+)
 
 _TABLE = ("import numpy as np", "x = torch.from_numpy(np.random.rand(8, 4))")
 _SCORES = "scores = nn.Linear(4, 3)(torch.randn(8, 4))"
@@ -192,56 +202,36 @@ class DtypeMismatch(ClashRule):
     def fits(self, clash: Clash) -> bool:
         return bool(clash.sides) and ("overflow" in clash.details or _culprit(clash) is not None)
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         if "overflow" in clash.details:
-            return overflowing_fill(clash)
-        if clash.name in ("cross_entropy", "nll_loss") and (chosen := classes_chosen(clash)):
-            return chosen
-        if clash.name == "sub" and (negation := subtracted_mask(clash)):
-            return negation
+            return "a number does not fit in float16, which ends at 65,504"
         verdict = _culprit(clash)
         if verdict is None:
             return None
         side, found, wanted = verdict
-        is_in_place = clash.variant == "in-place" or (
-            "be cast to" in clash.message and side.name == "input"
-        )
-        needs = "stores" if is_in_place else "needs"
-        message = f"{side.text} is {found}, but {clash.subject} {needs} {wanted}"
-        here = make_fix(
-            f"Convert {side.text} to {wanted} here",
-            cast_to(side.span, wanted) if not is_in_place else (),
-            assumption=_assumption(found, wanted),
-        )
-        path = path_while(side, lambda step: step.dtype in (found, ""))
-        # A mask or a count has the right type for its other uses.
-        is_fine_elsewhere = found == "bool" or (
-            found == "int64" and side.name != "target" and not clash.layer
-        )
-        if not path or is_fine_elsewhere:
-            return Reading(message, clash.location, fixes=[here])
-        entry = next((step for step in reversed(path) if not step.is_numpy), path[0])
-        there = make_fix(
-            f"Convert it to {wanted} where it is made",
-            cast_at_source(entry, wanted),
-            assumption=_assumption(found, wanted),
-        )
-        # Another operand of the old type would bring that type back.
-        later = path[: path.index(entry)]
-        if any(sum(given.dtype == found for given in step.inputs) > 1 for step in later):
-            there = None
-        is_shared = found == "int64"
-        related = [Related(path[-1].location, f"{found} first appears here")]
-        fixes = [here, there] if is_shared or entry.is_numpy else [there, here]
-        return Reading(message, entry.location, f"{found} from here on", related, fixes)
+        needs = "stores" if _is_in_place(clash, side) else "needs"
+        return f"{side.text} is {found}, but {clash.subject} {needs} {wanted}"
+
+    def repairs(self, clash: Clash) -> list[Fix | None]:
+        """Blame tries casts, but from a log alone it has nothing to try them on."""
+        verdict = None if clash.conflict or "overflow" in clash.details else _culprit(clash)
+        if verdict is None or clash.is_observed or _is_in_place(clash, verdict[0]):
+            return []
+        side, found, wanted = verdict
+        title = f"Convert {side.text} to {wanted} here"
+        return [
+            make_fix(title, cast_to(side.span, wanted), assumption=cast_assumption(found, wanted))
+        ]
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from wrong_from_the_start(site)
+        yield from classes_chosen(site)
+        yield from subtracted_mask(site)
+        yield from overflowing_fill(site)
 
 
-def _assumption(found: str, wanted: str) -> str:
-    if found == "uint8" and "float" in wanted:
-        return "the values need no scaling; images are usually divided by 255 too"
-    if "float" in found and "float" not in wanted:
-        return "the values are whole numbers"
-    return f"{wanted} holds these values well enough"
+def _is_in_place(clash: Clash, side: Side) -> bool:
+    return clash.variant == "in-place" or ("be cast to" in clash.message and side.name == "input")
 
 
 def _culprit(clash: Clash) -> tuple[Side, str, str] | None:

@@ -3,16 +3,24 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Finding, Related
+from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.clashes.clash import Clash
-from torchsleuth_rules.support.clashes.history import latest, path_while
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+)
 from torchsleuth_rules.support.clashes.programs import program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.clashes.sites import (
+    operation_at,
+    shape_into,
+)
 from torchsleuth_rules.support.dataflow import parameters
-from torchsleuth_rules.support.places import scope_of
+from torchsleuth_rules.support.places import (
+    scope_of,
+)
 from torchsleuth_rules.support.wording import code
 
 _SELECTIONS = ("getitem", "masked_select", "nonzero", "where", "index_select")
@@ -89,22 +97,20 @@ class EmptyTensorReduction(ClashRule):
         sure = {c.operation.location for c in facts.conflicts(self.name) if _is_beyond_doubt(c)}
         return (finding for finding in super().check(facts) if finding.raised_at in sure)
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         if "cat" in clash.name or "stack" in clash.name:
             parts = argument(clash.span, "tensors", 0)
-            message = (
-                f"{code(parts or 'the list')} is empty, so {clash.subject} has nothing to join"
-            )
-            return Reading(message, clash.location)
-        if not clash.sides:
-            return None
-        data = clash.input
-        emptied = path_while(data, lambda step: 0 in step.dims)
-        cause = emptied[-1] if emptied else latest(data, lambda step: step.name in _SELECTIONS)
-        why = f"{cause.text} selects nothing, so " if cause and cause.name in _SELECTIONS else ""
-        message = f"{why}{data.text} is empty, and {clash.subject} has no answer"
-        related = [Related(cause.location, "it becomes empty here")] if cause else []
-        return Reading(message, clash.location, related=related)
+            return f"{code(parts or 'the list')} is empty, so {clash.subject} has nothing to join"
+        return (
+            f"{clash.input.text} is empty, and {clash.subject} has no answer"
+            if clash.sides
+            else None
+        )
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        is_empty = operation_at(site) in _SELECTIONS and 0 in (site.shape or ())
+        if is_empty and 0 not in shape_into(site.reach.node):
+            yield Suspicion("selects nothing")
 
 
 def _is_beyond_doubt(conflict: Conflict) -> bool:

@@ -1,25 +1,43 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.rule import Example, Failure, Signature
-from torchsleuth.findings import Finding
+from torchsleuth.findings import Finding, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Conflict, Facts
-from torchsleuth_rules.shapes import divisors
-from torchsleuth_rules.shapes.attention import misfit_padding_mask, other_memory_width
-from torchsleuth_rules.shapes.feeding import channels_misplaced, unusual_input, wrong_rank
-from torchsleuth_rules.shapes.states import wrong_state
-from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, count_of
-from torchsleuth_rules.support.clashes.history import made_at, odd_data, shaped_by, sized_by
-from torchsleuth_rules.support.clashes.layers import (
-    layer_taking,
-    related_constructor,
-    resized_input,
+from torchsleuth_rules.shapes.divisors import VARIANT, uneven_splits
+from torchsleuth_rules.shapes.layouts import (
+    sample_layout,
+)
+from torchsleuth_rules.shapes.recurrent import state_of_one_direction
+from torchsleuth_rules.support.arguments import add_argument, argument
+from torchsleuth_rules.support.blame import related_source
+from torchsleuth_rules.support.clashes.batches import (
+    bare_squeeze,
+    batch_second,
+    fixed_batch,
+)
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+    Side,
+    Size,
+    count_of,
 )
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.clashes.sites import (
+    layer_use,
+    mended,
+    other_size,
+    shapes_into,
+)
+from torchsleuth_rules.support.edits import (
+    make_fix,
+)
 
 CONVOLUTIONS = (
     "conv1d",
@@ -43,6 +61,8 @@ _RAISERS = (
     (r"channels, but|Kernel size|input to conv", "conv"),
     (r"Output size is too small", "pool"),
 )
+_STATE_SHAPES = re.compile(r"hidden\S{0,3} size [(\[]([\d, ]+)[)\]], got [(\[]([\d, ]+)")
+_ATTENTION = "multiheadattention"
 _RAISES = "channels, but got"
 _STEM = "stem = nn.Conv2d(3, 8, 3)"
 _STATE = "rnn = nn.GRU(6, 5, num_layers=2, batch_first=True)"
@@ -165,7 +185,7 @@ class LayerInputMismatch(ClashRule):
     )
 
     def conflicts(self, facts: Facts) -> list[Conflict]:
-        return [*super().conflicts(facts), *divisors.uneven_splits(facts, self.name)]
+        return [*super().conflicts(facts), *uneven_splits(facts, self.name)]
 
     def diagnose(self, failure: Failure) -> Finding | None:
         if names_failure(self, failure.incident.message):
@@ -186,56 +206,81 @@ class LayerInputMismatch(ClashRule):
         told = clash.dims("weight_shape")
         return weight.dims == told if told else expected in weight.dims
 
-    def read(self, clash: Clash) -> Reading | None:
-        if divisors.VARIANT in (clash.variant, *clash.details):
-            return divisors.uneven_split(clash)
-        if clash.name == "multiheadattention" and (memory := other_memory_width(clash)):
-            return memory
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        return _state_sizes(failure.incident.message) or super().disagreement(failure)
+
+    def related(self, clash: Clash) -> list[Related | None]:
+        if clash.conflict is None or clash.variant != VARIANT:
+            return super().related(clash)
+        sizes = zip((clash.conflict.found, clash.conflict.expected), clash.named, strict=False)
+        return [related_source(size, f"`{name}` comes from here") for size, name in sizes]
+
+    def describe(self, clash: Clash) -> str | None:
         data, told = clash.input, clash.dims("shape")
         if told is not None and count_of(data.dims) is None:
             data.dims = told
-        variant = clash.variant or next(
-            (v for v, words in _VARIANTS if re.search(words, clash.message)), ""
-        )
+        by_words = (name for name, words in _VARIANTS if re.search(words, clash.message))
+        variant = clash.variant or next(by_words, "")
+        if variant == VARIANT and len(clash.named) == 2:
+            name, by = clash.named
+            size, parts = clash.found, clash.expected
+            return f"{clash.subject} cannot split `{name}` = {size} evenly, as `{by}` is {parts}"
+        if VARIANT in clash.details or (variant and not clash.sides):
+            return None
         if variant == "hidden" or "hx" in clash.named:
-            return wrong_state(clash)
+            return _wrong_state(clash)
         if variant == "rank":
-            return wrong_rank(clash)
+            return _wrong_rank(clash)
         if variant == "mask":
-            return misfit_padding_mask(clash)
+            mask = clash.side("src_key_padding_mask", "key_padding_mask")
+            data = clash.side("src", "key", "input")
+            return f"the padding mask {mask.described} does not fit {data.described}"
         if variant == "small":
-            message = f"{data.described} is smaller than the kernel of {clash.subject}"
-            place = (odd_data(clash, None) or clash.layer or clash).location
-            return (
-                Reading(message, place, related=[made_at(shaped_by(data))]) if clash.sides else None
-            )
-        return _wrong_width(clash, data)
+            return f"{data.described} is smaller than the kernel of {clash.subject}"
+        return _wrong_width(clash)
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from fixed_batch(site)
+        yield from bare_squeeze(site)
+        yield from batch_second(site)
+        yield from sample_layout(site)
+        yield from state_of_one_direction(site)
+        yield from _other_memory_width(site)
 
 
-def _wrong_width(clash: Clash, data: Side) -> Reading | None:
+def _wrong_state(clash: Clash) -> str:
+    state = clash.side("hx", "hx[0]", *list(clash.sides)[1:2])
+    found, expected = _state_sizes(clash.message) or (clash.found, clash.expected)
+    sizes = f": {found} against {expected}" if found and expected else ""
+    return f"the state {state.described} does not fit {clash.input.described}{sizes}"
+
+
+def _state_sizes(message: str) -> tuple[int, int] | None:
+    told = _STATE_SHAPES.search(message)
+    wanted, given = (re.findall(r"\d+", told[at]) if told else [] for at in (1, 2))
+    return next(((int(a), int(b)) for a, b in zip(given, wanted, strict=False) if a != b), None)
+
+
+def _wrong_rank(clash: Clash) -> str | None:
+    data = clash.input
+    rank = data.rank if data.rank is not None else clash.number("rank")
+    spatial = re.search(r"(\d)d$", clash.layer.kind if clash.layer else clash.name)
+    wanted = int(spatial[1]) + 2 if spatial else clash.expected or clash.number("expected_rank")
+    if rank is None:
+        return None
+    return f"{clash.subject} takes {wanted or 3} dimensions, but {data.described} has {rank}"
+
+
+def _wrong_width(clash: Clash) -> str | None:
+    data = clash.side(*clash.named) if clash.named and clash.name == _ATTENTION else clash.input
     found, expected = _widths(clash, data)
     if found is None or expected is None:
         return None
-    kinds = (("Conv", "in_channels"), ("Norm", "num_features"), ("nn.", "input_size"))
-    guesses = (
-        layer_taking(clash.facts, kind, **{name: clash.number("expected")}) for kind, name in kinds
-    )
-    layer = clash.layer or next(filter(None, guesses), None)
-    unit = (
-        "channel"
-        if re.search("Conv|BatchNorm|GroupNorm|Instance", layer.kind if layer else "Conv")
-        else "feature"
-    )
-    subject = layer.name if layer else "the layer"
-    message = f"{subject} takes {counted(expected, unit)}, but {data.described} has {found}"
-    reading = channels_misplaced(clash, message, expected, layer, is_channels=unit == "channel")
-    reading = reading or unusual_input(clash, message, found)
-    if reading is not None or layer is None:
-        return reading or Reading(message, clash.location)
-    maker = sized_by(data, found)
-    place, fixes = resized_input(clash, layer, found, expected, maker)
-    related = [made_at(maker), related_constructor(layer)]
-    return Reading(message, place, f"{counted(found, unit)} arrive", related, fixes)
+    kind = clash.layer.kind if clash.layer else clash.message
+    is_channels = re.search("Conv|BatchNorm|GroupNorm|Instance|channel|running", kind)
+    takes = counted(expected, "channel" if is_channels else "feature")
+    subject = clash.layer.name if clash.layer else "the layer"
+    return f"{subject} takes {takes}, but {data.described} has {found}"
 
 
 def _widths(clash: Clash, data: Side) -> tuple[Size | None, Size | None]:
@@ -247,3 +292,18 @@ def _widths(clash: Clash, data: Side) -> tuple[Size | None, Size | None]:
     if clash.name == "group_norm":
         return data.size(1), clash.side("weight").size(0)
     return clash.number("got"), clash.number("expected")
+
+
+def _other_memory_width(site: Site) -> Iterator[Suspicion]:
+    """`embed_dim` is the width of the queries, so keys of another width need `kdim` and `vdim`."""
+    use = layer_use(site, "MultiheadAttention")
+    widths = [shape[-1] for shape in shapes_into(use)[:3] if shape] if use else []
+    is_plain = not (argument(site.span, "kdim") or argument(site.span, "vdim"))
+    if widths[1:] and is_plain and other_size(site, widths[0]) == widths[1] is not None:
+        options = f"kdim={widths[1]}, vdim={widths[-1]}"
+        fix = make_fix(
+            f"Pass `{options}`",
+            add_argument(site.span, options),
+            assumption="the keys and values are meant to have their own width",
+        )
+        yield from mended("takes keys as wide as its queries", fix)

@@ -2,13 +2,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
-from torchsleuth_rules.shapes.squares import unintended_squares
-from torchsleuth_rules.shapes.states import misread_states
+from torchsleuth_rules.shapes.layouts import (
+    mixed_samples,
+)
+from torchsleuth_rules.shapes.outer_losses import unintended_squares
+from torchsleuth_rules.shapes.recurrent import every_state_kept
 from torchsleuth_rules.support.blame import apart_from
-from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
+from torchsleuth_rules.support.clashes.batches import (
+    bare_squeeze,
+    batch_second,
+    fixed_batch,
+)
 from torchsleuth_rules.support.clashes.clash import (
     ANY_DIMS,
     UNKNOWN,
@@ -16,22 +24,13 @@ from torchsleuth_rules.support.clashes.clash import (
     Dims,
     Side,
     count_of,
-    dims_text,
-    same,
 )
-from torchsleuth_rules.support.clashes.history import (
-    RESHAPES,
-    latest,
-    made_at,
-    shaped_by,
-    sized_by,
-    squeezed_by,
-)
-from torchsleuth_rules.support.clashes.layers import refactored
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import size_arguments, whole_number
-from torchsleuth_rules.support.edits import append_call, make_fix, replace
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.edits import (
+    append_call,
+    make_fix,
+)
 from torchsleuth_rules.support.wording import callee, code
 
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
@@ -160,46 +159,46 @@ class LossShapeMismatch(ClashRule):
         batches = failure.numbers("input_batch", "target_batch")
         return batches or failure.numbers("input_shape", "target_shape")
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         scores, target = _sides(clash)
         if clash.variant == "weight" or "weight tensor" in clash.message:
-            weight = clash.side("weight")
             classes = clash.expected or clash.number("classes") or scores.size(1)
-            message = f"{weight.described} must hold one weight for each of {classes} classes"
-            made = shaped_by(weight)
-            return Reading(
-                message,
-                made.location if made else clash.location,
-                related=[made_at(shaped_by(scores))],
-            )
+            weight = clash.side("weight").described
+            return f"{weight} must hold one weight for each of {classes} classes"
         if ANY_DIMS in (scores.dims, target.dims) and clash.conflict is None:
             return None
-        for side, other in ((scores, target), (target, scores)):
-            is_lost = side.name in clash.named if clash.variant == "squeeze" else other.size(0) == 1
-            squeeze = squeezed_by(side) if is_lost else None
-            if squeeze is not None:
-                return bare_squeeze(clash, squeeze, f"so it no longer pairs with {other.text}")
-        message = f"{clash.subject} cannot pair {scores.described} with {target.described}"
+        if clash.variant == "squeeze":
+            return (
+                f"on a batch of one, {clash.subject} cannot pair {scores.text} with {target.text}"
+            )
         if clash.variant == "broadcast":
-            message = (
+            return (
                 f"{clash.subject} broadcasts {scores.described} against {target.described}, "
                 "and so compares every prediction with every target"
             )
-        rows = scores.size(0), target.size(0)
-        for fixed, sizes in ((target, rows), (scores, rows[::-1])):
-            if clash.is_short_batch(*sizes):
-                return _regrouped(message, scores, target) or fixed_batch(clash, fixed, *sizes)
-        related = [made_at(shaped_by(side)) for side in (scores, target)]
-        fixes = (
-            _class_fixes(scores, target) if clash.name in CLASS_LOSSES else _fixes(scores, target)
+        return f"{clash.subject} cannot pair {scores.described} with {target.described}"
+
+    def repairs(self, clash: Clash) -> list[Fix | None]:
+        """A column against a flat tensor shows even where the number of rows is not known."""
+        scores, target = _sides(clash)
+        wanted = scores.dims[:1] + scores.dims[2:] if clash.name in CLASS_LOSSES else scores.dims
+        is_one_hot = clash.name in CLASS_LOSSES and scores.rank == 2 and scores.size(1) != 1
+        labels = make_fix(
+            "Turn the one-hot targets into labels",
+            append_call(target.span, "argmax(1)")
+            if is_one_hot and scores.dims == target.dims
+            else (),
+            assumption="each sample has one class",
         )
-        found = [fix for fix in fixes if fix]
-        cause = (
-            None
-            if found
-            else _regrouped(message, scores, target) or misread_states(message, scores, target)
-        )
-        return cause or Reading(message, clash.location, related=related, fixes=found)
+        own = None if clash.name in CLASS_LOSSES else _squeezed(scores, target.dims)
+        return [own, _squeezed(target, wanted), labels]
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from fixed_batch(site)
+        yield from bare_squeeze(site)
+        yield from batch_second(site)
+        yield from mixed_samples(site)
+        yield from every_state_kept(site)
 
 
 def _sides(clash: Clash) -> tuple[Side, Side]:
@@ -231,69 +230,4 @@ def _squeezed(side: Side, wanted: Dims) -> Fix | None:
         f"Remove dimension {axis} of {side.text}",
         append_call(side.span, f"squeeze({axis})"),
         assumption="each sample has one prediction and one target",
-    )
-
-
-def _fixes(scores: Side, target: Side) -> list[Fix | None]:
-    return [_squeezed(scores, target.dims), _squeezed(target, scores.dims)]
-
-
-def _class_fixes(scores: Side, target: Side) -> list[Fix | None]:
-    dims = scores.dims
-    are_last = len(dims) > 2 and _agree(dims[:-1], target.dims)
-    is_flat = len(dims) == 2 and len(target.dims) > 1 and same(dims[0], count_of(target.dims))
-    is_nested = len(dims) > 2 and target.rank == 1 and same(count_of(dims[:-1]), target.size(0))
-    is_one_hot = len(dims) == 2 and _agree(dims, target.dims) and dims[1] != 1
-    meaning = "the last dimension holds the classes"
-    return [
-        _squeezed(target, dims[:1] + dims[2:]),
-        make_fix(
-            "Move the classes to dimension 1",
-            append_call(scores.span, "movedim(-1, 1)") if are_last else (),
-            assumption=meaning,
-        ),
-        make_fix(
-            "Flatten the scores",
-            append_call(scores.span, "flatten(0, -2)") if is_nested else (),
-            assumption=meaning,
-        ),
-        make_fix(
-            "Flatten the targets",
-            append_call(target.span, "flatten()") if is_flat and 1 not in target.dims[1:] else (),
-            assumption="the scores were flattened in the same order",
-        ),
-        make_fix(
-            "Turn the one-hot targets into labels",
-            append_call(target.span, "argmax(1)") if is_one_hot else (),
-            assumption="each sample has one class",
-        ),
-    ]
-
-
-def _regrouped(message: str, scores: Side, target: Side) -> Reading | None:
-    """`view(-1, n)` with the wrong `n` raises nothing, and changes the number of rows."""
-    step = sized_by(scores, scores.size(0)) if count_of(scores.dims[:1]) else None
-    step = step if step and step.name in RESHAPES else latest(scores, lambda s: s.name in RESHAPES)
-    if step is None or len(step.dims) != 2:
-        return None
-    before, sizes = step.before, size_arguments(step.span, of_tensor=True)
-    if len(sizes) != 2 or whole_number(sizes[0]) != -1 or not _agree(before[:1], target.dims[:1]):
-        return None
-    width = count_of(before[1:])
-    if width == step.dims[1]:
-        return None
-    edits = refactored(sizes[1], step.dims[1], before[1:]) or (
-        replace(sizes[1], str(width)) if width else ()
-    )
-    return Reading(
-        f"{step.text} turns {dims_text(before)} into {dims_text(step.dims)}, so {message}",
-        step.location,
-        "changes the number of rows",
-        fixes=[
-            make_fix(
-                f"Keep each sample's {width} values in one row",
-                edits,
-                assumption="the layer that follows must take this size",
-            )
-        ],
     )

@@ -1,19 +1,24 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix
-from torchsleuth_rules.shapes.feeding import fed_wrongly, unflattened, unusual_input
-from torchsleuth_rules.support.arguments import rename_method
-from torchsleuth_rules.support.clashes.clash import Clash, Side, same
-from torchsleuth_rules.support.clashes.history import made_at, shaped_by, sized_by
-from torchsleuth_rules.support.clashes.layers import (
-    layer_taking,
-    related_constructor,
-    resized_input,
+from torchsleuth_rules.shapes.layouts import (
+    joined_samples,
+    missing_flatten,
+    mixed_samples,
+    open_one_hot,
+)
+from torchsleuth_rules.support.clashes.batches import (
+    fixed_batch,
+)
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+    Side,
 )
 from torchsleuth_rules.support.clashes.programs import program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.edits import append_call, make_fix
+from torchsleuth_rules.support.clashes.reading import ClashRule
 
 PRODUCTS = ("linear", "matmul", "mm", "mv", "addmm")
 
@@ -122,58 +127,34 @@ class MatmulShapeMismatch(ClashRule):
         pairs = zip(weight.dims, told, strict=True) if weight.rank == 2 else ()
         return all(own == size or size is None or isinstance(own, str) for own, size in pairs)
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         if clash.sides and clash.name not in ("linear", "bilinear"):
             return _product(clash)
-        data, weight = clash.input, clash.side("weight")
-        data = clash.side(clash.named[0]) if clash.name == "bilinear" and clash.named else data
+        data = (
+            clash.side(clash.named[0]) if clash.name == "bilinear" and clash.named else clash.input
+        )
         found = clash.found or clash.number("got") or data.size(-1)
-        expected = clash.expected or clash.number("expected") or weight.size(-1)
-        sizes = {"in_features": clash.number("expected"), "out_features": clash.number("columns")}
-        layer = clash.layer or layer_taking(clash.facts, "Linear", **sizes)
+        expected = clash.expected or clash.number("expected") or clash.side("weight").size(-1)
         if found is None or expected is None:
             return None
-        gets = f"{data.described} has {found}" if clash.sides else f"its input has {found}"
-        message = f"{layer.name if layer else 'the layer'} takes {expected} features, but {gets}"
-        reading = fed_wrongly(message, data, expected) or unflattened(
-            message, data, expected, layer
-        )
-        reading = reading or unusual_input(clash, message, found)
-        if reading is not None or layer is None:
-            return reading or Reading(message, clash.location, related=[made_at(weight.step)])
-        maker = shaped_by(data)
-        place, fixes = resized_input(clash, layer, found, expected, maker)
-        related = [made_at(maker), related_constructor(layer)]
-        return Reading(message, place, f"{found} features arrive", related, fixes)
+        subject = clash.layer.name if clash.layer else "the layer"
+        given = data.described if clash.sides else "its input"
+        return f"{subject} takes {expected} features, but {given} has {found}"
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from fixed_batch(site)
+        yield from mixed_samples(site)
+        yield from missing_flatten(site)
+        yield from joined_samples(site)
+        yield from open_one_hot(site)
 
 
-def _product(clash: Clash) -> Reading | None:
+def _product(clash: Clash) -> str:
     sides = [clash.sides[name] for name in clash.named if name in clash.sides]
     first, second = [*(sides or list(clash.sides.values())), Side("other"), Side("other")][:2]
     found = clash.found or clash.number("got") or first.size(-1)
     expected = clash.expected or clash.number("expected") or second.size(-2)
-    message = f"{first.described} cannot be multiplied by {second.described}"
     if clash.variant == "rank":
-        message = f"{clash.subject} takes {expected} dimensions, but gets {first.described}"
-    elif found is not None and expected is not None and found != expected:
-        message += f": {found} against {expected}"
-    related = [made_at(sized_by(first, found)), made_at(sized_by(second, expected))]
-    is_matrix_product = clash.name in ("matmul", "mm", "bmm") and clash.variant != "rank"
-    if is_matrix_product and len(second.dims) > 1 and same(second.size(-1), found):
-        fix = make_fix(
-            f"Transpose {second.text}",
-            append_call(second.span, "transpose(-2, -1)"),
-            assumption="the product is meant to run over the last dimension of both",
-        )
-        return Reading(message, clash.location, related=related, fixes=[fix])
-    made = shaped_by(second) if second.is_weight else None
-    fixes = [_any_rank(clash)] if clash.variant == "rank" or "must be a" in clash.message else []
-    return Reading(message, made.location if made else clash.location, related=related, fixes=fixes)
-
-
-def _any_rank(clash: Clash) -> Fix | None:
-    return make_fix(
-        "Use `matmul`, which takes any number of dimensions",
-        rename_method(clash.span, "matmul") if clash.name in ("mm", "bmm") else (),
-        assumption="the leading dimensions are batches",
-    )
+        return f"{clash.subject} takes {expected} dimensions, but gets {first.described}"
+    sizes = f": {found} against {expected}" if found and expected and found != expected else ""
+    return f"{first.described} cannot be multiplied by {second.described}{sizes}"

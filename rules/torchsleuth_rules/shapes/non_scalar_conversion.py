@@ -1,13 +1,20 @@
 from __future__ import annotations
 
 from torchsleuth.engine.rule import Example, Signature
+from torchsleuth.findings import Fix
 from torchsleuth_rules.support.calls import called
-from torchsleuth_rules.support.clashes.clash import Clash, count_of
-from torchsleuth_rules.support.clashes.history import made_at, shaped_by
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+    count_of,
+)
 from torchsleuth_rules.support.clashes.programs import program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
+from torchsleuth_rules.support.clashes.reading import ClashRule
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import append_call, make_fix, wrap
+from torchsleuth_rules.support.edits import (
+    append_call,
+    make_fix,
+    wrap,
+)
 from torchsleuth_rules.support.wording import code
 
 # By whether a number rather than a truth is wanted, and whether the elements are whole.
@@ -72,35 +79,29 @@ class NonScalarConversion(ClashRule):
         ),
     )
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         if clash.variant == "constructor":
-            return _constructed(clash)
+            loss = code(called(clash.span) or "the loss")
+            return f"{loss} is a class, and reads these tensors as its options"
         data = clash.input
-        count = clash.found or clash.number("size") or count_of(data.dims)
-        if not clash.sides:
-            return None
-        message = f"{data.described} has {count or 'several'} elements, but is used as one value"
-        node = clash.span.node if clash.span else None
-        is_number = last_name(node) in ("item", "float", "int")
-        choices = _REDUCTIONS[is_number, data.dtype == "bool" or "int" in data.dtype]
-        fixes = [
+        count = clash.found or clash.number("size") or count_of(data.dims) or "several"
+        return (
+            f"{data.described} has {count} elements, but is used as one value"
+            if clash.sides
+            else None
+        )
+
+    def is_sure(self, clash: Clash) -> bool:
+        return clash.variant == "constructor"
+
+    def repairs(self, clash: Clash) -> list[Fix | None]:
+        if clash.variant == "constructor":
+            edits = wrap(called(clash.span), "{}()")
+            title = "Build the loss, then call it"
+            return [make_fix(title, edits, assumption="the default options are wanted")]
+        data = clash.input
+        is_number = last_name(clash.span.node if clash.span else None) in ("item", "float", "int")
+        return [
             make_fix(f"Reduce it with `{call}`", append_call(data.span, call), assumption=meaning)
-            for call, meaning in choices
+            for call, meaning in _REDUCTIONS[is_number, data.dtype == "bool" or "int" in data.dtype]
         ]
-        return Reading(message, clash.location, related=[made_at(shaped_by(data))], fixes=fixes)
-
-
-def _constructed(clash: Clash) -> Reading:
-    target = called(clash.span)
-    return Reading(
-        f"{code(target or 'the loss')} is a class, and reads these tensors as its options",
-        clash.location,
-        fixes=[
-            make_fix(
-                "Build the loss, then call it",
-                wrap(target, "{}()"),
-                assumption="the default options are wanted",
-            )
-        ],
-        is_sure=True,
-    )

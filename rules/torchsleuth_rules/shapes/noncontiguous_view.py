@@ -3,23 +3,27 @@ from __future__ import annotations
 import ast
 
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix, Related
+from torchsleuth.findings import Fix
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import rename_method
 from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
-from torchsleuth_rules.support.clashes.clash import Clash
-from torchsleuth_rules.support.clashes.history import path_while
+from torchsleuth_rules.support.clashes.clash import (
+    Clash,
+)
 from torchsleuth_rules.support.clashes.programs import program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import whole_number
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.clashes.written import (
+    whole_number,
+)
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import make_fix
-from torchsleuth_rules.support.places import statement_at
+from torchsleuth_rules.support.edits import (
+    make_fix,
+)
+from torchsleuth_rules.support.places import (
+    statement_at,
+)
 from torchsleuth_rules.support.uses import is_read_at_once, is_temporary, is_written_through
 
-_REORDERING = ("transpose", "permute", "t", "movedim")
-_SLICING = ("getitem", "expand", "narrow", "chunk")
-_COPIES = ("contiguous", "reshape", "view", "matmul", "bmm")
 _HEADS = "heads = torch.randn(2, 4, 5, 8).transpose(1, 2)"
 _LOGITS = "logits = nn.Linear(4, 9)(torch.randn(2, 6, 4))"
 
@@ -59,34 +63,25 @@ class NoncontiguousView(ClashRule):
         ),
     )
 
-    def read(self, clash: Clash) -> Reading | None:
-        data = clash.input
-        calls = (
-            [clash.span] if (clash.span and clash.observation) or clash.conflict else _views(clash)
-        )
-        if not calls:
-            return None
-        path = path_while(data, lambda step: step.layer is None and step.name not in _COPIES)
-        causes = (step for names in (_REORDERING, _SLICING) for step in path if step.name in names)
-        cause = next(causes, None)
-        after = f" after {cause.text}" if cause and cause.span != data.span else ""
-        subject = data.text if data.span else "the tensor"
-        return Reading(
-            f"{subject} is not contiguous{after}, so `view` cannot merge its dimensions",
-            clash.location,
-            "needs contiguous memory",
-            [Related(cause.location, "the order in memory stops matching here")] if cause else [],
-            [_as_reshape([call for call in calls if call])],
-            is_sure=True,
-        )
+    def describe(self, clash: Clash) -> str | None:
+        subject = clash.input.text if clash.input.span else "the tensor"
+        message = f"{subject} is not contiguous, so `view` cannot merge its dimensions"
+        return message if _views(clash) else None
+
+    def is_sure(self, clash: Clash) -> bool:
+        return True
+
+    def repairs(self, clash: Clash) -> list[Fix | None]:
+        return [_as_reshape(_views(clash))]
 
 
-def _views(clash: Clash) -> list[Span | None]:
-    """Every `view` of the statement, since a log does not say which of them failed."""
-    statement = statement_at(clash.facts, clash.location)
+def _views(clash: Clash) -> list[Span]:
+    """The one that failed, or every `view` of the statement, since a log does not say which."""
+    is_known = clash.conflict or (clash.span and clash.is_observed)
+    statement = None if is_known else statement_at(clash.facts, clash.location)
     if statement is None or hasattr(statement.node, "body"):
         return [clash.span] if clash.span else []
-    return [*calls_in(statement, "view", "view_as")]
+    return calls_in(statement, "view", "view_as")
 
 
 def _as_reshape(calls: list[Span]) -> Fix | None:

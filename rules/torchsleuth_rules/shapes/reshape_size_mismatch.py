@@ -2,32 +2,25 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
-from torchsleuth.findings import Fix, Related
-from torchsleuth.source.values import Number, Sequence, Span, Tensor, as_number, describe_size
-from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.clashes.batches import batch_measure, drop_last, related_loader
+from torchsleuth.source.values import Number, Sequence, Tensor, as_number, describe_size
+from torchsleuth_rules.support.clashes.batches import (
+    fixed_batch,
+)
 from torchsleuth_rules.support.clashes.clash import (
     Clash,
     Dims,
-    Side,
-    Step,
     count_of,
     dims_text,
-    same,
 )
-from torchsleuth_rules.support.clashes.history import made_at, moving_slice, shaped_by
-from torchsleuth_rules.support.clashes.layers import refactored
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
-from torchsleuth_rules.support.clashes.reading import ClashRule, Reading
-from torchsleuth_rules.support.clashes.written import plain_name, receiver, size_arguments
-from torchsleuth_rules.support.edits import make_fix, replace, shift
-from torchsleuth_rules.support.lineage import operation_of
-from torchsleuth_rules.support.wording import code
-
-RESHAPES = ("view", "reshape")
-
+from torchsleuth_rules.support.clashes.reading import ClashRule
+from torchsleuth_rules.support.clashes.sites import (
+    RESHAPES,
+)
 
 _FEATURES = "x = nn.Conv2d(1, 5, 3)(torch.randn(2, 1, 9, 9))"
 _CROP = ("import random", "random.seed(1)", "wave = torch.randn(18)", "for step in range(200):")
@@ -64,7 +57,12 @@ class ReshapeSizeMismatch(ClashRule):
         ),
         Signature(r"expects split_?sizes to sum exactly to (?P<size>\d+)", operations=("split",)),
         Signature(
-            r"(?P<verbatim>Shape mismatch, (?:can.?t divide axis|\d+ != \d+))",
+            r"(?P<verbatim>Shape mismatch), (?:can.?t divide axis of length )?(?P<got>\d+) "
+            r"(?:in chunks of|!=) (?P<expected>\d+)",
+            exception="EinopsError",
+        ),
+        Signature(
+            "(?P<verbatim>Shape mismatch, can.?t divide axis|could not split axis of size)",
             exception="EinopsError",
         ),
         Signature(
@@ -112,29 +110,26 @@ class ReshapeSizeMismatch(ClashRule):
     def disagreement(self, failure: Failure) -> tuple[int, int] | None:
         sizes = [int(size) for size in re.findall(r"-?\d+", failure.details.get("shape") or "")]
         total = failure.details.get("size")
-        return (abs(math.prod(sizes)), int(total)) if sizes and total else None
+        if not (sizes and total):
+            return failure.numbers("got", "expected")
+        return abs(math.prod(sizes)), int(total)
 
-    def read(self, clash: Clash) -> Reading | None:
+    def describe(self, clash: Clash) -> str | None:
         data, wanted = clash.input, _wanted(clash)
         count = clash.number("size") or count_of(data.dims) or clash.found
         if count is None:
             return None
+        if clash.variant in ("axis", "axis-part"):
+            fit = "is not" if clash.variant == "axis" else "is no multiple of"
+            sizes = f"{clash.found}, which {fit} {clash.expected}"
+            return f"{clash.subject} cannot take {data.described} apart: an axis has size {sizes}"
         if wanted is None or clash.name not in RESHAPES:
-            message = f"{clash.subject} asks for {clash.expected or 'another number of'} elements"
-            return Reading(
-                f"{message}, but {data.described} has {clash.found or count}", clash.location
-            )
-        message = f"{data.described} has {count} elements, which do not make {dims_text(wanted)}"
-        sizes = size_arguments(clash.span, of_tensor=True)
-        sizes = sizes if len(sizes) == len(wanted) else []
-        related = [made_at(shaped_by(data))]
-        return (
-            _short_batch(clash, data, wanted, sizes)
-            or _short_slice(clash, message)
-            or Reading(
-                message, clash.location, related=related, fixes=_resized(data, wanted, sizes)
-            )
-        )
+            asks = f"{clash.subject} asks for {clash.expected or 'another number of'} elements"
+            return f"{asks}, but {data.described} has {clash.found or count}"
+        return f"{data.described} has {count} elements, which do not make {dims_text(wanted)}"
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from fixed_batch(site)
 
 
 def _wanted(clash: Clash) -> Dims | None:
@@ -148,95 +143,3 @@ def _wanted(clash: Clash) -> Dims | None:
     return tuple(describe_size(s) if s.integer is None else s.integer for s in sizes) or clash.dims(
         "shape"
     )
-
-
-def _short_batch(clash: Clash, data: Side, wanted: Dims, sizes: list[Span]) -> Reading | None:
-    full = clash.loader.batch_size if clash.loader else None
-    short = data.size(0)
-    if full not in wanted or (isinstance(short, int) and not clash.is_short_batch(short, full)):
-        return None
-    if not isinstance(short, int) and clash.conflict is not None:
-        return None
-    written = sizes[wanted.index(full)] if sizes else None
-    name = plain_name(receiver(clash.span))
-    measure = (
-        "-1" if -1 not in wanted else f"{name}.size(0)" if name else batch_measure(clash, written)
-    )
-    holds = f"holds {short}" if isinstance(short, int) else "is shorter"
-    return Reading(
-        f"{clash.subject} is written for a batch of {full}, but the last batch {holds}",
-        written.location if written else clash.location,
-        f"always {full}",
-        [related_loader(clash, short if isinstance(short, int) else None)],
-        [
-            make_fix(
-                "Take the batch size from the tensor",
-                replace(written, measure) if measure else (),
-                assumption="this size is meant to be the batch's",
-            ),
-            drop_last(clash),
-        ],
-    )
-
-
-def _short_slice(clash: Clash, message: str) -> Reading | None:
-    """A slice past the end gives fewer elements, and raises nothing itself."""
-    cut = shaped_by(clash.input)
-    if cut is None or not moving_slice(cut):
-        return None
-    found = clash.conflict.found if clash.conflict and not clash.conflict.certain else None
-    draws = (
-        o for o in (found.origins if found else ()) if "rand" in o.note or "integers" in o.note
-    )
-    draw = next(draws, None)
-    related = [Related(cut.location, f"{cut.text} stops at the end, and so comes out short")]
-    if draw is None or clash.operation is None:
-        return None if clash.conflict else Reading(message, cut.location, "can come out short")
-    made = operation_of(draw, clash.operation)
-    bound = made and (made.operand("high") or made.operand("b") or made.operand("stop"))
-    limit = bound.span if bound else argument(draw.span, "b", 1)
-
-    return Reading(
-        f"{code(draw.span)} can start the slice too late: {message}",
-        draw.location,
-        "its largest value is too large",
-        related,
-        [
-            make_fix(
-                "Lower the upper bound by one",
-                shift(limit, -1) if _lacks_one(clash, cut) else (),
-                assumption="every slice is meant to have its full length",
-            )
-        ],
-    )
-
-
-def _lacks_one(clash: Clash, cut: Step) -> bool:
-    """Whether one more step along some dimension would make the slice fit."""
-    have, need = clash.found, clash.expected
-    if not isinstance(have, int) or not isinstance(need, int):
-        return False
-    sizes = (size for size in cut.dims if isinstance(size, int) and size and have % size == 0)
-    return any((have + have // size) % need == 0 for size in sizes)
-
-
-def _resized(data: Side, wanted: Dims, sizes: list[Span]) -> list[Fix | None]:
-    """The size that stands for all that is left of a sample is the one to recompute."""
-    kept = next(
-        (at for at, size in enumerate(wanted) if size != -1 and not same(size, data.size(at))), None
-    )
-    if not sizes or kept is None or kept == 0 or data.rank is None:
-        return []
-    rest, asked = data.dims[kept:], wanted[kept:]
-    others = count_of(asked[:-1]) if -1 not in asked else None
-    total = count_of(rest)
-    if total is None or not others or total % others or (-1 in wanted[1:]):
-        return []
-    edits = refactored(sizes[-1], asked[-1], rest) if len(asked) == 1 else ()
-    return [
-        make_fix(
-            f"Make the last size {total // others}",
-            edits or replace(sizes[-1], str(total // others)),
-            assumption=f"{data.text} is as intended; the layers that follow must take this size",
-        )
-    ]

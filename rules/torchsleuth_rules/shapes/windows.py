@@ -26,7 +26,7 @@ def overrun(rule: Rule, conflict: Conflict) -> Finding | None:
     if not (loader and sample and fields and _reads_all(loader)):
         return None
     method, length = function_of(sample.span), _length_of(loader.attributes.get("dataset"))
-    if method is None or length is None or not _cuts_windows(method, sample.span):
+    if method is None or length is None or not cuts_windows(sample.span):
         return None
     short, full = fields[-1]  # The `sample` is the last field that differs.
     missing = max(whole - last for last, whole in fields)
@@ -83,9 +83,9 @@ def _windows(span: Span) -> list[ast.Slice]:
     return [part for part in parts if part.lower and part.upper]
 
 
-def _cuts_windows(method: Span, sample: Span) -> bool:
+def cuts_windows(sample: Span) -> bool:
     """Bounds that are clipped say that windows of several sizes are meant."""
-    is_clipped = calls_in(method, "min", "max")
+    is_clipped = calls_in(function_of(sample), "min", "max")
     return function_name(sample) == "__getitem__" and bool(_windows(sample)) and not is_clipped
 
 

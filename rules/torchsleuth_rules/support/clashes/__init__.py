@@ -1,6 +1,7 @@
-"""Shape and dtype failures as one kind of data, whichever witness saw them.
+"""The base of the rules about shapes and dtypes.
 
-`clash` defines that data, and `from_source` and `from_replay` make it. A rule subclasses
-`reading.ClashRule`, finds the step that went wrong with `history`, and changes the text with
-`written`, `layers` and `batches`. `programs` frames its examples.
+`clash` is the failing operation as a message needs it, and `operands` makes one from the source or
+a replay. A rule subclasses `reading.ClashRule`, which keeps quiet where `doubts` says so. Its
+suspicions read a site with `sites` and `written`; `batches` has those that several rules share.
+`programs` frames its examples.
 """

@@ -1,20 +1,15 @@
-"""An operation whose operands do not fit, and the steps that made them."""
+"""An operation whose operands do not fit, as far as a message tells of it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.wording import callee, code
-
-if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Observation
 
 # A size that is no constant is its description, such as `2*dim`, `4..11` or `?`.
 Size = int | str
@@ -23,14 +18,6 @@ Dims = tuple[Size, ...]
 UNKNOWN = "?"
 MORE = "..."
 ANY_DIMS: Dims = (MORE,)
-
-
-def same(first: Size | None, second: Size | None) -> bool:
-    return first == second and first not in (None, UNKNOWN, MORE)
-
-
-def same_dims(first: Dims, second: Dims) -> bool:
-    return len(first) == len(second) and all(map(same, first, second))
 
 
 def rank_of(dims: Dims) -> int | None:
@@ -60,36 +47,6 @@ class Built:
 
 
 @dataclass(eq=False)
-class Step:
-    """An operation that led to an operand, by its name in lower case, and its result.
-
-    `callers` are the calls around it, outermost first. `sample` is what a dataset returned, and
-    `collate` a field of a batch. `span` is missing when a library made the call. `before` is
-    the shape of its first operand.
-    """
-
-    name: str
-    location: Location
-    span: Span | None
-    callers: tuple[Location, ...]
-    dims: Dims
-    dtype: str
-    before: Dims = ANY_DIMS
-    layer: Built | None = None
-    is_numpy: bool = False
-    find_inputs: Callable[[], list[Step]] = list
-
-    @cached_property
-    def inputs(self) -> list[Step]:
-        """The steps that made its tensor operands, but for a layer's own weights."""
-        return self.find_inputs()
-
-    @property
-    def text(self) -> str:
-        return self.layer.name if self.layer else code(self.span or self.name)
-
-
-@dataclass(eq=False)
 class Side:
     """An operand. `span` is missing when the user did not write it out."""
 
@@ -98,11 +55,6 @@ class Side:
     dims: Dims = ANY_DIMS
     dtype: str = ""
     is_weight: bool = False
-    find_step: Callable[[], Step | None] = lambda: None
-
-    @cached_property
-    def step(self) -> Step | None:
-        return self.find_step()
 
     @property
     def rank(self) -> int | None:
@@ -123,22 +75,12 @@ class Side:
         return None if size == MORE or (axis >= 0 and self.rank is None) else size
 
 
-@dataclass(frozen=True)
-class Loader:
-    """A loader that keeps its last batch, which may be short."""
-
-    location: Location
-    span: Span | None
-    batch_size: int | None
-
-
 @dataclass(eq=False)
 class Clash:
     """`found` and `expected` are the two sizes or dtypes that disagree, as far as is known.
 
     `named` are the operands at fault, and `details` what the error message says. There is a
     `conflict` when the source shows the failure, and an `operation` when it shows the call.
-    `steps_passed` counts the training steps that are known to have run before it.
     """
 
     name: str
@@ -146,17 +88,15 @@ class Clash:
     span: Span | None
     facts: Facts | None
     sides: dict[str, Side] = field(default_factory=dict)
-    named: tuple[str, ...] = ()
     layer: Built | None = None
-    loader: Loader | None = None
+    named: tuple[str, ...] = ()
     found: Size | None = None
     expected: Size | None = None
     details: Mapping[str, str] = field(default_factory=dict)
     message: str = ""
-    steps_passed: int = 0
     conflict: Conflict | None = None
     operation: Operation | None = None
-    observation: Observation | None = None
+    is_observed: bool = False
 
     @property
     def variant(self) -> str:
@@ -188,12 +128,3 @@ class Clash:
         if text is None or not all(word.lstrip("-").isdecimal() for word in words):
             return None
         return tuple(map(int, words))
-
-    def is_short_batch(self, short: Size | None, full: Size | None) -> bool:
-        """Whether `short` is the size of a loader's last batch, and `full` that of its others."""
-        if self.loader is None or not isinstance(short, int) or not isinstance(full, int):
-            return False
-        usual = self.loader.batch_size
-        if self.conflict is not None and not self.conflict.certain:
-            return short < full
-        return short < full and usual is not None and full == usual

@@ -35,14 +35,6 @@ def size_arguments(call: Span | None, *, of_tensor: bool) -> list[Span]:
     return [child(call, node) for node in nodes]
 
 
-def factors(span: Span) -> list[Span]:
-    """`a`, `b` and `c` of `a * b * c`."""
-    node = span.node
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-        return factors(child(span, node.left)) + factors(child(span, node.right))
-    return [span]
-
-
 def whole_number(span: Span | None) -> int | None:
     node = span.node if span else None
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and span is not None:
