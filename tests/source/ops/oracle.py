@@ -83,7 +83,9 @@ def _tensor_claims(claimed, real):
     if claimed.dtype:
         name = str(real.dtype).removeprefix("torch.")
         yield f"dtype {claimed.dtype.name}, not {name}", name == claimed.dtype.name
-    elements = (real.detach().double().numpy() if is_torch else np.asarray(real, float)).ravel()
+    elements = (
+        real.detach().real.double().numpy() if is_torch else np.asarray(real, float)
+    ).ravel()
     elements = elements[np.isfinite(elements)]
     low, high = claimed.values.low - _SLACK, claimed.values.high + _SLACK
     yield f"values from {low} to {high}", bool(np.all((low <= elements) & (elements <= high)))

@@ -96,8 +96,8 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, operand: Operand) ->
     sequence = machine.iterate(operand, machine.span(target))
     count = len(target.elts)
     star = next((i for i, part in enumerate(target.elts) if type(part) is ast.Starred), count)
-    is_short = len(sequence.items) < count - 1 if star < count else len(sequence.items) != count
-    if sequence.complete and is_short:
+    length = sequence.length.integer
+    if length is not None and (length < count - 1 if star < count else length != count):
         operation = machine.record("python.destructure", machine.span(target), {"value": operand})
         wanted = Number(count - (star < count), literal_origins(machine, target))
         message = f"{sequence.length} values cannot be unpacked into {wanted}"

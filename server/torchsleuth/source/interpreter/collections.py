@@ -8,6 +8,7 @@ from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
 from torchsleuth.source.values import (
     ONE,
     ZERO,
+    Class,
     Instance,
     Mapping,
     Mutable,
@@ -125,7 +126,7 @@ def repeat(sequence: Sequence, count: Number) -> Sequence:
 
 
 def distinct(sequence: Sequence) -> Sequence:
-    keys = [key_of(item) for item in sequence.items]
+    keys = [item if type(item) is Class else key_of(item) for item in sequence.items]
     if sequence.complete and NO_KEY not in keys:
         by_key = dict(zip(keys, sequence.items, strict=True))
         order = [key for key in _IN_HASH_ORDER if key in by_key] if _is_ordered(keys) else by_key

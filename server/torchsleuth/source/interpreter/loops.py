@@ -25,6 +25,7 @@ from torchsleuth.source.values import (
     Tensor,
     Unknown,
     Value,
+    equal,
     join_all,
     new_identity,
     options_of,
@@ -71,10 +72,13 @@ class Loop:
         return (affordable or self.meets_layers) and machine.budget.has_spare and not self.trains
 
     def extended(self, source: Sequence) -> Sequence:
-        """A long range with one more item spelled out, while each pass meets a new layer."""
-        if self.passes == len(source.items) and self.meets_layers and self.may_unroll:
-            return collections.with_next_item(source)
-        return source
+        """A long range with one more item spelled out, while no pass can stand for the next."""
+        if self.passes < len(source.items) or source.complete:
+            return source
+        is_unlike = self.meets_layers or any(
+            _is_resized(old, slots.get(key)) for slots, key, old in self.moved
+        )
+        return collections.with_next_item(source) if is_unlike and self.may_unroll else source
 
     @property
     def trains(self) -> bool:
@@ -221,6 +225,14 @@ def general_element(elements: tuple[Value, ...]) -> Value:
     element = elements[0] if len(elements) == 1 else join_all(elements)
     several = sum(type(option) is Instance for option in options_of(element)) > 2
     return Unknown() if several else element
+
+
+def _is_resized(old: Value, new: Value | None) -> bool:
+    if type(old) is not Tensor or type(new) is not Tensor or old.rank != new.rank:
+        return False
+    return any(
+        equal(*sizes) is False for sizes in zip(old.shape.dims, new.shape.dims, strict=False)
+    )
 
 
 def _measure(value: Value | None) -> Number | None:

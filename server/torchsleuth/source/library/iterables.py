@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, product, zip_longest
+from itertools import accumulate, combinations, product, zip_longest
+from math import comb
 
 from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
@@ -291,13 +292,27 @@ def _product(call: Invocation) -> Value | None:
     return Sequence.repeating(element, count, "iterator")
 
 
-@builtin("itertools.accumulate", signature="iterable")
+@builtin("itertools.accumulate", signature="iterable, func")
 def _accumulate(call: Invocation) -> Value | None:
-    found = call.sequence("iterable")
-    numbers = [item for item in found.items if type(item) is Number]
-    if len(call.operands) > 1 or len(numbers) < len(found.elements):
+    found, machine = call.sequence("iterable"), call.machine
+    if not found.complete or call.arguments.open:
         return None
-    return Sequence.of(accumulate(numbers), "iterator")
+
+    def combine(total: Value, item: Value) -> Value:
+        if call.given("func"):
+            return machine.invoke(call.value("func"), call.span, total, item)
+        return machine.binary("add", Operand(total, call.span), Operand(item, call.span), call.span)
+
+    values = [call.value("initial")] * call.given("initial") + list(found.items)
+    return Sequence.of(accumulate(values, combine), "iterator")
+
+
+@builtin("itertools.combinations", signature="iterable, r")
+def _combinations(call: Invocation) -> Value | None:
+    found, size = call.sequence("iterable"), call.number("r").integer
+    if not found.complete or size is None or size < 0 or comb(len(found.items), size) > MAX_ITEMS:
+        return None
+    return Sequence.of(map(Sequence.of, combinations(found.items, size)), "iterator")
 
 
 @builtin("itertools.repeat", signature="item, times")

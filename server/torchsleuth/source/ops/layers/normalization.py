@@ -164,6 +164,7 @@ def instance_norm(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*with_layers("local_response_norm", "LocalResponseNorm"), signature="size")
 @on_tensor(*with_layers("softmin", "Softmin"), signature="dim")
 @on_tensor("torch.nn.Softmax2d.forward")
+@on_tensor("torch.poisson", *in_torch("renorm", "matrix_power"), signature="*settings")
 @on_tensor(*with_layers("channel_shuffle", "ChannelShuffle"), signature="groups")
 def same_shape(call: Call, tensor: Tensor) -> Value:
     return result(call, (tensor,), Shape(*tensor.shape), None if call.autocast else tensor.dtype)
@@ -191,7 +192,11 @@ def build_layer_norm(call: Call) -> Value:
     return NONE
 
 
-@on_tensor(*with_layers("layer_norm", "LayerNorm"), signature="normalized_shape, weight, bias")
+@on_tensor(
+    *with_layers("layer_norm", "LayerNorm"),
+    "torch.layer_norm",
+    signature="normalized_shape, weight, bias",
+)
 @on_tensor(*with_layers("rms_norm", "RMSNorm"), signature="normalized_shape, weight")
 def layer_norm(call: Call, tensor: Tensor) -> Value:
     wanted, weight = shape_of(call.value("normalized_shape")).dims, parameter(call, "weight")

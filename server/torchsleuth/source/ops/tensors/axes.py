@@ -118,12 +118,14 @@ def matrix_transpose(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*in_torch("movedim", "moveaxis"), signature="source, destination")
 @on_tensor("numpy.moveaxis", signature="source, destination")
 def move_dimension(call: Call, tensor: Tensor) -> Value:
-    source, destination = axis_of(call, tensor, "source"), axis_of(call, tensor, "destination")
-    if source is None or destination is None or tensor.rank == 0:
+    sources, places = (
+        axes_of(call, tensor, name, call.value(name)) for name in ("source", "destination")
+    )
+    if not sources or not places or len(sources) != len(places) or tensor.rank == 0:
         return view(call, tensor, blurred(tensor.shape))
-    order = [axis for axis in range(min(source, destination), 0) if axis != source]
-    order.insert(len(order) + 1 + destination, source)
-    return _reordered(call, tensor, order)
+    axes, moved = range(min(*sources, *places), 0), dict(zip(places, sources, strict=True))
+    others = iter([axis for axis in axes if axis not in sources])
+    return _reordered(call, tensor, [moved.get(axis) or next(others) for axis in axes])
 
 
 def _expanded(call: Call, tensor: Tensor, wanted: Shape, name: str) -> Tensor:
@@ -230,6 +232,8 @@ def repeat_each(call: Call, tensor: Tensor) -> Value:
     old = tensor.shape.numel if not call.given(name) else axis and tensor.size(axis)
     is_counted = type(times) is Number and isinstance(old, Number)
     size = size_of(old) * size_of(times) if is_counted and old else unknown_size()
+    if type(times) is Tensor and len(counts := times.elements or ()) > 1:
+        size = sum(counts[1:], counts[0])
     shape = spliced(tensor, axis, size) if call.given(name) else Shape((size,))
     return alike(
         call, tensor, shape, tensor.values if is_counted else tensor.values.without_marks()

@@ -97,6 +97,8 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "fmod": (Binary("promoted"), "", ""),
     "pow": (Binary("promoted", "both", intervals.of_power), "pow", "power"),
     "atan2": (Binary("float", "both"), "", ""),
+    "fmax": (Binary("promoted"), "", ""),
+    "fmin": (Binary("promoted"), "", ""),
     "hypot": (Binary("float"), "", ""),
     "xlogy": (Binary("float"), "", ""),
     "logaddexp": (Binary("float", "both"), "", ""),
@@ -117,7 +119,7 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "bitwise_xor": (_BITS, "xor", ""),
 }
 _ALLOWED = {"sub": ((*INTEGERS, *FLOATS), "float32"), "bits": (("bool", *INTEGERS), "bool")}
-_WITHOUT_IN_PLACE = ("logaddexp", "maximum", "minimum", "isclose", "hypot", "xlogy")
+_WITHOUT_IN_PLACE = ("logaddexp", "maximum", "minimum", "isclose", "hypot", "xlogy", "fmax", "fmin")
 _ALIASES = {"sub": "subtract", "mul": "multiply", "div": "divide", "atan2": "arctan2"}
 _ALIASES |= {"ne": "not_equal", "lt": "less", "le": "less_equal"}
 _ALIASES |= {"gt": "greater", "ge": "greater_equal"}
@@ -145,6 +147,8 @@ def read_term(call: Call, name: str) -> Term | None:
 def apply_binary(word: str, call: Call) -> Value:
     first = read_term(call, "input")
     second = read_term(call, "exponent" if "exponent" in call.operands else "other")
+    if type(first) is Number and type(second) is Number and call.name.startswith("numpy."):
+        first = array_like(call, first)
     named = (("input", first), ("other", second))
     tensors = {name: term for name, term in named if type(term) is Tensor}
     if first is None or second is None or not tensors or forgets_output(call):

@@ -19,7 +19,7 @@ from torchsleuth.source.ops.common.ranges import (
 )
 from torchsleuth.source.ops.common.registering import in_torch, on_tensor
 from torchsleuth.source.ops.common.results import created, library_of, refilled, reordered, result
-from torchsleuth.source.ops.common.sizes import product, require, spliced
+from torchsleuth.source.ops.common.sizes import broadcast, product, require, spliced
 from torchsleuth.source.ops.tensors.creation import made_like
 from torchsleuth.source.values import (
     ANY_RANGE,
@@ -226,7 +226,10 @@ def normal(call: Call) -> Value:
     if not tensors:
         return Unknown()
     is_alone = Number in (type(call.value("mean")), type(call.value("std")))
-    return result(call, tensors, tensors[0].shape if is_alone else ANY_SHAPE, tensors[0].dtype)
+    shape = tensors[0].shape if is_alone else ANY_SHAPE
+    if len(tensors) == 2:
+        shape = Shape(*broadcast(call, tensors[0].shape, tensors[1].shape, "mean", "std"))
+    return result(call, tensors, shape, tensors[0].dtype)
 
 
 @on_tensor("Tensor.uniform_", "torch.nn.init.uniform_", signature="a, b")

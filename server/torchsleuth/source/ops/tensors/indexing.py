@@ -95,6 +95,12 @@ def set_item(call: Call, tensor: Tensor) -> Value:
     return NONE
 
 
+@on_tensor(*in_torch("index_put"), "Tensor.index_put_", signature="index, value, accumulate")
+def put_items(call: Call, tensor: Tensor) -> Value:
+    source = call.tensor("value") or call.tensor("values") or Tensor(presumed=True)
+    return finish(call, tensor, result(call, (tensor, source), Shape(*tensor.shape), tensor.dtype))
+
+
 def _index(call: Call, tensor: Tensor, axis: int | None) -> Tensor:
     """The `index` operand, checked against the dimension that it points into."""
     index = call.tensor("index") or Tensor(presumed=True)

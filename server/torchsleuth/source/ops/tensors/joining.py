@@ -188,3 +188,12 @@ def stack_as_matrix(call: Call) -> Value:
         for tensor in tensors
     ]
     return concatenated(call, given, matrices, ZERO if word == "vstack" else ONE)
+
+
+@operation("numpy.append", signature="input, values")
+def append(call: Call) -> Value:
+    parts = [
+        array_like(call, call.value(name)) or Tensor(presumed=True) for name in ("input", "values")
+    ]
+    count = sum((part.shape.numel or unknown_size() for part in parts), ZERO)
+    return gathered(call, parts, Shape((count,)))

@@ -106,7 +106,7 @@ def _second(call: Call) -> Tensor | None:
     return call.tensor("other")
 
 
-@on_tensor(*in_torch("matmul"), "operator.matmul", signature="other")
+@on_tensor(*in_torch("matmul"), "operator.matmul", "torch.linalg.matmul", signature="other")
 @on_tensor("numpy.matmul", signature="other")
 @on_tensor(*in_numpy("dot"), signature="other")
 def matmul(call: Call, tensor: Tensor) -> Value:

@@ -258,6 +258,11 @@ def kth_value(call: Call, tensor: Tensor) -> Value:
     return _mode(call, tensor)
 
 
+@on_tensor(*in_torch("aminmax"))
+def both_extremes(call: Call, tensor: Tensor) -> Value:
+    return Sequence.of((_extreme(call, tensor), _extreme(call, tensor)), fields=("min", "max"))
+
+
 @on_tensor(*in_torch("quantile"), signature="q, dim, keepdim")
 def quantile(call: Call, tensor: Tensor) -> Value:
     if type(call.value("q")) is not Number or (tensor.presumed and call.name == "Tensor.quantile"):
