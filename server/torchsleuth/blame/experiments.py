@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -47,7 +47,7 @@ def texts_after(edits: Iterable[Edit], project: Project) -> dict[str, str] | Non
 
 def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_real: bool) -> None:
     """What may be offered as a fix is tried first, whatever its odds."""
-    untried = sorted((g for g in guesses if g.edits), key=lambda g: (bool(g.candidate), -g.odds))
+    untried = _in_turn(guess for guess in guesses if guess.edits)
     gain = math.exp(WEIGHTS["passed" if is_real else "passed_in_source"])
     tried: set[tuple[tuple[str, str], ...]] = set()
     leader = max((guess for guess in guesses if not guess.edits), key=lambda guess: guess.odds)
@@ -56,7 +56,7 @@ def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_rea
             return
         if guess.candidate is not None:
             if guess.odds * gain < _WORTH_TRYING * leader.odds:
-                return
+                continue
             is_settled = leader.outcome == "passed" and guess.line == leader.line
             if is_settled and guess.odds * gain < leader.odds:
                 continue
@@ -67,6 +67,16 @@ def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_rea
         trials.report(f"Trying edit {len(tried)}, on {guess.place}")
         guess.learn(trials.screen(texts), is_real=is_real)
         leader = max(leader, guess, key=lambda guess: guess.odds)
+
+
+def _in_turn(guesses: Iterable[Guess]) -> list[Guess]:
+    """Edits to one line tend to fail together, so each has to wait longer than the one before."""
+    before: Counter[tuple[str, int]] = Counter()
+    urgency = {}
+    for guess in sorted(guesses, key=lambda guess: -guess.odds):
+        before[guess.line] += 1
+        urgency[guess] = guess.odds / before[guess.line]
+    return sorted(urgency, key=lambda guess: (bool(guess.candidate), -urgency[guess]))
 
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:

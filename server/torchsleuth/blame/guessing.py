@@ -162,9 +162,16 @@ class Guesser:
         """Outside any loop or function, where a run's settings and data are laid down."""
         around = self._cut.flow.index.ancestors(reach.span)
         is_default = isinstance(self._cut.flow.index.parent(reach.span), ast.arguments)
-        is_flag = isinstance(reach.span.node, ast.Constant) and reach.hops > 0
+        is_flag = isinstance(reach.span.node, ast.Constant) and self._is_whole_value(reach)
         is_inside = any(isinstance(n, ast.FunctionDef | ast.For | ast.While) for n in around)
         return is_default or is_flag or not is_inside
+
+    def _is_whole_value(self, reach: Reach) -> bool:
+        """As a variable's, a flag's or a config's, unlike an axis or a factor."""
+        parent = self._cut.flow.index.parent(reach.span)
+        is_looked_up = reach.previous is not None and reach.previous.link != "part"
+        is_keyword = isinstance(parent, ast.keyword) and (parent.arg == "default" or is_looked_up)
+        return reach.link in ("same", "guess") or (is_keyword and reach.hops > 0)
 
     def _lines_holding_a_size(self) -> set[tuple[str, int]]:
         sizes = self._cut.violation.sizes or ()

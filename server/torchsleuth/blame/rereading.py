@@ -2,38 +2,67 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from torchsleuth.findings import Outcome
 from torchsleuth.provenance.inferred import tensors_in
 from torchsleuth.source.facts import Facts
+from torchsleuth.source.project import Project
 from torchsleuth.source.trace import Conflict, Operation, Trace
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
+# For each conflict, the changed lines that did not clear it, and the steps that showing it took.
+Memory = dict[object, dict[object, tuple[Outcome, float]]]
 
-# In the interpreter's steps, so that the answer does not depend on the machine.
-BUDGET = 150_000
 _STEPS_OF_A_PARSE = 0.015  # For each character.
 _KNOWN_SHARE = 0.9
+_MOST_REMEMBERED = 32
 
 
 class Rereading:
-    """Has the methods of `Trials`, but gives no verdicts: only a real run earns one."""
+    """Has the methods of `Trials`, but gives no verdicts: only a real run earns one.
 
-    def __init__(self, conflict: Conflict, rerun: Rerun, budget: int = BUDGET) -> None:
-        self._conflict, self._rerun, self._left = conflict, rerun, float(budget)
+    `dependent` are the later conflicts that share an origin with this one, and may go with it.
+    While someone types, an edit that has failed is not tried again unless the conflict changes.
+    """
+
+    def __init__(
+        self, conflict: Conflict, rerun: Rerun, steps: float, project: Project, memory: Memory
+    ) -> None:
+        self._conflict, self._rerun, self._project = conflict, rerun, project
+        self.steps_left, self.has_passed = steps, False
         failing = conflict.operation
         self._trace = failing.trace
-        self._known = _known(self._trace.operations[: failing.order + 1])
-        earlier = (c for c in self._trace.conflicts if c.operation.order < failing.order)
-        self._tolerated = {_key(c) for c in earlier} - {_key(conflict)}
+        self._so_far = self._trace.operations[: failing.order + 1]
+        own = _origins(conflict)
+        later = (c for c in self._trace.conflicts if c.operation.order > failing.order)
+        self.dependent = {c for c in later if own & _origins(c) and _key(c) != _key(conflict)}
+        others = (c for c in self._trace.conflicts if c not in self.dependent)
+        self._tolerated = {_key(c) for c in others} - {_key(conflict)}
+        everything = (_known(self._trace.operations), *(c.message for c in self._trace.conflicts))
+        identity = (self._trace.path, _key(conflict), failing.order, everything)
+        if identity not in memory and len(memory) >= _MOST_REMEMBERED:
+            del memory[next(iter(memory))]
+        self._failures = memory.setdefault(identity, {})
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
+        change = tuple((p, *_difference(self._project.text(p), text)) for p, text in texts.items())
+        outcome, steps = self._failures.get(change) or self._try(texts)
+        self.steps_left -= steps
+        self.has_passed |= outcome == "passed"
+        if outcome != "passed":
+            self._failures[change] = outcome, steps
+        return outcome
+
+    def _try(self, texts: Mapping[str, str]) -> tuple[Outcome, float]:
         facts = self._rerun(texts, self._is_news)
-        self._left -= sum(trace.steps for trace in facts.traces)
-        self._left -= _STEPS_OF_A_PARSE * sum(map(len, texts.values()))
+        steps = sum(trace.steps for trace in facts.traces)
+        return self._outcome(facts), steps + _STEPS_OF_A_PARSE * sum(map(len, texts.values()))
+
+    def _outcome(self, facts: Facts) -> Outcome:
         trace = next((t for t in facts.traces if _entry(t) == _entry(self._trace)), None)
-        if trace is None or facts.problems:
+        if trace is None or len(trace.problems) > len(self._trace.problems):
             return "not-reached"
         news = next(filter(self._is_news, trace.conflicts), None)
         if news is not None:
@@ -48,17 +77,21 @@ class Rereading:
     def _is_cleared(self, trace: Trace) -> bool:
         """An edit that only makes values unknown, or skips the operation, has shown nothing."""
         failing = self._conflict.operation
-        again = [op for op in trace.operations if _place(op) == _place(failing)]
-        is_seen = _known_operands(failing) <= max(map(_known_operands, again), default=0)
-        raises = [t for t in (trace, self._trace) if t.operations[-1:] and _ends_in_raise(t)]
-        is_whole = _known(trace.operations) >= _KNOWN_SHARE * self._known
-        return is_seen and is_whole and raises != [trace]
+        needed = _known_operands(failing)
+
+        def times_seen(operations: list[Operation]) -> int:
+            there = (op for op in operations if _place(op) == _place(failing))
+            return sum(_known_operands(op) >= needed for op in there)
+
+        is_seen = times_seen(trace.operations) >= times_seen(self._so_far)
+        is_whole = _known(trace.operations) >= _KNOWN_SHARE * _known(self._so_far)
+        return is_seen and is_whole and _raises(trace) <= _raises(self._trace)
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
         return self.screen(texts)
 
     def may_screen(self) -> bool:
-        return self._left > 0
+        return self.steps_left > 0
 
     def may_judge(self) -> bool:
         return False
@@ -82,9 +115,24 @@ def _key(conflict: Conflict) -> tuple[object, ...]:
     return conflict.kind, *_place(conflict.operation)
 
 
-def _ends_in_raise(trace: Trace) -> bool:
-    last = trace.operations[-1]
-    return last.name == "python.raise" and last.context.sure
+def _raises(trace: Trace) -> bool:
+    """Whether the program's own check stops it."""
+    return any(op.name == "python.raise" and op.context.sure for op in trace.operations)
+
+
+def _origins(conflict: Conflict) -> set[object]:
+    operation = conflict.operation
+    tensors = (t for operand in operation.operands.values() for t in tensors_in(operand.value))
+    return {operation.span, *(origin.span for tensor in tensors for origin in tensor.origins)}
+
+
+def _difference(before: str, after: str) -> tuple[str, ...]:
+    """What tells an edit apart, and stays the same when the lines around it change."""
+    old, new = before.splitlines(), after.splitlines()
+    pairs = enumerate(zip(old, new, strict=False))
+    first = next((at for at, (one, other) in pairs if one != other), 0)
+    namesakes = old[:first].count(old[first]) if first < len(old) else 0
+    return str(namesakes), *old[first : first + 1], *(Counter(new) - Counter(old))
 
 
 def _known(operations: list[Operation]) -> int:

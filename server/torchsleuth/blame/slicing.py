@@ -37,7 +37,9 @@ _ONWARD: dict[Role, float] = {
 _BYSTANDER = 1.5  # An input that does not have the property.
 _HOPS = {"part": 0, "same": 0.5, "piece": 0.7, "guess": 1.5, "condition": 1.5}
 _NEAR, _FARTHEST = 3, 12
+_WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _MOST_REACHED = 1500
+_MOST_CONTEXTS = 4  # Of one expression, under different calls.
 
 
 @dataclass(eq=False, slots=True)
@@ -132,11 +134,13 @@ class Slice:
         first = self._pending[0][2] if self._pending else None
         for event in self.graph.events if start is self.graph.crash else ():
             self._enter(event, None, 0, first, "decides")
+        visits: Counter[ast.AST] = Counter()
         while self._pending and len(self.reached) < _MOST_REACHED:
             _, _, reach = heapq.heappop(self._pending)
             key = (reach.node, reach.strand) if reach.is_node else (reach.span.node, reach.callers)
-            if key in self._followed:
+            if key in self._followed or (visits[reach.span.node] > _MOST_CONTEXTS and reach.link):
                 continue
+            visits[reach.span.node] += 1
             self._followed.add(key)
             self.reached.setdefault(reach.span.node, reach)
             if reach.is_node:
@@ -229,6 +233,7 @@ class Slice:
                 span=link.span,
                 callers=link.callers,
                 hops=hops,
+                steps=reach.steps + _BYSTANDER * self._sizes_another_axis(link, reach),
                 previous=reach,
                 link=link.kind,
                 is_condition=is_condition,
@@ -238,6 +243,22 @@ class Slice:
                 self._meet(further, made)
             else:
                 self._push(further)
+
+    def _sizes_another_axis(self, link: Link, layer: Reach) -> bool:
+        """A layer's window decides the length of its output, and its other arguments the width."""
+        use = layer.previous
+        if not (layer.is_node and layer.role == "layer" and link.kind == "part" and use):
+            return False
+        strands = [layer.strand, use.strand, *(self.violation.sizes or ())]
+        strand = next((strand for strand in strands if self._is_size(strand)), None)
+        weights = [n.form.shape for n in use.node.inputs if n.operation == PARAMETER]
+        widths = {size for shape in weights for size in (shape or ())[:2]}
+        if strand is None or not any(len(shape or ()) > 2 for shape in weights):
+            return False
+        is_width = not widths.isdisjoint(strands if use.role == "raises" else [strand])
+        node, call = link.span.node, layer.span.node
+        is_window = getattr(node, "arg", "") in _WINDOW or node in getattr(call, "args", [])[2:]
+        return is_width == is_window
 
     def _meet(self, reach: Reach, made: list[Node]) -> None:
         """The text has led to an operation of the graph, which knows better from there on."""

@@ -72,6 +72,7 @@ EDIT = {
     "at_return": 1.5,
     "at_assignment": 1.2,
     "call_dropped": -2.2,
+    "like_sibling": -1.0,
     "other_tensor": -4.2,
     "flag_flipped": 0.9,
     "flag_added": -1.2,

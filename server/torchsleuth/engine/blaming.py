@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from torchsleuth.blame.contrast import Earlier
 from torchsleuth.blame.experiments import Trials
 from torchsleuth.blame.procedure import Inquiry, blamed
-from torchsleuth.blame.rereading import Rereading
+from torchsleuth.blame.rereading import Memory, Rereading
 from torchsleuth.blame.violation import Violation
 from torchsleuth.engine.rule import Failure, Rule
-from torchsleuth.findings import Finding, Location, Witness
+from torchsleuth.engine.verdicts import Placed, contained
+from torchsleuth.findings import Finding, Location, Problem, Witness
 from torchsleuth.provenance.graph import Graph
 from torchsleuth.provenance.inferred import inferred
 from torchsleuth.provenance.measured import measured
@@ -26,34 +26,60 @@ from torchsleuth.source.values import Number
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 
 
-class Blamer:
-    def __init__(self, project: Project, analyzer: Analyzer) -> None:
-        self._project, self._analyzer = project, analyzer
+# In the interpreter's steps, so that the answer does not depend on the machine.
+_STEPS_FOR_A_UNIT = 150_000
+_STEPS_FOR_A_FAILURE = 250_000
+_MOST_BLAMED_IN_A_UNIT = 8
 
-    def in_source(self, finding: Finding, rule: Rule, unit: Unit) -> Finding:
-        """For a fault that `check` found in the unit."""
-        site = finding.raised_at
-        if rule.concerns is None or site is None:
-            return finding
-        facts, _ = self._analyzer.analyze_unit(self._project, unit)
-        conflict = _conflict_at([site], rule, facts)
-        if conflict is None:
-            return finding
-        graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
-        violation = Violation(rule.concerns, _sizes_of(conflict), conflict.variant)
-        trials = self._rereading(conflict, unit)
-        with deep_and_uncollected():
-            return blamed(finding, Inquiry(graph, violation, facts, "source", rule.suspect, trials))
+
+class Blamer:
+    def __init__(self, project: Project, analyzer: Analyzer, memory: Memory | None) -> None:
+        self._project, self._analyzer = project, analyzer
+        self._memory = {} if memory is None else memory
+
+    def in_source(
+        self,
+        found: Sequence[tuple[Rule, Finding]],
+        facts: Facts,
+        unit: Unit,
+        crashes: dict[str, Problem],
+    ) -> Placed:
+        """In the order that a run would meet them, as mending one often clears the later ones."""
+        met = [
+            (conflict, rule, finding)
+            for rule, finding in found
+            if finding.raised_at and (conflict := _conflict_at([finding.raised_at], rule, facts))
+        ]
+        met.sort(key=lambda entry: entry[0].operation.order)
+        placed: Placed = {}
+        cleared: set[Conflict] = set()
+        steps: float = _STEPS_FOR_A_UNIT
+        for conflict, rule, finding in met[:_MOST_BLAMED_IN_A_UNIT]:
+            if conflict in cleared:
+                continue
+            graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
+            violation = Violation(rule.concerns, _sizes_of(conflict), conflict.variant)
+            trials = self._rereading(conflict, unit, steps)
+            with contained(rule, crashes):
+                inquiry = Inquiry(graph, violation, facts, "source", rule.suspect, trials)
+                placed[finding] = blamed(finding, inquiry)
+            steps = trials.steps_left
+            if trials.has_passed:
+                cleared.update(trials.dependent)
+        return placed | {finding: None for conflict, _, finding in met if conflict in cleared}
 
     def in_run(
         self,
+        witness: Witness,
+        replayed: Trials | None,
         finding: Finding,
         rule: Rule,
         failure: Failure,
-        witness: Witness,
-        earlier: Earlier | None,
-        trials: Trials | None,
+        is_first: bool,
     ) -> Finding:
+        """A replay's trials are about the first cause alone."""
+        from torchsleuth.replay.earlier import EarlierSource
+
         facts, site, observation = failure.facts, failure.site, failure.observation
         if facts is None or site is None or facts.syntax(site.path) is None:
             return finding
@@ -70,16 +96,20 @@ class Blamer:
         sizes = sizes or _sizes_in(failure.incident.headline, graph)
         variant = conflict.variant if conflict else ""
         violation = Violation(rule.concerns, sizes, variant, failure.details)
+        trials = replayed if is_first and replayed and replayed.may_screen() else None
         is_real = trials is not None
         if trials is None and conflict is not None:
             trace = conflict.operation.trace
-            trials = self._rereading(conflict, Unit(trace.path, trace.is_script))
+            unit = Unit(trace.path, trace.is_script)
+            trials = self._rereading(conflict, unit, _STEPS_FOR_A_FAILURE / (1 if is_first else 5))
+        script = failure.stack[0].path if failure.stack else None
+        earlier = EarlierSource(self._project.root, script=script)
         inquiry = Inquiry(graph, violation, facts, witness, rule.suspect, trials, is_real, earlier)
         with deep_and_uncollected():
             return blamed(finding, inquiry)
 
-    def _rereading(self, conflict: Conflict, unit: Unit) -> Rereading:
-        return Rereading(conflict, partial(self._rerun, unit))
+    def _rereading(self, conflict: Conflict, unit: Unit, steps: float) -> Rereading:
+        return Rereading(conflict, partial(self._rerun, unit), steps, self._project, self._memory)
 
     def _rerun(
         self, unit: Unit, texts: Mapping[str, str], is_enough: Callable[[Conflict], bool]

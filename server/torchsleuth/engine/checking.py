@@ -99,8 +99,14 @@ class SourceCheck:
             surest.setdefault(finding.location, finding)
         return list(surest.values())
 
-    def verdict_with(self, finding: Finding) -> Verdict:
-        return next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
+    def placed(self, finding: Finding) -> Finding | None:
+        """As blame has it. None if it only follows from another."""
+        verdict = next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
+        if verdict.placed is None:
+            if self._known[verdict.unit].placed is None:
+                self._known[verdict.unit] = self._here([verdict.unit])[0]
+            verdict = self._known[verdict.unit]
+        return (verdict.placed or {}).get(finding, finding)
 
     @cached_property
     def _telling(self) -> list[Verdict]:

@@ -13,7 +13,6 @@ from torchsleuth.engine.diagnosis import Diagnosis
 from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
-from torchsleuth.engine.rule import Failure, Rule
 from torchsleuth.engine.settings import Settings
 from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppressions_in, unused_suppressions
 from torchsleuth.engine.verdicts import Verdict, judge
@@ -26,6 +25,7 @@ from torchsleuth.source.units import Unit
 
 if TYPE_CHECKING:
     from torchsleuth.blame.experiments import Trials
+    from torchsleuth.blame.rereading import Memory
     from torchsleuth.replay.observations import Observation
     from torchsleuth.replay.result import ReplayResult
 
@@ -38,6 +38,8 @@ class Engine:
         self._analyzer = Analyzer()
         self._latest: SourceCheck | None = None
         self._verdicts: dict[Unit, Verdict] = {}
+        self._memory: Memory = {}
+        self._is_diagnosing = False
 
     def recognizes(self, message: str) -> bool:
         """Whether a line that has no traceback or exception name is a failure's message."""
@@ -59,7 +61,7 @@ class Engine:
         crashes = {name: source.crash_of(self.registry.rules[name]) for name in sorted(selected)}
         sound = {name for name, crash in crashes.items() if crash is None}
         symptoms = _symptoms(found, self.registry)
-        moved = {f: self._blamed(f, source) for f in found if f not in symptoms}
+        moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
         kept = self._unsuppressed(found, moved, sound, source)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
@@ -102,7 +104,10 @@ class Engine:
         yield partial(self._judge_here, project)
 
     def _judge_here(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
-        return [judge(unit, project, self._analyzer, self.registry.checking) for unit in units]
+        rules, blames = self.registry.checking, not self._is_diagnosing
+        return [
+            judge(u, project, self._analyzer, rules, self._memory, blames=blames) for u in units
+        ]
 
     def _diagnosed(
         self,
@@ -112,29 +117,15 @@ class Engine:
         trials: Trials | None = None,
     ) -> Report:
         from torchsleuth.engine.blaming import Blamer
-        from torchsleuth.replay.earlier import EarlierSource
 
-        def blame(finding: Finding, rule: Rule, failure: Failure, is_first: bool) -> Finding:
-            earlier = EarlierSource(
-                project.root, script=failure.stack[0].path if failure.stack else None
-            )
-            blamer = Blamer(project, self._analyzer)
-            return blamer.in_run(
-                finding, rule, failure, witness, earlier, trials if is_first else None
-            )
-
+        blame = partial(Blamer(project, self._analyzer, self._memory).in_run, witness, trials)
         diagnosis = Diagnosis(self.registry, self._source(project), witness, blame)
-        findings = diagnosis.findings(failures)
+        self._is_diagnosing = True
+        try:
+            findings = diagnosis.findings(failures)
+        finally:
+            self._is_diagnosing = False
         return self._report(findings, diagnosis.crashes.values(), project)
-
-    def _blamed(self, finding: Finding, source: SourceCheck) -> Finding:
-        rule = self.registry.rules[finding.rule]
-        if rule.concerns is None or finding.raised_at is None:
-            return finding
-        from torchsleuth.engine.blaming import Blamer
-
-        verdict = source.verdict_with(finding)
-        return Blamer(source.project, self._analyzer).in_source(finding, rule, verdict.unit)
 
     def _unsuppressed(
         self,

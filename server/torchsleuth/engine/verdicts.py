@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.rule import Rule
 from torchsleuth.findings import Finding, Problem
@@ -15,12 +16,18 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, reached_in
 from torchsleuth.source.workspace import Digests, Workspace
 
+if TYPE_CHECKING:
+    from torchsleuth.blame.rereading import Memory
+
+Placed = dict[Finding, Finding | None]
+
 
 @dataclass(frozen=True)
 class Verdict:
     """`inputs` has a digest of the answer to each question that was asked of the project.
 
-    A verdict that is not final only stands in until its unit is judged.
+    `placed` has each finding that blame has moved, or None for one that only follows from another.
+    It is None itself until blame has run. A verdict that is not final only stands in for a while.
     """
 
     unit: Unit
@@ -30,6 +37,7 @@ class Verdict:
     reached: dict[str, frozenset[str]] = field(default_factory=dict)
     inputs: Digests = field(default_factory=dict)
     is_final: bool = False
+    placed: Placed | None = None
 
     def holds_in(self, workspace: Workspace) -> bool:
         return self.is_final and workspace.agrees_with(self.inputs)
@@ -40,7 +48,10 @@ class Verdict:
     def findings_in(self, paths: Collection[str]) -> Iterator[Finding]:
         """Those that point into any of these files."""
         for found in self.findings.values():
-            yield from (f for f in found if any(place.path in paths for place in f.places))
+            for finding in found:
+                moved = (self.placed or {}).get(finding) or finding
+                if any(place.path in paths for place in (*finding.places, *moved.places)):
+                    yield finding
 
 
 class contained:
@@ -62,7 +73,16 @@ class contained:
         return True
 
 
-def judge(unit: Unit, project: Project, analyzer: Analyzer, rules: Iterable[Rule]) -> Verdict:
+def judge(
+    unit: Unit,
+    project: Project,
+    analyzer: Analyzer,
+    rules: Sequence[Rule],
+    memory: Memory | None = None,
+    *,
+    blames: bool = True,
+) -> Verdict:
+    """A diagnosis blames its own failure, and so can do without `blames`."""
     findings: dict[str, tuple[Finding, ...]] = {}
     crashes: dict[str, Problem] = {}
     with deep_and_uncollected():
@@ -71,5 +91,13 @@ def judge(unit: Unit, project: Project, analyzer: Analyzer, rules: Iterable[Rule
             with contained(rule, crashes):
                 if found := tuple(dict.fromkeys(rule.check(facts))):
                     findings[rule.name] = found
+        raising = [
+            (r, f) for r in rules if r.concerns for f in findings.get(r.name, ()) if f.raised_at
+        ]
+        placed: Placed | None = None if raising else {}
+        if raising and blames:
+            from torchsleuth.engine.blaming import Blamer
+
+            placed = Blamer(project, analyzer, memory).in_source(raising, facts, unit, crashes)
     problems, reached = tuple(facts.problems), reached_in(facts.traces, facts.files)
-    return Verdict(unit, findings, problems, crashes, reached, reader.digests(), is_final=True)
+    return Verdict(unit, findings, problems, crashes, reached, reader.digests(), True, placed)

@@ -18,7 +18,7 @@ Callers = tuple[Location, ...]
 LinkKind = Literal["part", "same", "piece", "guess", "condition"]
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_GROWING = ("append", "extend", "insert", "add", "update", "add_module", "setdefault")
+_GROWING = ("append", "extend", "insert", "add", "update", "add_module", "setdefault", "copy_")
 _ENTRY_METHODS = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
 _MOST_GUESSES = 8
 
@@ -146,6 +146,8 @@ class Flow:
         elif isinstance(parent, ast.Attribute):
             call = index.parents[parent]
             is_statement = isinstance(index.parents.get(call), ast.Expr)
+            if parent.attr == "data":
+                yield from self._changes(Span(mention.file, parent), callers)
             if isinstance(call, ast.Call) and is_statement and call.func is parent:
                 kind: LinkKind = "piece" if parent.attr in _GROWING else "guess"
                 yield Link(Span(mention.file, call), callers, kind)
@@ -257,7 +259,7 @@ class Flow:
         for node in index.attributes_read[name]:
             if node is not span.node and home in index.ancestors(node):
                 changes = self._changes(Span(span.file, node), ())
-                yield from (link for link in changes if link.kind == "piece")
+                yield from (link for link in changes if link.kind != "guess")
 
 
 def _position(span: Span) -> tuple[int, int]:

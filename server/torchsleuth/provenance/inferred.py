@@ -17,6 +17,7 @@ from torchsleuth.source.trace import Conflict, Operation, Trace
 from torchsleuth.source.values import Instance, Tensor, Value
 
 _MOST_RIVALS = 12
+_WEIGHTS = ("weight", "bias", "running_")
 _WRITTEN = ("literal", "default", "config")
 # These only pass on what something else made.
 _RELAYS = ("DataLoader.", "Module.", "python.")
@@ -114,17 +115,15 @@ class _Maker:
             node.inputs = [self._input(tensor, operation, node) for tensor in _operands(operation)]
 
     def _input(self, tensor: Tensor, user: Operation, used_in: Node) -> Node:
-        if tensor.role is not None and used_in.building is not None:
-            built = used_in.building
+        holder = self._building(self._holders.get(tensor.identity)) if tensor.role else None
+        built = holder or (used_in.building if tensor.role else None)
+        if built is not None:
             return Node(
                 PARAMETER, built.place, built.callers, built.order, _form(tensor), [], built
             )
         maker = self._maker(tensor, user)
         if maker is None:
             return Node("", used_in.place, used_in.callers, user.order, _form(tensor))
-        if maker.name.endswith(".__init__") and (building := self._building(maker.layer)):
-            place, callers = building.place, building.callers
-            return Node(PARAMETER, place, callers, building.order, _form(tensor), [], building)
         return self.call(maker, tensor)
 
     def _maker(self, tensor: Tensor, user: Operation) -> Operation | None:
@@ -161,6 +160,17 @@ class _Maker:
                 BUILDING, layer.span.location, callers, order, kind=layer.name
             )
         return self._buildings[layer]
+
+    @cached_property
+    def _holders(self) -> dict[int, Instance]:
+        """The library's layer, subclassed or not, that made each weight."""
+        return {
+            weight.identity: layer
+            for layer in self._constructions
+            for name, weight in layer.attributes.items()
+            if isinstance(weight, Tensor) and weight.role and str(name).startswith(_WEIGHTS)
+            if len(layer.kinds) > 1
+        }
 
     @cached_property
     def _constructions(self) -> dict[Instance, tuple[int, tuple[values.Span, ...]]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from torchsleuth.blame.edits import axes, conversions, numbers
+from torchsleuth.blame.edits import axes, conversions, numbers, siblings
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.violation import Property
 
@@ -22,6 +22,7 @@ _OF_SHAPES: tuple[_Family, ...] = (
     axes.other_tensors,
     axes.other_unpackings,
     axes.other_functions,
+    siblings.like_siblings,
     conversions.dropped_calls,
     conversions.flipped_flags,
 )

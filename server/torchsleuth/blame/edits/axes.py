@@ -22,6 +22,7 @@ _TAKING_AXES = re.compile(
     r"|(?:arg)?sort|median|flip|GLU|glu",
     re.IGNORECASE,
 )
+_SHAPING = ("view", "reshape", "expand", "repeat", "zeros", "ones", "randn", "rand", "empty")
 _WHOLE_ORDERS = ("permute", "transpose")
 _CONFUSED = {
     "stack": ("cat",),
@@ -124,7 +125,9 @@ def other_orders(site: Site) -> Iterator[Candidate]:
             continue
         if values[0] == values[1] and values[0] is not None:
             continue
-        are_numbers = None not in values or (values != [None, None] and not is_call)
+        is_shaping = isinstance(node, ast.Call) and last_name(node.func) in _SHAPING
+        is_listed = is_shaping or (not is_call and isinstance(site.parent, ast.Call))
+        are_numbers = None not in values or is_shaping or (is_listed and values != [None, None])
         traits = {"sizes_swapped" if are_numbers and not is_slicing else "arguments_swapped"}
         if shape is not None and None not in values:
             values = [shape[axis or 0] if abs(axis or 0) < len(shape) else None for axis in values]
@@ -138,14 +141,20 @@ def other_patterns(site: Site) -> Iterator[Candidate]:
     node, text = site.node, site.span.text
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and "->" in text):
         return
+    if isinstance(site.parent, ast.JoinedStr):
+        return
+    result = site.reach.node.form.shape or () if not site.reach.hops else ()
     is_spaced = bool(re.search(r"\w \w|\) \w|\w \(", node.value))
     words = list((_WORD if is_spaced else re.compile(r"[A-Za-z]")).finditer(text))
     inner = list(re.finditer(r"\w+", text)) if is_spaced else []
     swaps = {(a.span(), b.span()) for found in (words, inner) for a, b in pairwise(found)}
+    outputs = [word.start() for word in words if word.start() > text.index("->")]
+    sizes = dict(zip(outputs, result, strict=False)) if len(outputs) == len(result) else {}
     for (start, middle), (restart, end) in sorted(swaps):
         if not text[middle:restart].strip():
             swapped = text[restart:end] + text[middle:restart] + text[start:middle]
             traits = {"pattern_swapped", *([] if start > text.index("->") else ["rare"])}
+            traits |= _exchange(site, sizes.get(start), sizes.get(restart))
             yield Candidate(site.span, text[:start] + swapped + text[end:], frozenset(traits))
 
 
