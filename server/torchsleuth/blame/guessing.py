@@ -103,7 +103,9 @@ class Guesser:
     def _place_of(self, fix: Fix) -> Location:
         """Where the rule says, if the fix edits there or only adds lines; else its main edit."""
         named = self._finding.location
-        places = [edit.location for edit in fix.edits if not edit.text.endswith("\n")]
+        places = [
+            edit.location for edit in fix.edits if "\n" not in (edit.text[:1], edit.text[-1:])
+        ]
         if named is not None and (not places or any(map(named.touches, places))):
             return named
         on_slice = [place for place in places if _line(place) in self._nearest]

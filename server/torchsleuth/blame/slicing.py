@@ -16,6 +16,7 @@ from torchsleuth.findings import Location
 from torchsleuth.provenance.arithmetic import spelling
 from torchsleuth.provenance.flow import Callers, Flow, Link
 from torchsleuth.provenance.graph import BUILDING, PARAMETER, Form, Graph, Moment, Node, Sizes
+from torchsleuth.provenance.routes import Route, route
 from torchsleuth.source.values import Span
 
 # What an operation does with the property: it is the one that `raises`, or it `passes` a tensor
@@ -112,6 +113,14 @@ class Slice:
         """The names that lead to the operands, as opposed to those that only have a like value."""
         near = (r for r in self.reached.values() if not r.is_condition and r.distance <= _NEAR)
         return {spelling(reach.span.node).rpartition(".")[2] for reach in near} - {""}
+
+    def route(self, user: Node, source: Node) -> Route:
+        """How the text hands the result of `source` to `user`."""
+        key = (Route, user, source)
+        if key not in self.memory:
+            self.memory[key] = route(user, source, self.flow, self.span_at)
+        found: Route = self.memory[key]
+        return found
 
     def text_at(self, place: Location) -> str:
         syntax = self.flow.index.syntax(place.path)

@@ -125,7 +125,19 @@ class Flow:
         for mention in own:
             if mention not in earlier and not loops.isdisjoint(index.ancestors(mention.node)):
                 links += self._changes(mention, callers)
-        return links, is_whole
+        return links + ([] if is_own else self._put_in(mentions, scope)), is_whole
+
+    def _put_in(self, mentions: list[Span], scope: ast.AST) -> list[Link]:
+        """What functions put, in any earlier call, into a container of the scope around them."""
+        inner = [m for m in mentions if self.scope_of(m) is not scope]
+        shadowing = {self.scope_of(m) for m in inner if isinstance(vars(m.node)["ctx"], ast.Store)}
+        seeing = (
+            m
+            for m in inner
+            if scope in self.index.ancestors(m) and self.scope_of(m) not in shadowing
+            if vars(m.node)["id"] not in _parameters(self.scope_of(m))
+        )
+        return [link for m in seeing for link in self._changes(m, ()) if link.kind == "piece"]
 
     def _is_before(self, mention: Span, reading: Span) -> bool:
         """A statement binds its targets after it has read its value."""

@@ -82,12 +82,26 @@ class LastBatch:
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """`user` takes `source`, whose graph two backward passes run through.
+
+    With `is_carried` they are those of two steps, and `user` is of the later. Otherwise they are
+    those of two losses, and `user` is of the first.
+    """
+
+    user: Node
+    source: Node
+    is_carried: bool
+
+
+@dataclass(frozen=True)
 class Graph:
     """The inputs of `crash` are the operands that failed, and `twin` is the same call going well.
 
     `events` took part without being inputs, as a write to a saved tensor does. `settings` are
     where the values that disagree are written: literals, flags' defaults and config keys.
     There is a `last_batch` if the failing step had, or may have had, a short one.
+    `operands` says where the failing call writes each of its inputs, if it does.
     """
 
     crash: Node
@@ -96,3 +110,5 @@ class Graph:
     events: tuple[Node, ...] = ()
     settings: tuple[Location, ...] = ()
     last_batch: LastBatch | None = None
+    reuse: Reuse | None = None
+    operands: Mapping[Node, Location] = field(default_factory=dict)

@@ -10,7 +10,8 @@ from itertools import islice
 
 from torchsleuth.findings import Location
 from torchsleuth.provenance.batches import inferred_batch
-from torchsleuth.provenance.graph import BUILDING, MOST_NODES, PARAMETER, Form, Graph, Node
+from torchsleuth.provenance.graph import BUILDING, MOST_NODES, PARAMETER, Form, Graph, Node, Reuse
+from torchsleuth.provenance.sharing import way_in
 from torchsleuth.provenance.variables import Variables, shape_of
 from torchsleuth.source import values
 from torchsleuth.source.trace import Conflict, Operation, Trace
@@ -18,6 +19,7 @@ from torchsleuth.source.values import Instance, Tensor, Value
 
 _MOST_RIVALS = 12
 _WEIGHTS = ("weight", "bias", "running_")
+_FREED = "backward-twice"
 _WRITTEN = ("literal", "default", "config")
 # These only pass on what something else made.
 _RELAYS = ("DataLoader.", "Module.", "python.")
@@ -37,10 +39,20 @@ def inferred(
     crash.building = rivals[0].building
     twin = maker.twin_of(first) if conflict else None
     events = tuple(maker.call(other) for other in conflict.others[:1]) if conflict else ()
+    reuse = maker.reuse(conflict) if conflict and conflict.kind == _FREED else None
+    events = (reuse.user,) if reuse else events
     maker.finish()
     crash.inputs = list(dict.fromkeys(node for rival in rivals for node in rival.inputs))
     batch = inferred_batch(first, conflict)
-    return Graph(crash, maker.variables.sizes_at, twin, events, _settings(conflict), batch)
+    operands = {
+        node: place
+        for rival, operation in zip(rivals, failing, strict=False)
+        for node, place in zip(rival.inputs, _places_of_operands(operation), strict=False)
+        if place != operation.location and operation.location.touches(place)
+    }
+    return Graph(
+        crash, maker.variables.sizes_at, twin, events, _settings(conflict), batch, reuse, operands
+    )
 
 
 def tensors_in(value: Value | None) -> list[Tensor]:
@@ -73,6 +85,11 @@ def _callers(operation: Operation) -> tuple[Location, ...]:
 def _operands(operation: Operation) -> Iterator[Tensor]:
     for operand in operation.operands.values():
         yield from tensors_in(operand.value)
+
+
+def _places_of_operands(operation: Operation) -> Iterator[Location]:
+    for operand in operation.operands.values():
+        yield from (operand.location for _ in tensors_in(operand.value))
 
 
 class _Maker:
@@ -109,6 +126,13 @@ class _Maker:
         ]
         nearest = [other for other in alike if other.layer is failing.layer] or alike
         return self.call(nearest[-1]) if nearest else None
+
+    def reuse(self, conflict: Conflict) -> Reuse | None:
+        first, second = conflict.others[0], conflict.operation
+        if (way := way_in(first, second)) is None:
+            return None
+        user = self.call(way[0])
+        return Reuse(user, self._input(way[1], way[0], user), first.span == second.span)
 
     def finish(self) -> None:
         for node, operation in islice(self._unfinished, MOST_NODES):

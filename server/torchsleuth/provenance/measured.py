@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torchsleuth.findings import Location
 from torchsleuth.provenance.batches import measured_batch
-from torchsleuth.provenance.graph import BUILDING, PARAMETER, Form, Graph, Moment, Node, Sizes
+from torchsleuth.provenance.graph import (
+    BUILDING,
+    PARAMETER,
+    Form,
+    Graph,
+    Moment,
+    Node,
+    Reuse,
+    Sizes,
+)
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation, Origin, Value
@@ -36,6 +45,10 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
     for frame in observation.frames:
         maker.note(frame.location, crash, frame.sizes)
     events = tuple(filter(None, map(maker.node, _events(observation))))
+    reuse = maker.reuse(observation) or inferred.reuse
+    events = (reuse.user,) if reuse else events
+    places = zip(crash.inputs, (value.location for value in operands), strict=True)
+    written = {node: place for node, place in places if place and place != site}
     twin = maker.node(observation.twin)
     maker.finish()
 
@@ -44,14 +57,12 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
         return maker.sizes_at(moment) or inferred.sizes_at(guess)
 
     batch = measured_batch(observation.batch) if observation.batch else inferred.last_batch
-    return Graph(crash, sizes_at, twin, events, inferred.settings, batch)
+    return Graph(crash, sizes_at, twin, events, inferred.settings, batch, reuse, written)
 
 
 def _events(observation: Observation) -> Iterator[Origin | None]:
     if overwrite := observation.overwrite:
         yield overwrite.written_by
-    if freed := observation.freed_graph:
-        yield freed.reused_by
     if observation.non_finite:
         yield observation.non_finite.origin
 
@@ -112,6 +123,16 @@ class _Maker:
             self._unfinished.append(origin)
             self.note(origin.location, node, origin.sizes)
         return self._nodes[origin]
+
+    def reuse(self, observation: Observation) -> Reuse | None:
+        """Only from one step to the next: the graph of an earlier loss is not measured."""
+        freed, site = observation.freed_graph, observation.site
+        if freed is None or freed.same_step:
+            return None
+        if freed.freed_at and site and not freed.freed_at.touches(site):
+            return None
+        user, source = self.node(freed.reused_by), self.node(freed.made_by)
+        return Reuse(user, source, is_carried=True) if user and source else None
 
     def finish(self) -> None:
         for origin in self._unfinished:

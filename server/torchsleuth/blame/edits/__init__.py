@@ -5,6 +5,7 @@ None of them deletes a statement or switches a check off, since that would pass 
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 
 from torchsleuth.blame.edits import axes, conversions, numbers, siblings
@@ -40,5 +41,14 @@ _FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
 
 
 def candidates_at(site: Site) -> Iterator[Candidate]:
+    if _is_in_failed_check(site):
+        return
     for family in _FAMILIES[site.violation.property]:
         yield from family(site)
+
+
+def _is_in_failed_check(site: Site) -> bool:
+    """Nearly any edit to an assertion's own test passes."""
+    is_there = site.span.location.touches(site.cut.graph.crash.place)
+    around = site.index.ancestors(site.node) if is_there else ()
+    return any(isinstance(node, ast.Assert) for node in around)

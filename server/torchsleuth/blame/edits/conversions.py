@@ -102,8 +102,11 @@ def copies(site: Site) -> Iterator[Candidate]:
 
 def detachments(site: Site) -> Iterator[Candidate]:
     """Only for a graph that is kept too long: cutting one mends nothing else."""
-    form = site.reach.form
-    is_kept = site.cut.graph.events and form is not None and form.requires_grad
+    form, reuse = site.reach.form, site.cut.graph.reuse
+    if reuse is None or not reuse.is_carried or form is None or not form.requires_grad:
+        return
+    is_traced = bool(site.cut.route(reuse.user, reuse.source).spans)
+    is_kept = site.reach.node.order <= reuse.source.order or not is_traced
     if is_kept and site.is_read and not site.reach.is_condition:
         is_stored = isinstance(site.parent, ast.Assign) and not site.reach.is_node
         yield site.extended("detach()", {"detached", *(["at_assignment"] if is_stored else [])})

@@ -1,0 +1,78 @@
+"""The names, attributes and containers through which a tensor got from one operation to another."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torchsleuth.findings import Location
+from torchsleuth.provenance.flow import Flow, Link
+from torchsleuth.provenance.graph import Node
+from torchsleuth.provenance.index import Index, last_name
+from torchsleuth.source.values import Span
+
+_MOST_SEARCHED = 300
+_ADDING = ("append", "appendleft", "extend", "insert", "add")
+
+
+@dataclass(frozen=True)
+class Route:
+    """`spans` lead from the operand, as its user writes it, back to what made it."""
+
+    spans: tuple[Span, ...]
+    index: Index
+
+    @property
+    def entry(self) -> Span | None:
+        """The outermost name under which it was handed down to its user."""
+        entry = self.spans[0] if self.spans else None
+        for span in self.spans[1:]:
+            parent = self.index.parent(span)
+            is_name = isinstance(span.node, ast.Name | ast.Attribute | ast.Subscript)
+            if self._is_stored(span) or isinstance(parent, ast.For | ast.comprehension):
+                break
+            if is_name and isinstance(parent, ast.Call | ast.keyword):
+                entry = span if span.node is not getattr(parent, "func", None) else entry
+        return entry
+
+    @property
+    def store(self) -> Span | None:
+        """The value that is put into an attribute or a container, for the user to find there."""
+        return next(filter(self._is_stored, self.spans), None)
+
+    def _is_stored(self, span: Span) -> bool:
+        match self.index.parent(span):
+            case ast.Assign([ast.Attribute() | ast.Subscript(), *_], value):
+                return value is span.node
+            case ast.Call(ast.Attribute() as method, [*_, value]):
+                return value is span.node and last_name(method) in _ADDING
+        return False
+
+
+def route(
+    user: Node, source: Node, flow: Flow, span_at: Callable[[Location], Span | None]
+) -> Route:
+    """The shortest that the text shows. Without one, it has at most a write to an item."""
+    start = span_at(user.place)
+    places = (source.place, *(place for place in source.callers if place not in user.callers))
+    ends = {_value_of(span, flow.index).node: span for span in filter(None, map(span_at, places))}
+    first = flow.links(start, user.callers, user.owner) if start else []
+    ways: list[tuple[Link, ...]] = [(link,) for link in first if link.kind == "part"]
+    seen: set[object] = set()
+    for way in ways:
+        span, callers, _ = way[-1]
+        if span.node in ends:
+            return Route(tuple(link.span for link in way), flow.index)
+        if (span.node, callers) not in seen and len(seen) < _MOST_SEARCHED:
+            seen.add((span.node, callers))
+            ways += ((*way, link) for link in flow.links(span, callers, user.owner))
+    written = (Span(span.file, node) for node, span in ends.items() if node is not span.node)
+    return Route(tuple(written)[:1], flow.index)
+
+
+def _value_of(span: Span, index: Index) -> Span:
+    """A write to an item is placed at its target or its statement, and links lead to its value."""
+    is_target = isinstance(getattr(span.node, "ctx", None), ast.Store)
+    statement = index.parent(span) if is_target else span.node
+    return Span(span.file, statement.value) if isinstance(statement, ast.Assign) else span
