@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from torchsleuth.engine.matching import normalized
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.findings import Certainty, Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Instance, Mapping, Span, Tensor, Value, equal
 from torchsleuth_rules.support import arguments, edits
@@ -146,6 +146,8 @@ class StateDictMismatch(Rule):
                 return self.finding(
                     _about_sizes(str(key), str(theirs.shape), str(ours.shape)) + assuming(origins),
                     load.location,
+                    # Either model may be the one that is built wrong, rather than the load.
+                    certainty="unknown",
                     raised_at=load.location,
                     related=[
                         Related(m.span.location, role)
@@ -171,7 +173,8 @@ class StateDictMismatch(Rule):
         else:
             return self.finding(failure.incident.headline, failure.site, certainty="unknown")
         fix = _strip(given.span, _extra_prefix(missing, unexpected)) if given else None
-        return self.finding(message, failure.site, fixes=[fix])
+        certainty: Certainty = "unknown" if sizes else "likely"
+        return self.finding(message, failure.site, certainty=certainty, fixes=[fix])
 
 
 def _may_be_rewritten(load: Operation, saved: Mapping) -> bool:
