@@ -3,26 +3,23 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.autograd.cuts import (
-    constant_losses,
-    cutting_operation,
-    joins_tensors,
-    left_behind,
-    observed_cut,
-)
-from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_off
+from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_behind, left_off
 from torchsleuth_rules.support import arguments, edits
-from torchsleuth_rules.support.blame import amended, failing_operations
+from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import child, span_at
+from torchsleuth_rules.support.lineage import earlier_operations
+from torchsleuth_rules.support.observed import operand_evidence
+from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code
+
+_CUT = "no gradient flows through this"
 
 STEP = (
     REGRESSION
@@ -96,7 +93,8 @@ class DetachedLoss(Rule):
                 yield from self._made_anew(backward, loss)
             if loss.grad.requires is not False or loss.grad.cut is None:
                 continue
-            cut = cutting_operation(backward, loss.grad.cut.span)
+            place = loss.grad.cut.span
+            cut = next((o for o in earlier_operations(backward) if o.span == place), None)
             if cut is None or (
                 not cut.context.implies(backward.context)
                 and not backward.context.implies(cut.context)
@@ -112,11 +110,8 @@ class DetachedLoss(Rule):
                 cut.location,
                 severity="error" if sure else "warning",
                 raised_at=backward.location,
-                label="no gradient flows through this",
+                label=_CUT,
                 related=[Related(backward.location, "so there is nothing to differentiate here")],
-                fixes=[_reconnection(cut.span, joins_tensors(cut))]
-                if cut.context.grad_enabled
-                else [],
             )
 
     def _made_anew(self, backward: Operation, loss: Tensor) -> Iterator[Finding]:
@@ -133,7 +128,7 @@ class DetachedLoss(Rule):
             message,
             cut.location,
             raised_at=None if loss.grad.requires else backward.location,
-            label="no gradient flows through this",
+            label=_CUT,
             related=[Related(backward.location, "so there is nothing to differentiate here")],
             advice=self.advice,
         )
@@ -150,37 +145,21 @@ class DetachedLoss(Rule):
         )
 
     def diagnose(self, failure: Failure) -> Finding:
-        cut = observed_cut(failure.observation) if failure.observation else None
-        if cut is None or cut.location is None:
-            return next(iter(failure.suspects), None) or self._without_a_cut(failure)
-        evidence = [seen(f"`{cut.operation}` took a tensor with a graph, and gave one without")]
-        agreeing = [f for f in failure.suspects if f.location and f.location.touches(cut.location)]
-        agreeing = agreeing or ([] if cut.grad_enabled else list(failure.suspects))
-        if agreeing:
-            return amended(agreeing[0], evidence=evidence)
-        span = span_at(failure.facts, cut.location)
-        return self.finding(
-            _message(code(cut.expression or cut.operation), "the loss", cut.grad_enabled),
-            cut.location,
-            label="no gradient flows through this",
-            evidence=evidence,
-            fixes=[_reconnection(span)] if span and cut.grad_enabled else [],
-        )
+        unread = "the loss is not connected to any parameter that requires a gradient"
+        finding = self.finding(unread, failure.site, certainty="unknown")
+        evidence = operand_evidence(failure.observation)
+        return amended(next(iter(failure.suspects), finding), evidence=evidence)
 
-    def _without_a_cut(self, failure: Failure) -> Finding:
-        constants = (
-            c for call in failing_operations(failure, BACKWARD) for c in constant_losses(call)
-        )
-        constant = next(constants, None)
-        if constant is None:
-            unread = "the loss is not connected to any parameter that requires a gradient"
-            return self.finding(unread, failure.site, certainty="unknown")
-        return self.finding(
-            f"when the loss is only {code(constant.span)}, it is not connected to any parameter",
-            constant.location,
-            label="a constant has no gradient",
-            advice=["Give such a batch `output.sum() * 0` as its loss, or leave the batch out."],
-        )
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        node = site.reach.node
+        if not site.reach.is_node or site.reach.role == "raises" or node.form.requires_grad:
+            return
+        is_zero = node.form.low == node.form.high == 0 and node.form.shape in ((), (1,))
+        if node.form.requires_grad is False and any(i.form.requires_grad for i in node.inputs):
+            is_list = node.operation == "tensor" and node.form.shape != node.inputs[0].form.shape
+            yield Suspicion(_CUT, _reconnection(site.span, is_list))
+        elif is_zero and not node.inputs:
+            yield Suspicion("a constant has no gradient; `output.sum() * 0` has one")
 
 
 def _fails_earlier(backward: Operation, loss: Tensor) -> bool:
@@ -200,7 +179,7 @@ def _name_of_loss(backward: Operation) -> str:
     return "the loss" if span == backward.span else code(span)
 
 
-def _reconnection(cut: Span, given_a_list: bool = False) -> Fix | None:
+def _reconnection(cut: Span, given_a_list: bool) -> Fix | None:
     node = cut.node
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE):
         # Only a probability can stand in for its own threshold.

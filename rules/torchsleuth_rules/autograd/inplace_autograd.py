@@ -5,24 +5,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location, Related
-from torchsleuth.source.facts import Conflict, Facts, Operation
+from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.autograd.writes import ONLY_READ, Write, write_at, write_of
+from torchsleuth_rules.autograd.writes import (
+    ONLY_READ,
+    Write,
+    is_stored_item,
+    is_write,
+    write_at,
+    write_of,
+)
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
 from torchsleuth_rules.support.edits import append_call, make_fix
-from torchsleuth_rules.support.lineage import earlier_operations, producer
 from torchsleuth_rules.support.names import short_name
-from torchsleuth_rules.support.places import is_part_of
+from torchsleuth_rules.support.places import is_part_of, statement_of
 from torchsleuth_rules.support.wording import code, shape_text
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Origin, Overwrite
 
 _STEP = "Optimizer.step"
-_MOST_ALTERNATIVES = 4
 _STEP_ADVICE = (
     "Call every `backward()` that needs these weights before the optimizer steps, or run the "
     "forward pass again after the step.",
@@ -117,7 +123,10 @@ class InplaceAutograd(Rule):
         if failure.suspects:
             return amended(failure.suspects[0], evidence=observed.operand_evidence(seen))
         if "version" in failure.details or "modified by" in failure.incident.message:
-            return self._from_log(failure)
+            shape = failure.details.get("shape")
+            tensor = f"a tensor of shape ({shape})" if shape else "a tensor"
+            message = f"{tensor} that the backward pass needs was overwritten in place"
+            return self.finding(message, failure.site, certainty="unknown")
         return amended(self._forbidden(failure), evidence=observed.operand_evidence(seen))
 
     def _from_source(self, conflict: Conflict) -> Finding:
@@ -178,25 +187,20 @@ class InplaceAutograd(Rule):
             advice=_STEP_ADVICE if is_step else (),
         )
 
-    def _from_log(self, failure: Failure) -> Finding:
-        """The writes before `backward()`, ranked by how well they fit the tensor in the log."""
-        shape = failure.details.get("shape")
-        tensor = f"a tensor of shape ({shape})" if shape else "a tensor"
-        writers = _writers_before(failure)
-        if not writers:
-            message = f"{tensor} that the backward pass needs was overwritten in place"
-            return self.finding(message, failure.site, certainty="unknown")
-        write = write_of(writers[0])
-        stands_out = len(writers) == 1 or _fit(writers[0], failure) > _fit(writers[1], failure)
-        others = (write_of(other).span.location for other in writers[1 : 1 + _MOST_ALTERNATIVES])
-        return self.finding(
-            f"{code(write.span)} writes in place, and the backward pass found {tensor} overwritten",
-            write.span.location,
-            certainty="likely" if stands_out else "unknown",
-            related=[Related(place, "this writes in place too") for place in others],
-            fixes=write.fixes(),
-            advice=_STEP_ADVICE if write.is_step else self.advice[1:2],
-        )
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        """Where no witness saw the write: any on the slice whose tensor fits the one in the log."""
+        details, form = site.violation.details, site.reach.node.form
+        if site.cut.graph.events or "version" not in details or form.requires_grad is False:
+            return
+        span = statement_of(site.span) if is_stored_item(site.span) else site.span
+        if span is None or not is_write(span):
+            return
+        sizes = [int(size) for size in re.findall(r"\d+", details.get("shape", ""))]
+        if site.reach.is_node and form.shape is not None:
+            pairs = zip(form.shape, sizes, strict=False)
+            if len(form.shape) != len(sizes) or any(own not in (None, n) for own, n in pairs):
+                return
+        yield Suspicion("writes in place", next(iter(Write(span).fixes()), None), span.location)
 
     def _forbidden(self, failure: Failure) -> Finding:
         """torch refuses these writes at once, so the line that raised is the one that wrote."""
@@ -249,42 +253,3 @@ def _leaf_headline(write: Write | None) -> str:
 def _view_headline(write: Write | None, split: Span | None) -> str:
     maker = f"that {code(split)} returns" if split else "of one tensor"
     return f"{_subject(write)} is one of several views {maker}, so it cannot be changed in place"
-
-
-def _writers_before(failure: Failure) -> list[Operation]:
-    """Anomaly mode's traceback ends at the saver, so there the write comes later."""
-    last = next(iter(failing_operations(failure)), None)
-    if last is None:
-        return []
-    is_forward = bool(failure.incident.forward_frames)
-    nearby = last.trace.operations[last.order :] if is_forward else earlier_operations(last)
-    writers: dict[Location, Operation] = {}
-    for operation in nearby:
-        is_tracked = operation.written and operation.written.grad.requires is not False
-        if is_tracked or (operation.name == _STEP and _is_about_weights(failure)):
-            writers.setdefault(write_of(operation).span.location, operation)
-    return sorted(writers.values(), key=lambda writer: _fit(writer, failure), reverse=True)
-
-
-def _is_about_weights(failure: Failure) -> bool:
-    return failure.details.get("producer", "T").startswith(("AsStrided", "TBackward")) or (
-        "version" in failure.details and "producer" not in failure.details
-    )
-
-
-def _fit(writer: Operation, failure: Failure) -> int:
-    tensor = writer.written
-    if tensor is None:
-        return 3
-    made = producer(tensor, writer)
-    named = re.sub(r"backward\d*$", "", failure.details.get("producer", "").lower())
-    steps = (short_name(step).replace("_", "") for step in (writer, made) if step)
-    return (named in steps) + bool(tensor.storage.savers) + _shape_fit(tensor, failure)
-
-
-def _shape_fit(tensor: Tensor, failure: Failure) -> int:
-    sizes = [int(size) for size in re.findall(r"\d+", failure.details.get("shape", ""))]
-    if not sizes or tensor.rank is None:
-        return 0
-    known = zip(tensor.shape.dims, sizes, strict=False)
-    return 1 if tensor.rank == len(sizes) and all(d.low <= n <= d.high for d, n in known) else -1

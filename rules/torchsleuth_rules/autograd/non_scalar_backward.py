@@ -6,7 +6,7 @@ from torchsleuth.findings import Finding, Fix
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import ONE, Number, Span, less
 from torchsleuth_rules.support import edits
-from torchsleuth_rules.support.blame import amended, failing_operations, related_source
+from torchsleuth_rules.support.blame import amended, failing_operations
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.observed import operand_evidence
 from torchsleuth_rules.support.steps import BACKWARD, first_at_each_place
@@ -65,7 +65,6 @@ class NonScalarBackward(Rule):
                 backward.location,
                 severity="error" if sure and not assumed else "warning",
                 raised_at=backward.location,
-                related=filter(None, [related_source(loss, "this gives more than one value")]),
                 fixes=_reductions(span),
             )
 

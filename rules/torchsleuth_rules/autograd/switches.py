@@ -1,15 +1,27 @@
-"""Calls that switch gradients off for good, far from the loss that then has none."""
+"""What leaves a loss without gradients where the interpreter marks no cut."""
 
 import ast
 
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Operation
-from torchsleuth_rules.autograd.cuts import left_behind
+from torchsleuth.source.values import Tensor
 from torchsleuth_rules.support import edits, statements
-from torchsleuth_rules.support.lineage import earlier_operations, latest_before
+from torchsleuth_rules.support.lineage import earlier_operations, latest_before, operation_of
+from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.places import function_of, parent, statement_of
 
+_CUTS = ("item", "tensor", "detach", "data", "argmax", "gt", "ge", "lt", "le", "eq", "ne")
 _FREEZES = ("Tensor.requires_grad_", "Module.requires_grad_")
+
+
+def left_behind(backward: Operation, loss: Tensor) -> Operation | None:
+    """For a loss that starts a graph of its own: the last step that was given the real one."""
+    for origin in reversed(loss.origins):
+        step = operation_of(origin, backward) if origin.role == "operation" else None
+        given = step.tensor("input") if step else None
+        if step and given and given.grad.requires and given.grad.node and not given.grad.leaf:
+            return step if short_name(step) in _CUTS else None
+    return None
 
 
 def left_off(cut: Operation) -> Operation | None:

@@ -12,7 +12,14 @@ from torchsleuth_rules.support.arguments import argument, rename_method
 from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.edits import Edits, append_call, make_fix, operand_text, replace
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import ancestors, child, start_of, statement_at, statement_of
+from torchsleuth_rules.support.places import (
+    ancestors,
+    child,
+    parent,
+    start_of,
+    statement_at,
+    statement_of,
+)
 from torchsleuth_rules.support.statements import indent_under, insert_before
 from torchsleuth_rules.support.wording import code
 
@@ -154,23 +161,26 @@ def write_at(
     for where in filter(None, (layer, place)):
         statement = statement_at(facts, where)
         nodes = ast.walk(statement.node) if statement else ()
-        spans = [child(statement, node) for node in nodes if statement and _is_simple(node)]
-        writes = [span for span in spans if span.location.touches(where) and _writes(span)]
+        spans = [child(statement, node) for node in nodes if statement and hasattr(node, "lineno")]
+        writes = [span for span in spans if span.location.touches(where) and is_write(span)]
         exact = [span for span in writes if span.location == where]
         if writes:
             return Write((exact or writes)[0])
     return None
 
 
-def _is_simple(node: ast.AST) -> bool:
-    return isinstance(node, ast.Assign | ast.AugAssign | ast.Call)
+def is_stored_item(span: Span) -> bool:
+    """Whether it is either side of `x[i] = y`."""
+    around = parent(span)
+    return isinstance(around, ast.Assign) and isinstance(around.targets[0], ast.Subscript)
 
 
-def _writes(span: Span) -> bool:
+def is_write(span: Span) -> bool:
     node = span.node
     if isinstance(node, ast.Call):
         return _is_mutating_call(node) or Write(span).is_step or _inplace_flag(span) is not None
-    return isinstance(node, ast.AugAssign) or isinstance(targets(node)[0], ast.Subscript)
+    is_item = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript)
+    return is_item or isinstance(node, ast.AugAssign)
 
 
 def _inplace_flag(call: Span) -> Span | None:

@@ -11,7 +11,7 @@ from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
 from torchsleuth_rules.devices.mismatches import DeviceClash, owns
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.places import child, function_name, parent
 
 _ONLY_READING = {"len", "zip", "enumerate", "reversed", "iter", "print", "isinstance"}
 _REGISTERING = {"add_module", "register_module", "register_parameter", "setattr", "__setattr__"}
@@ -44,7 +44,8 @@ class Hidden:
         )
 
 
-def hidden_members(facts: Facts) -> Iterator[Hidden]:
+def hidden_members(facts: Facts, *, is_missed: bool = False) -> Iterator[Hidden]:
+    """Others' layers are often hidden on purpose, and count only if something `is_missed`."""
     seen = set()
     for assignment in facts.operations("python.setattr"):
         owner, name = assignment.layer, getattr(assignment.span.node, "attr", "")
@@ -54,7 +55,7 @@ def hidden_members(facts: Facts) -> Iterator[Hidden]:
         container = _content(owner.attributes.get(name))
         elements = _elements(container)
         items = tuple(item for item in _flattened(elements) if _can_learn(item))
-        items = tuple(item for item in items if _is_lost(item, owner, assignment))
+        items = tuple(item for item in items if is_missed or _is_lost(item, owner, assignment))
         if (
             items
             and not _may_be_registered(owner.cls.span.node, name)
@@ -66,6 +67,20 @@ def hidden_members(facts: Facts) -> Iterator[Hidden]:
                 type(k) is str for k in container.entries
             )
             yield Hidden(assignment, owner, items, is_mapping, is_uniform and named)
+
+
+def layers_in_locals(facts: Facts) -> Iterator[Span]:
+    """The names that a constructor binds a layer to, and then does nothing with."""
+    for trace in facts.traces:
+        for built in trace.operations:
+            function, around = built.context.function, parent(built.span)
+            is_layer = built.layer and built.layer.span == built.span and _can_learn(built.layer)
+            if not (is_layer and function and function_name(built.span) == "__init__"):
+                continue
+            target = around.targets[0] if isinstance(around, ast.Assign) else None
+            if isinstance(target, ast.Name):
+                names = (n.id for n in ast.walk(function.node) if isinstance(n, ast.Name))
+                yield from [child(built.span, target)] if [*names].count(target.id) == 1 else ()
 
 
 def converted_parameters(facts: Facts) -> Iterator[tuple[Span, Span]]:
@@ -123,7 +138,7 @@ def _are_trained(items: tuple[Value, ...], facts: Facts) -> bool:
 
 
 def _is_lost(item: Value, owner: Instance, assignment: Operation) -> bool:
-    """Whether the owner made it, and has it nowhere else. Others' layers are hidden on purpose."""
+    """Whether the owner made it, and has it nowhere else."""
     home = owner.cls.span.location if owner.cls else assignment.location
     parts = [part for _, part in descendants(owner)]
     if isinstance(item, Instance):

@@ -1,22 +1,22 @@
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location, Related
+from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span, Tensor
-from torchsleuth_rules.devices import mismatches, moving
+from torchsleuth_rules.devices import mismatches
 from torchsleuth_rules.devices.containers import hidden_members
-from torchsleuth_rules.devices.mismatches import Mismatch
+from torchsleuth_rules.devices.placement import left_behind
 from torchsleuth_rules.devices.programs import HEAD, LOOP, NETWORK
-from torchsleuth_rules.devices.replayed import from_replay
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
 from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.observed import operand_evidence, related_at
-from torchsleuth_rules.support.places import function_of, span_at
+from torchsleuth_rules.support.observed import operand_evidence
+from torchsleuth_rules.support.places import is_part_of, span_at
 from torchsleuth_rules.support.wording import callee, code
 
 UNMOVED = (
@@ -142,74 +142,34 @@ class DeviceMismatch(Rule):
         for clash in found:
             if mismatches.discarded_move(clash) or any(each.causes(clash) for each in hidden):
                 continue
-            mismatch = mismatches.from_source(clash)
-            reading = self._reading(mismatch)
+            operation = clash.operation
+            stray, anchor = (
+                side.span if side and is_part_of(side.span, operation.span) else None
+                for side in (clash.stray, clash.anchor)
+            )
+            placed = clash.other.origins[-1:]
+            note = f"the other side is put on {clash.other.kind} here"
             yield report(
                 self,
                 clash.conflict,
-                reading.message,
-                reading.location,
-                sure_of_line=mismatch.attribute is not None,
-                label=reading.label,
-                related=reading.related,
-                fixes=reading.fixes,
+                _message(operation.span, stray, anchor, clash.other.kind),
+                related=[Related(origin.location, note) for origin in placed],
             )
 
     def diagnose(self, failure: Failure) -> Finding:
-        observation = failure.observation
-        evidence = operand_evidence(observation)
+        evidence = operand_evidence(failure.observation)
         if failure.details.get("argument") == "lengths":
             return amended(self._lengths(failure), evidence=evidence)
-        if failure.suspects:
-            return amended(failure.suspects[0], evidence=evidence)
-        mismatch = from_replay(observation, failure.facts) if observation else None
-        if mismatch is None and (clash := mismatches.suspected_clash(failing_operations(failure))):
-            mismatch = mismatches.from_source(clash)
-        # A model that follows the machine says more than the line that made its input.
-        finding = self._chosen_apart(failure) or (self._reading(mismatch) if mismatch else None)
-        if finding is None:
-            pair = [failure.details.get(key, "").lower() for key in ("first", "second")]
-            between = f"{pair[0]} and {pair[1]}" if all(pair) else "different devices"
-            message = f"one operation is given tensors on {between}"
-            finding = self.finding(message, failure.site, certainty="unknown")
+        pair = [failure.details.get(key, "").lower() for key in ("first", "second")]
+        between = f"{pair[0]} and {pair[1]}" if all(pair) else "different devices"
+        message = f"one operation is given tensors on {between}"
+        unread = self.finding(message, failure.site, certainty="unknown")
+        finding = next(iter(failure.suspects), None) or self._chosen_apart(failure) or unread
         return amended(finding, evidence=evidence)
 
-    def _reading(self, mismatch: Mismatch) -> Finding:
-        stray, device = code(mismatch.stray) if mismatch.stray else "a tensor", mismatch.device
-        fixes: list[Fix | None]
-        if mismatch.model is not None:
-            place, fixes = mismatch.model, [moving.move(mismatch.model, mismatch, "the model")]
-            message = f"{code(place)} is never moved off the CPU, but it meets a tensor on {device}"
-        elif mismatch.attribute is not None:
-            place = mismatch.attribute
-            fixes = [moving.register_buffer(place), moving.move(mismatch.stray, mismatch)]
-            message = (
-                f"{code(place)} is a plain attribute, so it stays on the CPU "
-                f"when its module moves to {device}"
-            )
-        elif mismatch.made is None or mismatch.is_batch or moving.comes_from_a_loop(mismatch):
-            entry = moving.entry_point(mismatch)
-            place = entry or mismatch.site
-            fixes = [moving.move(entry, mismatch) or moving.move(mismatch.stray, mismatch)]
-            message = (
-                f"{code(entry) if entry else stray} is still on the CPU, but {_meets(mismatch)}"
-            )
-        else:
-            place = mismatch.made
-            fixes = [moving.create_in_place(mismatch) or moving.move(mismatch.stray, mismatch)]
-            message = f"{code(place)} gives a tensor on the CPU, but {_meets(mismatch)}"
-        related = [
-            Related(mismatch.site.location, "the two devices meet here"),
-            related_at(mismatch.placed, f"the other side is put on {device} here"),
-            related_at(mismatch.made and mismatch.made.location, "made on the CPU here"),
-        ]
-        return self.finding(
-            message,
-            place.location,
-            label="on the CPU",
-            related=apart_from(place.location, related),
-            fixes=fixes,
-        )
+    def suspect(self, site: Site) -> Iterable[Suspicion]:
+        is_packing = site.violation.details.get("argument") == "lengths"
+        return () if is_packing else left_behind(site)
 
     def _lengths(self, failure: Failure) -> Finding:
         calls = (o.span for o in failing_operations(failure) if last_name(o.span.node) in PACKING)
@@ -241,7 +201,6 @@ class DeviceMismatch(Rule):
             related = [
                 Related(chosen.location, "the model's device follows the machine"),
                 *(Related(o.location, f"{code(given.span)} is placed here") for o in placings[-1:]),
-                *(Related(p, "the batches' device follows a setting") for p in _choices(failure)),
             ]
             finding = self.finding(
                 f"{callee(call.span)} is put on CUDA whenever there is one, "
@@ -254,10 +213,10 @@ class DeviceMismatch(Rule):
         return None
 
 
-def _meets(mismatch: Mismatch) -> str:
-    if mismatch.anchor is not None:
-        return f"{code(mismatch.anchor)} is on {mismatch.device}"
-    return f"{callee(mismatch.site)} works on {mismatch.device}"
+def _message(call: Span, stray: Span | None, anchor: Span | None, device: str) -> str:
+    other = f"{code(anchor)} is" if anchor else f"{callee(call)} works"
+    own = f"{code(stray)} is" if stray else f"{callee(call)} has a tensor"
+    return f"{own} on the CPU, but {other} on {device}"
 
 
 def _follow_input(call: Span, given: Span) -> Fix | None:
@@ -268,16 +227,3 @@ def _follow_input(call: Span, given: Span) -> Fix | None:
         edits.append_call(called(call), f"to({given.text}.device)"),
         assumption="the rest of the model is where the batches are",
     )
-
-
-def _choices(failure: Failure) -> Iterator[Location]:
-    """Lines, in the traceback's files, that choose a device without asking the machine."""
-    for path in dict.fromkeys(place.path for place in reversed(failure.stack)):
-        syntax = failure.facts.syntax(path) if failure.facts else None
-        for statement in syntax.statements() if syntax else ():
-            if syntax and isinstance(statement, ast.Assign) and function_of(syntax.span(statement)):
-                nodes = list(ast.walk(statement.value))
-                is_choice = any(isinstance(node, ast.IfExp) for node in nodes)
-                names_both = {"cuda", "cpu"} <= {moving.device_kind(node) for node in nodes}
-                if is_choice and names_both and "is_available" not in map(last_name, nodes):
-                    yield syntax.location(statement)

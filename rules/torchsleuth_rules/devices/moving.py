@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from torchsleuth.findings import Fix
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
-from torchsleuth_rules.devices.mismatches import Mismatch
 from torchsleuth_rules.support import arguments, dataflow, edits, statements
 from torchsleuth_rules.support.calls import called, library_name
 from torchsleuth_rules.support.places import (
@@ -28,6 +28,18 @@ _FACTORIES = {
     *("rand", "randn", "randint", "randperm"),
 }
 _DEVICE_NAME = re.compile(r"(?i)(^|[._])device$")
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """At `site`, a tensor on the CPU meets one on a GPU, which the user may spell as `anchor`.
+
+    `is_hard_coded` says that the GPU is used whatever the machine and the flags.
+    """
+
+    site: Span
+    anchor: Span | None
+    is_hard_coded: bool
 
 
 def device_in_scope(span: Span) -> str | None:
@@ -106,45 +118,29 @@ def _passed_as_device(scope: ast.AST, known: list[str]) -> Iterator[str]:
                 yield text
 
 
-def entry_point(mismatch: Mismatch) -> Span | None:
-    """The outermost name under which the stray was handed down to the failing operation."""
-    if mismatch.stray is None:
-        return None
-    chain = dataflow.follow(mismatch.stray, mismatch.callers)
-    plain = [span for span in chain[1:] if isinstance(span.node, ast.Name | ast.Subscript)]
-    passed = [span for span in plain if isinstance(parent(span), ast.Call)]
-    return passed[-1] if passed else mismatch.stray
-
-
-def comes_from_a_loop(mismatch: Mismatch) -> bool:
-    chain = dataflow.follow(mismatch.stray, mismatch.callers) if mismatch.stray else []
-    binder = dataflow.binder(chain[-1]) if chain else None
-    return binder is not None and isinstance(binder.node, ast.For)
-
-
-def _device_at_site(mismatch: Mismatch) -> str | None:
-    anchor = mismatch.anchor
+def _device_at_site(meeting: Meeting) -> str | None:
+    anchor = meeting.anchor
     if anchor is not None and isinstance(anchor.node, ast.Name | ast.Attribute):
         return f"{anchor.text}.device"
-    if scoped := device_in_scope(mismatch.site):
+    if scoped := device_in_scope(meeting.site):
         return scoped
-    layer = called(mismatch.site)
-    if anchor is None and layer and not library_name(mismatch.site):
+    layer = called(meeting.site)
+    if anchor is None and layer and not library_name(meeting.site):
         return f"next({layer.text}.parameters()).device"
     return None
 
 
-def _device_at(span: Span, mismatch: Mismatch) -> str | None:
+def _device_at(span: Span, meeting: Meeting) -> str | None:
     """Beside the failing operation, its other operand's device is the surest choice."""
-    anchor = mismatch.anchor
-    if statement_of(span) == statement_of(mismatch.site):
-        return _device_at_site(mismatch)
+    anchor = meeting.anchor
+    if statement_of(span) == statement_of(meeting.site):
+        return _device_at_site(meeting)
     if anchor and isinstance(anchor.node, ast.Name) and in_same_function(span, anchor):
         bound, function = dataflow.binder(anchor), function_of(anchor)
         is_parameter = function is not None and anchor.text in dataflow.parameters(function.node)
         if is_parameter or (bound is not None and bound.location.line < span.location.line):
             return device_in_scope(span) or f"{anchor.text}.device"
-    fallback = '"cuda"' if mismatch.is_hard_coded else None
+    fallback = '"cuda"' if meeting.is_hard_coded else None
     return device_in_scope(span) or _device_of_measured(span) or fallback
 
 
@@ -157,8 +153,8 @@ def _device_of_measured(span: Span) -> str | None:
     return next((f"{name}.device" for name in measured if name in given and name != "self"), None)
 
 
-def move(span: Span | None, mismatch: Mismatch, what: str = "") -> Fix | None:
-    device = span and _device_at(span, mismatch)
+def move(span: Span | None, meeting: Meeting, what: str = "") -> Fix | None:
+    device = span and _device_at(span, meeting)
     if span is None or device is None or _is_written(span):
         return None
     what = what or code(span)
@@ -178,9 +174,8 @@ def _is_written(span: Span) -> bool:
     return isinstance(getattr(span.node, "ctx", None), ast.Store)
 
 
-def create_in_place(mismatch: Mismatch) -> Fix | None:
-    made = mismatch.made
-    if made is None or not isinstance(made.node, ast.Call):
+def create_in_place(made: Span, meeting: Meeting) -> Fix | None:
+    if not isinstance(made.node, ast.Call):
         return None
     name = dataflow.last_name(made.node)
     if name == "cpu" and isinstance(made.node.func, ast.Attribute):
@@ -189,12 +184,10 @@ def create_in_place(mismatch: Mismatch) -> Fix | None:
             edits.unwrap(made, made.node.func.value),
             assumption="nothing else needs it on the CPU",
         )
-    device = _device_at(made, mismatch)
+    device = _device_at(made, meeting)
     if name not in _FACTORIES or not library_name(made) or arguments.argument(made, "generator"):
         return (
-            move(made, mismatch, "the new tensor")
-            if re.search("Tensor$|from_numpy", name)
-            else None
+            move(made, meeting, "the new tensor") if re.search("Tensor$|from_numpy", name) else None
         )
     return edits.make_fix(
         f"Create it on `{device}`",

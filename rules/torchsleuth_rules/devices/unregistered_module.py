@@ -6,7 +6,12 @@ from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
 from torchsleuth_rules.devices import mismatches
-from torchsleuth_rules.devices.containers import Hidden, converted_parameters, hidden_members
+from torchsleuth_rules.devices.containers import (
+    Hidden,
+    converted_parameters,
+    hidden_members,
+    layers_in_locals,
+)
 from torchsleuth_rules.devices.mismatches import DeviceClash
 from torchsleuth_rules.devices.programs import NETWORK
 from torchsleuth_rules.support import arguments, edits
@@ -129,10 +134,18 @@ class UnregisteredModule(Rule):
             )
         if "parameter list" not in failure.incident.message:
             return next(iter(failure.suspects), None) or self._suspected(failure)
-        unread = self.finding(
-            "the optimizer is given no parameters", failure.site, certainty="unknown"
-        )
-        return next(iter(failure.source_findings), unread)
+        return next(iter(failure.source_findings), None) or self._emptied(failure)
+
+    def _emptied(self, failure: Failure) -> Finding:
+        """Where the layers went, of a model that has no parameters at all."""
+        facts = failure.facts
+        for hidden in hidden_members(facts, is_missed=True) if facts else ():
+            return self._finding(hidden, None)
+        for name in layers_in_locals(facts) if facts else ():
+            message = f"{code(name)} is a local name, so its layer is no part of the module"
+            return self.finding(message, name.location, label="not an attribute of `self`")
+        unread = "the optimizer is given no parameters"
+        return self.finding(unread, failure.site, certainty="unknown")
 
     def _suspected(self, failure: Failure) -> Finding | None:
         clash = mismatches.suspected_clash(failing_operations(failure))

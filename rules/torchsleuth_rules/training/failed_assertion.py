@@ -5,21 +5,20 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location, Related
+from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
-from torchsleuth.source.values import Number, Origin, Sequence, Span, Tensor, describe, equal
+from torchsleuth.source.values import Number, Origin, Sequence, Span, describe, equal
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import (
     amended,
-    apart_from,
     failing_operations,
     related_source,
     report,
 )
-from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, replace
-from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.literals import literal_at, set_literal, written_at
 from torchsleuth_rules.support.places import child, is_quoted, raised_statement, statement_of
 from torchsleuth_rules.support.wording import code, listed
@@ -118,26 +117,29 @@ class FailedAssertion(Rule):
         sides = _sides(test) if test else []
         reason = _observed_sides(seen, sides) or own_words
         message = f"the assertion {code(test)} fails" if test else "an assertion fails"
-        chains = [follow(name) for side in sides for name in _names_in(side)]
-        related = [
-            Related(chain[-1].location, f"{code(chain[0])} comes from here")
-            for chain in chains
-            if len(chain) > 1
-        ]
-        location = test.location if test and not is_quoted(test) else failure.site
-        setting = _observed_setting(seen, sides)
-        if not setting and (made := _sized_by_data(failure)):
-            related = (
-                [*related, Related(test.location, "the assertion is here")] if test else related
-            )
-            location = made
         return self.finding(
             f"{message}: {reason}" if reason else message,
-            setting or location,
-            certainty="likely" if setting else "unknown",
-            related=apart_from(setting or location, related),
+            test.location if test and not is_quoted(test) else failure.site,
+            certainty="unknown",
             advice=_KEEP_IT if seen else (),
         )
+
+    def disagreement(self, failure: Failure) -> tuple[int, int] | None:
+        seen, test = failure.observation, _asserted(failure)
+        values = [seen.value(side.text) for side in _sides(test)] if seen and test else []
+        match [value and value.scalar for value in values]:
+            case [int(left), int(right)] if left != right:
+                return left, right
+        return None
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        reach, parent = site.reach, site.parent
+        if isinstance(parent, ast.keyword) and parent.arg == "default":
+            sizes = site.violation.sizes
+            if not (reach.is_condition or reach.steps) and (not sizes or site.number in sizes):
+                yield Suspicion("the assertion rests on this setting")
+        elif reach.is_node and reach.role == "creates" and None in (reach.node.form.shape or ()):
+            yield Suspicion("its size depends on the data")
 
 
 def _is_broken(operation: Operation) -> bool:
@@ -158,21 +160,6 @@ def _may_have_grown(operation: Operation) -> bool:
     return not operation.trace.complete and any(last_name(side) == "len" for side in sides)
 
 
-def _sized_by_data(failure: Failure) -> Location | None:
-    """Where a tensor whose size the assertion measures gets a size that the source does not fix."""
-    for measure in failing_operations(failure, "Tensor.size", "Tensor.shape"):
-        path = path_back(measure, "input", _has_open_size)
-        if _has_open_size(measure.tensor("input")) and path:
-            return path[-1].location
-    return None
-
-
-def _has_open_size(tensor: Tensor | None) -> bool:
-    if tensor is None or tensor.presumed:
-        return False
-    return tensor.shape.open or any(size.constant is None for size in tensor.shape.dims)
-
-
 def _differing(left: Operand, right: Operand) -> tuple[Operand, Operand]:
     """Of two shapes, the first sizes that differ; anything else as it is."""
     if isinstance(left.value, Sequence) and isinstance(right.value, Sequence):
@@ -187,16 +174,6 @@ def _agrees(side: Operand, seen: Observation | None) -> bool:
     if value is None or not isinstance(side.value, Number) or side.value.constant is None:
         return True
     return value.scalar == side.value.constant
-
-
-def _observed_setting(seen: Observation | None, sides: list[Span]) -> Location | None:
-    """The declaration of a setting that a side names, and whose value it has."""
-    for side in sides:
-        value, name = seen.value(side.text) if seen else None, last_name(side.node)
-        setting = observed.setting_behind(seen, value.scalar, name) if value else None
-        if setting and setting.name == name:
-            return setting.location
-    return None
 
 
 def _setting_behind(left: Operand, right: Operand) -> Origin | None:
@@ -261,10 +238,6 @@ def _sides(test: Span) -> list[Span]:
     node = test.node
     parts = [node.left, *node.comparators] if isinstance(node, ast.Compare) else [node]
     return [child(test, part) for part in parts if not isinstance(part, ast.Constant)]
-
-
-def _names_in(side: Span) -> list[Span]:
-    return [child(side, node) for node in ast.walk(side.node) if isinstance(node, ast.Name)]
 
 
 def _observed_sides(seen: Observation | None, sides: list[Span]) -> str:

@@ -17,7 +17,7 @@ from torchsleuth_rules.support.steps import (
 )
 
 
-class Leftover(NamedTuple):
+class UnresetTerms(NamedTuple):
     """`store` adds to it, and `use` is where the loss is made from all of it."""
 
     store: Operation
@@ -25,7 +25,7 @@ class Leftover(NamedTuple):
     backward: Operation
 
 
-def lists_never_emptied(facts: Facts) -> Iterator[Leftover]:
+def lists_never_emptied(facts: Facts) -> Iterator[UnresetTerms]:
     for backward in whole_operations(facts, BACKWARD):
         loop = training_loop(backward)
         if loop is None or len(backward.operands) > 1 or not loop.repeats(backward):
@@ -39,7 +39,7 @@ def lists_never_emptied(facts: Facts) -> Iterator[Leftover]:
             later = next((store for store in stores if store.order > backward.order), None)
             holds_graphs = later and any(nodes_in(later.operands["target"].value))
             if holds_graphs and _only_grows(loop, stores, use):
-                yield Leftover(stores[0], use, backward)
+                yield UnresetTerms(stores[0], use, backward)
 
 
 def _lists_behind(backward: Operation) -> Iterator[Span]:
@@ -64,7 +64,7 @@ def _only_grows(loop: Loop, stores: list[Operation], use: Span) -> bool:
     )
 
 
-def totals_never_reset(facts: Facts) -> Iterator[Leftover]:
+def totals_never_reset(facts: Facts) -> Iterator[UnresetTerms]:
     """Sums that go backward every few steps, and that nothing in the loop starts afresh."""
     for backward in whole_operations(facts, BACKWARD):
         loop = training_loop(backward)
@@ -77,7 +77,7 @@ def totals_never_reset(facts: Facts) -> Iterator[Leftover]:
             is_local = store.context.function == backward.context.function
             is_read = isinstance(total.node, ast.Name) and total.node.id in names
             if is_local and is_read and added and added.grad.requires and loop.never_resets(store):
-                yield Leftover(store, total, backward)
+                yield UnresetTerms(store, total, backward)
 
 
 def _is_periodic(backward: Operation) -> bool:

@@ -1,0 +1,144 @@
+"""What people forget, when a tensor on the slice is still on the CPU."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.provenance.graph import PARAMETER, Node
+from torchsleuth.source.values import Span
+from torchsleuth_rules.devices import moving
+from torchsleuth_rules.devices.moving import Meeting
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.places import child, function_name, parent
+
+if TYPE_CHECKING:
+    from torchsleuth.blame.slicing import Reach, Slice
+    from torchsleuth.provenance.routes import Route
+
+_FROM_HOST = ("from_numpy", "tensor", "as_tensor", "cpu")
+_LOADED = ("collate", "sample")
+_ON_CPU = "on the CPU"
+
+
+def left_behind(site: Site) -> Iterator[Suspicion]:
+    """At the nearest place where the operand came to be on the CPU, if that is known."""
+    reach, cut = site.reach, site.cut
+    if not reach.is_node or not (reach.role == "raises" or _is_origin(reach)):
+        return
+    stray, meeting = _stray(cut), _meeting(cut)
+    if stray is None:
+        return
+    if stray.operation == PARAMETER:
+        yield from [_unmoved(stray, cut, meeting)] if reach.role == "raises" else ()
+        return
+    origins = [r for r in cut.reached.values() if _is_origin(r) and stray in _nodes_on(r)]
+    operand = _written(stray, cut)
+    if not origins and operand is not None:
+        yield Suspicion(_ON_CPU, moving.move(operand, meeting), operand.location)
+    elif origins and reach is origins[0]:
+        is_sole = all(reach in other.way_back() for other in origins)
+        yield _at_origin(site, operand, meeting, is_sole=is_sole)
+
+
+def _unmoved(weight: Node, cut: Slice, meeting: Meeting) -> Suspicion:
+    """A layer that a constructor builds is moved with the model of that constructor."""
+    built = [*filter(None, map(cut.span_at, (weight.place, *weight.callers))), meeting.site]
+    model = next((span for span in built if function_name(span) != "__init__"), built[0])
+    fix = moving.move(model, meeting, "the model")
+    return Suspicion("never moved off the CPU", fix, model.location)
+
+
+def _at_origin(site: Site, operand: Span | None, meeting: Meeting, *, is_sole: bool) -> Suspicion:
+    node, cut = site.reach.node, site.cut
+    if node.operation in (PARAMETER, "__init__"):  # A copied weight is known only by its layer.
+        return _unmoved(node, cut, meeting)
+    nodes = _nodes_on(site.reach)
+    routes = [cut.route(user, source) for user, source in pairwise(reversed(nodes))]
+    if attribute := _plain_attribute(routes, cut):
+        note = "a plain attribute, which stays on the CPU when its module moves"
+        return Suspicion(note, moving.register_buffer(attribute), attribute.location)
+    entry = (routes[0].entry if routes and routes[0].spans[:1] == (operand,) else None) or operand
+    moved = moving.move(entry, meeting) or moving.move(operand, meeting)
+    if entry and _is_batch(routes, nodes) and moved:
+        return Suspicion("still on the CPU", moved, entry.location)
+    created = moving.create_in_place(site.span, meeting) if is_sole else None
+    return Suspicion("gives a tensor on the CPU", created or moved)
+
+
+def _is_origin(reach: Reach) -> bool:
+    node = reach.node
+    if not reach.is_node or reach.strand != "cpu":
+        return False
+    is_passed_on = any(source.form.device in ("cpu", "") for source in node.inputs)
+    return node.operation in _FROM_HOST or not is_passed_on
+
+
+def _nodes_on(reach: Reach) -> list[Node]:
+    """From here to the failure."""
+    return [step.node for step in reach.way_back() if step.is_node]
+
+
+def _written(operand: Node, cut: Slice) -> Span | None:
+    place = cut.graph.operands.get(operand)
+    return cut.span_at(place) if place else None
+
+
+def _stray(cut: Slice) -> Node | None:
+    """A single number may join any device. A run shows that they differ, so one side is enough."""
+    given = [
+        node
+        for node in cut.graph.crash.inputs
+        if not ((span := _written(node, cut)) and last_name(parent(span)) in ("to", "cuda"))
+    ]
+    on_cpu = sorted((n for n in given if n.form.device == "cpu"), key=lambda n: n.form.shape == ())
+    unknown = [node for node in given if not node.form.device]
+    is_told = len(unknown) == 1 < len(given)
+    return on_cpu[0] if on_cpu else unknown[0] if is_told else None
+
+
+def _meeting(cut: Slice) -> Meeting:
+    placed = (node for node in cut.graph.crash.inputs if node.form.device not in ("", "cpu"))
+    anchor = next(filter(None, (_written(node, cut) for node in placed)), None)
+    texts = [reach.span for reach in cut.reached.values()]
+    is_named = any(
+        last_name(s.node) == "cuda" or moving.device_kind(s.node) == "cuda" for s in texts
+    )
+    is_chosen = any(map(_asks, texts)) or bool(cut.graph.settings)
+    return Meeting(texts[0], anchor, is_named and not is_chosen)
+
+
+def _asks(span: Span) -> bool:
+    return last_name(span.node) == "is_available" or moving.device_kind(span.node) == "cpu"
+
+
+def _plain_attribute(routes: list[Route], cut: Slice) -> Span | None:
+    """The one nearest to the failure that a module's constructor sets."""
+    for store in filter(None, (route.store for route in routes)):
+        around = parent(store)
+        owner = next(
+            (n for n in cut.flow.index.ancestors(store) if isinstance(n, ast.ClassDef)), None
+        )
+        is_module = owner is not None and "forward" in (getattr(n, "name", "") for n in owner.body)
+        if is_module and function_name(store) == "__init__" and isinstance(around, ast.Assign):
+            return child(store, around.targets[0])
+    return None
+
+
+def _is_batch(routes: list[Route], nodes: list[Node]) -> bool:
+    """Whether a loop takes it from data that is rightly kept on the CPU."""
+    spans = [span for route in routes for span in route.spans]
+    is_iterated = any(isinstance(parent(span), ast.For) for span in spans)
+    is_sliced = any(
+        node.operation == "getitem" and _is_in_loop(route) and not _is_in_loop(routes[-1], -1)
+        for node, route in zip(nodes[-2::-1], routes, strict=True)
+    )
+    return is_iterated or is_sliced or any(node.operation in _LOADED for node in nodes)
+
+
+def _is_in_loop(route: Route, end: int = 0) -> bool:
+    around = route.index.ancestors(route.spans[end]) if route.spans else ()
+    return any(isinstance(node, ast.For | ast.While) for node in around)
