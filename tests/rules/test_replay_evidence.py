@@ -122,3 +122,13 @@ def test_a_write_through_an_alias_that_the_source_loses_is_found(replayed):
     """)
     assert (finding.rule, finding.certainty) == ("inplace-autograd", "proven")
     assert "`sigmoid` saves it here" in [related.message for related in finding.related]
+
+
+def test_a_graph_that_is_made_once_is_found_where_the_source_loses_it(replayed):
+    finding = replayed("""
+        encoder, head = eval("nn.Linear(3, 3), nn.Linear(3, 1)")
+        features = encoder(torch.randn(2, 3)).tanh()  # blame
+        for _ in range(2):
+            head(features).sum().backward()
+    """)
+    assert titles(finding)[0] == "Detach it from the earlier step"

@@ -210,8 +210,10 @@ def _masking_of_all_targets(loss: Origin) -> Origin | None:
     if loss.operation not in ("cross_entropy", "nll_loss"):
         return None
     ignored = next((s.value for s in loss.arguments if s.name == "ignore_index"), DEFAULT_IGNORED)
-    paths = (given.trace(lambda o: o.minimum == o.maximum == ignored) for given in loss.inputs)
-    return next((step for path in paths for step in reversed(path) if step.location), None)
+    targets = (given for given in loss.inputs if given.minimum == given.maximum == ignored)
+    steps = (step for given in targets for step in given.ancestry() if step.location)
+    masked = (step for step in steps if step.minimum == step.maximum == ignored and step.inputs)
+    return min(masked, key=lambda step: step.order, default=None)
 
 
 def _loss_ancestry(observation: Observation) -> Iterator[Origin]:

@@ -127,7 +127,7 @@ class _Maker:
     def reuse(self, observation: Observation) -> Reuse | None:
         """Only from one step to the next: the graph of an earlier loss is not measured."""
         freed, site = observation.freed_graph, observation.site
-        if freed is None or freed.same_step:
+        if freed is None or (freed.same_step and freed.kept is None):
             return None
         if freed.freed_at and site and not freed.freed_at.touches(site):
             return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.reports.markup import Html, tag
 
 if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Observation, Origin, Value, Violation
+    from torchsleuth.replay.observations import Observation, Value, Violation
 
 _WIDTH, _HEIGHT, _MARGIN = 640, 150, 24
 _MOST_BARS = 24
@@ -17,12 +17,7 @@ _LOSSES = {"cross_entropy", "nll_loss"}
 _PRODUCTS = {"matmul", "mm", "bmm", "mv", "dot"}
 
 
-def summary(tensor: Origin | Value) -> str:
-    shape = str(tuple(tensor.shape)) if tensor.shape is not None else ""
-    return ", ".join(filter(None, [shape, tensor.dtype, tensor.device, _extent(tensor)]))
-
-
-def _extent(tensor: Origin | Value) -> str:
+def _extent(tensor: Value) -> str:
     if tensor.minimum is None or tensor.maximum is None:
         return ""
     return f"{_number(tensor.minimum)} to {_number(tensor.maximum)}"

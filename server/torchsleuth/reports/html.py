@@ -15,7 +15,7 @@ from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Observation, Value
+    from torchsleuth.replay.observations import Observation
     from torchsleuth.replay.result import ReplayResult
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -101,13 +101,10 @@ def _finding(
     yield tag("p", finding.rule, *where, f"; {doubt}" if doubt else "", class_="quiet")
     if finding.location:
         yield _code(finding.location, project)
-    trail = _trail(finding.trail, link)
-    yield _section("From the cause to the failure", trail)
+    yield _section("From the cause to the failure", _trail(finding.trail, link))
     yield _section("Evidence", _bullets([prose(item.message)] for item in finding.evidence))
     if observation:
         yield from _drawn_evidence(observation)
-    if observation and not trail:
-        yield from _origins(observation, project, link)
     related = ([link(item.location), " ", prose(item.message)] for item in finding.related)
     yield _section("Related lines", _bullets(related))
     yield _section("Fixes", *(_fix(fix, project, link) for fix in finding.fixes))
@@ -155,40 +152,6 @@ def _drawn_evidence(observation: Observation) -> Iterator[Html]:
     if violation := observation.violation:
         yield _section("Values against the valid range", charts.histogram(violation))
     yield _section("Operands", charts.aligned_shapes(observation))
-
-
-def _origins(observation: Observation, project: Project, link: _Link) -> Iterator[Html]:
-    violation = observation.violation
-    offender = observation.operand(violation.operand) if violation else None
-    data = [tensor for tensor in observation.tensors if tensor.type != "Parameter"]
-    for value in [offender] if offender else data[:2]:
-        steps = list(_path_of(value, observation, project, link))
-        if len(steps) > 1:
-            yield _section(f"Where {value.label} came from", _bullets(steps, "ol", "path"))
-
-
-def _path_of(
-    value: Value, observation: Observation, project: Project, link: _Link
-) -> Iterator[list[str]]:
-    """From the sample to the failing operation, one step for each line."""
-    trace = value.trace()
-    facts: dict[tuple[str, int], str] = {}
-    for origin in trace:
-        if origin.location:
-            item = f"item {origin.sample.index}: " if origin.sample else ""
-            place = (origin.location.path, origin.location.line)
-            facts.setdefault(place, item + charts.summary(origin))
-    for definition in trace[-1].definitions if trace else value.definitions:
-        if definition.location:
-            facts.setdefault((definition.location.path, definition.location.line), "")
-    steps = list(reversed(facts.items()))
-    if len(steps) > _MOST_PATH_STEPS:
-        steps = steps[: _MOST_PATH_STEPS // 2] + steps[-_MOST_PATH_STEPS // 2 :]
-    if site := observation.site:
-        steps.append(((site.path, site.line), f"{observation.operation or 'it'} fails here"))
-    for (path, line), summary in steps:
-        code = tag("code", project.line(path, line).strip())
-        yield [link(Location(path, line)), " ", code, tag("div", summary, class_="quiet")]
 
 
 def _around_the_run(replay: ReplayResult, link: _Link) -> Iterator[Html]:
