@@ -50,7 +50,10 @@ def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_rea
     untried = _in_turn(guess for guess in guesses if guess.edits)
     gain = math.exp(WEIGHTS["passed" if is_real else "passed_in_source"])
     tried: set[tuple[tuple[str, str], ...]] = set()
-    leader = max((guess for guess in guesses if not guess.edits), key=lambda guess: guess.odds)
+    leader = _leader(guesses)
+    fullest_undoing = max(
+        (g for g in guesses if g.change), key=lambda g: len(g.edits), default=None
+    )
     for guess in untried:
         if not trials.may_screen() or len(tried) >= _MOST_TRIED:
             return
@@ -67,6 +70,16 @@ def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_rea
         trials.report(f"Trying edit {len(tried)}, on {guess.place}")
         guess.learn(trials.screen(texts), is_real=is_real)
         leader = max(leader, guess, key=lambda guess: guess.odds)
+        if guess is fullest_undoing and guess.outcome == "reproduced":
+            # The source failed like this before those changes too.
+            for other in guesses:
+                other.forget("changed")
+            leader = _leader(guesses)
+
+
+def _leader(guesses: Iterable[Guess]) -> Guess:
+    """The likeliest of those that no experiment is still to decide."""
+    return max((g for g in guesses if g.outcome or not g.edits), key=lambda guess: guess.odds)
 
 
 def _in_turn(guesses: Iterable[Guess]) -> list[Guess]:

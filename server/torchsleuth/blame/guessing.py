@@ -63,9 +63,15 @@ class Guesser:
         return path, line, text
 
     def _undoings(self) -> Iterator[Guess]:
-        for change, reach in self._changes:
+        """Each by itself, and last all of them together, since a fault may take several."""
+        undoings = [(change, reach, change.undo) for change, reach in self._changes]
+        if len(undoings) > 1:
+            every = tuple(sorted({edit for change, _ in self._changes for edit in change.undo}))
+            undoings.append((*min(self._changes, key=lambda pair: pair[1].distance), every))
+        for change, reach, edits in undoings:
             features = {**self._features(change.location, reach), "known_repair": 1, "changed": 1}
-            yield Guess(change.location, features, reach, change.undo, change=change)
+            features["several_undone"] = edits != change.undo
+            yield Guess(change.location, features, reach, edits, change=change)
 
     def _repairs(self, small: dict[object, Guess]) -> Iterator[Guess]:
         """One that is also a small edit takes that one's place, and its features."""

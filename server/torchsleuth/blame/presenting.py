@@ -34,7 +34,7 @@ def presented(
     is_exact = top.best.note or (top.best.candidate and top.best.outcome == "passed")
     place = named if named and is_as_named and (is_chosen or not is_exact) else top.best.place
     rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance >= _LEAST_CHANCE]
-    others = [Related(s.best.place, _why(s, since)) for s in rivals]
+    others = [Related(s.best.place, _why(s, cut, since)) for s in rivals]
     listed = {(r.location.path, r.location.line) for r in others} | {top.best.line}
     crash = cut.graph.crash.place
     related = [r for r in finding.related if (r.location.path, r.location.line) not in listed]
@@ -65,17 +65,19 @@ def _certainty(finding: Finding, top: Suspect, is_as_named: bool) -> Certainty:
     return "likely" if top.chance >= _LIKELY else "unknown"
 
 
-def _why(suspect: Suspect, since: str) -> str:
+def _why(suspect: Suspect, cut: Slice, since: str) -> str:
     best = suspect.best
-    if best.change is not None:
+    if best.features.get("changed"):
         return f"another suspect: it has changed since {since}"
     if best.candidate is not None and best.outcome == "passed":
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
-    return f"another suspect: {best.note}" if best.note else "another suspect"
+    stop = trail_from(suspect, cut)[0]
+    seen = f"{_quoted(stop.expression)} is {stop.value}" if stop.value else "it feeds the failure"
+    return f"another suspect: {best.note or seen}"
 
 
 def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
-    change = next((guess.change for guess in top.guesses if guess.change), None)
+    change = next((g.change for g in top.guesses if g.change and "changed" in g.features), None)
     if change is not None:
         was = _quoted(change.was)
         if change.is_deletion:
@@ -104,7 +106,8 @@ def _fixes(
                 yield replace(guess.repair, outcome=outcome)
             elif guess.change is not None:
                 assumption = "the change was a mistake, and nothing else relies on it"
-                yield Fix(f"Undo the change since {since}", guess.edits, assumption, outcome)
+                what = "these changes" if guess.features["several_undone"] else "the change"
+                yield Fix(f"Undo {what} since {since}", guess.edits, assumption, outcome)
             elif guess.candidate is not None and small_edits < _MOST_SMALL_EDITS:
                 is_best = guess is suspect.best or outcome == "passed"
                 if is_best and suspect.chance >= _RIVAL * suspects[0].chance:

@@ -48,10 +48,14 @@ class Guess:
             return self.outcome == "passed" and "hard_coded" not in self.candidate.traits
         return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
 
+    def forget(self, feature: str) -> None:
+        if self.features.pop(feature, 0) and self.odds:
+            self.__post_init__()
+
     def learn(self, outcome: Outcome, *, is_real: bool) -> None:
         """Takes in what an experiment showed: one on the real program, or on the source."""
-        if outcome == "not-reached" and not is_real and self.candidate is None:
-            return
+        if outcome == "not-reached" and self.candidate is None:
+            return  # It is untested, and still worth offering.
         self.outcome = outcome
         for name in ("passed", "passed_in_source"):
             self.features.pop(name, None)

@@ -116,7 +116,7 @@ OUTCOME = {
     "next_failure_of_repair": -2.2,
 }
 
-# No fit could weigh this one, as the faults that it was fitted on have no history.
-CHANGED = 8.0
+# These are set and not fitted, as the faults of the fit have no history.
+HISTORY = {"changed": 8.0, "several_undone": -2.0}
 
-WEIGHTS = {**PLACE, **OTHER, **EDIT, **OUTCOME, "changed": CHANGED}
+WEIGHTS = {**PLACE, **OTHER, **EDIT, **OUTCOME, **HISTORY}

@@ -10,9 +10,9 @@ from torchsleuth.engine.anchoring import ProjectFiles
 from torchsleuth.engine.checking import SourceCheck, sureness
 from torchsleuth.engine.folding import UNRECOGNIZED, folded
 from torchsleuth.engine.matching import Match, best_match
+from torchsleuth.engine.placing import PlacedIncident
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.rule import Failure, Rule
-from torchsleuth.engine.scene import Scene
 from torchsleuth.engine.verdicts import contained
 from torchsleuth.findings import Evidence, Finding, Problem, Related, Witness
 from torchsleuth.logs import Incident
@@ -47,53 +47,53 @@ class Diagnosis:
         files = ProjectFiles(self._source.project)
         for incident, observation in failures:
             for is_wide in (False, True):
-                scene = Scene(
+                placed = PlacedIncident(
                     incident, observation, self._source, files, self._witness, is_wide=is_wide
                 )
-                rule, failure, reading = self._best_reading(scene)
-                if scene.source is self._source or not self._may_sharpen(reading, scene):
+                rule, failure, reading = self._best_reading(placed)
+                if placed.source is self._source or not self._may_sharpen(reading, placed):
                     break
             if incident.follows is None and (causes := causes + 1) <= _MOST_BLAMED:
                 with contained(rule, self.crashes):
                     reading = self._blame(reading, rule, failure, causes == 1)
-            found.append(_completed(reading, rule, scene))
+            found.append(_completed(reading, rule, placed))
             if incident.follows is None:
-                found += self._companions(scene)
+                found += self._companions(placed)
         return folded(found)
 
-    def _may_sharpen(self, reading: Finding, scene: Scene) -> bool:
+    def _may_sharpen(self, reading: Finding, placed: PlacedIncident) -> bool:
         """Whether the rest of the project could show a cause that the run's own files did not."""
-        is_elsewhere = reading.location not in (None, scene.raised_at, scene.site)
+        is_elsewhere = reading.location not in (None, placed.raised_at, placed.site)
         is_traced = reading.certainty != "unknown" and is_elsewhere
-        if is_traced or reading.certainty == "proven" or scene.incident.follows is not None:
+        if is_traced or reading.certainty == "proven" or placed.incident.follows is not None:
             return False
-        matched = self._matches(scene).keys()
-        return scene.late or any(matched & {rule.name, *rule.explains} for rule in self._checking)
+        matched = self._matches(placed).keys()
+        return placed.late or any(matched & {rule.name, *rule.explains} for rule in self._checking)
 
-    def _best_reading(self, scene: Scene) -> _Reading:
-        readings = sorted(self._readings(scene), key=lambda reading: reading[0], reverse=True)
+    def _best_reading(self, placed: PlacedIncident) -> _Reading:
+        readings = sorted(self._readings(placed), key=lambda reading: reading[0], reverse=True)
         if readings:
             return readings[0][1]
         rule = self._rules.get(UNRECOGNIZED) or _Unrecognized()
-        failure = scene.failure_for(rule, _NO_MATCH)
+        failure = placed.failure_for(rule, _NO_MATCH)
         return rule, failure, self._asked(rule, failure) or _unread(rule, failure)
 
-    def _readings(self, scene: Scene) -> Iterator[tuple[tuple[object, ...], _Reading]]:
-        matches = self._matches(scene)
+    def _readings(self, placed: PlacedIncident) -> Iterator[tuple[tuple[object, ...], _Reading]]:
+        matches = self._matches(placed)
         for rule in self._rules.values():
             own = matches.get(rule.name)
             borrowed = [matches[name] for name in rule.explains if name in matches]
             # With no kernel line, any fault that a kernel would have rejected may be the cause.
-            if not own and scene.late and not scene.incident.kernel_assertions:
+            if not own and placed.late and not placed.incident.kernel_assertions:
                 borrowed += _as_any_kernel(rule)
             match = own or max(borrowed, key=lambda match: match.strength, default=None)
             if match is None:
                 continue
-            failure = scene.failure_for(rule, match)
-            if failure.facts and (crash := scene.source.crash_of(rule)):
+            failure = placed.failure_for(rule, match)
+            if failure.facts and (crash := placed.source.crash_of(rule)):
                 self.crashes.setdefault(rule.name, crash)
             by_guess = not own and not set(rule.explains) & set(matches)
-            if by_guess and not (failure.suspects and scene.stack):
+            if by_guess and not (failure.suspects and placed.stack):
                 continue
             finding = self._asked(rule, failure)
             if finding is None or (not own and finding.certainty == "unknown"):
@@ -109,26 +109,26 @@ class Diagnosis:
             return rule.diagnose(failure)
         return _unread(rule, failure)
 
-    def _matches(self, scene: Scene) -> dict[str, Match]:
-        operation = scene.observation.operation.rstrip("_") if scene.observation else None
+    def _matches(self, placed: PlacedIncident) -> dict[str, Match]:
+        operation = placed.observation.operation.rstrip("_") if placed.observation else None
         matches = {}
         for rule in self._rules.values():
             with contained(rule, self.crashes):
-                if match := best_match(rule, scene.incident, operation):
+                if match := best_match(rule, placed.incident, operation):
                     matches[rule.name] = match
         return matches
 
-    def _companions(self, scene: Scene) -> Iterator[Finding]:
+    def _companions(self, placed: PlacedIncident) -> Iterator[Finding]:
         for rule in self._rules.values():
             if type(rule).accompany is Rule.accompany:
                 continue
             with contained(rule, self.crashes):
-                if finding := rule.accompany(scene.failure_for(rule, _NO_MATCH)):
+                if finding := rule.accompany(placed.failure_for(rule, _NO_MATCH)):
                     yield replace(
                         finding,
                         severity="error",
                         advice=finding.advice or rule.advice,
-                        incident=f"{scene.incident.key}+{rule.name}",
+                        incident=f"{placed.incident.key}+{rule.name}",
                     )
 
 
@@ -164,19 +164,19 @@ def _rank(
     )
 
 
-def _completed(finding: Finding, rule: Rule, scene: Scene) -> Finding:
+def _completed(finding: Finding, rule: Rule, placed: PlacedIncident) -> Finding:
     """Adds what is true of every observed failure, so that no rule has to."""
-    incident, raised = scene.incident, scene.raised_at
+    incident, raised = placed.incident, placed.raised_at
     is_fallout = incident.follows is not None
     certainty = finding.certainty
-    if certainty == "proven" and not (raised and scene.anchored.exact):
+    if certainty == "proven" and not (raised and placed.anchored.exact):
         certainty = "likely"
     related = finding.related
     mentioned = [place for place in (finding.location, *(r.location for r in related)) if place]
     if raised and not any(raised.touches(place) for place in mentioned):
-        how = "CUDA reported it here, later" if scene.late else "the run failed here"
+        how = "CUDA reported it here, later" if placed.late else "the run failed here"
         related += (Related(raised, how),)
-    quoted = (Evidence(scene.witness, line) for line in _quotes(scene, finding.message))
+    quoted = (Evidence(placed.witness, line) for line in _quotes(placed, finding.message))
     return replace(
         finding,
         severity="error",
@@ -196,8 +196,8 @@ def _completed(finding: Finding, rule: Rule, scene: Scene) -> Finding:
     )
 
 
-def _quotes(scene: Scene, message: str) -> Iterator[str]:
-    incident = scene.incident
+def _quotes(placed: PlacedIncident, message: str) -> Iterator[str]:
+    incident = placed.incident
     for line in (*incident.kernel_assertions[:1], incident.headline):
         if line and line not in message:
             yield line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE] + "..."
@@ -205,4 +205,4 @@ def _quotes(scene: Scene, message: str) -> Iterator[str]:
         yield f"it repeats from step {incident.steps[0]:,} to step {incident.steps[1]:,}"
     if incident.rank is not None:
         yield f"on rank {incident.rank}"
-    yield from scene.anchored.notes
+    yield from placed.anchored.notes

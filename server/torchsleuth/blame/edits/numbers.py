@@ -97,7 +97,7 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         yield site.replaced("0", {literal, *_effect(site, 0)})
     for wanted in _wanted(site, value):
         if abs(wanted - value) > 1:
-            kind_of_edit = literal if is_literal else "hard_coded"
+            kind_of_edit = "hard_coded" if whole_number(node, {}) is None else literal
             yield site.replaced(str(wanted), {kind_of_edit, *_effect(site, wanted)})
 
 

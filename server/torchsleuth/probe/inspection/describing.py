@@ -7,7 +7,7 @@ from typing import Any
 
 from .definitions import definitions
 from .evaluation import UNKNOWN
-from .scene import Scene
+from .failed_frames import FailedFrames
 from .summaries import summarize
 from .syntax import Json, Sources
 
@@ -19,21 +19,21 @@ _LONGEST_MESSAGE = 4000
 class Description:
     """One observation in the making. `TorchDescription` adds what tensors and layers show."""
 
-    def __init__(self, error: BaseException, scene: Scene, sources: Sources) -> None:
+    def __init__(self, error: BaseException, failed: FailedFrames, sources: Sources) -> None:
         self._error = error
-        self._scene = scene
+        self._failed = failed
         self._sources = sources
 
     def basics(self) -> Json:
-        scene = self._scene
-        is_call = isinstance(scene.node, ast.Call)
+        failed = self._failed
+        is_call = isinstance(failed.node, ast.Call)
         return {
             "version": VERSION,
             "exception": type(self._error).__name__,
             "message": str(self._error)[:_LONGEST_MESSAGE],
-            "stack": [self._sources.location(site) for _, site in scene.users],
-            "expression": scene.source.text(scene.node),
-            "call": scene.source.text(scene.node.func) if is_call else "",
+            "stack": [self._sources.location(site) for _, site in failed.users],
+            "expression": failed.source.text(failed.node),
+            "call": failed.source.text(failed.node.func) if is_call else "",
         }
 
     def parts(self) -> list[Any]:
@@ -41,7 +41,7 @@ class Description:
         return [self._operands, self._values]
 
     def _value(self, value: Any, node: Any = None, name: str = "", expression: str = "") -> Json:
-        source = self._scene.source
+        source = self._failed.source
         expression = expression or source.text(node)
         described = {} if value is UNKNOWN else summarize(value, expression or name)
         if node is not None:
@@ -50,16 +50,16 @@ class Description:
 
     def _operands(self) -> Json:
         written = [
-            (n, part) for n, part in self._scene.written_arguments() if hasattr(part, "lineno")
+            (n, part) for n, part in self._failed.written_arguments() if hasattr(part, "lineno")
         ]
         return {
-            "operands": [self._value(self._scene.evaluate(part), part, n) for n, part in written]
+            "operands": [self._value(self._failed.evaluate(part), part, n) for n, part in written]
         }
 
     def _values(self) -> Json:
-        values = [self._value(value, node) for node, value in self._scene.values()]
+        values = [self._value(value, node) for node, value in self._failed.values()]
         named = {value["expression"] for value in values}
-        others = [(name, value) for name, value in self._scene.variables() if name not in named]
+        others = [(name, value) for name, value in self._failed.variables() if name not in named]
         return {
             "values": values,
             "variables": [self._value(value, expression=name) for name, value in others],

@@ -15,9 +15,9 @@ from ..interception.tensors import storage_of, tensors_in
 from . import parameters, ranges
 from .describing import VERSION, Description
 from .evaluation import is_module, is_tensor
+from .failed_frames import FailedFrames
 from .loaders import FAILED_BATCH, FailedBatch
 from .origins import Origins
-from .scene import Scene
 from .sites import Place
 from .sizes import Sizes
 from .steps import Fault, Step
@@ -33,16 +33,16 @@ _NOT_WATCHING = "The inspector was off when this failed, so the tensors' origins
 
 class TorchDescription(Description):
     def __init__(
-        self, error: BaseException, scene: Scene, sources: Sources, tracker: Tracker
+        self, error: BaseException, failed: FailedFrames, sources: Sources, tracker: Tracker
     ) -> None:
-        super().__init__(error, scene, sources)
+        super().__init__(error, failed, sources)
         self._tracker = tracker
-        self._modules = scene.modules()
+        self._modules = failed.modules()
         self._origins = Origins(sources, tracker.layers, self._modules)
-        stack = tuple(site for _, site in reversed(scene.users))
+        stack = tuple(site for _, site in reversed(failed.users))
         self._place = Place(stack, False, self._modules[-1] if self._modules else None, False)
-        failed = vars(error).get(FAILED_CALL)
-        self._call = failed if isinstance(failed, Call) else self._call_from_frames()
+        call = vars(error).get(FAILED_CALL)
+        self._call = call if isinstance(call, Call) else self._call_from_frames()
         self._steps: list[Step] = []
 
     def parts(self) -> list[Any]:
@@ -55,7 +55,7 @@ class TorchDescription(Description):
     def _call_from_frames(self) -> Call | None:
         """The last of torch's Python functions that was given a tensor."""
         frames = [
-            f for f in self._scene.below if str(f.f_globals.get("__name__")).startswith("torch.")
+            f for f in self._failed.below if str(f.f_globals.get("__name__")).startswith("torch.")
         ]
         functional = [
             f for f in frames if f.f_globals["__name__"].endswith((".functional", "tensor"))
@@ -92,7 +92,7 @@ class TorchDescription(Description):
     def _operands(self) -> Json:
         if self._call is None:
             return super()._operands()
-        spellings = self._scene.spellings(self._call)
+        spellings = self._failed.spellings(self._call)
         given = [
             pair for pair in parameters.flatten(iter(self._call.arguments())) if pair[1] is not None
         ]
@@ -156,8 +156,8 @@ class TorchDescription(Description):
     def _batch_variable(self, ancestors: dict[Step, None]) -> Json:
         """A local that holds several tensors: by its name, or because the operands came from it."""
         steps, candidates = self._tracker.history.steps, []
-        users = {frame for frame, _ in self._scene.users}
-        for frame in reversed(self._scene.frames):
+        users = {frame for frame, _ in self._failed.users}
+        for frame in reversed(self._failed.frames):
             for name, value in list(frame.f_locals.items()):
                 held = [leaf for path, leaf in leaves(value, depth=2) if path and is_tensor(leaf)]
                 is_named = bool(re.search(r"(?i)(batch|sample|inputs)(?!e?s)", name))
@@ -219,9 +219,9 @@ class TorchDescription(Description):
         layer = tracker.layers.of(self._place.module)
         frames = [
             {"location": self._sources.location(site), "sizes": Sizes(frame).as_json()}
-            for frame, site in reversed(self._scene.users)
+            for frame, site in reversed(self._failed.users)
         ]
-        owner = self._scene.frame and self._scene.frame.f_locals.get("self")
+        owner = self._failed.frame and self._failed.frame.f_locals.get("self")
         twin = call and tracker.successes.like(call.name, call.place.stack, layer)
         return {
             "frames": frames,

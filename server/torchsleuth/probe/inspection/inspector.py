@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from ..interception import Patches, after_import
 from .debugger import suspend_at
 from .describing import FROM_WORKER, Description
+from .failed_frames import FailedFrames
 from .pausing import has_torch, plain_torch
-from .scene import Scene
 from .settings import Settings
 from .sites import Sites
 from .syntax import Json, Reader, Sources
@@ -83,8 +83,8 @@ class Inspector:
             return None
 
     def _describe(self, error: BaseException) -> Json:
-        scene = Scene(error, self._sites, self._sources)
-        description = Description(error, scene, self._sources)
+        failed = FailedFrames(error, self._sites, self._sources)
+        description = Description(error, failed, self._sources)
         observation, troubles = description.basics(), []
         remote = vars(error).get(FROM_WORKER)
         if remote is not None:
@@ -92,10 +92,12 @@ class Inspector:
         elif has_torch():
             from .describing_torch import TorchDescription
 
-            description = TorchDescription(error, scene, self._sources, self.tracker)
+            description = TorchDescription(error, failed, self._sources, self.tracker)
 
         def settings() -> Json:
-            return {"settings": self._settings.reachable([frame for frame, _ in scene.users[::-1]])}
+            return {
+                "settings": self._settings.reachable([frame for frame, _ in failed.users[::-1]])
+            }
 
         for part in [settings, *(description.parts() if remote is None else ())]:
             try:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation
 
 
-class Scene:
+class PlacedIncident:
     def __init__(
         self,
         incident: Incident,

@@ -16,7 +16,7 @@ from .syntax import Sources, parts_of
 _MOST_VALUES = 40
 
 
-class Scene:
+class FailedFrames:
     """`users` are the user's frames with their sites, and `frames` all, outermost first.
 
     `below` are the library frames under the user's last. `node` is what failed in `statement`.
