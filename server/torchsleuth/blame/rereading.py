@@ -37,7 +37,7 @@ class Rereading:
         self._so_far = self._trace.operations[: failing.order + 1]
         own = _origins(conflict)
         later = (c for c in self._trace.conflicts if c.operation.order > failing.order)
-        self.dependent = {c for c in later if own & _origins(c) and _key(c) != _key(conflict)}
+        self.dependent = {c for c in later if own & _origins(c)}
         others = (c for c in self._trace.conflicts if c not in self.dependent)
         self._tolerated = {_key(c) for c in others} - {_key(conflict)}
         everything = (_known(self._trace.operations), *(c.message for c in self._trace.conflicts))
@@ -66,8 +66,10 @@ class Rereading:
             return "not-reached"
         news = next(filter(self._is_news, trace.conflicts), None)
         if news is not None:
-            is_later = news.operation.order > self._conflict.operation.order
-            is_same = _key(news) == _key(self._conflict)
+            failing = self._conflict.operation
+            is_later = news.operation.order > failing.order
+            is_there = news.operation.location.touches(failing.location)
+            is_same = is_there or _key(news)[:-1] == _key(self._conflict)[:-1]
             return "next-failure" if is_later and not is_same else "reproduced"
         return "passed" if self._is_cleared(trace) else "not-reached"
 
@@ -112,7 +114,9 @@ def _place(operation: Operation) -> tuple[object, ...]:
 
 
 def _key(conflict: Conflict) -> tuple[object, ...]:
-    return conflict.kind, *_place(conflict.operation)
+    operation = conflict.operation
+    layer = operation.layer.span.text if operation.layer else ""
+    return conflict.kind, *_place(operation), operation.span.text, layer
 
 
 def _raises(trace: Trace) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Site
 from torchsleuth.blame.slicing import Reach, Slice
 from torchsleuth.blame.suspects import Suspect
@@ -22,7 +23,7 @@ def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
         if stops and stops[-1][0].location.touches(stop.location):
             if not reach.is_node and (stops[-1][0].value or not stop.value):
                 continue
-            if len(stops) == 1 and reach.role != "raises" and stops[0][0].value:
+            if len(stops) == 1 and reach.role == "layer" and stops[0][0].value:
                 continue
             stops.pop()
         stops.append((stop, reach.is_node and reach.role in ("passes", "keeps")))
@@ -51,5 +52,5 @@ def _value(reach: Reach, cut: Slice) -> str:
         return f"weights {weights}" if (weights := describe(reach.node.form)) else ""
     if reach.form is not None:
         return describe(reach.form)
-    number = Site(reach, cut).number
-    return "" if number is None else str(number)
+    site = Site(reach, cut)
+    return "" if site.number is None or is_axis(site) else str(site.number)

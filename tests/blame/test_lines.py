@@ -1,0 +1,172 @@
+"""Faults that no rule has a scenario for, from the source and from a real traceback."""
+
+import ast
+
+import pytest
+from tests.support.analysis import apply_fix, check, explain, places, project_at
+
+from torchsleuth.blame import procedure
+from torchsleuth.blame.experiments import texts_after
+from torchsleuth.engine.engine import Engine
+from torchsleuth.engine.registry import Registry
+from torchsleuth.engine.rule import Rule
+from torchsleuth.engine.settings import Settings
+from torchsleuth.findings import Edit, Fix
+
+FAULTS = {
+    "axis through permute and unsqueeze": """
+        x = torch.randn(2, 5, 7)
+        pooled = x.mean(dim=2)  # cause
+        turned = pooled.unsqueeze(0).permute(1, 0, 2)
+        y = nn.Linear(7, 3)(turned.relu())
+        z = y + torch.randn(2, 1, 3)
+        w = pooled @ x[0].t()
+    """,
+    "size through its arithmetic": """
+        class Block(nn.Module):
+            def __init__(self, width, heads):
+                super().__init__()
+                self.heads = heads
+                self.each = width  # cause
+                self.norm = nn.LayerNorm(self.each)
+
+            def forward(self, x):
+                return self.norm(x.view(len(x), self.heads, self.each))
+
+        y = Block(12, 3)(torch.randn(5, 12))
+    """,
+    "subclassed layer among its siblings": """
+        class Padded(nn.Conv2d):
+            def forward(self, x):
+                return F.conv2d(F.pad(x, (1, 1, 1, 1)), self.weight, self.bias)
+
+        def build(given, hidden, wanted):
+            first = Padded(given, hidden, 3)
+            second = Padded(wanted, wanted, 3)  # cause
+            return nn.Sequential(first, nn.BatchNorm2d(hidden), second, Padded(wanted, 2, 3))
+
+        y = build(3, 8, 6)(torch.randn(2, 3, 9, 9))
+    """,
+    "order of sizes in another function": """
+        def initial(rows, width):
+            return torch.zeros(width, rows)  # cause
+
+        cell, x = nn.GRUCell(4, 6), torch.randn(3, 4)
+        state = cell(x, initial(len(x), cell.hidden_size).tanh())
+    """,
+    "bound of a slice": """
+        def halves(x):
+            middle = x.shape[-1] // 2
+            return x[:, :middle], x[:, middle + 1 :]  # cause
+
+        left, right = halves(torch.randn(3, 10))
+        gated = left.tanh() * right.sigmoid()
+    """,
+}
+LAYERS = """
+    narrow, wide = 4, 6
+    first = nn.Linear(3, wide // 2)  # first
+    hidden = first(torch.randn(2, 3))
+    a = nn.Linear(wide, narrow)(hidden)  # raises
+    b = nn.Linear(wide, 1)(hidden)
+"""
+
+
+def stops(finding):
+    return [(str(stop.location), stop.value) for stop in finding.trail]
+
+
+@pytest.mark.parametrize("program", FAULTS.values(), ids=FAULTS)
+def test_the_cause_leads_and_its_fix_runs(program, marked, programs):
+    project = marked(program)
+    (found,) = check(project.root)
+    failed = programs.run(project.root / "train.py")
+    explained = explain(failed.log, project.root)[0]
+    for finding in (found, explained):
+        assert str(finding.location) == project.line("cause")
+        assert finding.trail[0].location.touches(finding.location)
+        assert finding.trail[-1].location.touches(finding.raised_at)
+        assert finding.fixes[0].outcome is None
+    apply_fix(found.fixes[0], project.root)
+    assert programs.run(project.root / "train.py").error is None
+
+
+def test_the_trail_gives_the_size_at_each_place(marked):
+    (found,) = check(marked(FAULTS["bound of a slice"]).root)
+    assert [value for _, value in stops(found)] == ["(3, 4)", "(3, 5) with (3, 4)"]
+
+
+@pytest.mark.parametrize("program", FAULTS.values(), ids=FAULTS)
+def test_every_small_edit_compiles(program, marked, monkeypatch):
+    seen = []
+    monkeypatch.setattr(procedure, "presented", lambda f, cut, found, *_: seen.extend(found) or f)
+    root = marked(program).root
+    check(root)
+    edits = [guess.edits for suspect in seen for guess in suspect.guesses if guess.edits]
+    assert len(edits) > 10
+    for own in edits:
+        ast.parse(texts_after(own, project_at(root))["train.py"])
+
+
+def test_failures_that_one_edit_clears_are_one_finding(marked):
+    project = marked(LAYERS)
+    assert places(check(project.root)) == [f"matmul-shape-mismatch {project.line('first')}"]
+
+
+def test_separate_faults_each_get_their_fix(marked, programs):
+    project = marked(LAYERS + "    c = torch.cat([torch.ones(2, 3), torch.ones(2, 4)], dim=0)\n")
+    found = check(project.root)
+    assert [finding.rule for finding in found] == ["matmul-shape-mismatch", "concat-shape-mismatch"]
+    for finding in reversed(found):
+        apply_fix(finding.fixes[0], project.root)
+    assert programs.run(project.root / "train.py").error is None
+
+
+@pytest.mark.parametrize("mark", ["first", "raises"])
+def test_a_comment_silences_it_at_the_cause_or_where_it_raises(mark, marked):
+    project = marked(LAYERS)
+    project.edit(f"# {mark}", "# torchsleuth: ignore[matmul-shape-mismatch]")
+    assert places(check(project.root)) == []
+
+
+class Hopeful(Rule):
+    """Offers a fix that changes nothing."""
+
+    name = "matmul-shape-mismatch"
+    concerns = "size"
+
+    def check(self, facts):
+        for conflict in facts.conflicts(self.name)[:1]:
+            given = conflict.operation.operands["input"]
+            fix = Fix("Copy it", (Edit(given.location, f"{given.text}.clone()"),), "none")
+            place = conflict.operation.location
+            yield self.finding("no fit", place, raised_at=place, fixes=[fix])
+
+
+def test_a_fix_that_leaves_the_violation_is_dropped(marked):
+    engine = Engine(Registry({Hopeful.name: Hopeful()}))
+    (found,) = engine.check(project_at(marked(LAYERS).root), Settings()).findings
+    assert [fix.title for fix in found.fixes] == ["Change `wide // 2` to `wide`"]
+
+
+def test_typing_elsewhere_gives_what_a_cold_check_does_for_less(marked, monkeypatch):
+    project, engine, reruns = marked(FAULTS["size through its arithmetic"]), Engine(), []
+    rerun = engine._analyzer.rerun
+    monkeypatch.setattr(engine._analyzer, "rerun", lambda *a: reruns.append(a) or rerun(*a))
+    engine.check(project_at(project.root), Settings())
+    cold = len(reruns)
+    project.edit("import torch\n", "import torch\n\nunrelated = 1\n")
+    assert list(engine.check(project_at(project.root), Settings()).findings) == check(project.root)
+    assert len(reruns) - cold < cold
+
+
+def test_an_error_that_no_rule_knows_still_has_a_trail(marked, programs):
+    project = marked("""
+        scores = torch.randn(3, 4).flatten()  # made
+        best = torch.linalg.cholesky(scores)  # raises
+    """)
+    (found,) = explain(programs.run(project.root / "train.py").log, project.root)
+    assert found.rule == "unrecognized-error"
+    assert stops(found)[-1] == (project.line("raises"), "(12,)")
+    listed = [found.location, *(related.location for related in found.related)]
+    assert project.line("made") in map(str, listed)
