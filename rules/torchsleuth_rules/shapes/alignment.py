@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from itertools import combinations, islice
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.arithmetic import spelling, whole_number
 from torchsleuth.provenance.graph import PARAMETER, Shape
+from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.clashes.sites import (
     CREATORS,
     is_measured,
@@ -28,7 +30,7 @@ _NEAREST = 32
 
 
 def missing_axes(site: Site) -> Iterator[Suspicion]:
-    """Dimensions of size 1 would make its own meet their equals. Blame finds a single one."""
+    """Dimensions of size 1 would make its own meet their equals."""
     if not is_operand(site) or not site.shape or None in site.shape:
         return
     small, large = site.shape, max(shapes_into(site.cut.graph.crash), key=len)
@@ -39,10 +41,10 @@ def missing_axes(site: Site) -> Iterator[Suspicion]:
         parts = [":" if axis in axes else "None" for axis in range(axes[0], len(large))]
         fix = make_fix(
             f"Line {code(site.span)} up with dimension {' and '.join(map(str, axes))}",
-            wrap(site.span, f"{{}}[{', '.join(parts)}]") if parts.count("None") > 1 else (),
+            wrap(site.span, f"{{}}[{', '.join(parts)}]") if "None" in parts else (),
             assumption="it is meant to repeat along the other dimensions",
         )
-        yield from mended("lacks dimensions", fix)
+        yield from mended("lacks a dimension", fix)
 
 
 def short_table(site: Site) -> Iterator[Suspicion]:
@@ -96,3 +98,25 @@ def _is_causal_for_any_input(site: Site) -> bool:
     is_causal = any(operation_at(other) in ("tril", "triu") for other in squares)
     sizes = ((other, size) for other in squares for size in written_sizes(other))
     return is_causal and not any(is_measured(*pair) for pair in sizes)
+
+
+def listed_constants(site: Site) -> Iterator[Suspicion]:
+    """A number for each channel or class, written out when there were more or fewer of them."""
+    numbers = getattr(site.node, "elts", ())
+    are_numbers = all(isinstance(n, ast.Constant) and type(n.value) is float for n in numbers)
+    if len(numbers) < 2 or not are_numbers or (wanted := other_size(site, len(numbers))) is None:
+        return
+    # If the other operand has this size too, they only meet on the wrong axis.
+    if sum(len(numbers) in shape for shape in shapes_into(site.cut.graph.crash)) < 2:
+        yield Suspicion(f"lists {len(numbers)} values, where {wanted} are needed")
+
+
+def class_weights(site: Site) -> Iterator[Suspicion]:
+    is_loss = last_name(site.node).endswith("Loss") and site.reach.role == "layer"
+    if not (is_loss and (argument(site.span, "weight", 0) or argument(site.span, "pos_weight"))):
+        return
+    shapes = (source.form.shape or () for source in site.cut.graph.crash.inputs)
+    weights = site.reach.node.form.shape or ()
+    is_odd = len(weights) == 1 and sum(weights[0] in shape for shape in shapes) == 1
+    if is_odd or "classes" in site.violation.details:
+        yield Suspicion("its weights are not one for each class")

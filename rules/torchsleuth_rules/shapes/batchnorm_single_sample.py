@@ -1,10 +1,11 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Fix
+from torchsleuth.source.values import Span
 from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.clashes.batches import (
     without_last_batch,
@@ -20,12 +21,13 @@ from torchsleuth_rules.support.clashes.sites import (
 from torchsleuth_rules.support.clashes.written import (
     plain_name,
 )
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import (
     make_fix,
 )
-from torchsleuth_rules.support.modes import model_call
 from torchsleuth_rules.support.statements import insert_before
 
+_GRADIENTS_OFF = {"no_grad", "inference_mode"}
 _MODEL = "model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8))"
 _STEPS = (_MODEL, "for x, y in loader:", "    out = model(x)")
 _SCORE = ("with torch.no_grad():", "    out = model(torch.randn(1, 6))")
@@ -77,22 +79,45 @@ class BatchnormSingleSample(ClashRule):
         subject = clash.layer.name if clash.layer else "a batch norm layer"
         return f"{subject} gets one value per channel from {data.described} while training"
 
-    def repairs(self, clash: Clash) -> list[Fix | None]:
-        operation = clash.operation
-        if operation is None or operation.context.grad_enabled is not False:
-            return []
-        call = model_call(operation)
-        model = plain_name(called(call)) if "batch" in clash.name else None
-        fix = make_fix(
-            f"Call `{model}.eval()` first",
-            insert_before(call, f"{model}.eval()") if model else (),
-            assumption="this is evaluation; call `train()` again before training goes on",
-        )
-        return [fix]
-
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         batch = site.cut.graph.last_batch
-        if is_failing(site) and batch is not None and batch.size in (1, None):
-            yield Suspicion(
-                "its last batch holds one sample", without_last_batch(site), batch.loader
+        call = _scoring_call(site) if is_failing(site) else None
+        if call is not None:
+            model = plain_name(called(call))
+            fix = make_fix(
+                f"Call `{model}.eval()` first",
+                insert_before(call, f"{model}.eval()") if model else (),
+                assumption="this is evaluation; call `train()` again before training goes on",
             )
+            yield Suspicion("the model is still in training mode", fix, call.location)
+        elif is_failing(site) and batch is not None and batch.size in (1, None):
+            note = "its last batch holds one sample"
+            yield Suspicion(note, without_last_batch(site), batch.loader)
+        elif batch is None and _is_moving_slice(site.node):
+            yield Suspicion("the last of these slices can hold one sample")
+
+
+def _scoring_call(site: Site) -> Span | None:
+    """The call of the whole model, if it is made with gradients off."""
+    crash, index = site.reach.node, site.cut.flow.index
+    is_off = False
+    for span in filter(None, map(site.cut.span_at, (*crash.callers[::-1], crash.place))):
+        for node in index.ancestors(span):
+            items = [item.context_expr for item in getattr(node, "items", ())]
+            modes = map(last_name, (*items, *getattr(node, "decorator_list", ())))
+            is_off |= not _GRADIENTS_OFF.isdisjoint(modes)
+        if (
+            is_off
+            and isinstance(span.node, ast.Call)
+            and not index.definitions(last_name(span.node))
+        ):
+            return span
+    return None
+
+
+def _is_moving_slice(node: ast.AST) -> bool:
+    """Such as `rows[start : start + size]`."""
+    match node:
+        case ast.Subscript(_, ast.Slice(ast.Name(start), ast.BinOp(ast.Name(again), ast.Add()))):
+            return start == again
+    return False

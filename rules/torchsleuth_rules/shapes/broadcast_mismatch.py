@@ -4,8 +4,15 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
-from torchsleuth_rules.shapes.alignment import missing_axes, short_table, uncut_table
+from torchsleuth_rules.shapes.alignment import (
+    class_weights,
+    listed_constants,
+    missing_axes,
+    short_table,
+    uncut_table,
+)
 from torchsleuth_rules.shapes.convolutions import missing_padding
+from torchsleuth_rules.shapes.copies import repeated_entry
 from torchsleuth_rules.shapes.layouts import (
     open_one_hot,
 )
@@ -163,6 +170,9 @@ class BroadcastMismatch(ClashRule):
         return f"{operands} cannot be broadcast: {left} against {right}{unit}"
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from listed_constants(site)
+        yield from repeated_entry(site)
+        yield from class_weights(site)
         yield from fixed_batch(site)
         yield from missing_axes(site)
         yield from missing_padding(site)

@@ -21,6 +21,7 @@ _METHODS = {
     "uint8": "byte",
     "bool": "bool",
 }
+CASTS = frozenset(_METHODS.values())
 _BY_WORD = {word: name for name, word in _METHODS.items()} | {name: name for name in _METHODS}
 _BY_WORD |= {"long int": "int64", "unsigned char": "uint8"}
 
@@ -35,7 +36,7 @@ def cast_to(span: Span | None, dtype: str) -> Edits:
     """Replaces the cast that the expression ends with, or else adds one."""
     if span is None or dtype not in _METHODS:
         return ()
-    if last_name(span.node) in _METHODS.values() and span.text.endswith("()"):
+    if last_name(span.node) in CASTS and span.text.endswith("()"):
         return rename_method(span, _METHODS[dtype])
     return append_call(span, f"{_METHODS[dtype]}()")
 

@@ -14,7 +14,7 @@ from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.blame import amended, report
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.sites import (
-    mended,
+    suspected,
 )
 from torchsleuth_rules.support.dataflow import own_statements
 from torchsleuth_rules.support.edits import (
@@ -142,7 +142,10 @@ class CollateMismatch(Rule):
                 )
 
     def disagreement(self, failure: Failure) -> tuple[int, int] | None:
-        return failure.numbers("left_shape", "right_shape")
+        odd = _odd_field(failure.observation.batch if failure.observation else None)
+        pairs = zip(odd[1].shape or (), odd[3].shape or (), strict=False) if odd else ()
+        sizes = next(((own, usual) for own, usual in pairs if own != usual), None)
+        return failure.numbers("left_shape", "right_shape") or sizes
 
     def diagnose(self, failure: Failure) -> Finding | None:
         batch = failure.observation.batch if failure.observation else None
@@ -179,10 +182,8 @@ class CollateMismatch(Rule):
         shapes = [_shape(details.get(name)) for name in ("left_shape", "right_shape")]
         is_ragged = shapes[0][1:] == shapes[1][1:] and len(shapes[0]) < 3
         if not cuts_windows(site.span):
-            yield Suspicion("differs from sample to sample")
-            yield from mended(
-                "differs from sample to sample", _padding(site) if is_ragged else None
-            )
+            fix = _padding(site) if is_ragged else None
+            yield from suspected("differs from sample to sample", fix)
 
 
 def _stacks_several(iteration: Operation) -> bool:

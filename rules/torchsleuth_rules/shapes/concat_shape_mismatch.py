@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -8,6 +9,7 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Facts
+from torchsleuth.source.values import Span
 from torchsleuth_rules.shapes.convolutions import missing_padding
 from torchsleuth_rules.shapes.stacked_batches import counts_on_new_axis, stacked_batches
 from torchsleuth_rules.support.arguments import rename_method, set_argument
@@ -27,6 +29,7 @@ from torchsleuth_rules.support.clashes.sites import (
     is_operand,
     mended,
     shapes_into,
+    suspected,
 )
 from torchsleuth_rules.support.clashes.written import (
     plain_name,
@@ -150,27 +153,11 @@ class ConcatShapeMismatch(ClashRule):
         return f"{clash.subject if clash.span else 'this line'} cannot join {parts}{sizes}"
 
     def repairs(self, clash: Clash) -> list[Fix | None]:
-        """Parts of different lengths are batches to put end to end, or sequences to pad."""
-        call, shapes = clash.span, (clash.dims("left_shape"), clash.dims("right_shape"))
-        joined = make_fix(
-            "Put the parts end to end with `cat`",
-            rename_method(call, "cat"),
-            assumption="each part is a batch, and what follows takes one row for each sample",
-        )
-        if clash.variant == "batches" and clash.operation is not None:
-            return [] if counts_on_new_axis(clash.operation) else [joined]
-        is_plain = library_name(call) == "torch.stack" and len(given_to(call)) == 1
-        if not (is_plain and shapes[0] and shapes[1] and shapes[0][1:] == shapes[1][1:]):
-            return []
-        padding = f"{{torch.nn.utils.rnn.pad_sequence}}({given_to(call)[0].text}, batch_first=True)"
-        padded = make_fix(
-            "Pad the parts to the longest",
-            replace(call, padding),
-            assumption="0 is a harmless padding value",
-        )
-        return [padded, joined]
+        stack = clash.operation if clash.variant == "batches" else None
+        return [_end_to_end(clash.span)] if stack and not counts_on_new_axis(stack) else []
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from _ragged_parts(site)
         yield from fixed_batch(site)
         yield from bare_squeeze(site)
         yield from missing_padding(site)
@@ -212,3 +199,35 @@ def _default_axis(site: Site) -> Iterator[Suspicion]:
             assumption="the parts have the intended shapes",
         )
         yield from mended("joins along dimension 0", fix)
+
+
+def _ragged_parts(site: Site) -> Iterator[Suspicion]:
+    """Parts of different lengths are batches to put end to end, or sequences to pad."""
+    if site.reach.role != "raises" or site.reach.hops or library_name(site.span) != "torch.stack":
+        return
+    told = (site.violation.details.get(name, "") for name in ("left_shape", "right_shape"))
+    first, second = (re.findall(r"\d+", text) for text in told)
+    if not (first and second and first[1:] == second[1:]):
+        return
+    batch, given = site.cut.graph.last_batch, given_to(site.span)
+    if batch is not None and str(batch.full) == first[0]:
+        is_alone = len(given) == 1 and not isinstance(site.parent, ast.Attribute)
+        fix = _end_to_end(site.span) if is_alone else None
+        yield from suspected("its parts are batches, and the last is short", fix)
+    elif len(given) == 1:
+        padding = f"{{torch.nn.utils.rnn.pad_sequence}}({given[0].text}, batch_first=True)"
+        fix = make_fix(
+            "Pad the parts to the longest",
+            replace(site.span, padding),
+            assumption="0 is a harmless padding value",
+        )
+        is_open = isinstance(given[0].node, ast.Name | ast.ListComp)
+        yield from mended("its parts differ in length", fix if is_open else None)
+
+
+def _end_to_end(stack: Span | None) -> Fix | None:
+    return make_fix(
+        "Put the batches end to end with `cat`",
+        rename_method(stack, "cat"),
+        assumption="what follows takes one row for each sample",
+    )

@@ -8,6 +8,7 @@ from torchsleuth.findings.phrases import counted
 from torchsleuth.source.values import Number
 from torchsleuth_rules.support.clashes.batches import (
     bare_squeeze,
+    unbatched_call,
 )
 from torchsleuth_rules.support.clashes.clash import (
     Clash,
@@ -98,4 +99,5 @@ class DimensionOutOfRange(ClashRule):
         return f"{clash.subject} needs dimension {dim}, but {data.described} has {has}"
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from unbatched_call(site)
         yield from bare_squeeze(site)

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.graph import PARAMETER
-from torchsleuth_rules.shapes.casts import cast_assumption, cast_at_source, plain_dtype
+from torchsleuth_rules.shapes.casts import CASTS, cast_assumption, cast_at_source, plain_dtype
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.sites import (
+    is_failing,
     mended,
     operation_at,
+    suspected,
 )
 from torchsleuth_rules.support.clashes.written import (
     is_function_call,
@@ -39,26 +41,40 @@ _INDEXING = ("gather", "scatter", "index_select", "one_hot")
 
 def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
     """Data that enters torch with the type that it later fails with."""
-    name, dtypes = last_name(site.node), _odd_and_wanted(site)
-    is_made = site.reach.is_node and site.reach.role == "creates" and is_function_call(site.span)
+    name, reach = last_name(site.node), site.reach
     is_torch = library_name(site.span).startswith("torch.")
-    if dtypes is None or not is_torch or not (name in _ENTRIES or is_made):
+    is_entry = is_torch and (name in _ENTRIES or reach.role == "creates")
+    is_cast = name in CASTS and reach.role == "decides"
+    dtypes = _odd_and_wanted(site) if reach.is_node and (is_entry or is_cast) else None
+    if dtypes is None:
         return
     found, wanted = dtypes
-    own = site.reach.form.dtype if site.reach.form else ""
-    is_carried = site.reach.strand == found or (site.reach.strand is None and name in _ENTRIES)
-    if site.reach.is_node and is_carried and own in (found, ""):
-        fix = make_fix(
-            f"Convert it to {wanted} where it is made",
-            cast_at_source(site.span, wanted),
-            assumption=cast_assumption(found, wanted),
-        )
-        yield from mended(f"{found} from here on", fix)
+    is_carried = reach.strand == found or (reach.strand is None and name in _ENTRIES)
+    if not is_carried or reach.node.form.dtype not in (found, ""):
+        return
+    note = f"{found or 'not ' + wanted} from here on"
+    if getattr(site.parent, "attr", "") in CASTS:  # It would undo a cast that is put before it.
+        yield from [Suspicion(note)] if plain_dtype(last_name(site.parent)) == found else ()
+        return
+    fix = make_fix(
+        f"Convert it to {wanted} where it is made",
+        cast_at_source(site.span, wanted),
+        assumption=cast_assumption(found, wanted),
+    )
+    yield from (mended if is_entry and reach.strand else suspected)(note, fix)
+
+
+def stored_in_place(site: Site) -> Iterator[Suspicion]:
+    is_stored = "stored" in site.violation.details or site.violation.variant == "in-place"
+    if is_stored and is_failing(site):
+        yield Suspicion("works in place, so the result has to keep its tensor's type")
 
 
 def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
     """Messages name the two dtypes in either order, so the operation decides."""
     crash = site.cut.graph.crash
+    if site.violation.variant == "in-place" or {"stored", "overflow"} & {*site.violation.details}:
+        return None
     data = [s.form.dtype for s in crash.inputs if s.operation != PARAMETER]
     weights = [s.form.dtype for s in crash.inputs if s.operation == PARAMETER]
     if crash.operation.startswith((*_CLASS_LOSSES, *_INDEXING)):
@@ -68,10 +84,10 @@ def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
     else:
         wanted = next(filter(None, weights), "float32")
     told = [plain_dtype(site.violation.details.get(name)) for name in ("got", "expected")]
-    odd = next((dtype for dtype in (*data, *told) if dtype and dtype != wanted), None)
+    odd = next((dtype for dtype in (*data, *told) if dtype and dtype != wanted), "")
     # A mask or a count has the right type for its other uses.
     is_fine_elsewhere = odd == "bool" or (odd == "int64" and not weights and len(data) < 2)
-    return None if odd is None or is_fine_elsewhere else (odd, wanted)
+    return None if is_fine_elsewhere or not (odd or wanted == "int64") else (odd, wanted)
 
 
 def subtracted_mask(site: Site) -> Iterator[Suspicion]:

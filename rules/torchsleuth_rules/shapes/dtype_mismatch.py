@@ -6,12 +6,13 @@ from dataclasses import replace as with_fields
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth.findings import Finding, Fix
+from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
-from torchsleuth_rules.shapes.casts import cast_assumption, cast_to, plain_dtype
+from torchsleuth_rules.shapes.casts import plain_dtype
 from torchsleuth_rules.shapes.dtype_idioms import (
     classes_chosen,
     overflowing_fill,
+    stored_in_place,
     subtracted_mask,
     wrong_from_the_start,
 )
@@ -21,9 +22,6 @@ from torchsleuth_rules.support.clashes.clash import (
 )
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
 
 _TABLE = ("import numpy as np", "x = torch.from_numpy(np.random.rand(8, 4))")
 _SCORES = "scores = nn.Linear(4, 3)(torch.randn(8, 4))"
@@ -81,7 +79,7 @@ class DtypeMismatch(ClashRule):
         ),
         Signature(r"not supported on \w+Type for (?P<got>\w+)"),
         Signature(
-            r"result type (?P<got>\w+) can.?t be cast to the desired output type "
+            r"result type (?P<got>\w+) (?P<stored>can.?t be cast) to the desired output type "
             r"(?P<expected>\w+)"
         ),
         Signature(
@@ -212,18 +210,8 @@ class DtypeMismatch(ClashRule):
         needs = "stores" if _is_in_place(clash, side) else "needs"
         return f"{side.text} is {found}, but {clash.subject} {needs} {wanted}"
 
-    def repairs(self, clash: Clash) -> list[Fix | None]:
-        """Blame tries casts, but from a log alone it has nothing to try them on."""
-        verdict = None if clash.conflict or "overflow" in clash.details else _culprit(clash)
-        if verdict is None or clash.is_observed or _is_in_place(clash, verdict[0]):
-            return []
-        side, found, wanted = verdict
-        title = f"Convert {side.text} to {wanted} here"
-        return [
-            make_fix(title, cast_to(side.span, wanted), assumption=cast_assumption(found, wanted))
-        ]
-
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from stored_in_place(site)
         yield from wrong_from_the_start(site)
         yield from classes_chosen(site)
         yield from subtracted_mask(site)
@@ -231,7 +219,7 @@ class DtypeMismatch(ClashRule):
 
 
 def _is_in_place(clash: Clash, side: Side) -> bool:
-    return clash.variant == "in-place" or ("be cast to" in clash.message and side.name == "input")
+    return clash.variant == "in-place" or ("stored" in clash.details and side.name == "input")
 
 
 def _culprit(clash: Clash) -> tuple[Side, str, str] | None:

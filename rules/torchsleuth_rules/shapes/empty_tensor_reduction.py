@@ -14,8 +14,7 @@ from torchsleuth_rules.support.clashes.clash import (
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 from torchsleuth_rules.support.clashes.sites import (
-    operation_at,
-    shape_into,
+    shapes_into,
 )
 from torchsleuth_rules.support.dataflow import parameters
 from torchsleuth_rules.support.places import (
@@ -23,7 +22,6 @@ from torchsleuth_rules.support.places import (
 )
 from torchsleuth_rules.support.wording import code
 
-_SELECTIONS = ("getitem", "masked_select", "nonzero", "where", "index_select")
 _VALUES = "values = torch.randn(8)"
 
 
@@ -108,9 +106,9 @@ class EmptyTensorReduction(ClashRule):
         )
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        is_empty = operation_at(site) in _SELECTIONS and 0 in (site.shape or ())
-        if is_empty and 0 not in shape_into(site.reach.node):
-            yield Suspicion("selects nothing")
+        is_empty = site.reach.is_node and 0 in (site.shape or ())
+        if is_empty and not any(0 in shape for shape in shapes_into(site.reach.node)):
+            yield Suspicion("it becomes empty here")
 
 
 def _is_beyond_doubt(conflict: Conflict) -> bool:

@@ -9,6 +9,7 @@ from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Conflict, Facts
+from torchsleuth_rules.shapes.copies import repeated_layer
 from torchsleuth_rules.shapes.divisors import VARIANT, uneven_splits
 from torchsleuth_rules.shapes.layouts import (
     sample_layout,
@@ -20,6 +21,7 @@ from torchsleuth_rules.support.clashes.batches import (
     bare_squeeze,
     batch_second,
     fixed_batch,
+    unbatched_call,
 )
 from torchsleuth_rules.support.clashes.clash import (
     Clash,
@@ -240,6 +242,8 @@ class LayerInputMismatch(ClashRule):
         return _wrong_width(clash)
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from repeated_layer(site)
+        yield from unbatched_call(site)
         yield from fixed_batch(site)
         yield from bare_squeeze(site)
         yield from batch_second(site)

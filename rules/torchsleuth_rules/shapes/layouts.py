@@ -21,6 +21,7 @@ from torchsleuth_rules.support.clashes.sites import (
     other_size,
     shape_into,
     shapes_into,
+    suspected,
     written_sizes,
 )
 from torchsleuth_rules.support.clashes.written import is_function_call, plain_name, receiver
@@ -105,7 +106,7 @@ def sample_layout(site: Site) -> Iterator[Suspicion]:
     else:
         return
     edits = append_call(site.span, call)
-    yield from mended(note, make_fix(f"Apply `{call}` to each sample", edits, assumption=note))
+    yield from suspected(note, make_fix(f"Apply `{call}` to each sample", edits, assumption=note))
 
 
 def _count(shape: Shape) -> int | None:

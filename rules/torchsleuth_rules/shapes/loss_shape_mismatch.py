@@ -6,6 +6,8 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
+from torchsleuth_rules.shapes.alignment import class_weights
+from torchsleuth_rules.shapes.copies import repeated_entry
 from torchsleuth_rules.shapes.layouts import (
     mixed_samples,
 )
@@ -194,6 +196,8 @@ class LossShapeMismatch(ClashRule):
         return [own, _squeezed(target, wanted), labels]
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from repeated_entry(site)
+        yield from class_weights(site)
         yield from fixed_batch(site)
         yield from bare_squeeze(site)
         yield from batch_second(site)
@@ -224,7 +228,7 @@ def _agree(first: Dims, second: Dims) -> bool:
 def _squeezed(side: Side, wanted: Dims) -> Fix | None:
     axes = (at for at in reversed(range(len(side.dims))) if side.dims[at] == 1)
     axis = next((at for at in axes if _agree(side.dims[:at] + side.dims[at + 1 :], wanted)), None)
-    if axis is None:
+    if axis is None or not wanted:
         return None
     return make_fix(
         f"Remove dimension {axis} of {side.text}",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
+from torchsleuth_rules.shapes.copies import repeated_layer
 from torchsleuth_rules.shapes.layouts import (
     joined_samples,
     missing_flatten,
@@ -142,6 +143,7 @@ class MatmulShapeMismatch(ClashRule):
         return f"{subject} takes {expected} features, but {given} has {found}"
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from repeated_layer(site)
         yield from fixed_batch(site)
         yield from mixed_samples(site)
         yield from missing_flatten(site)

@@ -101,7 +101,9 @@ class NonScalarConversion(ClashRule):
             return [make_fix(title, edits, assumption="the default options are wanted")]
         data = clash.input
         is_number = last_name(clash.span.node if clash.span else None) in ("item", "float", "int")
+        # A test such as `if done:` is itself the operation.
+        span = data.span or (clash.span if clash.name == "bool" else None)
         return [
-            make_fix(f"Reduce it with `{call}`", append_call(data.span, call), assumption=meaning)
+            make_fix(f"Reduce it with `{call}`", append_call(span, call), assumption=meaning)
             for call, meaning in _REDUCTIONS[is_number, data.dtype == "bool" or "int" in data.dtype]
         ]

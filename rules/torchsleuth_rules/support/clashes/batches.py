@@ -15,14 +15,14 @@ from torchsleuth_rules.support.clashes.sites import (
     RESHAPES,
     is_measured,
     layer_use,
-    mended,
     shape_into,
     shapes_into,
+    suspected,
     written_sizes,
 )
 from torchsleuth_rules.support.clashes.written import is_function_call, plain_name, receiver
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import make_fix, replace
+from torchsleuth_rules.support.edits import append_call, make_fix, replace
 from torchsleuth_rules.support.wording import code
 
 _DROP_LAST_POSITION = 8
@@ -49,7 +49,12 @@ def fixed_batch(site: Site) -> Iterator[Suspicion]:
     if batch is None or batch.full is None or not isinstance(site.node, ast.Call):
         return
     sizes = written_sizes(site)
-    fixed = (size for size in sizes[:2] if whole_number(size.node, site.sizes) == batch.full)
+    # A recurrent state, like any sequence that comes time first, has its batch in second place.
+    fixed = (
+        size
+        for size in sizes[: 1 + (len(sizes) > 2)]
+        if whole_number(size.node, site.sizes) == batch.full
+    )
     size = next((size for size in fixed if not is_measured(site, size)), None)
     if size is None or not _is_about_batch(site, batch.full, batch.size):
         return
@@ -105,22 +110,38 @@ def bare_squeeze(site: Site) -> Iterator[Suspicion]:
         add_argument(site.span, dims) if axes else (),
         assumption="the first dimension is the batch",
     )
-    note = "also removes a batch of one"
-    yield from list(mended(note, fix, without_last_batch(site))) or [Suspicion(note)]
+    yield from suspected("also removes a batch of one", fix, without_last_batch(site))
 
 
 def batch_second(site: Site) -> Iterator[Suspicion]:
     """A layer for sequences that was left to read its batch from dimension 1."""
     is_block = isinstance(site.node, ast.Call) and last_name(site.node) in _BLOCKS
-    use = layer_use(site, *_RECURRENT) or (site.reach.node if is_block else None)
+    use = layer_use(site, *_RECURRENT) or (site.cut.graph.crash if is_block else None)
     if use is None or "Cell" in last_name(site.node) or argument(site.span, "batch_first"):
         return
-    data, *others = shapes_into(use) or [()]
-    is_swapped = set(data[:2]) == set(site.violation.sizes or ()) or data[:2] in others
-    if len(data) == 3 and is_swapped:
+    shapes, sizes = shapes_into(use), set(site.violation.sizes or ())
+    if any(len(data) == 3 and (set(data[:2]) == sizes or data[:2] in shapes) for data in shapes):
         fix = make_fix(
             "Pass `batch_first=True`",
             set_argument(site.span, "batch_first", "True"),
             assumption="the batch is the input's first dimension",
         )
-        yield from mended("reads the batch from dimension 1", fix)
+        yield from suspected("reads the batch from dimension 1", fix)
+
+
+def unbatched_call(site: Site) -> Iterator[Suspicion]:
+    """One sample, given to what has already worked on batches."""
+    crash, twin = site.cut.graph.crash, site.cut.graph.twin
+    if twin is None or not isinstance(site.parent, ast.Call) or site.parent.args[:1] != [site.node]:
+        return
+    own = (
+        place for place in (crash.place, *crash.callers) if place not in (twin.place, *twin.callers)
+    )
+    call = site.cut.span_at(next(own, crash.place))
+    if call and call.node is site.parent and shape_into(twin)[1:] == shape_into(crash) != ():
+        fix = make_fix(
+            "Add a batch dimension",
+            append_call(site.span, "unsqueeze(0)"),
+            assumption="this call passes a single sample",
+        )
+        yield from suspected("an earlier call had one more dimension", fix)

@@ -24,6 +24,11 @@ def mended(note: str, *fixes: Fix | None) -> Iterator[Suspicion]:
     return (Suspicion(note, fix) for fix in fixes if fix is not None)
 
 
+def suspected(note: str, *fixes: Fix | None) -> list[Suspicion]:
+    """For what is suspect even if no fix works."""
+    return [Suspicion(note), *mended(note, *fixes)]
+
+
 def operation_at(site: Site) -> str:
     """The operation that the expression itself is, if any."""
     return site.reach.node.operation if site.reach.is_node else ""

@@ -1,0 +1,59 @@
+"""Suspicions about a line that was copied from another, and only half adapted."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.provenance.graph import PARAMETER
+from torchsleuth_rules.support.clashes.sites import is_failing, suspected
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.literals import set_literal
+from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.wording import code
+
+_MOST_KEYS = 2
+
+
+def repeated_layer(site: Site) -> Iterator[Suspicion]:
+    """The layer is given what it has itself made, on an earlier line of the same function."""
+    crash = site.reach.node
+    if not is_failing(site) or crash.building is None:
+        return
+    for node in crash.ancestry():
+        is_apart = node.callers == crash.callers and not node.place.touches(crash.place)
+        if is_apart and node.building is crash.building and node.operation != PARAMETER:
+            yield Suspicion(f"the same layer has already been applied, on line {node.place.line}")
+            return
+
+
+def repeated_entry(site: Site) -> Iterator[Suspicion]:
+    """Two entries of a dictionary are made from the same key of another."""
+    if not isinstance(site.parent, ast.Dict) or site.node not in site.parent.values:
+        return
+    keys = [node for node in ast.walk(site.node) if _text(node)]
+    earlier = site.parent.values[: site.parent.values.index(site.node)]  # type: ignore[arg-type]
+    if len(keys) != 1 or keys[0] is site.node or site.span.text not in map(site.text_of, earlier):
+        return
+    fixes = (
+        make_fix(
+            f"Read {code(key)} instead of {code(_text(keys[0]))}",
+            set_literal(child(site.span, keys[0]), key),
+            assumption=f"{code(key)}, which nothing in this file reads, was meant",
+        )
+        for key in _unread_keys(site, _text(keys[0]))[:_MOST_KEYS]
+    )
+    yield from suspected("repeats an earlier entry", *fixes)
+
+
+def _unread_keys(site: Site, key: str) -> list[str]:
+    """Of the dictionaries in the file that have this key."""
+    texts = [_text(node) for node in site.index.parents]
+    holders = (site.index.parents[entry] for entry in site.index.members.get(key, ()))
+    beside = (_text(other) for holder in holders for other in getattr(holder, "keys", ()))
+    return [other for other in beside if other and texts.count(other) == 1]
+
+
+def _text(node: ast.AST | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
