@@ -39,7 +39,7 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
     maker = _Maker()
     crash = Node(observation.operation.lower(), site, observation.stack[-2::-1], _LAST)
     operands = observation.tensors or [value for value in observation.values if value.is_tensor]
-    crash.inputs = [maker.operand(value, crash) for value in operands]
+    crash.inputs = [maker.operand(value, crash) for value in _unstacked(observation) or operands]
     crash.building = maker.building(observation.building)
     crash.owner = maker.building(observation.owner)
     for frame in observation.frames:
@@ -58,6 +58,16 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
 
     batch = measured_batch(observation.batch) if observation.batch else inferred.last_batch
     return Graph(crash, sizes_at, twin, events, inferred.settings, batch, reuse, written)
+
+
+def _unstacked(observation: Observation) -> list[Value]:
+    """The field in which samples that could not be collated differ, once for each shape."""
+    samples = observation.batch.samples if observation.batch else ()
+    for fields in zip(*(sample.fields for sample in samples), strict=False):
+        by_shape = {field.shape: field for field in fields if field.is_tensor}
+        if len(by_shape) > 1:
+            return list(by_shape.values())
+    return []
 
 
 def _events(observation: Observation) -> Iterator[Origin | None]:
