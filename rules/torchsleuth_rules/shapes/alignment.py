@@ -53,7 +53,11 @@ def short_table(site: Site) -> Iterator[Suspicion]:
         return
     low, high = sorted(site.violation.sizes or (0, 0))
     sizes = written_sizes(site)
-    if len(sizes) > 1 and whole_number(sizes[-2].node, site.sizes) == low > 1:
+    entries = whole_number(sizes[-2].node, site.sizes) if sizes[1:] else 0
+    if entries is None:
+        stored = (s.form.shape for s in site.cut.graph.crash.inputs if s.operation == PARAMETER)
+        entries = next((shape[-2] for shape in stored if shape and len(shape) == len(sizes)), None)
+    if entries == low > 1:
         fix = make_fix(
             "Give the table one more entry",
             shift(sizes[-2], 1) if high == low + 1 else (),

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from torchsleuth.findings import Location
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix
@@ -182,8 +183,19 @@ class CollateMismatch(Rule):
         shapes = [_shape(details.get(name)) for name in ("left_shape", "right_shape")]
         is_ragged = shapes[0][1:] == shapes[1][1:] and len(shapes[0]) < 3
         if not cuts_windows(site.span):
-            fix = _padding(site) if is_ragged else None
-            yield from suspected("differs from sample to sample", fix)
+            fix, place = _padding(site) if is_ragged else None, _sized_at(site)
+            for found in suspected("differs from sample to sample", fix):
+                yield Suspicion(found.note, found.fix, place)
+
+
+def _sized_at(site: Site) -> Location | None:
+    """Where the method that returns a sample first has one of the two sizes, if that was seen."""
+    scope, sizes = site.index.scopes[site.node], site.violation.sizes or ()
+    for reach in site.cut.reached.values():
+        is_first = reach.is_node and reach.role in ("creates", "decides") and reach.strand in sizes
+        if is_first and site.cut.flow.scope_of(reach.span) is scope:
+            return reach.span.location
+    return None
 
 
 def _stacks_several(iteration: Operation) -> bool:

@@ -52,6 +52,8 @@ def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
     is_carried = reach.strand == found or (reach.strand is None and name in _ENTRIES)
     if not is_carried or reach.node.form.dtype not in (found, ""):
         return
+    if any(_takes_column(later.span.node) for later in reach.way_back() if later.is_node):
+        return  # The other columns may need the type that they have.
     note = f"{found or 'not ' + wanted} from here on"
     if getattr(site.parent, "attr", "") in CASTS:  # It would undo a cast that is put before it.
         yield from [Suspicion(note)] if plain_dtype(last_name(site.parent)) == found else ()
@@ -64,16 +66,28 @@ def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
     yield from (mended if is_entry and reach.strand else suspected)(note, fix)
 
 
+def _takes_column(node: ast.AST) -> bool:
+    match node:
+        case ast.Subscript(_, ast.Tuple([*_, ast.Constant(int())]) | ast.Constant(int())):
+            return True
+    return False
+
+
+def _is_stored(site: Site) -> bool:
+    return "stored" in site.violation.details or site.violation.variant == "in-place"
+
+
 def stored_in_place(site: Site) -> Iterator[Suspicion]:
-    is_stored = "stored" in site.violation.details or site.violation.variant == "in-place"
-    if is_stored and is_failing(site):
+    is_in_place = isinstance(site.node, ast.AugAssign) or last_name(site.node).endswith("_")
+    if is_in_place and _is_stored(site) and site.reach.role == "raises" and not site.reach.hops:
         yield Suspicion("works in place, so the result has to keep its tensor's type")
 
 
 def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
     """Messages name the two dtypes in either order, so the operation decides."""
     crash = site.cut.graph.crash
-    if site.violation.variant == "in-place" or {"stored", "overflow"} & {*site.violation.details}:
+    # A binary loss words an integer target as if it were an in-place write.
+    if "overflow" in site.violation.details or (_is_stored(site) and "entropy" not in crash.operation):
         return None
     data = [s.form.dtype for s in crash.inputs if s.operation != PARAMETER]
     weights = [s.form.dtype for s in crash.inputs if s.operation == PARAMETER]

@@ -119,6 +119,8 @@ def batch_second(site: Site) -> Iterator[Suspicion]:
     use = layer_use(site, *_RECURRENT) or (site.cut.graph.crash if is_block else None)
     if use is None or "Cell" in last_name(site.node) or argument(site.span, "batch_first"):
         return
+    if any(map(_puts_time_first, (reach.span for reach in site.cut.reached.values()))):
+        return
     shapes, sizes = shapes_into(use), set(site.violation.sizes or ())
     if any(len(data) == 3 and (set(data[:2]) == sizes or data[:2] in shapes) for data in shapes):
         fix = make_fix(
@@ -127,6 +129,11 @@ def batch_second(site: Site) -> Iterator[Suspicion]:
             assumption="the batch is the input's first dimension",
         )
         yield from suspected("reads the batch from dimension 1", fix)
+
+
+def _puts_time_first(span: Span) -> bool:
+    is_padding = isinstance(span.node, ast.Call) and last_name(span.node) == "pad_sequence"
+    return is_padding and argument(span, "batch_first", 1) is None
 
 
 def unbatched_call(site: Site) -> Iterator[Suspicion]:

@@ -62,7 +62,9 @@ def layer_use(site: Site, *kinds: str) -> Node | None:
     """The operation that ran the layer built here, if its class starts with one of the `kinds`."""
     reach = site.reach
     is_built = reach.is_node and reach.role == "layer" and last_name(site.node).startswith(kinds)
-    return reach.previous.node if is_built and reach.previous else None
+    # A recurrent layer makes its own first state, which has no inputs.
+    later = (step.node for step in reach.way_back() if step.node.inputs)
+    return next(later, site.cut.graph.crash) if is_built else None
 
 
 def other_size(site: Site, size: int | None) -> int | None:
