@@ -1,9 +1,10 @@
 """Rarer ways in which the installed torch words each kind of failure."""
 
 import pytest
-from tests.support.analysis import explain, places
+from tests.support.analysis import explain
 
 HEAD = """\
+import einops
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -40,7 +41,15 @@ FAILURES = {
     ),
     "broadcast-mismatch": ("torch.distributions.Normal(randn(3), 1).log_prob(randn(4))",),
     "concat-shape-mismatch": ("torch.tensor([[1, 2], [3]])", "np.array([[1, 2], [3]])"),
+    "reshape-size-mismatch": (
+        "einops.rearrange(randn(2, 6), 'b (h d) -> b h d', h=4)",
+        "einops.rearrange(randn(2, 6), 'b (h d) -> b h d', h=2, d=2)",
+        "einops.unpack(randn(2, 6), [[2], [3]], 'b *')",
+    ),
     "dimension-out-of-range": (
+        "einops.reduce(randn(2, 6), 'b n d -> b d', 'mean')",
+        "einops.pack([randn(2, 6), randn(2)], 'b * d')",
+        "einops.unpack(randn(6), [[6]], 'b *')",
         "len(randn(1, 1).squeeze())",
         "randn(2, 3, 4).t()",
         "np.zeros((2, 3)).transpose(2, 0, 1)",
@@ -74,7 +83,7 @@ def diagnosis(statement, write_project, programs):
 )
 def test_the_failure_is_named(rule, statement, write_project, programs):
     finding = diagnosis(statement, write_project, programs)
-    assert places([finding]) == [f"{rule} train.py:{HEAD.count(chr(10)) + 1}"]
+    assert (finding.rule, finding.raised_at.line) == (rule, HEAD.count("\n") + 1)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,9 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from torchsleuth.findings import Location
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix
+from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Number, Tensor
 from torchsleuth_rules.shapes.windows import cuts_windows, overrun

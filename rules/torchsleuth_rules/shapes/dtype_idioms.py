@@ -11,7 +11,6 @@ from torchsleuth_rules.shapes.casts import CASTS, cast_assumption, cast_at_sourc
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.sites import (
-    is_failing,
     mended,
     operation_at,
     suspected,
@@ -87,7 +86,9 @@ def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
     """Messages name the two dtypes in either order, so the operation decides."""
     crash = site.cut.graph.crash
     # A binary loss words an integer target as if it were an in-place write.
-    if "overflow" in site.violation.details or (_is_stored(site) and "entropy" not in crash.operation):
+    if "overflow" in site.violation.details or (
+        _is_stored(site) and "entropy" not in crash.operation
+    ):
         return None
     data = [s.form.dtype for s in crash.inputs if s.operation != PARAMETER]
     weights = [s.form.dtype for s in crash.inputs if s.operation == PARAMETER]

@@ -1,10 +1,13 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
 from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.clashes.clash import (
     Clash,
+    Side,
     count_of,
 )
 from torchsleuth_rules.support.clashes.programs import program
@@ -15,6 +18,7 @@ from torchsleuth_rules.support.edits import (
     make_fix,
     wrap,
 )
+from torchsleuth_rules.support.places import parent
 from torchsleuth_rules.support.wording import code
 
 # By whether a number rather than a truth is wanted, and whether the elements are whole.
@@ -83,7 +87,7 @@ class NonScalarConversion(ClashRule):
         if clash.variant == "constructor":
             loss = code(called(clash.span) or "the loss")
             return f"{loss} is a class, and reads these tensors as its options"
-        data = clash.input
+        data = _value(clash)
         count = clash.found or clash.number("size") or count_of(data.dims) or "several"
         return (
             f"{data.described} has {count} elements, but is used as one value"
@@ -99,11 +103,20 @@ class NonScalarConversion(ClashRule):
             edits = wrap(called(clash.span), "{}()")
             title = "Build the loss, then call it"
             return [make_fix(title, edits, assumption="the default options are wanted")]
-        data = clash.input
-        is_number = last_name(clash.span.node if clash.span else None) in ("item", "float", "int")
-        # A test such as `if done:` is itself the operation.
-        span = data.span or (clash.span if clash.name == "bool" else None)
+        data = _value(clash)
+        is_number = _is_number(clash)
         return [
-            make_fix(f"Reduce it with `{call}`", append_call(span, call), assumption=meaning)
+            make_fix(f"Reduce it with `{call}`", append_call(data.span, call), assumption=meaning)
             for call, meaning in _REDUCTIONS[is_number, data.dtype == "bool" or "int" in data.dtype]
         ]
+
+
+def _is_number(clash: Clash) -> bool:
+    return last_name(clash.span.node if clash.span else None) in ("item", "float", "int")
+
+
+def _value(clash: Clash) -> Side:
+    """In a test such as `if done:`, the value's expression is itself the operation."""
+    data = clash.input
+    is_test = clash.span is not None and getattr(parent(clash.span), "test", 0) is clash.span.node
+    return replace(data, span=clash.span) if is_test and not data.span else data

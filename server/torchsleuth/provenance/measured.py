@@ -39,7 +39,8 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
     maker = _Maker()
     crash = Node(observation.operation.lower(), site, observation.stack[-2::-1], _LAST)
     operands = observation.tensors or [value for value in observation.values if value.is_tensor]
-    crash.inputs = [maker.operand(value, crash) for value in _unstacked(observation) or operands]
+    operands = _unstacked(observation) or operands
+    crash.inputs = [maker.operand(value, crash) for value in operands]
     crash.building = maker.building(observation.building)
     crash.owner = maker.building(observation.owner)
     for frame in observation.frames:
