@@ -18,9 +18,10 @@ from torchsleuth.provenance.arithmetic import whole_number
 Suspecting = Callable[[Site], Iterable[Suspicion]]
 
 _MOST_EDITED = 700
-_EXPLAINING = {"meets", "scales", "shifts"}
+_EXPLAINING = {"meets", "scales", "shifts", "window"}
 _NUMERIC = {
     *("other_name", "named_literal", "literal", "hard_coded", "one_off", "term_dropped"),
+    *("one_dropped", "divisor_dropped", "like_sibling", "small_literal"),
     *("term_added", "factor_added", "divisor_added", "sizes_swapped"),
 }
 _OFF_SLICE: Features = {"steps": 2, "hops": 1}

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.violation import Strand
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.provenance.arithmetic import spelling, whole_number
 from torchsleuth.provenance.graph import Shape, Sizes
@@ -56,6 +57,10 @@ class Site:
     @cached_property
     def sizes(self) -> Sizes:
         return self.cut.sizes_at(self.reach)
+
+    @cached_property
+    def side(self) -> Strand:
+        return self.reach.side
 
     @cached_property
     def number(self) -> int | None:

@@ -38,7 +38,7 @@ _ONWARD: dict[Role, float] = {
 _BYSTANDER = 1.5  # An input that does not have the property.
 _HOPS = {"part": 0, "same": 0.5, "piece": 0.7, "guess": 1.5, "condition": 1.5}
 _NEAR, _FARTHEST = 3, 12
-_WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding")
+WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _MOST_REACHED = 1500
 _MOST_CONTEXTS = 4  # Of one expression, under different calls.
 
@@ -66,6 +66,11 @@ class Reach:
     @property
     def is_node(self) -> bool:
         return not self.link
+
+    @property
+    def side(self) -> Strand:
+        """What the operand that it leads to has, as the failure saw it."""
+        return next((r.strand for r in [*self.way_back()][-2::-1] if r.is_node), None)
 
     @property
     def distance(self) -> float:
@@ -213,7 +218,8 @@ class Slice:
         for source in node.inputs:
             is_weight = source.operation == PARAMETER
             for strand in strands.get(source) or [None]:
-                is_bystander = strand is None and (any(strands.values()) or is_weight)
+                is_idle = reach.role != "decides" if is_weight else any(strands.values())
+                is_bystander = strand is None and is_idle
                 start = reach.steps + 0.3 * (not is_decided_here) if is_weight else steps
                 self._enter(source, strand, start + _BYSTANDER * is_bystander, reach)
         if node.building is not None and reach.role != "layer":
@@ -266,7 +272,7 @@ class Slice:
             return False
         is_width = not widths.isdisjoint(strands if use.role == "raises" else [strand])
         node, call = link.span.node, layer.span.node
-        is_window = getattr(node, "arg", "") in _WINDOW or node in getattr(call, "args", [])[2:]
+        is_window = getattr(node, "arg", "") in WINDOW or node in getattr(call, "args", [])[2:]
         return is_width == is_window
 
     def _meet(self, reach: Reach, made: list[Node]) -> None:

@@ -24,6 +24,8 @@ _OF_SHAPES: tuple[_Family, ...] = (
     axes.other_unpackings,
     axes.other_functions,
     siblings.like_siblings,
+    siblings.other_keys,
+    siblings.idle_layers,
     conversions.dropped_calls,
     conversions.flipped_flags,
 )

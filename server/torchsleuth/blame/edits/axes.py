@@ -127,11 +127,13 @@ def other_orders(site: Site) -> Iterator[Candidate]:
             continue
         is_shaping = isinstance(node, ast.Call) and last_name(node.func) in _SHAPING
         is_listed = is_shaping or (not is_call and isinstance(site.parent, ast.Call))
+        is_shaping |= is_listed and last_name(getattr(site.parent, "func", node)) in _SHAPING
         are_numbers = None not in values or is_shaping or (is_listed and values != [None, None])
         traits = {"sizes_swapped" if are_numbers and not is_slicing else "arguments_swapped"}
         if shape is not None and None not in values:
             values = [shape[axis or 0] if abs(axis or 0) < len(shape) else None for axis in values]
-        if site.reach.role == "layer" and not site.reach.hops:
+        is_range = isinstance(node, ast.Call) and last_name(node.func) == "range"
+        if is_range or (site.reach.role == "layer" and not site.reach.hops):
             traits.add("rare")
         yield site.rewritten({first: texts[1], second: texts[0]}, traits | _exchange(site, *values))
 
@@ -219,7 +221,9 @@ def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
     aligned = [*zip(old, new, strict=False), *zip(old[::-1], new[::-1], strict=False)]
     if any(pair in (sizes, sizes[::-1]) and None not in pair for pair in aligned):
         traits.add("meets")
-    for other in (shape for shape in others if shape is not None and shape in data):
+    # Only a tensor that reaches the failure in this shape can be held against its partners.
+    partners = [shape for shape in others if shape is not None and shape in data and old in data]
+    for other in partners:
         is_aligned = len(new) == len(other) != len(old) and new[:1] == other[:1]
         if is_aligned or (_broadcast(new, other) and not _broadcast(old, other)):
             traits.add("fits_partner")

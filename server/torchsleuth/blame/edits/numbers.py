@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Candidate, Site
+from torchsleuth.blame.slicing import WINDOW
 from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
 from torchsleuth.source.precedence import binding, demanded
 
@@ -20,6 +22,7 @@ _SIGNS: dict[type[ast.operator], str] = {
 _STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
 _SMALL_FACTORS = (2, 3, 4)
 _LONGEST_TERM = 40
+_CHANCE_DIFFERENCE = 2  # Some name is always this near.
 
 
 class _Term(NamedTuple):
@@ -54,6 +57,13 @@ def other_comparisons(site: Site) -> Iterator[Candidate]:
             yield site.replaced(f" {_STRICTNESS[type(sign)]} ".join(sides), {"one_off", "rare"})
 
 
+def _is_window(site: Site) -> bool:
+    """Whether it goes into a stride, a padding or the like."""
+    carriers = takewhile(lambda reach: not reach.is_node, site.reach.way_back())
+    keywords = (getattr(reach.span.node, "arg", "") for reach in carriers)
+    return any(keyword in WINDOW for keyword in keywords)
+
+
 def _is_count(site: Site) -> bool:
     """Whether only a whole number can stand there."""
     parent = site.parent
@@ -67,7 +77,10 @@ def _simpler(site: Site, node: ast.BinOp) -> Iterator[Candidate]:
         return
     for kept, dropped in ((node.left, node.right), (node.right, node.left)):
         if kept is node.left or isinstance(node.op, ast.Add | ast.Mult):
-            traits = {"term_dropped", *_effect(site, whole_number(kept, site.sizes))}
+            is_one = isinstance(node.op, ast.Add | ast.Sub) and whole_number(dropped, {}) == 1
+            family = "divisor_dropped" if isinstance(node.op, ast.FloorDiv) else "term_dropped"
+            traits = {"one_dropped" if is_one else family}
+            traits |= _effect(site, whole_number(kept, site.sizes))
             if whole_number(dropped, {}) is None:
                 traits.add("loses_name")
             yield site.replaced(site.text_of(kept), traits)
@@ -85,16 +98,18 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
     is_literal = whole_number(node, {}) is not None and not isinstance(node, ast.BinOp)
     is_term = isinstance(site.parent, ast.BinOp) and isinstance(site.parent.op, ast.Add | ast.Sub)
     literal = "small_literal" if abs(value) <= 2 else "literal"
+    window = {"window"} if _is_window(site) else set()
     for kind, new in ((ast.Add, value + 1), (ast.Sub, value - 1)):
         traits = {"one_off", *_effect(site, new)}
         if _is_count(site) or isinstance(site.parent, ast.Compare):
             traits.add("bound")
+        traits |= window
         if is_literal and not (is_term and not new):
             yield site.replaced(str(new), {*traits, literal})
         elif not is_term and not is_literal:
             yield _grown(site, node, kind, "1", traits | _patching(site))
     if is_literal and value == 2 and not is_term:
-        yield site.replaced("0", {literal, *_effect(site, 0)})
+        yield site.replaced("0", {literal, *_effect(site, 0), *window})
     for wanted in _wanted(site, value):
         if abs(wanted - value) > 1:
             kind_of_edit = "hard_coded" if whole_number(node, {}) is None else literal
@@ -117,13 +132,15 @@ def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
     lost = {"loses_name"} if site.is_only_use else set()
     if isinstance(node, ast.BinOp):
         lost.add("loses_arithmetic")
-    if _repeats_a_sibling(site):
+    if not isinstance(node, ast.Constant) and _repeats_a_sibling(site):
         lost.add("was_repeated")
     kind = "named_literal" if isinstance(node, ast.Constant) else "other_name"
     for term in _terms(site):
         effect = _effect(site, term.value)
         is_plain = "stranger" not in term.traits or "unused_name" in term.traits
-        is_plain &= not isinstance(node, ast.Constant) or "effect_unknown" not in effect
+        is_plain &= not isinstance(node, ast.Constant)
+        if abs(term.value - value) <= _CHANCE_DIFFERENCE:
+            effect -= {"shifts", "inverse"}
         if term.value != value and (effect & _TELLING or is_plain):
             yield site.replaced(term.text, {kind, *effect, *term.traits, *lost})
 
@@ -152,7 +169,8 @@ def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candida
             continue
         for kind in _SIGNS:
             effect = _effect(site, combined(kind, value, term.value))
-            if effect & _TELLING and term.value > 1 and not {"shifts", "inverse"} <= effect:
+            is_apt = "shifts" if kind in (ast.Add, ast.Sub) else "scales"
+            if effect & {"meets", is_apt} and term.value > 1 and {"shifts", "inverse"} - effect:
                 new = ast.BinOp(node, kind(), term.node)
                 is_loose = binding(term.node, term.text) < demanded(new, term.node)
                 text = f"({term.text})" if is_loose else term.text
@@ -195,7 +213,7 @@ def _effect(site: Site, new: int | None) -> set[str]:
     traits = {"to_one"} if changes[-1][1] in (0, 1) and changes[-1][0] > 2 else set()
     pairs = [sizes, sizes[::-1]]
     # The side that the expression feeds has to become the other.
-    ahead = [pair for pair in pairs if pair[0] == site.reach.strand] or pairs
+    ahead = [pair for pair in pairs if pair[0] == site.side] or pairs
     if any(change in ahead for change in changes):
         return {"meets", *traits}
     for wanted, more in ((ahead, traits), (pairs, {"inverse", *traits})):

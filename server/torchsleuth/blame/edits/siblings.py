@@ -1,4 +1,4 @@
-"""Edits that make a call like its sibling: one in the same function that does the same work."""
+"""Edits that take something from a sibling: a like call's option, another key, an idle layer."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from torchsleuth.blame.site import Candidate, Site
+from torchsleuth.provenance.arithmetic import spelling
 from torchsleuth.provenance.index import last_name
 
 _MOST_SIBLINGS = 8
@@ -37,6 +38,45 @@ def like_siblings(site: Site) -> Iterator[Candidate]:
             last = call.keywords[-1]
             text = f"{site.text_of(last)}, {key}={site.text_of(theirs[key])}"
             yield site.rewritten({last: text}, {"like_sibling"})
+
+
+def other_keys(site: Site) -> Iterator[Candidate]:
+    """A string that the file also uses as a key, in place of one."""
+    node, members = site.node, site.index.members
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value):
+        return
+    is_key = isinstance(site.parent, ast.Subscript | ast.Call)
+    homes = [site.index.parents[entry] for entry in members.get(node.value, ())] if is_key else []
+    tables = [home for home in homes if isinstance(home, ast.Dict)]
+    for key in [key for table in tables for key in table.keys][:_MOST_SIBLINGS]:
+        if isinstance(key, ast.Constant) and key.value != node.value:
+            is_idle = site.span.file.text.count(site.text_of(key)) == 1
+            yield site.replaced(site.text_of(key), {"other_key", *["unused_name"] * is_idle})
+
+
+def idle_layers(site: Site) -> Iterator[Candidate]:
+    """One that the class builds and never uses, in place of another or around a tensor."""
+    is_called = isinstance(site.parent, ast.Call) and site.parent.func is site.node
+    is_layer = is_called and spelling(site.node).startswith("self.")
+    if not (is_layer or (site.is_read and site.shape is not None)):
+        return
+    home = next((n for n in site.index.ancestors(site.node) if isinstance(n, ast.ClassDef)), None)
+    if home is None or getattr(site.index.scopes[site.node], "name", "") == "__init__":
+        return
+    if home not in site.cut.memory:
+        site.cut.memory[home] = list(_idle_in(home, site))
+    for name in site.cut.memory[home]:
+        text = name if is_layer else f"{name}({site.span.text})"
+        yield site.replaced(text, {"idle_layer", *["rare"] * (not is_layer)})
+
+
+def _idle_in(home: ast.ClassDef, site: Site) -> Iterator[str]:
+    for node in ast.walk(home):
+        match node:
+            case ast.Assign([ast.Attribute(ast.Name("self"), name)], ast.Call(built)):
+                is_layer = (site.index.syntax.qualified_name(built) or "").startswith("torch.nn.")
+                if is_layer and not site.index.attributes_read[name]:
+                    yield f"self.{name}"
 
 
 def _options(call: ast.Call) -> dict[int | str, ast.expr]:
