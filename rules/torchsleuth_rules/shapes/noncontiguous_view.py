@@ -69,7 +69,9 @@ class NoncontiguousView(ClashRule):
         return message if _views(clash) else None
 
     def is_sure(self, clash: Clash) -> bool:
-        return True
+        """Else the line that rearranged the tensor is as good a place to mend it."""
+        owner = method_owner(clash.span) if clash.span else None
+        return owner is not None and is_temporary(owner)
 
     def repairs(self, clash: Clash) -> list[Fix | None]:
         return [_as_reshape(_views(clash))]

@@ -12,7 +12,6 @@ from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Rel
 
 _PROVEN, _LIKELY = 0.9, 0.65
 _MOST_OTHERS = 3
-_LEAST_CHANCE = 0.002
 _MOST_SMALL_EDITS = 3
 # A small edit on another line is offered only if that line is a close rival.
 _RIVAL = 0.15
@@ -33,21 +32,20 @@ def presented(
     is_chosen = named is not None and not named.touches(cut.graph.crash.place)
     is_exact = top.best.note or (top.best.candidate and top.best.outcome == "passed")
     place = named if named and is_as_named and (is_chosen or not is_exact) else top.best.place
-    rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance >= _LEAST_CHANCE]
+    is_settled = cut.violation.property is None and top.best.change is None and is_as_named
+    certainty = finding.certainty if is_settled else _certainty(finding, top, is_as_named)
+    rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance and certainty != "proven"]
     others = [Related(s.best.place, _why(s, cut, since)) for s in rivals]
     listed = {(r.location.path, r.location.line) for r in others} | {top.best.line}
     crash = cut.graph.crash.place
     related = [r for r in finding.related if (r.location.path, r.location.line) not in listed]
     if not any(crash.touches(p) for p in (place, *(r.location for r in (*others, *related)))):
         related.append(Related(crash, "it fails here"))
-    is_settled = cut.violation.property is None and top.best.change is None
     fixes = tuple(_fixes(suspects, verdicts, since))
     return replace(
         finding,
         location=place,
-        certainty=finding.certainty
-        if is_as_named and is_settled
-        else _certainty(finding, top, is_as_named),
+        certainty=certainty,
         label=top.best.note or (finding.label if is_as_named else ""),
         related=(*others, *related),
         evidence=(*finding.evidence, *_evidence(top, witness, since)),

@@ -51,7 +51,7 @@ class Diagnosis:
                     incident, observation, self._source, files, self._witness, is_wide=is_wide
                 )
                 rule, failure, reading = self._best_reading(placed)
-                if placed.source is self._source or not self._may_sharpen(reading, placed):
+                if placed.source is self._source or not self._may_sharpen(reading, rule, placed):
                     break
             if incident.follows is None and (causes := causes + 1) <= _MOST_BLAMED:
                 with contained(rule, self.crashes):
@@ -61,8 +61,10 @@ class Diagnosis:
                 found += self._companions(placed)
         return folded(found)
 
-    def _may_sharpen(self, reading: Finding, placed: PlacedIncident) -> bool:
+    def _may_sharpen(self, reading: Finding, rule: Rule, placed: PlacedIncident) -> bool:
         """Whether the rest of the project could show a cause that the run's own files did not."""
+        if rule.concerns and placed.is_reached_by_script:
+            return False  # Blame follows the operands into whichever file they came from.
         is_elsewhere = reading.location not in (None, placed.raised_at, placed.site)
         is_traced = reading.certainty != "unknown" and is_elsewhere
         if is_traced or reading.certainty == "proven" or placed.incident.follows is not None:

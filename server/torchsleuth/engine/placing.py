@@ -68,6 +68,13 @@ class PlacedIncident:
         meant = {operation.location for operation in there if operation.span.text == underlined}
         return meant.pop() if len(meant) == 1 else place
 
+    @property
+    def is_reached_by_script(self) -> bool:
+        """Whether the interpreter has followed the program to the line that raised."""
+        place = self.raised_at
+        there = self.facts.operations_at(place.path, place.line) if self.facts and place else []
+        return any(operation.trace.is_script for operation in there)
+
     @cached_property
     def _earlier(self) -> list[Operation]:
         if not (self.late and self.facts):

@@ -266,11 +266,12 @@ class Flow:
                     yield from (Link(value, (), "same") for value in self.returns_of(definition))
 
     def _growth(self, span: Span, name: str, home: ast.AST) -> Iterator[Link]:
-        """What the class's methods put into the container that `self.name` is."""
-        index = self.index.of(span.file.path)
-        for node in index.attributes_read[name]:
-            if node is not span.node and home in index.ancestors(node):
-                changes = self._changes(Span(span.file, node), ())
+        """What methods put into the container, or the tensor, that `self.name` is."""
+        for mention in self.index.attributes_read(name):
+            is_own = home in self.index.ancestors(mention)
+            is_overwritten = last_name(self.index.parent(mention) or home) in ("data", "copy_")
+            if mention != span and (is_own or is_overwritten):
+                changes = self._changes(mention, ())
                 yield from (link for link in changes if link.kind != "guess")
 
 

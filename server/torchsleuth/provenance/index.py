@@ -102,6 +102,9 @@ class Index:
     def members(self, name: str) -> list[Span]:
         return self._search("members", name)
 
+    def attributes_read(self, name: str) -> list[Span]:
+        return self._search("attributes_read", name)
+
     def _search(self, table: str, name: str) -> list[Span]:
         def among(paths: Iterator[str]) -> list[Span]:
             indexes = (self.of(path) for path in paths)

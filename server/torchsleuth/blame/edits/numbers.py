@@ -106,7 +106,7 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         traits |= window
         if is_literal and not (is_term and not new):
             yield site.replaced(str(new), {*traits, literal})
-        elif not is_term and not is_literal:
+        elif not is_term and not is_literal and not _ends_in_a_literal(node):
             yield _grown(site, node, kind, "1", traits | _patching(site))
     if is_literal and value == 2 and not is_term:
         yield site.replaced("0", {literal, *_effect(site, 0), *window})
@@ -114,6 +114,12 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         if abs(wanted - value) > 1:
             kind_of_edit = "hard_coded" if whole_number(node, {}) is None else literal
             yield site.replaced(str(wanted), {kind_of_edit, *_effect(site, wanted)})
+
+
+def _ends_in_a_literal(node: ast.expr) -> bool:
+    """Such as `n - 1`, whose literal gets the edit."""
+    is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+    return is_sum and isinstance(vars(node)["right"], ast.Constant)
 
 
 def _wanted(site: Site, value: int) -> set[int]:
