@@ -147,4 +147,6 @@ def test_an_assert_without_its_kernel_points_at_the_candidate_and_is_not_sure(wr
     (finding,) = explain(log, write_project({"train.py": source}))
     assert (*places([finding]), finding.certainty) == ("device-side-assert train.py:4", "unknown")
     unsquashed = write_project({"train.py": source.replace(".sigmoid()", "")})
-    assert places(explain(log, unsquashed)) == ["bce-input-range train.py:3"]
+    (finding,) = explain(log, unsquashed)
+    assert places([finding]) == ["bce-input-range train.py:3"]
+    assert [stop.location.line for stop in finding.trail] == [3, 4]

@@ -49,7 +49,7 @@ def test_labels_without_a_zero_are_blamed_and_both_fixes_are_offered(replayed):
     finding = replayed(LABELS.format(head="", entry="  # blame", grades=[1, 2, 4, 5]))
     assert finding.message == "label 5 is out of range for 5 classes (valid: 0 to 4)"
     assert "1 of 4 labels is invalid: `grades[3]` = 5" in evidence(finding)
-    assert "`head` produces 5 scores per sample" in [r.message for r in finding.related]
+    assert finding.related[0].message == "another suspect: `head` produces 5 scores per sample"
     assert titles(finding) == ["Shift the labels to start at 0", "Give `head` 6 outputs"]
 
 
@@ -68,6 +68,39 @@ def test_a_size_from_the_command_line_replaces_the_default(replayed):
         F.cross_entropy(head(torch.randn(7, 3)), torch.arange(7))
     """)
     assert finding.message == "label 3 is out of range for 3 classes (valid: 0 to 2)"
+
+
+def test_a_black_and_white_mask_is_mapped_and_never_ignored_or_given_classes(replayed):
+    finding = replayed("""
+        import json
+        image = torch.tensor(json.loads("[[[0, 255], [255, 0]]]"), dtype=torch.uint8)
+        mask = image.long()  # blame
+        F.cross_entropy(nn.Conv2d(1, 2, 1)(torch.randn(1, 1, 2, 2)), mask)
+    """)
+    assert (finding.rule, titles(finding)) == ("class-target-range", ["Map the mask to 0 and 1"])
+
+
+def test_a_measurement_overrules_where_the_source_has_the_labels_come_from(replayed):
+    finding = replayed("""
+        import json
+        grades = torch.tensor([int(word) for word in json.loads('["0", "1"]')])
+        shifted = grades - 2  # blame
+        F.cross_entropy(nn.Linear(3, 2)(torch.randn(2, 3)), eval("shifted"))
+    """)
+    assert finding.message == "label -2 is out of range for 2 classes (valid: 0 to 1)"
+
+
+def test_a_class_is_not_added_to_a_model_that_was_sized_before_the_count(replayed):
+    finding = replayed("""
+        import json
+        names = json.loads('["a", "b"]')
+        head = nn.Linear(3, len(names))
+        names.append("c")
+        grades = torch.tensor(json.loads("[0, 1, 2]"))  # blame
+        F.cross_entropy(head(torch.randn(3, 3)), grades)
+    """)
+    assert finding.fixes == ()
+    assert "`head` produces 2 scores" in finding.related[0].message
 
 
 def test_an_id_just_past_the_table_gets_one_more_row(replayed):

@@ -45,8 +45,8 @@ def draw_behind(index: Number, use: Operation) -> Draw | None:
     return None
 
 
-def bumped_draw(selection: Operation, indices: Tensor) -> tuple[Number, Span] | None:
-    """The highest index, and the expression that adds 1 to some of a draw to step over one row."""
+def bumped_draw(selection: Operation, indices: Tensor) -> Number | None:
+    """The highest index, if 1 is added to some of a draw to step over one row."""
     made = [origin for origin in indices.origins if origin.role == "operation"]
     drawn = [index for index, origin in enumerate(made) if origin.note.endswith(INTEGER_DRAWS)]
     draw = operation_of(made[drawn[0]], selection) if len(drawn) == 1 else None
@@ -58,7 +58,7 @@ def bumped_draw(selection: Operation, indices: Tensor) -> tuple[Number, Span] | 
     bump = bumps.pop() if len(bumps) == 1 else None
     if bump is None or not _steps_over(bump):
         return None
-    return limit.with_origins((made[drawn[0]],)), bump
+    return limit.with_origins((made[drawn[0]],))
 
 
 def _steps_over(statement: Span) -> bool:

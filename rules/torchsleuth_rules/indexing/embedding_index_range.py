@@ -1,35 +1,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from torchsleuth.engine.rule import Example, Failure, Rule, Signature
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, describe_size, less
+from torchsleuth.source.values import Number, Span, as_number, describe_size, less
 from torchsleuth_rules.indexing import lookups, tokenizers
 from torchsleuth_rules.indexing.lookups import EMBEDDINGS, LOOKUPS
-from torchsleuth_rules.support import observed
-from torchsleuth_rules.support.blame import (
-    amended,
-    apart_from,
-    if_unplaced,
-    report,
-    suspected_operations,
-)
-from torchsleuth_rules.support.capacity import Capacity, capacity_of, observed_capacity
-from torchsleuth_rules.support.edits import make_fix, shift
-from torchsleuth_rules.support.lineage import path_back
-from torchsleuth_rules.support.literals import set_literal, written_at
+from torchsleuth_rules.support import numbering, observed
+from torchsleuth_rules.support.blame import amended, apart_from, report, suspected_operations
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.limits import given_size, layer_name, limit_at
+from torchsleuth_rules.support.literals import set_literal, set_number, written_at
 from torchsleuth_rules.support.names import PRETRAINED
-from torchsleuth_rules.support.strays import (
-    Stray,
-    data_entry,
-    highest_reported,
-    reported_size,
-    reported_value,
-    violation_entry,
-)
+from torchsleuth_rules.support.ranges import RangeRule, as_run, breach_of, value_text
+from torchsleuth_rules.support.suspicions import FAIR, RIVAL, SURE, at_source, suspected
 from torchsleuth_rules.support.wording import callee, code
 
 _POSITION_LIMITS = ("max_position_embeddings", "n_positions")
@@ -45,7 +35,7 @@ vectors = table({ids})
 """
 
 
-class EmbeddingIndexRange(Rule):
+class EmbeddingIndexRange(RangeRule):
     """An id is outside the embedding table.
 
     `Embedding(n, d)` accepts ids from 0 to `n - 1`. Tokens added after the table was sized, ids
@@ -54,7 +44,6 @@ class EmbeddingIndexRange(Rule):
     """
 
     name = "embedding-index-range"
-    concerns = "values"
     advice = (
         "Compare the smallest and largest id with `num_embeddings`.",
         "After adding tokens to a tokenizer, call `model.resize_token_embeddings(len(tokenizer))`.",
@@ -110,64 +99,87 @@ class EmbeddingIndexRange(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for operation in facts.operations(*EMBEDDINGS, PRETRAINED):
-            if finding := self._from_source(operation, facts):
+            breach = self.breach_in(operation, facts)
+            if breach is not None:
+                yield self.stated(breach, _headline(breach))
+            elif finding := self._of_model(operation, facts):
                 yield finding
 
+    def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
+        is_lookup = operation.name in (*EMBEDDINGS, PRETRAINED)
+        return next(iter(lookups.rejected_ids(operation)), None) if is_lookup else None
+
+    def breach(self, failure: Failure) -> Breach | None:
+        """None for the faults of a pretrained model, whose ids the source cannot know."""
+        operations = _lookups(failure)
+        if _is_position_table(failure):
+            return None
+        found = [breach for operation in operations for breach in lookups.rejected_ids(operation)]
+        breach = as_run(
+            failure, found, _from_bounds(operations[0]) if operations else Breach("input")
+        )
+        return None if not breach.mark and self._of_models(failure) else breach
+
     def diagnose(self, failure: Failure) -> Finding | None:
-        seen, facts = failure.observation, failure.facts
-        operations = suspected_operations(failure, *EMBEDDINGS, PRETRAINED)
+        seen, operations = failure.observation, _lookups(failure)
         if _is_position_table(failure):
             return self._too_long(failure, operations)
         if not (failure.late or "index" in failure.incident.message.lower()):
             return None  # A size mismatch that has nothing to do with positions.
-        index, rows = reported_value(failure, "index"), reported_size(failure)
-        agreeing = (
-            o for o in operations if all(s.fits(index, rows) for s in lookups.stray_ids(o)[:1])
-        )
-        found = (self._from_source(operation, facts) for operation in agreeing if facts)
-        finding = next(filter(None, found), None)
-        if finding is None and lookups.likeliest(failure) == lookups.INDEX_SELECT:
+        breach = self.breach(failure)
+        if breach is None:
+            finding = self._of_models(failure)
+        elif not breach.mark and lookups.likeliest(failure) == lookups.INDEX_SELECT:
             return None
-        if finding is None:
-            exact = None if failure.late else failure.site
-            ranked = lookups.by_doubt(operations, exact)
-            lookup = next(iter(ranked), None)
-            finding = (lookup and self._negative(lookup)) or self._from_run(failure, lookup)
-            if ranked and ranked[0].location != exact:
-                finding = amended(finding, related=_rivals(*ranked))
-        evidence = observed.range_evidence(seen, "ids")
-        return amended(finding, evidence=[*evidence, *observed.batch_evidence(seen)])
+        else:
+            table = observed.layer_name(seen.layer) if seen and seen.layer else ""
+            finding = self.stated(breach, _headline(breach, table), failure)
+            is_exact = not failure.late and finding.location == failure.site
+            if operations and not (breach.mark or is_exact):
+                finding = amended(finding, related=_rivals(*operations))
+        evidence = [*observed.range_evidence(seen, "ids"), *observed.batch_evidence(seen)]
+        return finding and amended(finding, evidence=evidence)
 
-    def _from_source(self, operation: Operation, facts: Facts) -> Finding | None:
-        if stray := next(iter(lookups.stray_ids(operation)), None):
-            return self._stray(stray)
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        breach = site.violation.breach
+        if breach is None:
+            return
+        lookup = breach.operation
+        padding = lookup.number("padding_idx") if lookup else None
+        if breach.is_negative:
+            yield from at_source(site, breach, "id", SURE, _repadded(breach, padding))
+            return
+        # Unlike a class, a row that is never used does no harm, so the table is what changes.
+        is_from_one = breach.mark and numbering.first_number(breach) == 1
+        if is_from_one and not (padding and padding.same(0)):
+            yield from numbering.renumbered(site, breach, 1, "ids", 1)
+        else:
+            yield from at_source(site, breach, "id", RIVAL)
+        if limit := limit_at(site, breach, lookups.rows_name(lookup) if lookup else ""):
+            # One id far past the end does not show how many rows are needed.
+            is_enough = breach.mark or (breach.excess == 1 and not limit.is_counted)
+            fix = make_fix(
+                f"Give {limit.layer} {counted(breach.excess or 0, 'more row')}",
+                limit.raised(breach) if is_enough else (),
+                assumption="the ids are right; checkpoints with fewer rows will no longer fit",
+            )
+            note = f"{limit.layer} gets {breach.size or code(limit.argument)} rows"
+            # Ids that are worked out, or are far past the end, are as open to doubt as the table.
+            entry = site.cut.entry
+            is_open = (breach.excess or 0) > 1 or (entry and entry.role == "decides")
+            strength = SURE if breach.mark or limit.is_of_distinct else 1 if is_open else FAIR
+            yield from suspected(note, strength, fix, limit.source)
+
+    def _of_models(self, failure: Failure) -> Finding | None:
+        facts = failure.facts
+        found = (self._of_model(operation, facts) for operation in _lookups(failure) if facts)
+        return next(filter(None, found), None)
+
+    def _of_model(self, operation: Operation, facts: Facts) -> Finding | None:
         if operation.name != PRETRAINED:
             return None
         added = tokenizers.unresized_addition(operation, facts)
         return self._unresized(operation, added, facts) if added else self._overlong(operation)
-
-    def _stray(self, stray: Stray) -> Finding:
-        operation, maker = stray.operation, stray.maker
-        capacity = lookups.table_capacity(operation)
-        blames_table = capacity and not stray.is_negative
-        from_one = make_fix(
-            "Shift the ids to start at 0",
-            stray.renumbered() if stray.counts_from_one and not _reserves_zero(operation) else (),
-            assumption="the ids count from 1, and 0 is not used for padding",
-        )
-        return report(
-            self,
-            stray.conflict(self.name),
-            _headline(describe_size(stray.value), stray.size, capacity),
-            capacity.place(stray.value) if capacity and blames_table else stray.entry.location,
-            label=f"too few for id {stray.value}" if blames_table else "no row has this id",
-            related=(
-                _related_table(capacity),
-                Related(maker.location, f"{code(maker)} gives id {stray.value}"),
-                Related(operation.location, f"{callee(operation.span)} looks it up here"),
-            ),
-            fixes=(_enlarged(capacity, stray.excess, stray.value), from_one, _repadded(stray)),
-        )
 
     def _unresized(self, forward: Operation, added: Operation, facts: Facts) -> Finding:
         model = forward.layer
@@ -195,85 +207,63 @@ class EmbeddingIndexRange(Rule):
         )
 
     def _overlong(self, forward: Operation) -> Finding | None:
-        ids, limit = forward.tensor("input_ids"), capacity_of(forward, *_POSITION_LIMITS)
-        if not (ids and ids.rank and limit and limit.size and _has_position_table(forward)):
+        ids, limit = forward.tensor("input_ids"), _positions(forward)
+        if not (ids and ids.rank and limit and _has_position_table(forward)):
             return None
-        length = ids.size(-1)
-        if not less(limit.size, length):
+        length, (size, place) = ids.size(-1), limit
+        if not less(size, length):
             return None
+        fix = make_fix(
+            f"Give the model {length} positions",
+            set_number(size, length.integer, place) if length.integer else (),
+            assumption="checkpoints with fewer positions will no longer fit",
+        )
         return report(
             self,
-            Conflict(self.name, forward, "", found=length, expected=limit.size),
-            f"sequences of {length} tokens are too long for the model's {limit.size} positions",
-            limit.place(),
+            Conflict(self.name, forward, "", found=length, expected=size),
+            f"sequences of {length} tokens are too long for the model's {size} positions",
+            place.location,
             related=[Related(forward.location, "the positions are looked up here")],
-            fixes=[_enlarged(limit, (length - limit.size).integer, length)],
+            fixes=[fix],
         )
 
     def _too_long(self, failure: Failure, operations: list[Operation]) -> Finding:
-        limits = (capacity_of(operation, *_POSITION_LIMITS) for operation in operations)
-        limit = next(filter(None, limits), None)
-        size = f"{describe_size(limit.size)} " if limit and limit.size else ""
+        limit = next(filter(None, map(_positions, operations)), None)
+        size = f"{describe_size(limit[0])} " if limit else ""
         return self.finding(
             f"a sequence is longer than the model's {size.replace('? ', '')}positions",
-            limit.place() if limit else failure.site,
-            certainty="likely",
+            limit[1].location if limit else failure.site,
             advice=["Tokenize with `truncation=True` and a `max_length` that the model allows."],
         )
 
-    def _negative(self, lookup: Operation) -> Finding | None:
-        """The table is large enough for the ids, so the one that failed was below 0."""
-        name, rows = lookups.id_name(lookup), lookups.table_rows(lookup)
-        ids = lookup.tensor(name)
-        if not (ids and rows and ids.values.low < 0 <= ids.values.high < rows.low):
-            return None
-        path = path_back(lookup, name, lambda tensor: tensor.values.low < 0)
-        maker = path[-1].span if path else lookup.span
-        return self.finding(
-            f"{code(maker)} gives negative ids, and {callee(lookup.span)} has no rows for those",
-            maker.location,
-            related=apart_from(
-                maker.location, [Related(lookup.location, "they are looked up here")]
-            ),
-        )
 
-    def _from_run(self, failure: Failure, operation: Operation | None) -> Finding:
-        """The ids come from data, so only the run knows them."""
-        seen = failure.observation
-        index = reported_value(failure, "index")
-        capacity = lookups.table_capacity(operation) if operation else None
-        rows = reported_size(failure)
-        capacity = capacity.as_run(rows) if capacity else None
-        if capacity is None and seen and rows and rows.integer:
-            capacity = observed_capacity(failure, seen.layer, rows.integer, "num_embeddings", 0)
-        known = operation and data_entry(operation, lookups.id_name(operation))
-        entry = known.location if known else violation_entry(failure, index)
-        location = capacity.place() if capacity and (index or 0) >= 0 else entry
-        is_one_short = bool(operation and lookups.is_one_row_short(operation))
-        if capacity and is_one_short:  # One number may set both the ids and the table.
-            location = capacity.chain[0].location
-        highest = highest_reported(failure, "index")
-        # Only an id just past the end shows how many rows are needed.
-        is_next = is_one_short or bool(rows and highest is not None and rows.same(highest))
-        related = (_related_table(capacity), observed.related_at(entry, "the ids come in here"))
-        return self.finding(
-            _headline(index, rows or (capacity.size if capacity else None), capacity)
-            + if_unplaced(failure),
-            location or failure.site,
-            certainty="likely" if location else "unknown",
-            related=apart_from(location, related),
-            fixes=[_enlarged(capacity, 1, None, at_layer=True) if is_next else None],
-        )
+def _lookups(failure: Failure) -> list[Operation]:
+    """Those that may have failed, likeliest first."""
+    operations = suspected_operations(failure, *EMBEDDINGS, PRETRAINED)
+    return lookups.by_doubt(operations, None if failure.late else failure.site)
 
 
-def _headline(index: object, rows: Number | None, capacity: Capacity | None) -> str:
-    subject = "an id" if index in (None, "?") else f"id {index}"
-    table = capacity.layer_name if capacity else "the embedding table"
-    if rows is None or rows.constant is None:
-        size = f", which has {code(capacity.chain[-1])} rows" if capacity else ""
+def _from_bounds(lookup: Operation) -> Breach:
+    """Given that it failed, the ids' bounds may leave only one value that did it."""
+    name, rows = lookups.id_name(lookup), lookups.table_rows(lookup)
+    breach, ids = breach_of(lookup, name, None, rows, None), lookup.tensor(name)
+    if ids and rows and ids.values.low < 0 <= ids.values.high < rows.low:
+        return replace(breach, mark=Number.unknown(high=-1))
+    if ids and rows and ids.values.low >= 0 and rows.same(ids.values.high):
+        return replace(breach, mark=rows, value=rows.constant)
+    return breach
+
+
+def _headline(breach: Breach, measured_table: str = "") -> str:
+    index, layer = value_text(breach), breach.operation.layer if breach.operation else None
+    subject = f"id {index}" if index else "a negative id" if breach.is_negative else "an id"
+    table = layer_name(layer.span) if layer else measured_table or "the embedding table"
+    if breach.size is None:
+        given = breach.operation and given_size(breach.operation, "num_embeddings", "vocab_size")
+        size = f", which has {code(given.span)} rows" if given else ""
         return f"{subject} is outside {table}{size}"
-    size, last = counted(describe_size(rows), "row"), describe_size(rows - 1)
-    return f"{subject} is outside {table}, which has {size} (valid: 0 to {last})"
+    size = counted(breach.size, "row")
+    return f"{subject} is outside {table}, which has {size} (valid: 0 to {breach.size - 1})"
 
 
 def _rivals(first: Operation, *others: Operation) -> Iterator[Related]:
@@ -283,36 +273,22 @@ def _rivals(first: Operation, *others: Operation) -> Iterator[Related]:
             yield Related(other.location, f"the id may instead be outside {callee(other.span)}")
 
 
-def _related_table(capacity: Capacity | None) -> Related | None:
-    return capacity.related(f"gets {code(capacity.chain[0])} rows here") if capacity else None
-
-
-def _enlarged(
-    capacity: Capacity | None, excess: int | None, index: Number | None, at_layer: bool = False
-) -> Fix | None:
-    if capacity is None or not excess:
-        return None
-    return make_fix(
-        f"Give {capacity.layer_name} {counted(excess, 'more row')}",
-        shift(capacity.chain[0], excess) if at_layer else capacity.enlarged(excess, index),
-        assumption="the ids are right; checkpoints saved with fewer rows will no longer fit",
-    )
-
-
-def _repadded(stray: Stray) -> Fix | None:
-    written, padding = written_at(stray.value), stray.operation.number("padding_idx")
-    if not (stray.is_negative and written and padding and padding.integer is not None):
+def _repadded(breach: Breach, padding: Number | None) -> Fix | None:
+    written = written_at(breach.mark)
+    if not (written and padding and padding.integer is not None):
         return None
     return make_fix(
         f"Pad with {padding}, the table's `padding_idx`",
         set_literal(written.span, padding.integer),
-        assumption=f"no other code looks for {stray.value} to find the padding",
+        assumption=f"no other code looks for {breach.mark} to find the padding",
     )
 
 
-def _reserves_zero(operation: Operation) -> bool:
-    padding = operation.number("padding_idx")
-    return padding is not None and padding.same(0)
+def _positions(forward: Operation) -> tuple[Number, Span] | None:
+    """How many a pretrained model has, and where that is set."""
+    given = given_size(forward, *_POSITION_LIMITS)
+    size = as_number(given.value) if given else None
+    return (size, (written_at(size) or given).span) if given and size else None
 
 
 def _has_position_table(forward: Operation) -> bool:

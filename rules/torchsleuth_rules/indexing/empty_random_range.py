@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Fix, Related
 from torchsleuth.source.facts import Conflict, Facts, Operation
@@ -11,12 +12,12 @@ from torchsleuth.source.values import NONE, Number, Origin, Span, Tensor, descri
 from torchsleuth_rules.indexing.populations import Population, population_at, population_of
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.blame import amended, apart_from, related_source, report
+from torchsleuth_rules.support.blame import amended, report
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.batches import dropping_last
-from torchsleuth_rules.support.dataflow import binder, follow, last_name, own_statements
+from torchsleuth_rules.support.dataflow import binder, last_name, own_statements
 from torchsleuth_rules.support.edits import make_fix
-from torchsleuth_rules.support.literals import literal_at, set_literal, written_at
+from torchsleuth_rules.support.literals import literal_at, set_literal
 from torchsleuth_rules.support.places import function_of, is_quoted
 from torchsleuth_rules.support.statements import insert_after
 from torchsleuth_rules.support.wording import callee, code
@@ -101,62 +102,39 @@ class EmptyRandomRange(Rule):
         population = population_at(failure)
         if failure.suspects:
             finding = failure.suspects[0]
-        elif population and failure.facts and not is_quoted(population.draw):
-            finding = self._from_run(failure, population, failure.facts)
         else:
-            message = _headline(population) if population else "a random draw has an empty range"
-            finding = self.finding(message, failure.site, certainty="unknown")
+            # Skipping a term that fails on every step would hide a run that learns nothing.
+            is_rare = failure.incident.count == 1 and not failure.incident.swallowed
+            facts = failure.facts if population and not is_quoted(population.draw) else None
+            finding = self.finding(
+                _headline(population) if population else "a random draw has an empty range",
+                population.draw.location if population and facts else failure.site,
+                certainty="likely" if facts else "unknown",
+                fixes=[_guarded(population, facts) if facts and is_rare else None],
+                advice=self.advice,
+            )
         return amended(finding, evidence=_evidence(seen, population), related=_settings(seen))
 
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        """A small population is often legitimate, and then the draw has to allow for it."""
+        if site.is_crash:
+            yield Suspicion("does not allow for so few", strength=0.5)
+
     def _from_source(self, conflict: Conflict, facts: Facts) -> Finding:
-        operation = conflict.operation
-        population = population_of(operation.span)
-        size = conflict.found
-        origins = size.origins if size else ()
-        loader = next((origin for origin in origins if origin.role == "batch"), None)
-        message = _headline(population) if population else conflict.message
+        draw, size = conflict.operation.span, conflict.found
         if conflict.variant == "population":
-            return self._oversampled(conflict)
+            wanted, there = (describe(side or NONE) for side in (size, conflict.expected))
+            asked = f"{callee(draw)} is asked for {wanted} different items"
+            return report(self, conflict, f"{asked}, but there are only {there}")
+        population = population_of(draw)
+        loader = next((o for o in (size.origins if size else ()) if o.role == "batch"), None)
         if conflict.certain:
-            budget = _budget(size) if population and population.least == 2 else None
-            message += ", as it is on every step" if budget else ""
-            fixes = [_doubled(budget)]
+            budget = _budget(size) if population.least == 2 else None
+            when, fixes = ", as it is on every step" if budget else "", [_doubled(budget)]
         else:
-            budget = None
-            message += ", as in the last batch" if loader else ""
+            when = ", as in the last batch" if loader else ""
             fixes = [_guarded(population, facts), _dropping_last(loader)]
-        return report(
-            self,
-            conflict,
-            message,
-            budget.location if budget else None,
-            label="leaves a single row" if budget else "",
-            related=[Related(operation.location, "the draw is here"), *_counted_at(population)],
-            fixes=fixes,
-            advice=self.advice,
-        )
-
-    def _oversampled(self, conflict: Conflict) -> Finding:
-        wanted, there = (describe(side or NONE) for side in (conflict.found, conflict.expected))
-        draw, written = conflict.operation.span, written_at(conflict.found)
-        return report(
-            self,
-            conflict,
-            f"{callee(draw)} is asked for {wanted} different items, but there are only {there}",
-            written.location if written and conflict.certain else None,
-            related=[Related(draw.location, "the draw is here"), related_source(conflict.expected)],
-        )
-
-    def _from_run(self, failure: Failure, population: Population, facts: Facts) -> Finding:
-        # Skipping a term that fails on every step would hide a run that learns nothing.
-        is_rare = failure.incident.count == 1 and not failure.incident.swallowed
-        return self.finding(
-            _headline(population),
-            population.draw.location,
-            related=apart_from(population.draw.location, _counted_at(population)),
-            fixes=[_guarded(population, facts) if is_rare else None],
-            advice=self.advice,
-        )
+        return report(self, conflict, _headline(population) + when, fixes=fixes, advice=self.advice)
 
 
 def _headline(population: Population) -> str:
@@ -168,12 +146,6 @@ def _headline(population: Population) -> str:
             return f"{draw} needs more items than {code(pool)} holds"
         return f"{draw} has an empty range to draw from"
     return f"{draw} has nothing to draw when {code(population.count)} is {population.least - 1}"
-
-
-def _counted_at(population: Population | None) -> Iterator[Related]:
-    chain = follow(population.count) if population and population.count else []
-    if len(chain) > 1:
-        yield Related(chain[-1].location, f"{code(chain[0])} comes from here")
 
 
 def _budget(size: object) -> Origin | None:

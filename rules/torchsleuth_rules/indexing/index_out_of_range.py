@@ -4,40 +4,29 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Related
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.engine.rule import Example, Failure, Signature
+from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import NONE, Number, Span, describe, describe_size
+from torchsleuth.source.values import NONE, Number, describe, describe_size
 from torchsleuth_rules.indexing import lookups
 from torchsleuth_rules.indexing.draws import bumped_draw, draw_behind
 from torchsleuth_rules.indexing.selections import (
-    counting_from_one,
     fewer_at_most,
-    has_default_sizes,
     indexed_dimension,
     is_checked,
+    is_of_batch,
     is_traceable,
     lengths_as_indices,
     narrowed,
 )
-from torchsleuth_rules.support import observed
-from torchsleuth_rules.support.blame import (
-    amended,
-    apart_from,
-    failing_operations,
-    if_unplaced,
-    related_source,
-    report,
-)
+from torchsleuth_rules.support import numbering, observed
+from torchsleuth_rules.support.blame import amended, failing_operations, related_source, report
 from torchsleuth_rules.support.edits import append_call, make_fix, shift
 from torchsleuth_rules.support.literals import set_literal, written_at
-from torchsleuth_rules.support.strays import (
-    Stray,
-    data_entry,
-    reported_size,
-    reported_value,
-    violation_entry,
-)
+from torchsleuth_rules.support.ranges import RangeRule, as_run, breach_of, tensor_of, value_text
+from torchsleuth_rules.support.suspicions import RIVAL, SURE, at_source, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code
 
 SCATTERS = ("gather", "scatter", "scatter_add", "one_hot")
@@ -46,6 +35,7 @@ _MISSHAPEN = {
     "rank": "the index is for {found}-dimensional tensors, but {tensor} is {expected}-dimensional",
     "size": "the index has size {found} in a dimension where {tensor} has only {expected}",
 }
+_OF_VALUES = re.compile(r"index -?\d|index out of range|Invalid index|indices in|DATA bounds", re.I)
 _SELECTING_ROWS = ("torch.index_select", "torch.gather", "operator.getitem")
 
 _PROGRAM = """
@@ -58,7 +48,7 @@ negatives = others.index_select(0, {index})
 """
 
 
-class IndexOutOfRange(Rule):
+class IndexOutOfRange(RangeRule):
     """An index is outside the tensor that it selects from.
 
     Indexing, `index_select`, `gather` and `scatter` need every index to be smaller than the
@@ -67,7 +57,6 @@ class IndexOutOfRange(Rule):
     """
 
     name = "index-out-of-range"
-    concerns = "values"
     advice = (
         "Compare the smallest and largest index with the size of the indexed dimension.",
         "Derive the bound from the tensor itself, not from a configured size.",
@@ -171,180 +160,164 @@ class IndexOutOfRange(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for conflict in facts.conflicts(self.name):
-            if from_one := counting_from_one(conflict):
-                yield self._from_one(conflict, from_one)
-            elif is_traceable(conflict) and not is_checked(conflict.operation):
-                yield self._from_source(conflict)
+            breach = _breach_of(conflict)
+            is_numbered = breach and numbering.offset_of(breach)
+            if not (is_numbered or (is_traceable(conflict) and not is_checked(conflict.operation))):
+                continue
+            if breach is None:
+                yield self._misshapen(conflict)
+            else:
+                yield report(self, conflict, _headline(breach, _indexed(conflict.operation)))
         for selection in facts.operations(*_SELECTING_ROWS):
-            indices, size = selection.tensor("index"), lookups.indexed_size(selection)
-            is_mask = indices and indices.dtype and indices.dtype.name == "bool"
-            bumped = bumped_draw(selection, indices) if indices and not is_mask else None
-            if bumped and size and bumped[0].same(size):
-                yield self._stepped_over(selection, *bumped)
+            if _stepped_over(selection):
+                yield self.finding(
+                    f"indices are drawn from every row of {_indexed(selection)} and then raised "
+                    "by 1, so they can pass its end",
+                    selection.location,
+                    raised_at=selection.location,
+                )
+
+    def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
+        own = (c for c in facts.conflicts(self.name) if c.operation is operation)
+        return next(filter(None, map(_breach_of, own)), None) or _stepped_over(operation)
+
+    def breach(self, failure: Failure) -> Breach | None:
+        """None where it is the shape of the index that is wrong, or a `k`."""
+        seen, facts = failure.observation, failure.facts
+        is_of_values = failure.late or _OF_VALUES.search(failure.incident.message)
+        if not (is_of_values or (seen and seen.violation)):
+            return None
+        selections = [o for o in failing_operations(failure) if lookups.index_name(o)]
+        found = (self.breach_in(selection, facts) for selection in selections if facts)
+        likeliest, otherwise = lookups.open_to_doubt(selections, failure.site), Breach("index")
+        if likeliest is not None:
+            otherwise = breach_of(likeliest, lookups.index_name(likeliest) or "", None, None, None)
+        return as_run(failure, filter(None, found), otherwise)
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        seen = failure.observation
-        if failure.suspects and has_default_sizes(failure, self.name):
+        seen, breach = failure.observation, self.breach(failure)
+        if failure.suspects and (breach is None or (breach.mark and not breach.is_measured)):
             finding = failure.suspects[0]
-        elif "verbatim" in failure.details:
-            finding = self.finding(failure.incident.headline, failure.site, certainty="unknown")
-        elif lookups.likeliest(failure) not in (None, lookups.INDEX_SELECT):
+        elif breach is None:
+            is_k = re.search(r"\bk (?:out of|not in) range", failure.incident.message)
+            message = "`k` is larger than the number of elements to choose from" if is_k else ""
+            message = message or failure.incident.headline
+            finding = self.finding(message, failure.site, certainty="unknown")
+        elif not breach.mark and lookups.likeliest(failure) not in (None, lookups.INDEX_SELECT):
             return None
         else:
-            selections = [o for o in failing_operations(failure) if lookups.index_name(o)]
-            finding = self._from_run(failure, lookups.open_to_doubt(selections, failure.site))
-        evidence = observed.range_evidence(seen, "indices")
-        return amended(finding, evidence=evidence)
+            broken = seen.violation if seen else None
+            bound = seen.operand(broken.bound_by) if seen and broken else None
+            indexed = _indexed(breach.operation, code(bound.label) if bound else "its tensor")
+            dimension = broken.dimension if broken else int(failure.details.get("dim", 0))
+            finding = self.stated(breach, _headline(breach, indexed, dimension), failure)
+        return amended(finding, evidence=observed.range_evidence(seen, "indices"))
 
-    def _from_source(self, conflict: Conflict) -> Finding:
-        operation, index, size = conflict.operation, conflict.found, conflict.expected
-        indexed = operation.operands["input"].span
-        if conflict.variant or not (isinstance(index, Number) and isinstance(size, Number)):
-            return self._misshapen(conflict, indexed)
-        if index.high < 0 and "gather" in operation.name:
-            return self._padding_gathered(conflict, index)
-        draw = draw_behind(index, operation)
-        written, lengths = written_at(index), lengths_as_indices(operation, index, size)
-        if written and any(origin.span == written.span for origin in size.origins):
-            written = None  # Changing it would move the size along with the index.
-        place = lengths or (draw.bound if draw else written.span if written else operation.span)
-        along = indexed_dimension(conflict)
-        dimension = f"dimension {along} of " if along else ""
-        when = " in the last batch" if any(o.role == "batch" for o in size.origins) else ""
-        last_step = make_fix(
-            "Index the last step, which is the length minus 1",
-            shift(lengths, -1),
-            assumption="these are lengths, which count from 1",
-        )
-        return report(
-            self,
-            conflict,
-            f"index {describe_size(index)} is out of range for {dimension}{code(indexed)}, "
-            f"which has size {describe_size(size)}{when}",
-            place.location,
-            label=f"lets the index reach {describe_size(index)}" if draw else "",
-            related=(
-                Related(draw.operation.location, "the indices are made here") if draw else None,
-                Related(operation.location, f"{code(indexed)} is indexed here"),
-                related_source(operation.value("input"), f"{code(indexed)} gets its size here"),
-            ),
-            fixes=[last_step or (narrowed(draw, conflict, index, size) if draw else None)],
-        )
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        breach = site.violation.breach
+        if breach is None or breach.size == 0:  # No index would do.
+            return
+        selection, index, size = breach.operation, breach.mark, breach.bound
+        if not (selection and index and size):
+            if breach.is_measured and numbering.first_number(breach) == 1:
+                yield from numbering.renumbered(site, breach, 1, "indices", SURE)
+            # A plain number that is out of range is for blame's own edits to mend.
+            elif site.reach.is_node or tensor_of(breach):
+                yield from at_source(site, breach, "index", 1 if breach.excess == 1 else RIVAL)
+        elif breach.is_negative and "gather" in selection.name:
+            if site.is_crash:
+                fix = make_fix(
+                    "Gather element 0 in place of the padding",
+                    append_call(selection.operands["index"].span, "clamp(min=0)"),
+                    assumption="the padded positions are masked out of the result afterwards",
+                )
+                yield from suspected("takes no negative index", SURE, fix)
+        else:
+            yield from _of_index(site, breach, selection, index, size)
 
-    def _from_one(self, conflict: Conflict, stray: Stray) -> Finding:
-        indexed = code(stray.operation.operands["input"].span)
-        shifted = make_fix("Count from 0", stray.renumbered(), assumption="0 is not reserved")
-        return report(
-            self,
-            conflict,
-            f"indices run from 1 to {stray.value}, but those of {indexed} start at 0",
-            stray.entry.location,
-            related=[Related(stray.operation.location, f"{indexed} is indexed here")],
-            fixes=[shifted],
-        )
-
-    def _misshapen(self, conflict: Conflict, indexed: Span) -> Finding:
+    def _misshapen(self, conflict: Conflict) -> Finding:
         found, expected = (describe(side or NONE) for side in (conflict.found, conflict.expected))
-        wording = _MISSHAPEN.get(conflict.variant, conflict.message)
+        wording, indexed = (
+            _MISSHAPEN.get(conflict.variant, conflict.message),
+            _indexed(conflict.operation),
+        )
         written = written_at(conflict.found) if conflict.variant == "k" else None
+        limit = conflict.expected.integer if isinstance(conflict.expected, Number) else None
         # A `k` that suits the full batches is right, and only the short one needs less.
         fewer = fewer_at_most(conflict) if written and not conflict.certain else None
-        written = None if fewer else written
-        limit = conflict.expected.integer if isinstance(conflict.expected, Number) else None
-        lowered = fewer or make_fix(
+        lowered = make_fix(
             f"Ask for {limit}",
             set_literal(written.span, limit) if written and limit else (),
-            assumption=f"{code(indexed)} has the right size",
+            assumption=f"{indexed} has the right size",
         )
         return report(
             self,
             conflict,
-            wording.format(found=found, expected=expected, tensor=code(indexed)),
-            written.location if written else None,
-            related=(
-                Related(conflict.operation.location, f"{code(indexed)} is indexed here"),
-                related_source(conflict.expected),
-            ),
-            fixes=[lowered],
-        )
-
-    def _padding_gathered(self, conflict: Conflict, index: Number) -> Finding:
-        call, indices = conflict.operation.span, conflict.operation.operands["index"].span
-        clamped = make_fix(
-            "Gather element 0 in place of the padding",
-            append_call(indices, "clamp(min=0)"),
-            assumption="the padded positions are masked out of the result afterwards",
-        )
-        return report(
-            self,
-            conflict,
-            f"{code(indices)} holds {index}, but {callee(call)} takes no negative index",
-            related=[related_source(index)],
-            fixes=[clamped],
-        )
-
-    def _stepped_over(self, selection: Operation, highest: Number, bump: Span) -> Finding:
-        indexed, draw = code(selection.operands["input"].span), draw_behind(highest, selection)
-        return self.finding(
-            f"indices are drawn from every row of {indexed} and then raised by 1, so they can "
-            "pass its end",
-            (draw.bound if draw else bump).location,
-            raised_at=selection.location,
-            label="must leave room for the 1 that is added",
-            related=(
-                Related(bump.location, "1 is added here"),
-                Related(selection.location, f"{indexed} is indexed here"),
-            ),
-            fixes=[
-                make_fix(
-                    "Draw from one row fewer",
-                    shift(draw.bound if draw else None, -1),
-                    assumption=f"{indexed} always has at least two rows",
-                )
-            ],
-        )
-
-    def _from_run(self, failure: Failure, operation: Operation | None) -> Finding:
-        index = reported_value(failure, "index")
-        site = operation.location if operation else failure.site
-        name = lookups.index_name(operation) if operation else None
-        made = data_entry(operation, name) if operation and name else None
-        entry = violation_entry(failure, index) or (made.location if made else None)
-        # CUDA names no index, so the operation is all that the log can point at.
-        location = entry if entry and not failure.late else site
-        is_placed = bool(entry or (operation and failure.late))
-        related = (
-            observed.related_at(entry, "the indices are made here"),
-            observed.related_at(site, "they are used here"),
-        )
-        return self.finding(
-            _headline(failure, operation, index) + if_unplaced(failure),
-            location,
-            certainty="likely" if is_placed else "unknown",
-            related=apart_from(location, related if is_placed else ()),
+            wording.format(found=found, expected=expected, tensor=indexed),
+            written.location if written and not fewer else None,
+            related=[related_source(conflict.expected)],
+            fixes=[fewer or lowered],
         )
 
 
-def _headline(failure: Failure, operation: Operation | None, index: int | None) -> str:
-    seen = failure.observation
-    violation = seen.violation if seen else None
-    bound = seen.operand(violation.bound_by) if seen and violation else None
-    size = reported_size(failure)
-    if operation and "input" in operation.operands:
-        indexed = code(operation.operands["input"].span)
-    else:
-        indexed = code(bound.label) if bound else "its tensor"
-    if index is not None:
-        dimension = violation.dimension if violation else int(failure.details.get("dim", 0))
-        along = f"dimension {dimension} of " if dimension else ""
-        has = f", which has size {size}" if size else ""
-        return f"index {index} is out of range for {along}{indexed}{has}"
-    if re.search(r"\bk (?:out of|not in) range", failure.incident.message):
-        return "`k` is larger than the number of elements to choose from"
-    if not failure.late and not re.search(
-        "index out of range|Invalid index", failure.incident.message
-    ):
-        return failure.incident.headline
-    is_call = operation and isinstance(operation.span.node, ast.Call)
-    by = f" given to {callee(operation.span)}" if operation and is_call else ""
-    return f"an index{by} is out of range for {indexed}"
+def _breach_of(conflict: Conflict) -> Breach | None:
+    index, size = conflict.found, conflict.expected
+    if conflict.variant or not (isinstance(index, Number) and isinstance(size, Number)):
+        return None
+    return breach_of(conflict.operation, "index", index, size, None)
+
+
+def _stepped_over(selection: Operation) -> Breach | None:
+    """A draw from every row, to some of which 1 is then added."""
+    indices = selection.tensor("index") if selection.name in _SELECTING_ROWS else None
+    is_mask = indices and indices.dtype and indices.dtype.name == "bool"
+    highest = bumped_draw(selection, indices) if indices and not is_mask else None
+    size = lookups.indexed_size(selection) if highest else None
+    is_over = highest and size and highest.same(size)
+    return breach_of(selection, "index", highest, size, None) if is_over else None
+
+
+def _of_index(
+    site: Site, breach: Breach, selection: Operation, index: Number, size: Number
+) -> Iterator[Suspicion]:
+    """For an index that the source shows, whose origins tell how it was made."""
+    if "made" not in site.cut.memory:
+        site.cut.memory["made"] = draw_behind(index, selection)
+    draw, written = site.cut.memory["made"], written_at(index)
+    if lengths := lengths_as_indices(selection, index, size):
+        if stands_for(site, lengths):
+            title = "Index the last step, which is the length minus 1"
+            fix = make_fix(title, shift(lengths, -1), assumption="these are lengths")
+            yield from suspected("lengths count from 1", SURE, fix, lengths)
+    elif draw is not None:
+        if stands_for(site, draw.bound):
+            note = f"lets the index reach {describe_size(index)}"
+            yield from suspected(note, SURE, narrowed(draw, selection, breach), draw.bound)
+    elif numbering.offset_of(breach):
+        yield from numbering.renumbered(site, breach, 1, "indices", SURE)
+    # Changing a number that also sets the size would move that along with the index.
+    elif written and all(origin.span != written.span for origin in size.origins):
+        yield from at_source(site, breach, "index", 1)
+
+
+def _indexed(selection: Operation | None, otherwise: str = "") -> str:
+    operand = selection.operands.get("input") if selection else None
+    return code(operand.span) if operand else otherwise
+
+
+def _headline(breach: Breach, indexed: str, dimension: int | None = None) -> str:
+    selection, index = breach.operation, value_text(breach)
+    is_call = selection is not None and isinstance(selection.span.node, ast.Call)
+    called = callee(selection.span) if selection and is_call else ""
+    if selection and breach.mark and breach.is_negative and "gather" in selection.name:
+        indices = code(selection.operands["index"].span)
+        return f"{indices} holds {index}, but {called} takes no negative index"
+    if not index:
+        return f"an index{called and f' given to {called}'} is out of range for {indexed}"
+    if dimension is None and selection:
+        dimension = indexed_dimension(selection)
+    along = f"dimension {dimension} of " if dimension else ""
+    size = describe_size(breach.bound) if breach.size is None and breach.bound else breach.size
+    has = "" if size is None else f", which has size {size}"
+    when = " in the last batch" if is_of_batch(breach.bound) else ""
+    return f"index {index} is out of range for {along}{indexed}{has}{when}"

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 
+from torchsleuth.blame.breach import Breach
 from torchsleuth.engine.late_errors import operations_before
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Operation
 from torchsleuth.source.values import Number
-from torchsleuth_rules.support.capacity import Capacity, capacity_of
+from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.limits import given_size
 from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.names import PRETRAINED, functional, short_name
-from torchsleuth_rules.support.strays import Stray, is_within, strays
+from torchsleuth_rules.support.ranges import breaches, is_within
 from torchsleuth_rules.targets import labels
 
 LOOKUPS = ("embedding", "embedding_bag")
@@ -37,8 +40,8 @@ def index_name(operation: Operation) -> str | None:
     return next((name for name in ("index", "indices") if name in operation.operands), None)
 
 
-def table_capacity(lookup: Operation) -> Capacity | None:
-    return capacity_of(lookup, "vocab_size" if lookup.name == PRETRAINED else "num_embeddings")
+def rows_name(lookup: Operation) -> str:
+    return "vocab_size" if lookup.name == PRETRAINED else "num_embeddings"
 
 
 def table_rows(lookup: Operation) -> Number | None:
@@ -48,17 +51,11 @@ def table_rows(lookup: Operation) -> Number | None:
     return weight.size(0) if weight and weight.rank == 2 else lookup.number("num_embeddings")
 
 
-def stray_ids(lookup: Operation) -> list[Stray]:
+def rejected_ids(lookup: Operation) -> list[Breach]:
     is_resized = lookup.name == PRETRAINED and any(
         short_name(operation) == "resize_token_embeddings" for operation in lookup.trace.operations
     )
-    return strays(lookup, id_name(lookup), None if is_resized else table_rows(lookup))
-
-
-def is_one_row_short(lookup: Operation) -> bool:
-    """Whether the ids are bounded by the number of rows itself, as those of `bucketize` are."""
-    ids, rows = lookup.tensor(id_name(lookup)), table_rows(lookup)
-    return bool(ids and rows and ids.values.low >= 0 and rows.same(ids.values.high))
+    return breaches(lookup, id_name(lookup), None if is_resized else table_rows(lookup))
 
 
 def is_in_range(operation: Operation) -> bool:
@@ -66,8 +63,7 @@ def is_in_range(operation: Operation) -> bool:
     if operation.name in (*EMBEDDINGS, PRETRAINED):
         return is_within(operation.tensor(id_name(operation)), table_rows(operation))
     if operation.name in labels.TAKE_LABELS:
-        target = operation.tensor(labels.label_name(operation))
-        return is_within(target, labels.class_count(operation))
+        return labels.is_in_range(operation)
     name = index_name(operation)
     if name is None:
         return False
@@ -97,11 +93,22 @@ def by_doubt(operations: Sequence[Operation], exact: Location | None) -> list[Op
 
     def rank(operation: Operation) -> tuple[bool, bool, int, int]:
         place = operation.location
-        table = table_capacity(operation) if operation.name in EMBEDDINGS else None
         line = lines.index((place.path, place.line))
-        return place != exact, is_in_range(operation), line, -table.doubt if table else 0
+        return place != exact, is_in_range(operation), line, -_doubt(operation)
 
     return sorted(operations, key=rank)
+
+
+def _doubt(lookup: Operation) -> int:
+    """How often such a size is too small: a count of distinct ids more than `max() + 1`."""
+    given = given_size(lookup, "num_embeddings")
+    if given is None:
+        return 0
+    size = follow(given.span)[-1].node
+    calls = {last_name(node) for node in ast.walk(size) if isinstance(node, ast.Call)}
+    if calls & {"unique", "nunique", "set"}:
+        return 2
+    return 0 if "max" in calls and isinstance(size, ast.BinOp) else 1
 
 
 def likeliest(failure: Failure) -> str | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.engine.rule import Failure
+from torchsleuth.blame.breach import Breach
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Operation
-from torchsleuth.source.values import Number, Sequence, Span, Tensor, equal
+from torchsleuth.source.values import Number, Sequence, Span, Tensor
 from torchsleuth_rules.indexing.draws import Draw, draw_behind
 from torchsleuth_rules.support.clashes.written import plain_name
 from torchsleuth_rules.support.dataflow import binder
@@ -15,27 +15,7 @@ from torchsleuth_rules.support.edits import make_fix, replace, shift, wrap
 from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.literals import written_origins
 from torchsleuth_rules.support.places import child, in_same_function
-from torchsleuth_rules.support.strays import Stray, reported_size
 from torchsleuth_rules.support.wording import code
-
-
-def has_default_sizes(failure: Failure, rule: str) -> bool:
-    """Whether the size in the run is the one that the source works out, as far as both tell."""
-    size, site = reported_size(failure), failure.site
-    conflicts = failure.facts.conflicts(rule) if failure.facts else []
-    there = (c.expected for c in conflicts if site and c.operation.location.touches(site))
-    known = [expected for expected in there if isinstance(expected, Number)]
-    return size is None or not known or any(equal(size, other) is not False for other in known)
-
-
-def counting_from_one(conflict: Conflict) -> Stray | None:
-    """The last index, if the indices are numbered from 1 by `enumerate` or an added 1."""
-    operation, index, size = conflict.operation, conflict.found, conflict.expected
-    indices = operation.tensor("index")
-    if conflict.variant or not (indices and isinstance(index, Number) and isinstance(size, Number)):
-        return None
-    stray = Stray(operation, "index", indices, index, size)
-    return stray if stray.offset and not draw_behind(index, operation) else None
 
 
 def is_traceable(conflict: Conflict) -> bool:
@@ -64,13 +44,12 @@ def is_checked(operation: Operation) -> bool:
     return any(own is None or scope.span.location.touches(own.location) for scope in conditions)
 
 
-def narrowed(draw: Draw, conflict: Conflict, index: Number, size: Number) -> Fix | None:
-    indexed: Span = conflict.operation.operands["input"].span
-    excess = (index - size + 1).integer
+def narrowed(draw: Draw, selection: Operation, breach: Breach) -> Fix | None:
+    indexed, excess, index = selection.operands["input"].span, breach.excess, breach.mark
     is_visible = isinstance(indexed.node, ast.Name) and _is_bound_before(indexed, draw.bound)
-    varies = any(origin.role == "batch" for origin in size.origins)
-    if is_visible and draw.is_plain(index) and (varies or excess != 1):
-        edits = replace(draw.bound, f"{indexed.text}.shape[{indexed_dimension(conflict)}]")
+    varies = is_of_batch(breach.bound)
+    if is_visible and index and draw.is_plain(index) and (varies or excess != 1):
+        edits = replace(draw.bound, f"{indexed.text}.shape[{indexed_dimension(selection)}]")
     else:
         edits = shift(draw.bound, -excess) if excess and excess > 0 and not varies else ()
     return make_fix(
@@ -78,6 +57,10 @@ def narrowed(draw: Draw, conflict: Conflict, index: Number, size: Number) -> Fix
         edits,
         assumption=f"{code(indexed)} has the right size, and the bound is what is wrong",
     )
+
+
+def is_of_batch(size: Number | None) -> bool:
+    return size is not None and any(origin.role == "batch" for origin in size.origins)
 
 
 def fewer_at_most(conflict: Conflict) -> Fix | None:
@@ -93,8 +76,11 @@ def fewer_at_most(conflict: Conflict) -> Fix | None:
     )
 
 
-def indexed_dimension(conflict: Conflict) -> int:
-    indexed, dimension = conflict.operation.tensor("input"), conflict.dim or 0
+def indexed_dimension(selection: Operation) -> int:
+    own = (
+        conflict.dim for conflict in selection.trace.conflicts if conflict.operation is selection
+    )
+    indexed, dimension = selection.tensor("input"), next(own, 0) or 0
     return dimension % indexed.rank if indexed and indexed.rank else dimension
 
 

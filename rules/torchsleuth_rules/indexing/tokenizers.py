@@ -6,12 +6,17 @@ import ast
 
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Mapping, Span, Text, Value
-from torchsleuth_rules.support.capacity import capacity_of
-from torchsleuth_rules.support.dataflow import last_name, targets
+from torchsleuth_rules.support.dataflow import follow, last_name, targets
 from torchsleuth_rules.support.edits import Edits
-from torchsleuth_rules.support.lineage import earlier_operations
+from torchsleuth_rules.support.limits import given_size, size_span
+from torchsleuth_rules.support.lineage import construction, earlier_operations
 from torchsleuth_rules.support.names import short_name
-from torchsleuth_rules.support.places import child, function_of, in_same_function, statement_of
+from torchsleuth_rules.support.places import (
+    child,
+    function_of,
+    in_same_function,
+    statement_of,
+)
 from torchsleuth_rules.support.statements import insert_after
 
 _RESIZE = "resize_token_embeddings"
@@ -27,8 +32,7 @@ def unresized_addition(forward: Operation, facts: Facts) -> Operation | None:
         return None
     if facts.files.mentions(_RESIZE):
         return None
-    table = capacity_of(forward, "vocab_size")
-    size = table.chain[-1] if table else None
+    size = _table_size(forward)
     # `tokenizer.vocab_size` leaves out added tokens, and `len(tokenizer)` counts those so far.
     if size and last_name(size.node) not in ("len", "vocab_size"):
         return None
@@ -56,6 +60,14 @@ def resizing(forward: Operation, added: Operation, facts: Facts) -> Edits:
     if not (models and tokenizers):
         return ()
     return insert_after(last, f"{models[0]}.{_RESIZE}(len({tokenizers[0]}))")
+
+
+def _table_size(forward: Operation) -> Span | None:
+    given = given_size(forward, "vocab_size")
+    if given is None or forward.layer is None:
+        return None
+    built = construction(forward.layer, forward)
+    return follow(size_span(given, "vocab_size"), built.context.stack if built else ())[-1]
 
 
 def _is_added_before(added: Operation, statement: Span) -> bool:

@@ -12,9 +12,13 @@ Reading what the interpreter saw, as operations:
     lineage     earlier operations, and the ones that made a tensor
     steps       training loops, and the graph behind a loss
     modes       layers that act differently in training and evaluation
-    strays      labels and ids that are out of range; `marks` has the reasons to doubt them
-    capacity    the size of the layer that they do not fit
+    ranges      labels and ids that are out of range, and the base of the rules about them
     gaps        where data may bring in a NaN
+
+Suspecting a site, for a value that is out of range:
+    suspicions  where the value comes from, and how strongly to suspect it
+    numbering   values that count from 1
+    limits      the size of the layer that they do not fit
 
 Making a finding:
     blame       the operations that may have failed, and the finding for a conflict

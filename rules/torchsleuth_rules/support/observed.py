@@ -130,12 +130,5 @@ def settings_worth(observation: Observation | None, value: object) -> list[Setti
     return [s for s in settings if type(s.value) is type(value) and s.value == value]
 
 
-def setting_behind(observation: Observation | None, value: object, name: str) -> Setting | None:
-    """The declared setting that has this value: the one of that name, or else the only one."""
-    declared = {s.location: s for s in settings_worth(observation, value) if s.location}
-    named = [setting for setting in declared.values() if setting.name == name]
-    return next(iter(named or (declared.values() if len(declared) == 1 else ())), None)
-
-
 def setting_name(setting: Setting) -> str:
     return code(f"{setting.owner}.{setting.name}" if setting.owner else setting.name)

@@ -1,40 +1,34 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import NamedTuple
 
-from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.engine.rule import Example, Failure, Signature
+from torchsleuth.findings import Finding, Fix
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Activation, Number, Span, Tensor
+from torchsleuth.source.values import Activation, Number, Span
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import call_instead
-from torchsleuth_rules.support.blame import (
-    amended,
-    apart_from,
-    if_unplaced,
-    report,
-    suspected_operations,
-)
+from torchsleuth_rules.support.blame import amended, report, suspected_operations
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, wrap
-from torchsleuth_rules.support.gaps import likeliest_gap
 from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.literals import written_at
 from torchsleuth_rules.support.names import functional
+from torchsleuth_rules.support.ranges import RangeRule, breach_of, tensor_of
+from torchsleuth_rules.support.suspicions import FAIR, SURE, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code, number_text
 from torchsleuth_rules.targets.activations import swap_activation
 from torchsleuth_rules.targets.probabilities import (
     is_squashed_elsewhere,
-    last_scoring,
     overflowing_step,
     reached_bounds,
     serves_one_layer,
-    unbounded_step,
-    where_it_left,
 )
-
-if TYPE_CHECKING:
-    from torchsleuth.replay import observations
 
 LOSSES = ("binary_cross_entropy",)
 
@@ -44,6 +38,7 @@ _NOT_PROBABILITIES = {
     "relu": "the output of a ReLU, which can exceed 1",
     "log_softmax": "log-probabilities, which are negative",
 }
+_READERS = ("genfromtxt", "loadtxt", "read_csv", "read_parquet", "read_excel")
 _RESCALINGS = {(-1, 1): "({} + 1) / 2", (0, 255): "{} / 255"}
 
 _PROGRAM = """
@@ -57,13 +52,21 @@ loss = nn.{loss}()({scores}, labels)
 """
 
 
+class _Fault(NamedTuple):
+    """What the source shows to be wrong with an operand."""
+
+    message: str
+    mark: Number | None = None
+    certain: bool = False
+
+
 def _program(
     last: str = "", loss: str = "BCELoss", scores: str = "scores", rescale: str = ""
 ) -> str:
     return _PROGRAM.format(last=last, loss=loss, scores=scores, rescale=rescale)
 
 
-class BceInputRange(Rule):
+class BceInputRange(RangeRule):
     """Binary cross-entropy is given values outside 0 to 1.
 
     `BCELoss` and `binary_cross_entropy` take probabilities, and targets between 0 and 1. Raw
@@ -72,7 +75,6 @@ class BceInputRange(Rule):
     """
 
     name = "bce-input-range"
-    concerns = "values"
     advice = (
         "Pass raw scores to `BCEWithLogitsLoss`, or apply a sigmoid before `BCELoss`.",
         "If the input already comes from a sigmoid, look for a NaN before it.",
@@ -117,135 +119,148 @@ class BceInputRange(Rule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         for operation in facts.operations(*functional(*LOSSES)):
             for name in ("input", "target"):
-                if finding := self._from_source(operation, name, facts):
-                    yield finding
+                if fault := _fault_in(operation, name):
+                    yield self._from_source(operation, fault)
+
+    def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
+        names = ("input", "target") if operation.name in functional(*LOSSES) else ()
+        name = next((name for name in names if _fault_in(operation, name)), None)
+        return _breach(operation, name, facts) if name else None
+
+    def breach(self, failure: Failure) -> Breach:
+        seen = failure.observation
+        broken = seen.violation if seen else None
+        name = broken.operand if broken else failure.details.get("operand", "input").lower()
+        losses = suspected_operations(failure, *functional(*LOSSES))
+        loss = min(losses, key=lambda o: (not _fault_in(o, name), _is_valid(o, name)), default=None)
+        breach = _breach(loss, name, failure.facts) if loss else Breach(name, is_probability=True)
+        value = seen.operand(name) if seen else None
+        if value is not None:
+            first = broken.elements[0].value if broken and broken.elements else None
+            first = math.nan if value.nan_count else first
+            return replace(breach, value=first, place=value.location, is_measured=True)
+        is_nan = "nan" in failure.details.get("value", "") or (loss and _is_valid(loss, name))
+        return replace(breach, value=math.nan) if is_nan else breach
 
     def diagnose(self, failure: Failure) -> Finding:
-        seen = failure.observation
-        violation = seen.violation if seen else None
-        name = violation.operand if violation else failure.details.get("operand", "input").lower()
+        breach, seen = self.breach(failure), failure.observation
+        loss, name = breach.operation, breach.operand
         value = seen.operand(name) if seen else None
-        operations = suspected_operations(failure, *functional(*LOSSES))
-        facts = None if value and value.nan_count else failure.facts
-        found = (self._from_source(operation, name, facts) for operation in operations if facts)
-        finding = next(filter(None, found), None)
-        finding = finding or self._from_run(failure, _doubtful(operations, name), name, value)
-        evidence = observed.range_evidence(seen)
-        return amended(finding, evidence=evidence)
-
-    def _from_source(self, operation: Operation, name: str, facts: Facts) -> Finding | None:
-        tensor = operation.tensor(name)
-        if tensor is None or tensor.values.within(0, 1):
-            return None
-        activation = tensor.activation
-        if name == "input" and activation and _can_leave_range(activation, operation):
-            return self._unsquashed(operation, tensor, activation, facts)
-        if name == "input" and (overflow := overflowing_step(operation)):
-            return self._overflowing(operation, *overflow)
-        marks = tensor.values.marks or reached_bounds(operation, name, tensor)
-        stray = next((mark for mark in marks if mark.high < 0 or mark.low > 1), None)
-        return self._stray(operation, name, tensor, stray) if stray else None
-
-    def _unsquashed(
-        self, operation: Operation, scores: Tensor, activation: Activation, facts: Facts
-    ) -> Finding:
-        maker = operation_of(activation.origin, operation)
-        place = activation.origin.span
-        scoring = last_scoring(operation) if activation.kind == "raw" else None
-        place = scoring.span if scoring else place
-        loss = operation.layer.span if operation.layer else operation.span
-        blames_loss = activation.kind == "raw" and is_squashed_elsewhere(activation, facts)
-        if activation.kind == "raw":
-            alone = scoring and not blames_loss and serves_one_layer(scoring, facts)
-            squashed = _squashed(place if alone else operation.operands["input"].span)
-            with_logits = _with_logits(operation, facts)
-            fixes = [with_logits, squashed] if blames_loss else [squashed, with_logits]
+        operand = loss.operands.get(name) if loss else None
+        text = operand.text if operand else value.expression if value else ""
+        subject = code(text) if text else f"the {name} of binary cross-entropy"
+        if _is_nan(breach):
+            first = observed.first_appearance(value, lambda origin: not origin.finite)
+            is_told = value or "value" in failure.details
+            how = "holds NaN" if is_told else "is limited to 0 to 1, so it most likely holds NaN"
+            finding = self.finding(
+                f"{subject} {how}, which binary cross-entropy rejects",
+                first.location if first else loss.location if loss else failure.site,
+                certainty="likely" if first else "unknown",
+                advice=["Replay to find the first operation that makes a NaN."] * (not first),
+            )
+        elif loss and (fault := _fault_in(loss, name)):
+            finding = self._from_source(loss, fault)
         else:
-            place = maker.layer.span if maker and maker.layer else place
+            reach = "is not all between 0 and 1"
+            if value and value.minimum is not None and value.maximum is not None:
+                reach = f"runs from {number_text(value.minimum)} to {number_text(value.maximum)}"
+            message = f"{subject} {reach}, but must hold probabilities"
+            finding = self.stated(breach, message, failure)
+        return amended(finding, evidence=observed.range_evidence(seen))
+
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        breach = site.violation.breach
+        if breach is None:
+            return
+        loss = breach.operation
+        written = written_at(breach.mark)
+        if _is_nan(breach):
+            if not breach.is_measured and last_name(site.node) in _READERS:
+                yield Suspicion("may be reading a missing value")
+        elif loss and (activation := _unsquashed(loss, breach.operand)):
+            yield from _of_scores(site, breach, activation)
+        elif stands_for(site, written and written.span):
+            overflow = overflowing_step(loss) if loss and breach.operand == "input" else None
+            fix = _rescaled(breach) or make_fix(
+                "Rescale it to run from 0 to 1",
+                wrap(overflow[0].span, overflow[2]) if overflow and overflow[2] else (),
+                assumption="whatever else reads these values expects probabilities too",
+            )
+            strength = SURE if breach.is_measured or breach.mark or overflow else FAIR
+            yield from suspected("not limited to 0 to 1", strength, fix, written and written.span)
+
+    def _from_source(self, loss: Operation, fault: _Fault) -> Finding:
+        conflict = Conflict(self.name, loss, "", found=fault.mark, certain=fault.certain)
+        return report(self, conflict, fault.message)
+
+
+def _fault_in(loss: Operation, name: str) -> _Fault | None:
+    tensor = loss.tensor(name)
+    if tensor is None or _is_valid(loss, name):
+        return None
+    subject, needs = code(loss.operands[name].span), f"{callee(loss.span)} needs"
+    if activation := _unsquashed(loss, name):
+        message = (
+            f"{needs} probabilities, but {subject} holds {_NOT_PROBABILITIES[activation.kind]}"
+        )
+        return _Fault(message, certain=tensor.values.high < 0)
+    if name == "input" and (overflow := overflowing_step(loss)):
+        return _Fault(f"{needs} probabilities, but is given {overflow[1]}")
+    marks = tensor.values.marks or reached_bounds(loss, name, tensor)
+    mark = next((mark for mark in marks if mark.high < 0 or mark.low > 1), None)
+    return _Fault(f"{subject} can reach {mark}, but {needs} 0 to 1", mark) if mark else None
+
+
+def _breach(loss: Operation, name: str, facts: Facts | None) -> Breach:
+    fault = _fault_in(loss, name)
+    return replace(
+        breach_of(loss, name, fault.mark if fault else None, None, facts), is_probability=True
+    )
+
+
+def _is_valid(loss: Operation, name: str) -> bool:
+    tensor = loss.tensor(name)
+    return tensor is not None and tensor.values.within(0, 1)
+
+
+def _is_nan(breach: Breach) -> bool:
+    return breach.value is not None and math.isnan(breach.value)
+
+
+def _unsquashed(loss: Operation, name: str) -> Activation | None:
+    """What the scores last went through, if that does not give probabilities."""
+    tensor = loss.tensor(name) if name == "input" else None
+    activation = tensor.activation if tensor else None
+    return activation if activation and _can_leave_range(activation, loss) else None
+
+
+def _of_scores(site: Site, breach: Breach, activation: Activation) -> Iterator[Suspicion]:
+    loss, facts = breach.operation, breach.facts
+    assert loss is not None and facts is not None
+    note = f"gives {_NOT_PROBABILITIES[activation.kind]}"
+    if activation.kind != "raw":
+        maker = operation_of(activation.origin, loss)
+        place = maker.layer.span if maker and maker.layer else activation.origin.span
+        if stands_for(site, place):
             wanted = "softmax" if activation.kind == "log_softmax" else "sigmoid"
             edits = swap_activation(maker, wanted, facts)
             assumption = "these outputs are meant to be probabilities wherever they are used"
-            fixes = [make_fix(f"Use a {wanted} instead", edits, assumption=assumption)]
-        given = _NOT_PROBABILITIES[activation.kind]
-        subject = code(operation.operands["input"].span)
-        return report(
-            self,
-            Conflict(self.name, operation, "", certain=scores.values.high < 0),
-            f"{callee(operation.span)} needs probabilities, but {subject} holds {given}",
-            (loss if blames_loss else place).location,
-            label="needs values from 0 to 1" if blames_loss else "not limited to 0 to 1",
-            related=(
-                Related(place.location, f"{code(place)} gives {given}"),
-                Related(operation.location, "binary cross-entropy rejects them here"),
-                Related(loss.location, "the loss is chosen here"),
-            ),
-            fixes=fixes,
-        )
-
-    def _overflowing(self, loss: Operation, step: Operation, given: str, remedy: str) -> Finding:
-        rescaled = make_fix(
-            "Rescale it to run from 0 to 1",
-            wrap(step.span, remedy) if remedy else (),
-            assumption="whatever else reads these values expects probabilities too",
-        )
-        return report(
-            self,
-            Conflict(self.name, loss, "", certain=False),
-            f"{callee(loss.span)} needs probabilities, but is given {given}",
-            step.location,
-            related=[Related(loss.location, "binary cross-entropy rejects them here")],
-            fixes=[rescaled],
-        )
-
-    def _stray(self, operation: Operation, name: str, tensor: Tensor, value: Number) -> Finding:
-        operand = operation.operands[name].span
-        written, step = written_at(value), unbounded_step(operation, name)
-        place = written.span if written else step.span if step else operand
-        marks = sorted(mark.constant for mark in tensor.values.marks if mark.constant is not None)
-        is_spread = name == "target" and len(marks) == 2 and tensor.values.within(*marks)
-        return report(
-            self,
-            Conflict(self.name, operation, "", found=value, certain=False),
-            f"{code(operand)} can reach {value}, but {callee(operation.span)} needs 0 to 1",
-            place.location,
-            label=f"reaches {value}",
-            related=[Related(operation.location, f"{callee(operation.span)} rejects it here")],
-            fixes=[_rescaled(operand, marks[0], marks[1]) if is_spread else None],
-        )
-
-    def _from_run(
-        self,
-        failure: Failure,
-        operation: Operation | None,
-        name: str,
-        value: observations.Value | None,
-    ) -> Finding:
-        tensor = operation.tensor(name) if operation else None
-        operand = operation.operands.get(name) if operation else None
-        text = operand.text if operand else value.expression if value else ""
-        subject = code(text) if text else f"the {name} of binary cross-entropy"
-        is_nan = bool(value and value.nan_count) or "nan" in failure.details.get("value", "")
-        if is_nan or (tensor and tensor.values.within(0, 1)):
-            first = observed.first_appearance(value, lambda origin: not origin.finite)
-            how = "holds NaN" if is_nan else "is limited to 0 to 1, so it most likely holds NaN"
-            location = first.location if first else None
-            gap = None if location else likeliest_gap(failure.facts)
-            return self.finding(
-                f"{subject} {how}, which binary cross-entropy rejects"
-                + (f"; {gap[1]}" if gap else ""),
-                gap[0].location if gap else location or failure.site,
-                certainty="likely" if location else "unknown",
-                advice=["Replay to find the first operation that makes a NaN."] * (not location),
-            )
-        location = where_it_left(operation, name, value)
-        reach = _reach(value) or "is not all between 0 and 1"
-        called = observed.related_at(failure.site, "binary cross-entropy rejects it here")
-        return self.finding(
-            f"{subject} {reach}, but must hold probabilities{if_unplaced(failure)}",
-            location or failure.site,
-            certainty="likely" if location else "unknown",
-            related=apart_from(location or failure.site, [called]),
-        )
+            fix = make_fix(f"Use a {wanted} instead", edits, assumption=assumption)
+            yield from suspected(note, SURE, fix, place)
+        return
+    chosen = loss.layer.span if loss.layer else loss.span
+    is_scores, is_loss = stands_for(site, None), stands_for(site, chosen)
+    stays = (is_scores or is_loss) and is_squashed_elsewhere(activation, facts)
+    if is_scores:
+        there = facts.operations_at(site.span.file.path, site.span.location.line)
+        steps = [step for step in there if step.span == site.span and not site.is_crash]
+        is_alone = steps and not stays and serves_one_layer(steps[-1], facts)
+        fix = _squashed(site.span if is_alone else loss.operands["input"].span)
+        yield from suspected(note, 1 if stays else SURE, fix)
+    if is_loss:
+        fix = _with_logits(loss, facts)
+        yield from suspected("needs values from 0 to 1", SURE if stays else 1, fix, chosen)
 
 
 def _can_leave_range(activation: Activation, loss: Operation) -> bool:
@@ -254,19 +269,6 @@ def _can_leave_range(activation: Activation, loss: Operation) -> bool:
     step = operation_of(activation.origin, loss)
     given = step.tensor("input") if step else None
     return given is None or given.values.low < 0
-
-
-def _doubtful(losses: list[Operation], name: str) -> Operation | None:
-    """The first whose operand is not known to be from 0 to 1, else the first."""
-    return min(
-        losses, key=lambda o: bool((t := o.tensor(name)) and t.values.within(0, 1)), default=None
-    )
-
-
-def _reach(value: observations.Value | None) -> str:
-    if value is None or value.minimum is None or value.maximum is None:
-        return ""
-    return f"runs from {number_text(value.minimum)} to {number_text(value.maximum)}"
 
 
 def _squashed(scores: Span) -> Fix | None:
@@ -293,8 +295,13 @@ def _with_logits(operation: Operation, facts: Facts) -> Fix | None:
     )
 
 
-def _rescaled(target: Span, low: float, high: float) -> Fix | None:
-    template = _RESCALINGS.get((int(low), int(high)))
+def _rescaled(breach: Breach) -> Fix | None:
+    """For a target that the source shows to span one of the usual other ranges."""
+    tensor, loss = tensor_of(breach), breach.operation
+    if not (tensor and loss and breach.operand == "target" and len(breach.levels) == 2):
+        return None
+    (low, high), target = sorted(breach.levels), loss.operands["target"].span
+    template = _RESCALINGS.get((int(low), int(high))) if tensor.values.within(low, high) else None
     return make_fix(
         f"Rescale {code(target)} to run from 0 to 1",
         wrap(target, template) if template else (),

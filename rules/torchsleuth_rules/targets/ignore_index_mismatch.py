@@ -1,23 +1,24 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Evidence, Finding, Fix, Related
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.engine.rule import Example, Failure, Signature
+from torchsleuth.findings import Evidence, Finding, Fix
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Number, Span
 from torchsleuth.source.versions import format_version
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import set_argument
-from torchsleuth_rules.support.blame import amended, apart_from, report, suspected_operations
+from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.literals import set_literal
 from torchsleuth_rules.support.names import DEFAULT_IGNORED, PRETRAINED
-from torchsleuth_rules.support.places import parent, span_at
-from torchsleuth_rules.support.strays import Stray, data_entry, reported_value, violation_entry
+from torchsleuth_rules.support.places import parent
+from torchsleuth_rules.support.ranges import RangeRule, value_text
+from torchsleuth_rules.support.suspicions import FAIR, SURE, at_source, stands_for, suspected
 from torchsleuth_rules.support.wording import code
 from torchsleuth_rules.targets import labels, padding
 from torchsleuth_rules.targets.labels import CLASS_LOSSES, LOSSES, UNLABELLED_PIXEL
@@ -42,7 +43,7 @@ def _program(pad: int, option: str = "", arguments: str = "scores, tags") -> str
     return _PROGRAM.format(pad=pad, option=option, arguments=arguments)
 
 
-class IgnoreIndexMismatch(Rule):
+class IgnoreIndexMismatch(RangeRule):
     """Labels are padded with a value that the loss does not ignore.
 
     `cross_entropy` and `nll_loss` skip only the label named by `ignore_index`, which is -100
@@ -52,7 +53,6 @@ class IgnoreIndexMismatch(Rule):
     """
 
     name = "ignore-index-mismatch"
-    concerns = "values"
     advice = (
         "Pad the labels with the loss's `ignore_index`, or set `ignore_index` to the padding "
         "value.",
@@ -92,124 +92,90 @@ class IgnoreIndexMismatch(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for operation in facts.operations(*CLASS_LOSSES, PRETRAINED):
-            rejected = labels.rejected_labels(operation, facts)
-            if stray := next(filter(labels.is_padding, rejected), None):
-                yield self._from_source(stray, facts)
+            if breach := self.breach_in(operation, facts):
+                yield self._stated(breach, _ignored(breach))
+
+    def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
+        is_loss = operation.name in (*CLASS_LOSSES, PRETRAINED)
+        rejected = labels.rejected_labels(operation, facts) if is_loss else ()
+        return next(filter(labels.is_padding, rejected), None)
+
+    def breach(self, failure: Failure) -> Breach:
+        return labels.rejected_in_run(failure, padding_first=True)
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        label = reported_value(failure, "target")
-        operations = suspected_operations(failure, *CLASS_LOSSES, PRETRAINED)
-        seen = failure.observation
-        evidence = observed.range_evidence(seen, "labels")
-        for stray in (s for operation in operations for s in labels.rejected_labels(operation)):
-            if failure.facts and label in (None, stray.value.integer):
-                if not labels.is_padding(stray):
-                    return None
-                return amended(self._from_source(stray, failure.facts), evidence=evidence)
-        if label is None or label not in _USUAL_FILLERS or _is_class(failure, label):
+        breach, seen = self.breach(failure), failure.observation
+        if not (labels.is_padding(breach) if breach.mark else _looks_like_padding(breach)):
             return None
-        finding = self._from_run(failure, next(iter(operations), None), label)
-        return amended(finding, evidence=evidence)
+        ignored = seen.violation.ignore_index if seen and seen.violation else _ignored(breach)
+        finding = self._stated(breach, ignored, failure)
+        return amended(finding, evidence=observed.range_evidence(seen, "labels"))
 
-    def _from_source(self, stray: Stray, facts: Facts) -> Finding:
-        operation, pad = stray.operation, stray.value
-        ignored = labels.ignored_label(operation, facts)
-        if ignored is None or ignored.same(pad):  # A run has shown that the pin does not hold.
-            ignored = Number(DEFAULT_IGNORED)
-        sites = padding.padding_sites(stray)
-        loss, subject = _loss_call(operation), labels.loss_name(operation)
-        is_needed = any(mark.same(ignored) for mark in stray.tensor.values.marks)
-        at_loss = None if is_needed else _ignoring(loss, pad.integer)
-        at_padding = _repadded(stray, ignored, facts)
-        # The loss is one edit, so it is blamed unless it was set on purpose to another value.
-        is_chosen = operation.operand("ignore_index") and not pad.same(DEFAULT_IGNORED)
-        is_fallback = last_name(parent(sites[0])) == "get"
-        blames_loss = loss and at_loss and not (is_chosen or is_fallback)
-        given = f"unknown names get label {pad}" if is_fallback else f"labels are padded with {pad}"
-        return report(
-            self,
-            stray.conflict(self.name),
-            f"{given}, but {subject} ignores only {ignored}",
-            loss.location if loss and blames_loss else sites[0].location,
-            label=f"does not ignore {pad}" if blames_loss else f"{pad} is read as a class",
-            related=(
-                *(Related(site.location, f"{pad} is written here") for site in sites),
-                loss and Related(loss.location, f"this loss ignores {ignored}"),
-                Related(operation.location, f"{subject} rejects {pad} here"),
-            ),
-            evidence=_version_note(facts) if operation.name == PRETRAINED else (),
-            fixes=(at_loss, at_padding) if blames_loss else (at_padding, at_loss),
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        breach = site.violation.breach
+        if breach is None:
+            return
+        pad, ignored, written = value_text(breach), _ignored(breach), padding.padding_sites(breach)
+        # The loss is one edit, so it leads unless it was set on purpose to another value.
+        is_chosen = ignored not in (None, DEFAULT_IGNORED) and breach.value != DEFAULT_IGNORED
+        is_needed = (DEFAULT_IGNORED if ignored is None else ignored) in breach.levels
+        leads = not (is_chosen or is_needed or _is_fallback(breach))
+        position = _POSITIONS.get(last_name(site.node)) if site.reach.is_node else None
+        is_loss = site.is_crash or site.reach.node is site.cut.graph.crash.building
+        if position and is_loss:
+            edits = () if is_needed else set_argument(site.span, "ignore_index", pad, position)
+            assumption = f"{pad}, and no other value, marks positions that have no label"
+            fix = make_fix(f"Set `ignore_index={pad}`", edits, assumption=assumption)
+            yield from suspected(f"does not ignore {pad}", SURE if leads else 1, fix)
+        if not written:
+            yield from at_source(site, breach, "label", 1)
+        elif stands_for(site, written[0]):
+            note, fix = f"{pad} is read as a class", _repadded(breach, ignored)
+            yield from suspected(note, FAIR if leads else SURE, fix, written[0])
+
+    def _stated(
+        self, breach: Breach, ignored: int | None, failure: Failure | None = None
+    ) -> Finding:
+        pad, loss = value_text(breach), breach.operation
+        given = (
+            f"labels are padded with {pad}" if breach.mark else f"label {pad} looks like padding"
         )
-
-    def _from_run(self, failure: Failure, operation: Operation | None, label: int) -> Finding:
-        """The filler comes from data, or from code that the analysis does not follow."""
-        seen = failure.observation
-        violation = seen.violation if seen else None
-        loss = _loss_call(operation) if operation else _observed_loss(failure)
-        known = operation and data_entry(operation, labels.label_name(operation))
-        entry = violation_entry(failure, label) or (known.location if known else None)
-        ignored = violation.ignore_index if violation else None
-        if ignored is None and operation and (number := labels.ignored_label(operation)):
-            ignored = number.integer
+        given = f"unknown names get label {pad}" if _is_fallback(breach) else given
         reason = "does not ignore it" if ignored is None else f"ignores only {ignored}"
-        location = loss.location if loss else entry
-        is_free = ignored == DEFAULT_IGNORED and not (
-            violation and any(value == ignored for value, _ in violation.histogram)
-        )
-        return self.finding(
-            f"label {label} looks like padding, but the loss {reason}",
-            location or failure.site,
-            certainty="likely" if location else "unknown",
-            related=apart_from(location, [observed.related_at(entry, "the labels come in here")]),
-            fixes=[_ignoring(loss, label) if is_free else None],
-        )
+        subject = labels.loss_name(loss) if loss and breach.mark else "the loss"
+        finding = self.stated(breach, f"{given}, but {subject} {reason}", failure)
+        facts = breach.facts if loss and loss.name == PRETRAINED else None
+        return amended(finding, evidence=_version_note(facts) if facts else ())
 
 
-def _loss_call(operation: Operation) -> Span | None:
-    """The call that takes `ignore_index`."""
-    if operation.name == PRETRAINED:
+def _ignored(breach: Breach) -> int | None:
+    ignored = labels.ignored_label(breach.operation, breach.facts) if breach.operation else None
+    if ignored is None:
         return None
-    return operation.layer.span if operation.layer else operation.span
+    # If they are equal, a run has shown that the pinned version does not hold.
+    return DEFAULT_IGNORED if ignored.integer == breach.value else ignored.integer
 
 
-def _observed_loss(failure: Failure) -> Span | None:
-    layer = failure.observation.layer if failure.observation else None
-    if layer and layer.direct and layer.type in _POSITIONS:
-        return span_at(failure.facts, layer.constructed_at)
-    call = span_at(failure.facts, failure.site)
-    return call if call and last_name(call.node) in LOSSES else None
+def _looks_like_padding(breach: Breach) -> bool:
+    """Not the class after the last, the other one of -1 and 1, or a mask's white."""
+    is_class = breach.value == breach.size or labels.is_signed(breach)
+    return breach.value in _USUAL_FILLERS and not (is_class or labels.is_brightness(breach))
 
 
-def _is_class(failure: Failure, label: int) -> bool:
-    """Whether a replay shows it to be the class after the last, or the other one of -1 and 1."""
-    violation = failure.observation.violation if failure.observation else None
-    if violation is None:
-        return False
-    is_signed = violation.high == 1 and [value for value, _ in violation.histogram] == [-1, 1]
-    return is_signed or label == violation.high + 1
+def _is_fallback(breach: Breach) -> bool:
+    return any(last_name(parent(site)) == "get" for site in padding.padding_sites(breach)[:1])
 
 
-def _ignoring(loss: Span | None, pad: int | None) -> Fix | None:
-    if loss is None or pad is None or not isinstance(loss.node, ast.Call):
-        return None
-    position = _POSITIONS.get(last_name(loss.node))
-    return make_fix(
-        f"Set `ignore_index={pad}`",
-        set_argument(loss, "ignore_index", str(pad), position) if position else (),
-        assumption=f"{pad}, and no other value, marks positions that have no label",
-    )
-
-
-def _repadded(stray: Stray, ignored: Number, facts: Facts) -> Fix | None:
+def _repadded(breach: Breach, ignored: int | None) -> Fix | None:
     # A mask of bytes cannot hold a negative value.
-    if ignored.integer is None or not stray.is_negative:
+    if ignored is None or breach.facts is None or not breach.is_negative:
         return None
-    sites = padding.linked_sites(stray, facts)
+    sites = padding.linked_sites(breach, breach.facts)
     where = f" in {counted(len(sites), 'place')}" if len(sites) > 1 else ""
     return make_fix(
         f"Pad the labels with {ignored}{where}",
-        *(set_literal(site, ignored.integer) for site in sites),
-        assumption=f"{stray.value} marks positions that have no label, and no other code needs it",
+        *(set_literal(site, ignored) for site in sites),
+        assumption=f"{breach.mark} marks positions that have no label, and no other code needs it",
     )
 
 

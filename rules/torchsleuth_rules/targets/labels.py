@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchsleuth.blame.breach import Breach
+from torchsleuth.engine.rule import Failure
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Instance, Number, Tensor, as_number, equal
-from torchsleuth_rules.support.capacity import Capacity, capacity_of
+from torchsleuth.source.values import Instance, Number, Span, Tensor, as_number, equal
+from torchsleuth_rules.support.blame import suspected_operations
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.lineage import path_back
+from torchsleuth_rules.support.limits import given_size
+from torchsleuth_rules.support.lineage import producer
 from torchsleuth_rules.support.literals import written_origins
 from torchsleuth_rules.support.names import DEFAULT_IGNORED, PRETRAINED, functional
-from torchsleuth_rules.support.strays import Stray, strays
+from torchsleuth_rules.support.ranges import as_run, breach_of, breaches, is_within, tensor_of
 from torchsleuth_rules.support.wording import callee
 
 LOSSES = ("cross_entropy", "nll_loss")
@@ -21,7 +24,7 @@ TAKE_LABELS = (*CLASS_LOSSES, ONE_HOT, PRETRAINED)
 UNLABELLED_PIXEL = 255
 IGNORES_MINUS_100_SINCE = (2, 4)
 
-_OUTPUT_SIZES = ("out_features", "out_channels")
+_FILLING = ("setitem", "pad", "pad_sequence", "masked_fill", "masked_fill_", "full", "full_like")
 # These heads mask negative labels themselves, or take labels that are no classes.
 _OTHER_LABELS = ("ForCTC", "ForObjectDetection", "ForDepthEstimation", "ForPrediction")
 
@@ -32,25 +35,28 @@ def label_name(operation: Operation) -> str:
 
 def class_count(operation: Operation) -> Number | None:
     if operation.name in (PRETRAINED, ONE_HOT):
-        capacity = class_capacity(operation)
-        size = capacity.size if capacity else None
+        given = given_size(operation, count_name(operation))
+        size = as_number(given.value) if given else _default_count(operation)
         return None if size is None or size.high < 1 else size
     scores = operation.tensor("input")
     return _class_size(scores, operation.tensor("target")) if scores else None
 
 
-def class_capacity(operation: Operation) -> Capacity | None:
-    """The layer whose outputs are the classes."""
-    if operation.name == PRETRAINED:
-        if "Classification" not in (operation.layer.name if operation.layer else ""):
-            return capacity_of(operation, "vocab_size")
-        return capacity_of(operation, "num_labels") or _default_head(operation)
+def count_name(operation: Operation) -> str:
+    """The argument of `one_hot`, or of a pretrained model, that gives the number of classes."""
     if operation.name == ONE_HOT:
-        return capacity_of(operation, "num_classes")
-    count = class_count(operation)
-    found = (capacity_of(step, *_OUTPUT_SIZES) for step in path_back(operation, "input"))
-    last = next(filter(None, found), None)
-    return last if last and last.size and (count is None or last.size.same(count)) else None
+        return "num_classes"
+    is_classifier = operation.layer and "Classification" in operation.layer.name
+    return "num_labels" if is_classifier else "vocab_size"
+
+
+def default_head(operation: Operation) -> Span | None:
+    """The config of a pretrained classifier that is not told how many labels there are."""
+    model = operation.layer if count_name(operation) == "num_labels" else None
+    config = model.attributes.get("config") if model else None
+    if model is None or not isinstance(config, Instance):
+        return None
+    return None if model.arguments.keys() & {"id2label", "num_labels"} else config.span
 
 
 def ignored_label(operation: Operation, facts: Facts | None = None) -> Number | None:
@@ -65,58 +71,107 @@ def ignored_label(operation: Operation, facts: Facts | None = None) -> Number | 
     return None if is_open else Number(DEFAULT_IGNORED)
 
 
-def rejected_labels(operation: Operation, facts: Facts | None = None) -> Iterator[Stray]:
+def rejected_labels(operation: Operation, facts: Facts | None = None) -> Iterator[Breach]:
     if operation.name == PRETRAINED and not _scores_classes(operation):
         return
     ignored = ignored_label(operation, facts)
     name, count = label_name(operation), class_count(operation)
-    for stray in strays(operation, name, count) or _second_class(operation, name, count):
-        if operation.name == ONE_HOT or (ignored and equal(stray.value, ignored) is False):
-            yield stray
+    for breach in breaches(operation, name, count, facts) or _second_class(operation, name, count):
+        is_read = ignored and breach.mark and equal(breach.mark, ignored) is False
+        if operation.name == ONE_HOT or is_read:
+            yield breach
 
 
-def is_padding(stray: Stray) -> bool:
+def rejected_in_run(failure: Failure, *, padding_first: bool) -> Breach:
+    operations = suspected_operations(failure, *TAKE_LABELS)
+    found = [breach for operation in operations for breach in rejected_labels(operation)]
+    found = [b for b in found if padding_first or not is_padding(b)]
+    loss = min(operations, key=is_in_range, default=None)
+    if loss is None:
+        return as_run(failure, (), Breach("target"))
+    count = class_count(loss) or _last_channels(loss)
+    return as_run(failure, found, breach_of(loss, label_name(loss), None, count, None))
+
+
+def is_in_range(operation: Operation) -> bool:
+    return is_within(operation.tensor(label_name(operation)), class_count(operation))
+
+
+def is_encoded(breach: Breach) -> bool:
+    return breach.operation is not None and breach.operation.name == ONE_HOT
+
+
+def is_padding(breach: Breach) -> bool:
     """Whether it is a filler that the loss could be told to ignore."""
-    return stray.operation.name != ONE_HOT and is_filler(stray)
+    return not is_encoded(breach) and _is_filler(breach)
 
 
-def is_filler(stray: Stray) -> bool:
-    """Whether it was written out to mark a gap, rather than a class with the wrong number."""
-    if not written_origins(stray.value):
+def is_encoded_padding(breach: Breach) -> bool:
+    """A small negative label may be a class, as in -1, 0 and 1, unless it was filled in."""
+    tensor = tensor_of(breach)
+    if not (tensor and breach.mark and is_encoded(breach) and _is_filler(breach)):
         return False
-    if stray.is_negative:
-        return not is_signed(stray)
-    return stray.value.integer == UNLABELLED_PIXEL and (stray.excess or 0) > 1
+    if not breach.is_negative or breach.value == DEFAULT_IGNORED:
+        return True
+    has_own_column = breach.size == tensor.values.high - tensor.values.low + 1
+    return not has_own_column and any(o.note.endswith(_FILLING) for o in breach.mark.origins)
 
 
-def is_signed(stray: Stray) -> bool:
+def is_signed(breach: Breach) -> bool:
     """Whether two classes are called -1 and 1."""
-    values = stray.tensor.values
-    marks = {mark.constant for mark in values.marks}
-    return marks == {-1, 1} and values.within(-1, 1) and bool(stray.size and stray.size.same(2))
+    tensor = tensor_of(breach)
+    is_all = breach.is_measured or bool(tensor and tensor.values.within(-1, 1))
+    return is_all and breach.levels == {-1, 1} and breach.size == 2
 
 
-def _second_class(operation: Operation, name: str, count: Number | None) -> list[Stray]:
+def is_brightness(breach: Breach) -> bool:
+    """A mask that was saved as an image holds such levels as 128 and 255, and no class numbers."""
+    size, value, levels = breach.size, breach.value or 0, breach.levels
+    if size is None or not max(32, 4 * size) <= value <= UNLABELLED_PIXEL:
+        return False
+    if value < UNLABELLED_PIXEL:
+        tensor = tensor_of(breach)
+        return tensor is not None and (tensor.rank or 0) >= 3
+    # With two classes and no 1, ignoring 255 would leave nothing to learn.
+    is_binary = size == 2 and 1 not in levels and (0 in levels or breach.mark is None)
+    return is_binary or any(size <= level < UNLABELLED_PIXEL for level in levels)
+
+
+def _is_filler(breach: Breach) -> bool:
+    """Whether it was written out to mark a gap, rather than a class with the wrong number."""
+    if not written_origins(breach.mark):
+        return False
+    if breach.is_negative:
+        return not is_signed(breach)
+    is_far = breach.value == UNLABELLED_PIXEL and (breach.excess or 0) > 1
+    return is_far and not is_brightness(breach)
+
+
+def _second_class(operation: Operation, name: str, count: Number | None) -> list[Breach]:
     """Labels of 0 and 1 against a single score, as a binary loss would take."""
     tensor = operation.tensor(name)
     if not (tensor and tensor.dtype and count and count.same(1) and operation.name != ONE_HOT):
         return []
     is_binary = (tensor.values.low, tensor.values.high, tensor.dtype.name) == (0, 1, "int64")
-    return [Stray(operation, name, tensor, Number(1), count)] if is_binary else []
+    return [breach_of(operation, name, Number(1), count, None)] if is_binary else []
 
 
 def loss_name(operation: Operation) -> str:
     return "the model's loss" if operation.name == PRETRAINED else callee(operation.span)
 
 
-def _default_head(forward: Operation) -> Capacity | None:
+def _default_count(forward: Operation) -> Number | None:
     """A new config has two labels; a loaded one has however many it was saved with."""
-    model = forward.layer
-    config = model.attributes.get("config") if model else None
-    if model is None or not isinstance(config, Instance) or "id2label" in model.arguments:
-        return None
-    is_new = last_name(config.span.node).endswith("Config") and "**" not in model.arguments
-    return Capacity(Number(2) if is_new else None, config.span, (config.span,), "num_labels")
+    config = default_head(forward)
+    is_new = config and last_name(config.node).endswith("Config")
+    return Number(2) if is_new and forward.layer and "**" not in forward.layer.arguments else None
+
+
+def _last_channels(loss: Operation) -> Number | None:
+    """Of a convolution that gives the scores, whose rank the source does not show."""
+    scores = loss.tensor("input")
+    step = producer(scores, loss) if scores else None
+    return step.number("out_channels") if step else None
 
 
 def _class_size(scores: Tensor, target: Tensor | None) -> Number | None:

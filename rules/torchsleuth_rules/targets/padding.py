@@ -5,31 +5,32 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchsleuth.blame.breach import Breach
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Number, Span, Tensor
 from torchsleuth_rules.support.dataflow import own_statements
 from torchsleuth_rules.support.literals import literal_at, written_origins
 from torchsleuth_rules.support.places import child, function_of, statement_of
-from torchsleuth_rules.support.strays import Stray
 from torchsleuth_rules.targets.labels import CLASS_LOSSES, label_name
 
 _COMPARISONS = ("torch.eq", "torch.ne", "torch.gt", "torch.le")
 _LOSS_CLASSES = ("torch.nn.CrossEntropyLoss", "torch.nn.NLLLoss")
 
 
-def padding_sites(stray: Stray) -> list[Span]:
+def padding_sites(breach: Breach) -> list[Span]:
     """The literals that put the value into these labels, in the order of the text."""
-    spans = (origin.span for origin in written_origins(stray.value))
+    spans = (origin.span for origin in written_origins(breach.mark))
     return sorted(spans, key=lambda span: span.location)
 
 
-def linked_sites(stray: Stray, facts: Facts) -> list[Span]:
+def linked_sites(breach: Breach, facts: Facts) -> list[Span]:
     """Those, their copies in a sibling dataset, and the masks and losses that expect the value."""
-    sites = padding_sites(stray)
+    sites, pad = padding_sites(breach), breach.mark
+    assert pad is not None
     sites += [other for site in sites for other in _alternatives(site)]
     copies = [copy for site in sites for copy in _copies(site)]
-    readers = [*_masks(stray, sites, facts), *_other_losses(stray, sites, facts)]
+    readers = [*_masks(pad, sites, facts), *_other_losses(pad, sites, facts)]
     return list(dict.fromkeys([*sites, *copies, *readers]))
 
 
@@ -60,33 +61,33 @@ def _copies(site: Span) -> Iterator[Span]:
                     yield syntax.span(list(ast.walk(other))[position])
 
 
-def _masks(stray: Stray, sites: list[Span], facts: Facts) -> Iterator[Span]:
+def _masks(pad: Number, sites: list[Span], facts: Facts) -> Iterator[Span]:
     for operation in facts.operations(*_COMPARISONS):
         values = [operand.value for operand in operation.operands.values()]
         if any(isinstance(value, Tensor) and _is_padded_at(value, sites) for value in values):
             for value in values:
-                if isinstance(value, Number) and value.same(stray.value):
+                if isinstance(value, Number) and value.same(pad):
                     yield from (origin.span for origin in written_origins(value))
 
 
-def _other_losses(stray: Stray, sites: list[Span], facts: Facts) -> Iterator[Span]:
+def _other_losses(pad: Number, sites: list[Span], facts: Facts) -> Iterator[Span]:
     """Those that ignore the value, unless they are seen to get labels that are padded elsewhere."""
     uses = facts.operations(*CLASS_LOSSES)
     taken = {
         origin.span
         for use in uses
-        if _has_own_padding(use, stray.value, sites)
+        if _has_own_padding(use, pad, sites)
         for origin in written_origins(use.value("ignore_index"))
     }
     for use in uses:
         ignored = use.number("ignore_index")
-        if ignored and ignored.same(stray.value):
+        if ignored and ignored.same(pad):
             yield from (o.span for o in written_origins(ignored) if o.span not in taken)
     # A loss that is handed to a framework's metric is never seen to run.
     for reference in facts.references(_LOSS_CLASSES):
         for keyword in reference.call.keywords if reference.call else ():
             span = Span(reference.span.file, keyword.value)
-            is_same = keyword.arg == "ignore_index" and literal_at(span) == stray.value.constant
+            is_same = keyword.arg == "ignore_index" and literal_at(span) == pad.constant
             if is_same and span not in taken:
                 yield span
 

@@ -1,65 +1,19 @@
-"""Traces values that should be probabilities back to the step at which they leave 0 to 1."""
+"""What the source shows about values that should be probabilities."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
-from torchsleuth.findings import Location
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Activation, Number, Tensor
 from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.names import functional, short_name
-from torchsleuth_rules.support.strays import data_entry, observed_entry
 
-if TYPE_CHECKING:
-    from torchsleuth.replay import observations
-
-_SCORING = (
-    *("linear", "bilinear", "matmul", "bmm", "einsum", "cosine_similarity", "sum"),
-    *("conv1d", "conv2d", "conv3d", "conv_transpose2d"),
-)
 _REARRANGING = (
     *("squeeze", "unsqueeze", "view", "reshape", "flatten", "transpose", "permute", "contiguous"),
     *("getitem", "float", "to", "cuda", "cpu", "masked_fill", "from_numpy", "clone"),
 )
 _NOISE = ("rand", "rand_like", "uniform", "uniform_")
-
-
-def where_it_left(
-    loss: Operation | None, name: str, value: observations.Value | None
-) -> Location | None:
-    """For a target, where the data comes in; for scores, the step that left them unbounded."""
-    steps = _outside_path(loss, name) if loss else []
-    if name == "target":
-        was_valid = steps and (source := steps[-1].tensor("input")) and source.values.within(0, 1)
-        parsed = steps[-1].span if was_valid else loss and data_entry(loss, name)
-        return parsed.location if parsed else observed_entry(value, _is_outside)
-    path = [origin for origin in value.trace(_is_outside) if origin.location] if value else []
-    if path:
-        return next((origin for origin in path if origin.operation in _SCORING), path[-1]).location
-    step = unbounded_step(loss, name) if loss else None
-    return step.location if step else None
-
-
-def unbounded_step(loss: Operation, name: str) -> Operation | None:
-    """The last one that computes scores, or else the first whose result leaves 0 to 1."""
-    steps = _outside_path(loss, name)
-    return next((s for s in steps if short_name(s) in _SCORING), steps[-1] if steps else None)
-
-
-def _outside_path(loss: Operation, name: str) -> list[Operation]:
-    return path_back(loss, name, lambda tensor: not tensor.values.within(0, 1))
-
-
-def last_scoring(loss: Operation) -> Operation | None:
-    """The last step that changes the scores, other than by reshaping or masking them."""
-    for step in path_back(loss, "input", lambda tensor: tensor.activation is not None):
-        masks = (step.tensor(name) for name in ("input", "other") if step.name == "torch.mul")
-        is_masking = any(mask and mask.values.within(0, 1) for mask in masks)
-        if not is_masking and short_name(step) not in _REARRANGING:
-            return step
-    return None
 
 
 def overflowing_step(loss: Operation) -> tuple[Operation, str, str] | None:
@@ -102,10 +56,6 @@ def reached_bounds(loss: Operation, name: str, tensor: Tensor) -> tuple[Number, 
         if not (is_affine or short_name(step) in _REARRANGING):
             break
     return ()
-
-
-def _is_outside(origin: observations.Origin) -> bool:
-    return (origin.minimum or 0) < 0 or (origin.maximum or 0) > 1
 
 
 def is_squashed_elsewhere(activation: Activation, facts: Facts) -> bool:

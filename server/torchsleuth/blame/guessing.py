@@ -82,6 +82,7 @@ class Guesser:
             for site, found in self._suspicions
             if found.fix is not None
         ]
+        strengths = {found.fix: found.strength for _, found in reversed(self._suspicions)}
         offered = set()
         for number, (fix, place, own, note) in enumerate([*offers, *suspected]):
             if fix.edits in offered:
@@ -93,6 +94,7 @@ class Guesser:
                 features = {**same.features, "known_small_edit": 1}
             else:
                 features["hard_coded"] = any(map(self._hard_codes, fix.edits))
+            features["known_sign"] = strengths.get(fix, 1) - 1
             features["later_repair"] = bool(number) and own is None
             is_named = features.get("named_by_rule") or features.get("named_for_size")
             features["repair_apart"] = own is None and not is_named
@@ -144,7 +146,8 @@ class Guesser:
         open_to_doubt = [*sliced, graph.crash.place] if violation.property else []
         places = {_line(place): place for place in (*open_to_doubt, *changed, named)}
         notes = {}
-        for site, found in reversed(self._suspicions):
+        by_weight = sorted(self._suspicions, key=lambda s: (s[1].fix is not None, -s[1].strength))
+        for site, found in reversed(by_weight):
             place = found.place or site.span.location
             places[_line(place)], notes[_line(place)] = place, found
             self._nearest.setdefault(_line(place), site.reach)
@@ -164,7 +167,7 @@ class Guesser:
             is_bare &= not features["failing_line"]
             features["other_moves_nothing"] = is_bare
             sign = notes.get(line)
-            features["known_sign"] = sign is not None and sign.fix is None
+            features["known_sign"] = sign.strength if sign and sign.fix is None else 0
             yield Guess(place, features, reach, note=sign.note if sign else "")
 
     def _is_top_level(self, reach: Reach) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from torchsleuth.blame.sides import definition_of
 from torchsleuth.blame.slicing import Reach, Slice
 from torchsleuth.blame.violation import Strand
 from torchsleuth.findings import Edit, Fix, Location
@@ -36,12 +37,14 @@ class Suspicion:
     """What a rule knows about a site: `note` says what is wrong there, in a few words.
 
     `fix` is what people do about it. The suspect is the site, unless a `place` is given, such
-    as the row of a data file that the site reads.
+    as the row of a data file that the site reads. A `strength` of 2 is for values that leave
+    little doubt, and one of 0.5 for the less likely of two readings.
     """
 
     note: str
     fix: Fix | None = None
     place: Location | None = None
+    strength: float = 1
 
 
 class Site:
@@ -100,6 +103,19 @@ class Site:
         )
         reads = sum(isinstance(vars(node)["ctx"], ast.Load) for node in mentions)
         return reads if is_parameter or reads < len(mentions) else -1
+
+    @property
+    def is_crash(self) -> bool:
+        return self.reach.is_node and self.reach.role == "raises"
+
+    @property
+    def is_entry(self) -> bool:
+        """Whether the offending element of a breach first is here."""
+        return self.cut.entry is not None and self.cut.entry.span.node is self.node
+
+    def definition_of(self, part: Span) -> Span:
+        """What a part of it stands for, through names, arguments and flags' defaults."""
+        return definition_of(part, self.reach, self.cut.flow)
 
     def text_of(self, node: ast.AST) -> str:
         return self.span.file.text_of(node)

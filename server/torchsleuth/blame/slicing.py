@@ -11,6 +11,8 @@ from functools import cached_property
 from itertools import count
 from typing import Any, Literal
 
+from torchsleuth.blame import sides
+from torchsleuth.blame.breach import Breach
 from torchsleuth.blame.violation import Strand, Violation
 from torchsleuth.findings import Location
 from torchsleuth.provenance.arithmetic import spelling
@@ -48,7 +50,8 @@ class Reach:
     """An expression on the slice, and the way there from the failure.
 
     `node` is the operation that it is (`is_node`), or that it feeds. `steps` measures the way
-    through tensors, and `hops` the way from that operation through Python's names.
+    through tensors, and `hops` the way from that operation through Python's names. `side` says
+    whether it gives the elements of a breach, or their bound.
     """
 
     span: Span
@@ -62,6 +65,7 @@ class Reach:
     link: str = ""
     is_condition: bool = False
     form: Form | None = None
+    side: sides.Side = ""
 
     @property
     def is_node(self) -> bool:
@@ -91,6 +95,7 @@ class Slice:
         self.graph, self.violation, self.flow = graph, violation, flow
         self.reached: dict[ast.AST, Reach] = {}
         self.memory: dict[object, Any] = {}  # For what edits work out about it.
+        self._sided: list[Reach] = []
         self._pending: list[tuple[float, int, Reach]] = []
         self._numbers = count()
         self._followed: set[tuple[object, ...]] = set()
@@ -127,6 +132,19 @@ class Slice:
         found: Route = self.memory[key]
         return found
 
+    @cached_property
+    def offenders(self) -> list[Node]:
+        """The operands that hold the element of a breach."""
+        breach = self.violation.breach
+        wanted = (breach.measured_as or breach.operand,) if breach else ()
+        return [node for name, node in self.graph.named if name.startswith(wanted)]
+
+    @cached_property
+    def entry(self) -> Reach | None:
+        """Where the offending element of a breach first is."""
+        breach = self.violation.breach
+        return sides.entry_among(self._sided, breach) if breach else None
+
     def text_at(self, place: Location) -> str:
         syntax = self.flow.index.syntax(place.path)
         return (
@@ -152,11 +170,18 @@ class Slice:
         while self._pending and len(self.reached) < _MOST_REACHED:
             _, _, reach = heapq.heappop(self._pending)
             key = (reach.node, reach.strand) if reach.is_node else (reach.span.node, reach.callers)
-            if key in self._followed or (visits[reach.span.node] > _MOST_CONTEXTS and reach.link):
+            is_crowded = (
+                visits[reach.span.node] > _MOST_CONTEXTS * (1 + bool(reach.side)) and reach.link
+            )
+            if (key, reach.side) in self._followed or is_crowded:
                 continue
             visits[reach.span.node] += 1
-            self._followed.add(key)
-            self.reached.setdefault(reach.span.node, reach)
+            self._followed.add((key, reach.side))
+            known = self.reached.setdefault(reach.span.node, reach)
+            if reach.side:
+                self._sided.append(reach)
+                if not known.side and not (known.is_node and known.role == "raises"):
+                    self.reached[reach.span.node] = reach
             if reach.is_node:
                 self._follow_tensors(reach)
             self._follow_text(reach)
@@ -172,12 +197,15 @@ class Slice:
         steps: float,
         previous: Reach | None,
         role: Role | None = None,
+        side: sides.Side = "",
     ) -> None:
         span = self.span_at(node.place) if node.operation or role else None
         if span is not None:
             role = role or self._role_of(node, strand)
             form = node.form if role not in ("raises", "layer") else None
-            self._push(Reach(span, node.callers, node, role, strand, steps, 0, previous, form=form))
+            reach = Reach(span, node.callers, node, role, strand, steps, 0, previous, form=form)
+            reach.side = side
+            self._push(reach)
 
     def _role_of(self, node: Node, strand: Strand) -> Role:
         if node.operation in (PARAMETER, BUILDING):
@@ -205,6 +233,10 @@ class Slice:
     def _follow_tensors(self, reach: Reach) -> None:
         node, violation = reach.node, self.violation
         steps = reach.steps + _ONWARD[reach.role]
+        if violation.breach and (reach.role == "raises" or reach.side == "elements"):
+            self._follow_elements(reach, violation.breach)
+            return
+        is_sized_here = reach.role == "decides" or node.operation.startswith(("linear", "conv"))
         if reach.role == "raises":
             strands = {source: violation.strands_of(source.form) for source in node.inputs}
         elif reach.strand is None:
@@ -221,10 +253,33 @@ class Slice:
                 is_idle = reach.role != "decides" if is_weight else any(strands.values())
                 is_bystander = strand is None and is_idle
                 start = reach.steps + 0.3 * (not is_decided_here) if is_weight else steps
-                self._enter(source, strand, start + _BYSTANDER * is_bystander, reach)
+                side = "" if is_bystander or is_sized_here else reach.side
+                self._enter(source, strand, start + _BYSTANDER * is_bystander, reach, None, side)
         if node.building is not None and reach.role != "layer":
             is_idle = reach.role == "passes" or (reach.role == "keeps" and bool(reach.strand))
-            self._enter(node.building, None, reach.steps + _BYSTANDER * is_idle, reach)
+            is_idle &= not (reach.side and is_sized_here)
+            steps = reach.steps + _BYSTANDER * is_idle
+            self._enter(node.building, None, steps, reach, None, reach.side)
+
+    def _follow_elements(self, reach: Reach, breach: Breach) -> None:
+        """The element is followed to the node that first has it, and its bound as a size."""
+        node, steps = reach.node, reach.steps + _ONWARD[reach.role]
+        is_crash = reach.role == "raises"
+        holders = self.offenders if is_crash else sides.carriers(node, breach)
+        for source in node.inputs:
+            if source in holders:
+                role: Role = "decides" if sides.is_decided_by(source, breach) else "passes"
+                role = role if source.inputs else "creates"
+                if source.operation:
+                    self._enter(source, None, steps, reach, role, "elements")
+            elif is_crash and not breach.is_probability:
+                size = breach.size if breach.size in (source.form.shape or ()) else None
+                self._enter(source, size, steps, reach, None, "bound")
+            else:
+                is_bystander = is_crash or bool(holders)
+                self._enter(source, None, steps + _BYSTANDER * is_bystander, reach)
+        if node.building is not None:
+            self._enter(node.building, None, reach.steps, reach, None, reach.side or "bound")
 
     def _is_size(self, strand: Strand) -> bool:
         is_element = self.violation.property == "values" and strand not in (
@@ -240,7 +295,9 @@ class Slice:
         if reach.is_node and reach.role == "layer" and building.kind:
             callers = (building.place, *building.callers)
             links += (Link(s, callers, "same") for s in self.flow.base_calls(building.kind))
+        breach = self.violation.breach
         for link in links:
+            side = sides.side_of(link, reach, links, breach) if breach else ""
             hops = reach.hops + _HOPS[link.kind]
             is_condition = reach.is_condition or link.kind == "condition"
             further = replace(
@@ -253,6 +310,7 @@ class Slice:
                 link=link.kind,
                 is_condition=is_condition,
                 form=None,
+                side=side,
             )
             if made := self._nodes.get(link.span.node):
                 self._meet(further, made)

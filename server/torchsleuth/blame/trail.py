@@ -6,8 +6,9 @@ from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Site
 from torchsleuth.blame.slicing import Reach, Slice
 from torchsleuth.blame.suspects import Suspect
+from torchsleuth.blame.violation import Violation
 from torchsleuth.findings import Stop
-from torchsleuth.provenance.graph import PARAMETER
+from torchsleuth.provenance.graph import PARAMETER, Node
 
 _MOST_STOPS = 12
 _LONGEST_EXPRESSION = 80
@@ -43,13 +44,22 @@ def _stop(reach: Reach, cut: Slice) -> Stop:
     return Stop(reach.span.location, text, _value(reach, cut))
 
 
+def _described(operand: Node, cut: Slice) -> str:
+    """Of the operand that bounds an element, it is the shape that matters."""
+    breach = cut.violation.breach
+    is_bound = breach and not breach.is_probability and operand not in cut.offenders
+    return (Violation("size") if is_bound else cut.violation).describe(operand.form)
+
+
 def _value(reach: Reach, cut: Slice) -> str:
     describe = cut.violation.describe
     if reach.is_node and reach.role == "raises":
-        operands = (describe(operand.form) for operand in reach.node.inputs[:2])
+        operands = (_described(operand, cut) for operand in reach.node.inputs[:2])
         return " with ".join(filter(None, operands))
     if reach.is_node and reach.node.operation == PARAMETER:
         return f"weights {weights}" if (weights := describe(reach.node.form)) else ""
+    if reach.form is not None and reach.side == "bound":
+        return Violation("size").describe(reach.form)
     if reach.form is not None:
         return describe(reach.form)
     site = Site(reach, cut)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torchsleuth.blame.breach import Breach
 from torchsleuth.provenance.graph import Form
 
 # layout: the order of elements in memory. gradient: the link to the weights, cut or kept too
@@ -21,13 +22,15 @@ class Violation:
 
     Without a `property`, the fault is not in the operands, and only a change to the source can
     move the finding from its rule's line. `variant` is that of the source's conflict, and
-    `details` are the groups of the signature that the log matched.
+    `details` are the groups of the signature that the log matched. A `breach` says which
+    element of which operand is out of range.
     """
 
     property: Property | None = None
     sizes: tuple[int, int] | None = None
     variant: str = ""
     details: Mapping[str, str] = field(default_factory=dict)
+    breach: Breach | None = None
 
     def strands_of(self, form: Form) -> list[Strand]:
         """What about this operand offends; nothing if it has no part, or too little is known."""

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from torchsleuth.blame.breach import Breach
 from torchsleuth.blame.experiments import Trials
 from torchsleuth.blame.procedure import Inquiry, blamed
 from torchsleuth.blame.rereading import Memory, Rereading
-from torchsleuth.blame.violation import Violation
+from torchsleuth.blame.violation import Property, Violation
 from torchsleuth.engine.rule import Failure, Rule
 from torchsleuth.engine.verdicts import Placed, contained
 from torchsleuth.findings import Finding, Location, Problem, Witness
@@ -45,28 +46,35 @@ class Blamer:
         crashes: dict[str, Problem],
     ) -> Placed:
         """In the order that a run would meet them, as mending one often clears the later ones."""
-        met = [
-            (conflict, rule, finding)
-            for rule, finding in found
-            if finding.raised_at and (conflict := _conflict_at([finding.raised_at], rule, facts))
-        ]
-        met.sort(key=lambda entry: entry[0].operation.order)
+        met = []
+        for rule, finding in found:
+            if finding.raised_at is None:
+                continue
+            conflict = _conflict_at([finding.raised_at], rule, facts)
+            breach = _breach_at(finding.raised_at, rule, facts)
+            failing = breach.operation if breach else conflict.operation if conflict else None
+            if failing is not None:
+                own = conflict if conflict and conflict.operation is failing else None
+                met.append((failing, own, breach, rule, finding))
+        met.sort(key=lambda entry: entry[0].order)
         placed: Placed = {}
         cleared: set[Conflict] = set()
         steps: float = _STEPS_FOR_A_UNIT
-        for conflict, rule, finding in met[:_MOST_BLAMED_IN_A_UNIT]:
+        for failing, conflict, breach, rule, finding in met[:_MOST_BLAMED_IN_A_UNIT]:
             if conflict in cleared:
                 continue
-            graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
-            violation = Violation(rule.concerns, _sizes_of(conflict), conflict.variant)
-            trials = self._rereading(conflict, unit, steps)
+            graph = inferred(failing.stack, [failing], conflict)
+            sizes = breach.sizes if breach else _sizes_of(conflict) if conflict else None
+            variant = conflict.variant if conflict else ""
+            violation = Violation(_property(rule, variant), sizes, variant, breach=breach)
+            trials = self._rereading(conflict, unit, steps) if conflict else None
             with contained(rule, crashes):
                 inquiry = Inquiry(graph, violation, facts, "source", rule.suspect, trials)
                 placed[finding] = blamed(finding, inquiry)
-            steps = trials.steps_left
-            if trials.has_passed:
+            steps = trials.steps_left if trials else steps
+            if trials and trials.has_passed:
                 cleared.update(trials.dependent)
-        return placed | {finding: None for conflict, _, finding in met if conflict in cleared}
+        return placed | {finding: None for _, conflict, *_, finding in met if conflict in cleared}
 
     def in_run(
         self,
@@ -81,11 +89,17 @@ class Blamer:
         from torchsleuth.replay.earlier import EarlierSource
 
         facts, site, observation = failure.facts, failure.site, failure.observation
+        breach = rule.breach(failure)
+        failed = breach.operation if breach else None
+        site = failed.location if failed else site
         if facts is None or site is None or facts.syntax(site.path) is None:
             return finding
         sites = failure.candidates if failure.late and failure.candidates else [site]
-        conflict = _conflict_at(sites, rule, facts)
-        if conflict is not None:
+        conflict = _conflict_at([site] if failed else sites, rule, facts)
+        if failed is not None:
+            conflict = conflict if conflict and conflict.operation is failed else None
+            graph = inferred(failed.stack, [failed], conflict)
+        elif conflict is not None:
             graph = inferred(conflict.operation.stack, [conflict.operation], conflict)
         else:
             stack = (*failure.stack[:-1], site) if not failure.late else (site,)
@@ -93,9 +107,9 @@ class Blamer:
         if observation is not None:
             graph = measured(observation, graph)
         sizes = rule.disagreement(failure) or (conflict and _sizes_of(conflict))
-        sizes = sizes or _sizes_in(failure.incident.headline, graph)
+        sizes = breach.sizes if breach else sizes or _sizes_in(failure.incident.headline, graph)
         variant = conflict.variant if conflict else ""
-        violation = Violation(rule.concerns, sizes, variant, failure.details)
+        violation = Violation(_property(rule, variant), sizes, variant, failure.details, breach)
         trials = replayed if is_first and replayed and replayed.may_screen() else None
         is_real = trials is not None
         if trials is None and conflict is not None:
@@ -132,6 +146,16 @@ def _conflict_at(sites: Sequence[Location], rule: Rule, facts: Facts) -> Conflic
                 ),
             )
     return None
+
+
+def _property(rule: Rule, variant: str) -> Property | None:
+    """The variants of a conflict about indices are in their shape, and not in their values."""
+    return "size" if rule.concerns == "values" and variant else rule.concerns
+
+
+def _breach_at(site: Location, rule: Rule, facts: Facts) -> Breach | None:
+    there = (op for op in facts.operations_at(site.path, site.line) if op.location == site)
+    return next(filter(None, (rule.breach_in(operation, facts) for operation in there)), None)
 
 
 def _operations_at(stack: Sequence[Location], facts: Facts) -> list[Operation]:

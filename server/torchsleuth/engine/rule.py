@@ -19,11 +19,12 @@ from torchsleuth.findings import (
 )
 
 if TYPE_CHECKING:
+    from torchsleuth.blame.breach import Breach
     from torchsleuth.blame.site import Site, Suspicion
     from torchsleuth.blame.violation import Property
     from torchsleuth.logs import Incident
     from torchsleuth.replay.observations import Observation
-    from torchsleuth.source.facts import Facts
+    from torchsleuth.source.facts import Facts, Operation
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,14 @@ class Rule:
         if index and size:
             return int(size), int(index) + 1
         return failure.numbers("got", "expected")
+
+    def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
+        """The element out of range that the source shows in an operation, for `check`."""
+        return None
+
+    def breach(self, failure: Failure) -> Breach | None:
+        """The element out of range that a run met, and the operation that really failed."""
+        return None
 
     def accompany(self, failure: Failure) -> Finding | None:
         """A second fault that a cause shows whichever rule names it, such as being swallowed."""

@@ -175,6 +175,10 @@ class Flow:
             value = _value_of(holder)
             if value is None:
                 return
+            if isinstance(holder, ast.Assign) and isinstance(value, ast.Call):
+                for given in self._of_call(Span(target.file, value), value, callers):
+                    if part := _matching(inner, target.node, given.span.node):
+                        yield given._replace(span=Span(given.span.file, part))
             if inner is not target.node or isinstance(holder, ast.For | ast.comprehension):
                 part = _matching(inner, target.node, value)
                 value, kind = part or value, kind if part or kind == "guess" else "piece"

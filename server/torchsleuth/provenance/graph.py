@@ -102,6 +102,7 @@ class Graph:
     where the values that disagree are written: literals, flags' defaults and config keys.
     There is a `last_batch` if the failing step had, or may have had, a short one.
     `operands` says where the failing call writes each of its inputs, if it does.
+    `named` pairs the inputs of `crash` with the names of their parameters.
     """
 
     crash: Node
@@ -112,3 +113,4 @@ class Graph:
     last_batch: LastBatch | None = None
     reuse: Reuse | None = None
     operands: Mapping[Node, Location] = field(default_factory=dict)
+    named: tuple[tuple[str, Node], ...] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,8 @@ def inferred(
     maker.finish()
     crash.inputs = list(dict.fromkeys(node for rival in rivals for node in rival.inputs))
     batch = inferred_batch(first, conflict)
+    names = (name for name, given in first.operands.items() for _ in tensors_in(given.value))
+    named = tuple(zip(names, rivals[0].inputs, strict=False))
     operands = {
         node: place
         for rival, operation in zip(rivals, failing, strict=False)
@@ -51,7 +54,15 @@ def inferred(
         if place != operation.location and operation.location.touches(place)
     }
     return Graph(
-        crash, maker.variables.sizes_at, twin, events, _settings(conflict), batch, reuse, operands
+        crash,
+        maker.variables.sizes_at,
+        twin,
+        events,
+        _settings(conflict),
+        batch,
+        reuse,
+        operands,
+        named,
     )
 
 
@@ -67,14 +78,14 @@ def _settings(conflict: Conflict | None) -> tuple[Location, ...]:
 
 
 def _form(tensor: Tensor) -> Form:
-    numbers = [mark.constant for mark in tensor.values.marks if mark.constant is not None]
+    low, high = tensor.values.low, tensor.values.high
     return Form(
         shape_of(tensor),
         tensor.dtype.name if tensor.dtype else "",
         tensor.device.kind if tensor.device and tensor.device.kind != "symbolic" else "",
         tensor.grad.requires,
-        min(numbers, default=None),
-        max(numbers, default=None),
+        low if math.isfinite(low) else None,
+        high if math.isfinite(high) else None,
     )
 
 

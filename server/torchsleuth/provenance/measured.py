@@ -58,7 +58,8 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
         return maker.sizes_at(moment) or inferred.sizes_at(guess)
 
     batch = measured_batch(observation.batch) if observation.batch else inferred.last_batch
-    return Graph(crash, sizes_at, twin, events, inferred.settings, batch, reuse, written)
+    named = tuple(zip((value.name for value in operands), crash.inputs, strict=True))
+    return Graph(crash, sizes_at, twin, events, inferred.settings, batch, reuse, written, named)
 
 
 def _unstacked(observation: Observation) -> list[Value]:

@@ -46,7 +46,10 @@ def candidates_at(site: Site) -> Iterator[Candidate]:
     if _is_in_failed_check(site):
         return
     for family in _FAMILIES[site.violation.property]:
-        yield from family(site)
+        for candidate in family(site):
+            # Any table takes an id once it is large enough, so that passing would show nothing.
+            if not (site.violation.breach and "hard_coded" in candidate.traits):
+                yield candidate
 
 
 def _is_in_failed_check(site: Site) -> bool:

@@ -125,6 +125,9 @@ def other_orders(site: Site) -> Iterator[Candidate]:
             continue
         if values[0] == values[1] and values[0] is not None:
             continue
+        # A number cannot stand for a tensor, and the source would not show that it fails.
+        if is_call and values != [None, None] and any(f"{t}.shape" in site.sizes for t in texts):
+            continue
         is_shaping = isinstance(node, ast.Call) and last_name(node.func) in _SHAPING
         is_listed = is_shaping or (not is_call and isinstance(site.parent, ast.Call))
         is_shaping |= is_listed and last_name(getattr(site.parent, "func", node)) in _SHAPING

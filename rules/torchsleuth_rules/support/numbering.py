@@ -1,0 +1,81 @@
+"""Labels, ids and indices that count from 1, or from another number, and not from 0."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.source.values import Span
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.edits import Edits, make_fix, shift
+from torchsleuth_rules.support.literals import literal_at, written_origins
+from torchsleuth_rules.support.places import ancestors, child, parent
+from torchsleuth_rules.support.ranges import tensor_of
+from torchsleuth_rules.support.suspicions import stands_for, suspected
+
+
+def first_number(breach: Breach) -> int | None:
+    """By how much all the values seem too high. A log shows too few to rule out 1."""
+    excess, levels, tensor = breach.excess or 0, breach.levels, tensor_of(breach)
+    if breach.mark and not breach.is_measured:
+        is_several = tensor is not None and tensor.values.low < tensor.values.high
+        lowest = tensor.values.low if tensor and is_several else 0
+    elif breach.is_measured:
+        lowest = min(levels) if len(levels) > 1 else 0
+    else:
+        lowest = min((1, *levels))
+    if 1 < (breach.size or 0) <= lowest < excess:  # None of them is valid.
+        return int(lowest)
+    return excess if 0 < excess <= lowest else None
+
+
+def offset_of(breach: Breach) -> Span | None:
+    """The 1 of `enumerate(names, 1)` or `index + 1` that makes the values count from it."""
+    tensor = tensor_of(breach)
+    is_from_one = tensor and breach.mark and breach.excess == tensor.values.low == 1
+    marks = tensor.values.marks if tensor and is_from_one else ()
+    for origin in (origin for mark in marks for origin in mark.origins):
+        around = [n for n in ancestors(origin.span)[:2] if not isinstance(n, ast.keyword)]
+        if origin.role == "literal" and literal_at(origin.span) == 1 and around:
+            is_sum = isinstance(getattr(around[0], "op", None), ast.Add)
+            is_everywhere = all(origin in mark.origins for mark in marks)
+            if last_name(around[0]) == "enumerate" or (is_sum and is_everywhere):
+                return origin.span
+    return None
+
+
+def renumbered(
+    site: Site, breach: Breach, start: int, noun: str, strength: float
+) -> Iterator[Suspicion]:
+    offset = offset_of(breach)
+    place = offset or next((origin.span for origin in written_origins(breach.mark)), None)
+    if not stands_for(site, place):
+        return
+    around = parent(place) if place else None
+    edits: Edits = ()
+    if offset is not None:
+        is_sum = isinstance(around, ast.BinOp) and around.right is offset.node
+        edits = shift(child(offset, around) if around and is_sum else offset, -1)
+    elif place and isinstance(around, ast.Dict):
+        numbers = [child(place, node) for node in around.values]
+        if all(type(literal_at(number)) is int for number in numbers):
+            edits = tuple(edit for number in numbers for edit in shift(number, -start))
+    elif (entry := site.cut.entry) and _gives_them_alone(entry.span):
+        edits = shift(entry.span, -1) if start == 1 else ()
+    assumption = f"the {noun} count from {start}, and 0 is not used for padding"
+    fix = make_fix(f"Shift the {noun} to start at 0", edits, assumption=assumption)
+    yield from suspected(f"the {noun} seem to count from {start}", strength, fix, place)
+
+
+def _gives_them_alone(entry: Span) -> bool:
+    """Not a list, a loader, or what parses every column of a row."""
+    loops = (loop for node in ancestors(entry) for loop in getattr(node, "generators", ()))
+    is_of_row = any(last_name(loop.iter) == "split" for loop in loops)
+    is_plain = isinstance(entry.node, ast.Call | ast.BinOp)
+    return (
+        is_plain
+        and not is_of_row
+        and last_name(entry.node) not in ("choices", "auto", "DataLoader")
+    )

@@ -1,0 +1,40 @@
+"""Ways to say, of a site on blame's slice, that it is where a breach comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
+from torchsleuth.findings import Fix
+from torchsleuth.source.values import Span
+from torchsleuth_rules.support.literals import written_origins
+from torchsleuth_rules.support.ranges import value_text
+
+# The values leave little doubt; they point this way; they point to the other side.
+SURE, FAIR, RIVAL = 2.0, 1.5, 0.5
+
+
+def suspected(
+    note: str, strength: float, fix: Fix | None = None, place: Span | None = None
+) -> Iterator[Suspicion]:
+    """The place stays a suspect even if the fix fails."""
+    for offered in dict.fromkeys((None, fix)):
+        yield Suspicion(note, offered, place.location if place else None, strength)
+
+
+def stands_for(site: Site, span: Span | None) -> bool:
+    """Whether it is that expression or, if the slice lacks it, the nearest to its source."""
+    if span is not None and span.node in site.cut.reached:
+        return site.node is span.node
+    return site.is_entry if site.cut.entry else site.is_crash and span is not None
+
+
+def at_source(
+    site: Site, breach: Breach, noun: str, strength: float, fix: Fix | None = None
+) -> Iterator[Suspicion]:
+    """Where the offending value is written, or else first appears."""
+    written = next((origin.span for origin in written_origins(breach.mark)), None)
+    if stands_for(site, written):
+        value = value_text(breach)
+        yield from suspected(f"{noun} {value or 'data'} comes from here", strength, fix, written)
