@@ -14,7 +14,7 @@ from torchsleuth_rules.shapes.divisors import VARIANT, uneven_splits
 from torchsleuth_rules.shapes.layouts import (
     sample_layout,
 )
-from torchsleuth_rules.shapes.recurrent import state_of_one_direction
+from torchsleuth_rules.shapes.recurrent import carried_state, state_of_one_direction
 from torchsleuth_rules.support.arguments import add_argument, argument
 from torchsleuth_rules.support.blame import related_source
 from torchsleuth_rules.support.clashes.batches import (
@@ -242,6 +242,7 @@ class LayerInputMismatch(ClashRule):
         return _wrong_width(clash)
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from carried_state(site)
         yield from repeated_layer(site)
         yield from unbatched_call(site)
         yield from fixed_batch(site)

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.graph import Node
 from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.clashes.batches import without_last_batch
 from torchsleuth_rules.support.clashes.sites import (
     CREATORS,
     RESHAPES,
+    is_failing,
     mended,
     operation_at,
     other_size,
@@ -67,3 +69,14 @@ def _runs_one_way(site: Site, layer: Node) -> bool:
     flag = argument(call, "bidirectional", 6)
     is_spelled_out = all(keyword.arg for keyword in call.node.keywords)
     return is_spelled_out and (flag is None or literal_at(flag) is False)
+
+
+def carried_state(site: Site) -> Iterator[Suspicion]:
+    """A state that is kept from batch to batch has a row for each sample of a full one."""
+    crash, batch = site.reach.node, site.cut.graph.last_batch
+    if not is_failing(site) or batch is None or other_size(site, batch.full) is None:
+        return
+    earlier = (node for node in crash.ancestry() if node is not crash)
+    if any(node.operation in _RECURRENT and node.place.touches(crash.place) for node in earlier):
+        note = "its last batch is too short for the state that is carried over"
+        yield Suspicion(note, without_last_batch(site), batch.loader)
