@@ -54,7 +54,7 @@ def repeated_entry(site: Site) -> Iterator[Suspicion]:
     if not isinstance(site.parent, ast.Dict) or site.node not in site.parent.values:
         return
     keys = [node for node in ast.walk(site.node) if _text(node)]
-    earlier = site.parent.values[: site.parent.values.index(site.node)]  # type: ignore[arg-type]
+    earlier = site.parent.values[: site.parent.values.index(site.node)]
     if len(keys) != 1 or keys[0] is site.node or site.span.text not in map(site.text_of, earlier):
         return
     fixes = (
