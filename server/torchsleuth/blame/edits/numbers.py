@@ -11,6 +11,7 @@ from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.slicing import WINDOW
 from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
+from torchsleuth.provenance.index import last_name
 from torchsleuth.source.precedence import binding, demanded
 
 _SIGNS: dict[type[ast.operator], str] = {
@@ -35,6 +36,25 @@ class _Term(NamedTuple):
 
 
 def other_numbers(site: Site) -> Iterator[Candidate]:
+    for candidate in _other_numbers(site):
+        new = _parsed(candidate.text) if _must_be_positive(site) else None
+        if new is None or whole_number(new, site.sizes) != 0:
+            yield candidate
+
+
+def _must_be_positive(site: Site) -> bool:
+    """A layer's width, kernel or stride: with 0 the interpreter would find nothing to object to."""
+    keyword = site.parent if isinstance(site.parent, ast.keyword) else None
+    call = site.index.parents[keyword] if keyword else site.parent
+    name = last_name(call.func).lower() if isinstance(call, ast.Call) else ""
+    if not any(kind in name for kind in ("conv", "pool", "linear")):
+        return False
+    if keyword is not None:
+        return "padding" not in (keyword.arg or "")
+    return site.node in vars(call)["args"][: 2 if "pool" in name else 4]
+
+
+def _other_numbers(site: Site) -> Iterator[Candidate]:
     node = site.node
     is_signed = isinstance(site.parent, ast.UnaryOp)
     if not isinstance(node, ast.expr) or not site.is_read or is_signed or is_axis(site):
