@@ -123,6 +123,9 @@ class Guesser:
         return Location(place.path, place.line) if is_point else place
 
     def _small_edits(self) -> Iterator[Guess]:
+        # Where a rule withholds `reshape`, any copy would pass and lose a write through the view.
+        if self._cut.violation.property == "layout" and not self._finding.fixes:
+            return
         for site in self._sites:
             reach = site.reach
             for candidate in candidates_at(site):
