@@ -26,19 +26,29 @@ def checked(write_project):
         "windows-with-a-stride-in-a-helper",
         "two-windows-past-the-end",
         "window-starts-past-the-end",
-        "causal-mask-is-sized-by-the-batch",
-        "scores-pair-the-channels",
         "drawn-class-is-negative",
         "written-class-is-negative",
-        "states-are-flattened-by-a-layer",
-        "states-of-two-directions-flattened",
-        "outputs-of-every-step-flattened",
         "labels-start-past-the-head",
     ],
 )
 def test_no_fix_is_offered_where_it_would_be_a_guess(name, checked):
     _, (finding,) = checked(name)
     assert not finding.fixes
+
+
+@pytest.mark.parametrize(
+    ("name", "tempting"),
+    [
+        ("causal-mask-is-sized-by-the-batch", "[..., "),
+        ("scores-pair-the-channels", "[..., "),
+        ("states-are-flattened-by-a-layer", "[-1]"),
+        ("states-of-two-directions-flattened", "[-1]"),
+        ("outputs-of-every-step-flattened", "[-1]"),
+    ],
+)
+def test_a_known_repair_is_withheld_where_it_would_be_wrong(name, tempting, checked):
+    _, (finding,) = checked(name)
+    assert not any(tempting in edit.text for fix in finding.fixes for edit in fix.edits)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +59,7 @@ def test_no_fix_is_offered_where_it_would_be_a_guess(name, checked):
         ("subclass-counts-too-many-windows", "(W):\n    def __len__(self): return len(self.s) - 7"),
         ("causal-mask-is-scaled", "(-1e9 * mask)[..., "),
         ("causal-mask-for-a-longer-block", "(self.mask == 0)[..., "),
+        ("causal-mask-is-sized-by-the-batch", "T = x.size(1)"),
         ("helper-is-given-the-wrong-width", "block(8, 2)"),
         ("states-of-two-layers-flattened", "self.fc(h[-1])"),
         ("no-output-for-the-fake-class", "nn.Linear(3, N + 1)"),
