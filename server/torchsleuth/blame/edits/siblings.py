@@ -50,7 +50,7 @@ def other_keys(site: Site) -> Iterator[Candidate]:
     tables = [home for home in homes if isinstance(home, ast.Dict)]
     for key in [key for table in tables for key in table.keys][:_MOST_SIBLINGS]:
         if isinstance(key, ast.Constant) and key.value != node.value:
-            is_idle = site.span.file.text.count(site.text_of(key)) == 1
+            is_idle = site.index.syntax.text.count(site.text_of(key)) == 1
             yield site.replaced(site.text_of(key), {"other_key", *["unused_name"] * is_idle})
 
 
