@@ -13,7 +13,6 @@ Reading what the interpreter saw, as operations:
     steps       training loops, and the graph behind a loss
     modes       layers that act differently in training and evaluation
     ranges      labels and ids that are out of range, and the base of the rules about them
-    gaps        where data may bring in a NaN
 
 Suspecting a site, for a value that is out of range:
     suspicions  where the value comes from, and how strongly to suspect it

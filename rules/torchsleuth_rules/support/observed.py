@@ -100,8 +100,9 @@ def batch_evidence(observation: Observation | None) -> list[Evidence]:
 
 def first_appearance(value: Value | None, holds: Callable[[Origin], bool]) -> Origin | None:
     """The earliest of the user's operations on the way to `value` whose result has a property."""
-    path = value.trace(holds) if value else ()
-    return next((origin for origin in reversed(path) if origin.location), None)
+    origins = value.origin.ancestry() if value and value.origin else ()
+    having = (origin for origin in origins if origin.location and holds(origin))
+    return min(having, key=lambda origin: origin.order, default=None)
 
 
 def layer_name(layer: Layer) -> str:
@@ -122,12 +123,6 @@ def related_at(location: Location | None, message: str) -> Related | None:
 def setting_named(settings: Iterable[Setting], *names: str) -> Setting | None:
     known = {setting.name: setting for setting in settings}
     return next((known[name] for name in names if name in known), None)
-
-
-def settings_worth(observation: Observation | None, value: object) -> list[Setting]:
-    """The configured values that equal `value`: likely where a size came from."""
-    settings = observation.settings if observation else ()
-    return [s for s in settings if type(s.value) is type(value) and s.value == value]
 
 
 def setting_name(setting: Setting) -> str:

@@ -8,12 +8,12 @@ from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.support.blame import amended
-from torchsleuth_rules.support.gaps import likeliest_gap
 from torchsleuth_rules.support.names import DEFAULT_IGNORED, short_name
 from torchsleuth_rules.support.observed import related_at, seen, setting_named
 from torchsleuth_rules.support.places import span_at
 from torchsleuth_rules.support.wording import code, listed, number_text
 from torchsleuth_rules.training import singularities
+from torchsleuth_rules.training.nan_sources import likeliest_source
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import NonFinite, Observation, Origin
@@ -133,8 +133,8 @@ class NanLoss(Rule):
                 fixes=[singularities.keep_away(steep[0].span, short_name(steep[0]))],
                 advice=self.advice[:1],
             )
-        if not risky and (gap := likeliest_gap(failure.facts)):
-            span, reason = gap
+        if not risky and (source := likeliest_source(failure.facts)):
+            span, reason = source
             return self.finding(f"a NaN appears, and {reason}", span.location, certainty="unknown")
         return self.finding(
             "a NaN or an infinity had already been made when this line saw it",

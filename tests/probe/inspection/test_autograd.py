@@ -1,6 +1,7 @@
 """Spoiled graphs, and the first NaN."""
 
 import pytest
+from tests.support.origins import path_back
 
 
 def test_an_overwrite_through_a_view(any_prober):
@@ -71,7 +72,7 @@ def test_where_the_graph_was_cut(any_prober):
         chosen = scores.argmax()  # cut
         (chosen.float() * 2).backward()
     """)
-    cut = run.observation.tensors[0].trace(lambda origin: not origin.requires_grad)[-1]
+    cut = path_back(run.observation.tensors[0], lambda origin: not origin.requires_grad)[-1]
     assert (cut.location.line, cut.inputs[0].requires_grad) == (run.line("cut"), True)
 
 

@@ -5,6 +5,7 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tests.support.origins import path_back
 
 from torchsleuth.findings import InputError
 from torchsleuth.replay.observations import Observation, parse_line_values, parse_observation
@@ -48,7 +49,7 @@ def test_malformed_fields_are_dropped_and_origins_cannot_form_a_cycle():
     )
     (operand,) = seen.operands
     assert (seen.message, str(seen.site), len(seen.stack)) == ("", "b.py:2", 1)
-    assert (operand.minimum, operand.shape, len(operand.trace())) == (-math.inf, None, 2)
+    assert (operand.minimum, operand.shape, len(path_back(operand))) == (-math.inf, None, 2)
 
 
 @pytest.mark.parametrize("document", [None, [], {"version": 2}])

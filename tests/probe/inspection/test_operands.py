@@ -1,6 +1,7 @@
 """The failing operation, its operands, and where they came from."""
 
 import pytest
+from tests.support.origins import path_back, reaching
 
 
 def lines(origins):
@@ -34,7 +35,7 @@ def check_class_target(run):
     assert (violation.kind, violation.low, violation.high) == ("class-target", 0, 4)
     assert [(element.index, element.value) for element in violation.elements] == [((3,), 5)]
     assert violation.histogram == ((1, 1), (2, 1), (3, 1), (5, 1))
-    assert lines(target.trace(lambda origin: origin.reaches(5)))[-1] == run.line("shift")
+    assert lines(path_back(target, reaching(5)))[-1] == run.line("shift")
     head = seen.operand("input").origin.layer
     assert (head.name, head.constructor) == ("1.0", "nn.Linear(4, args.classes)")
     (flag,) = (setting for setting in seen.settings if setting.name == "classes")
@@ -113,7 +114,7 @@ def test_a_dtype_is_traced_through_numpy(any_prober):
         layer(x.relu()[:2])
     """)
     seen = run.observation
-    first = seen.operand("input").trace(lambda origin: origin.dtype == "float64")[-1]
+    first = path_back(seen.operand("input"), lambda origin: origin.dtype == "float64")[-1]
     assert (first.operation, first.location.line) == ("from_numpy", run.line("converted"))
     assert [entry.name for entry in first.definitions] == ["features", "raw", "mean"]
     assert seen.operand("weight").origin.location.line == run.line("layer")
@@ -125,7 +126,7 @@ def test_a_write_through_a_view_is_part_of_the_history(any_prober):
         ids[0].fill_(-1)  # padded
         nn.Embedding(3, 1)(ids)
     """)
-    path = run.observation.operand("input").trace(lambda origin: origin.reaches(-1))
+    path = path_back(run.observation.operand("input"), reaching(-1))
     assert lines(path)[-1] == run.line("padded")
 
 
@@ -134,7 +135,7 @@ def test_a_legacy_constructor_is_found_in_the_text(any_prober):
         ids = torch.LongTensor([1, 7])  # made
         nn.Embedding(3, 1)(ids.view(1, 2))
     """)
-    assert lines(run.observation.operand("input").trace())[-1] == run.line("made")
+    assert lines(path_back(run.observation.operand("input")))[-1] == run.line("made")
 
 
 def test_a_layer_in_a_plain_list(any_prober):
@@ -174,7 +175,7 @@ for batch in torch.utils.data.DataLoader(data, 10, num_workers={workers}):  # lo
 def test_a_bad_value_is_traced_to_its_sample(any_prober, workers):
     run = any_prober.run(LOADER.format(length=3, workers=workers))
     seen = run.observation
-    sample = seen.operand("target").trace(lambda origin: origin.reaches(7))[-1].sample
+    sample = path_back(seen.operand("target"), reaching(7))[-1].sample
     assert (sample.dataset, sample.index, sample.position) == ("Reviews", "33", 3)
     assert sample.location.line == run.line("sample")
     fields = {field.name: field.shape for field in seen.batch.fields}
@@ -188,7 +189,7 @@ def test_samples_that_cannot_be_collated(any_prober, workers):
     seen = run.observation
     (odd,) = (sample for sample in seen.batch.samples if sample.fields[0].shape == (2,))
     assert odd.index == "24"
-    assert lines(odd.fields[0].trace())[-1] == run.line("tokens")
+    assert lines(path_back(odd.fields[0]))[-1] == run.line("tokens")
     assert [location.line for location in seen.stack] == [run.line("loader")]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchsleuth.findings import Location
@@ -52,10 +52,6 @@ class Value:
     def label(self) -> str:
         """The user's name for it, else torch's."""
         return self.expression or self.name
-
-    def trace(self, holds: Callable[[Origin], bool] = lambda origin: True) -> tuple[Origin, ...]:
-        """See `Origin.trace`. Empty when nothing is known of where the value came from."""
-        return self.origin.trace(holds) if self.origin else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,19 +106,6 @@ class Origin:
     frames: tuple[Frame, ...] = field(default=(), repr=False)
     inputs: tuple[Origin, ...] = field(default=(), repr=False)
 
-    def trace(self, holds: Callable[[Origin], bool] = lambda origin: True) -> tuple[Origin, ...]:
-        """The path back from here for as long as `holds`, newest first.
-
-        Its last step is where the property first appeared, as in
-        `trace(lambda origin: origin.dtype == "float64")[-1]`. Data is followed before weights.
-        """
-        path: list[Origin] = []
-        choices = [self]
-        while choices := [origin for origin in choices if holds(origin)]:
-            path.append(min(choices, key=lambda origin: origin.operation == "parameter"))
-            choices = list(path[-1].inputs)
-        return tuple(path)
-
     def ancestry(self) -> Iterator[Origin]:
         """This origin and all that fed it, each once, nearest first."""
         queue, seen = [self], {self}
@@ -131,12 +114,6 @@ class Origin:
             fresh = [parent for parent in dict.fromkeys(origin.inputs) if parent not in seen]
             seen.update(fresh)
             queue += fresh
-
-    def reaches(self, value: Number) -> bool:
-        """Whether `value` lies within this tensor's range."""
-        if self.minimum is None or self.maximum is None:
-            return False
-        return self.minimum <= value <= self.maximum
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _READERS = ("numpy.loadtxt", "pandas.read_csv", "pandas.read_parquet", "pandas.r
 _FILLERS = ("nan_to_num", "fillna", "dropna", "isnan", "isna")
 
 
-def likeliest_gap(facts: Facts | None) -> tuple[Span, str] | None:
+def likeliest_source(facts: Facts | None) -> tuple[Span, str] | None:
     """A place to look first, with the reason. Only a replay can confirm it."""
     if facts is None:
         return None
