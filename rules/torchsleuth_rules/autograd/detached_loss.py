@@ -152,14 +152,22 @@ class DetachedLoss(Rule):
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         node = site.reach.node
-        if not site.reach.is_node or site.reach.role == "raises" or node.form.requires_grad:
-            return
-        is_zero = node.form.low == node.form.high == 0 and node.form.shape in ((), (1,))
-        if node.form.requires_grad is False and any(i.form.requires_grad for i in node.inputs):
+        is_cut = node.form.requires_grad is False and any(i.form.requires_grad for i in node.inputs)
+        if site.reach.is_node and site.reach.role != "raises" and is_cut:
             is_list = node.operation == "tensor" and node.form.shape != node.inputs[0].form.shape
             yield Suspicion(_CUT, _reconnection(site.span, is_list))
-        elif is_zero and not node.inputs:
+        elif site.reach.link in ("", "same") and _is_a_zero(site):
             yield Suspicion("a constant has no gradient; `output.sum() * 0` has one")
+
+
+def _is_a_zero(site: Site) -> bool:
+    """Such as stands in for the loss when there is nothing to score."""
+    match site.node:
+        case ast.Call(function, [ast.Constant(0)]):
+            return last_name(function) in ("tensor", "new_tensor")
+        case ast.Call(function, [ast.Constant(1) | ast.Tuple([]) | ast.List([])]):
+            return last_name(function) in ("zeros", "new_zeros")
+    return False
 
 
 def _fails_earlier(backward: Operation, loss: Tensor) -> bool:
