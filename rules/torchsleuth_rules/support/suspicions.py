@@ -37,4 +37,5 @@ def at_source(
     written = next((origin.span for origin in written_origins(breach.mark)), None)
     if stands_for(site, written):
         value = value_text(breach)
-        yield from suspected(f"{noun} {value or 'data'} comes from here", strength, fix, written)
+        note = f"{noun} {value} comes from here" if value else f"each {noun} comes from here"
+        yield from suspected(note, strength, fix, written)

@@ -129,7 +129,8 @@ class ClassTargetRange(RangeRule):
             yield from _too_few(site, breach, 0.75, may_grow=start == 1)
         else:
             is_known = breach.mark is not None or breach.value is not None
-            yield from at_source(site, breach, "label", RIVAL if breach.mark else 1)
+            strength = RIVAL if breach.mark else 1 if is_known else 1.25
+            yield from at_source(site, breach, "label", strength)
             yield from _too_few(site, breach, SURE if breach.mark else FAIR if is_known else RIVAL)
 
 
