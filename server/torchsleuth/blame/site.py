@@ -63,7 +63,7 @@ class Site:
 
     @cached_property
     def side(self) -> Strand:
-        return self.reach.side
+        return self.reach.operand_strand
 
     @cached_property
     def number(self) -> int | None:

@@ -72,7 +72,7 @@ class Reach:
         return not self.link
 
     @property
-    def side(self) -> Strand:
+    def operand_strand(self) -> Strand:
         """What the operand that it leads to has, as the failure saw it."""
         return next((r.strand for r in [*self.way_back()][-2::-1] if r.is_node), None)
 
