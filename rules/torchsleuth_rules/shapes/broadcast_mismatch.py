@@ -12,7 +12,6 @@ from torchsleuth_rules.shapes.alignment import (
     uncut_table,
 )
 from torchsleuth_rules.shapes.convolutions import missing_padding
-from torchsleuth_rules.shapes.copies import repeated_entry
 from torchsleuth_rules.shapes.layouts import (
     open_one_hot,
 )
@@ -171,7 +170,6 @@ class BroadcastMismatch(ClashRule):
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         yield from listed_constants(site)
-        yield from repeated_entry(site)
         yield from class_weights(site)
         yield from fixed_batch(site)
         yield from missing_axes(site)

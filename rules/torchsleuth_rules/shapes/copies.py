@@ -11,8 +11,6 @@ from torchsleuth_rules.support.arguments import rename_method
 from torchsleuth_rules.support.clashes.sites import is_failing, suspected
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
-from torchsleuth_rules.support.literals import set_literal
-from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
 
 _MOST_CHOICES = 2
@@ -47,34 +45,3 @@ def _unused_layers(site: Site, kind: str) -> list[str]:
     targets = (node.targets[0] for node in settings if last_name(node.value) == kind)
     names = (target.attr for target in targets if isinstance(target, ast.Attribute))
     return [name for name in names if not site.index.attributes_read.get(name)]
-
-
-def repeated_entry(site: Site) -> Iterator[Suspicion]:
-    """Two entries of a dictionary are made from the same key of another."""
-    if not isinstance(site.parent, ast.Dict) or site.node not in site.parent.values:
-        return
-    keys = [node for node in ast.walk(site.node) if _text(node)]
-    earlier = site.parent.values[: site.parent.values.index(site.node)]
-    if len(keys) != 1 or keys[0] is site.node or site.span.text not in map(site.text_of, earlier):
-        return
-    fixes = (
-        make_fix(
-            f"Read {code(key)} instead of {code(_text(keys[0]))}",
-            set_literal(child(site.span, keys[0]), key),
-            assumption=f"{code(key)}, which nothing in this file reads, was meant",
-        )
-        for key in _unread_keys(site, _text(keys[0]))[:_MOST_CHOICES]
-    )
-    yield from suspected("repeats an earlier entry", *fixes)
-
-
-def _unread_keys(site: Site, key: str) -> list[str]:
-    """Of the dictionaries in the file that have this key."""
-    texts = [_text(node) for node in site.index.parents]
-    holders = (site.index.parents[entry] for entry in site.index.members.get(key, ()))
-    beside = (_text(other) for holder in holders for other in getattr(holder, "keys", ()))
-    return [other for other in beside if other and texts.count(other) == 1]
-
-
-def _text(node: ast.AST | None) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""

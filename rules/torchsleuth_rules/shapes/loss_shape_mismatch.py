@@ -7,7 +7,6 @@ from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.alignment import class_weights
-from torchsleuth_rules.shapes.copies import repeated_entry
 from torchsleuth_rules.shapes.layouts import (
     mixed_samples,
 )
@@ -196,7 +195,6 @@ class LossShapeMismatch(ClashRule):
         return [own, _squeezed(target, wanted), labels]
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        yield from repeated_entry(site)
         yield from class_weights(site)
         yield from fixed_batch(site)
         yield from bare_squeeze(site)

@@ -93,8 +93,8 @@ def _in_turn(guesses: Iterable[Guess]) -> list[Guess]:
 
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:
-    """The full verdicts of the edits that passed, for as long as none has stood up to one."""
-    verdicts: dict[Guess, Outcome] = {}
+    """The outcomes to show. Edits that passed get a full verdict, until one stands up to it."""
+    verdicts: dict[Guess, Outcome] = {g: g.outcome for g in guesses if g.outcome == "next-failure"}
     while trials.may_judge():
         offered = (guess for suspect in ranked(guesses) for guess in suspect.guesses)
         passed = [g for g in offered if g.outcome == "passed" and g.is_offered]

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from torchsleuth.blame.changes import Change
-from torchsleuth.blame.contrast import Twin
 from torchsleuth.blame.edits import candidates_at
+from torchsleuth.blame.features import Describer
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.blame.slicing import Reach, Slice
-from torchsleuth.blame.suspects import Features, Guess
+from torchsleuth.blame.suspects import Guess, line_of
 from torchsleuth.findings import Edit, Finding, Fix, Location
 from torchsleuth.provenance.arithmetic import whole_number
 
 Suspecting = Callable[[Site], Iterable[Suspicion]]
 
 _MOST_EDITED = 700
-_EXPLAINING = {"meets", "scales", "shifts", "window"}
-_NUMERIC = {
-    *("other_name", "named_literal", "literal", "hard_coded", "one_off", "term_dropped"),
-    *("one_dropped", "divisor_dropped", "like_sibling", "small_literal"),
-    *("term_added", "factor_added", "divisor_added", "sizes_swapped"),
-}
-_OFF_SLICE: Features = {"steps": 2, "hops": 1}
 
 
 class Guesser:
@@ -38,10 +30,10 @@ class Guesser:
         self._sites = [Site(reach, cut) for reach in islice(cut.reached.values(), _MOST_EDITED)]
         self._suspicions = [(site, found) for site in self._sites for found in suspect(site)]
         self._finding, self._cut, self._changes = finding, cut, changes
-        self._twin = Twin(cut)
+        self._describer = Describer(finding, cut, [change.location for change, _ in changes])
         self._nearest: dict[tuple[str, int], Reach] = {}
         for reach in cut.reached.values():
-            self._nearest.setdefault(_line(reach.span.location), reach)
+            self._nearest.setdefault(line_of(reach.span.location), reach)
 
     def guesses(self) -> list[Guess]:
         small = sorted(self._small_edits(), key=lambda guess: guess.odds)
@@ -70,7 +62,11 @@ class Guesser:
             every = tuple(sorted({edit for change, _ in self._changes for edit in change.undo}))
             undoings.append((*min(self._changes, key=lambda pair: pair[1].distance), every))
         for change, reach, edits in undoings:
-            features = {**self._features(change.location, reach), "known_repair": 1, "changed": 1}
+            features = {
+                **self._describer.of_place(change.location, reach),
+                "known_repair": 1,
+                "changed": 1,
+            }
             features["several_undone"] = edits != change.undo
             yield Guess(change.location, features, reach, edits, change=change)
 
@@ -88,17 +84,15 @@ class Guesser:
             if fix.edits in offered:
                 continue
             offered.add(fix.edits)
-            reach = own or self._nearest.get(_line(place))
-            features = {**self._features(place, reach), "known_repair": 1}
+            reach = own or self._nearest.get(line_of(place))
+            features = {**self._describer.of_place(place, reach), "known_repair": 1}
             if same := small.pop(self._result_of(fix.edits), None):
                 features = {**same.features, "known_small_edit": 1}
             else:
                 features["hard_coded"] = any(map(self._hard_codes, fix.edits))
             features["known_sign"] = strengths.get(fix, 1) - 1
             features["later_repair"] = bool(number) and own is None
-            is_named = features.get("named_by_rule") or features.get("named_for_size")
-            features["repair_apart"] = own is None and not is_named
-            features["repair_at_failing_line"] = features["failing_line"]
+            features["repair_apart"] = own is None and not features.get("named_by_rule")
             if self._cut.violation.property is None:
                 place = self._finding.location or place
             yield Guess(place, features, reach, fix.edits, repair=fix, note=note)
@@ -117,7 +111,7 @@ class Guesser:
         ]
         if named is not None and (not places or any(map(named.touches, places))):
             return named
-        on_slice = [place for place in places if _line(place) in self._nearest]
+        on_slice = [place for place in places if line_of(place) in self._nearest]
         place = (on_slice or places or [fix.edits[-1].location])[0]
         is_point = (place.line, place.column) == (place.end_line, place.end_column)
         return Location(place.path, place.line) if is_point else place
@@ -127,18 +121,10 @@ class Guesser:
         if self._cut.violation.property == "layout" and not self._finding.fixes:
             return
         for site in self._sites:
-            reach = site.reach
             for candidate in candidates_at(site):
-                place = candidate.span.location
-                features = {**self._features(place, reach), **dict.fromkeys(candidate.traits, 1)}
-                features["unexplained"] = not _EXPLAINING & candidate.traits and bool(
-                    _NUMERIC & candidate.traits
-                )
-                features["may_dodge"] = self._twin.is_same_call and bool(
-                    _NUMERIC & candidate.traits
-                )
-                features["edits_setting"] = features.pop("top_level")
-                yield Guess(place, features, reach, (candidate.edit,), candidate=candidate)
+                features = self._describer.of_small_edit(candidate, site.reach)
+                place, edits = candidate.span.location, (candidate.edit,)
+                yield Guess(place, features, site.reach, edits, candidate=candidate)
 
     def _others(self) -> Iterator[Guess]:
         """One for each line: that it is wrong in a way for which there is no edit."""
@@ -147,70 +133,22 @@ class Guesser:
         changed = [change.location for change, _ in self._changes]
         named = self._finding.location or graph.crash.place
         open_to_doubt = [*sliced, graph.crash.place] if violation.property else []
-        places = {_line(place): place for place in (*open_to_doubt, *changed, named)}
+        places = {line_of(place): place for place in (*open_to_doubt, *changed, named)}
         notes = {}
         by_weight = sorted(self._suspicions, key=lambda s: (s[1].fix is not None, -s[1].strength))
         for site, found in reversed(by_weight):
             place = found.place or site.span.location
-            places[_line(place)], notes[_line(place)] = place, found
-            self._nearest.setdefault(_line(place), site.reach)
+            places[line_of(place)], notes[line_of(place)] = place, found
+            self._nearest.setdefault(line_of(place), site.reach)
         holding = self._lines_holding_a_size()
         for line, place in places.items():
             reach = self._nearest.get(line)
-            features = {**self._features(place, reach), "other": 1}
+            features = self._describer.of_other_fault(place, reach)
             features["other_holds_size"] = line in holding
-            features["other_named_by_rule"] = features.get("named_by_rule", 0)
-            features["other_for_size"] = features.get("named_for_size", 0)
-            features["other_at_failing_line"] = features["failing_line"]
-            features["other_unconcerned"] = features["failing_line"] and violation.property == "any"
-            features["other_in_traceback"] = any(map(place.touches, self._cut.graph.crash.callers))
-            features["other_steps"], features["other_hops"] = features["steps"], features["hops"]
-            features["other_decides"] = features.get("decides", 0) or features.get("moves", 0)
-            is_bare = reach is not None and isinstance(reach.span.node, ast.Name | ast.Attribute)
-            is_bare &= not features["failing_line"]
-            features["other_moves_nothing"] = is_bare
             sign = notes.get(line)
             features["known_sign"] = sign.strength if sign and sign.fix is None else 0
             yield Guess(place, features, reach, note=sign.note if sign else "")
 
-    def _is_top_level(self, reach: Reach) -> bool:
-        """Outside any loop or function, where a run's settings and data are laid down."""
-        around = self._cut.flow.index.ancestors(reach.span)
-        is_default = isinstance(self._cut.flow.index.parent(reach.span), ast.arguments)
-        is_flag = isinstance(reach.span.node, ast.Constant) and self._is_whole_value(reach)
-        is_inside = any(isinstance(n, ast.FunctionDef | ast.For | ast.While) for n in around)
-        return is_default or is_flag or not is_inside
-
-    def _is_whole_value(self, reach: Reach) -> bool:
-        """As a variable's, a flag's or a config's, unlike an axis or a factor."""
-        parent = self._cut.flow.index.parent(reach.span)
-        is_looked_up = reach.previous is not None and reach.previous.link != "part"
-        is_keyword = isinstance(parent, ast.keyword) and (parent.arg == "default" or is_looked_up)
-        return reach.link in ("same", "guess") or (is_keyword and reach.hops > 0)
-
     def _lines_holding_a_size(self) -> set[tuple[str, int]]:
         sizes = self._cut.violation.sizes or ()
-        return {_line(site.span.location) for site in self._sites if site.number in sizes}
-
-    def _features(self, place: Location, reach: Reach | None) -> Features:
-        finding, graph = self._finding, self._cut.graph
-        features = dict(_OFF_SLICE)
-        if reach is not None:
-            features = {"steps": reach.steps, "hops": reach.hops}
-            features["condition"] = reach.is_condition
-            role = "unseen" if reach.role == "raises" and reach.hops else reach.role
-            features.update(dict.fromkeys((role, *self._twin.traits(reach)), 1))
-        features["failing_line"] = place.touches(graph.crash.place)
-        features["top_level"] = reach is not None and self._is_top_level(reach)
-        features["setting"] = any(_line(place) == _line(other) for other in graph.settings)
-        features["changed"] = any(place.touches(c.location) for c, _ in self._changes)
-        if finding.location and _line(finding.location) == _line(place):
-            is_chosen = not finding.location.touches(graph.crash.place) or finding.fixes
-            name = "named_for_size" if self._cut.violation.property == "size" else "named_by_rule"
-            features[name] = bool(is_chosen) and finding.certainty != "unknown"
-            features["proven_by_rule"] = finding.certainty == "proven"
-        return features
-
-
-def _line(place: Location) -> tuple[str, int]:
-    return place.path, place.line
+        return {line_of(site.span.location) for site in self._sites if site.number in sizes}

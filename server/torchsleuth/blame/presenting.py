@@ -67,10 +67,11 @@ def _why(suspect: Suspect, cut: Slice, since: str) -> str:
     best = suspect.best
     if best.features.get("changed"):
         return f"another suspect: it has changed since {since}"
-    if best.candidate is not None and best.outcome == "passed":
+    if best.candidate is not None and best.is_offered:
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
     stop = trail_from(suspect, cut)[0]
-    seen = f"{_quoted(stop.expression)} is {stop.value}" if stop.value else "it feeds the failure"
+    is_telling = stop.value not in ("", stop.expression)
+    seen = f"{_quoted(stop.expression)} is {stop.value}" if is_telling else "it feeds the failure"
     return f"another suspect: {best.note or seen}"
 
 

@@ -45,6 +45,7 @@ def blamed(finding: Finding, inquiry: Inquiry) -> Finding:
     verdicts = {}
     if inquiry.trials is not None:
         experiments.screen(guesses, inquiry.trials, project, is_real=inquiry.is_real)
+    if inquiry.trials is not None and inquiry.is_real:
         verdicts = experiments.judge(guesses, inquiry.trials, project)
     since = earlier.label if earlier and changes else ""
     return presented(finding, cut, ranked(guesses), verdicts, inquiry.witness, since)

@@ -15,6 +15,14 @@ from torchsleuth.findings import Edit, Fix, Location, Outcome
 
 Features = dict[str, float]
 
+# An edit with one of these passes by chance, or by changing what the program is given.
+_UNWRITABLE = ("hard_coded", "stranger", "to_one", "no_effect")
+_LEAST_ODDS_OFFERED = 2.0
+
+
+def line_of(place: Location) -> tuple[str, int]:
+    return place.path, place.line
+
 
 @dataclass(eq=False)
 class Guess:
@@ -39,13 +47,16 @@ class Guess:
 
     @property
     def line(self) -> tuple[str, int]:
-        return self.place.path, self.place.line
+        return line_of(self.place)
 
     @property
     def is_offered(self) -> bool:
         """A small edit has to have passed, and to be one that a person would write."""
         if self.candidate is not None:
-            return self.outcome == "passed" and "hard_coded" not in self.candidate.traits
+            has = self.features.get
+            dodges = has("may_dodge") and (has("edits_setting") or has("unexplained"))
+            is_natural = not dodges and not any(map(has, _UNWRITABLE))
+            return self.outcome == "passed" and is_natural and self.odds >= _LEAST_ODDS_OFFERED
         return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
 
     def forget(self, feature: str) -> None:

@@ -1,0 +1,83 @@
+"""The features of a guess that come from its place. Those of an edit come with the edit."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from torchsleuth.blame.contrast import Twin
+from torchsleuth.blame.site import Candidate
+from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.suspects import Features, line_of
+from torchsleuth.findings import Finding, Location
+
+_EXPLAINING = {"meets", "scales", "shifts", "window"}
+_NUMERIC = {
+    *("other_name", "named_literal", "literal", "small_literal", "hard_coded", "like_sibling"),
+    *("one_off", "one_dropped", "term_dropped", "divisor_dropped"),
+    *("term_added", "factor_added", "divisor_added", "sizes_swapped"),
+}
+_OFF_SLICE: Features = {"steps": 2, "hops": 1}
+
+
+class Describer:
+    """`changed` are the places on the slice that differ from the source that last worked."""
+
+    def __init__(self, finding: Finding, cut: Slice, changed: Sequence[Location]) -> None:
+        self._finding, self._cut, self._changed = finding, cut, changed
+        self._twin = Twin(cut)
+        self._settings = set(map(line_of, cut.graph.settings))
+
+    def of_place(self, place: Location, reach: Reach | None) -> Features:
+        finding, crash = self._finding, self._cut.graph.crash.place
+        features = dict(_OFF_SLICE)
+        if reach is not None:
+            features = {"steps": reach.steps, "hops": reach.hops, "condition": reach.is_condition}
+            role = "unseen" if reach.role == "raises" and reach.hops else reach.role
+            features.update(dict.fromkeys((role, *self._twin.traits(reach)), 1))
+        features["failing_line"] = place.touches(crash)
+        features["top_level"] = reach is not None and self._is_top_level(reach)
+        features["setting"] = line_of(place) in self._settings
+        features["changed"] = any(map(place.touches, self._changed))
+        if finding.location and line_of(finding.location) == line_of(place):
+            is_chosen = not finding.location.touches(crash) or bool(finding.fixes)
+            features["named_by_rule"] = is_chosen and finding.certainty != "unknown"
+            features["proven_by_rule"] = finding.certainty == "proven"
+        return features
+
+    def of_small_edit(self, candidate: Candidate, reach: Reach) -> Features:
+        features = self.of_place(candidate.span.location, reach)
+        is_numeric = bool(_NUMERIC & candidate.traits)
+        features["unexplained"] = is_numeric and not _EXPLAINING & candidate.traits
+        features["may_dodge"] = is_numeric and self._twin.is_same_call
+        features["edits_setting"] = features.pop("top_level")
+        return {**features, **dict.fromkeys(candidate.traits, 1)}
+
+    def of_other_fault(self, place: Location, reach: Reach | None) -> Features:
+        """With no edit to speak for it, some things about a place count differently."""
+        features = self.of_place(place, reach)
+        is_failing = features["failing_line"]
+        is_bare = reach is not None and isinstance(reach.span.node, ast.Name | ast.Attribute)
+        return {
+            **features,
+            "other": 1,
+            "other_steps": features["steps"],
+            "other_hops": features["hops"],
+            "other_decides": features.get("decides", 0) or features.get("moves", 0),
+            "other_moves_nothing": is_bare and not is_failing,
+            "other_named_by_rule": features.get("named_by_rule", 0),
+            "other_at_failing_line": is_failing,
+            "other_unrecognized": is_failing and self._cut.violation.property == "any",
+        }
+
+    def _is_top_level(self, reach: Reach) -> bool:
+        """Outside any loop or function, or a plain value: where settings and data are laid down."""
+        index = self._cut.flow.index
+        parent = index.parent(reach.span)
+        is_looked_up = reach.previous is not None and reach.previous.link != "part"
+        is_keyword = isinstance(parent, ast.keyword) and (parent.arg == "default" or is_looked_up)
+        is_whole = reach.link in ("same", "guess") or (is_keyword and reach.hops > 0)
+        is_plain = is_whole and isinstance(reach.span.node, ast.Constant)
+        around = index.ancestors(reach.span)
+        is_inside = any(isinstance(n, ast.FunctionDef | ast.For | ast.While) for n in around)
+        return is_plain or isinstance(parent, ast.arguments) or not is_inside
