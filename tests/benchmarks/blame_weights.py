@@ -41,7 +41,7 @@ GROUPS = {
     "what rules know": "known_.*|.*_by_rule|.*repair.*",
 }
 FOLDS = 3
-STIFFNESS = 1.0
+STIFFNESS = 8.0
 # Guesses this unlikely, and neither tried nor right, change no sum.
 NEGLIGIBLE = -8
 
@@ -98,7 +98,7 @@ class Cases:
         self.row, self.feature, self.value = columns(cells)
         self.shares, self.folds = torch.tensor(shares), torch.tensor(folds)
         self.case_of_line = torch.tensor([key[0] for key in lines])
-        self.is_guilty = total(self.line, self.is_cause.float(), len(lines)) > 0
+        self.is_guilty = total(self.line, self.is_cause.double(), len(lines)) > 0
 
     def odds(self, worth):
         return total(self.row, worth[self.feature] * self.value, len(self.case)).exp()
@@ -114,7 +114,7 @@ class Cases:
         lines, before = self.odds_of_lines(worth), self.odds(worth * ~is_outcome)
         after = share_of(self.case_of_line, lines, self.is_guilty, count)
         mends = self.is_cause & self.passed
-        is_mended = total(self.case, mends.float(), count)[self.case] > 0
+        is_mended = total(self.case, mends.double(), count)[self.case] > 0
         wanted = torch.where(is_mended, mends, self.is_cause & self.stands)
         return (after + 3e-3).log() + (share_of(self.case, before, wanted, count) + 1e-4).log() / 2
 
@@ -123,7 +123,7 @@ class Cases:
         lines, count = self.odds_of_lines(worth), len(self.sets)
         guilty = lines * self.is_guilty
         best = torch.zeros(count).scatter_reduce(0, self.case_of_line, guilty, "amax")
-        ahead = total(self.case_of_line, (lines > best[self.case_of_line]).float(), count)
+        ahead = total(self.case_of_line, (lines > best[self.case_of_line]).double(), count)
         return torch.where(best > 0, ahead, torch.inf)
 
     def fitted(self, shares, kept):

@@ -10,7 +10,7 @@ from torchsleuth.blame.suspects import Guess, Suspect
 from torchsleuth.blame.trail import trail_from
 from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Related, Witness
 
-_PROVEN, _LIKELY = 0.9, 0.65
+_PROVEN, _LIKELY = 0.9, 0.6
 _MOST_OTHERS = 3
 _MOST_SMALL_EDITS = 3
 # A small edit on another line is offered only if that line is a close rival.
