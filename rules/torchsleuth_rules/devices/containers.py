@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
+from torchsleuth.source.values.modules import descendants, members
 from torchsleuth_rules.devices.mismatches import DeviceClash, owns
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import child, function_name, parent

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
-from torchsleuth.source.interpreter.module_tree import descendants, members
 from torchsleuth.source.values import Device, Instance, Tensor, Unknown, Value
+from torchsleuth.source.values.modules import descendants, members
 from torchsleuth_rules.support.lineage import earlier_operations, tensors_in
 
 MOVES = ("Tensor.to", "Tensor.cuda")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.interpreter.module_tree import descendants
 from torchsleuth.source.values import Span, Tensor
+from torchsleuth.source.values.modules import descendants
 from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.calls import called
 from torchsleuth_rules.support.edits import make_fix

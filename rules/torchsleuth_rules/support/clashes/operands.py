@@ -76,7 +76,8 @@ def of_observation(observation: Observation, site: Location, facts: Facts | None
     clash = Clash(observation.operation.lower(), site, expression(site), facts, sides)
     clash.is_observed = True
     layer = observation.layer
-    if layer and layer.constructed_at and _is_in_torch(layer.type):
+    # A module of the user's own only happens to be running, and has no `building`.
+    if layer and layer.constructed_at and observation.building:
         span = expression(layer.constructed_at) if layer.direct else None
         clash.layer = Built(layer.type, layer.constructed_at, span)
     return clash
@@ -85,13 +86,6 @@ def of_observation(observation: Observation, site: Location, facts: Facts | None
 def word_for(operation: Operation) -> str:
     name = operation.name.removesuffix(".forward").removesuffix(".__init__")
     return name.rpartition(".")[2].lower()
-
-
-def _is_in_torch(kind: str) -> bool:
-    """A module of the user's own only happens to be running."""
-    from torchsleuth.source import calls, ops  # noqa: F401 - loaded only once a replay fails
-
-    return f"torch.nn.{kind}.__init__" in calls.MODELS
 
 
 def _dims(tensor: Tensor, choices: Choices) -> Dims:

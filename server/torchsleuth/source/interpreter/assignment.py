@@ -12,7 +12,6 @@ from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.expressions import literal_origins
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.interpreter.operators import NAMES
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -28,6 +27,7 @@ from torchsleuth.source.values import (
     join,
     unknown_size,
 )
+from torchsleuth.source.values.modules import ITEMS
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     TRUE,
@@ -17,6 +16,7 @@ from torchsleuth.source.values import (
     Value,
     join_all,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -16,7 +16,6 @@ from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.modelled import call_library, call_model, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE, item_names
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
@@ -41,6 +40,7 @@ from torchsleuth.source.values import (
     as_tensor,
     options_of,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE, item_names
 from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:

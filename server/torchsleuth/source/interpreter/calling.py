@@ -22,7 +22,6 @@ from torchsleuth.source.interpreter.classes import find_member, has_method, libr
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import USED_AS_TENSOR, call_library, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.names import MODULE, kinds_of
 from torchsleuth.source.ops.common.registering import WRONG_TYPE
 from torchsleuth.source.trace import Operand
@@ -45,6 +44,7 @@ from torchsleuth.source.values import (
     as_tensor,
     join,
 )
+from torchsleuth.source.values.modules import ITEMS
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -10,7 +10,6 @@ from torchsleuth.source.interpreter.builtin import is_modelled
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     Class,
@@ -36,6 +35,7 @@ from torchsleuth.source.values import (
     is_none,
     less,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -12,7 +12,6 @@ from torchsleuth.source.interpreter.branching import attempt, branch
 from torchsleuth.source.interpreter.builtin import is_modelled
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.frames import Module
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.interpreter.unmodelled import ABOUT_TENSOR
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -38,6 +37,7 @@ from torchsleuth.source.values import (
     equal,
     merge_origins,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

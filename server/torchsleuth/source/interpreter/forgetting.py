@@ -14,7 +14,6 @@ from torchsleuth.source.interpreter.effects import (
 )
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import map_elements
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ANY_GRAD,
@@ -33,6 +32,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

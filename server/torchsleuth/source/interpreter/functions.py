@@ -10,7 +10,6 @@ from torchsleuth.source.interpreter import collections, forgetting, managers
 from torchsleuth.source.interpreter.budget import OutOfBudgetError
 from torchsleuth.source.interpreter.effects import attributes_at_stake, is_generator
 from torchsleuth.source.interpreter.frames import Arguments, Frame
-from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.trace import Context, Operand, Scope
 from torchsleuth.source.values import (
     NONE,
@@ -31,6 +30,7 @@ from torchsleuth.source.values import (
     join_all,
 )
 from torchsleuth.source.values.joining import join_in_turn
+from torchsleuth.source.values.modules import OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

@@ -13,7 +13,6 @@ from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.conditions import assumptions_of, with_origins
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS, item_names
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
@@ -35,6 +34,7 @@ from torchsleuth.source.values import (
     join,
     unwrapped,
 )
+from torchsleuth.source.values.modules import ITEMS, item_names
 from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ from torchsleuth.source.interpreter.classes import (
 )
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_library, remember_arguments
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.names import DATASET, MODULE, kinds_of
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -26,6 +25,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

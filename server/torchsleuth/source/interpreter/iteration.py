@@ -9,7 +9,6 @@ from torchsleuth.source.interpreter.branching import attempt
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import tensor_behind
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ONE,
@@ -31,6 +30,7 @@ from torchsleuth.source.values import (
     unknown_size,
 )
 from torchsleuth.source.values.containers import MAX_ENTRIES
+from torchsleuth.source.values.modules import ITEMS
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

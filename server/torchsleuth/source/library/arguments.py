@@ -8,7 +8,6 @@ from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.conditions import with_origins
 from torchsleuth.source.interpreter.heap import map_elements
-from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
@@ -23,6 +22,7 @@ from torchsleuth.source.values import (
     Value,
     merge_origins,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 PARSER = "argparse.ArgumentParser"
 _OPTION = "<option>"

@@ -8,7 +8,6 @@ from torchsleuth.source.interpreter import collections, instances
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.loops import general_element
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.library.dictionaries import updated
 from torchsleuth.source.library.loaders import placed
 from torchsleuth.source.library.modules import named_tensors
@@ -22,6 +21,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
+from torchsleuth.source.values.modules import ITEMS
 
 _FREE_DEPTH = 4
 

@@ -8,7 +8,6 @@ from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.indexing import FACTORY
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.values import (
     NONE,
     Instance,
@@ -19,6 +18,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
+from torchsleuth.source.values.modules import ITEMS
 
 
 def _content(call: Invocation) -> Mapping:

@@ -27,6 +27,7 @@ from torchsleuth.source.values import (
     Value,
     new_identity,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 _ACCELERATORS = {"cpu": "cpu", "gpu": "cuda", "cuda": "cuda"}
 
@@ -59,7 +60,7 @@ def start_runner(call: Invocation) -> Value:
     kind = _ACCELERATORS.get(asked or "", "symbolic")
     origins = (*call.value("accelerator").origins, call.origin)
     call.store("device", Device(kind, new_identity() if kind == "symbolic" else None, origins))
-    call.store(module_tree.OPAQUE, TRUE)
+    call.store(OPAQUE, TRUE)
     call.record(call.name, call.receiver)
     return NONE
 

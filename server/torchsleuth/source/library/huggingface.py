@@ -6,7 +6,6 @@ from torchsleuth.source.calls import Call
 from torchsleuth.source.interpreter import instances
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.heap import map_elements
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.names import kinds_of
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -33,6 +32,7 @@ from torchsleuth.source.values import (
     as_number,
     unknown_size,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 MODEL = "transformers.Model"
 CONFIG = "transformers.Config"

@@ -22,6 +22,7 @@ from torchsleuth.source.values import (
     Value,
     is_none,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 _STAGES = {
     "fit": [("training", "train"), ("validation", "val")],
@@ -95,7 +96,7 @@ def _run_steps(call: Invocation, model: Instance, loader: Value, name: str, devi
 @builtin("lightning.LightningModule.save_hyperparameters")
 def _save_hyperparameters(call: Invocation) -> Value:
     frame, settings = call.machine.frame, call.new("Namespace")
-    call.machine.store(settings.attributes, module_tree.OPAQUE, TRUE)
+    call.machine.store(settings.attributes, OPAQUE, TRUE)
     parameters = frame.function.node.args.args[1:] if frame.function and not call.positional else []
     for parameter in parameters:
         call.machine.store(settings.attributes, parameter.arg, frame.variables[parameter.arg])

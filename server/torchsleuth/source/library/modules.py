@@ -12,7 +12,6 @@ from torchsleuth.source.interpreter.builtin import Handler, Invocation, builtin
 from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.instances import HOOKED, call_module
-from torchsleuth.source.interpreter.module_tree import ITEMS, OPAQUE
 from torchsleuth.source.names import MODULE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -39,6 +38,7 @@ from torchsleuth.source.values import (
     join_all,
     new_identity,
 )
+from torchsleuth.source.values.modules import ITEMS, OPAQUE, children, descendants, members
 
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 
@@ -155,11 +155,11 @@ def _requires_grad(call: Invocation) -> Value:
 
 def is_complete(module: Instance) -> bool:
     """Whether all of its parts are known."""
-    for _, part in module_tree.descendants(module):
+    for _, part in descendants(module):
         items = part.attributes.get(ITEMS)
         if OPAQUE in part.attributes or not getattr(items, "complete", items is None):
             return False
-        if any(_may_hide_parts(part, name, value) for name, value in module_tree.members(part)):
+        if any(_may_hide_parts(part, name, value) for name, value in members(part)):
             return False
     return True
 
@@ -173,8 +173,8 @@ def _may_hide_parts(module: Instance, name: str, value: Value) -> bool:
 def named_tensors(module: Instance, *roles: str) -> list[tuple[str, Tensor]]:
     return [
         (prefix + name, value)
-        for prefix, part in module_tree.descendants(module)
-        for name, value in module_tree.members(part)
+        for prefix, part in descendants(module)
+        for name, value in members(part)
         if type(value) is Tensor and value.role in roles
         if f"<volatile>{name}" not in part.attributes
     ]
@@ -186,9 +186,9 @@ def _parts(call: Invocation) -> Value:
     module, noun = call.instance, call.word.removeprefix("named_")
     pairs: list[tuple[str, Value]]
     if noun == "children":
-        pairs = list(module_tree.children(module))
+        pairs = list(children(module))
     elif noun == "modules":
-        pairs = [(prefix[:-1], part) for prefix, part in module_tree.descendants(module)]
+        pairs = [(prefix[:-1], part) for prefix, part in descendants(module)]
     else:
         pairs = list(named_tensors(module, noun[:-1]))
     named = noun != call.word
@@ -215,7 +215,7 @@ def _children_by_name(call: Invocation) -> Value:
     if type(call.receiver) is not Instance:  # It was reached through the class.
         return Unknown()
     more = None if is_complete(call.instance) else Unknown()
-    content = Mapping(dict(module_tree.children(call.instance)), more, more and Text())
+    content = Mapping(dict(children(call.instance)), more, more and Text())
     return attribute_view(call.machine, call.instance, content)
 
 

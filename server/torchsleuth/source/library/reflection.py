@@ -13,7 +13,6 @@ from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.forgetting import forget
 from torchsleuth.source.interpreter.frames import Frame
-from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.library.type_tests import has_protocol
 from torchsleuth.source.names import canonical
 from torchsleuth.source.values import (
@@ -32,6 +31,7 @@ from torchsleuth.source.values import (
     Value,
     options_of,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine

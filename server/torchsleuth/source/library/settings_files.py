@@ -11,7 +11,6 @@ from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.collections import as_mapping, look_up
 from torchsleuth.source.interpreter.comparisons import value_of
 from torchsleuth.source.interpreter.conditions import with_origins
-from torchsleuth.source.interpreter.module_tree import ITEMS
 from torchsleuth.source.library.configs import (
     MAX_VALUES,
     ConfigFile,
@@ -23,6 +22,7 @@ from torchsleuth.source.parsing.lexing import with_line_feeds
 from torchsleuth.source.toml_files import parse_toml
 from torchsleuth.source.values import NONE, Library, Mapping, Origins, Sequence, Unknown, Value
 from torchsleuth.source.values.containers import MAX_ENTRIES
+from torchsleuth.source.values.modules import ITEMS
 
 _ASSIGNMENT = re.compile(r"([^=:]*)[=:]([^#]*)")
 _PARSER = "configparser.ConfigParser"

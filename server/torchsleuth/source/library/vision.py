@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.instances import blank
-from torchsleuth.source.interpreter.module_tree import OPAQUE
 from torchsleuth.source.names import MODULE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -31,6 +30,7 @@ from torchsleuth.source.values import (
     is_none,
     unknown_size,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 
 class _Dataset(NamedTuple):
