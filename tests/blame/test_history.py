@@ -75,3 +75,13 @@ def test_a_change_that_is_not_to_blame_is_ignored(old, new, marked, programs):
     found = explained(project, programs)
     assert str(found.location) == str(without_history.location)
     assert not [fix.title for fix in found.fixes if fix.title.startswith("Undo")]
+
+
+def test_a_secret_that_was_taken_out_is_not_quoted_or_put_back(marked, programs):
+    line = 'SIDE, api_key = 8, "sk-proj-Zq81mWk3Lp0Vx7Tn5Rb2Hc9Yd4Fg6Js"'
+    project = marked(TRAIN.replace("SIDE = 8", line), model=MODEL)
+    commit(project.root)
+    project.edit(line, "SIDE, api_key = 9, None")
+    found = explained(project, programs)
+    assert str(found.location) == project.line("side")
+    assert "sk-proj" not in repr(found)

@@ -10,7 +10,7 @@ from torchsleuth.blame.experiments import texts_after
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.rule import Rule
-from torchsleuth.engine.settings import Settings
+from torchsleuth.engine.settings import Settings, load_settings
 from torchsleuth.findings import Edit, Fix
 
 FAULTS = {
@@ -92,8 +92,8 @@ def test_the_cause_leads_and_its_fix_runs(program, marked, programs):
 
 
 def test_the_trail_gives_the_size_at_each_place(marked):
-    (found,) = check(marked(FAULTS["bound of a slice"]).root)
-    assert [value for _, value in stops(found)] == ["(3, 4)", "(3, 5) with (3, 4)"]
+    (found,) = check(marked(FAULTS["order of sizes in another function"]).root)
+    assert [value for _, value in stops(found)] == ["(6, 3)", "(3, 4) with (6, 3)"]
 
 
 @pytest.mark.parametrize("program", FAULTS.values(), ids=FAULTS)
@@ -170,3 +170,63 @@ def test_an_error_that_no_rule_knows_still_has_a_trail(marked, programs):
     assert stops(found)[-1] == (project.line("raises"), "(12,)")
     listed = [found.location, *(related.location for related in found.related)]
     assert project.line("made") in map(str, listed)
+
+
+def test_a_name_that_is_bound_later_mends_nothing(marked):
+    project = marked("""
+        x = torch.randn(8, 10)
+        a = nn.Linear(12, 4)
+        b = nn.Linear(20, 4)
+        y = a(x)
+        z = b(x)
+    """)
+    found = check(project.root)
+    assert sorted(finding.raised_at.line for finding in found) == [8, 9]
+    assert not [e for finding in found for e in finding.evidence if "in_features" in e.message]
+
+
+def test_a_comment_on_the_layer_and_an_ignore_of_the_failing_file_hold(marked):
+    project = marked(
+        """
+        from data import rows
+        layer = nn.Linear(12, 4)  # built
+        layer(rows(5))
+        """,
+        data="def rows(width):\n    return torch.ones(8, 12 - 1)\n",
+    )
+    assert [finding.location.path for finding in check(project.root)] == ["data.py"]
+    ignoring = '[tool.torchsleuth.per-file-ignores]\n"train.py" = ["matmul-shape-mismatch"]\n'
+    (project.root / "pyproject.toml").write_text(ignoring)
+    assert not Engine().check(project_at(project.root), load_settings(project.root)).findings
+    project.edit("# built", "# torchsleuth: ignore[matmul-shape-mismatch]")
+    assert places(check(project.root)) == []
+
+
+def test_a_size_in_a_config_is_set_there_and_random_data_is_left_alone(marked):
+    project = marked(
+        """
+        import json
+        config = json.load(open("sizes.json"))
+        huge = 0x{digits}
+        y = nn.Linear(config["width"], 4)(torch.randn(8, 10) + huge * 0)
+    """.format(digits="f" * 5000)
+    )
+    (project.root / "sizes.json").write_text('{\n "width": 12\n}\n')
+    (found,) = check(project.root)
+    assert str(found.location) == "sizes.json:2"
+    assert [[edit.text for edit in fix.edits] for fix in found.fixes] == [["10"]]
+
+
+def test_a_state_follows_the_short_last_batch(marked, programs):
+    project = marked("""
+        def train(size):
+            rnn, data = nn.GRU(6, 8, batch_first=True), torch.randn(100, 5, 6)
+            for start in range(0, len(data), size):
+                x = data[start : start + size]
+                state = torch.zeros(1, size, 8)  # cause
+                rnn(x, state)
+
+        train(16)
+    """)
+    found = explain(programs.run(project.root / "train.py").log, project.root)[0]
+    assert str(found.location) == project.line("cause")

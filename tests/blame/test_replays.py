@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from tests.support.analysis import explain
 from tests.support.command import torchsleuth
 
+from torchsleuth.blame import procedure
 from torchsleuth.provenance.graph import Moment
 from torchsleuth.provenance.inferred import inferred
 from torchsleuth.provenance.measured import measured
@@ -90,3 +92,37 @@ def test_the_probe_gives_the_layer_the_twin_and_the_sizes_in_scope(graph):
         "raises"
     ).items()
     assert sizes_on("built")["width"] == 4
+
+
+def test_looking_at_a_frame_keeps_nothing_alive_and_no_data(any_prober):
+    failed = any_prober.run("""
+        import weakref
+
+        def main():
+            quota = dict(zip(["SOMEONE".lower(), "width"], [5, 7]))
+            db_password, card, rows = 4711, 123456789, quota["width"]
+            teacher = nn.Linear(2, 2)
+            watched, x = weakref.ref(teacher), torch.ones(rows)
+            del teacher
+            assert watched() is None
+            x.view(2, 2)
+
+        main()
+    """)
+    assert failed.error.startswith("RuntimeError")
+    sizes = failed.observation.frames[0].sizes
+    assert sizes == {"quota['width']": 7, "len(quota)": 2, "rows": 7, "x.shape": (7,)}
+
+
+def test_the_programs_own_check_is_never_loosened(marked, programs, monkeypatch):
+    seen = []
+    monkeypatch.setattr(procedure, "presented", lambda f, cut, found, *_: seen.extend(found) or f)
+    project = marked("""
+        classes = 5
+        labels = torch.tensor([i % classes + 1 for i in range(9)])  # cause
+        if labels.max() >= classes:  # check
+            raise ValueError("a label is too large")
+    """)
+    explain(programs.run(project.root / "train.py").log, project.root)
+    edited = {str(guess.place) for suspect in seen for guess in suspect.guesses if guess.edits}
+    assert seen and project.line("check") not in edited

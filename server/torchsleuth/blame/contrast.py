@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from torchsleuth.blame.changes import Change, changes_between
@@ -22,6 +23,8 @@ class Earlier(Protocol):
     def label(self) -> str: ...
 
     def text(self, path: str) -> str | None: ...
+
+    def holds_secret(self, path: str, lines: str) -> bool: ...
 
 
 class Twin:
@@ -84,8 +87,10 @@ def changes_on(cut: Slice, project: Project, earlier: Earlier) -> Iterator[tuple
             reach = next((reach for reach in own if _concerns(change, reach, cut)), None)
             if reach is None and any(map(change.location.touches, cut.graph.settings)):
                 reach = next(iter(cut.reached.values()))
+            # A secret that has been taken out is neither quoted nor put back.
+            is_secret = reach is not None and earlier.holds_secret(path, change.was)
             if reach is not None:
-                yield change, reach
+                yield replace(change, was="<removed>", undo=()) if is_secret else change, reach
 
 
 def _concerns(change: Change, reach: Reach, cut: Slice) -> bool:

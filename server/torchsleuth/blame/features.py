@@ -17,6 +17,7 @@ _NUMERIC = {
     *("one_off", "one_dropped", "term_dropped", "divisor_dropped"),
     *("term_added", "factor_added", "divisor_added", "sizes_swapped"),
 }
+_DRAWING = ("rand", "randn", "randint", "normal", "standard_normal")
 _OFF_SLICE: Features = {"steps": 2, "hops": 1}
 
 
@@ -49,7 +50,11 @@ class Describer:
         features = self.of_place(candidate.span.location, reach)
         is_numeric = bool(_NUMERIC & candidate.traits)
         features["unexplained"] = is_numeric and not _EXPLAINING & candidate.traits
-        features["may_dodge"] = is_numeric and self._twin.is_same_call
+        varies = is_numeric and self._twin.is_same_call
+        features["follows_input"] = varies and "measured" in candidate.traits
+        features["may_dodge"] = varies and not features["follows_input"]
+        is_drawn = reach.node.operation in _DRAWING and not reach.node.form.requires_grad
+        features["edits_data"] = is_numeric and is_drawn and not reach.hops
         features["edits_setting"] = features.pop("top_level")
         return {**features, **dict.fromkeys(candidate.traits, 1)}
 

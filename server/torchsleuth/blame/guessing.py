@@ -13,6 +13,7 @@ from torchsleuth.blame.slicing import Reach, Slice
 from torchsleuth.blame.suspects import Guess, line_of
 from torchsleuth.findings import Edit, Finding, Fix, Location
 from torchsleuth.provenance.arithmetic import whole_number
+from torchsleuth.source.project import Project
 
 Suspecting = Callable[[Site], Iterable[Suspicion]]
 
@@ -26,7 +27,9 @@ class Guesser:
         cut: Slice,
         changes: Sequence[tuple[Change, Reach]],
         suspect: Suspecting,
+        project: Project,
     ) -> None:
+        self._project = project
         self._sites = [Site(reach, cut) for reach in islice(cut.reached.values(), _MOST_EDITED)]
         self._suspicions = [(site, found) for site in self._sites for found in suspect(site)]
         self._finding, self._cut, self._changes = finding, cut, changes
@@ -38,7 +41,7 @@ class Guesser:
     def guesses(self) -> list[Guess]:
         small = sorted(self._small_edits(), key=lambda guess: guess.odds)
         distinct = {self._result_of(guess.edits): guess for guess in small}
-        known = [*self._undoings(), *self._repairs(distinct)]
+        known = [*self._undoings(), *self._repairs(distinct), *self._config_edits()]
         return [*known, *distinct.values(), *self._others()]
 
     def _result_of(self, edits: Sequence[Edit]) -> object:
@@ -115,6 +118,18 @@ class Guesser:
         place = (on_slice or places or [fix.edits[-1].location])[0]
         is_point = (place.line, place.column) == (place.end_line, place.end_column)
         return Location(place.path, place.line) if is_point else place
+
+    def _config_edits(self) -> Iterator[Guess]:
+        """A key of a YAML, JSON or TOML file that holds one of the two sizes gets the other."""
+        first, second = self._cut.violation.sizes or (0, 0)
+        for place in self._cut.graph.settings if first != second else ():
+            text = "" if self._cut.flow.index.syntax(place.path) else self._project.snippet(place)
+            if new := {str(first): second, str(second): first}.get(text):
+                edits = (Edit(place, str(new)),)
+                fix = Fix(f"Set it to {new}", edits, "the code is right, and the setting is not")
+                features = self._describer.of_place(place, None)
+                features.update(steps=0, literal=1, meets=1)
+                yield Guess(place, features, None, edits, repair=fix)
 
     def _small_edits(self) -> Iterator[Guess]:
         # Where a rule withholds `reshape`, any copy would pass and lose a write through the view.

@@ -41,7 +41,7 @@ def blamed(finding: Finding, inquiry: Inquiry) -> Finding:
     if not cut.reached:
         return finding
     changes = list(changes_on(cut, project, earlier)) if earlier else []
-    guesses = Guesser(finding, cut, changes, inquiry.suspect).guesses()
+    guesses = Guesser(finding, cut, changes, inquiry.suspect, project).guesses()
     verdicts = {}
     if inquiry.trials is not None:
         experiments.screen(guesses, inquiry.trials, project, is_real=inquiry.is_real)

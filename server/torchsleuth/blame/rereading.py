@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 
 from torchsleuth.findings import Outcome
 from torchsleuth.provenance.inferred import tensors_in
+from torchsleuth.provenance.variables import size_of
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.trace import Conflict, Operation, Trace
+from torchsleuth.source.values import Unknown
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
 # For each conflict, the changed lines that did not clear it, and the steps that showing it took.
@@ -79,11 +81,11 @@ class Rereading:
     def _is_cleared(self, trace: Trace) -> bool:
         """An edit that only makes values unknown, or skips the operation, has shown nothing."""
         failing = self._conflict.operation
-        needed = _known_operands(failing)
+        allowed = _unknowns(failing)
 
         def times_seen(operations: list[Operation]) -> int:
             there = (op for op in operations if _place(op) == _place(failing))
-            return sum(_known_operands(op) >= needed for op in there)
+            return sum(_unknowns(op) <= allowed for op in there)
 
         is_seen = times_seen(trace.operations) >= times_seen(self._so_far)
         is_whole = _known(trace.operations) >= _KNOWN_SHARE * _known(self._so_far)
@@ -144,9 +146,11 @@ def _known(operations: list[Operation]) -> int:
     return sum(tensor.rank is not None for tensor in results)
 
 
-def _known_operands(operation: Operation) -> int:
-    tensors = (t for operand in operation.operands.values() for t in tensors_in(operand.value))
-    return sum(
-        (t.rank is not None and all(s.constant is not None or s.symbols for s in t.shape.dims))
-        for t in tensors
-    )
+def _unknowns(operation: Operation) -> int:
+    """How many of its operands, and of their sizes, the source does not fix."""
+    values = [operand.value for operand in operation.operands.values()]
+    tensors = [tensor for value in values for tensor in tensors_in(value)]
+    sizes = (size for tensor in tensors for size in tensor.shape.dims)
+    vague = sum(size_of(size) is None for size in sizes)
+    lost = sum(isinstance(value, Unknown) for value in values)
+    return vague + lost + sum(tensor.rank is None for tensor in tensors)

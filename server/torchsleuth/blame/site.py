@@ -95,14 +95,15 @@ class Site:
         return any(self.reads_of(name) == 1 for name in names if name not in vars(builtins))
 
     def reads_of(self, name: str) -> int:
-        """In its function, or for one at the top level in its file."""
+        """In its function, or in its file at the top level. It is -1 for a name from outside."""
         scope, index = self.index.scopes[self.node], self.index
-        mentions = [node for node in index.names[name] if scope in index.ancestors(node)]
-        is_parameter = any(
-            getattr(n, "arg", "") == name for n in ast.walk(getattr(scope, "args", ast.Pass()))
-        )
-        reads = sum(isinstance(vars(node)["ctx"], ast.Load) for node in mentions)
-        return reads if is_parameter or reads < len(mentions) else -1
+        if (scope, name) not in self.cut.memory:
+            mentions = [node for node in index.names[name] if scope in index.ancestors(node)]
+            signature = ast.walk(getattr(scope, "args", ast.Pass()))
+            is_parameter = any(getattr(node, "arg", "") == name for node in signature)
+            reads = sum(isinstance(vars(node)["ctx"], ast.Load) for node in mentions)
+            self.cut.memory[scope, name] = reads if is_parameter or reads < len(mentions) else -1
+        return int(self.cut.memory[scope, name])
 
     @property
     def is_crash(self) -> bool:

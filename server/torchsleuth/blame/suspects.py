@@ -16,7 +16,7 @@ from torchsleuth.findings import Edit, Fix, Location, Outcome
 Features = dict[str, float]
 
 # An edit with one of these passes by chance, or by changing what the program is given.
-_UNWRITABLE = ("hard_coded", "stranger", "to_one", "no_effect")
+_UNWRITABLE = ("hard_coded", "stranger", "to_one", "no_effect", "edits_data")
 _LEAST_ODDS_OFFERED = 2.0
 
 
@@ -50,12 +50,16 @@ class Guess:
         return line_of(self.place)
 
     @property
+    def dodges(self) -> bool:
+        has = self.features.get
+        is_aimless = has("unexplained") and not has("bound") and not has("one_dropped")
+        return bool(has("may_dodge") and (has("edits_setting") or has("hard_coded") or is_aimless))
+
+    @property
     def is_offered(self) -> bool:
         """A small edit has to have passed, and to be one that a person would write."""
         if self.candidate is not None:
-            has = self.features.get
-            dodges = has("may_dodge") and (has("edits_setting") or has("unexplained"))
-            is_natural = not dodges and not any(map(has, _UNWRITABLE))
+            is_natural = not self.dodges and not any(map(self.features.get, _UNWRITABLE))
             return self.outcome == "passed" and is_natural and self.odds >= _LEAST_ODDS_OFFERED
         return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
 
@@ -68,10 +72,11 @@ class Guess:
         if outcome == "not-reached" and self.candidate is None:
             return  # It is untested, and still worth offering.
         self.outcome = outcome
-        for name in ("passed", "passed_in_source"):
+        for name in ("passed", "passed_in_source", "passed_by_dodging"):
             self.features.pop(name, None)
         if outcome == "passed":
             self.features["passed" if is_real else "passed_in_source"] = 1
+            self.features["passed_by_dodging"] = self.dodges
         elif outcome == "next-failure":
             self.features["next_failure" if self.candidate else "next_failure_of_repair"] = 1
         self.__post_init__()

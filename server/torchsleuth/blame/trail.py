@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Site
 from torchsleuth.blame.slicing import Reach, Slice
@@ -53,6 +55,8 @@ def _described(operand: Node, cut: Slice) -> str:
 
 def _value(reach: Reach, cut: Slice) -> str:
     describe = cut.violation.describe
+    if isinstance(reach.span.node, ast.Raise):
+        return ""
     if reach.is_node and reach.role == "raises":
         operands = (_described(operand, cut) for operand in reach.node.inputs[:2])
         return " with ".join(filter(None, operands))

@@ -99,6 +99,8 @@ EFFECT = {
     "no_effect": -3.0,
     "to_one": -2.6,
     "may_dodge": -1.0,  # The call has worked, so a new number may only avoid the failing input.
+    "follows_input": 1.5,  # The call has worked, and the edit takes the size from the input.
+    "edits_data": -2.0,  # It draws other random data.
     "edits_setting": -2.2,
 }
 
@@ -109,6 +111,7 @@ MANNER = {
     "loses_name": -2.1,  # It leaves one that nothing reads.
     "loses_arithmetic": -1.3,
     "stranger": -2.0,  # The new name feeds neither side.
+    "measured": 0.0,  # The new expression is an axis of a tensor.
     "was_repeated": 1.0,  # The old one is given twice to the same call.
     "patches_variable": -0.8,
     "within_sum": -1.0,
@@ -125,6 +128,7 @@ MANNER = {
 OUTCOME = {
     "passed": 4.5,
     "passed_in_source": 4.1,
+    "passed_by_dodging": -2.5,  # It has only kept the failing input from coming.
     "next_failure": -4.4,
     "next_failure_of_repair": -2.0,
 }

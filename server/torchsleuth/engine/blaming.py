@@ -72,7 +72,7 @@ class Blamer:
                 inquiry = Inquiry(graph, violation, facts, "source", rule.suspect, trials)
                 placed[finding] = blamed(finding, inquiry)
             steps = trials.steps_left if trials else steps
-            if trials and trials.has_passed:
+            if trials and trials.has_passed and (placed.get(finding) or finding).fixes:
                 cleared.update(trials.dependent)
         return placed | {finding: None for _, conflict, *_, finding in met if conflict in cleared}
 

@@ -62,11 +62,12 @@ class Engine:
         sound = {name for name, crash in crashes.items() if crash is None}
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
+        moved = {f: placed for f, placed in moved.items() if not _is_ignored(f, settings)}
         kept = self._unsuppressed(found, moved, sound, source)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
             for finding in kept
-            if finding.location and not settings.ignores_in(finding.location.path, finding.rule)
+            if not _is_ignored(finding, settings)
         ]
         findings.sort(key=lambda finding: (finding.location, finding.rule))
         return self._report(findings, [*source.problems, *filter(None, crashes.values())], project)
@@ -134,11 +135,16 @@ class Engine:
         selected: set[str],
         source: SourceCheck,
     ) -> list[Finding]:
-        """A comment silences a finding where its rule put it, and where blame has `moved` it."""
+        """A comment silences a finding on any of the lines that it names."""
         project = source.project
         damaged = {problem.path for problem in source.problems}
         by_path: dict[str, list[Finding]] = {path: [] for path in project.paths}
-        for finding in dict.fromkeys([*found, *moved.values()]):
+        copies = {
+            finding: [finding, placed, *(replace(placed, location=r.location) for r in rivals)]
+            for finding, placed in moved.items()
+            for rivals in [() if placed is finding else (*placed.related, *finding.related)]
+        }
+        for finding in dict.fromkeys([*found, *(copy for own in copies.values() for copy in own)]):
             if finding.location:
                 by_path.setdefault(finding.location.path, []).append(finding)
         silenced: set[Finding] = set()
@@ -152,7 +158,7 @@ class Engine:
                 unused += unused_suppressions(comments, own, checked, self.registry, project)
         kept: dict[tuple[str, Location | None], Finding] = {}
         for finding, placed in moved.items():
-            if silenced.isdisjoint((finding, placed)):
+            if silenced.isdisjoint(copies[finding]):
                 kept.setdefault((placed.rule, placed.location), placed)
         return [*kept.values(), *unused]
 
@@ -163,6 +169,10 @@ class Engine:
             tuple(f.relocated(lambda place: _as_shown(place, project)) for f in findings),
             tuple(dict.fromkeys([*self.registry.problems, *problems])),
         )
+
+
+def _is_ignored(finding: Finding, settings: Settings) -> bool:
+    return not finding.location or settings.ignores_in(finding.location.path, finding.rule)
 
 
 def _symptoms(findings: list[Finding], registry: Registry) -> set[Finding]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from torchsleuth.provenance.graph import Shape, Sizes
 
-_LARGEST_POWER = 32
+_LARGEST, _LARGEST_POWER = 2**62, 32
 OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[[list[int]], int]] = {"min": min, "max": max, "in
 
 def whole_number(node: ast.AST, sizes: Sizes) -> int | None:
     value = _value(node, sizes)
-    return value if isinstance(value, int) else None
+    return value if isinstance(value, int) and abs(value) < _LARGEST else None
 
 
 def combined(kind: type[ast.operator], left: int, right: int) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -32,6 +33,7 @@ class Link(NamedTuple):
 class Flow:
     def __init__(self, index: Index) -> None:
         self.index = index
+        self._mentioned: dict[tuple[ast.AST, str], list[Span]] = {}
         self._links: dict[tuple[ast.AST, Callers, Node | None], list[Link]] = {}
 
     def links(self, span: Span, callers: Callers, owner: Node | None) -> list[Link]:
@@ -108,9 +110,11 @@ class Flow:
         around = list(index.ancestors(name))
         is_own = self.scope_of(span) is scope
         loops = {node for node in around if isinstance(node, ast.For | ast.While)}
-        mentions = [Span(span.file, n) for n in index.names[name.id] if n is not name]
-        own = sorted((m for m in mentions if self.scope_of(m) is scope), key=_position)
-        earlier = [m for m in own if not is_own or self._is_before(m, span)]
+        own = self._mentions(span, name.id, scope)
+        split = bisect_left(own, _position(span), key=_position) if is_own else len(own)
+        while is_own and split and not self._is_before(own[split - 1], span):
+            split -= 1
+        earlier, later = own[:split], own[split:]
         links: list[Link] = []
         for mention in reversed(earlier):
             links += self._changes(mention, callers)
@@ -122,10 +126,21 @@ class Flow:
                 break
         else:
             is_whole = False
-        for mention in own:
-            if mention not in earlier and not loops.isdisjoint(index.ancestors(mention.node)):
+        for mention in later if loops else ():
+            if mention.node is not name and not loops.isdisjoint(index.ancestors(mention.node)):
                 links += self._changes(mention, callers)
-        return links + ([] if is_own else self._put_in(mentions, scope)), is_whole
+        if not is_own:
+            others = [Span(span.file, node) for node in index.names[name.id] if node is not name]
+            links += self._put_in(others, scope)
+        return links, is_whole
+
+    def _mentions(self, span: Span, name: str, scope: ast.AST) -> list[Span]:
+        """Of a name by the scope itself, in order."""
+        if (scope, name) not in self._mentioned:
+            index = self.index.of(span.file.path)
+            own = (Span(span.file, n) for n in index.names[name] if index.scopes[n] is scope)
+            self._mentioned[scope, name] = sorted(own, key=_position)
+        return self._mentioned[scope, name]
 
     def _put_in(self, mentions: list[Span], scope: ast.AST) -> list[Link]:
         """What functions put, in any earlier call, into a container of the scope around them."""

@@ -63,7 +63,7 @@ class Variables:
         ]
         sizes: dict[str, int | Shape] = {}
         for entries in (top, called or own):
-            earlier = [entry for entry in entries if entry[2] <= moment.node.order]
+            earlier = entries[: bisect_right(entries, moment.node.order, key=lambda e: e[2])]
             for name, value in {e[3]: e[4] for e in earlier or reversed(entries)}.items():
                 if entries is not top or not own or isinstance(value, Number):
                     _note(sizes, name, value, depth=2 if name == "self" else 1)

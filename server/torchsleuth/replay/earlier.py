@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from torchsleuth.findings import InputError
-from torchsleuth.probe.secrecy.spotting import REMOVED
+from torchsleuth.probe.secrecy import spotting
 from torchsleuth.replay.commands import is_same_command
 from torchsleuth.replay.commits import Commit, last_working_commit, read_small
 from torchsleuth.replay.recordings import Recording, Store
@@ -45,6 +45,9 @@ class EarlierSource:
         if path not in self._texts:
             self._texts[path] = self._find(path)
         return self._texts[path]
+
+    def holds_secret(self, path: str, lines: str) -> bool:
+        return any(spotting.in_text(lines, path.endswith(".py"))) or any(spotting.by_look(lines))
 
     @cached_property
     def _version(self) -> _HealthyRun | Commit | None:
@@ -92,7 +95,9 @@ class _HealthyRun:
         with suppress(InputError):
             content = self._recording.kept_file(path)
             # Going back to such a copy would put the gap in place of the user's secret.
-            has_gaps = self.paths[path].get("has_gaps") and REMOVED.encode() in (content or b"")
+            has_gaps = self.paths[path].get("has_gaps") and spotting.REMOVED.encode() in (
+                content or b""
+            )
             return None if has_gaps else content
         return None
 

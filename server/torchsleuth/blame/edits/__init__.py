@@ -43,7 +43,7 @@ _FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
 
 
 def candidates_at(site: Site) -> Iterator[Candidate]:
-    if _is_in_failed_check(site):
+    if _is_in_a_check(site):
         return
     for family in _FAMILIES[site.violation.property]:
         for candidate in family(site):
@@ -52,8 +52,13 @@ def candidates_at(site: Site) -> Iterator[Candidate]:
                 yield candidate
 
 
-def _is_in_failed_check(site: Site) -> bool:
-    """Nearly any edit to an assertion's own test passes."""
-    is_there = site.span.location.touches(site.cut.graph.crash.place)
-    around = site.index.ancestors(site.node) if is_there else ()
-    return any(isinstance(node, ast.Assert) for node in around)
+def _is_in_a_check(site: Site) -> bool:
+    """Nearly any edit passes that loosens the test of an `assert`, or of an `if` that raises."""
+    inner = site.node
+    for node in site.index.ancestors(site.node):
+        if isinstance(node, ast.Assert | ast.Raise):
+            return True
+        if isinstance(node, ast.If) and inner is node.test:
+            return any(isinstance(statement, ast.Raise) for statement in (*node.body, *node.orelse))
+        inner = node
+    return False

@@ -69,9 +69,12 @@ def other_axes(site: Site) -> Iterator[Candidate]:
     shape = measured or (_input_shape(site) if name != "size" else None)
     is_adding = name.startswith(("unsqueeze", "stack", "expand_dims"))
     rank = len(shape) + is_adding if shape is not None else max(_USUAL_RANK, abs(old) + 2)
+    taken = {whole_number(given, {}) for given in getattr(call, "args", ())}
     for axis in range(rank):
         new = axis - rank if (old < 0 < axis) or (old == 0 and axis == rank - 1 > 1) else axis
         if -rank <= old < rank and axis == old % rank:
+            continue
+        if name.startswith(("transpose", "swap")) and {axis, axis - rank} & taken:
             continue
         is_next = min(abs(axis - old), abs(axis - rank - old)) == 1
         traits = {"other_axis", *(["next_axis"] if is_next else [])}
@@ -119,9 +122,10 @@ def other_orders(site: Site) -> Iterator[Candidate]:
     for first, second in combinations(items, 2) if is_order and items[2:] else pairwise(items):
         values = [whole_number(item, site.sizes) for item in (first, second)]
         texts = [site.text_of(item) for item in (first, second)]
-        is_text = any(isinstance(getattr(item, "value", None), str) for item in (first, second))
+        is_no_size = any(isinstance(getattr(item, "value", None), str) for item in (first, second))
+        is_no_size |= any(_is_fraction(item) for item in (first, second))
         is_slicing = isinstance(site.parent, ast.Subscript) and site.parent.slice is node
-        if texts[0] == texts[1] or is_text or (is_order and not items[2:]):
+        if texts[0] == texts[1] or is_no_size or (is_order and not items[2:]):
             continue
         if values[0] == values[1] and values[0] is not None:
             continue
@@ -139,6 +143,10 @@ def other_orders(site: Site) -> Iterator[Candidate]:
         if is_range or (site.reach.role == "layer" and not site.reach.hops):
             traits.add("rare")
         yield site.rewritten({first: texts[1], second: texts[0]}, traits | _exchange(site, *values))
+
+
+def _is_fraction(node: ast.expr) -> bool:
+    return isinstance(getattr(getattr(node, "operand", node), "value", None), float)
 
 
 def other_patterns(site: Site) -> Iterator[Candidate]:

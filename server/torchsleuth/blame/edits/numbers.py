@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from torchsleuth.blame.edits.axes import is_axis
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.slicing import WINDOW
 from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
+from torchsleuth.provenance.graph import Shape
 from torchsleuth.provenance.index import last_name
 from torchsleuth.source.precedence import binding, demanded
 
@@ -22,6 +25,8 @@ _SIGNS: dict[type[ast.operator], str] = {
 }
 _STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
 _SMALL_FACTORS = (2, 3, 4)
+_NUMERIC_NODES = (ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.Call)
+_NEARBY = 250  # Expressions on either side.
 _LONGEST_TERM = 40
 _CHANCE_DIFFERENCE = 2  # Some name is always this near.
 
@@ -165,6 +170,8 @@ def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         effect = _effect(site, term.value)
         is_plain = "stranger" not in term.traits or "unused_name" in term.traits
         is_plain &= not isinstance(node, ast.Constant)
+        if "measured" in term.traits and "meets" not in effect:
+            continue
         if abs(term.value - value) <= _CHANCE_DIFFERENCE:
             effect -= {"shifts", "inverse"}
         if term.value != value and (effect & _TELLING or is_plain):
@@ -191,7 +198,7 @@ def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candida
                 traits = {"factor_added" if kind is ast.Mult else "divisor_added", *effect, *inside}
                 yield _grown(site, node, kind, str(factor), traits)
     for term in _terms(site) if "within_sum" not in inside else ():
-        if term.text == site.span.text:
+        if term.text == site.span.text or "measured" in term.traits:
             continue
         for kind in _SIGNS:
             effect = _effect(site, combined(kind, value, term.value))
@@ -275,18 +282,15 @@ def _terms(site: Site) -> list[_Term]:
 
 
 def _terms_in(site: Site, scope: ast.AST) -> Iterator[_Term]:
+    line = getattr(site.node, "lineno", 0)
+    first_bound, expressions = _outline(site, scope)
+    bound = {name for name, first in first_bound.items() if first < line}
+    unbound = first_bound.keys() - bound
     written: dict[str, ast.expr] = {}
-    unbound: set[str] = set()
-    bound: set[str] = {parameter.arg for parameter in ast.walk(scope) if type(parameter) is ast.arg}
-    for node in ast.walk(scope):
-        if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
-            is_earlier = node.lineno < getattr(site.node, "lineno", 0)
-            (bound if is_earlier else unbound).add(spelling(node))
-        elif isinstance(node, ast.expr) and whole_number(node, site.sizes) is not None:
-            is_plain = whole_number(node, {}) is None and node.lineno == node.end_lineno
-            if is_plain:
-                written.setdefault(site.text_of(node), node)
-    unbound -= bound
+    start = bisect_left(expressions, line, key=lambda node: node.lineno)
+    for node in expressions[max(start - _NEARBY, 0) : start + _NEARBY]:
+        if whole_number(node, site.sizes) is not None:
+            written.setdefault(site.text_of(node), node)
     read = {spelling(node) for node in written.values()}
     aliases = {(name.rpartition(".")[2], site.sizes.get(name)) for name in read}
     for text, node in written.items():
@@ -296,11 +300,40 @@ def _terms_in(site: Site, scope: ast.AST) -> Iterator[_Term]:
             yield _Term(text, value, node, frozenset({"written_nearby", *_kinship(site, node)}))
     for name, size in site.sizes.items():
         is_alias = (name.rpartition(".")[2], size) in aliases
-        if not isinstance(size, int) or name in written or name in unbound or is_alias:
+        expression = None if name in written or is_alias else _parsed(name)
+        if expression is None or not unbound.isdisjoint(map(spelling, ast.walk(expression))):
             continue
-        if expression := _parsed(name):
+        if isinstance(size, int):
             unused = {"unused_name"} if name in bound and not site.reads_of(name) else set()
             yield _Term(name, size, expression, frozenset(unused | _kinship(site, expression)))
+        elif name.endswith(".shape") and name.removesuffix(".shape") in bound:
+            yield from _measures(site, name, size)
+
+
+def _measures(site: Site, name: str, shape: Shape) -> Iterator[_Term]:
+    """Those axes of a tensor that have one of the two sizes, and would follow it as it varies."""
+    is_fed = name.removesuffix(".shape") in site.cut.feeding
+    for axis, size in enumerate(shape) if is_fed else ():
+        text = f"{name}[{axis}]"
+        if size is not None and size in (site.violation.sizes or ()) and (node := _parsed(text)):
+            yield _Term(text, size, node, frozenset({"measured"}))
+
+
+def _outline(site: Site, scope: ast.AST) -> tuple[dict[str, int], list[ast.expr]]:
+    """The line on which each name is first bound, and the expressions that have names, in order."""
+    if scope not in site.cut.memory:
+        first_bound: dict[str, int] = {}
+        expressions = []
+        for node in sorted(ast.walk(scope), key=lambda node: getattr(node, "lineno", 0)):
+            if isinstance(node, ast.arg):
+                first_bound.setdefault(node.arg, 0)
+            elif isinstance(node, ast.expr) and type(getattr(node, "ctx", None)) is ast.Store:
+                first_bound.setdefault(spelling(node), node.lineno)
+            elif isinstance(node, _NUMERIC_NODES) and whole_number(node, {}) is None:
+                expressions += [node] * (node.lineno == node.end_lineno)
+        first_bound.pop("", None)
+        site.cut.memory[scope] = first_bound, expressions
+    return site.cut.memory[scope]  # type: ignore[no-any-return]
 
 
 def _kinship(site: Site, term: ast.expr) -> set[str]:
@@ -310,6 +343,7 @@ def _kinship(site: Site, term: ast.expr) -> set[str]:
     return {"stranger"} if site.cut.feeding.isdisjoint([last] if last else names) else set()
 
 
+@lru_cache(maxsize=1024)
 def _parsed(name: str) -> ast.expr | None:
     try:
         return ast.parse(name, mode="eval").body

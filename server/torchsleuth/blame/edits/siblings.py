@@ -48,10 +48,17 @@ def other_keys(site: Site) -> Iterator[Candidate]:
     is_key = isinstance(site.parent, ast.Subscript | ast.Call)
     homes = [site.index.parents[entry] for entry in members.get(node.value, ())] if is_key else []
     tables = [home for home in homes if isinstance(home, ast.Dict)]
+    around = site.index.parents.get(site.parent) if site.parent else None
+    entries: list[ast.AST] = [*around.values] if isinstance(around, ast.Dict) else []
+    earlier = (
+        entries[: entries.index(site.parent)] if site.parent and site.parent in entries else []
+    )
+    is_copy = any(ast.dump(entry) == ast.dump(site.parent or node) for entry in earlier)
     for key in [key for table in tables for key in table.keys][:_MOST_SIBLINGS]:
         if isinstance(key, ast.Constant) and key.value != node.value:
             is_idle = site.index.syntax.text.count(site.text_of(key)) == 1
-            yield site.replaced(site.text_of(key), {"other_key", *["unused_name"] * is_idle})
+            traits = {"other_key", *["unused_name"] * is_idle, *["was_repeated"] * is_copy}
+            yield site.replaced(site.text_of(key), traits)
 
 
 def idle_layers(site: Site) -> Iterator[Candidate]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import inspect
+import re
 import sys
 import weakref
 from types import FrameType, ModuleType
@@ -11,9 +12,12 @@ from typing import Any
 
 from .evaluation import is_array, is_module, members_of
 
+SECRET = re.compile(r"passw|secret|credential|api_?key|access_?key|auth|(?<![a-z])token$", re.I)
 _MOST_NAMES = 120
 _MOST_ITEMS = 8
-_LARGEST = 2**40
+_LONGEST_KEY = 24
+_LARGEST = 2**24  # A larger number is more often an id or a key than a size.
+_UNSHARED = 3  # The references of the frame, of a variable and of the call that counts them.
 _TABLES = ("_parameters", "_buffers")
 
 
@@ -27,8 +31,11 @@ class Sizes:
         self._held: dict[str, Any] = {}
         self._objects: dict[str, Any] = {}
         self._globals = frame.f_globals
-        for name, value in _latest(frame.f_locals):
-            if not _note(self._held, name, value) and _has_members(value):
+        constants = frame.f_code.co_consts
+        for name, value in _locals_of(frame):
+            if type(value) is dict:
+                _note_entries(self._held, name, value, constants)
+            elif not _note(self._held, name, value) and _has_members(value):
                 with contextlib.suppress(TypeError):
                     self._objects[name] = weakref.ref(value)
 
@@ -42,7 +49,28 @@ class Sizes:
                 _note(found, name, value)
         for name, reference in self._objects.items():
             _note_members(found, name, reference(), depth=2 if name == "self" else 1)
-        return {**found, **self._held}
+        found.update(self._held)
+        return {name: size for name, size in found.items() if not SECRET.search(name.rstrip("']"))}
+
+
+def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
+    """Before Python 3.13, asking leaves a copy on the frame, which would undo a later `del`."""
+    names = frame.f_locals
+    latest = _latest(names)
+    is_copy = type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    # The program may hold the copy, from `locals()`, and a debugger writes it back.
+    if is_copy and sys.getrefcount(names) == _UNSHARED and "pydevd" not in sys.modules:
+        names.clear()
+    return latest
+
+
+def _note_entries(found: dict[str, Any], name: str, table: Any, constants: Any) -> None:
+    """Only under keys that the function spells out, since any other is the user's data."""
+    found[f"len({name})"] = len(table)
+    for key in constants:
+        is_word = type(key) is str and key.isidentifier() and len(key) <= _LONGEST_KEY
+        if is_word and len(table) <= _MOST_NAMES and type(table.get(key)) is int:
+            _note(found, f"{name}[{key!r}]", table[key])
 
 
 def _latest(names: Any) -> list[tuple[str, Any]]:
@@ -64,13 +92,10 @@ def _note(found: dict[str, Any], name: str, value: Any) -> bool:
             found[name + ".shape"] = [int(size) for size in value.shape]
     elif kind in (list, tuple, torch.Size):
         found[f"len({name})"] = len(value)
-        if len(value) <= _MOST_ITEMS and all(type(item) is int for item in value):
+        if len(value) <= _MOST_ITEMS and all(type(n) is int and abs(n) < _LARGEST for n in value):
             found[name] = list(value)
     elif kind is dict:
         found[f"len({name})"] = len(value)
-        for key, item in itertools.islice(value.items(), _MOST_NAMES // 4):
-            if type(key) is str and type(item) is int and len(value) <= _MOST_NAMES // 4:
-                _note(found, f"{name}[{key!r}]", item)
     elif issubclass(kind, tuple):
         for field, item in zip(vars(kind).get("_fields", ()), tuple.__iter__(value)):
             if type(item) is int:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from .. import devices
 from .evaluation import as_number, is_array, is_module, is_tensor, length_of, members_of
+from .sizes import SECRET
 from .syntax import Json
 
 _MOST_ITEMS = 16
 _LONGEST_STRING = 120
-_SECRET = re.compile(r"passw|secret|credential|api_?key|access_?key|auth|(?<![a-z])token$", re.I)
+_LARGEST_ID = 10**6  # `pad_token` may well be a number.
 
 
 def number(value: Any) -> Any:
@@ -24,8 +24,11 @@ def number(value: Any) -> Any:
 
 def scalar(value: Any, name: str = "") -> Any:
     """A number, a string or one of torch's names, ready for JSON; None for anything else."""
+    is_long = type(value) is int and abs(value) > _LARGEST_ID
+    if (type(value) is str or is_long) and SECRET.search(name.rstrip("'\"]")):
+        return None
     if type(value) is str:
-        return None if _SECRET.search(name.rstrip("'\"]")) else value[:_LONGEST_STRING]
+        return value[:_LONGEST_STRING]
     if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device"):
         return short_name(value)
     return number(as_number(value))
