@@ -10,6 +10,7 @@ from torchsleuth.blame.site import Candidate
 from torchsleuth.blame.slicing import Reach, Slice
 from torchsleuth.blame.suspects import Features, line_of
 from torchsleuth.findings import Finding, Location
+from torchsleuth.provenance.graph import PARAMETER
 
 _EXPLAINING = {"meets", "scales", "shifts", "window"}
 _NUMERIC = {
@@ -17,6 +18,7 @@ _NUMERIC = {
     *("one_off", "one_dropped", "term_dropped", "divisor_dropped"),
     *("term_added", "factor_added", "divisor_added", "sizes_swapped"),
 }
+_FITTING = {"meets", "fits_partner", "fits_rank"}
 _DRAWING = ("rand", "randn", "randint", "normal", "standard_normal")
 _OFF_SLICE: Features = {"steps": 2, "hops": 1}
 
@@ -27,6 +29,13 @@ class Describer:
     def __init__(self, finding: Finding, cut: Slice, changed: Sequence[Location]) -> None:
         self._finding, self._cut, self._changed = finding, cut, changed
         self._twin = Twin(cut)
+        crash, sizes = cut.graph.crash, set(cut.violation.sizes or ())
+        shapes = [(n.operation == PARAMETER, n.form.shape) for n in crash.inputs if n.form.shape]
+        data = [shape for is_weight, shape in shapes if not is_weight]
+        # The layer's own size is there, on another axis, or an axis of one is missing.
+        self._is_misplaced = any(sizes and sizes <= set(shape[1:]) for shape in data) or (
+            1 in sizes and any(len(own) < len(other) for own in data for _, other in shapes)
+        )
         self._settings = set(map(line_of, cut.graph.settings))
 
     def of_place(self, place: Location, reach: Reach | None) -> Features:
@@ -50,7 +59,12 @@ class Describer:
         features = self.of_place(candidate.span.location, reach)
         is_numeric = bool(_NUMERIC & candidate.traits)
         features["unexplained"] = is_numeric and not _EXPLAINING & candidate.traits
-        varies = is_numeric and self._twin.is_same_call
+        is_blind = "call_added" in candidate.traits and not _FITTING & candidate.traits
+        varies = (is_numeric or is_blind) and (
+            self._twin.is_same_call or self._cut.violation.is_occasional
+        )
+        features["unexplained"] |= varies and is_blind
+        features["size_is_misplaced"] = is_numeric and self._is_misplaced and reach.role == "layer"
         features["follows_input"] = varies and "measured" in candidate.traits
         features["may_dodge"] = varies and not features["follows_input"]
         is_drawn = reach.node.operation in _DRAWING and not reach.node.form.requires_grad

@@ -53,7 +53,8 @@ class Guess:
     def dodges(self) -> bool:
         has = self.features.get
         is_aimless = has("unexplained") and not has("bound") and not has("one_dropped")
-        return bool(has("may_dodge") and (has("edits_setting") or has("hard_coded") or is_aimless))
+        is_given = any(map(has, ("edits_setting", "hard_coded", "literal", "named_literal")))
+        return bool(has("may_dodge") and (is_given or is_aimless))
 
     @property
     def is_offered(self) -> bool:

@@ -31,6 +31,7 @@ class Violation:
     variant: str = ""
     details: Mapping[str, str] = field(default_factory=dict)
     breach: Breach | None = None
+    is_occasional: bool = False  # Most samples or steps are known to get by.
 
     def strands_of(self, form: Form) -> list[Strand]:
         """What about this operand offends; nothing if it has no part, or too little is known."""

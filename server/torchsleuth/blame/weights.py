@@ -100,6 +100,7 @@ EFFECT = {
     "to_one": -2.6,
     "may_dodge": -1.0,  # The call has worked, so a new number may only avoid the failing input.
     "follows_input": 1.5,  # The call has worked, and the edit takes the size from the input.
+    "size_is_misplaced": -1.5,  # It resizes a layer, whose size the input has on another axis.
     "edits_data": -2.0,  # It draws other random data.
     "edits_setting": -2.2,
 }

@@ -66,7 +66,10 @@ class Blamer:
             graph = inferred(failing.stack, [failing], conflict)
             sizes = breach.sizes if breach else _sizes_of(conflict) if conflict else None
             variant = conflict.variant if conflict else ""
-            violation = Violation(_property(rule, variant), sizes, variant, breach=breach)
+            is_occasional = conflict is not None and not conflict.certain
+            violation = Violation(
+                _property(rule, variant), sizes, variant, {}, breach, is_occasional
+            )
             trials = self._rereading(conflict, unit, steps) if conflict else None
             with contained(rule, crashes):
                 inquiry = Inquiry(graph, violation, facts, "source", rule.suspect, trials)
@@ -109,7 +112,11 @@ class Blamer:
         sizes = rule.disagreement(failure) or (conflict and _sizes_of(conflict))
         sizes = breach.sizes if breach else sizes or _sizes_in(failure.incident.headline, graph)
         variant = conflict.variant if conflict else ""
-        violation = Violation(_property(rule, variant), sizes, variant, failure.details, breach)
+        is_collation = bool(observation and observation.batch and observation.batch.samples)
+        is_occasional = is_collation or (conflict is not None and not conflict.certain)
+        violation = Violation(
+            _property(rule, variant), sizes, variant, failure.details, breach, is_occasional
+        )
         trials = replayed if is_first and replayed and replayed.may_screen() else None
         is_real = trials is not None
         if trials is None and conflict is not None:

@@ -235,8 +235,9 @@ def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
     # Only a tensor that reaches the failure in this shape can be held against its partners.
     partners = [shape for shape in others if shape is not None and shape in data and old in data]
     for other in partners:
+        is_within = len(new) <= max(len(old), len(other), 2)  # Else any two tensors broadcast.
         is_aligned = len(new) == len(other) != len(old) and new[:1] == other[:1]
-        if is_aligned or (_broadcast(new, other) and not _broadcast(old, other)):
+        if is_aligned or (is_within and _broadcast(new, other) and not _broadcast(old, other)):
             traits.add("fits_partner")
         if len(new) == len(other) != len(old):
             traits.add("fits_rank")
