@@ -16,7 +16,8 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import child, function_name, parent
 
 if TYPE_CHECKING:
-    from torchsleuth.blame.slicing import Reach, Slice
+    from torchsleuth.blame.reach import Reach
+    from torchsleuth.blame.slicing import Slice
     from torchsleuth.provenance.routes import Route
 
 _FROM_HOST = ("from_numpy", "tensor", "as_tensor", "cpu")

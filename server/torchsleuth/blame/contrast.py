@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from torchsleuth.blame.changes import Change, changes_between
-from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.reach import Reach
+from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.violation import Violation
 from torchsleuth.findings import InputError
 from torchsleuth.provenance.arithmetic import spelling

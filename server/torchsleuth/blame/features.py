@@ -6,8 +6,9 @@ import ast
 from collections.abc import Sequence
 
 from torchsleuth.blame.contrast import Twin
+from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.site import Candidate
-from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.suspects import Features, line_of
 from torchsleuth.findings import Finding, Location
 from torchsleuth.provenance.graph import PARAMETER
@@ -58,12 +59,12 @@ class Describer:
     def of_small_edit(self, candidate: Candidate, reach: Reach) -> Features:
         features = self.of_place(candidate.span.location, reach)
         is_numeric = bool(_NUMERIC & candidate.traits)
-        features["unexplained"] = is_numeric and not _EXPLAINING & candidate.traits
+        is_unexplained = is_numeric and not _EXPLAINING & candidate.traits
         is_blind = "call_added" in candidate.traits and not _FITTING & candidate.traits
         varies = (is_numeric or is_blind) and (
             self._twin.is_same_call or self._cut.violation.is_occasional
         )
-        features["unexplained"] |= varies and is_blind
+        features["unexplained"] = is_unexplained or (varies and is_blind)
         features["size_is_misplaced"] = is_numeric and self._is_misplaced and reach.role == "layer"
         features["follows_input"] = varies and "measured" in candidate.traits
         features["may_dodge"] = varies and not features["follows_input"]

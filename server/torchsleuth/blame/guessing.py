@@ -8,8 +8,9 @@ from itertools import islice
 from torchsleuth.blame.changes import Change
 from torchsleuth.blame.edits import candidates_at
 from torchsleuth.blame.features import Describer
+from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.site import Site, Suspicion
-from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.suspects import Guess, line_of
 from torchsleuth.findings import Edit, Finding, Fix, Location
 from torchsleuth.provenance.arithmetic import whole_number

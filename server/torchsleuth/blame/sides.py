@@ -13,7 +13,7 @@ from torchsleuth.provenance.index import last_name
 from torchsleuth.source.values import Span
 
 if TYPE_CHECKING:
-    from torchsleuth.blame.slicing import Reach
+    from torchsleuth.blame.reach import Reach
 
 Side = Literal["elements", "bound", ""]
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.sides import definition_of
-from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.violation import Strand
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.provenance.arithmetic import spelling, whole_number

@@ -5,27 +5,21 @@ from __future__ import annotations
 import ast
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 
 from torchsleuth.blame import sides
 from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.reach import Reach, Role
 from torchsleuth.blame.violation import Strand, Violation
 from torchsleuth.findings import Location
 from torchsleuth.provenance.arithmetic import spelling
-from torchsleuth.provenance.flow import Callers, Flow, Link
-from torchsleuth.provenance.graph import BUILDING, PARAMETER, Form, Graph, Moment, Node, Sizes
+from torchsleuth.provenance.flow import Flow, Link
+from torchsleuth.provenance.graph import BUILDING, PARAMETER, Graph, Moment, Node, Sizes
 from torchsleuth.provenance.routes import Route, route
 from torchsleuth.source.values import Span
-
-# What an operation does with the property: it is the one that `raises`, or it `passes` a tensor
-# on as it is, `keeps` the property but changes others, `moves` it to another axis, or `decides`
-# it. It `creates` a tensor from none, or a `layer` is built there. `unseen` stands where no tensor
-# is known.
-Role = Literal["raises", "passes", "keeps", "moves", "decides", "creates", "layer", "unseen"]
 
 _ONWARD: dict[Role, float] = {
     "raises": 0,
@@ -43,49 +37,6 @@ _NEAR, _FARTHEST = 3, 12
 WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _MOST_REACHED = 1500
 _MOST_CONTEXTS = 4  # Of one expression, under different calls.
-
-
-@dataclass(eq=False, slots=True)
-class Reach:
-    """An expression on the slice, and the way there from the failure.
-
-    `node` is the operation that it is (`is_node`), or that it feeds. `steps` measures the way
-    through tensors, and `hops` the way from that operation through Python's names. `side` says
-    whether it gives the elements of a breach, or their bound.
-    """
-
-    span: Span
-    callers: Callers
-    node: Node
-    role: Role
-    strand: Strand = None
-    steps: float = 0
-    hops: float = 0
-    previous: Reach | None = None
-    link: str = ""
-    is_condition: bool = False
-    form: Form | None = None
-    side: sides.Side = ""
-
-    @property
-    def is_node(self) -> bool:
-        return not self.link
-
-    @property
-    def operand_strand(self) -> Strand:
-        """What the operand that it leads to has, as the failure saw it."""
-        return next((r.strand for r in [*self.way_back()][-2::-1] if r.is_node), None)
-
-    @property
-    def distance(self) -> float:
-        return self.steps + self.hops
-
-    def way_back(self) -> Iterator[Reach]:
-        """From here to the failure."""
-        reach: Reach | None = self
-        while reach is not None:
-            yield reach
-            reach = reach.previous
 
 
 class Slice:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from torchsleuth.blame.changes import Change
+from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.site import Candidate
-from torchsleuth.blame.slicing import Reach
 from torchsleuth.blame.weights import WEIGHTS
 from torchsleuth.findings import Edit, Fix, Location, Outcome
 

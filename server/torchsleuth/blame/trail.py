@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 
 from torchsleuth.blame.edits.axes import is_axis
+from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.site import Site
-from torchsleuth.blame.slicing import Reach, Slice
+from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.suspects import Suspect
 from torchsleuth.blame.violation import Violation
 from torchsleuth.findings import Stop

@@ -25,8 +25,6 @@ from torchsleuth.source.units import Unit
 from torchsleuth.source.values import Number
 
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
-
-
 # In the interpreter's steps, so that the answer does not depend on the machine.
 _STEPS_FOR_A_UNIT = 150_000
 _STEPS_FOR_A_FAILURE = 250_000
@@ -48,10 +46,10 @@ class Blamer:
         """In the order that a run would meet them, as mending one often clears the later ones."""
         met = []
         for rule, finding in found:
-            if finding.raised_at is None:
-                continue
-            conflict = _conflict_at([finding.raised_at], rule, facts)
-            breach = _breach_at(finding.raised_at, rule, facts)
+            site, conflict, breach = finding.raised_at, None, None
+            with contained(rule, crashes):
+                conflict = _conflict_at([site], rule, facts) if site else None
+                breach = _breach_at(site, rule, facts) if site else None
             failing = breach.operation if breach else conflict.operation if conflict else None
             if failing is not None:
                 own = conflict if conflict and conflict.operation is failing else None
@@ -63,7 +61,6 @@ class Blamer:
         for failing, conflict, breach, rule, finding in met[:_MOST_BLAMED_IN_A_UNIT]:
             if conflict in cleared:
                 continue
-            graph = inferred(failing.stack, [failing], conflict)
             sizes = breach.sizes if breach else _sizes_of(conflict) if conflict else None
             variant = conflict.variant if conflict else ""
             is_occasional = conflict is not None and not conflict.certain
@@ -72,6 +69,7 @@ class Blamer:
             )
             trials = self._rereading(conflict, unit, steps) if conflict else None
             with contained(rule, crashes):
+                graph = inferred(failing.stack, [failing], conflict)
                 inquiry = Inquiry(graph, violation, facts, "source", rule.suspect, trials)
                 placed[finding] = blamed(finding, inquiry)
             steps = trials.steps_left if trials else steps

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from torchsleuth.blame.edits import axes, conversions, numbers, siblings
+from torchsleuth.blame.edits import axes, conversions, numbers, rearranging, siblings
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.violation import Property
 
@@ -19,8 +19,8 @@ _OF_SHAPES: tuple[_Family, ...] = (
     axes.other_axes,
     axes.other_orders,
     axes.other_patterns,
-    axes.added_rearrangements,
-    axes.other_tensors,
+    rearranging.added_rearrangements,
+    rearranging.other_tensors,
     axes.other_unpackings,
     axes.other_functions,
     siblings.like_siblings,

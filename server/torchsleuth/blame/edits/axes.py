@@ -1,16 +1,15 @@
-"""Edits to how a tensor is laid out: another axis, another order, an axis more or less."""
+"""Edits to how a tensor is laid out: another axis, another order, another function."""
 
 from __future__ import annotations
 
 import ast
-import math
 import re
 from collections.abc import Iterator
 from itertools import combinations, pairwise
 
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.provenance.arithmetic import spelling, whole_number
-from torchsleuth.provenance.graph import PARAMETER, Shape
+from torchsleuth.provenance.graph import Shape
 from torchsleuth.provenance.index import last_name
 
 _AXIS_KEYWORD = re.compile(r"(?:start_|end_)?dim[012]?|axis[12]?|dims|axes|dimension")
@@ -36,8 +35,6 @@ _CONFUSED = {
     "BatchNorm2d": ("BatchNorm1d",),
 }
 _USUAL_RANK = 3
-# Farther off, a call is added only if its result is seen to fit.
-_BLIND_DISTANCE = 1.5
 _WORD = re.compile(r"\([^()]*\)|\.\.\.|\w+")
 
 
@@ -169,106 +166,6 @@ def other_patterns(site: Site) -> Iterator[Candidate]:
             traits = {"pattern_swapped", *([] if start > text.index("->") else ["rare"])}
             traits |= _exchange(site, sizes.get(start), sizes.get(restart))
             yield Candidate(site.span, text[:start] + swapped + text[end:], frozenset(traits))
-
-
-def added_rearrangements(site: Site) -> Iterator[Candidate]:
-    shape = site.shape
-    if shape is None or not site.is_read or site.reach.is_condition:
-        return
-    where = _position_traits(site)
-    for call, new, traits in _rearrangements(shape):
-        if new != shape and (new or site.cut.graph.crash.operation == "backward"):
-            fit = _fit(site, shape, new) if new else {"fits_partner"}
-            if fit or site.reach.distance <= _BLIND_DISTANCE:
-                yield site.extended(call, {"call_added", *traits, *fit, *where})
-
-
-def _position_traits(site: Site) -> set[str]:
-    if isinstance(site.parent, ast.Return):
-        return {"at_return"}
-    return {"at_assignment"} if isinstance(site.parent, ast.Assign) else set()
-
-
-def _rearrangements(shape: Shape) -> Iterator[tuple[str, Shape, set[str]]]:
-    rank = len(shape)
-    for axis in range(rank + 1):
-        call = f"unsqueeze({-1 if axis == rank > 0 else axis})"
-        yield call, (*shape[:axis], 1, *shape[axis:]), set()
-    for axis in (axis for axis in range(rank) if shape[axis] == 1):
-        call = f"squeeze({-1 if axis == rank - 1 else axis})"
-        yield call, shape[:axis] + shape[axis + 1 :], {"squeezes"}
-    for first, second in combinations(range(rank), 2):
-        order = [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
-        traits = set() if second == first + 1 else {"rare"}
-        yield f"transpose({first}, {second})", tuple(shape[axis] for axis in order), traits
-    for kept in (0, 1) if rank >= 3 else ():
-        axes = list(range(kept, rank))
-        for order in ([axes[-1], *axes[:-1]], [*axes[1:], axes[0]]) if len(axes) > 2 else ():
-            order = [*range(kept), *order]
-            call = f"permute({', '.join(map(str, order))})"
-            yield call, tuple(shape[axis] for axis in order), set()
-    if rank > 1:
-        yield "flatten()", (_product(shape),), set()
-    if rank > 2:
-        yield "flatten(1)", (shape[0], _product(shape[1:])), set()
-        yield "flatten(0, 1)", (_product(shape[:2]), *shape[2:]), {"rare"}
-    for more in (2, 3) if rank == 1 else ():
-        yield f"view(-1{', 1' * more})", (*shape, *[1] * more), set()
-    if rank:
-        yield "mean()", (), {"reduces"}
-
-
-def _product(sizes: Shape) -> int | None:
-    return None if None in sizes else math.prod(size or 0 for size in sizes)
-
-
-def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
-    """Whether the new shape suits the failing operation where the old one did not."""
-    traits = set()
-    operands = site.cut.graph.crash.inputs
-    others = [o.form.shape for o in operands if o.form.shape not in (old, None)]
-    data = [o.form.shape for o in operands if o.operation != PARAMETER]
-    sizes = site.violation.sizes or (None, None)
-    aligned = [*zip(old, new, strict=False), *zip(old[::-1], new[::-1], strict=False)]
-    if any(pair in (sizes, sizes[::-1]) and None not in pair for pair in aligned):
-        traits.add("meets")
-    # Only a tensor that reaches the failure in this shape can be held against its partners.
-    partners = [shape for shape in others if shape is not None and shape in data and old in data]
-    for other in partners:
-        is_within = len(new) <= max(len(old), len(other), 2)  # Else any two tensors broadcast.
-        is_aligned = len(new) == len(other) != len(old) and new[:1] == other[:1]
-        if is_aligned or (is_within and _broadcast(new, other) and not _broadcast(old, other)):
-            traits.add("fits_partner")
-        if len(new) == len(other) != len(old):
-            traits.add("fits_rank")
-    twin = site.cut.graph.twin
-    usual = [o.form.shape for o in twin.inputs if o.form.shape] if twin else []
-    if any(new[1:] == shape[1:] != old[1:] for shape in usual):
-        traits.add("fits_partner")
-    return traits
-
-
-def _broadcast(first: Shape, second: Shape) -> bool:
-    pairs = zip(first[::-1], second[::-1], strict=False)
-    return all(a == b or 1 in (a, b) or None in (a, b) for a, b in pairs)
-
-
-def other_tensors(site: Site) -> Iterator[Candidate]:
-    """Another variable of the function, whose shape would suit."""
-    shape, name = site.shape, spelling(site.node)
-    if not name or shape is None or not site.is_read:
-        return
-    line = getattr(site.node, "lineno", 0)
-    for key, other in site.sizes.items():
-        variable = key.removesuffix(".shape")
-        if variable == key or not isinstance(other, tuple) or not variable.isidentifier():
-            continue
-        mentions = [n for n in site.index.names[variable] if vars(n)["lineno"] < line]
-        is_alike = len(other) == len(shape) and other != shape
-        if is_alike and mentions and "meets" in (fit := _fit(site, shape, other)):
-            lost = {"loses_name"} if site.is_only_use else set()
-            unused = {"unused_name"} if not site.reads_of(variable) else set()
-            yield site.replaced(variable, {"other_tensor", *fit, *lost, *unused})
 
 
 def other_unpackings(site: Site) -> Iterator[Candidate]:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import ast
-from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple
 
 from torchsleuth.blame.edits.axes import is_axis
+from torchsleuth.blame.edits.terms import parsed, terms_at
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.slicing import WINDOW
 from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
-from torchsleuth.provenance.graph import Shape
 from torchsleuth.provenance.index import last_name
 from torchsleuth.source.precedence import binding, demanded
 
@@ -25,24 +22,12 @@ _SIGNS: dict[type[ast.operator], str] = {
 }
 _STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
 _SMALL_FACTORS = (2, 3, 4)
-_NUMERIC_NODES = (ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.Call)
-_NEARBY = 250  # Expressions on either side.
-_LONGEST_TERM = 40
 _CHANCE_DIFFERENCE = 2  # Some name is always this near.
-
-
-class _Term(NamedTuple):
-    """Something that the function could write, and what it is worth there."""
-
-    text: str
-    value: int
-    node: ast.expr
-    traits: frozenset[str]
 
 
 def other_numbers(site: Site) -> Iterator[Candidate]:
     for candidate in _other_numbers(site):
-        new = _parsed(candidate.text) if _must_be_positive(site) else None
+        new = parsed(candidate.text) if _must_be_positive(site) else None
         if new is None or whole_number(new, site.sizes) != 0:
             yield candidate
 
@@ -166,7 +151,7 @@ def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
     if not isinstance(node, ast.Constant) and _repeats_a_sibling(site):
         lost.add("was_repeated")
     kind = "named_literal" if isinstance(node, ast.Constant) else "other_name"
-    for term in _terms(site):
+    for term in terms_at(site):
         effect = _effect(site, term.value)
         is_plain = "stranger" not in term.traits or "unused_name" in term.traits
         is_plain &= not isinstance(node, ast.Constant)
@@ -197,7 +182,7 @@ def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candida
             if effect & _TELLING or (factor == 2 and "within_sum" not in inside):
                 traits = {"factor_added" if kind is ast.Mult else "divisor_added", *effect, *inside}
                 yield _grown(site, node, kind, str(factor), traits)
-    for term in _terms(site) if "within_sum" not in inside else ():
+    for term in terms_at(site) if "within_sum" not in inside else ():
         if term.text == site.span.text or "measured" in term.traits:
             continue
         for kind in _SIGNS:
@@ -270,82 +255,3 @@ def _enclosing_changes(site: Site, new: int) -> Iterator[tuple[int, int]]:
         node, value = parent, combined(type(parent.op), left, right)
         if value is not None:
             yield before, value
-
-
-def _terms(site: Site) -> list[_Term]:
-    """The names in scope, and the expressions that the function has written elsewhere."""
-    scope = site.cut.flow.scope_of(site.span)
-    key = (scope, id(site.sizes), getattr(site.node, "lineno", 0))
-    if key not in site.cut.memory:
-        site.cut.memory[key] = list(_terms_in(site, scope))
-    return site.cut.memory[key]  # type: ignore[no-any-return]
-
-
-def _terms_in(site: Site, scope: ast.AST) -> Iterator[_Term]:
-    line = getattr(site.node, "lineno", 0)
-    first_bound, expressions = _outline(site, scope)
-    bound = {name for name, first in first_bound.items() if first < line}
-    unbound = first_bound.keys() - bound
-    written: dict[str, ast.expr] = {}
-    start = bisect_left(expressions, line, key=lambda node: node.lineno)
-    for node in expressions[max(start - _NEARBY, 0) : start + _NEARBY]:
-        if whole_number(node, site.sizes) is not None:
-            written.setdefault(site.text_of(node), node)
-    read = {spelling(node) for node in written.values()}
-    aliases = {(name.rpartition(".")[2], site.sizes.get(name)) for name in read}
-    for text, node in written.items():
-        value = whole_number(node, site.sizes)
-        is_ready = unbound.isdisjoint(filter(None, map(spelling, ast.walk(node))))
-        if value is not None and is_ready and len(text) <= _LONGEST_TERM:
-            yield _Term(text, value, node, frozenset({"written_nearby", *_kinship(site, node)}))
-    for name, size in site.sizes.items():
-        is_alias = (name.rpartition(".")[2], size) in aliases
-        expression = None if name in written or is_alias else _parsed(name)
-        if expression is None or not unbound.isdisjoint(map(spelling, ast.walk(expression))):
-            continue
-        if isinstance(size, int):
-            unused = {"unused_name"} if name in bound and not site.reads_of(name) else set()
-            yield _Term(name, size, expression, frozenset(unused | _kinship(site, expression)))
-        elif name.endswith(".shape") and name.removesuffix(".shape") in bound:
-            yield from _measures(site, name, size)
-
-
-def _measures(site: Site, name: str, shape: Shape) -> Iterator[_Term]:
-    """Those axes of a tensor that have one of the two sizes, and would follow it as it varies."""
-    is_fed = name.removesuffix(".shape") in site.cut.feeding
-    for axis, size in enumerate(shape) if is_fed else ():
-        text = f"{name}[{axis}]"
-        if size is not None and size in (site.violation.sizes or ()) and (node := _parsed(text)):
-            yield _Term(text, size, node, frozenset({"measured"}))
-
-
-def _outline(site: Site, scope: ast.AST) -> tuple[dict[str, int], list[ast.expr]]:
-    """The line on which each name is first bound, and the expressions that have names, in order."""
-    if scope not in site.cut.memory:
-        first_bound: dict[str, int] = {}
-        expressions = []
-        for node in sorted(ast.walk(scope), key=lambda node: getattr(node, "lineno", 0)):
-            if isinstance(node, ast.arg):
-                first_bound.setdefault(node.arg, 0)
-            elif isinstance(node, ast.expr) and type(getattr(node, "ctx", None)) is ast.Store:
-                first_bound.setdefault(spelling(node), node.lineno)
-            elif isinstance(node, _NUMERIC_NODES) and whole_number(node, {}) is None:
-                expressions += [node] * (node.lineno == node.end_lineno)
-        first_bound.pop("", None)
-        site.cut.memory[scope] = first_bound, expressions
-    return site.cut.memory[scope]  # type: ignore[no-any-return]
-
-
-def _kinship(site: Site, term: ast.expr) -> set[str]:
-    """A name that feeds neither side has the right value only by chance."""
-    names = {spelling(part).rpartition(".")[2] for part in ast.walk(term)} - {"", "self", "len"}
-    last = spelling(term).rpartition(".")[2]
-    return {"stranger"} if site.cut.feeding.isdisjoint([last] if last else names) else set()
-
-
-@lru_cache(maxsize=1024)
-def _parsed(name: str) -> ast.expr | None:
-    try:
-        return ast.parse(name, mode="eval").body
-    except (SyntaxError, ValueError):
-        return None
