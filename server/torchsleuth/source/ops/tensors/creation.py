@@ -34,6 +34,7 @@ from torchsleuth.source.values import (
     Tensor,
     Unknown,
     Value,
+    cases,
     maximum,
     unknown_size,
 )
@@ -130,8 +131,11 @@ def arange(call: Call) -> Value:
     length = unknown_size()
     if "float" not in kinds and step.constant == 1:
         length = stop - start
+        # On the turn of a loop on which it is empty, neither end is in it.
+        empties = any(case.high <= 0 for (case,) in cases((length,), varying_only=True))
         length = maximum(length, ZERO) if -math.inf < length.low < 0 else length
         values = counted(call, start, stop - ONE, Range) if length.high > 0 else ANY_RANGE
+        values = values.without_marks() if empties and start.constant is None else values
     elif "float" not in kinds and step.low > 0:
         length = maximum((stop - start + step - 1) // step, ZERO)
     elif start.constant is not None and stop.constant is not None and step.constant:
