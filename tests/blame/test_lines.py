@@ -230,3 +230,14 @@ def test_a_state_follows_the_short_last_batch(marked, programs):
     """)
     found = explain(programs.run(project.root / "train.py").log, project.root)[0]
     assert str(found.location) == project.line("cause")
+
+
+def test_an_empty_range_is_not_filled_from_another_axis(marked):
+    (found,) = check(
+        marked("""
+        import numpy as np
+        rows = torch.ones(1, 9)
+        np.random.randint(0, rows.size(0) - 1, size=3)
+    """).root
+    )
+    assert not [fix.title for fix in found.fixes if fix.title.startswith("Change")]

@@ -43,7 +43,10 @@ _FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
 
 
 def candidates_at(site: Site) -> Iterator[Candidate]:
-    if _is_in_a_check(site):
+    crash = site.cut.graph.crash
+    # With no operand and no size to meet, as for an empty range, any larger number would pass.
+    is_aimless = crash.operation and not crash.inputs and not site.violation.sizes
+    if (is_aimless and site.violation.property == "size") or _is_in_a_check(site):
         return
     for family in _FAMILIES[site.violation.property]:
         for candidate in family(site):
