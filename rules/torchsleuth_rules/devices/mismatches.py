@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
-from torchsleuth.source.values import Device, Instance, Tensor, Unknown, Value
+from torchsleuth.source.values import Device, Instance, Tensor, Unknown, Value, tensors_in
 from torchsleuth.source.values.modules import descendants, members
-from torchsleuth_rules.support.lineage import earlier_operations, tensors_in
+from torchsleuth_rules.support.lineage import earlier_operations
 
 MOVES = ("Tensor.to", "Tensor.cuda")
 _DEFAULT_CHANGERS = ("torch.set_default_device", "torch.set_default_tensor_type")

@@ -10,10 +10,9 @@ from torchsleuth.engine.late_errors import operations_before
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Operation
-from torchsleuth.source.values import Number
+from torchsleuth.source.values import Number, tensors_in
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.limits import given_size
-from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.names import PRETRAINED, functional, short_name
 from torchsleuth_rules.support.ranges import breaches, is_within
 from torchsleuth_rules.targets import labels

@@ -7,12 +7,11 @@ import ast
 from torchsleuth.blame.breach import Breach
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Operation
-from torchsleuth.source.values import Number, Sequence, Span, Tensor
+from torchsleuth.source.values import Number, Sequence, Span, Tensor, tensors_in
 from torchsleuth_rules.indexing.draws import Draw, draw_behind
 from torchsleuth_rules.support.clashes.written import plain_name
 from torchsleuth_rules.support.dataflow import binder
 from torchsleuth_rules.support.edits import make_fix, replace, shift, wrap
-from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.literals import written_origins
 from torchsleuth_rules.support.places import child, in_same_function
 from torchsleuth_rules.support.wording import code

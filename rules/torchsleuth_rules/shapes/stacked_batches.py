@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from torchsleuth.source.facts import Conflict, Operation
-from torchsleuth.source.values import Sequence, Span, Tensor
+from torchsleuth.source.values import Sequence, Span, Tensor, tensors_in
 from torchsleuth_rules.support.dataflow import binder
-from torchsleuth_rules.support.lineage import latest_before, tensors_in
+from torchsleuth_rules.support.lineage import latest_before
 from torchsleuth_rules.support.names import LOADER_PASS, short_name
 from torchsleuth_rules.support.places import ancestors, loop_of, mentions_of
 

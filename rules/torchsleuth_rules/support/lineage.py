@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from torchsleuth.findings import Location
 from torchsleuth.source.facts import Operation
-from torchsleuth.source.values import Instance, Origin, Sequence, Tensor, Value
+from torchsleuth.source.values import Instance, Origin, Tensor, tensors_in
 
 _LONGEST_PATH = 64
 
@@ -80,8 +80,3 @@ def construction(layer: Instance, before: Operation) -> Operation | None:
     """The call that built a layer, whose context tells through which calls that happened."""
     built = (operation for operation in before.trace.operations if operation.layer is layer)
     return next((operation for operation in built if operation.span == layer.span), None)
-
-
-def tensors_in(value: Value | None) -> list[Tensor]:
-    values = value.elements if isinstance(value, Sequence) else (value,)
-    return [item for item in values if isinstance(item, Tensor)]

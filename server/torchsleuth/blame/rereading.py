@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from torchsleuth.findings import Outcome
-from torchsleuth.provenance.inferred import tensors_in
 from torchsleuth.provenance.variables import size_of
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.trace import Conflict, Operation, Trace
-from torchsleuth.source.values import Unknown
+from torchsleuth.source.values import Unknown, tensors_in
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
 # For each conflict, the changed lines that did not clear it, and the steps that showing it took.

@@ -139,11 +139,7 @@ class Engine:
         project = source.project
         damaged = {problem.path for problem in source.problems}
         by_path: dict[str, list[Finding]] = {path: [] for path in project.paths}
-        copies = {
-            finding: [finding, placed, *(replace(placed, location=r.location) for r in rivals)]
-            for finding, placed in moved.items()
-            for rivals in [() if placed is finding else (*placed.related, *finding.related)]
-        }
+        copies = {finding: _on_each_line(finding, placed) for finding, placed in moved.items()}
         for finding in dict.fromkeys([*found, *(copy for own in copies.values() for copy in own)]):
             if finding.location:
                 by_path.setdefault(finding.location.path, []).append(finding)
@@ -169,6 +165,12 @@ class Engine:
             tuple(f.relocated(lambda place: _as_shown(place, project)) for f in findings),
             tuple(dict.fromkeys([*self.registry.problems, *problems])),
         )
+
+
+def _on_each_line(finding: Finding, placed: Finding) -> list[Finding]:
+    """Where its rule put it and, once blame has placed it, on each line that it names."""
+    related = () if placed is finding else (*placed.related, *finding.related)
+    return [finding, placed, *(replace(placed, location=r.location) for r in related)]
 
 
 def _is_ignored(finding: Finding, settings: Settings) -> bool:

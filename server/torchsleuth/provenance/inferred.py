@@ -16,7 +16,7 @@ from torchsleuth.provenance.sharing import way_in
 from torchsleuth.provenance.variables import Variables, shape_of
 from torchsleuth.source import values
 from torchsleuth.source.trace import Conflict, Operation, Trace
-from torchsleuth.source.values import Instance, Tensor, Value
+from torchsleuth.source.values import Instance, Tensor, tensors_in
 
 _MOST_RIVALS = 12
 _WEIGHTS = ("weight", "bias", "running_")
@@ -64,11 +64,6 @@ def inferred(
         operands,
         named,
     )
-
-
-def tensors_in(value: Value | None) -> list[Tensor]:
-    parts = value.elements if isinstance(value, values.Sequence) else (value,)
-    return [part for part in parts if isinstance(part, Tensor)]
 
 
 def _settings(conflict: Conflict | None) -> tuple[Location, ...]:

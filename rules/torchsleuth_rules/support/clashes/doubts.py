@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from torchsleuth.source.facts import Conflict, Operation
+from torchsleuth.source.values import tensors_in
 from torchsleuth_rules.support.dataflow import follow, last_name
-from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.places import ancestors, child
 
 _LONGEST_ATTEMPT = 2

@@ -17,10 +17,10 @@ from torchsleuth.source.values import (
     describe_size,
     root_symbols,
     substitute,
+    tensors_in,
 )
 from torchsleuth_rules.support.clashes.clash import MORE, Built, Clash, Dims, Side, Size, count_of
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.lineage import tensors_in
 from torchsleuth_rules.support.names import MODULE_CALL
 from torchsleuth_rules.support.places import child, span_at
 

@@ -60,6 +60,7 @@ from torchsleuth.source.values.tensors import (
     Tensor,
     View,
     as_tensor,
+    tensors_in,
     unwrapped,
 )
 
@@ -131,6 +132,7 @@ __all__ = [
     "options_of",
     "root_symbols",
     "substitute",
+    "tensors_in",
     "unknown_size",
     "unwrapped",
 ]

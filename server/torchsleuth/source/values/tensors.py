@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from torchsleuth.source.values.base import Slots, Unknown, Value, new_identity
+from torchsleuth.source.values.containers import Sequence
 from torchsleuth.source.values.numbers import ONE, Number, Symbol
 from torchsleuth.source.values.origin import Origin, Origins
 from torchsleuth.source.values.ranges import ANY_RANGE, Listed, Range
@@ -230,3 +231,9 @@ def unwrapped(value: Value | None) -> Value | None:
     """A scalar tensor whose element is known as that number, and anything else as it is."""
     elements = value.elements if type(value) is Tensor and value.rank == 0 else None
     return elements[0] if elements else value
+
+
+def tensors_in(value: Value | None) -> list[Tensor]:
+    """The tensor that it is, or those that a sequence holds directly."""
+    parts = value.elements if isinstance(value, Sequence) else (value,)
+    return [part for part in parts if isinstance(part, Tensor)]
