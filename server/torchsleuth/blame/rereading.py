@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from torchsleuth.findings import Outcome
+from torchsleuth.findings import Outcome, Setback
 from torchsleuth.provenance.variables import size_of
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.trace import Conflict, Operation, Trace
-from torchsleuth.source.values import Unknown, tensors_in
+from torchsleuth.source.values import Number, Unknown, tensors_in
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
 # For each conflict, the changed lines that did not clear it, and the steps that showing it took.
-Memory = dict[object, dict[object, tuple[Outcome, float]]]
+Memory = dict[object, dict[object, tuple[Outcome, Setback | None, float]]]
 
 _STEPS_OF_A_PARSE = 0.015  # For each character.
 _KNOWN_SHARE = 0.9
@@ -33,6 +33,7 @@ class Rereading:
     ) -> None:
         self._conflict, self._rerun, self._project = conflict, rerun, project
         self.steps_left, self.has_passed = steps, False
+        self.setback: Setback | None = None
         failing = conflict.operation
         self._trace = failing.trace
         self._so_far = self._trace.operations[: failing.order + 1]
@@ -49,30 +50,42 @@ class Rereading:
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
         change = tuple((p, *_difference(self._project.text(p), text)) for p, text in texts.items())
-        outcome, steps = self._failures.get(change) or self._try(texts)
+        outcome, self.setback, steps = self._failures.get(change) or self._try(texts)
         self.steps_left -= steps
         self.has_passed |= outcome == "passed"
         if outcome != "passed":
-            self._failures[change] = outcome, steps
+            self._failures[change] = outcome, self.setback, steps
         return outcome
 
-    def _try(self, texts: Mapping[str, str]) -> tuple[Outcome, float]:
+    def _try(self, texts: Mapping[str, str]) -> tuple[Outcome, Setback | None, float]:
         facts = self._rerun(texts, self._is_news)
         steps = sum(trace.steps for trace in facts.traces)
-        return self._outcome(facts), steps + _STEPS_OF_A_PARSE * sum(map(len, texts.values()))
+        return *self._outcome(facts), steps + _STEPS_OF_A_PARSE * sum(map(len, texts.values()))
 
-    def _outcome(self, facts: Facts) -> Outcome:
+    def _outcome(self, facts: Facts) -> tuple[Outcome, Setback | None]:
         trace = next((t for t in facts.traces if _entry(t) == _entry(self._trace)), None)
         if trace is None or len(trace.problems) > len(self._trace.problems):
-            return "not-reached"
+            return "not-reached", None
         news = next(filter(self._is_news, trace.conflicts), None)
         if news is not None:
             failing = self._conflict.operation
             is_later = news.operation.order > failing.order
             is_there = news.operation.location.touches(failing.location)
             is_same = is_there or _key(news)[:-1] == _key(self._conflict)[:-1]
-            return "next-failure" if is_later and not is_same else "reproduced"
-        return "passed" if self._is_cleared(trace) else "not-reached"
+            outcome: Outcome = "next-failure" if is_later and not is_same else "reproduced"
+            return outcome, self._setback(news, trace)
+        return "passed" if self._is_cleared(trace) else "not-reached", None
+
+    def _setback(self, news: Conflict, trace: Trace) -> Setback:
+        failing = self._conflict.operation
+
+        def runs(operations: list[Operation]) -> int:
+            return sum(_place(operation) == _place(failing) for operation in operations)
+
+        gained = runs(trace.operations[: news.operation.order + 1]) - runs(self._so_far)
+        if gained or _place(news.operation) != _place(failing):
+            return Setback("earlier" if gained < 0 else "later")
+        return Setback("then", _disagreement(self._conflict), _disagreement(news))
 
     def _is_news(self, conflict: Conflict) -> bool:
         return not conflict.operation.context.speculative and _key(conflict) not in self._tolerated
@@ -118,6 +131,12 @@ def _key(conflict: Conflict) -> tuple[object, ...]:
     operation = conflict.operation
     layer = operation.layer.span.text if operation.layer else ""
     return conflict.kind, *_place(operation), operation.span.text, layer
+
+
+def _disagreement(conflict: Conflict) -> str:
+    sides = (conflict.found, conflict.expected)
+    sizes = [size_of(side) if isinstance(side, Number) else None for side in sides]
+    return conflict.message if None in sizes else f"{sizes[0]} against {sizes[1]}"
 
 
 def _raises(trace: Trace) -> bool:

@@ -13,6 +13,7 @@ from torchsleuth.findings.finding import (
 from torchsleuth.findings.fix import Edit, Fix, Outcome, Safety, apply_edits
 from torchsleuth.findings.location import Location, split_lines
 from torchsleuth.findings.problem import InputError, Problem
+from torchsleuth.findings.setback import Setback
 
 __all__ = [
     "Certainty",
@@ -27,6 +28,7 @@ __all__ = [
     "Related",
     "Role",
     "Safety",
+    "Setback",
     "Severity",
     "Stop",
     "Witness",

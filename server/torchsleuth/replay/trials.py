@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from torchsleuth.findings import InputError, Outcome
+from torchsleuth.findings import InputError, Outcome, Setback
 from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.edits import Edits, encoded, stamp
 from torchsleuth.replay.judging import outcomes
@@ -42,6 +42,7 @@ class Trials:
 
     `texts` map paths from the root to whole new texts, which are laid over the source that ran.
     An edit that could not be tried is `not-reached`. Screens and verdicts have a budget each.
+    `setback` says how the latest screen failed, if it did.
     """
 
     def __init__(
@@ -62,9 +63,12 @@ class Trials:
         self._spent = {"screen": 0.0, "judge": 0.0}
         # What the unedited source takes in a trial.
         self._control = 0.0
+        self._control_runs = 0
+        self.setback: Setback | None = None
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
         """Runs the edit to a couple of steps past the failing one."""
+        self.setback = None
         return self._try("screen", self._screen, texts) if self.may_screen() else "not-reached"
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
@@ -140,7 +144,8 @@ class Trials:
             # Saved while the replay ran.
             return None
         first = Rung(shown.method, {}, self._cause.incident, self._ladder.target)
-        _, rung = self._ladder.reproduce(edits, None if shown.plan.records else first)
+        control, rung = self._ladder.reproduce(edits, None if shown.plan.records else first)
+        self._control_runs = _runs_of_failing_statement(control)
         self._control = time.monotonic() - started
         self._spent["screen"] += self._control
         return rung
@@ -172,7 +177,21 @@ class Trials:
         self._runner.allow(limit)
         attempt = self._runner.attempt(plan)
         tolerated = [f.incident for f in self._shown.run.failures if f.time < self._cause.time]
-        return attempt, outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
+        outcome = outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
+        self.setback = self._setback(attempt, outcome)
+        return attempt, outcome
+
+    def _setback(self, attempt: Attempt, outcome: Outcome) -> Setback | None:
+        """The failing statement is the clock: it tells apart layers that share their code."""
+        failure, runs = attempt.run.cause, _runs_of_failing_statement(attempt)
+        if failure is None or not self._control_runs:
+            return None
+        if runs < self._control_runs:
+            return Setback("earlier")
+        is_there = attempt.signalled("raised")
+        if runs > self._control_runs or (outcome != "reproduced" and not is_there):
+            return Setback("later")
+        return Setback("then", self._cause.incident.headline, failure.incident.headline)
 
     def _judge(self, edits: Edits, files: dict[str, bytes], rung: Rung) -> Outcome:
         patience = trial_seconds() * _PATIENCE_SHARE
@@ -180,6 +199,10 @@ class Trials:
         seconds = min(left, self._runner.seconds_left)
         self._runner.allow(seconds)
         return self._ladder.verify(edits, rung, files, seconds, patience)[1].outcome
+
+
+def _runs_of_failing_statement(attempt: Attempt) -> int:
+    return int(attempt.facts.get("watched_share", (0, 0))[0])
 
 
 def _seconds_to_fail(recording: Recording) -> float:
