@@ -100,6 +100,25 @@ def test_forks_judge_each_edit_by_itself(write_project, any_python):
 
 
 @needs_fork
+def test_forks_find_modules_as_a_new_interpreter_would(real_project):
+    sizes = "import os, sys\nsys.path[:0] = ['old', 'new']\nfrom kinds.count import CLASSES"
+    training = real_project(TRAIN, sizes_py=sizes)
+    for folder, count in (("old", 3), ("new", 4)):
+        package = training.root / folder / "kinds"
+        package.mkdir(parents=True)
+        (package / "__init__.py").touch()
+        (package / "count.py").write_text(f"CLASSES = {count}")
+    edits = [
+        {"sizes.py": sizes + "\npass"},
+        {"old/kinds/count.py": "CLASSES = 4"},
+        {"sizes.py": sizes.replace("'old', ", "")},
+        {"sizes.py": sizes.replace("from", "os.rename('old', 'gone')\nfrom")},
+    ]
+    _, outcomes = investigated(training, lambda trials: list(map(trials.screen, edits)))
+    assert outcomes == ["reproduced", "passed", "passed", "passed"]
+
+
+@needs_fork
 def test_libraries_are_loaded_with_the_variables_that_the_program_set(
     real_project, tmp_path, monkeypatch
 ):

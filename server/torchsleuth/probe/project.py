@@ -38,6 +38,10 @@ class Project:
             self._known[filename] = self.locate(filename) if os.path.exists(filename) else None
         return self._known[filename]
 
+    def remember(self, filename: str, path: str) -> None:
+        """Takes another process's word for what `relative` gives."""
+        self._known[filename] = path
+
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.root, path))
 

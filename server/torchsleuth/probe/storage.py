@@ -29,6 +29,8 @@ PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 NO_WRITE_FAILED = "no-write-failed"
 # The pipes to and from a warm process.
 ORDERS, ANSWERS = "orders", "answers"
+# The folder in which its forks leave what they have compiled.
+COMPILED = "compiled"
 
 ROOT_VARIABLE = "TORCHSLEUTH_ROOT"
 RUN_VARIABLE = "TORCHSLEUTH_RUN"

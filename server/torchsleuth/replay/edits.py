@@ -103,6 +103,11 @@ class Edits:
         if path not in self.before:
             return line
         old, new = _lines(self.before[path]), _lines(self.after[path])
+        # Most edits are small, and comparing long files is slow.
+        if 0 < line <= len(old) and old[:line] == new[:line]:
+            return line
+        if 0 < line <= len(old) and old[line - 1 :] == new[line - 1 - len(old) :]:
+            return line + len(new) - len(old)
         changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
         for tag, start, end, new_start, new_end in changes:
             if not start < line <= end:
@@ -157,6 +162,9 @@ class Edits:
         line = self.line_now(before.path, before.line)
         if line is None:
             return None
+        added = set(_lines(self.after[before.path])) - set(_lines(self.before[before.path]))
+        if not any(b"else" in text for text in added):
+            return Watched(before.path, line)
         old = _statements(self.before[before.path], before.line)[-1:]
         new = _statements(self.after[before.path], line)[-1:]
         return Watched(before.path, line, _branch(old[0], new[0]) if old and new else None)
@@ -217,8 +225,9 @@ def _read(file: Path) -> bytes:
     return b""
 
 
-def _lines(content: bytes) -> list[bytes]:
-    return [line.strip() for line in content.splitlines()]
+@lru_cache(maxsize=8)
+def _lines(content: bytes) -> tuple[bytes, ...]:
+    return tuple(line.strip() for line in content.splitlines())
 
 
 def _is_code(line: bytes) -> bool:

@@ -37,7 +37,7 @@ class WarmProcess:
     def __init__(self, runner: Runner, root: Path, variables: Mapping[str, str]) -> None:
         work, self.variables = runner.new_work(), variables
         self._root, self._run, self._pristine = root, work / "run", work / "pristine"
-        self.scratch, self.compiled = work / "scratch", self._run / "compiled"
+        self.scratch, self.compiled = work / "scratch", self._run / storage.COMPILED
         self.compiled.mkdir(parents=True)
         self._pristine.mkdir()
         self._numbers = itertools.count()

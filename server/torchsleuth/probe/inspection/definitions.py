@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -61,11 +62,16 @@ def _is_parameter(function: Any, name: str) -> bool:
 
 
 def bindings_in(scope: Any, name: str) -> list[Binding]:
+    return [b for b in _all_bindings(scope, name.startswith("self.")) if b.name == name]
+
+
+@functools.lru_cache(maxsize=64)
+def _all_bindings(scope: Any, into_functions: bool) -> list[Binding]:
     found = [
-        Binding(name, value)
-        for node in _within(scope, into_functions=name.startswith("self."))
+        Binding(name_of(target) or "", value)
+        for node in _within(scope, into_functions)
         for target, value in _assignments(node)
-        if value is not None and name_of(target) == name
+        if value is not None and name_of(target)
     ]
     return sorted(found, key=lambda binding: binding.value.lineno)
 

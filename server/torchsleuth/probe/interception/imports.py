@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from importlib.machinery import ModuleSpec
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 Callback = Callable[[Any], object]
 
 _waiting: dict[str, list[Callback]] = {}
+_surrounding: dict[str, Callable[[], ContextManager[None]]] = {}
 _searching: set[str] = set()
 
 
@@ -20,6 +22,12 @@ def after_import(name: str, callback: Callback) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def during_import(name: str, context: Callable[[], ContextManager[None]]) -> None:
+    """The module runs inside `context`, unless it is loaded already."""
+    _surrounding[name] = context
+    after_import(name, lambda module: None)
 
 
 class _Finder:
@@ -53,6 +61,7 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        with _surrounding.get(name, contextlib.nullcontext)():
+            self._loader.exec_module(module)
         for callback in _waiting.pop(name, ()):
             callback(sys.modules.get(name, module))

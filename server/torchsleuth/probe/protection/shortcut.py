@@ -21,7 +21,8 @@ _stat, _open = os.stat, os.open
 
 def skip_tracer(files: str) -> None:
     """`files` is the overlay's upper side."""
-    libraries = {folder + "/": files + os.path.realpath(folder) for folder in library_folders()}
+    folders = [*library_folders(), os.path.dirname(os.path.dirname(__file__))]
+    libraries = {folder + "/": files + os.path.realpath(folder) for folder in folders}
 
     def is_untouched(path: Any, follows: bool = True) -> bool:
         if type(path) is str and path.startswith("/") and os.pardir not in path:

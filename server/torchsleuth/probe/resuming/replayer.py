@@ -18,6 +18,7 @@ from ..recording.recorder import NON_FINITE, Recorder, guarded
 from ..tracking import hooks
 from ..tracking.loops import Loop
 from ..trials.needs import Needs
+from .collecting import spare_imports
 from .debugging import wait_for_debugger
 from .focus import Focus
 from .goal import MARGIN, Goal
@@ -66,6 +67,7 @@ class Replayer(Recorder):
         tell(self._folder, "handshake", sys.executable)
         hooks.watch, hooks.passes = self._watch, self._passes
         self.tracker.keeps_items = self.wants_turns = True
+        spare_imports()
         super().install()
         self.install_inspector()
         self._needs.install()

@@ -63,7 +63,7 @@ class Importer:
         if spec is not None and spec.origin and type(spec.loader) is SourceFileLoader:
             code = self.compile(spec.origin, name)
             if code is not None:
-                spec.loader = _Loader(name, spec.origin, code)
+                spec.loader = CodeLoader(name, spec.origin, code)
         return spec
 
     def compile(self, filename: str, module: str) -> CodeType | None:
@@ -77,17 +77,17 @@ class Importer:
                 source = self.sources[filename] = file.read()
             if only is None:
                 self._on_source(path, source)
-            if module == "__main__" or not os.path.exists(cache_from_source(filename)):
-                self.warn(source, filename)
+            self.warn(source, filename, is_main=module == "__main__")
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return self.rewritten(source, filename, path, only)
         except Exception:
             return None
 
-    def warn(self, source: bytes, filename: str) -> None:
+    def warn(self, source: bytes, filename: str, is_main: bool) -> None:
         """Gives the syntax warnings of a plain run, which cached code does not give."""
-        compile(source, filename, "exec", dont_inherit=True)
+        if is_main or not os.path.exists(cache_from_source(filename)):
+            compile(source, filename, "exec", dont_inherit=True)
 
     def rewritten(self, source: bytes, filename: str, path: str, only: Any) -> CodeType:
         tree = ast.parse(source, filename)
@@ -107,7 +107,7 @@ def _search(name: str, path: Any, target: Any) -> ModuleSpec | None:
     return None
 
 
-class _Loader(SourceFileLoader):
+class CodeLoader(SourceFileLoader):
     def __init__(self, name: str, path: str, code: CodeType) -> None:
         super().__init__(name, path)
         self._code = code

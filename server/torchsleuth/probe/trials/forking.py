@@ -19,6 +19,7 @@ import warnings
 from typing import IO, Any
 
 from .. import protection, storage
+from .compiling import take_in
 from .loading import load
 
 _SET_CHILD_SUBREAPER = 36
@@ -34,6 +35,7 @@ def serve(work: str) -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     orders = open(os.path.join(run, storage.ORDERS), "rb", 0)  # noqa: SIM115
     with orders, open(os.path.join(run, storage.ANSWERS), "wb", 0) as answers:
+        has_forked = False
         for order in map(json.loads, orders):
             protection.announce_renewal(scratch)
             if "plan" in order:
@@ -42,6 +44,9 @@ def serve(work: str) -> None:
                     os.environ[storage.PLAN_VARIABLE] = order["plan"]
                     return
                 _answer(answers, _attend(child, orders))
+                if not has_forked:
+                    has_forked = True
+                    take_in(os.path.join(run, storage.COMPILED))
             elif "modules" in order:
                 with open(order["modules"], encoding="utf-8") as file:
                     _answer(answers, load(**json.load(file)))

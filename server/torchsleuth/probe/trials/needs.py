@@ -11,10 +11,10 @@ from typing import Any, Callable
 
 from ..interception import Patches
 from ..project import Project, callers
-from ..recording import peeking
 from ..recording.memory import own_use
 
 _ANNOUNCING_SECONDS = 0.5
+_namespace_of = vars(ModuleType)["__dict__"].__get__
 
 
 def loaded_modules() -> dict[str, str]:
@@ -22,7 +22,7 @@ def loaded_modules() -> dict[str, str]:
     found = {}
     for name, module in list(sys.modules.items()):
         is_module = issubclass(type(module), ModuleType)
-        spec = dict.get(peeking.instance_dict(module), "__spec__") if is_module else None
+        spec = dict.get(_namespace_of(module), "__spec__") if is_module else None
         if type(spec) is ModuleSpec and spec.name == name and spec.has_location and spec.origin:
             found[name] = spec.origin
     return found

@@ -10,6 +10,7 @@ import sys
 from typing import Any, NoReturn
 
 from ..recording.failures import is_failure
+from ..recording.recorder import guarded
 from ..resuming.messages import tell
 from ..resuming.replayer import Replayer
 from ..secrecy.known import KNOWN
@@ -27,6 +28,8 @@ class Trial(Replayer):
         super().__init__(plan, arguments)
         self._is_fork = is_fork
         self._has_reported = self._has_ended_well = False
+        compiled = plan["trial"].get("compiled")
+        self._importer = CachingImporter(self.project, self.prepare, self._variant, compiled)
 
     def install(self) -> None:
         if sys.platform == "linux":
@@ -39,15 +42,17 @@ class Trial(Replayer):
         """Nothing is shown of a trial."""
 
     def watch_inputs(self) -> Importer:
-        folder = self._plan["trial"].get("compiled")
-        return CachingImporter(self.project, self.prepare, self._variant, folder)
+        return self._importer
 
     def _variant(self, path: str) -> object:
         watch, guards = self._plan["watch"], (self._target or {}).get("guards", {})
         return watch if watch.get("path") == path else None, guards.get(path) or None
 
+    @guarded
     def tell_needs(self) -> None:
-        """They are those of the run that failed."""
+        """The warm process has those of the run that failed, but for the user's own modules."""
+        if self._is_fork and self.is_own_process:
+            self._importer.keep_what_was_found()
 
     def save(self, status: str, with_snapshots: bool) -> None:
         """The first report shows that the process was there, should it die without a word."""

@@ -111,3 +111,5 @@ def _works(processor: Processor, scratch: str, stops_twice: bool) -> bool:
     except (OSError, LookupError):
         process_tree.end_descendants()
         return False
+    finally:
+        protection.remove(str(trial))
