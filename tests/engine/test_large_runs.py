@@ -15,9 +15,9 @@ class Watched(Engine):
         super().__init__()
         self.judged = set()
 
-    def _judge_here(self, project, units):
+    def _judge_here(self, project, units, blames):
         self.judged.update(unit.path for unit in units)
-        return super()._judge_here(project, units)
+        return super()._judge_here(project, units, blames)
 
 
 def explained(root, *frames):

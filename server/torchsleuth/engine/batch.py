@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.checking import LARGE_FILES, Judge
@@ -34,13 +35,18 @@ class BatchEngine(Engine):
             self._verdicts.update((verdict.unit, verdict) for verdict in self._cache.load())
         self._has_news = False
         try:
-            yield lambda units: self._spread(units, project) or self._judge_here(project, units)
+            yield partial(self._judge_anywhere, project)
         finally:
             if self._pool:
                 self._pool.close()
                 self._pool = None
         if self._cache and self._has_news:
             self._cache.save(self._verdicts.values())
+
+    def _judge_anywhere(
+        self, project: Project, units: Sequence[Unit], blames: bool
+    ) -> Sequence[Verdict]:
+        return self._spread(units, project) or self._judge_here(project, units, blames)
 
     def _spread(self, units: Sequence[Unit], project: Project) -> Sequence[Verdict]:
         """No verdicts when workers are not worth starting."""

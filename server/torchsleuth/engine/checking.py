@@ -14,7 +14,8 @@ from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, function_units, merged
 
-Judge = Callable[[Sequence[Unit]], Sequence[Verdict]]
+# With whether the findings need blame.
+Judge = Callable[[Sequence[Unit], bool], Sequence[Verdict]]
 
 # A smaller project is analysed whole sooner than workers start, or a cache is read.
 LARGE_FILES = 40
@@ -41,8 +42,11 @@ class SourceCheck:
         judging: Callable[[], AbstractContextManager[Judge]],
         known: dict[Unit, Verdict],
         paths: Sequence[str],
+        *,
+        blames: bool,
     ) -> None:
         self.project = project
+        self.blames = blames
         self._analyzer = analyzer
         self._here = here
         self._judging = judging
@@ -63,7 +67,13 @@ class SourceCheck:
         if paths not in self._narrower:
             here, known = self._here, dict(self._known)
             self._narrower[paths] = SourceCheck(
-                self.project, self._analyzer, here, lambda: nullcontext(here), known, paths
+                self.project,
+                self._analyzer,
+                here,
+                lambda: nullcontext(here),
+                known,
+                paths,
+                blames=False,
             )
         return self._narrower[paths]
 
@@ -104,7 +114,7 @@ class SourceCheck:
         verdict = next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
         if verdict.placed is None:
             if self._known[verdict.unit].placed is None:
-                self._known[verdict.unit] = self._here([verdict.unit])[0]
+                self._known[verdict.unit] = self._here([verdict.unit], True)[0]
             verdict = self._known[verdict.unit]
         return (verdict.placed or {}).get(finding, finding)
 
@@ -146,6 +156,6 @@ class SourceCheck:
             for unit in units
             if unit not in self._used and not (unit in known and known[unit].holds_in(workspace))
         ]
-        known.update((verdict.unit, verdict) for verdict in judge(stale))
+        known.update((verdict.unit, verdict) for verdict in judge(stale, self.blames))
         self._used.update(units)
         return [known[unit] for unit in units]

@@ -51,7 +51,7 @@ class EditorEngine(BatchEngine):
 
     def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
         """For another engine to adopt."""
-        verdicts = self._judge_here(project, units)
+        verdicts = self._judge_here(project, units, blames=True)
         self.forget_traces()
         return verdicts
 
@@ -97,7 +97,7 @@ class EditorEngine(BatchEngine):
         else:
             yield partial(self._judge_here, project)
 
-    def _judge_nearby(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
+    def _judge_nearby(self, project: Project, units: Sequence[Unit], blames: bool) -> list[Verdict]:
         if not units:
             return []
         workspace = self._analyzer.workspace(project)
@@ -119,7 +119,7 @@ class EditorEngine(BatchEngine):
             else:
                 waiting.append(_for_now(old or Verdict(unit), unit, changed, moved))
         self.postponed += [v.unit for v in sorted(waiting, key=lambda v: not v.findings)]
-        return [*self._judge_here(project, near), *waiting]
+        return [*self._judge_here(project, near, blames), *waiting]
 
 
 def _for_now(old: Verdict, unit: Unit, changed: set[str], moved: set[Finding]) -> Verdict:

@@ -39,7 +39,6 @@ class Engine:
         self._latest: SourceCheck | None = None
         self._verdicts: dict[Unit, Verdict] = {}
         self._memory: Memory = {}
-        self._is_diagnosing = False
 
     def recognizes(self, message: str) -> bool:
         """Whether a line that has no traceback or exception name is a failure's message."""
@@ -89,13 +88,16 @@ class Engine:
         findings = (replace(f, severity="warning", evidence=(doubt,)) for f in report.findings)
         return replace(report, findings=tuple(findings))
 
-    def _source(self, project: Project) -> SourceCheck:
-        if self._latest is None or self._latest.project is not project:
+    def _source(self, project: Project, *, blames: bool = True) -> SourceCheck:
+        """One that blames also serves those who need no blame."""
+        latest = self._latest
+        if latest is None or latest.project is not project or (blames and not latest.blames):
             here, judging = partial(self._judge_here, project), partial(self._judging, project)
-            self._latest = SourceCheck(
-                project, self._analyzer, here, judging, self._known_for(project), project.paths
+            known = self._known_for(project)
+            latest = self._latest = SourceCheck(
+                project, self._analyzer, here, judging, known, project.paths, blames=blames
             )
-        return self._latest
+        return latest
 
     def _known_for(self, project: Project) -> dict[Unit, Verdict]:
         return self._verdicts
@@ -104,8 +106,8 @@ class Engine:
     def _judging(self, project: Project) -> Iterator[Judge]:
         yield partial(self._judge_here, project)
 
-    def _judge_here(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
-        rules, blames = self.registry.checking, not self._is_diagnosing
+    def _judge_here(self, project: Project, units: Sequence[Unit], blames: bool) -> list[Verdict]:
+        rules = self.registry.checking
         return [
             judge(u, project, self._analyzer, rules, self._memory, blames=blames) for u in units
         ]
@@ -120,12 +122,8 @@ class Engine:
         from torchsleuth.engine.blaming import Blamer
 
         blame = partial(Blamer(project, self._analyzer, self._memory).in_run, witness, trials)
-        diagnosis = Diagnosis(self.registry, self._source(project), witness, blame)
-        self._is_diagnosing = True
-        try:
-            findings = diagnosis.findings(failures)
-        finally:
-            self._is_diagnosing = False
+        diagnosis = Diagnosis(self.registry, self._source(project, blames=False), witness, blame)
+        findings = diagnosis.findings(failures)
         return self._report(findings, diagnosis.crashes.values(), project)
 
     def _unsuppressed(

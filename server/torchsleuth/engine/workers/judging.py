@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.registry import installed_rules
 from torchsleuth.engine.verdicts import Verdict, judge
@@ -11,6 +12,9 @@ from torchsleuth.engine.workers.loop import answer_jobs
 from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
+
+if TYPE_CHECKING:
+    from torchsleuth.blame.rereading import Memory
 
 _MOST_BLOCKS = 6_000_000  # About 500 MB.
 _UNITS_BETWEEN_WEIGHINGS = 16
@@ -21,6 +25,7 @@ class _Judge:
         self._rules = installed_rules().checking
         self._analyzer = Analyzer(kept_operations=0)
         self._project: Project
+        self._memory: Memory = {}
         self._count = 0
 
     def do(self, job: Project | Unit) -> tuple[Verdict, bool] | None:
@@ -29,7 +34,7 @@ class _Judge:
             self._project = job
             return None
         self._count += 1
-        verdict = judge(job, self._project, self._analyzer, self._rules)
+        verdict = judge(job, self._project, self._analyzer, self._rules, self._memory)
         is_due = self._count % _UNITS_BETWEEN_WEIGHINGS == 0
         return verdict, is_due and sys.getallocatedblocks() > _MOST_BLOCKS
 

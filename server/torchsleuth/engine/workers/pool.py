@@ -17,6 +17,8 @@ from torchsleuth.source.workspace import Reader, Workspace
 # Each worker loads the interpreter and parses shared modules for itself.
 _UNITS_PER_WORKER = 20
 _MOST_WORKERS = 8
+# It has parsed their modules, and remembers which edits to them failed.
+_LEFT_TO_THEIR_OWNER = 3
 _ATTEMPTS = 2
 _POLL_SECONDS = 0.2
 
@@ -55,7 +57,7 @@ class Pool:
     def _work_off(self, number: int, shares: list[deque[Unit]]) -> list[Verdict]:
         """Its own share, and then the far end of whichever is longest."""
         own, verdicts = shares[number], []
-        while any(shares):
+        while own or max(map(len, shares)) > _LEFT_TO_THEIR_OWNER:
             try:
                 unit = own.popleft() if own else max(shares, key=len).pop()
             except IndexError:  # Another thread took the last one.
