@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Protocol
 
+from torchsleuth.blame.presenting import offered
 from torchsleuth.blame.suspects import Guess, ranked
 from torchsleuth.blame.weights import WEIGHTS
 from torchsleuth.findings import Edit, InputError, Outcome, apply_edits
@@ -93,14 +95,16 @@ def _in_turn(guesses: Iterable[Guess]) -> list[Guess]:
 
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:
-    """The outcomes to show. Edits that passed get a full verdict, until one stands up to it."""
+    """The outcomes to show. Each fix that passed its screen gets a full verdict, in their order."""
     verdicts: dict[Guess, Outcome] = {g: g.outcome for g in guesses if g.outcome == "next-failure"}
     while trials.may_judge():
-        offered = (guess for suspect in ranked(guesses) for guess in suspect.guesses)
-        passed = [g for g in offered if g.outcome == "passed" and g.is_offered]
-        if not passed or passed[0] in verdicts:
+        suspects = ranked(guesses)
+        # The likeliest may be listed only once it has a verdict.
+        passed = (g for s in suspects for g in s.guesses if g.outcome == "passed" and g.is_offered)
+        due = [*islice(passed, 1), *offered(suspects, verdicts)]
+        guess = next((g for g in due if g.outcome == "passed" and g not in verdicts), None)
+        if guess is None:
             break
-        guess = passed[0]
         trials.report(f"Testing the edit on {guess.place}")
         verdicts[guess] = trials.judge(texts_after(guess.edits, project) or {})
         if verdicts[guess] in ("reproduced", "next-failure", "hidden"):

@@ -93,27 +93,36 @@ def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
             yield Evidence("source", f"with {exchange}, the source shows no such fault")
 
 
+def offered(suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome]) -> Iterator[Guess]:
+    """Those that are listed as fixes, in their order."""
+    small_edits = 0
+    for suspect in suspects:
+        own = (guess for guess in suspect.guesses if guess.is_offered)
+        for guess in sorted(own, key=lambda guess: verdicts.get(guess) != "passed"):
+            if guess.repair is not None or guess.change is not None:
+                yield guess
+            elif guess.candidate is not None and small_edits < _MOST_SMALL_EDITS:
+                is_best = guess is suspect.best or verdicts.get(guess) == "passed"
+                if is_best and suspect.chance >= _RIVAL * suspects[0].chance:
+                    small_edits += 1
+                    yield guess
+
+
 def _fixes(
     suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome], since: str
 ) -> Iterator[Fix]:
-    small_edits = 0
-    for suspect in suspects:
-        offered = (guess for guess in suspect.guesses if guess.is_offered)
-        for guess in sorted(offered, key=lambda guess: verdicts.get(guess) != "passed"):
-            outcome = verdicts.get(guess)
-            if guess.repair is not None:
-                yield replace(guess.repair, outcome=outcome)
-            elif guess.change is not None:
-                assumption = "the change was a mistake, and nothing else relies on it"
-                what = "these changes" if guess.features["several_undone"] else "the change"
-                yield Fix(f"Undo {what} since {since}", guess.edits, assumption, outcome)
-            elif guess.candidate is not None and small_edits < _MOST_SMALL_EDITS:
-                is_best = guess is suspect.best or outcome == "passed"
-                if is_best and suspect.chance >= _RIVAL * suspects[0].chance:
-                    small_edits += 1
-                    old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
-                    assumption = "this is what was meant; another edit may clear the failure too"
-                    yield Fix(f"Change {old} to {new}", guess.edits, assumption, outcome)
+    for guess in offered(suspects, verdicts):
+        outcome = verdicts.get(guess)
+        if guess.repair is not None:
+            yield replace(guess.repair, outcome=outcome)
+        elif guess.change is not None:
+            assumption = "the change was a mistake, and nothing else relies on it"
+            what = "these changes" if guess.features["several_undone"] else "the change"
+            yield Fix(f"Undo {what} since {since}", guess.edits, assumption, outcome)
+        elif guess.candidate is not None:
+            old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
+            assumption = "this is what was meant; another edit may clear the failure too"
+            yield Fix(f"Change {old} to {new}", guess.edits, assumption, outcome)
 
 
 def _quoted(text: str) -> str:
