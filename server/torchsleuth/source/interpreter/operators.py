@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.arrays import may_be_scalar
-from torchsleuth.source.interpreter import collections, conditions
+from torchsleuth.source.arrays import may_be_numpys, may_be_scalar
+from torchsleuth.source.interpreter import collections, conditions, failures
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.expressions import (
@@ -79,7 +79,7 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
         if result.constant is None and name not in ("add", "mul"):
             result = result.with_origins((Origin(span, "operation", name),))
         if name in _DIVISIONS and (second.constant is None or second.constant == 0):
-            machine.record("python.divide", span, {"left": left, "right": right}, result)
+            _record_division(machine, left, right, span, result)
         return result
     if type(first) is Text and name == "mod":
         return _interpolated(first, machine.current(second))
@@ -112,6 +112,16 @@ def _repeats(count: Value, other: Value) -> bool:
     return may_be_scalar(count) and type(other) in (Mutable, Sequence, Text)
 
 
+def _record_division(
+    machine: Machine, left: Operand, right: Operand, span: Span, result: Value
+) -> None:
+    operation = machine.record("python.divide", span, {"left": left, "right": right}, result)
+    # A NumPy number only warns.
+    is_plain = all(type(o.value) is Number and not may_be_numpys(o.value) for o in (left, right))
+    if is_plain and getattr(right.value, "constant", None) == 0:
+        failures.report(machine, failures.ZERO_DIVISION, operation, "division by zero")
+
+
 def _numbers(name: str, first: Number, second: Number) -> Number:
     if name in _ARITHMETIC:
         return _ARITHMETIC[name](first, second)
@@ -133,7 +143,7 @@ def _unknowns(machine: Machine, name: str, left: Operand, right: Operand, span: 
     if first is not None and second is not None and name in _ARITHMETIC:
         result.views[Number] = _ARITHMETIC[name](first, second)
         if name in _DIVISIONS and type(right.value) is Number and not second.constant:
-            machine.record("python.divide", span, {"left": left, "right": right}, result)
+            _record_division(machine, left, right, span, result)
     return result
 
 

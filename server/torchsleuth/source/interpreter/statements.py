@@ -60,7 +60,7 @@ def _assert(machine: Machine, node: ast.Assert) -> bool:
     operation = machine.record("python.assert", machine.span(node), operands, verdict)
     if condition.verdict is None:
         condition.assume(True)
-    elif not condition.verdict and not condition.origins:
+    elif not condition.verdict and (condition.sides or not condition.origins):
         sides = tuple(side.value for side in condition.sides)
         failures.report(machine, failures.FAILED_CHECK, operation, "the assertion fails", sides)
     return condition.verdict is not False
