@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from functools import partial
 
 from torchsleuth.source.arrays import asks_for_other_elements
@@ -13,6 +15,7 @@ from torchsleuth.source.ops.common.ranges import as_elements, element, sole_elem
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, on_tensor
 from torchsleuth.source.ops.common.results import result
 from torchsleuth.source.ops.common.sizes import require
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import (
     ANY_GRAD,
     ANY_RANGE,
@@ -25,6 +28,7 @@ from torchsleuth.source.values import (
     Number,
     Sequence,
     Shape,
+    Span,
     Tensor,
     Text,
     Unknown,
@@ -87,6 +91,11 @@ def _cast(name: str, call: Call, tensor: Tensor) -> Value:
 for _word, _name in _CASTS.items():
     on_tensor(f"Tensor.{_word}")(partial(_cast, _name))
 
+_ROLES = {
+    "dtype": "dtype",
+    **dict.fromkeys(("device", "device_ids", "map_location", "set_device", "cuda"), "device"),
+}
+
 
 @on_tensor("Tensor.to", signature="*targets")
 def to(call: Call, tensor: Tensor) -> Value:
@@ -116,13 +125,25 @@ def to(call: Call, tensor: Tensor) -> Value:
 def _unknown_target(
     call: Call, tensor: Tensor, target: Value
 ) -> tuple[DType | None, Device | None]:
-    """The one argument of `to` may be a device, a dtype or a tensor; its name often tells."""
+    """The one argument of `to` may be a device, a dtype or a tensor; its other uses often tell."""
     if type(target) in (Device, Text, Number):
         return tensor.dtype, call.device(target)
-    written = call.operation.span.text.rpartition(".to(")[2].lower()
-    if any(word in written for word in ("dev", "gpu", "rank", "cuda")):
+    role = _role_of_argument(call.operation.span)
+    if role == "device":
         return tensor.dtype, call.device(target)
-    return None, tensor.device if "dtype" in written else None
+    return None, tensor.device if role == "dtype" else None
+
+
+def _role_of_argument(call: Span) -> str:
+    """By torch's own words: the attribute that it is, or what else its file gives it to."""
+    given = next(iter(getattr(call.node, "args", ())), None)
+    if given is None or not isinstance(call.file, Syntax):
+        return ""
+    if isinstance(given, ast.Attribute) and given.attr in _ROLES:
+        return _ROLES[given.attr]
+    text = re.escape(call.file.text_of(given))
+    use = re.search(rf"\b({'|'.join(_ROLES)}) ?[=(] ?\[?{text}\]? ?[,)]", call.file.text)
+    return _ROLES[use[1]] if use else ""
 
 
 @on_tensor("Tensor.cuda", signature="device")
