@@ -97,7 +97,7 @@ class Guesser:
             features["known_sign"] = strengths.get(fix, 1) - 1
             features["later_repair"] = bool(number) and own is None
             features["repair_apart"] = own is None and not features.get("named_by_rule")
-            if self._cut.violation.property is None:
+            if self._cut.violation.property is None and own is None:
                 place = self._finding.location or place
             yield Guess(place, features, reach, fix.edits, repair=fix, note=note)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from torchsleuth.blame.slicing import Slice
-from torchsleuth.blame.suspects import Guess, Suspect
+from torchsleuth.blame.suspects import Guess, Suspect, line_of
 from torchsleuth.blame.trail import trail_from
 from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Related, Witness
 
@@ -32,10 +32,10 @@ def presented(
     is_chosen = named is not None and not named.touches(cut.graph.crash.place)
     is_exact = top.best.note or (top.best.candidate and top.best.outcome == "passed")
     place = named if named and is_as_named and (is_chosen or not is_exact) else top.best.place
-    is_settled = cut.violation.property is None and top.best.change is None and is_as_named
+    is_settled = cut.violation.property is None and top.best.change is None
     certainty = finding.certainty if is_settled else _certainty(finding, top, is_as_named)
     rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance and certainty != "proven"]
-    others = [Related(s.best.place, _why(s, cut, since)) for s in rivals]
+    others = [Related(s.best.place, _why(s, finding, cut, since)) for s in rivals]
     listed = {(r.location.path, r.location.line) for r in others} | {top.best.line}
     crash = cut.graph.crash.place
     related = [r for r in finding.related if (r.location.path, r.location.line) not in listed]
@@ -63,7 +63,7 @@ def _certainty(finding: Finding, top: Suspect, is_as_named: bool) -> Certainty:
     return "likely" if top.chance >= _LIKELY else "unknown"
 
 
-def _why(suspect: Suspect, cut: Slice, since: str) -> str:
+def _why(suspect: Suspect, finding: Finding, cut: Slice, since: str) -> str:
     best = suspect.best
     if best.features.get("changed"):
         return f"another suspect: it has changed since {since}"
@@ -71,8 +71,9 @@ def _why(suspect: Suspect, cut: Slice, since: str) -> str:
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
     stop = trail_from(suspect, cut)[0]
     is_telling = stop.value not in ("", stop.expression)
-    seen = f"{_quoted(stop.expression)} is {stop.value}" if is_telling else "it feeds the failure"
-    return f"another suspect: {best.note or seen}"
+    seen = f"{_quoted(stop.expression)} is {stop.value}" if is_telling else ""
+    told = (r.message for r in finding.related if line_of(r.location) == best.line)
+    return f"another suspect: {best.note or seen or next(told, 'it feeds the failure')}"
 
 
 def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:

@@ -20,8 +20,8 @@ Strand = int | float | str | bool | None
 class Violation:
     """`sizes` are two whole numbers that should be equal, such as a width and a layer's.
 
-    Without a `property`, the fault is not in the operands, and only a change to the source can
-    move the finding from its rule's line. `variant` is that of the source's conflict, and
+    Without a `property`, the fault is not in the operands, and only a change to the source or
+    the rule's own suspicion can move the finding. `variant` is that of the source's conflict, and
     `details` are the groups of the signature that the log matched. A `breach` says which
     element of which operand is out of range.
     """

@@ -94,7 +94,8 @@ class Flow:
                 is_parameter = not isinstance(scope, ast.Module) and name.id in _parameters(scope)
                 if is_parameter and not is_settled:
                     yield from self._passed(Span(span.file, scope), name.id, callers)
-                if links or is_parameter:
+                own = (vars(m.node)["ctx"] for m in self._mentions(span, name.id, scope))
+                if is_parameter or (links and any(isinstance(use, ast.Store) for use in own)):
                     return
                 callers = ()
         imported = self.index.of(span.file.path).syntax.imports.get(name.id, "")
