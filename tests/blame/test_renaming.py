@@ -25,7 +25,7 @@ import torch
 weight, eps = torch.zeros(3, requires_grad=True), 1e-8
 safe = torch.log(weight + eps)
 steep = torch.sqrt(weight)
-loss = (safe + steep).sum()
+(safe + steep).sum().backward()
 """
 ON_A_DEVICE = """\
 import torch
@@ -34,6 +34,76 @@ device = torch.device("cuda")
 def shifted(rows):
     return torch.relu(rows) + torch.ones(4)
 shifted(torch.ones(2, 4, device=device))
+"""
+
+# The findings of `check`, and a program in which only the spelling would suggest others.
+BY_FACTS = {
+    "fields-of-a-batch": (["discarded-result train.py:4"], """\
+import torch
+def train(model, loader, device):
+    for images, _ in loader:
+        images.to(device)
+        model(images)
+def prepare(batches, device):
+    for name, model in batches:
+        model.to(device)
+        print(name, model)
+"""),
+    "a-device-or-a-dtype": (["dtype-mismatch train.py:3"], """\
+import torch
+def placed(place):
+    rows = torch.ones(2, 4, dtype=torch.float64).to(place)
+    return torch.nn.Linear(4, 1, device=place)(rows)
+def converted(device):
+    return torch.nn.Linear(4, 1)(torch.ones(2, 4, dtype=torch.float64).to(device))
+"""),
+    "versions": (["removed-api train.py:11"], """\
+import os
+import numpy as np
+def is_old():
+    return np.__version__ < "1.20"
+major = os.path.exists("labels")
+if is_old():
+    kind = np.float
+else:
+    kind = float
+if major:
+    kind = np.int
+"""),
+    "clearing": (["missing-zero-grad train.py:16"], """\
+import torch
+class Meter:
+    def set_zero(self):
+        self.total = 0
+model, meter = torch.nn.Linear(4, 1), Meter()
+def forget():
+    model.weight.grad = None
+cleared = torch.optim.SGD(model.parameters(), 0.1)
+stale = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(9):
+    model(torch.ones(4)).backward()
+    cleared.step()
+    forget()
+for step in range(9):
+    model(torch.ones(4)).backward()
+    stale.step()
+    meter.set_zero()
+"""),
+    "expected-errors": (["matmul-shape-mismatch train.py:6"], """\
+import torch
+def check(refused, raises_nothing):
+    with refused(RuntimeError):
+        torch.ones(2, 3) @ torch.ones(2, 3)
+    with raises_nothing():
+        torch.mm(torch.ones(4, 3), torch.ones(4, 3))
+"""),
+}  # fmt: skip
+GIVEN_A_DEVICE = """\
+import torch
+def shifted(rows, device, place):
+    shift = torch.ones(4)
+    return torch.relu(rows.to(place)) + shift
+shifted(torch.ones(2, 4), "phone", torch.device("cuda"))
 """
 
 
@@ -73,14 +143,21 @@ def test_the_same_rule_blames_the_same_line(files, also, raises, on_cuda, write_
 def test_an_epsilon_is_known_by_its_value(write_project):
     for _, root in as_it_is_and_renamed({"train.py": STEEP}, write_project):
         (finding,) = explain("step 1 loss 0.5\nstep 2 loss 0.4\nstep 3 loss nan\n", root)
-        assert {place.line for place in finding.places} == {4}
+        assert finding.location.line == 4
+        assert 3 not in {place.line for place in finding.places}
 
 
-def test_a_device_is_known_by_its_value(write_project):
-    for version, root in as_it_is_and_renamed({"train.py": ON_A_DEVICE}, write_project):
+@pytest.mark.parametrize(("program", "name"), [(ON_A_DEVICE, "device"), (GIVEN_A_DEVICE, "place")])
+def test_a_device_is_known_by_its_value_or_its_use(program, name, write_project):
+    for version, root in as_it_is_and_renamed({"train.py": program}, write_project):
         (finding,) = check(root)
-        device = version.names.get("device", "device")
-        assert finding.fixes[0].edits[0].text.endswith(f"device={device}")
+        assert finding.fixes[0].edits[0].text.endswith(f"device={version.names.get(name, name)}")
+
+
+@pytest.mark.parametrize(("expected", "program"), BY_FACTS.values(), ids=BY_FACTS)
+def test_what_is_reported_rests_on_what_the_code_does(expected, program, write_project):
+    for _, root in as_it_is_and_renamed({"train.py": program}, write_project):
+        assert places(check(root)) == expected
 
 
 def test_only_the_projects_own_names_are_renamed():

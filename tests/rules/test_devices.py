@@ -144,6 +144,18 @@ FAULTS = {
 
         Mixer().to(device)(torch.ones(3, device=device))
     """),
+    "layers-in-a-list-on-an-unknown-device": ("unregistered-module", False, """
+        class Stack(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = [nn.Linear(3, 3)]  # blame
+
+            def forward(self, x):
+                return self.layers[0](x)
+
+        place = eval("device")
+        Stack().to(place)(torch.ones(3, device=place))
+    """),
     "array-of-predictions": ("numpy-conversion", True, """
         scores = nn.Linear(3, 2).to(device)(torch.ones(3, device=device))
         np.asarray(scores)  # blame
@@ -349,10 +361,47 @@ for x in torch.utils.data.DataLoader(Houses(), batch_size=4):
         (0.01, "np.nan if index == 9 else 1.0", ("", "blame"), "item 9 of `Houses`"),
     ],
 )
-def test_a_nan_that_no_operation_is_to_blame_for(rate, area, marks, words, prober):
+def test_a_nan_that_no_operation_is_to_blame_for(rate, area, marks, words, prober, write_project):
     source = REGRESSION.format(rate=rate, area=area, blame_rate=marks[0], blame_data=marks[1])
-    seen = prober.run(source).observation
-    failure = Failure(Incident("", "", seen.message), stack=seen.stack, observation=seen)
-    finding = installed_rules().rules["nan-loss"].diagnose(failure)
+    probed, root = prober.run(source), write_project({"train.py": PREAMBLE + source})
+    failure = ReplayedFailure(Incident("", "", probed.observation.message), probed.observation)
+    result = ReplayResult("failed", "start", "cpu", "", failures=(failure,))
+    finding = Engine().explain_replay(result, project_at(root)).findings[0]
     assert places([finding]) in blamed("nan-loss", PREAMBLE + source)
     assert words in finding.message
+
+
+PLACED_APART = """\
+import torch
+from encoders import Encoder
+
+device = torch.device("cuda") if torch.cuda.is_available() else torch.device("cpu")
+encoder = Encoder.from_pretrained("base")
+encoder = encoder.to(device)
+
+
+def embed(ids):
+    encoder.eval()
+    return encoder(ids)
+
+
+def process(rows, place=None):
+    ids = torch.tensor(rows, device=place)
+    return embed(ids.t())
+"""
+APART_LOG = """\
+Traceback (most recent call last):
+  File "fields.py", line 16, in process
+    return embed(ids.t())
+  File "fields.py", line 11, in embed
+    return encoder(ids)
+RuntimeError: Expected object of backend CUDA but got backend CPU for argument #3 'index'
+"""
+
+
+def test_a_model_and_its_input_that_are_placed_apart_are_both_named(write_project):
+    (finding,) = explain(APART_LOG, write_project({"fields.py": PLACED_APART}))
+    assert (finding.location.line, finding.label) == (6, "`encoder` is placed here, on `device`")
+    others = {related.location.line: related.message for related in finding.related}
+    assert others[15] == "another suspect: `ids` is placed here, on `place`"
+    assert others[4].endswith("the model's device follows the machine")

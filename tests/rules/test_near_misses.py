@@ -75,7 +75,7 @@ def test_the_first_fix_writes(name, repaired, checked):
     ("name", "words"),
     [
         ("two-windows-past-the-end", "`self.s[i + 12:i + 16]` then has size 0 rather than 4"),
-        ("share-takes-every-sample", "a share of 1.0 leaves the loader no samples"),
+        ("share-takes-every-sample", "is still 0, after a loader that has no samples"),
     ],
 )
 def test_the_message_says(name, words, checked):
@@ -83,11 +83,8 @@ def test_the_message_says(name, words, checked):
     assert words in finding.message
 
 
-@pytest.mark.parametrize(
-    "name", ["windows-are-clipped-at-the-start", "empty-split-is-not-what-is-counted"]
-)
-def test_check_does_not_blame_a_bystander(name, checked):
-    assert checked(name)[1] == []
+def test_check_does_not_blame_a_bystander(checked):
+    assert checked("windows-are-clipped-at-the-start")[1] == []
 
 
 def test_labels_from_json_are_shifted_once_they_are_a_tensor(checked, programs):

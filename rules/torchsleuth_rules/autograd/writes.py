@@ -9,6 +9,7 @@ from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import argument, rename_method
+from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.dataflow import last_name, targets
 from torchsleuth_rules.support.edits import Edits, append_call, make_fix, operand_text, replace
 from torchsleuth_rules.support.literals import literal_at
@@ -187,7 +188,7 @@ def _inplace_flag(call: Span) -> Span | None:
     """The keyword, or a last positional `True` as in `ReLU(True)` and `LeakyReLU(0.2, True)`."""
     given = getattr(call.node, "args", [])
     flag = argument(call, "inplace")
-    if flag is None and given and last_name(call.node).lower().endswith(("elu", "dropout", "silu")):
+    if flag is None and given and library_name(call).lower().endswith(("elu", "dropout", "silu")):
         flag = child(call, given[-1])
         return flag if literal_at(flag) is True else None
     return flag

@@ -35,6 +35,11 @@ class Hidden:
     def holds_layers(self) -> bool:
         return isinstance(self.items[0], Instance)
 
+    def is_used_by(self, operation: Operation) -> bool:
+        own = {weight.origins for item in self.items for weight in _weights(item)}
+        given = (operand.value for operand in operation.operands.values())
+        return any(_is_parameter(value) and value.origins in own for value in given)
+
     def causes(self, clash: DeviceClash) -> bool:
         return clash.operation.trace is self.assignment.trace and any(
             owns(item, clash)

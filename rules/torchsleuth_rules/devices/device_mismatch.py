@@ -1,19 +1,16 @@
-import ast
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth_rules.devices import mismatches
 from torchsleuth_rules.devices.containers import hidden_members
-from torchsleuth_rules.devices.placement import left_behind
+from torchsleuth_rules.devices.placement import left_behind, placed_apart
 from torchsleuth_rules.devices.programs import HEAD, LOOP, NETWORK
 from torchsleuth_rules.support import arguments, edits
-from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
-from torchsleuth_rules.support.calls import called
+from torchsleuth_rules.support.blame import amended, failing_operations, report
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.observed import operand_evidence
 from torchsleuth_rules.support.places import is_part_of, span_at
@@ -169,7 +166,7 @@ class DeviceMismatch(Rule):
 
     def suspect(self, site: Site) -> Iterable[Suspicion]:
         is_packing = site.violation.details.get("argument") == "lengths"
-        return () if is_packing else left_behind(site)
+        return () if is_packing else (*left_behind(site), *placed_apart(site))
 
     def _lengths(self, failure: Failure) -> Finding:
         calls = (o.span for o in failing_operations(failure) if last_name(o.span.node) in PACKING)
@@ -197,19 +194,12 @@ class DeviceMismatch(Rule):
             data = given.value.device if isinstance(given.value, Tensor) else None
             if chosen is None or (data is not None and data.kind == model.device.kind):
                 continue
-            placings = data.origins if data else ()
-            related = [
-                Related(chosen.location, "the model's device follows the machine"),
-                *(Related(o.location, f"{code(given.span)} is placed here") for o in placings[-1:]),
-            ]
-            finding = self.finding(
+            return self.finding(
                 f"{callee(call.span)} is put on CUDA whenever there is one, "
                 f"but {code(given.span)} is placed separately, and is on the CPU",
-                model.device.origins[-1].location,
-                label="moved to CUDA here",
-                fixes=[_follow_input(call.span, given.span)],
+                call.location,
+                related=[Related(chosen.location, "the model's device follows the machine")],
             )
-            return replace(finding, related=tuple(apart_from(finding.location, related)))
         return None
 
 
@@ -217,13 +207,3 @@ def _message(call: Span, stray: Span | None, anchor: Span | None, device: str) -
     other = f"{code(anchor)} is" if anchor else f"{callee(call)} works"
     own = f"{code(stray)} is" if stray else f"{callee(call)} has a tensor"
     return f"{own} on the CPU, but {other} on {device}"
-
-
-def _follow_input(call: Span, given: Span) -> Fix | None:
-    if not isinstance(given.node, ast.Name):
-        return None
-    return edits.make_fix(
-        f"Run {callee(call)} on the device of {code(given)}",
-        edits.append_call(called(call), f"to({given.text}.device)"),
-        assumption="the rest of the model is where the batches are",
-    )

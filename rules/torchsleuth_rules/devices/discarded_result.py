@@ -10,8 +10,9 @@ from torchsleuth_rules.devices import mismatches
 from torchsleuth_rules.devices.mismatches import MOVES, DeviceClash
 from torchsleuth_rules.devices.programs import HEAD, LOOP
 from torchsleuth_rules.support.blame import amended
-from torchsleuth_rules.support.calls import method_owner
+from torchsleuth_rules.support.calls import expects_an_error, method_owner
 from torchsleuth_rules.support.dataflow import binder, last_name
+from torchsleuth_rules.support.names import MODULE_CALL
 from torchsleuth_rules.support.observed import operand_evidence
 from torchsleuth_rules.support.places import (
     ancestors,
@@ -115,7 +116,9 @@ def _is_mistake(operation: Operation, receiver: Span) -> bool:
         return False
     if operation.name in TENSOR_ONLY:
         return not tensor.presumed or operation.name.endswith(("masked_fill", "squeeze", "clamp"))
-    return _is_field_of_batch(receiver) if tensor.presumed else _changes(tensor, operation)
+    if tensor.presumed:
+        return _is_unpacked(receiver) and _is_computed_with(receiver, operation)
+    return _changes(tensor, operation)
 
 
 def _changes(tensor: Tensor, operation: Operation) -> bool:
@@ -132,22 +135,31 @@ def _is_deliberate(operation: Operation) -> bool:
     if operation.location.path.endswith(".ipynb") and operation.name not in MOVES:
         return True
     around = ancestors(operation.span)[1:2]
-    if any(isinstance(node, ast.Try) and len(node.body) == 1 for node in around):
-        return True
-    items = (item for node in around if isinstance(node, ast.With) for item in node.items)
-    return any(re.search("(?i)raises|warns", last_name(item.context_expr)) for item in items)
+    is_attempt = any(isinstance(node, ast.Try) and len(node.body) == 1 for node in around)
+    return is_attempt or expects_an_error(operation.span)
 
 
-def _is_field_of_batch(receiver: Span) -> bool:
+def _is_unpacked(receiver: Span) -> bool:
     """A whole batch may be an object that moves in place, but its fields are tensors."""
     statement = binder(receiver)
     node = statement.node if statement else None
-    if not isinstance(node, ast.For) or not re.search("(?i)loader|batches", ast.unparse(node.iter)):
+    if not isinstance(node, ast.For):
         return False
     batch = node.target
     if last_name(node.iter) == "enumerate" and isinstance(batch, ast.Tuple):
         batch = batch.elts[-1]
-    return isinstance(batch, ast.Tuple | ast.List)
+    return isinstance(batch, ast.Tuple | ast.List) and last_name(node.iter) not in ("items", "zip")
+
+
+def _is_computed_with(receiver: Span, move: Operation) -> bool:
+    """Whether a model or a function of torch is then given it, as neither would be a module."""
+    given = {m.node for m in mentions_of(receiver) if m.location > move.location}
+    return any(
+        name != "self" and operand.span.node in given
+        for later in move.trace.operations[move.order :]
+        if later.name in ("?", MODULE_CALL) or later.name.startswith("torch.nn.functional.")
+        for name, operand in later.operands.items()
+    )
 
 
 def _is_read_later(receiver: Span, call: Span) -> bool:

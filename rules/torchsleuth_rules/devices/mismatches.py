@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import permutations
 
 from torchsleuth.source.facts import Conflict, Facts, Operand, Operation
-from torchsleuth.source.values import Device, Instance, Tensor, Unknown, Value, tensors_in
+from torchsleuth.source.values import Device, Instance, Tensor, tensors_in
 from torchsleuth.source.values.modules import descendants, members
 from torchsleuth_rules.support.lineage import earlier_operations
 
@@ -73,39 +72,6 @@ def _clash(conflict: Conflict) -> DeviceClash | None:
     given = tensors_in(operands[0].value) if operands[0] else []
     tensor = next((t for t in given if t.device and t.device.kind == "cpu"), None)
     return DeviceClash(conflict, operands[0], operands[1], tensor, first, second)
-
-
-def suspected_clash(operations: Iterable[Operation]) -> DeviceClash | None:
-    """A run has shown that devices differ on this line, so one known side is enough."""
-    pairs = [
-        (operation, stray, anchor)
-        for operation in operations
-        if not operation.name.startswith(("?", "operator.", "Module.", "python.", *MOVES))
-        for stray, anchor in permutations(operation.operands, 2)
-    ]
-    for wanted in (("cpu", "placed"), ("unknown", "placed"), ("cpu", "unknown")):
-        found = [
-            (operation, names)
-            for operation, *names in pairs
-            if tuple(_whereabouts(operation.operands[name].value) for name in names) == wanted
-        ]
-        if len({operation.span for operation, _ in found}) == 1:
-            operation, names = found[0]
-            stray, anchor = (operation.tensor(name) for name in names)
-            cpu = stray.device if stray and wanted[0] == "cpu" else Device("cpu")
-            other = Device("cuda", None, anchor.device.origins if anchor and anchor.device else ())
-            return _clash(
-                Conflict("device-mismatch", operation, "", tuple(names), cpu, other, certain=False)
-            )
-    return None
-
-
-def _whereabouts(value: Value) -> str:
-    if not isinstance(value, Tensor):
-        return "unknown" if isinstance(value, Unknown) else ""
-    if value.device is None:
-        return "unknown"
-    return "placed" if value.device.kind != "cpu" else "cpu" if value.rank != 0 else ""
 
 
 def discarded_move(clash: DeviceClash) -> Operation | None:

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchsleuth.findings import Fix
-from torchsleuth.source.syntax import Syntax
+from torchsleuth.provenance.arithmetic import spelling
+from torchsleuth.source.syntax import DEFINITIONS
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support import arguments, dataflow, edits, statements
-from torchsleuth_rules.support.calls import called, library_name
+from torchsleuth_rules.support.calls import called, calls_in, library_name
 from torchsleuth_rules.support.places import (
     ancestors,
     child,
-    end_of,
     function_of,
     in_same_function,
     parent,
+    scope_of,
     statement_of,
 )
+from torchsleuth_rules.support.scopes import is_rebound
 from torchsleuth_rules.support.wording import code
 
 _FACTORIES = {
     *("tensor", "as_tensor", "zeros", "ones", "empty", "full", "eye", "arange", "linspace"),
     *("rand", "randn", "randint", "randperm"),
 }
-_DEVICE_NAME = re.compile(r"(?i)(^|[._])device$")
 
 
 @dataclass(frozen=True)
@@ -42,40 +43,44 @@ class Meeting:
     is_hard_coded: bool
 
 
+def device_given(call: Span) -> Span | None:
+    """The `device=` of a call, or what its `to` is given, unless that is one of torch's dtypes."""
+    given = arguments.argument(call, "device", 0 if dataflow.last_name(call.node) == "to" else None)
+    is_dtype = given and re.search(r"^torch\.\w+$|\.dtype$", given.text)
+    return None if is_dtype else given
+
+
 def device_in_scope(span: Span) -> str | None:
-    """An expression that the code around `span` already uses for a device."""
-    if not isinstance(span.file, Syntax):
-        return None
-    function = function_of(span)
-    scope = function.node if function else span.file.tree
-    owner = next((node for node in ancestors(span) if isinstance(node, ast.ClassDef)), None)
-    parameters = dataflow.parameters(scope)
-    names = [
-        *parameters,
-        *_assigned(scope, before=span),
-        *(_passed_as_device(scope, parameters) if function else ()),
-        *(
-            ast.unparse(target)
-            for statement in (span.file.statements(owner) if owner and "self" in parameters else ())
-            for target in dataflow.targets(statement)
-            if isinstance(target, ast.Attribute) and statement.lineno < span.location.line
-        ),
-        *(
-            _assigned(span.file.tree)
-            if function
-            else _passed_as_device(scope, _assigned(scope, before=span))
-        ),
-    ]
-    values = {
-        ast.unparse(target): statement.value
-        for around in (span.file.tree, owner, scope)
-        for statement in (_statements_of(around, span.file) if around else ())
-        if isinstance(statement, ast.Assign)
-        for target in statement.targets
-    }
-    holding = (name for name in names if name in values and _is_device(values[name]))
-    # What a caller or a flag supplies is not in the text, and only its name tells.
-    return next(filter(_DEVICE_NAME.search, names), None) or next(holding, None)
+    """A name that the file sets to a device or uses as one, and that `span` can read."""
+    nodes = (span.node, *ancestors(span))
+    homes = [node for node in nodes if isinstance(node, (*DEFINITIONS, ast.Module))]
+    for home in homes:
+        for name in _devices_in(child(span, home)):
+            # Elsewhere in the file, the owner of such an attribute is another object.
+            is_own = home is homes[0] or (name.startswith("self.") and home is not homes[-1])
+            if (is_own or "." not in name) and _is_set_before(name, span):
+                return name
+    return None
+
+
+def _devices_in(home: Span) -> Iterator[str]:
+    dtypes = {given.text for call in calls_in(home) if (given := arguments.argument(call, "dtype"))}
+    for node in ast.walk(home.node):
+        if isinstance(node, ast.Assign) and _is_device(node.value):
+            yield from filter(None, map(spelling, node.targets))
+    for given in filter(None, map(device_given, calls_in(home))):
+        yield from {spelling(given.node)} - {"", *dtypes}
+
+
+def _is_set_before(name: str, span: Span) -> bool:
+    """What another scope binds is taken to be there by the time that this one runs."""
+    root, scope = name.partition(".")[0], scope_of(span)
+    stores = (t for s in dataflow.own_statements(scope) for t in dataflow.targets(s))
+    own = [child(span, target).location for target in stores if spelling(target) in (name, root)]
+    if own and root not in dataflow.parameters(scope):
+        return min(own).last_line < span.location.line
+    is_late = root == "self" and own and min(own).line >= span.location.line
+    return not is_late and is_rebound(root, span)
 
 
 def device_kind(node: ast.AST) -> str:
@@ -88,34 +93,6 @@ def _is_device(node: ast.expr) -> bool:
         return _is_device(node.body)
     is_made = isinstance(node, ast.Call | ast.Attribute) and dataflow.last_name(node) == "device"
     return is_made or device_kind(node) in ("cuda", "mps")
-
-
-def _statements_of(scope: ast.AST, file: Syntax) -> Iterable[ast.stmt]:
-    is_class = isinstance(scope, ast.ClassDef)
-    return file.statements(scope) if is_class else dataflow.own_statements(scope)
-
-
-def _assigned(scope: ast.AST, before: Span | None = None) -> list[str]:
-    return [
-        target.id
-        for statement in dataflow.own_statements(scope)
-        for target in dataflow.targets(statement)
-        if isinstance(target, ast.Name) and (before is None or _comes_before(statement, before))
-    ]
-
-
-def _comes_before(statement: ast.stmt, span: Span) -> bool:
-    place = child(span, statement).location
-    return place.line < span.location.line or end_of(place) <= span.location
-
-
-def _passed_as_device(scope: ast.AST, known: list[str]) -> Iterator[str]:
-    """Such as `args.device` in `model.to(args.device)`, if `args` is known."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.Call) and dataflow.last_name(node) == "to" and node.args:
-            text = ast.unparse(node.args[0])
-            if re.fullmatch(r"[\w.]+", text) and text.partition(".")[0] in known:
-                yield text
 
 
 def _device_at_site(meeting: Meeting) -> str | None:
@@ -186,9 +163,8 @@ def create_in_place(made: Span, meeting: Meeting) -> Fix | None:
         )
     device = _device_at(made, meeting)
     if name not in _FACTORIES or not library_name(made) or arguments.argument(made, "generator"):
-        return (
-            move(made, meeting, "the new tensor") if re.search("Tensor$|from_numpy", name) else None
-        )
+        is_new = library_name(made).endswith(("Tensor", ".from_numpy"))
+        return move(made, meeting, "the new tensor") if is_new else None
     return edits.make_fix(
         f"Create it on `{device}`",
         arguments.set_argument(made, "device", device) if device else (),

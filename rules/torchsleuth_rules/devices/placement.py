@@ -12,8 +12,12 @@ from torchsleuth.provenance.graph import PARAMETER, Node
 from torchsleuth.source.values import Span
 from torchsleuth_rules.devices import moving
 from torchsleuth_rules.devices.moving import Meeting
+from torchsleuth_rules.support.calls import calls_in
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.places import child, function_name, parent
+from torchsleuth_rules.support.suspicions import RIVAL, SURE, suspected
+from torchsleuth_rules.support.wording import code
 
 if TYPE_CHECKING:
     from torchsleuth.blame.reach import Reach
@@ -43,6 +47,29 @@ def left_behind(site: Site) -> Iterator[Suspicion]:
     elif origins and reach is origins[0]:
         is_sole = all(reach in other.way_back() for other in origins)
         yield _at_origin(site, operand, meeting, is_sole=is_sole)
+
+
+def placed_apart(site: Site) -> Iterator[Suspicion]:
+    """For a model whose insides are not known: where it, and where its input, get a device."""
+    target, cut = moving.device_given(site.span), site.cut
+    if target is None or cut.graph.crash.operation != "?":
+        return
+    given = next((_written(node, cut) for name, node in cut.graph.named if name == "0"), None)
+    call = parent(given) if given else None
+    if given is None or not isinstance(call, ast.Call):
+        return
+    model, way = child(given, call.func), site.reach.way_back()
+    if not any(step.span == model or ("self", step.node) in cut.graph.named for step in way):
+        yield Suspicion(f"{code(given)} is placed here, on {code(target)}")
+        return
+    fix = make_fix(
+        f"Run {code(model)} on the device of {code(given)}",
+        append_call(model, f"to({given.text}.device)") if isinstance(given.node, ast.Name) else (),
+        assumption="the rest of the model is where the batches are",
+    )
+    follows_machine = any(map(_asks, calls_in(site.definition_of(target))))
+    note = f"{code(model)} is placed here, on {code(target)}"
+    yield from suspected(note, SURE if follows_machine else RIVAL, fix if follows_machine else None)
 
 
 def _unmoved(weight: Node, cut: Slice, meeting: Meeting) -> Suspicion:

@@ -148,9 +148,10 @@ class UnregisteredModule(Rule):
         return self.finding(unread, failure.site, certainty="unknown")
 
     def _suspected(self, failure: Failure) -> Finding | None:
-        clash = mismatches.suspected_clash(failing_operations(failure))
-        hidden = hidden_members(failure.facts) if clash and failure.facts else ()
-        causes = [each.target.location for each in hidden if clash and each.causes(clash)]
+        """The devices are not in the source, but the line that raised runs what is hidden."""
+        failing = failing_operations(failure)
+        hidden = hidden_members(failure.facts) if failure.facts and failure.source_findings else ()
+        causes = [each.target.location for each in hidden if any(map(each.is_used_by, failing))]
         return next((found for found in failure.source_findings if found.location in causes), None)
 
 

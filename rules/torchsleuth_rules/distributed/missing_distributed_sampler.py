@@ -18,7 +18,7 @@ for (x,) in loader:
 """
 )
 _PARALLEL = "torch.nn.DistributedDataParallel.__init__"
-_SHARDING = ("DistributedSampler(", "split_dataset_by_node(", "shard(", "prepare(")
+_SHARDING = ("DistributedSampler", "split_dataset_by_node", "shard", "prepare")
 
 
 class MissingDistributedSampler(Rule):

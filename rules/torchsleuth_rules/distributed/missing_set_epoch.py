@@ -57,7 +57,7 @@ class MissingSetEpoch(Rule):
                 if (
                     sampler
                     and epochs.repeats(backward)
-                    and not is_mentioned(backward, facts, ".set_epoch")
+                    and not is_mentioned(backward, facts, "set_epoch")
                 ):
                     yield self.finding(
                         "`set_epoch` is never called on this loader's sampler, so every epoch has "

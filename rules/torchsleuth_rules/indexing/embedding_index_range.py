@@ -8,22 +8,21 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.findings.phrases import counted
-from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, Span, as_number, describe_size, less
-from torchsleuth_rules.indexing import lookups, tokenizers
+from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.values import Number
+from torchsleuth_rules.indexing import lookups, pretrained
 from torchsleuth_rules.indexing.lookups import EMBEDDINGS, LOOKUPS
 from torchsleuth_rules.support import numbering, observed
-from torchsleuth_rules.support.blame import amended, apart_from, report, suspected_operations
+from torchsleuth_rules.support.blame import amended, suspected_operations
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.limits import given_size, layer_name, limit_at
-from torchsleuth_rules.support.literals import set_literal, set_number, written_at
+from torchsleuth_rules.support.literals import set_literal, written_at
 from torchsleuth_rules.support.names import PRETRAINED
 from torchsleuth_rules.support.ranges import RangeRule, as_run, breach_of, value_text
 from torchsleuth_rules.support.suspicions import FAIR, RIVAL, SURE, at_source, suspected
 from torchsleuth_rules.support.wording import callee, code
 
-_POSITION_LIMITS = ("max_position_embeddings", "n_positions")
-_POSITION_TABLES = ("position_embeddings", "wpe", "embed_positions", "buffered_token_type_ids")
+_TRUNCATE = ("Tokenize with `truncation=True` and a `max_length` that the model allows.",)
 
 _PROGRAM = """
 import torch
@@ -99,50 +98,50 @@ class EmbeddingIndexRange(RangeRule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for operation in facts.operations(*EMBEDDINGS, PRETRAINED):
-            breach = self.breach_in(operation, facts)
-            if breach is not None:
+            if breach := self.breach_in(operation, facts):
                 yield self.stated(breach, _headline(breach))
-            elif finding := self._of_model(operation, facts):
-                yield finding
 
     def breach_in(self, operation: Operation, facts: Facts) -> Breach | None:
-        is_lookup = operation.name in (*EMBEDDINGS, PRETRAINED)
-        return next(iter(lookups.rejected_ids(operation)), None) if is_lookup else None
-
-    def breach(self, failure: Failure) -> Breach | None:
-        """None for the faults of a pretrained model, whose ids the source cannot know."""
-        operations = _lookups(failure)
-        if _is_position_table(failure):
+        if operation.name not in (*EMBEDDINGS, PRETRAINED):
             return None
+        rejected = lookups.rejected_ids(operation)
+        return rejected[0] if rejected else pretrained.breach_in(operation, facts)
+
+    def breach(self, failure: Failure) -> Breach:
+        operations, facts = _lookups(failure), failure.facts
+        if pretrained.is_of_positions(failure):
+            return pretrained.too_long(operations)
         found = [breach for operation in operations for breach in lookups.rejected_ids(operation)]
         breach = as_run(
             failure, found, _from_bounds(operations[0]) if operations else Breach("input")
         )
-        return None if not breach.mark and self._of_models(failure) else breach
+        of_models = (
+            pretrained.breach_in(o, facts) for o in operations if facts and not breach.mark
+        )
+        return next(filter(None, of_models), breach)
 
     def diagnose(self, failure: Failure) -> Finding | None:
         seen, operations = failure.observation, _lookups(failure)
-        if _is_position_table(failure):
-            return self._too_long(failure, operations)
-        if not (failure.late or "index" in failure.incident.message.lower()):
+        is_of_ids = failure.late or "index" in failure.incident.message.lower()
+        if not (is_of_ids or pretrained.is_of_positions(failure)):
             return None  # A size mismatch that has nothing to do with positions.
         breach = self.breach(failure)
-        if breach is None:
-            finding = self._of_models(failure)
-        elif not breach.mark and lookups.likeliest(failure) == lookups.INDEX_SELECT:
+        is_shown = breach.mark or breach.operand in pretrained.FAULTS
+        if not is_shown and lookups.likeliest(failure) == lookups.INDEX_SELECT:
             return None
-        else:
-            table = observed.layer_name(seen.layer) if seen and seen.layer else ""
-            finding = self.stated(breach, _headline(breach, table), failure)
-            is_exact = not failure.late and finding.location == failure.site
-            if operations and not (breach.mark or is_exact):
-                finding = amended(finding, related=_rivals(*operations))
+        table = observed.layer_name(seen.layer) if seen and seen.layer else ""
+        finding = self.stated(breach, _headline(breach, table), failure)
+        if breach.operand == pretrained.POSITIONS:
+            finding = replace(finding, certainty="likely", advice=_TRUNCATE)
+        is_exact = not failure.late and finding.location == failure.site
+        rivals = _rivals(*operations) if operations and not (is_shown or is_exact) else ()
         evidence = [*observed.range_evidence(seen, "ids"), *observed.batch_evidence(seen)]
-        return finding and amended(finding, evidence=evidence)
+        return amended(finding, related=rivals, evidence=evidence)
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         breach = site.violation.breach
-        if breach is None:
+        if breach is None or breach.operand in pretrained.FAULTS:
+            yield from pretrained.suspicions(breach) if breach and site.is_crash else ()
             return
         lookup = breach.operation
         padding = lookup.number("padding_idx") if lookup else None
@@ -170,72 +169,6 @@ class EmbeddingIndexRange(RangeRule):
             strength = SURE if breach.mark or limit.is_of_distinct else 1 if is_open else FAIR
             yield from suspected(note, strength, fix, limit.source)
 
-    def _of_models(self, failure: Failure) -> Finding | None:
-        facts = failure.facts
-        found = (self._of_model(operation, facts) for operation in _lookups(failure) if facts)
-        return next(filter(None, found), None)
-
-    def _of_model(self, operation: Operation, facts: Facts) -> Finding | None:
-        if operation.name != PRETRAINED:
-            return None
-        added = tokenizers.unresized_addition(operation, facts)
-        return self._unresized(operation, added, facts) if added else self._overlong(operation)
-
-    def _unresized(self, forward: Operation, added: Operation, facts: Facts) -> Finding:
-        model = forward.layer
-        return self.finding(
-            f"{callee(added.span)} adds tokens, but the model's embedding table is never resized",
-            added.location,
-            raised_at=forward.location,
-            label="their ids are past the table's end",
-            related=apart_from(
-                added.location,
-                [
-                    observed.related_at(
-                        model.span.location if model else None, "the table gets its size here"
-                    ),
-                    Related(forward.location, "the new ids are looked up here"),
-                ],
-            ),
-            fixes=[
-                make_fix(
-                    "Resize the embeddings to the tokenizer",
-                    tokenizers.resizing(forward, added, facts),
-                    assumption="the new rows start untrained, and will be trained",
-                )
-            ],
-        )
-
-    def _overlong(self, forward: Operation) -> Finding | None:
-        ids, limit = forward.tensor("input_ids"), _positions(forward)
-        if not (ids and ids.rank and limit and _has_position_table(forward)):
-            return None
-        length, (size, place) = ids.size(-1), limit
-        if not less(size, length):
-            return None
-        fix = make_fix(
-            f"Give the model {length} positions",
-            set_number(size, length.integer, place) if length.integer else (),
-            assumption="checkpoints with fewer positions will no longer fit",
-        )
-        return report(
-            self,
-            Conflict(self.name, forward, "", found=length, expected=size),
-            f"sequences of {length} tokens are too long for the model's {size} positions",
-            place.location,
-            related=[Related(forward.location, "the positions are looked up here")],
-            fixes=[fix],
-        )
-
-    def _too_long(self, failure: Failure, operations: list[Operation]) -> Finding:
-        limit = next(filter(None, map(_positions, operations)), None)
-        size = f"{describe_size(limit[0])} " if limit else ""
-        return self.finding(
-            f"a sequence is longer than the model's {size.replace('? ', '')}positions",
-            limit[1].location if limit else failure.site,
-            advice=["Tokenize with `truncation=True` and a `max_length` that the model allows."],
-        )
-
 
 def _lookups(failure: Failure) -> list[Operation]:
     """Those that may have failed, likeliest first."""
@@ -255,6 +188,8 @@ def _from_bounds(lookup: Operation) -> Breach:
 
 
 def _headline(breach: Breach, measured_table: str = "") -> str:
+    if breach.operand in pretrained.FAULTS:
+        return pretrained.headline(breach)
     index, layer = value_text(breach), breach.operation.layer if breach.operation else None
     subject = f"id {index}" if index else "a negative id" if breach.is_negative else "an id"
     table = layer_name(layer.span) if layer else measured_table or "the embedding table"
@@ -281,26 +216,4 @@ def _repadded(breach: Breach, padding: Number | None) -> Fix | None:
         f"Pad with {padding}, the table's `padding_idx`",
         set_literal(written.span, padding.integer),
         assumption=f"no other code looks for {breach.mark} to find the padding",
-    )
-
-
-def _positions(forward: Operation) -> tuple[Number, Span] | None:
-    """How many a pretrained model has, and where that is set."""
-    given = given_size(forward, *_POSITION_LIMITS)
-    size = as_number(given.value) if given else None
-    return (size, (written_at(size) or given).span) if given and size else None
-
-
-def _has_position_table(forward: Operation) -> bool:
-    """Rotary and relative positions have a limit too, but nothing fails beyond it."""
-    name = forward.layer.name if forward.layer else ""
-    return name.startswith(("Bert", "DistilBert", "Roberta", "Electra", "GPT2", "OpenAIGPT"))
-
-
-def _is_position_table(failure: Failure) -> bool:
-    """Whether the error came from inside a library's position embeddings."""
-    frames = [] if failure.late else [f for f in failure.incident.frames if not f.is_user]
-    return any(
-        "transformers" in frame.path and any(table in frame.source for table in _POSITION_TABLES)
-        for frame in frames
     )

@@ -16,15 +16,14 @@ from torchsleuth_rules.indexing.selections import (
     fewer_at_most,
     indexed_dimension,
     is_checked,
-    is_of_batch,
     is_traceable,
     lengths_as_indices,
     narrowed,
 )
 from torchsleuth_rules.support import numbering, observed
-from torchsleuth_rules.support.blame import amended, failing_operations, related_source, report
+from torchsleuth_rules.support.blame import amended, failing_operations, report
 from torchsleuth_rules.support.edits import append_call, make_fix, shift
-from torchsleuth_rules.support.literals import set_literal, written_at
+from torchsleuth_rules.support.literals import is_of_batch, written_at
 from torchsleuth_rules.support.ranges import RangeRule, as_run, breach_of, tensor_of, value_text
 from torchsleuth_rules.support.suspicions import RIVAL, SURE, at_source, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code
@@ -237,27 +236,14 @@ class IndexOutOfRange(RangeRule):
 
     def _misshapen(self, conflict: Conflict) -> Finding:
         found, expected = (describe(side or NONE) for side in (conflict.found, conflict.expected))
-        wording, indexed = (
-            _MISSHAPEN.get(conflict.variant, conflict.message),
-            _indexed(conflict.operation),
+        wording = _MISSHAPEN.get(conflict.variant, conflict.message)
+        message = wording.format(
+            found=found, expected=expected, tensor=_indexed(conflict.operation)
         )
-        written = written_at(conflict.found) if conflict.variant == "k" else None
-        limit = conflict.expected.integer if isinstance(conflict.expected, Number) else None
         # A `k` that suits the full batches is right, and only the short one needs less.
-        fewer = fewer_at_most(conflict) if written and not conflict.certain else None
-        lowered = make_fix(
-            f"Ask for {limit}",
-            set_literal(written.span, limit) if written and limit else (),
-            assumption=f"{indexed} has the right size",
-        )
-        return report(
-            self,
-            conflict,
-            wording.format(found=found, expected=expected, tensor=indexed),
-            written.location if written and not fewer else None,
-            related=[related_source(conflict.expected)],
-            fixes=[fewer or lowered],
-        )
+        is_for_batch = conflict.variant == "k" and not conflict.certain
+        fixes = [fewer_at_most(conflict)] if is_for_batch else []
+        return report(self, conflict, message, fixes=fixes)
 
 
 def _breach_of(conflict: Conflict) -> Breach | None:

@@ -9,10 +9,10 @@ from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Conflict, Operation
 from torchsleuth.source.values import Number, Sequence, Span, Tensor, tensors_in
 from torchsleuth_rules.indexing.draws import Draw, draw_behind
-from torchsleuth_rules.support.clashes.written import plain_name
+from torchsleuth_rules.support.calls import plain_name
 from torchsleuth_rules.support.dataflow import binder
 from torchsleuth_rules.support.edits import make_fix, replace, shift, wrap
-from torchsleuth_rules.support.literals import written_origins
+from torchsleuth_rules.support.literals import is_of_batch, written_origins
 from torchsleuth_rules.support.places import child, in_same_function
 from torchsleuth_rules.support.wording import code
 
@@ -56,10 +56,6 @@ def narrowed(draw: Draw, selection: Operation, breach: Breach) -> Fix | None:
         edits,
         assumption=f"{code(indexed)} has the right size, and the bound is what is wrong",
     )
-
-
-def is_of_batch(size: Number | None) -> bool:
-    return size is not None and any(origin.role == "batch" for origin in size.origins)
 
 
 def fewer_at_most(conflict: Conflict) -> Fix | None:

@@ -11,12 +11,7 @@ from torchsleuth_rules.support.edits import Edits
 from torchsleuth_rules.support.limits import given_size, size_span
 from torchsleuth_rules.support.lineage import construction, earlier_operations
 from torchsleuth_rules.support.names import short_name
-from torchsleuth_rules.support.places import (
-    child,
-    function_of,
-    in_same_function,
-    statement_of,
-)
+from torchsleuth_rules.support.places import child, function_of, in_same_function, statement_of
 from torchsleuth_rules.support.statements import insert_after
 
 _RESIZE = "resize_token_embeddings"

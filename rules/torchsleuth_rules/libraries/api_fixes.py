@@ -12,7 +12,7 @@ from torchsleuth.source.versions import parse_version
 from torchsleuth_rules.libraries.api_changes import Change
 from torchsleuth_rules.libraries.api_uses import first_word
 from torchsleuth_rules.support import arguments, edits
-from torchsleuth_rules.support.clashes.written import plain_name
+from torchsleuth_rules.support.calls import plain_name
 from torchsleuth_rules.support.imports import spell
 from torchsleuth_rules.support.places import ancestors, child
 from torchsleuth_rules.support.scopes import bindings_of, is_builtin, is_rebound

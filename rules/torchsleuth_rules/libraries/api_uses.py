@@ -7,19 +7,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 
+from torchsleuth.provenance.flow import Flow
+from torchsleuth.provenance.index import Index
 from torchsleuth.source.facts import Facts, Reference
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.libraries.api_changes import CHANGES, Change
-from torchsleuth_rules.support.dataflow import follow
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import ancestors, child
 from torchsleuth_rules.support.scopes import is_only_imported
 
-_GUARD = re.compile(
-    r"version|major|minor|hasattr|available|TYPE_CHECKING|_[LG][TE]_|\d_\d", re.IGNORECASE
-)
+# Python's and the libraries' own words for what is installed.
+_ASKING = ("__version__", "hasattr", "getattr", "find_spec", "TYPE_CHECKING")
+_LIBRARY_TEST = re.compile(r"version|available|_[LG][TE]_|\d_\d", re.IGNORECASE)
+_MOST_FOLLOWED = 100
 _PACKAGES = {change.name.partition(".")[0] for change in CHANGES}
 
 
@@ -58,7 +61,7 @@ def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change
     for reference in facts.references(by_name, own=True) if by_name else ():
         for change in by_name[reference.name]:
             span = _keyword(reference, change.keyword) if change.keyword else reference.span
-            if span and _is_the_librarys(reference.span) and not _is_guarded(span):
+            if span and _is_the_librarys(reference.span) and not _is_guarded(span, facts):
                 yield change, reference, span
 
 
@@ -98,21 +101,28 @@ def _keyword(reference: Reference, name: str) -> Span | None:
     return next((child(reference.span, word) for word in keywords if word.arg == name), None)
 
 
-def _is_guarded(span: Span) -> bool:
+def _is_guarded(span: Span, facts: Facts) -> bool:
     return any(
         (isinstance(node, ast.Try) and _catches_absence(node))
         or (
-            isinstance(node, ast.If | ast.IfExp) and _asks_what_is_installed(child(span, node.test))
+            isinstance(node, ast.If | ast.IfExp)
+            and _asks_what_is_installed(child(span, node.test), facts)
         )
         for node in ancestors(span)
     )
 
 
-def _asks_what_is_installed(test: Span) -> bool:
-    """In its own words, or through a name such as `MAJOR = int(torch.__version__[0])`."""
-    names = (child(test, node) for node in ast.walk(test.node) if isinstance(node, ast.Name))
-    behind = (step for name in names for step in follow(name))
-    return any(_GUARD.search(part.text) for part in (test, *behind))
+def _asks_what_is_installed(test: Span, facts: Facts) -> bool:
+    """In its own words, or through the project's names and functions."""
+    flow, found = Flow(Index(facts.files, [test.file.path])), [test]
+    for span in islice(found, _MOST_FOLLOWED):
+        imported = facts.files[span.file.path].qualified_name(span.node) or ""
+        links = flow.links(span, (), None)
+        is_outside = all(link.kind == "part" for link in links)
+        if last_name(span.node) in _ASKING or (is_outside and _LIBRARY_TEST.search(imported)):
+            return True
+        found += (link.span for link in links if link.span not in found)
+    return False
 
 
 def _catches_absence(node: ast.Try) -> bool:

@@ -10,11 +10,11 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.arithmetic import spelling, whole_number
 from torchsleuth.provenance.graph import PARAMETER, Shape
 from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.clashes.sites import (
     CREATORS,
     is_measured,
     is_operand,
-    mended,
     operation_at,
     other_size,
     shapes_into,
@@ -23,6 +23,7 @@ from torchsleuth_rules.support.clashes.sites import (
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, shift, wrap
 from torchsleuth_rules.support.places import function_name
+from torchsleuth_rules.support.suspicions import mended
 from torchsleuth_rules.support.wording import code
 
 _MOST_READINGS = 2
@@ -116,7 +117,7 @@ def listed_constants(site: Site) -> Iterator[Suspicion]:
 
 
 def class_weights(site: Site) -> Iterator[Suspicion]:
-    is_loss = last_name(site.node).endswith("Loss") and site.reach.role == "layer"
+    is_loss = site.reach.role == "layer" and library_name(site.span).endswith("Loss")
     if not (is_loss and (argument(site.span, "weight", 0) or argument(site.span, "pos_weight"))):
         return
     shapes = (source.form.shape or () for source in site.cut.graph.crash.inputs)

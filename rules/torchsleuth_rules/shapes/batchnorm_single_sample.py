@@ -6,25 +6,13 @@ from collections.abc import Iterator
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.calls import called
-from torchsleuth_rules.support.clashes.batches import (
-    without_last_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
+from torchsleuth_rules.support.calls import called, plain_name
+from torchsleuth_rules.support.clashes.batches import without_last_batch
+from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.sites import (
-    is_failing,
-)
-from torchsleuth_rules.support.clashes.written import (
-    plain_name,
-)
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
+from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.statements import insert_before
 
 _GRADIENTS_OFF = {"no_grad", "inference_mode"}
@@ -81,7 +69,7 @@ class BatchnormSingleSample(ClashRule):
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         batch = site.cut.graph.last_batch
-        call = _scoring_call(site) if is_failing(site) else None
+        call = _scoring_call(site) if site.is_crash else None
         if call is not None:
             model = plain_name(called(call))
             fix = make_fix(
@@ -90,7 +78,7 @@ class BatchnormSingleSample(ClashRule):
                 assumption="this is evaluation; call `train()` again before training goes on",
             )
             yield Suspicion("the model is still in training mode", fix, call.location)
-        elif is_failing(site) and batch is not None and batch.size in (1, None):
+        elif site.is_crash and batch is not None and batch.size in (1, None):
             note = "its last batch holds one sample"
             yield Suspicion(note, without_last_batch(site), batch.loader)
         elif batch is None and _is_moving_slice(site.node):

@@ -12,19 +12,9 @@ from torchsleuth_rules.shapes.alignment import (
     uncut_table,
 )
 from torchsleuth_rules.shapes.convolutions import missing_padding
-from torchsleuth_rules.shapes.layouts import (
-    open_one_hot,
-)
-from torchsleuth_rules.support.clashes.batches import (
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    UNKNOWN,
-    Clash,
-    Side,
-    count_of,
-    dims_text,
-)
+from torchsleuth_rules.shapes.layouts import open_one_hot
+from torchsleuth_rules.support.clashes.batches import fixed_batch
+from torchsleuth_rules.support.clashes.clash import UNKNOWN, Clash, Side, count_of, dims_text
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 

@@ -6,27 +6,19 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location
+from torchsleuth.findings import Finding, Fix
 from torchsleuth.source.facts import Conflict, Facts, Operation
-from torchsleuth.source.values import Number, Tensor
-from torchsleuth_rules.shapes.windows import cuts_windows, overrun
+from torchsleuth.source.values import Number, Span, Tensor
+from torchsleuth_rules.shapes.windows import counts_too_many, cuts_windows, overrun
 from torchsleuth_rules.support.arguments import argument, set_argument
 from torchsleuth_rules.support.blame import amended, report
 from torchsleuth_rules.support.calls import library_name
-from torchsleuth_rules.support.clashes.sites import (
-    suspected,
-)
 from torchsleuth_rules.support.dataflow import own_statements
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
+from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.places import (
-    ancestors,
-    child,
-    function_name,
-)
+from torchsleuth_rules.support.places import ancestors, child, function_name
 from torchsleuth_rules.support.statements import insert_before
+from torchsleuth_rules.support.suspicions import suspected
 from torchsleuth_rules.support.wording import code, shape_text
 
 if TYPE_CHECKING:
@@ -171,6 +163,7 @@ class CollateMismatch(Rule):
         return self.finding(message, failure.site, evidence=evidence)
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
+        yield from counts_too_many(site)
         is_returned = isinstance(site.parent, ast.Return | ast.Yield)
         if not is_returned or function_name(site.span) not in ("__getitem__", "__iter__"):
             return
@@ -182,18 +175,17 @@ class CollateMismatch(Rule):
         shapes = [_shape(details.get(name)) for name in ("left_shape", "right_shape")]
         is_ragged = shapes[0][1:] == shapes[1][1:] and len(shapes[0]) < 3
         if not cuts_windows(site.span):
-            fix, place = _padding(site) if is_ragged else None, _sized_at(site)
-            for found in suspected("differs from sample to sample", fix):
-                yield Suspicion(found.note, found.fix, place)
+            fix = _padding(site) if is_ragged else None
+            yield from suspected("differs from sample to sample", 1, fix, _sized_at(site))
 
 
-def _sized_at(site: Site) -> Location | None:
+def _sized_at(site: Site) -> Span | None:
     """Where the method that returns a sample first has one of the two sizes, if that was seen."""
     scope, sizes = site.index.scopes[site.node], site.violation.sizes or ()
     for reach in site.cut.reached.values():
         is_first = reach.is_node and reach.role in ("creates", "decides") and reach.strand in sizes
         if is_first and site.cut.flow.scope_of(reach.span) is scope:
-            return reach.span.location
+            return reach.span
     return None
 
 

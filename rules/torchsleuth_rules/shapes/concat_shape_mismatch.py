@@ -13,35 +13,15 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.shapes.convolutions import missing_padding
 from torchsleuth_rules.shapes.stacked_batches import counts_on_new_axis, stacked_batches
 from torchsleuth_rules.support.arguments import rename_method, set_argument
-from torchsleuth_rules.support.calls import given_to, library_name
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    dims_text,
-)
+from torchsleuth_rules.support.calls import given_to, library_name, plain_name
+from torchsleuth_rules.support.clashes.batches import bare_squeeze, fixed_batch
+from torchsleuth_rules.support.clashes.clash import Clash, dims_text
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.sites import (
-    is_failing,
-    is_operand,
-    mended,
-    shapes_into,
-    suspected,
-)
-from torchsleuth_rules.support.clashes.written import (
-    plain_name,
-)
-from torchsleuth_rules.support.edits import (
-    make_fix,
-    replace,
-    wrap,
-)
-from torchsleuth_rules.support.places import (
-    child,
-)
+from torchsleuth_rules.support.clashes.sites import is_operand, shapes_into
+from torchsleuth_rules.support.edits import make_fix, replace, wrap
+from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.suspicions import mended, suspected
 from torchsleuth_rules.support.wording import code
 
 _RESIZERS = ("interpolate", "upsample", "conv_transpose")
@@ -188,7 +168,7 @@ def _rounded_size(site: Site) -> Iterator[Suspicion]:
 
 def _default_axis(site: Site) -> Iterator[Suspicion]:
     """With no `dim` written, there is no number for blame to change."""
-    if not is_failing(site) or library_name(site.span) != "torch.cat" or given_to(site.span)[1:]:
+    if not site.is_crash or library_name(site.span) != "torch.cat" or given_to(site.span)[1:]:
         return
     columns = zip(*shapes_into(site.reach.node), strict=False)
     axes = [axis for axis, sizes in enumerate(columns) if len(set(sizes)) > 1]
@@ -213,7 +193,7 @@ def _ragged_parts(site: Site) -> Iterator[Suspicion]:
     if batch is not None and str(batch.full) == first[0]:
         is_alone = len(given) == 1 and not isinstance(site.parent, ast.Attribute)
         fix = _end_to_end(site.span) if is_alone else None
-        yield from suspected("its parts are batches, and the last is short", fix)
+        yield from suspected("its parts are batches, and the last is short", 1, fix)
     elif len(given) == 1:
         padding = f"{{torch.nn.utils.rnn.pad_sequence}}({given[0].text}, batch_first=True)"
         fix = make_fix(

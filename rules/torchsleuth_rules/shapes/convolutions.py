@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.arithmetic import whole_number
 from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.clashes.sites import layer_use, mended, other_size
+from torchsleuth_rules.support.clashes.sites import layer_use, other_size
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.suspicions import mended
 
 
 def missing_padding(site: Site) -> Iterator[Suspicion]:

@@ -6,13 +6,8 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.values import Number
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-    unbatched_call,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
+from torchsleuth_rules.support.clashes.batches import bare_squeeze, unbatched_call
+from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 

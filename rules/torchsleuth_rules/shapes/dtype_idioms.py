@@ -9,28 +9,13 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.graph import PARAMETER
 from torchsleuth_rules.shapes.casts import CASTS, cast_assumption, cast_at_source, plain_dtype
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.calls import library_name
-from torchsleuth_rules.support.clashes.sites import (
-    mended,
-    operation_at,
-    suspected,
-)
-from torchsleuth_rules.support.clashes.written import (
-    is_function_call,
-    plain_name,
-    receiver,
-)
+from torchsleuth_rules.support.calls import is_function_call, library_name, plain_name, receiver
+from torchsleuth_rules.support.clashes.sites import operation_at
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    make_fix,
-    operand_text,
-    replace,
-    unwrap,
-)
+from torchsleuth_rules.support.edits import make_fix, operand_text, replace, unwrap
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.places import (
-    child,
-)
+from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.suspicions import mended, suspected
 
 _LARGEST_HALF = 65504
 _ENTRIES = ("from_numpy", "tensor", "as_tensor", "Tensor")
@@ -62,7 +47,7 @@ def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
         cast_at_source(site.span, wanted),
         assumption=cast_assumption(found, wanted),
     )
-    yield from (mended if is_entry and reach.strand else suspected)(note, fix)
+    yield from mended(note, fix) if is_entry and reach.strand else suspected(note, 1, fix)
 
 
 def _takes_column(node: ast.AST) -> bool:

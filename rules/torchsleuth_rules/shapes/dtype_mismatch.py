@@ -16,10 +16,7 @@ from torchsleuth_rules.shapes.dtype_idioms import (
     subtracted_mask,
     wrong_from_the_start,
 )
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-)
+from torchsleuth_rules.support.clashes.clash import Clash, Side
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 

@@ -3,23 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
+from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.sites import (
-    shapes_into,
-)
 from torchsleuth_rules.support.dataflow import parameters
-from torchsleuth_rules.support.places import (
-    scope_of,
-)
+from torchsleuth_rules.support.places import scope_of
 from torchsleuth_rules.support.wording import code
 
 _VALUES = "values = torch.randn(8)"
@@ -104,11 +96,6 @@ class EmptyTensorReduction(ClashRule):
             if clash.sides
             else None
         )
-
-    def suspect(self, site: Site) -> Iterator[Suspicion]:
-        is_empty = site.reach.is_node and 0 in (site.shape or ())
-        if is_empty and not any(0 in shape for shape in shapes_into(site.reach.node)):
-            yield Suspicion("it becomes empty here")
 
 
 def _is_beyond_doubt(conflict: Conflict) -> bool:

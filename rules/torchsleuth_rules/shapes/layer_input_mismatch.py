@@ -9,11 +9,8 @@ from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.source.facts import Conflict, Facts
-from torchsleuth_rules.shapes.copies import repeated_layer
 from torchsleuth_rules.shapes.divisors import VARIANT, uneven_splits
-from torchsleuth_rules.shapes.layouts import (
-    sample_layout,
-)
+from torchsleuth_rules.shapes.layouts import sample_layout
 from torchsleuth_rules.shapes.recurrent import carried_state, state_of_one_direction
 from torchsleuth_rules.support.arguments import add_argument, argument
 from torchsleuth_rules.support.blame import related_source
@@ -23,23 +20,12 @@ from torchsleuth_rules.support.clashes.batches import (
     fixed_batch,
     unbatched_call,
 )
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-    Size,
-    count_of,
-)
+from torchsleuth_rules.support.clashes.clash import Clash, Side, Size, count_of
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.sites import (
-    layer_use,
-    mended,
-    other_size,
-    shapes_into,
-)
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
+from torchsleuth_rules.support.clashes.sites import layer_use, other_size, shapes_into
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.suspicions import mended
 
 CONVOLUTIONS = (
     "conv1d",
@@ -243,7 +229,6 @@ class LayerInputMismatch(ClashRule):
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         yield from carried_state(site)
-        yield from repeated_layer(site)
         yield from unbatched_call(site)
         yield from fixed_batch(site)
         yield from bare_squeeze(site)

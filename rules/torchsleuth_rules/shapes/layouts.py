@@ -12,23 +12,21 @@ from torchsleuth.findings import Edit
 from torchsleuth.provenance.arithmetic import whole_number
 from torchsleuth.provenance.graph import Shape
 from torchsleuth_rules.support.arguments import argument, set_argument
-from torchsleuth_rules.support.calls import given_to
+from torchsleuth_rules.support.calls import given_to, is_function_call, plain_name, receiver
 from torchsleuth_rules.support.clashes.sites import (
     RESHAPES,
     layer_use,
-    mended,
     operation_at,
     other_size,
     shape_into,
     shapes_into,
-    suspected,
     written_sizes,
 )
-from torchsleuth_rules.support.clashes.written import is_function_call, plain_name, receiver
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
 from torchsleuth_rules.support.imports import spell_all
 from torchsleuth_rules.support.places import function_name, start_of
+from torchsleuth_rules.support.suspicions import mended, suspected
 
 _ENTRIES = ("from_numpy", "tensor", "as_tensor", "FloatTensor")
 
@@ -106,7 +104,9 @@ def sample_layout(site: Site) -> Iterator[Suspicion]:
     else:
         return
     edits = append_call(site.span, call)
-    yield from suspected(note, make_fix(f"Apply `{call}` to each sample", edits, assumption=note))
+    yield from suspected(
+        note, 1, make_fix(f"Apply `{call}` to each sample", edits, assumption=note)
+    )
 
 
 def _count(shape: Shape) -> int | None:

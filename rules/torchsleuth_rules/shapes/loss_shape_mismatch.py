@@ -7,31 +7,15 @@ from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.alignment import class_weights
-from torchsleuth_rules.shapes.layouts import (
-    mixed_samples,
-)
+from torchsleuth_rules.shapes.layouts import mixed_samples
 from torchsleuth_rules.shapes.outer_losses import unintended_squares
 from torchsleuth_rules.shapes.recurrent import every_state_kept
 from torchsleuth_rules.support.blame import apart_from
-from torchsleuth_rules.support.clashes.batches import (
-    bare_squeeze,
-    batch_second,
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    ANY_DIMS,
-    UNKNOWN,
-    Clash,
-    Dims,
-    Side,
-    count_of,
-)
+from torchsleuth_rules.support.clashes.batches import bare_squeeze, batch_second, fixed_batch
+from torchsleuth_rules.support.clashes.clash import ANY_DIMS, UNKNOWN, Clash, Dims, Side, count_of
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-)
+from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.wording import callee, code
 
 CLASS_LOSSES = ("cross_entropy", "nll_loss")

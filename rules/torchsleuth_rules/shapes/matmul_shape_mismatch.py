@@ -4,20 +4,14 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Signature
-from torchsleuth_rules.shapes.copies import repeated_layer
 from torchsleuth_rules.shapes.layouts import (
     joined_samples,
     missing_flatten,
     mixed_samples,
     open_one_hot,
 )
-from torchsleuth_rules.support.clashes.batches import (
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-)
+from torchsleuth_rules.support.clashes.batches import fixed_batch
+from torchsleuth_rules.support.clashes.clash import Clash, Side
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 
@@ -143,7 +137,6 @@ class MatmulShapeMismatch(ClashRule):
         return f"{subject} takes {expected} features, but {given} has {found}"
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        yield from repeated_layer(site)
         yield from fixed_batch(site)
         yield from mixed_samples(site)
         yield from missing_flatten(site)

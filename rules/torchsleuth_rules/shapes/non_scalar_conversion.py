@@ -5,19 +5,11 @@ from dataclasses import replace
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
 from torchsleuth_rules.support.calls import called
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Side,
-    count_of,
-)
+from torchsleuth_rules.support.clashes.clash import Clash, Side, count_of
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    append_call,
-    make_fix,
-    wrap,
-)
+from torchsleuth_rules.support.edits import append_call, make_fix, wrap
 from torchsleuth_rules.support.places import parent
 from torchsleuth_rules.support.wording import code
 

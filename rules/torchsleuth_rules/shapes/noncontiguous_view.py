@@ -4,24 +4,16 @@ import ast
 
 from torchsleuth.engine.rule import Example, Signature
 from torchsleuth.findings import Fix
+from torchsleuth.provenance.arithmetic import whole_number
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import rename_method
 from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-)
+from torchsleuth_rules.support.clashes.clash import Clash
 from torchsleuth_rules.support.clashes.programs import program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.written import (
-    whole_number,
-)
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import (
-    make_fix,
-)
-from torchsleuth_rules.support.places import (
-    statement_at,
-)
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.places import statement_at
 from torchsleuth_rules.support.uses import is_read_at_once, is_temporary, is_written_through
 
 _HEADS = "heads = torch.randn(2, 4, 5, 8).transpose(1, 2)"
@@ -100,7 +92,9 @@ def _as_reshape(calls: list[Span]) -> Fix | None:
 def _takes_sizes(call: Span) -> bool:
     """A lone argument of `view` may be a dtype."""
     given = given_to(call)
-    is_written = any(whole_number(size) or isinstance(size.node, ast.Tuple) for size in given)
+    is_written = any(
+        whole_number(size.node, {}) or isinstance(size.node, ast.Tuple) for size in given
+    )
     return len(given) > 1 or is_written or last_name(call.node) == "view_as"
 
 

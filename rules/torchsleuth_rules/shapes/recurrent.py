@@ -8,21 +8,20 @@ from collections.abc import Iterator
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.provenance.graph import Node
 from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.calls import receiver
 from torchsleuth_rules.support.clashes.batches import without_last_batch
 from torchsleuth_rules.support.clashes.sites import (
     CREATORS,
     RESHAPES,
-    is_failing,
-    mended,
     operation_at,
     other_size,
     shape_into,
     written_sizes,
 )
-from torchsleuth_rules.support.clashes.written import receiver
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, operand_text, replace, wrap
 from torchsleuth_rules.support.literals import literal_at
+from torchsleuth_rules.support.suspicions import mended
 
 _RECURRENT = ("lstm", "gru", "rnn", "rnn_tanh", "rnn_relu")
 
@@ -74,7 +73,7 @@ def _runs_one_way(site: Site, layer: Node) -> bool:
 def carried_state(site: Site) -> Iterator[Suspicion]:
     """A state that is kept from batch to batch has a row for each sample of a full one."""
     crash, batch = site.reach.node, site.cut.graph.last_batch
-    if not is_failing(site) or batch is None or other_size(site, batch.full) is None:
+    if not site.is_crash or batch is None or other_size(site, batch.full) is None:
         return
     earlier = (node for node in crash.ancestry() if node is not crash)
     if any(node.operation in _RECURRENT and node.place.touches(crash.place) for node in earlier):

@@ -7,20 +7,11 @@ from collections.abc import Iterator
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Signature
 from torchsleuth.source.values import Number, Sequence, Tensor, as_number, describe_size
-from torchsleuth_rules.support.clashes.batches import (
-    fixed_batch,
-)
-from torchsleuth_rules.support.clashes.clash import (
-    Clash,
-    Dims,
-    count_of,
-    dims_text,
-)
+from torchsleuth_rules.support.clashes.batches import fixed_batch
+from torchsleuth_rules.support.clashes.clash import Clash, Dims, count_of, dims_text
 from torchsleuth_rules.support.clashes.programs import ON_LOADER, program
 from torchsleuth_rules.support.clashes.reading import ClashRule
-from torchsleuth_rules.support.clashes.sites import (
-    RESHAPES,
-)
+from torchsleuth_rules.support.clashes.sites import RESHAPES
 
 _FEATURES = "x = nn.Conv2d(1, 5, 3)(torch.randn(2, 1, 9, 9))"
 _CROP = ("import random", "random.seed(1)", "wave = torch.randn(18)", "for step in range(200):")

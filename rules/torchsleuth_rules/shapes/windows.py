@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Rule
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Conflict, Operation
 from torchsleuth.source.values import Instance, Number, Span, Value, is_none
 from torchsleuth_rules.support.blame import report
 from torchsleuth_rules.support.calls import calls_in
-from torchsleuth_rules.support.dataflow import assigned_value, last_name, parameters
+from torchsleuth_rules.support.dataflow import last_name, parameters
 from torchsleuth_rules.support.edits import make_fix, shift
 from torchsleuth_rules.support.places import child, function_name, function_of
+from torchsleuth_rules.support.suspicions import SURE
 from torchsleuth_rules.support.wording import code
 
 _SIZE_KEEPING = ("tensor", "as_tensor", "from_numpy", "float", "long", "clone", "unsqueeze")
@@ -40,8 +43,6 @@ def overrun(rule: Rule, conflict: Conflict) -> Finding | None:
         conflict,
         f"the dataset's last windows run past the end: {code(sample.span)} then has size {short} "
         f"rather than {full}",
-        length.location,
-        label="counts too many windows",
         related=[Related(sample.location, "a slice past the end comes out short")],
         fixes=[
             make_fix(
@@ -51,6 +52,16 @@ def overrun(rule: Rule, conflict: Conflict) -> Finding | None:
             )
         ],
     )
+
+
+def counts_too_many(site: Site) -> Iterator[Suspicion]:
+    """The length of a dataset that cuts windows of one width, where some come out short."""
+    if isinstance(site.parent, ast.Return) and function_name(site.span) == "__len__":
+        sliced = (
+            r.span for r in site.cut.reached.values() if isinstance(r.span.node, ast.Subscript)
+        )
+        if any(map(cuts_windows, sliced)):
+            yield Suspicion("counts too many windows", strength=SURE)
 
 
 def _field_sizes(iteration: Operation) -> list[tuple[int, int]]:
@@ -91,35 +102,19 @@ def cuts_windows(sample: Span) -> bool:
 
 def _slides_by_one(method: Span) -> bool:
     """Whether each further sample moves its windows by one, and so costs them one element."""
+    nodes = [*ast.walk(method.node)]
+    assigned = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    varying = {*parameters(method.node)[1:], *assigned}
+
+    def is_shift(node: ast.AST) -> bool:
+        if isinstance(node, ast.Subscript) and _windows(child(method, node)):
+            return True
+        is_sum = isinstance(getattr(node, "op", None), ast.Add | ast.Sub)
+        may_stretch = isinstance(node, ast.BinOp | ast.AugAssign | ast.Subscript) and not is_sum
+        return not may_stretch or varying.isdisjoint(map(last_name, ast.walk(node)))
+
     keeps_sizes = all(last_name(call.node) in _SIZE_KEEPING for call in calls_in(method))
-    return keeps_sizes and all(
-        part.step is None
-        and _is_shifted_index(part.lower, method)
-        and _is_shifted_index(part.upper, method)
-        for part in _windows(method)
-    )
-
-
-def _is_shifted_index(node: ast.AST | None, method: Span) -> bool:
-    """Whether it is the sample's index, give or take what is the same for every sample."""
-    indices = parameters(method.node)[1:]
-    names = (name for name in ast.walk(method.node) if isinstance(name, ast.Name))
-    assigned = [name.id for name in names if isinstance(name.ctx, ast.Store)]
-
-    def is_steady(part: ast.expr) -> bool:
-        return not any(last_name(name) in indices + assigned for name in ast.walk(part))
-
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-        if is_steady(node.right):
-            return _is_shifted_index(node.left, method)
-        is_added = isinstance(node.op, ast.Add) and is_steady(node.left)
-        return is_added and _is_shifted_index(node.right, method)
-    if not isinstance(node, ast.Name):
-        return False
-    if node.id in indices:
-        return node.id not in assigned
-    value = assigned_value(child(method, node)) if assigned.count(node.id) == 1 else None
-    return value is not None and _is_shifted_index(value.node, method)
+    return keeps_sizes and all(map(is_shift, nodes)) and not any(w.step for w in _windows(method))
 
 
 def _length_of(dataset: Value | None) -> Span | None:

@@ -65,3 +65,8 @@ def set_number(number: Number, wanted: int, used_at: Span | None = None) -> Edit
     if origin is not None:
         return set_literal(origin.span, wanted)
     return shift(used_at, wanted - number.integer) if number.integer is not None else ()
+
+
+def is_of_batch(size: Number | None) -> bool:
+    """Whether it rests on the size of a loader's short last batch."""
+    return size is not None and any(origin.role == "batch" for origin in size.origins)

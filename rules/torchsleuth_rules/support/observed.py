@@ -120,10 +120,5 @@ def related_at(location: Location | None, message: str) -> Related | None:
     return Related(location, message) if location else None
 
 
-def setting_named(settings: Iterable[Setting], *names: str) -> Setting | None:
-    known = {setting.name: setting for setting in settings}
-    return next((known[name] for name in names if name in known), None)
-
-
 def setting_name(setting: Setting) -> str:
     return code(f"{setting.owner}.{setting.name}" if setting.owner else setting.name)

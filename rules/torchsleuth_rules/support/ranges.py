@@ -33,10 +33,11 @@ class RangeRule(Rule):
         """At the operation that raises. It is certain to only if no element is valid."""
         operation, bound = breach.operation, breach.bound
         if operation is None or breach.mark is None:
-            assert failure is not None
+            place = operation.location if operation else failure.site if failure else None
             return self.finding(
-                message + if_unplaced(failure),
-                operation.location if operation else failure.site,
+                message + (if_unplaced(failure) if failure else ""),
+                place,
+                raised_at=place,
                 certainty="likely" if operation or breach.is_measured else "unknown",
             )
         tensor = tensor_of(breach)

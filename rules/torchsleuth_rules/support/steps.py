@@ -102,11 +102,14 @@ def whole_operations(facts: Facts, *names: str) -> Iterator[Operation]:
     return first_at_each_place(found)
 
 
-def is_mentioned(operation: Operation, facts: Facts, *words: str) -> bool:
-    """In a file that its trace runs: what is under a flag that is off leaves no operation."""
+def is_mentioned(operation: Operation, facts: Facts, *names: str) -> bool:
+    """Whether a file that its trace runs reads one of these names of a library.
+
+    What is under a flag that is off leaves no operation.
+    """
     paths = {other.span.file.path for other in operation.trace.operations}
     files = filter(None, map(facts.syntax, paths))
-    return any(word in file.text for file in files for word in words)
+    return any(last_name(node) in names for f in files for node in f.nodes_mentioning({*names}))
 
 
 def graph_behind(node: GraphNode | None) -> Iterator[GraphNode]:

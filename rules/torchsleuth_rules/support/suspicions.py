@@ -1,4 +1,4 @@
-"""Ways to say, of a site on blame's slice, that it is where a breach comes from."""
+"""Ways to say, of a site on blame's slice, that it is suspect, or is where a breach comes from."""
 
 from __future__ import annotations
 
@@ -39,3 +39,8 @@ def at_source(
         value = value_text(breach)
         note = f"{noun} {value} comes from here" if value else f"each {noun} comes from here"
         yield from suspected(note, strength, fix, written)
+
+
+def mended(note: str, *fixes: Fix | None) -> Iterator[Suspicion]:
+    """For what is suspect only if the fix works, as a suspicion with none weighs far more."""
+    return (Suspicion(note, fix) for fix in fixes if fix is not None)

@@ -18,7 +18,7 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, wrap
 from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.literals import written_at
-from torchsleuth_rules.support.names import functional
+from torchsleuth_rules.support.names import READERS, functional
 from torchsleuth_rules.support.ranges import RangeRule, breach_of, tensor_of
 from torchsleuth_rules.support.suspicions import FAIR, SURE, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code, number_text
@@ -38,7 +38,6 @@ _NOT_PROBABILITIES = {
     "relu": "the output of a ReLU, which can exceed 1",
     "log_softmax": "log-probabilities, which are negative",
 }
-_READERS = ("genfromtxt", "loadtxt", "read_csv", "read_parquet", "read_excel")
 _RESCALINGS = {(-1, 1): "({} + 1) / 2", (0, 255): "{} / 255"}
 
 _PROGRAM = """
@@ -176,7 +175,7 @@ class BceInputRange(RangeRule):
         loss = breach.operation
         written = written_at(breach.mark)
         if _is_nan(breach):
-            if not breach.is_measured and last_name(site.node) in _READERS:
+            if not breach.is_measured and last_name(site.node) in READERS:
                 yield Suspicion("may be reading a missing value")
         elif loss and (activation := _unsquashed(loss, breach.operand)):
             yield from _of_scores(site, breach, activation)

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from torchsleuth.engine.rule import Failure
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.calls import calls_in
-from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import (
-    ancestors,
     child,
     function_name,
     function_of,
     is_quoted,
     raised_statement,
-    statement_at,
 )
 from torchsleuth_rules.training.handlers import Swallow
-
-_WRAPPERS = ("enumerate", "tqdm", "iter", "range", "zip")
 
 
 def divisor_at(failure: Failure) -> Span | None:
@@ -58,40 +52,6 @@ def increments(divisor: Span) -> Iterator[Span]:
     for statement in divisor.file.statements(scope.node if scope else None):
         if last_name(_grown_by(statement)) == last_name(node):
             yield child(divisor, statement)
-
-
-def why_nothing(divisor: Span, failure: Failure) -> tuple[Span, str] | None:
-    """The expression that left the divisor at 0, and how: it rounds down, or it is empty."""
-    callers = _traceback_calls(failure)
-    rounded = rounded_down(divisor, callers)
-    if rounded is not None:
-        return rounded, "rounds down to 0"
-    node = divisor.node
-    measured = node.args if isinstance(node, ast.Call) and last_name(node) == "len" else []
-    counting = [c for c in increments(divisor) if function_of(c) == function_of(divisor)]
-    loops = [n.iter for c in counting for n in ancestors(c)[:1] if isinstance(n, ast.For)]
-    source = next(iter(loops if counting else measured), None)
-    while isinstance(source, ast.Call) and last_name(source) in _WRAPPERS and source.args:
-        source = source.args[0]
-    return (follow(child(divisor, source), callers)[-1], "is empty") if source else None
-
-
-def rounded_down(divisor: Span, callers: Sequence[Span]) -> Span | None:
-    last = follow(divisor, callers)[-1]
-    return last if isinstance(getattr(last.node, "op", None), ast.FloorDiv) else None
-
-
-def _traceback_calls(failure: Failure) -> list[Span]:
-    """The calls that lead to the line that raised, as far out as each can be told."""
-    calls: list[Span] = []
-    lines = [statement_at(failure.facts, place) for place in failure.stack]
-    for outer, inner in reversed(list(pairwise(lines))):
-        name = function_name(inner)
-        found = calls_in(outer, name) if name else []
-        if not found:
-            break
-        calls.insert(0, found[0])
-    return calls
 
 
 def starved_by(failure: Failure, handlers: Sequence[Swallow]) -> Swallow | None:

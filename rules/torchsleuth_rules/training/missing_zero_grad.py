@@ -10,6 +10,7 @@ from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
+from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.steps import (
     BACKWARD,
     STEPS,
@@ -29,6 +30,7 @@ LOOP = (
     optimizer.step(){clear}
 """
 )
+_CLEARING = ("zero_grad", "zero_", "_foreach_zero_", "zero_grad_buffer")
 _HOOKS = ("register_step_post_hook", "register_optimizer_step_post_hook")
 
 BY_HAND = "\n    for weight in model.parameters():\n        weight.grad = None"
@@ -95,12 +97,23 @@ def _carries_over(step: Operation, loop: Loop, optimizer: Value | None, facts: F
     is_fresh = any(made.layer is optimizer for made in loop.named("Optimizer.__init__"))
     if is_fresh or not loop.repeats(step) or _may_clear(loop, optimizer):
         return False
-    return not is_mentioned(step, facts, *_HOOKS)
+    return not is_mentioned(step, facts, *_HOOKS) and not _calls_what_clears(loop, facts)
+
+
+def _calls_what_clears(loop: Loop, facts: Facts) -> bool:
+    """A function of the project that was not followed: its object is unknown, or its flag off."""
+    called = {last_name(node) for node in loop.code if isinstance(node, ast.Call)}
+    return any(
+        any(map(_clears, ast.walk(function)))
+        for file in facts.files.mentioning(["zero_", ".grad"])
+        for function in file.function_keys
+        if getattr(function, "name", "") in called and function not in loop.member.trace.reached
+    )
 
 
 def _may_clear(loop: Loop, optimizer: Value | None) -> bool:
     for operation in loop.operations:
-        if operation.name.endswith(("zero_grad", ".zero_")):
+        if short_name(operation) in _CLEARING:
             by_other = operation.name == "Optimizer.zero_grad" and operation.layer is not optimizer
             if not by_other or not loop.named(*STEPS)[1:] or not _steps(loop, operation.layer):
                 return True
@@ -118,8 +131,8 @@ def _steps(loop: Loop, optimizer: Value | None) -> bool:
 def _clears(node: ast.AST) -> bool:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         method = node.func.attr
-        is_overwrite = method in ("mul_", "fill_", "copy_") and ".grad" in ast.unparse(node.func)
-        return is_overwrite or "zero" in method.split("_")
+        is_of_gradient = "grad" in map(last_name, ast.walk(node.func))
+        return method in _CLEARING or (method in ("mul_", "fill_", "copy_") and is_of_gradient)
     return (
         isinstance(node, ast.Attribute)
         and node.attr == "grad"

@@ -1,19 +1,24 @@
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Related
-from torchsleuth.source.facts import Facts
+from torchsleuth.findings import Finding, Location, Related
+from torchsleuth.source.facts import Facts, Operation
 from torchsleuth_rules.support.blame import amended
-from torchsleuth_rules.support.names import DEFAULT_IGNORED, short_name
-from torchsleuth_rules.support.observed import related_at, seen, setting_named
+from torchsleuth_rules.support.literals import written_at
+from torchsleuth_rules.support.names import DEFAULT_IGNORED
+from torchsleuth_rules.support.observed import related_at, seen
 from torchsleuth_rules.support.places import span_at
+from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code, listed, number_text
 from torchsleuth_rules.training import singularities
-from torchsleuth_rules.training.nan_sources import likeliest_source
+from torchsleuth_rules.training.nan_sources import nan_sources
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import NonFinite, Observation, Origin
@@ -122,26 +127,21 @@ class NanLoss(Rule):
             likeliest, *others = failure.source_findings[:MOST_CANDIDATES]
             also = (related_at(other.location, "this can be infinite too") for other in others)
             return amended(likeliest, related=also)
-        risky = singularities.unguarded(failure.facts)[:MOST_CANDIDATES] if failure.facts else []
-        steep = [operation for operation in risky if short_name(operation) != "div"]
-        if len(steep) == 1:
-            return self.finding(
-                f"{code(steep[0].span)} is not kept away from 0, "
-                "where its value or its gradient is infinite",
-                steep[0].location,
-                label="the likeliest source of the NaN",
-                fixes=[singularities.keep_away(steep[0].span, short_name(steep[0]))],
-                advice=self.advice[:1],
-            )
-        if not risky and (source := likeliest_source(failure.facts)):
-            span, reason = source
-            return self.finding(f"a NaN appears, and {reason}", span.location, certainty="unknown")
-        return self.finding(
-            "a NaN or an infinity had already been made when this line saw it",
-            failure.site,
-            certainty="unknown",
-            related=[Related(o.location, f"{code(o.span)} is not kept away from 0") for o in risky],
-        )
+        message = "a NaN or an infinity had already been made when it was noticed"
+        loss = _last_backward(failure)
+        related = [Related(loss.location, "a NaN reaches the weights here")] if loss else []
+        return self.finding(message, failure.site, certainty="unknown", related=related)
+
+    def breach(self, failure: Failure) -> Breach | None:
+        """Unless its start is known. Wherever a NaN is noticed, it has mostly come by the loss."""
+        is_measured = failure.observation and failure.observation.non_finite
+        is_traced = "producer" in failure.details and failure.incident.forward_frames
+        if is_measured or is_traced or failure.source_findings:
+            return None
+        return Breach("input", _last_backward(failure), value=math.nan)
+
+    def suspect(self, site: Site) -> Iterable[Suspicion]:
+        return nan_sources(site) if site.violation.breach else ()
 
     def _observed(
         self, failure: Failure, observation: Observation, first: NonFinite, origin: Origin
@@ -152,11 +152,14 @@ class NanLoss(Rule):
         evidence = [seen(f"`{origin.operation}` was given {ranges}")] if ranges else []
         is_huge = any(_size(given) > DIVERGED for given in origin.inputs)
         if first.phase == "update" or (is_huge and origin.operation not in MASKING):
-            rate = setting_named(observation.settings, "lr", "learning_rate", "LR", "LEARNING_RATE")
+            rate = _learning_rate(failure.facts)
+            used = (
+                s for s in observation.settings if rate and s.location and s.location.touches(rate)
+            )
             return self.finding(
                 f"training diverges until {name} overflows"
-                + (f", with a learning rate of {rate.value}" if rate else ""),
-                (rate and rate.location) or origin.location,
+                + next((f", with a learning rate of {setting.value}" for setting in used), ""),
+                rate or origin.location,
                 related=filter(None, [related_at(origin.location, "the first overflow")]),
                 evidence=evidence,
                 advice=self.advice[2:],
@@ -203,6 +206,19 @@ class NanLoss(Rule):
             fixes=fixes,
             advice=() if any(fixes) else self.advice[1:],
         )
+
+
+def _last_backward(failure: Failure) -> Operation | None:
+    """Of the script that ran, if the log shows which."""
+    calls = failure.facts.operations(BACKWARD) if failure.facts else []
+    own = [call for call in calls if not failure.stack or call.trace.path == failure.stack[0].path]
+    return max(own, key=lambda call: (call.trace.is_script, call.order), default=None)
+
+
+def _learning_rate(facts: Facts | None) -> Location | None:
+    built = facts.operations("Optimizer.__init__") if facts else []
+    given = next((made.operands["lr"] for made in built if "lr" in made.operands), None)
+    return (written_at(given.value) or given).location if given else None
 
 
 def _masking_of_all_targets(loss: Origin) -> Origin | None:

@@ -8,27 +8,25 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Failure
 from torchsleuth.findings import Fix
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Number, Span, Tensor, Value
+from torchsleuth.source.values import Span
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.blame import failing_operations
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.lineage import path_back, producer
+from torchsleuth_rules.support.lineage import producer
 from torchsleuth_rules.support.literals import literal_at
 from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.wording import code
 
-_LOGARITHMS = ("log", "log2", "log10")
-_ROOTS = ("sqrt", "rsqrt")
-_SAME_VALUES = ("view", "reshape", "squeeze", "unsqueeze", "flatten", "getitem", "gather")
-_BOUNDS = ("clamp", "clamp_", "clamp_min", "clamp_min_", "clip", "clip_")
-_LARGEST_EPSILON = 0.1
+LOGARITHMS = ("log", "log2", "log10")
+ROOTS = ("sqrt", "rsqrt")
+SAME_VALUES = ("view", "reshape", "squeeze", "unsqueeze", "flatten", "getitem", "gather")
 
 
 def logarithms_of_probabilities(facts: Facts) -> Iterator[tuple[Operation, Operation]]:
     """Each `log(p)` or `log(1 - p)` that is differentiated, with the sigmoid or softmax of `p`."""
     seen = set()
-    for logarithm in facts.operations(*(f"torch.{name}" for name in _LOGARITHMS)):
+    for logarithm in facts.operations(*(f"torch.{name}" for name in LOGARITHMS)):
         source = None if logarithm.span in seen else _probability_behind(logarithm)
         seen.add(logarithm.span)
         if source is not None and logarithm.context.grad_enabled is not False:
@@ -43,46 +41,10 @@ def _probability_behind(operation: Operation) -> Operation | None:
             return step
         one = step.number("input")
         is_complement = short_name(step) == "sub" and one is not None and one.constant == 1
-        if not is_complement and short_name(step) not in _SAME_VALUES:
+        if not is_complement and short_name(step) not in SAME_VALUES:
             return None
         operation, tensor = step, step.tensor("other" if is_complement else "input")
     return None
-
-
-def unguarded(facts: Facts) -> list[Operation]:
-    """Logarithms, roots and divisions in a graph, with no sign of an epsilon."""
-    found: dict[Span, Operation] = {}
-    for operation in facts.operations(
-        *(f"torch.{name}" for name in (*_LOGARITHMS, *_ROOTS, "div", "pow"))
-    ):
-        operand = "other" if short_name(operation) == "div" else "input"
-        tensor = operation.tensor(operand)
-        is_tracked = tensor is not None and tensor.grad.requires is not False
-        is_steep = short_name(operation) != "pow" or _is_root(operation)
-        if is_tracked and is_steep and not _is_guarded(operation, operand):
-            found.setdefault(operation.span, operation)
-    return list(found.values())
-
-
-def _is_guarded(operation: Operation, operand: str) -> bool:
-    """Whether it was clamped, or got a small number added, or one that is not known."""
-    for step in path_back(operation, operand):
-        if short_name(step) == "add":
-            return any(_may_be_epsilon(step.value(side)) for side in ("input", "other"))
-        if short_name(step) not in (*_SAME_VALUES, *_ROOTS):
-            return short_name(step) in _BOUNDS
-    return False
-
-
-def _may_be_epsilon(value: Value | None) -> bool:
-    if isinstance(value, Number):
-        return value.high > 0 and value.low < _LARGEST_EPSILON
-    return not isinstance(value, Tensor) or (value.presumed and not value.grad.requires)
-
-
-def _is_root(power: Operation) -> bool:
-    exponent = power.number("other")
-    return exponent is not None and 0 < exponent.low <= exponent.high < 1
 
 
 def only_call(failure: Failure, name: str) -> Span | None:
@@ -107,7 +69,7 @@ def keep_away(call: Span | None, operation: str) -> Fix | None:
     elif isinstance(node, ast.BinOp) and operation == "pow":
         exponent = literal_at(child(call, node.right)) if call else None
         operand = node.left if isinstance(exponent, float) and 0 < exponent < 1 else None
-    elif isinstance(node, ast.Call) and operation in (*_LOGARITHMS, *_ROOTS):
+    elif isinstance(node, ast.Call) and operation in (*LOGARITHMS, *ROOTS):
         is_method = not node.args and isinstance(node.func, ast.Attribute)
         given = [getattr(node.func, "value", None)] if is_method else node.args
         operand = given[0] if len(given) == 1 and last_name(node) == operation else None

@@ -10,19 +10,18 @@ from torchsleuth.findings import Fix
 from torchsleuth.provenance.arithmetic import whole_number
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import add_argument, argument, set_argument
-from torchsleuth_rules.support.calls import given_to
+from torchsleuth_rules.support.calls import given_to, is_function_call, plain_name, receiver
 from torchsleuth_rules.support.clashes.sites import (
     RESHAPES,
     is_measured,
     layer_use,
     shape_into,
     shapes_into,
-    suspected,
     written_sizes,
 )
-from torchsleuth_rules.support.clashes.written import is_function_call, plain_name, receiver
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import append_call, make_fix, replace
+from torchsleuth_rules.support.suspicions import mended, suspected
 from torchsleuth_rules.support.wording import code
 
 _DROP_LAST_POSITION = 8
@@ -110,7 +109,8 @@ def bare_squeeze(site: Site) -> Iterator[Suspicion]:
         add_argument(site.span, dims) if axes else (),
         assumption="the first dimension is the batch",
     )
-    yield from suspected("also removes a batch of one", fix, without_last_batch(site))
+    yield from suspected("also removes a batch of one", 1, fix)
+    yield from mended("also removes a batch of one", without_last_batch(site))
 
 
 def batch_second(site: Site) -> Iterator[Suspicion]:
@@ -128,7 +128,7 @@ def batch_second(site: Site) -> Iterator[Suspicion]:
             set_argument(site.span, "batch_first", "True"),
             assumption="the batch is the input's first dimension",
         )
-        yield from suspected("reads the batch from dimension 1", fix)
+        yield from suspected("reads the batch from dimension 1", 1, fix)
 
 
 def _puts_time_first(span: Span) -> bool:
@@ -151,4 +151,4 @@ def unbatched_call(site: Site) -> Iterator[Suspicion]:
             append_call(site.span, "unsqueeze(0)"),
             assumption="this call passes a single sample",
         )
-        yield from suspected("an earlier call had one more dimension", fix)
+        yield from suspected("an earlier call had one more dimension", 1, fix)

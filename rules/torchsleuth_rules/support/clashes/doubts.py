@@ -6,6 +6,7 @@ import ast
 
 from torchsleuth.source.facts import Conflict, Operation
 from torchsleuth.source.values import tensors_in
+from torchsleuth_rules.support.calls import expects_an_error
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.places import ancestors, child
 
@@ -15,8 +16,9 @@ _SIZE_KINDS = ("shape-mismatch", "size-mismatch", "broadcast-mismatch", "input-m
 
 
 def is_reportable(conflict: Conflict) -> bool:
-    context = conflict.operation.context
-    if context.speculative or _is_expected(conflict.operation) or _is_caught(conflict.operation):
+    operation, context = conflict.operation, conflict.operation.context
+    is_expected = any(map(expects_an_error, (*context.stack, operation.span)))
+    if context.speculative or is_expected or _is_caught(operation):
         return False
     # An undecided test may be what keeps the failing step away.
     if not conflict.certain and context.within("guard", "branch") and _tests_sizes(conflict):
@@ -33,17 +35,6 @@ def _tests_sizes(conflict: Conflict) -> bool:
         for part in parts
         for step in follow(part)
         for node in ast.walk(step.node)
-    )
-
-
-def _is_expected(operation: Operation) -> bool:
-    """Whether it is a test of that very error."""
-    return any(
-        "raises" in last_name(item.context_expr).lower()
-        for span in (*operation.context.stack, operation.span)
-        for node in ancestors(span)
-        if isinstance(node, ast.With)
-        for item in node.items
     )
 
 

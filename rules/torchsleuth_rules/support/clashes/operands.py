@@ -21,6 +21,7 @@ from torchsleuth.source.values import (
 )
 from torchsleuth_rules.support.clashes.clash import MORE, Built, Clash, Dims, Side, Size, count_of
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.literals import is_of_batch
 from torchsleuth_rules.support.names import MODULE_CALL
 from torchsleuth_rules.support.places import child, span_at
 
@@ -124,7 +125,7 @@ def _failing_step(conflict: Conflict) -> Choices:
     symbols = root_symbols(*(size for tensor in tensors for size in tensor.shape.dims))
     varying = [symbol for symbol in symbols.values() if symbol.varies and symbol.choices]
     if conflict.certain:
-        batches = (s for s in varying if _is_last_batch(s.choices[-1]))
+        batches = (s for s in varying if is_of_batch(s.choices[-1]))
         return {symbol.identity: symbol.choices[0] for symbol in batches}
     found = _plain(conflict.found)
 
@@ -134,12 +135,8 @@ def _failing_step(conflict: Conflict) -> Choices:
 
     options = [{s.identity: choice} for s in varying for choice in reversed(s.choices)]
     # A full batch is what the code was written for.
-    short = (option for option in options if any(map(_is_last_batch, option.values())))
+    short = (option for option in options if any(map(is_of_batch, option.values())))
     return next(short, None) or max(options, key=agreement, default={})
-
-
-def _is_last_batch(size: Number) -> bool:
-    return any(origin.role == "batch" for origin in size.origins)
 
 
 def _is_shared(operation: Operation) -> bool:

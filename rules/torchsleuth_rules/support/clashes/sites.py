@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 
-from torchsleuth.blame.site import Site, Suspicion
-from torchsleuth.findings import Fix
+from torchsleuth.blame.site import Site
 from torchsleuth.provenance.graph import PARAMETER, Node, Shape
 from torchsleuth.source.values import Span
-from torchsleuth_rules.support.clashes.written import size_arguments
+from torchsleuth_rules.support.calls import is_function_call
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.places import child
 
 CREATORS = ("zeros", "ones", "empty", "full", "randn", "rand", "new_zeros", "new_ones", "new_full")
 RESHAPES = ("view", "reshape")
@@ -19,23 +18,9 @@ _MEASURES = ("len", "size", "shape")
 _MOST_LINKS = 12
 
 
-def mended(note: str, *fixes: Fix | None) -> Iterator[Suspicion]:
-    """For what is suspect only if the fix works, as a suspicion with none weighs far more."""
-    return (Suspicion(note, fix) for fix in fixes if fix is not None)
-
-
-def suspected(note: str, *fixes: Fix | None) -> list[Suspicion]:
-    """For what is suspect even if no fix works."""
-    return [Suspicion(note), *mended(note, *fixes)]
-
-
 def operation_at(site: Site) -> str:
     """The operation that the expression itself is, if any."""
     return site.reach.node.operation if site.reach.is_node else ""
-
-
-def is_failing(site: Site) -> bool:
-    return site.reach.is_node and site.reach.role == "raises"
 
 
 def is_operand(site: Site) -> bool:
@@ -62,6 +47,7 @@ def layer_use(site: Site, *kinds: str) -> Node | None:
     """The operation that ran the layer built here, if its class starts with one of the `kinds`."""
     reach = site.reach
     is_built = reach.is_node and reach.role == "layer" and last_name(site.node).startswith(kinds)
+    is_built = is_built and not site.cut.flow.index.definitions(last_name(site.node))
     # A recurrent layer makes its own first state, which has no inputs.
     later = (step.node for step in reach.way_back() if step.node.inputs)
     return next(later, site.cut.graph.crash) if is_built else None
@@ -74,11 +60,15 @@ def other_size(site: Site, size: int | None) -> int | None:
 
 
 def written_sizes(site: Site) -> list[Span]:
-    """The sizes that the call asks a new or a reshaped tensor to have."""
+    """Those that the call asks a new or a reshaped tensor to have, one by one or as a tuple."""
     name = last_name(site.node)
     takes_tensor = name in (*RESHAPES, "expand", "repeat")
-    is_sizing = takes_tensor or name in CREATORS
-    return size_arguments(site.span, of_tensor=takes_tensor) if is_sizing else []
+    if not (isinstance(site.node, ast.Call) and (takes_tensor or name in CREATORS)):
+        return []
+    nodes = site.node.args[takes_tensor and is_function_call(site.span) :]
+    nodes = next((node.elts for node in nodes if isinstance(node, ast.Tuple | ast.List)), nodes)
+    is_open = any(isinstance(node, ast.Starred) for node in nodes)
+    return [] if is_open else [child(site.span, node) for node in nodes]
 
 
 def is_measured(site: Site, size: Span) -> bool:

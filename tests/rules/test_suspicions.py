@@ -1,0 +1,68 @@
+"""Suspicions that need no run: each program marks the line that its finding names."""
+
+import pytest
+from tests.support.analysis import check, explain
+
+NAN_LOG = "step 1 loss 0.5\nstep 2 loss 0.4\nstep 3 loss nan\n"
+FAULTS = {
+    "positions": ("Give the model 24 positions", """\
+import torch
+from transformers import BertConfig, BertModel
+config = BertConfig(vocab_size=20, max_position_embeddings=16)  # blame
+BertModel(config)(torch.randint(20, (2, 24)))
+"""),
+    "added-tokens": ("Resize the embeddings to the tokenizer", """\
+from transformers import BertModel, BertTokenizer
+tokenizer = BertTokenizer.from_pretrained("base")
+model = BertModel.from_pretrained("base")
+tokenizer.add_tokens(["<e1>"])  # blame
+model(**tokenizer(["<e1>"], return_tensors="pt"))
+"""),
+    "names-left-out": ("Add `case` to the list", """\
+import torch
+SIZES = {"word": 9, "tag": 4, "case": 2}
+def embed(factors, names):
+    assert len(names) == factors.size(1)
+embed(torch.ones(8, 3), ["word", "tag"])  # blame
+"""),
+}  # fmt: skip
+NANS = {
+    "missing-value": """\
+import pandas, torch
+unused = torch.ones(3, requires_grad=True).sqrt()
+rows = pandas.read_csv("rows.csv").values  # blame
+torch.nn.Linear(4, 1)(torch.tensor(rows).float()).mean().backward()
+""",
+    "divisor": """\
+import torch
+vectors = torch.nn.Linear(4, 4)(torch.ones(2, 4))
+unit = vectors / vectors.norm(dim=1).unsqueeze(1)  # blame
+unit.mean().backward()
+""",
+}
+
+
+def marked(program):
+    return next(n for n, line in enumerate(program.splitlines(), 1) if line.endswith("# blame"))
+
+
+@pytest.mark.parametrize(("title", "program"), FAULTS.values(), ids=FAULTS)
+def test_the_line_and_the_fix(title, program, write_project):
+    (finding,) = check(write_project({"train.py": program}))
+    assert (finding.location.line, finding.fixes[0].title) == (marked(program), title)
+
+
+@pytest.mark.parametrize("program", NANS.values(), ids=NANS)
+def test_a_nan_is_looked_for_in_what_feeds_the_loss(program, write_project):
+    (finding,) = explain(NAN_LOG, write_project({"train.py": program}))
+    assert (finding.location.line, finding.certainty) == (marked(program), "unknown")
+
+
+@pytest.mark.parametrize(
+    ("test", "values"),
+    [("x.dim() in (3, 4)", "`x.dim()` is 2"), ("len(r) + 1 == len(r)", "fails")],
+)
+def test_an_assertion_gives_only_values_that_say_something(test, values, write_project):
+    program = f"import torch\nx, r = torch.ones(2, 5), eval('[]')\nassert {test}\n"
+    (finding,) = check(write_project({"train.py": program}))
+    assert finding.message.endswith(values)
