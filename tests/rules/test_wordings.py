@@ -89,7 +89,7 @@ def test_the_failure_is_named(rule, statement, write_project, programs):
 @pytest.mark.parametrize(
     ("statement", "advice"),
     [
-        ("nn.Sequential(nn.GRU(3, 3), nn.Linear(3, 1))(randn(2, 3))", "return a tuple"),
+        ("nn.Linear(3, 1)(eval('nn.GRU(3, 3)')(randn(2, 3)))", "return a tuple"),
         ("nn.Linear(3, 3)(np.zeros(3))", "Convert the array"),
         ("nn.Conv2d(3, 3, 1)(np.zeros((1, 3, 3, 3)))", "Convert the array"),
         ("torch.from_numpy(np.zeros(3)[::-1])", "`copy()`"),

@@ -15,6 +15,7 @@ _ALIASES = [
         (r"^(lightning|transformers|accelerate)\.(?:[a-z_0-9]+\.)+(?=[A-Z])", r"\1."),
         (r"^ignite\.engine\.engine\.", "ignite.engine."),
         (r"^torch\.nn\.(?:modules|parallel|parameter)\.(?:[a-z_]+\.)*(?=[A-Z])", "torch.nn."),
+        (r"^torch\.nn\.modules\.[a-z_]+\.(?=_[A-Z])", "torch.nn."),
         (r"^torch\.(optim|utils\.data)\.(?!lr_scheduler|swa)(?:[a-z_]+\.)+(?=[A-Z])", r"torch.\1."),
         (r"^torch\.utils\.data\.(?:dataset|dataloader|_utils\.collate)\.", "torch.utils.data."),
         (r"^torch\.(?:functional|nn)\.F\b", "torch.nn.functional"),
@@ -34,7 +35,7 @@ _KINDS = [
     (re.compile(pattern), kinds)
     for pattern, kinds in (
         (r"torch\.nn\.(?:Distributed)?DataParallel", ("DataParallel", MODULE)),
-        (r"torch\.nn\.(?!Parameter$|Uninitialized|Buffer$)[A-Z]\w*", (MODULE,)),
+        (r"torch\.nn\.(?!Parameter$|Uninitialized|Buffer$)_?[A-Z]\w*", (MODULE,)),
         (r"torch\.jit\.ScriptModule|einops\.layers\.torch\.[A-Z]\w*", (MODULE,)),
         (r"lightning\.LightningModule", (MODULE,)),
         (r"torch\.optim\.lr_scheduler\.\w+", ("LRScheduler",)),

@@ -88,6 +88,14 @@ class Versions:
         pin = self.pinned(name)
         return min(filter(None, [self.effective(name), pin and pin.version]), default=None)
 
+    def lacks(self, module: str) -> bool:
+        """Whether the user's environment is known, and holds no such top-level module."""
+        names = (module, f"{module}.*", f"__editable__*{module}*")
+        found = (
+            entry for top in self.package_folders for name in names for entry in top.glob(name)
+        )
+        return self.installed("torch") is not None and next(found, None) is None
+
     @cached_property
     def package_folders(self) -> tuple[Path, ...]:
         """The site-packages of the user's environment: the first candidate that has torch."""

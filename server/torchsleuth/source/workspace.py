@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -211,6 +212,9 @@ class Workspace:
     def version(self, name: str) -> Version | None:
         return self.versions.effective(name)
 
+    def lacks(self, module: str) -> bool:
+        return module not in sys.stdlib_module_names and self.versions.lacks(module)
+
 
 def _names(*questions: Callable[..., object]) -> frozenset[str]:
     return frozenset(question.__name__ for question in questions)
@@ -226,6 +230,7 @@ _ABOUT_LAYOUT = _names(
     Workspace.is_large,
     Workspace.is_among_few_scripts,
     Workspace.libraries,
+    Workspace.lacks,
 )
 _ABOUT_ONE_FILE = _names(
     Workspace.parsed,

@@ -24,6 +24,8 @@ EINOPS = [
         f"einops.reduce(t, {_REDUCED})",
         "einops.reduce(t > 0, 'b c h -> b 1', {pick('sum', 'any')!r})",
         f"layers.Reduce({_REDUCED})(t)",
+        "einops.rearrange(t, 'b c h -> {pick('b c h', 'b c', 'b c n', 'b c c')}')",
+        "einops.repeat(t, 'b c h -> b c h n', **{pick(dict(n=2), dict(), dict(n=2, m=2))})",
         "einops.parse_shape(t, 'b _ h')['h']",
         "einops.einsum(t, torch.rand({near(H)}, {K}), '... row, row out -> ... out')",
         f"{_PACKED}; p",

@@ -32,6 +32,31 @@ def spatial(template, words):
 
 
 LAYERS = [
+    *each("nn.@()(torch.rand({B}, {C}, {T}))", "RReLU FeatureAlphaDropout"),
+    "nn.modules.batchnorm._BatchNorm({C}).weight",
+    "nn.modules.conv._ConvNd({C},4,(3,),(1,),(0,),(1,),{flag},(0,),1,True,'zeros').weight",
+    "F.conv2d(torch.rand(4, 5, 5), torch.rand({near(4)}, 2, 3, 3), None, 1, {-near(0)}, 1, 2)",
+    "nn.ConvTranspose1d(2, 2, 3, {pick(1, 2)}, 0, {pick(0, 1)})(torch.rand(2, {T}))",
+    *(
+        f"p = torch.rand({{B}}, {{K}}) + 0.1; w = torch.rand({{near(K)}}); d = D.{made}; "
+        "d.log_prob(d.sample((2,)))"
+        for made in [
+            "HalfCauchy(p)",
+            "Binomial(3,w)",
+            "NegativeBinomial(p,w)",
+            "Weibull(p,w)",
+            "Chi2(p)",
+            "Pareto(p,w)",
+            "Kumaraswamy(p,w)",
+            "RelaxedBernoulli(w[0],w)",
+            "RelaxedOneHotCategorical(w[0],p)",
+            "LowRankMultivariateNormal(p,w[:,None],p)",
+            "MixtureSameFamily(D.Categorical(p),D.Normal(p,w))",
+            "TransformedDistribution(D.Normal(p,w),D.TanhTransform())",
+            "Normal(w,1).expand(p.shape)",
+        ]
+    ),
+    "D.utils.broadcast_all(f, 1.0, g)",
     *each(
         "nn.@()(x)",
         """ReLU Sigmoid Tanh ReLU6 LeakyReLU ELU CELU SELU GELU SiLU Mish Hardswish Hardsigmoid

@@ -22,6 +22,35 @@ _INTEGERS = 'i = {tensor(*shape, dtype=pick("int64", "bool", "int32", "float32")
 TORCH = [
     *each("x.@()", f"{_UNARY} isnan isinf isfinite logical_not"),
     *each("x.@_()", _UNARY),
+    *each(
+        "m = torch.eye({K}, {near(K)}).repeat({B}, 1, 1); v = torch.rand({near(K)}, {C}); torch.@",
+        """cholesky_solve(v,m) cholesky_inverse(m) triangular_solve(v,m) lu(m) lu_unpack(*m.lu())
+        linalg.lu(m) linalg.lu_factor(m) linalg.cholesky_ex(m) linalg.inv_ex(m) linalg.eig(m)
+        linalg.eigvals(m) linalg.matrix_norm(m) linalg.matrix_rank(m) linalg.diagonal(m) adjoint(m)
+        sparse.mm(m[0].to_sparse(),v) spmm(m[0].to_sparse(),v) addmv(m[0,0],v,v[0]) kron(v,m)
+        addr(v,m[0,0],v[0]) vdot(m[0,0],v[:,0]) block_diag(m[0],v) linalg.matrix_power(m,2)
+        addmm(v[0],m[0],v) diag(v,-1) diag(v[0],2) quantile(v,torch.tensor([0.1,0.5]),1)""",
+    ),
+    *each("torch.@(f, g)", "heaviside float_power special.xlogy copysign"),
+    *each(
+        "torch.@(f)", "signbit isneginf isposinf isreal sgn i0 resolve_conj selu celu FloatTensor"
+    ),
+    *each("torch.special.@(f)", "i0 i0e i1 i1e ndtr ndtri log_ndtr entr erfcx digamma psi log1p"),
+    *each("torch.special.@(f)", "exp2 sinc"),
+    *each("D.utils.@(f)", "probs_to_logits logits_to_probs clamp_probs"),
+    *each("torch.@(f)", "sigmoid_ tanh_ nn.functional.elu_"),
+    *each("f.@", "copysign_(g) nanmedian({dim}) t_() stride() roll((1,1),({dim},{other_dim}))"),
+    *each("f.to_sparse@.to_dense()", "() _coo() _csr() ().coalesce()"),
+    *each(
+        "torch.@(torch.zeros(2, 1).long(), torch.rand(1), ({K}, {C})).to_dense()",
+        "sparse_coo_tensor sparse.FloatTensor",
+    ),
+    "torch.rand({B}, {T}).stft(8, return_complex=True).istft(8, length={pick(None, 9)})",
+    "x[[slice(None), slice(1)]]",
+    "x[:, [[0], [0]]]",
+    "torch.repeat_interleave(torch.tensor([{K}, 2]))",
+    "x.view({pick(-1, -1, numel / 1)}, {pick(1, 1, -1)})",
+    "torch.einsum('ij,jk->{pick('ik', 'ik', 'il', 'ii')}', torch.rand({B}, 2), torch.eye(2))",
     *each("torch.@(f, g)", "hypot xlogy divide multiply subtract greater less_equal arctan2"),
     *each("torch.@(f)", "special.expit special.erf absolute arcsin atleast_1d atleast_2d rot90"),
     *each("f.@({dim})", "logcumsumexp cummax cummin nansum"),
@@ -180,6 +209,16 @@ TORCH = [
 
 NUMPY = [
     *each(
+        "np.linalg.@(np.eye({K}, {near(K)}))",
+        "inv cholesky eig eigh eigvals eigvalsh det pinv qr svd",
+    ),
+    *each("np.@(a, b)", "arctan2 floor_divide logaddexp hypot"),
+    *each(
+        "np.@(a)", "rint around real imag fft.fftshift fft.ifftshift exp2 sinc deg2rad ndim size"
+    ),
+    *each("np.@(a, axis={dim})", "average nansum fft.fft fft.ifft fft.rfft fft.irfft"),
+    *each("np.@", "logspace(0,1,{K}) kaiser({K},2)"),
+    *each(
         "np.@(a)",
         """abs negative sign square floor ceil trunc round nan_to_num exp expm1 log log2 log10 log1p
         sqrt sin cos tan arcsin arccos arctan sinh cosh arctanh tanh isnan isinf isfinite
@@ -244,6 +283,8 @@ CONTENTS = [
     *each(
         f"{_SMALL}; (@).tolist()",
         """t+1 7-t t*t t//2 t%3 (t/2).int() -t t**2 t>3 t[1:] t[::2] t[t>3] t[[2,0]] t.flip(0)
+        t[~(t>3)] t[(t>1)&(t<6)] t.repeat(2) t.repeat_interleave(2) np.repeat(n,2) np.tile(n,2)
+        torch.full((2,),{K}) torch.eye(2,3) torch.ones(2,3,2).triu(1) t.view(2,2).tril() n.argsort()
         t.diff() t.float().sqrt() t.view(2,2)[:,1] torch.nonzero(t>3)
         t.cumsum(0) t.view(2,2).t() t.view(2,2)[1] torch.stack((t,t*2)).t().flatten()
         torch.cat((t,t[:1])) t.prod() t.max() (t>2).all() t.masked_select(t>3) t.view(2,2).sum(0)
@@ -251,7 +292,10 @@ CONTENTS = [
         torch.from_numpy(n) torch.arange(1,{K}+3,2) torch.linspace(0,1,{K}) t.add_(1) t.sort()[0]
         t.view(2,2)+t[:2] t.view(2,2).cumsum(0) torch.stack((t,t*2),1) torch.LongTensor([{K},1])""",
     ),
-    *each(f"{_SMALL}; @; n.tolist()", "n.sort() np.random.shuffle(n) n[0]=1 n[1:]+=1 n*=2"),
+    *each(
+        f"{_SMALL}; @; n.tolist()",
+        "n.sort() np.random.shuffle(n) n[0]=1 n[::2]=0 n[[3,0]]=n[:2]+0 n[n>3]=0 n[1:]+=1 n*=2",
+    ),
     *each("np.@({K}, {pick(0, 1, -1)})", "tril_indices triu_indices"),
     "np.hamming({K})",
     "np.append(a, b)",

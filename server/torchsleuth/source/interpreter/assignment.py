@@ -98,6 +98,7 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, operand: Operand) ->
     star = next((i for i, part in enumerate(target.elts) if type(part) is ast.Starred), count)
     length = sequence.length.integer
     if length is not None and (length < count - 1 if star < count else length != count):
+        failures.throw(machine, "ValueError")
         operation = machine.record("python.destructure", machine.span(target), {"value": operand})
         wanted = Number(count - (star < count), literal_origins(machine, target))
         message = f"{sequence.length} values cannot be unpacked into {wanted}"

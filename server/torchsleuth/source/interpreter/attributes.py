@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, enumerations, forgetting, imports
+from torchsleuth.source.interpreter import collections, enumerations, failures, forgetting, imports
 from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
@@ -16,11 +16,14 @@ from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.modelled import call_library, call_model, tensor_behind
+from torchsleuth.source.ops.common.registering import WRONG_TYPE
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
+    FALSE,
     NONE,
     Bound,
     Class,
+    Constant,
     Device,
     DType,
     Function,
@@ -31,6 +34,7 @@ from torchsleuth.source.values import (
     Number,
     Origins,
     Sequence,
+    Slice,
     Span,
     Tensor,
     Text,
@@ -46,6 +50,7 @@ from torchsleuth.source.values.record import replace
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
+_STORAGE_KINDS = ("is_sparse", "is_sparse_csr", "is_nested", "is_quantized", "is_mkldnn")
 _TENSOR_ATTRIBUTES = frozenset({"shape", "device", "ndim", "is_cuda"})
 
 
@@ -191,6 +196,8 @@ def _of_tensor(machine: Machine, operand: Operand, owner: Tensor, name: str, spa
     full = f"{'Tensor' if owner.library == 'torch' else 'ndarray'}.{name}"
     model = MODELS.get(full)
     if model is None:
+        if name in _STORAGE_KINDS and owner.rank is not None:
+            return Unknown(name) if any("sparse" in o.note for o in owner.origins) else FALSE
         if full == "ndarray.flat":  # It can be written through.
             forgetting.forget(machine, owner)
         return Unknown(name)
@@ -215,16 +222,34 @@ def _of_plain(machine: Machine, operand: Operand, name: str, span: Span) -> Valu
         )
     if type(owner) is DType and name == "is_floating_point":
         return Number("float" in owner.name)
+    if type(owner) is DType and name == "is_complex":
+        return FALSE
+    if type(owner) is Slice and name in ("start", "stop", "step"):
+        return {"start": owner.start, "stop": owner.stop, "step": owner.step}[name]
+    if name == "__class__":
+        return machine.invoke(Library("builtins.type"), span, operand.value)
     if type(owner) is Device and name == "type":
         return Text(None if owner.kind == "symbolic" else owner.kind, owner.origins)
     if type(owner) is Mapping and name in owner.entries and f"dict.{name}" not in BUILTINS:
         return owner.entries[name]  # Configs are dictionaries that are read by attribute.
     model = f"{type_name(owner)}.{name}"
     if model not in BUILTINS:
+        failures.misuse(machine, operand, span, f"has no attribute `{name}`", name)
+        if name in _TENSOR_ATTRIBUTES:
+            refuse_as_tensor(machine, operand, name, span)
         return Unknown(name)
     if BUILTINS[model].attribute:
         return call_library(machine, model, Arguments(span), owner) or Unknown()
     return Method(operand, name)
+
+
+def refuse_as_tensor(machine: Machine, operand: Operand, name: str, span: Span) -> None:
+    """Fails if a list or a tuple is asked for what only a tensor has."""
+    content = collections.content_of(operand.value)
+    if type(content) is Sequence and content.complete and name not in content.fields:
+        failures.throw(machine, "AttributeError")
+        operation = machine.record("python.attribute", span, {"input": operand})
+        failures.report(machine, WRONG_TYPE, operation, f"a {content.kind} has no `{name}`")
 
 
 def type_name(content: Value) -> str:
@@ -271,9 +296,9 @@ def _write_instance(
         value = Unknown(name)
     if old is None and owner.cls is not None:
         inherited = find_member(owner.cls, name)
-        if type(inherited) is Function and inherited.binding == "property":
-            setter = find_member(owner.cls, f"{name}.setter")
-            machine.invoke(setter or Unknown(), span, owner, value)
+        is_property = type(inherited) is Function and inherited.binding == "property"
+        if is_property and (setter := find_member(owner.cls, f"{name}.setter")):
+            machine.invoke(setter, span, owner, value)
             return
         # What the attribute is on the paths that do not assign it.
         if inherited is not None and type(inherited) is not Function:
@@ -281,7 +306,7 @@ def _write_instance(
     elif old is None and OPAQUE in owner.attributes:
         owner.attributes[name] = Unknown(name)
     items = owner.attributes.get(ITEMS)
-    if type(items) is Mapping and name in items.entries:
+    if type(items) is Mapping and (name in items.entries or _keeps_attributes_as_items(owner)):
         machine.store(
             owner.attributes, ITEMS, replace(items, entries=items.entries | {name: value})
         )
@@ -306,6 +331,11 @@ def _write_instance(
     machine.store(owner.attributes, name, value)
 
 
+def _keeps_attributes_as_items(owner: Instance) -> bool:
+    setter = find_member(owner.cls, "__setattr__") if owner.cls else None
+    return type(setter) is Library and setter.name == "builtins.dict.__setitem__"
+
+
 def _joins_the_items(owner: Instance, value: Value) -> bool:
     """A module that is set as an attribute of a container is one more of its layers."""
     is_container = "torch.nn.Sequential" in owner.kinds or "torch.nn.ModuleDict" in owner.kinds
@@ -323,5 +353,9 @@ def _write_tensor(
     elif name == "data":
         data = as_tensor(machine.current(operand.value)) or Tensor()
         machine.overwrite(tensor, data.updated(grad=tensor.grad), None)
+    elif name in ("real", "imag") and tensor.library == "torch":
+        part = machine.attribute(Operand(tensor, span), name, span)
+        machine.set_item(Operand(part, span), Operand(Constant(Ellipsis), span), operand, span)
+        forgetting.forget(machine, tensor)
     elif name in ("shape", "dtype", "flat", "real") and tensor.library == "numpy":
         machine.overwrite(tensor, Tensor(library="numpy", grad=tensor.grad), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.trace import Scope, ScopeKind
+from torchsleuth.source.trace import Conflict, Scope, ScopeKind
 from torchsleuth.source.values import Joiner, Span, Unknown, Value, is_none, new_identity
 
 if TYPE_CHECKING:
@@ -75,13 +75,14 @@ def try_each(
     if len(usable) <= 1:
         return action(usable[0]) if usable else Unknown()
     conflicts = machine.trace.conflicts
-    start, counts = len(conflicts), []
+    start, depth = len(conflicts), len(machine.context.scopes)
+    met: list[list[Conflict]] = []
 
     def arm_for(option: Value) -> Arm:
         def arm() -> Value:
             before = len(conflicts)
             result = action(option)
-            counts.append(len(conflicts) - before)
+            met.append(conflicts[before:])
             return result
 
         return arm
@@ -89,6 +90,12 @@ def try_each(
     machine.attempts += 1
     result = branch(machine, "choice", span, [arm_for(option) for option in usable])
     machine.attempts -= 1
-    if not all(counts):
+    if not all(met):
         del conflicts[start:]
+    elif len({(found[0].kind, found[0].operation.span) for found in met}) == 1:
+        # They all fail alike, so the choice does not matter.
+        failing = met[0][0].operation
+        scopes = failing.context.scopes
+        if len(scopes) > depth and scopes[depth].span == span:
+            failing.context = failing.context._replace(scopes=scopes[:depth] + scopes[depth + 1 :])
     return result or Unknown()

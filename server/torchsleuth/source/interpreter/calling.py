@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.arrays import is_array
 from torchsleuth.source.calls import MODELS
 from torchsleuth.source.interpreter import (
     collections,
@@ -15,10 +16,15 @@ from torchsleuth.source.interpreter import (
     instances,
     unmodelled,
 )
-from torchsleuth.source.interpreter.attributes import Method, instance_attribute, type_name
+from torchsleuth.source.interpreter.attributes import (
+    Method,
+    instance_attribute,
+    refuse_as_tensor,
+    type_name,
+)
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
-from torchsleuth.source.interpreter.classes import find_member, has_method, library_method
+from torchsleuth.source.interpreter.classes import has_method, library_method
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.modelled import USED_AS_TENSOR, call_library, tensor_behind
@@ -89,6 +95,7 @@ _TENSOR_METHODS = frozenset(
         "mm",
     ]
 )
+_NAMESPACES = ("Tensor", "omegaconf.OmegaConf")
 _CLASS_METHODS = ("from_pretrained", "apply", "_make")
 _MOVING_METHODS = frozenset({"to", "cuda", "cpu", "float", "half", "double"})
 
@@ -162,7 +169,11 @@ def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
     if type(callee) is DType:
         cast = replace(arguments, keywords={"dtype": Operand(callee, arguments.span)})
         return call_library(machine, "numpy.array", cast) or Unknown()
-    return unmodelled.call_unknown(machine, Operand(callee, arguments.span), "", arguments)
+    operand = Operand(callee, arguments.span)
+    if type(callee) is Text and callee.value is not None:
+        failures.throw(machine, "TypeError")
+    failures.misuse(machine, operand, arguments.span, "cannot be called")
+    return unmodelled.call_unknown(machine, operand, "", arguments)
 
 
 def call_method(machine: Machine, receiver: Operand, name: str, arguments: Arguments) -> Value:
@@ -182,6 +193,8 @@ def call_method(machine: Machine, receiver: Operand, name: str, arguments: Argum
         )
     if type(owner) is Instance:
         callee = instance_attribute(machine, owner, name, span)
+        if callee is None and (name == "__class__" or _has_fallback(owner)):
+            callee = machine.attribute(receiver, name, span)
         if callee is not None and type(callee) is not Unknown:
             return call(machine, callee, arguments)
         found = _call_container_method(machine, owner, name, arguments)
@@ -193,21 +206,22 @@ def call_method(machine: Machine, receiver: Operand, name: str, arguments: Argum
     ):
         result = call_library(machine, f"{type_name(content)}.{name}", arguments, owner)
         return result or Unknown()
-    if (
-        type(content) is Sequence
-        and content.complete
-        and f"Tensor.{name}" in MODELS
-        and name not in content.fields
-    ):
-        operation = machine.record("python.attribute", span, {"input": receiver})
-        message = f"a {content.kind} has no method `{name}`"
-        failures.report(machine, WRONG_TYPE, operation, message)
+    if f"Tensor.{name}" in MODELS:
+        refuse_as_tensor(machine, receiver, name, span)
+        if type(content) is Number and name != "item":
+            failures.misuse(machine, receiver, span, f"has no method `{name}`", name)
     if type(content) in (Text, Number):
         return owner if name == "item" else Unknown()
     callee = force(machine.attribute(receiver, name, span))
     if type(callee) is Unknown:
         return unmodelled.call_unknown(machine, receiver, name, arguments)
     return call(machine, callee, arguments)
+
+
+def _has_fallback(owner: Instance) -> bool:
+    """Whether `__getattr__` decides, since no library's class could have the method."""
+    is_own = owner.cls is not None and not owner.cls.opaque and not owner.kinds
+    return is_own and has_method(owner, "__getattr__")
 
 
 def _call_container_method(
@@ -226,7 +240,7 @@ def _call_container_method(
 
 def _call_by_name(machine: Machine, name: str, arguments: Arguments) -> Value:
     owner, _, word = name.rpartition(".")
-    if not owner.rpartition(".")[2][:1].isupper() or owner == "Tensor":
+    if not owner.rpartition(".")[2][:1].isupper() or owner in _NAMESPACES:
         result = call_library(machine, name, arguments)
     else:
         result = _call_through_class(machine, owner, word, arguments)
@@ -253,6 +267,8 @@ def _call_library_method(machine: Machine, method: Method, arguments: Arguments)
     receiver = method.receiver
     if method.model is None:
         return call_method(machine, receiver, method.name, arguments)
+    if method.name == "__new__":
+        return instances.allocate(machine, arguments)
     if type(receiver.value) is Class and method.model.startswith(MODULE):
         return Unknown()
     if type(receiver.value) is Class and method.name not in _CLASS_METHODS:
@@ -260,16 +276,24 @@ def _call_library_method(machine: Machine, method: Method, arguments: Arguments)
     if method.name == "__init__" and type(receiver.value) is Instance:
         return instances.initialize_library_part(machine, receiver.value, arguments)
     result = call_library(machine, method.model, arguments, receiver.value)
+    if result is None and type(receiver.value) is Instance:
+        result = _call_container_method(machine, receiver.value, method.name, arguments)
     return result or unmodelled.call_unknown(machine, receiver, method.name, arguments)
 
 
 def _call_instance(machine: Machine, callee: Instance, arguments: Arguments) -> Value:
     receiver = Operand(callee, arguments.span)
-    overrides = callee.cls is not None and find_member(callee.cls, "__call__") is not None
+    cls = callee.cls
+    overrides = cls is not None and any(
+        "__call__" in base.attributes and base not in cls.behind_module for base in cls.order
+    )
     if callee.is_module and not overrides:
         return instances.call_module(machine, callee, arguments)
     if has_method(callee, "__call__"):
         return call_method(machine, receiver, "__call__", arguments)
+    if cls is not None and (cls.opaque or cls.libraries) and has_method(callee, "forward"):
+        # Its base from another library is a module in all likelihood.
+        return call_method(machine, receiver, "forward", arguments)
     return unmodelled.call_unknown(machine, receiver, "", arguments)
 
 
@@ -281,6 +305,9 @@ def _call_tensor_method(
         result = call_library(machine, full, arguments.after(receiver))
         if result is not None:
             return result
+    if is_array(tensor) and not tensor.presumed and name != "view" and name in _TENSOR_METHODS:
+        operation = machine.record("python.attribute", arguments.span, {"input": receiver})
+        failures.report(machine, WRONG_TYPE, operation, f"an array has no method `{name}`")
     if tensor.presumed:
         return unmodelled.call_unknown(machine, receiver, name, arguments)
     return unmodelled.call_library(machine, full, arguments.after(receiver))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of, value_of
+from torchsleuth.source.interpreter.comparisons import NO_KEY, entry_key, key_of, value_of
 from torchsleuth.source.values import (
     ONE,
     ZERO,
@@ -190,6 +190,8 @@ def sliced(sequence: Sequence, part: Slice) -> Sequence:
         within = (start or 0) >= 0 and (step or 1) > 0 and 0 <= (stop or -1) <= len(sequence.items)
         if step != 0 and (sequence.complete or within):
             return Sequence.of(sequence.items[start:stop:step], sequence.kind, sequence.origins)
+    if given == [part.step] and getattr(part.step, "constant", None) == -1:
+        return summarized(sequence)
     if not is_none(part.step) or len(given) != sum(bound is not None for bound in bounds):
         return some_of(sequence)
     first = _position(bounds[0], sequence.length, ZERO)
@@ -237,7 +239,7 @@ def mapping_view(mapping: Mapping, part: str) -> Sequence:
 
 
 def look_up(mapping: Mapping, index: Value, default: Value | None = None) -> Value:
-    key = key_of(index)
+    key = entry_key(index)
     if key in mapping.entries:
         found = [mapping.entries[key]]
         maybe_absent = key in mapping.optional
@@ -259,7 +261,7 @@ class MappingBuilder:
         self.mapping = replace(start, entries=dict(start.entries), length=None, source=None)
 
     def set(self, index: Value, value: Value) -> None:
-        mapping, key = self.mapping, key_of(index)
+        mapping, key = self.mapping, entry_key(index)
         if key is not NO_KEY and (key in mapping.entries or len(mapping.entries) < MAX_ENTRIES):
             mapping.entries[key] = value
             if key in mapping.optional:

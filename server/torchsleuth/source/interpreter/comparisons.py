@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+import operator as builtin_operators
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter.builtin import is_modelled
@@ -24,6 +25,7 @@ from torchsleuth.source.values import (
     Mutable,
     Number,
     Sequence,
+    Storage,
     Tensor,
     Text,
     Union,
@@ -36,6 +38,7 @@ from torchsleuth.source.values import (
     less,
 )
 from torchsleuth.source.values.modules import ITEMS, OPAQUE
+from torchsleuth.source.versions import parse_version
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -43,9 +46,14 @@ if TYPE_CHECKING:
 ELEMENTWISE: dict[type, str] = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le"}
 ELEMENTWISE |= {ast.Gt: "gt", ast.GtE: "ge"}
 OPPOSITES: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
+_ORDERS: dict[type, Callable[..., bool]] = {
+    node: getattr(builtin_operators, word) for node, word in ELEMENTWISE.items()
+}
 NO_KEY = object()
 MEMBER_OF = "member of"  # The view that holds the enumeration of a member.
 _UNALIASED = ("builtins.", "torch.nn.")
+_TYPES = ("torch.Tensor", "numpy.ndarray", "builtins.NoneType", "torch.nn.utils.rnn.PackedSequence")
+_LIBRARY_KEYS: dict[str, Library] = {}
 _PLAIN = (Number, Text, Constant, Sequence, Mapping)
 
 
@@ -83,10 +91,22 @@ def decide(machine: Machine, operator: type, left: Value, right: Value) -> bool 
         )
         if _equal(machine, left, right) is None:
             return None
+    elif type(left) is Sequence and type(right) is Sequence:
+        return _compare_sets(operator, left, right)
+    elif type(left) is Text and type(right) is Text and left.value and right.value:
+        # torch's version is a string that compares by its numbers.
+        readings = ((left.value, right.value), map(parse_version, (left.value, right.value)))
+        return _unanimous(_ORDERS[operator](*pair) for pair in readings)
     first, second = as_number(left), as_number(right)
     if first is None or second is None:
         return None
     return compare_numbers(operator, first, second)
+
+
+def _compare_sets(operator: type, left: Sequence, right: Sequence) -> bool | None:
+    first, second = ({key_of(item) for item in side.items} for side in (left, right))
+    is_known = left.kind == right.kind and left.complete and right.complete
+    return _ORDERS[operator](first, second) if is_known and NO_KEY not in first | second else None
 
 
 def compare_numbers(operator: type, first: Number, second: Number) -> bool | None:
@@ -111,7 +131,25 @@ def key_of(value: Value, depth: int = 0) -> object:
     return NO_KEY
 
 
+def entry_key(value: Value) -> object:
+    """As `key_of`, for a dictionary, which classes, members and parameters may key too."""
+    if type(value) is Class or (type(value) is Unknown and MEMBER_OF in value.views):
+        return value
+    if type(value) is Tensor and value.role == "parameter" and value.rank is not None:
+        return value.storage
+    if type(value) is Library and _is_unaliased(value):
+        return _LIBRARY_KEYS.setdefault(value.name, Library(value.name))
+    return key_of(value)
+
+
+def _is_unaliased(value: Library) -> bool:
+    """Whether no other name stands for the same thing."""
+    return value.name in _TYPES or (value.name.startswith(_UNALIASED) and is_modelled(value.name))
+
+
 def value_of(key: object) -> Value:
+    if isinstance(key, Value | Storage):
+        return key if isinstance(key, Value) else Unknown()
     if isinstance(key, tuple):
         return Sequence.of(map(value_of, key))
     if isinstance(key, str):
@@ -172,6 +210,8 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
         return False if _has_known_sort(left) and _has_known_sort(right) else None
     if type(left) is Text and type(right) is Text:
         return None if left.value is None or right.value is None else left.value == right.value
+    if type(left) is Mapping and type(right) is Mapping and left.complete and right.complete:
+        return False if left.entries.keys() != right.entries.keys() else not left.entries or None
     if type(left) is Sequence and type(right) is Sequence:
         return _equal_sequences(machine, left, right)
     if type(left) is DType and type(right) is DType:
@@ -179,9 +219,7 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
     if type(left) is Device and type(right) is Device:
         return False if left.differs(right) else True if left.kind == right.kind == "cpu" else None
     if type(left) is Library and type(right) is Library:
-        is_apart = all(
-            side.name.startswith(_UNALIASED) and is_modelled(side.name) for side in (left, right)
-        )
+        is_apart = _is_unaliased(left) and _is_unaliased(right)
         return True if left.name == right.name else False if is_apart else None
     return left is right if type(left) is Class else None
 
@@ -191,13 +229,13 @@ def _has_known_sort(value: Value) -> bool:
     if type(value) is Instance:
         return value.is_module or not (value.kinds or value.cls)
     return isinstance(value, (*_PLAIN, Class, Function)) or (
-        type(value) is Library and is_modelled(value.name)
+        type(value) is Library and (value.name in _TYPES or is_modelled(value.name))
     )
 
 
 def _equal_sequences(machine: Machine, left: Sequence, right: Sequence) -> bool | None:
     if "set" in (left.kind, right.kind):
-        return None
+        return _compare_sets(ast.Eq, left, right)
     verdicts = [_equal(machine, a, b) for a, b in zip(left.items, right.items, strict=False)]
     if False in verdicts or equal(left.length, right.length) is False:
         return False
@@ -209,7 +247,7 @@ def _contains(machine: Machine, container: Value, item: Value) -> bool | None:
         is_own = container.cls is not None and find_member(container.cls, "__contains__")
         container = container if is_own else container.attributes.get(ITEMS, container)
     if type(container) is Mapping:
-        key = key_of(item)
+        key = entry_key(item)
         if key is NO_KEY or key in container.optional:
             return False if container.complete and not container.entries else None
         return True if key in container.entries else False if container.rest is None else None

@@ -36,6 +36,7 @@ from torchsleuth.source.values import (
     Value,
     equal,
     merge_origins,
+    unwrapped,
 )
 from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
@@ -131,7 +132,15 @@ def _require_one_element(machine: Machine, node: ast.expr, value: Value) -> None
         machine.invoke_method(value, "item", machine.span(node))
 
 
+def _has_own(value: Value, method: str) -> bool:
+    return type(value) is Instance and bool(value.cls and find_member(value.cls, method))
+
+
 def test_value(machine: Machine, node: ast.expr, value: Value) -> Condition:
+    if machine.is_script and type(value) is Instance and not value.is_module:
+        method = next((name for name in ("__bool__", "__len__") if _has_own(value, name)), None)
+        value = machine.invoke_method(value, method, machine.span(node)) if method else value
+
     def assume(outcome: bool) -> None:
         narrowing.assume_truth(machine, node, value, outcome)
         if value not in machine.implications:
@@ -148,6 +157,13 @@ def _test_comparison(
         result = comparisons.compare_tensors(machine, node, operator, left, right)
         _require_one_element(machine, node, result)
         verdict = truth(machine, result) if type(result) is Tensor else None
+        if verdict is None and machine.is_script:
+            first, second = (unwrapped(machine.current(side.value)) for side in (left, right))
+            if type(first) is Number and type(second) is Number:
+                verdict = comparisons.compare_numbers(operator, first, second)
+    elif operator in (ast.In, ast.NotIn) and _has_own(right.value, "__contains__"):
+        found = machine.invoke_method(right.value, "__contains__", machine.span(node), left.value)
+        verdict = comparisons.decide(machine, ast.Eq, found, Number(operator is ast.In))
     else:
         verdict = comparisons.decide(machine, operator, left.value, right.value)
 

@@ -10,7 +10,7 @@ from torchsleuth.source.interpreter import enumerations, managers
 from torchsleuth.source.interpreter.classes import linearize
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import force
-from torchsleuth.source.names import kinds_of
+from torchsleuth.source.names import MODULE, kinds_of
 from torchsleuth.source.syntax import FUNCTIONS
 from torchsleuth.source.values import (
     Bound,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _BINDINGS = {"staticmethod": "staticmethod", "classmethod": "classmethod", "property": "property"}
-_BINDINGS |= {"cached_property": "property", "abstractproperty": "property"}
+_BINDINGS |= dict.fromkeys(("cached_property", "abstractproperty", "lazy_property"), "property")
 # A decorator may register what it decorates, so it is run at once, except in a crowded module.
 _MAX_EAGER_NAMES = 40
 _RECORD_DECORATORS = ("dataclass", "define", "frozen")
@@ -107,6 +107,7 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
     cls = Class(node.name, machine.span(node), body.variables)
     cls.order = (cls, *linearize(own))
     cls.libraries = tuple(reversed(dict.fromkeys(reversed(libraries))))
+    cls.behind_module = _behind_module(bases)
     cls.opaque = any(type(b) not in (Class, Library) or getattr(b, "opaque", False) for b in bases)
     decorators = [_last_word(decorator) for decorator in node.decorator_list]
     cls.is_record = "typing.NamedTuple" in libraries or any(
@@ -130,6 +131,20 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
             if _last_word(decorator) not in _RECORD_DECORATORS:
                 _apply(machine, decorator, cls)
     return cls
+
+
+def _behind_module(bases: list[Value]) -> tuple[Class, ...]:
+    def is_module(base: Value) -> bool:
+        kinds = kinds_of(base.name) if type(base) is Library else getattr(base, "libraries", ())
+        return MODULE in kinds
+
+    last = max((at for at, base in enumerate(bases) if is_module(base)), default=len(bases))
+    return tuple(
+        cls
+        for at, base in enumerate(bases)
+        if type(base) is Class
+        for cls in (base.order if at > last else base.behind_module)
+    )
 
 
 def _define_method(

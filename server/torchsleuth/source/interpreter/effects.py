@@ -53,6 +53,16 @@ def rebound_variables(function: Function) -> frozenset[str]:
     return frozenset(name for names in lists for name in names.replace(",", " ").split())
 
 
+def changed_in(file: Syntax, loop: ast.AST) -> frozenset[str]:
+    """The names that a loop may assign, or whose containers it may change."""
+    key = (loop, "changed")
+    if key not in file.mentions:
+        names = (node for node in ast.walk(loop) if type(node) is ast.Name)
+        assigned = {node.id for node in names if type(node.ctx) is ast.Store}
+        file.mentions[key] = frozenset({*assigned, *_CHANGED_VARIABLE.findall(_text(file, loop))})
+    return file.mentions[key]
+
+
 def names_in(file: Syntax, node: ast.AST) -> frozenset[str]:
     key = (node, "")
     if key not in file.mentions:

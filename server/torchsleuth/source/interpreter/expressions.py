@@ -13,7 +13,9 @@ from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
+    NO_GRAD,
     NONE,
+    SCALAR,
     Constant,
     Deferred,
     Mapping,
@@ -102,7 +104,7 @@ def _constant(machine: Machine, node: ast.Constant) -> Value:
     found = literals.get(node)
     if found is None:
         found = _literal(machine, node)
-        if type(found) is not Unknown:
+        if type(found) not in (Unknown, Tensor):
             literals[node] = found
     return found
 
@@ -115,6 +117,8 @@ def _literal(machine: Machine, node: ast.Constant) -> Value:
         return Text(value, literal_origins(machine, node))
     if isinstance(value, float) or (isinstance(value, int) and value < MAX_MAGNITUDE):
         return Number(value, literal_origins(machine, node))
+    if isinstance(value, complex):
+        return Tensor(SCALAR, grad=NO_GRAD, presumed=True)  # In arithmetic, it acts as one.
     return Constant(value) if value is Ellipsis else Unknown()
 
 

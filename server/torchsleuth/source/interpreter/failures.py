@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.trace import Conflict, Operation
-from torchsleuth.source.values import Number, Sequence, Value, equal
+from torchsleuth.source.arrays import may_be_numpys
+from torchsleuth.source.trace import Conflict, Operand, Operation
+from torchsleuth.source.values import Number, Sequence, Span, Value, describe, equal, is_none
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -14,6 +16,66 @@ FAILED_CHECK = "failed-assertion"
 ZERO_DIVISION = "empty-statistic-division"
 INDEXING = "sequence-index"
 UNPACKING = "unpack-mismatch"
+MISSING_KEY = "missing-key"
+CALLING = "call-mismatch"
+WRONG_SORT = "wrong-type"
+MISSING_PACKAGE = "ModuleNotFoundError"
+_BASES = {"KeyError": "LookupError", "IndexError": "LookupError", MISSING_PACKAGE: "ImportError"}
+
+
+class CaughtError(Exception):
+    """Takes the interpreter from where the program is sure to raise to the `try` that catches."""
+
+    def __init__(self, handler: ast.ExceptHandler) -> None:
+        self.handler = handler
+
+
+def throw(machine: Machine, exception: str) -> None:
+    """Leaves for the innermost `try`, if nothing on the way from there was undecided."""
+    scope = next((s for s in reversed(machine.context.scopes) if s.kind != "assumed"), None)
+    if scope is None or scope.kind != "try" or not machine.is_script:
+        return
+    for handler in getattr(scope.span.node, "handlers", ()):
+        caught = {getattr(one, "id", "") for one in getattr(handler.type, "elts", [handler.type])}
+        if exception in caught or _BASES.get(exception) in caught:
+            raise CaughtError(handler)
+        if handler.type is None or caught & {"Exception", "BaseException"}:
+            # Around more than one attempt, it hides a fault, and the rest is worth reading.
+            if len(getattr(scope.span.node, "body", ())) == 1 or exception == MISSING_PACKAGE:
+                raise CaughtError(handler)
+            return
+
+
+def fail(machine: Machine, exception: str, kind: str, span: Span, message: str) -> None:
+    """Python is sure to raise `exception` here."""
+    throw(machine, exception)
+    if _is_exposed(machine):
+        report(machine, kind, machine.record("python.error", span, {}), message)
+
+
+def misuse(machine: Machine, operand: Operand, span: Span, use: str, attribute: str = "") -> None:
+    """Fails if None or a plain number is indexed, measured or the like, or lacks `attribute`."""
+    value = operand.value
+    if type(value) is Number:
+        if value.constant is None or may_be_numpys(value) or hasattr(value.constant, attribute):
+            return
+    elif not is_none(value) or hasattr(None, attribute):
+        return
+    # A flag without a default is one that the user is expected to give.
+    if not any(origin.is_assumed for origin in value.origins):
+        exception = "AttributeError" if attribute else "TypeError"
+        fail(machine, exception, WRONG_SORT, span, f"{describe(value)} {use}")
+
+
+def gives_up(statement: ast.stmt) -> bool:
+    function = getattr(getattr(statement, "value", None), "func", None)
+    word = getattr(function, "attr", None) or getattr(function, "id", None)
+    return type(statement) is ast.Raise or word in ("exit", "quit", "error")
+
+
+def _is_exposed(machine: Machine) -> bool:
+    """Only in a script, where nothing would catch it and the way there is decided."""
+    return machine.is_script and not machine.context.within("try", "except", "choice", "branch")
 
 
 def report(
@@ -24,8 +86,7 @@ def report(
     sides: tuple[Value, ...] = (),
     variant: str = "",
 ) -> None:
-    """Only in a script, where nothing would catch it and the way there is decided."""
-    if machine.is_script and not operation.context.within("try", "except", "choice", "branch"):
+    if _is_exposed(machine):
         found, expected = _differing(*sides) if len(sides) == 2 else (None, None)
         operands = tuple(operation.operands)
         conflict = Conflict(kind, operation, message, operands, found, expected, variant=variant)

@@ -71,6 +71,15 @@ def forget(machine: Machine, value: Value, depth: int = 0) -> None:
                 forget(machine, part, depth + 1)
 
 
+def forget_arguments(machine: Machine, values: list[Value]) -> None:
+    """A tensor is taken to stay what it was, but for its single elements."""
+    for value in values:
+        if type(value) is not Tensor:
+            forget(machine, value)
+        elif (tensor := machine.refreshed(value)).listing:
+            machine.overwrite(tensor, tensor.updated(values=tensor.values.unlisted()), None)
+
+
 def forget_rows(machine: Machine, changed: Operand) -> None:
     """After `rows[i]` is changed, where it is too vague to lead back to any one of the rows."""
     node = changed.span.node

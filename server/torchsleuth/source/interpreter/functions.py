@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Problem
-from torchsleuth.source.interpreter import collections, forgetting, managers
+from torchsleuth.source.interpreter import collections, failures, forgetting, managers
 from torchsleuth.source.interpreter.budget import OutOfBudgetError
 from torchsleuth.source.interpreter.effects import attributes_at_stake, is_generator
 from torchsleuth.source.interpreter.frames import Arguments, Frame
@@ -45,9 +45,11 @@ def call_function(machine: Machine, function: Function, arguments: Arguments) ->
 def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value:
     node, budget = function.node, machine.budget
     on_yield, machine.on_yield = machine.on_yield, None
-    if not _fits(function, arguments) or not budget.allows(
-        function, arguments, machine.active, machine.context
-    ):
+    fits = _fits(function, arguments)
+    if not getattr(node, "decorator_list", None) and (not fits or _lacks_one(function, arguments)):
+        message = f"the arguments do not fit `{function.name}`"
+        failures.fail(machine, "TypeError", failures.CALLING, arguments.span, message)
+    if not fits or not budget.allows(function, arguments, machine.active, machine.context):
         return _skip(machine, function, arguments)
     caller, outside, spent = machine.frame, machine.context, budget.spent
     scope: Frame = function.scope
@@ -64,7 +66,7 @@ def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value
             managers.apply_mode(machine, manager)
         _bind_parameters(machine, function, arguments)
         result = _run_body(machine, function)
-    except OutOfBudgetError:
+    except (OutOfBudgetError, failures.CaughtError):
         raise
     except Exception as error:  # A bug in a model must cost no more than this function.
         report_failure(machine, function.span.file.path, node.lineno, error)
@@ -94,6 +96,15 @@ def _fits(function: Function, arguments: Arguments) -> bool:
     return signature.kwarg is not None or names.issuperset(arguments.keywords)
 
 
+def _lacks_one(function: Function, arguments: Arguments) -> bool:
+    signature, count = function.node.args, len(arguments.positional)
+    needed = len(signature.posonlyargs) + len(signature.args) - len(signature.defaults)
+    if count >= needed or arguments.open:
+        return False
+    missing = (*signature.posonlyargs, *signature.args)[count:needed]
+    return any(parameter.arg not in arguments.keywords for parameter in missing)
+
+
 def report_failure(machine: Machine, path: str, line: int, error: Exception) -> None:
     if isinstance(error, RecursionError):
         message = "nested too deeply to follow"
@@ -112,9 +123,7 @@ def _skip(machine: Machine, function: Function, arguments: Arguments) -> Value:
         if function.name == "__init__":
             machine.store(receiver.attributes, OPAQUE, TRUE)
         del values[0]
-    for value in values:
-        if type(value) is not Tensor:
-            forgetting.forget(machine, value)
+    forgetting.forget_arguments(machine, values)
     return Unknown()
 
 
@@ -147,14 +156,14 @@ def _stops_the_caller(machine: Machine) -> bool:
 
 
 def _yielded(machine: Machine) -> Sequence:
-    """Yields are exact up to the first that is in a loop or a branch of the generator's own."""
+    """Yields are exact up to the first that is in a long loop or a branch of its own."""
     depth = machine.frame.scope_depth
     exact: list[Sequence] = []
     later: list[Value] = []
     own: list[Scope] = []
     for values, context in machine.frame.yields:
         own = [scope for scope in context.scopes[depth:] if scope.kind not in ("assumed", "try")]
-        if not own and not later:
+        if not later and all(scope.identity in machine.unrolled for scope in own):
             exact.append(values)
             continue
         if not exact and not later and all(s.kind == "loop" and not s.arm for s in own):

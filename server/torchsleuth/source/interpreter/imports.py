@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, definitions
+from torchsleuth.source.interpreter import collections, definitions, failures
 from torchsleuth.source.interpreter.builtin import BUILTINS
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.modelled import call_library
@@ -246,8 +246,21 @@ def _import(machine: Machine, node: ast.Import | ast.ImportFrom) -> bool:
         name = _bound_name(alias)
         if name == "*" or (frame.parent is None and module.outline.declarations.get(name) is node):
             continue
-        machine.bind(name, _imported(machine, module, node, alias))
+        value = _imported(machine, module, node, alias)
+        if type(value) is Library and _is_optional(machine, value.name.partition(".")[0]):
+            failures.throw(machine, failures.MISSING_PACKAGE)
+        machine.bind(name, value)
     return True
+
+
+def _is_optional(machine: Machine, package: str) -> bool:
+    """Whether a `try` has a way to do without a package that the user does not have."""
+    scopes = machine.context.scopes
+    if not machine.is_script or not scopes or scopes[-1].kind != "try":
+        return False
+    handlers = getattr(scopes[-1].span.node, "handlers", ())
+    goes_on = not any(failures.gives_up(handler.body[-1]) for handler in handlers)
+    return goes_on and package != "Tensor" and machine.reader.ask(Workspace.lacks, package)
 
 
 HANDLERS: dict[type, Callable[..., bool]] = dict.fromkeys(IMPORTS, _import)

@@ -6,10 +6,10 @@ import ast
 from typing import TYPE_CHECKING, Any
 
 from torchsleuth.source.interpreter import collections, failures, forgetting
-from torchsleuth.source.interpreter.attribute_views import MANY, set_content
+from torchsleuth.source.interpreter.attribute_views import MANY, OWNER, set_content
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.classes import has_method
-from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
+from torchsleuth.source.interpreter.comparisons import NO_KEY, entry_key, key_of
 from torchsleuth.source.interpreter.conditions import assumptions_of, with_origins
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
@@ -31,6 +31,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     as_tensor,
+    describe,
     join,
     unwrapped,
 )
@@ -68,6 +69,10 @@ def read_item(machine: Machine, container: Operand, index: Operand, span: Span) 
     if type(value) is Mapping:
         if type(container.value) is Mutable and FACTORY in container.value.slots:
             value = _with_default(machine, container.value, value, key, span)
+        is_whole = value.complete and OWNER not in getattr(container.value, "slots", ())
+        if is_whole and (name := entry_key(key)) is not NO_KEY and name not in value.entries:
+            message = f"there is no key {describe(key)}"
+            failures.fail(machine, "KeyError", failures.MISSING_KEY, span, message)
         found = collections.look_up(value, key)
         return with_origins(found, assumptions_of(key)) if key.origins else found
     if tensor_behind(value) and type(key) is not Text:
@@ -93,6 +98,19 @@ def read_item(machine: Machine, container: Operand, index: Operand, span: Span) 
         return read_item(machine, Operand(items, span), index, span) if items else Unknown()
     if type(value) is Text:
         return _from_text(value, key)
+    return _from_other(machine, container, key, span)
+
+
+def _from_other(machine: Machine, container: Operand, key: Value, span: Span) -> Value:
+    value, name = container.value, key.value if type(key) is Text else None
+    if type(value) is Class and value.members and name:
+        return value.attributes.get(name) or Unknown()
+    if type(value) is Library and value.name.endswith(".__dict__") and name:
+        owner = Library(value.name.removesuffix(".__dict__"))
+        return machine.attribute(Operand(owner, span), name, span)
+    if type(value) is Library and value.name == "numpy.s_":
+        return key
+    failures.misuse(machine, container, span, "cannot be indexed")
     return value if type(value) is Class or _is_generic(value) else Unknown()
 
 
@@ -100,7 +118,7 @@ def _with_default(
     machine: Machine, table: Mutable, content: Mapping, key: Value, span: Span
 ) -> Mapping:
     """A `defaultdict` once `key` has been looked up in it."""
-    constant = key_of(key)
+    constant = entry_key(key)
     if constant in content.entries and constant not in content.optional:
         return content
     default = machine.invoke(table.slots[FACTORY], span)
@@ -119,7 +137,7 @@ def _is_generic(value: Value) -> bool:
 def _from_sequence(
     machine: Machine, container: Operand, index: Operand, sequence: Sequence, span: Span
 ) -> Value:
-    key = unwrapped(index.value) or index.value
+    key, sequence = unwrapped(index.value) or index.value, collections.spelled_out(sequence)
     if type(key) is Slice:
         part = collections.sliced(sequence, key)
         return machine.allocate(part) if sequence.kind == "list" else part
@@ -127,6 +145,7 @@ def _from_sequence(
     position = key.integer if type(key) is Number else None
     count = len(sequence.items)
     if position is not None and sequence.complete and not -count <= position < count:
+        failures.throw(machine, "IndexError")
         operation = machine.record("python.index", span, {"input": container, "index": index})
         message = f"there is no item {position} among {count}"
         failures.report(machine, failures.INDEXING, operation, message, (key, sequence.length))

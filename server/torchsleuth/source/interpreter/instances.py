@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 HOOKED = "<hooked>"
+PRE_HOOKS = "<hooks before forward>"
 # Bases that bring no state of their own.
 _TRANSPARENT = {MODULE, DATASET, "torch.utils.data.IterableDataset", "typing.NamedTuple"}
 _TRANSPARENT |= {"lightning.LightningModule", "lightning.LightningDataModule"}
@@ -50,12 +51,25 @@ def blank(
     return instance
 
 
+def allocate(machine: Machine, arguments: Arguments) -> Value:
+    """`object.__new__`. A tuple or a tensor would get its content here."""
+    cls = arguments.positional[0].value if len(arguments.positional) == 1 else None
+    if type(cls) is not Class or cls.is_record or not _TRANSPARENT.issuperset(cls.libraries):
+        return Unknown()
+    return blank(machine, cls, cls.libraries, arguments)
+
+
 def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
     if enumerations.is_enumeration(cls):
         return enumerations.member_for(cls, arguments.values)
-    if find_member(cls, "__new__"):
-        return Unknown()
-    instance = blank(machine, cls, cls.libraries, arguments)
+    instance: Value
+    if maker := find_member(cls, "__new__"):
+        instance = machine.call(maker, arguments.after(Operand(cls, arguments.span)))
+        if type(instance) is not Instance or instance.cls is not cls:
+            return Unknown()
+        instance.span = arguments.span
+    else:
+        instance = blank(machine, cls, cls.libraries, arguments)
     initializer = find_member(cls, "__init__")
     if _has_generated_initializer(cls.order):
         _initialize_record(machine, cls, instance, arguments)
@@ -144,6 +158,8 @@ def call_module(machine: Machine, module: Instance, arguments: Arguments) -> Val
         for value in arguments.values:
             forgetting.forget(machine, value)
         arguments = Arguments(arguments.span, more_positional=Unknown(), more_keywords=True)
+    for hook in getattr(module.attributes.get(PRE_HOOKS), "elements", ()):
+        machine.invoke(hook, arguments.span, module, arguments.from_position(0))
     record = None
     if module.cls is not None or not has_method(module, "forward") or ITEMS in module.attributes:
         record = machine.record("Module.__call__", arguments.span, arguments.named(), layer=module)

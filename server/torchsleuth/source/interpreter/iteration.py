@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import collections, enumerations
+from torchsleuth.source.interpreter import collections, enumerations, failures
+from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.branching import attempt
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.heap import force
@@ -16,6 +17,7 @@ from torchsleuth.source.values import (
     Class,
     Instance,
     Mapping,
+    Mutable,
     Number,
     Sequence,
     Span,
@@ -42,6 +44,9 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
     """`target` is the tuple that the value is unpacked into, if it is."""
     value, span = collections.content_of(force(operand.value)), operand.span
     if type(value) is Sequence:
+        if value.kind == "iterator" and type(operand.value) is Mutable:
+            # How far this reader gets is not followed.
+            set_content(machine, operand.value, collections.some_of(value))
         return value
     if type(value) is Mapping:
         return collections.mapping_view(value, "keys")
@@ -63,6 +68,7 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
         return _iterate_instance(machine, value, span, target)
     if type(value) is Class and enumerations.is_enumeration(value):
         return enumerations.members(value)
+    failures.misuse(machine, operand, target or span, "cannot be iterated over")
     return collections.elements_of(value)
 
 
@@ -114,7 +120,11 @@ def any_index(count: Number) -> Number:
 def length(machine: Machine, operand: Operand) -> Number:
     value = machine.current(tensor_behind(operand.value) or ONE)
     if type(value) is Tensor:
+        if value.rank == 0 and value.library == "torch" and not value.presumed:
+            message = "a tensor without dimensions has no length"
+            failures.fail(machine, "TypeError", failures.WRONG_SORT, operand.span, message)
         return value.size(0)
+    failures.misuse(machine, operand, operand.span, "has no length")
     value = collections.content_of(force(operand.value))
     found: Value | None = None
     if type(value) is Sequence:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, conditions
 from torchsleuth.source.interpreter.branching import branch
-from torchsleuth.source.interpreter.forgetting import one_of
+from torchsleuth.source.interpreter.effects import changed_in
+from torchsleuth.source.interpreter.forgetting import forget, one_of
 from torchsleuth.source.interpreter.frames import LoopExits
 from torchsleuth.source.interpreter.heap import differing
 from torchsleuth.source.trace import Operand, Scope
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 _MAX_UNROLLED_STEPS = {True: 1500, False: 100}  # By whether the entry point is a script.
 _FEW = 4  # Stages or phases that are written out, each of which may differ.
-_MAX_WHILE_PASSES = 16
+_MAX_WHILE_PASSES = 32
 _MAX_GENERAL_DEPTH = 2
 
 # For each slot that a pass changed: its table, its key, and what it held before.
@@ -95,6 +96,7 @@ class Loop:
             alive = self.step(one_of(source.rest or collections.any_element(source)))
             self.widen()
             return alive
+        exits = machine.frame.exits
         is_few = source.complete and source.kind in ("list", "tuple") and len(items) <= _FEW
         while self.passes < len(items) and (
             (is_few and machine.budget.has_spare)
@@ -107,6 +109,8 @@ class Loop:
             items = source.items
         remaining = source.elements[self.passes :]
         if not remaining:
+            if not self.exits.breaks and machine.frame.exits == exits:
+                machine.unrolled.add(self._scope.identity)
             return True
         element = general_element(remaining)
         if source.kind == "range":
@@ -168,6 +172,7 @@ class Loop:
         exact = {(id(slots), key): _measure(slots.get(key)) for slots, key, _ in self.moved}
         self.widen()
         if machine.generalizing >= _MAX_GENERAL_DEPTH and not machine.budget.has_spare:
+            self._forget_unmoved()
             return
         frame, mark = machine.frame, len(machine.trail)
         before = machine.capture(frame.variables, mark)
@@ -194,6 +199,19 @@ class Loop:
             self._set(
                 slots, key, replace(value, length=total) if type(value) is Sequence else total
             )
+
+    def _forget_unmoved(self) -> None:
+        """The passes that are skipped may take an arm that the first did not."""
+        machine, span = self._machine, self._scope.span
+        variables = machine.frame.variables
+        moved = {(id(slots), key) for slots, key, _ in self.moved}
+        for name in sorted(changed_in(machine.frame.file, span.node) & variables.keys()):
+            value = variables[name]
+            if type(value) is Mutable:
+                if (id(value.slots), None) not in moved:
+                    forget(machine, value)
+            elif (id(variables), name) not in moved:
+                variables[name] = Unknown(name)
 
     def widen(self) -> None:
         joiner = Joiner(widens=True)

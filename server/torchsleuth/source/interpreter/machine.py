@@ -87,6 +87,7 @@ class Machine(Heap):
         self.active: list[ast.AST] = []
         self.backward_count = 0
         self.training_loops: set[ast.AST] = set()
+        self.unrolled: set[int] = set()  # The scopes of loops whose every pass was run.
         self.changed_defaults: set[str] = set()  # Of torch: `dtype`, `device`.
         self.generalizing = 0  # How many enclosing loops are in the pass that stands for all.
         self.differentiated: set[Storage] = set()

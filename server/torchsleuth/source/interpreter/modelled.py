@@ -75,6 +75,8 @@ def call_model(
         result = operation.result = Unknown()
     if type(result) is Tensor and model.name in contents.RULES and not arguments.open:
         contents.follow(operation, result)
+    elif name == "operator.setitem" and operation.written and operation.written.listing:
+        contents.follow(operation, machine.refreshed(operation.written))
     if machine.changed_defaults:
         result = operation.result = _without_defaults(machine, operation)
     if type(result) is Mapping or (type(result) is Sequence and result.kind == "list"):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.arrays import may_be_numpys, may_be_scalar
 from torchsleuth.source.interpreter import collections, conditions, failures
-from torchsleuth.source.interpreter.classes import find_member
+from torchsleuth.source.interpreter.classes import find_member, has_method
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.expressions import (
     MAX_TEXT,
@@ -23,6 +23,7 @@ from torchsleuth.source.interpreter.modelled import call_model, tensor_behind
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     Class,
+    Constant,
     Instance,
     Library,
     Mapping,
@@ -31,6 +32,7 @@ from torchsleuth.source.values import (
     Origin,
     Sequence,
     Span,
+    Tensor,
     Text,
     Union,
     Unknown,
@@ -63,6 +65,7 @@ NAMES: dict[type, str] = {
 }
 _UNARY: dict[type, str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _PLAIN_FIELD = re.compile(r"\d{0,2}[sdi]|$")
+_SETS = {"set", "view"}
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", *_DIVISIONS)},
@@ -88,6 +91,10 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
     for own, other, method in ((left, right, f"__{name}__"), (right, left, f"__r{name}__")):
         if type(own.value) is Instance and own.value.cls and find_member(own.value.cls, method):
             return machine.call_method(own, method, Arguments(span, [other]))
+    if type(first) is Constant or type(second) is Constant:
+        none, other = (left, right) if type(first) is Constant else (right, left)
+        if type(other.value) in (Number, Tensor):
+            failures.misuse(machine, none, span, "is no number")
     if tensor_behind(first) or tensor_behind(second):
         arguments = Arguments(span, [left, right])
         found = call_model(machine, f"operator.{name}", arguments)
@@ -100,11 +107,16 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
             for b in options_of(second)
             if not is_none(a) and not is_none(b)
         )
-    if name == "or" and type(first) in (Library, Class) and type(second) in (Library, Class):
+    if name == "or" and _is_type(first) and _is_type(second):
         return Sequence.of((first, second))  # As `isinstance` reads a union of types.
     if Text in (type(first), type(second)):
         return _texts(machine, name, first, second)
     return _containers(machine, name, first, second) or _unknowns(machine, name, left, right, span)
+
+
+def _is_type(value: Value) -> bool:
+    is_union = type(value) is Sequence and value.kind == "tuple"
+    return is_union or is_none(value) or type(value) in (Library, Class)
 
 
 def _repeats(count: Value, other: Value) -> bool:
@@ -182,7 +194,7 @@ def _containers(machine: Machine, name: str, first: Value, second: Value) -> Val
         builder = collections.MappingBuilder(left)
         builder.update(collections.as_mapping(right))
         return machine.allocate(builder.mapping)
-    if type(left) is Sequence and type(right) is Sequence and left.kind == right.kind == "set":
+    if type(left) is Sequence and type(right) is Sequence and {left.kind, right.kind} <= _SETS:
         both = collections.combined_sets(name, left, right)
         return both and machine.allocate(both)
     known, other = (left, right) if type(left) is Sequence else (right, left)
@@ -216,6 +228,8 @@ def _evaluate_unary(machine: Machine, node: ast.UnaryOp) -> Value:
     if tensor_behind(value):
         arguments = Arguments(machine.span(node), [operand])
         return call_model(machine, f"operator.{name}", arguments) or Unknown()
+    if type(value) is Instance and has_method(value, f"__{name}__"):
+        return machine.invoke_method(value, f"__{name}__", machine.span(node))
     if type(value) is not Number:
         return Unknown()
     if name == "neg" and type(node.operand) is ast.Constant and value.constant is not None:

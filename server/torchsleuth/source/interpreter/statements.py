@@ -6,14 +6,26 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import conditions, failures, imports
+from torchsleuth.source.interpreter import collections, conditions, failures, imports
 from torchsleuth.source.interpreter.assignment import bind
 from torchsleuth.source.interpreter.branching import Arm, attempt, branch
-from torchsleuth.source.interpreter.comparisons import decide
+from torchsleuth.source.interpreter.comparisons import decide, value_of
 from torchsleuth.source.interpreter.frames import Frame, State
 from torchsleuth.source.interpreter.managers import exit_states, pass_on_cleanup
 from torchsleuth.source.trace import Operand, Scope
-from torchsleuth.source.values import NONE, Joiner, Unknown, Value, new_identity
+from torchsleuth.source.values import (
+    NONE,
+    Class,
+    Function,
+    Joiner,
+    Library,
+    Number,
+    Sequence,
+    Tensor,
+    Unknown,
+    Value,
+    new_identity,
+)
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -49,6 +61,8 @@ def _raise(machine: Machine, node: ast.Raise) -> bool:
     exception = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
     operand = machine.operand(exception) if exception else Operand(Unknown(), span)
     machine.record("python.raise", span, {"exception": operand})
+    if type(operand.value) is Library and operand.value.name.startswith("builtins."):
+        failures.throw(machine, operand.value.name.removeprefix("builtins."))
     return False
 
 
@@ -71,7 +85,7 @@ def _if(machine: Machine, node: ast.If) -> bool:
     span = machine.span(node.test)
     taken = node.body if condition.verdict else node.orelse
     # A default that the script rejects is one that every real run overrides.
-    if condition.verdict is None or (condition.origins and taken and _gives_up(taken[-1])):
+    if condition.verdict is None or (condition.origins and taken and failures.gives_up(taken[-1])):
 
         def arm(outcome: bool) -> Value | None:
             condition.assume(outcome)
@@ -105,22 +119,34 @@ def _report_refusal(machine: Machine, node: ast.Raise, condition: conditions.Con
         failures.report(machine, failures.FAILED_CHECK, operation, message, sides, "raise")
 
 
-def _gives_up(statement: ast.stmt) -> bool:
-    function = getattr(getattr(statement, "value", None), "func", None)
-    word = getattr(function, "attr", None) or getattr(function, "id", None)
-    return type(statement) is ast.Raise or word in ("exit", "quit", "error")
-
-
 def _try(machine: Machine, node: ast.Try) -> bool:
     frame, mark, scopes = machine.frame, len(machine.trail), machine.context.scopes
     exits = exit_states(frame)
     before, identity = State(frame.variables.copy(), {}), new_identity()
     if node.handlers:
         machine.enter(Scope("try", machine.span(node), identity))
-    with attempt(machine, _is_attempt(node)):
-        alive = machine.execute(node.body)
+    context, attempts, trace = machine.context, machine.attempts, machine.trace
+    start, conflicts, caught = len(trace.operations), len(trace.conflicts), None
+    try:
+        with attempt(machine, _is_attempt(node)):
+            alive = machine.execute(node.body)
+            is_smooth = len(trace.conflicts) == conflicts and _went_smoothly(machine, node, start)
+    except failures.CaughtError as error:
+        if error.handler not in node.handlers:
+            raise
+        machine.frame, machine.context, machine.attempts = frame, context, attempts
+        del trace.conflicts[conflicts:]
+        alive, is_smooth, caught = False, False, error.handler
     machine.drop_scope(identity)
-    if node.handlers:
+    if caught is not None:
+        if caught.name:
+            bind(machine, caught.name, Unknown())
+        machine.enter(Scope("except", machine.span(caught), identity, 1))
+        alive = machine.execute(caught.body)
+        machine.drop_scope(identity)
+    elif is_smooth:
+        alive = alive and machine.execute(node.orelse)
+    elif node.handlers:
         # An error may come anywhere in the body, so a handler starts between its two ends.
         interrupted = [before, machine.capture(frame.variables, mark)]
         ends = []
@@ -152,6 +178,27 @@ def _is_attempt(node: ast.Try) -> bool:
     return any(type(statement) is sort for handler in node.handlers for statement in handler.body)
 
 
+def _went_smoothly(machine: Machine, node: ast.Try, start: int) -> bool:
+    """Whether an attempt gave a value that is known, by operations that are all understood."""
+    if not machine.is_script or not _is_attempt(node):
+        return False
+    statement, frame = node.body[0], machine.frame
+    if isinstance(statement, ast.Assign):
+        value = frame.variables.get(getattr(statement.targets[0], "id", None))
+    else:
+        value = frame.returns[-1][0] if frame.returns else None
+    is_known = (
+        (type(value) is Tensor and value.rank is not None and not value.presumed)
+        or (type(value) is Number and value.constant is not None)
+        or (type(value) is Sequence and value.complete)
+        or type(value) in (Class, Function)
+    )
+    return is_known and not any(
+        type(operation.result) is Unknown or operation.name in ("python.raise", "python.assert")
+        for operation in machine.trace.operations[start:]
+    )
+
+
 def _is_sure_to_import(node: ast.Try) -> bool:
     """Whether it only imports, or falls back on code for an old torch."""
     imported = [part for part in node.body if isinstance(part, ast.Import | ast.ImportFrom)]
@@ -169,10 +216,15 @@ def _match(machine: Machine, node: ast.Match) -> bool:
     arms: list[Arm] = []
 
     def arm_for(case: ast.match_case) -> Arm:
+        whole = case.pattern if isinstance(case.pattern, ast.MatchAs) else None
+
         def arm() -> Value | None:
             for part in ast.walk(case.pattern):
                 if name := getattr(part, "name", None) or getattr(part, "rest", None):
-                    bind(machine, name, Unknown())
+                    bind(machine, name, subject if part is whole else Unknown())
+            for part, item in _paired(case.pattern, subject) or ():
+                if isinstance(part, ast.MatchAs) and part.name:
+                    bind(machine, part.name, item)
             return NONE if machine.execute(case.body) else None
 
         return arm
@@ -196,7 +248,27 @@ def _matches(machine: Machine, pattern: ast.pattern, subject: Value) -> bool | N
     if isinstance(pattern, ast.MatchOr):
         verdicts = [_matches(machine, option, subject) for option in pattern.patterns]
         return True if any(verdicts) else None if None in verdicts else False
-    return True if isinstance(pattern, ast.MatchAs) and pattern.pattern is None else None
+    if isinstance(pattern, ast.MatchSingleton):
+        return decide(machine, ast.Is, subject, value_of(pattern.value))
+    if isinstance(pattern, ast.MatchClass) and not (pattern.patterns or pattern.kwd_patterns):
+        test, kind = Library("builtins.isinstance"), machine.evaluate(pattern.cls)
+        return machine.truth(machine.invoke(test, machine.span(pattern), subject, kind))
+    if (pairs := _paired(pattern, subject)) is not None:
+        verdicts = [_matches(machine, *pair) for pair in pairs]
+        return False if False in verdicts else None if None in verdicts else True
+    if isinstance(pattern, ast.MatchAs):
+        return pattern.pattern is None or _matches(machine, pattern.pattern, subject)
+    return None
+
+
+def _paired(pattern: ast.pattern, subject: Value) -> list[tuple[ast.pattern, Value]] | None:
+    """The parts of a sequence pattern with the items that they meet, if there are as many."""
+    content, parts = collections.content_of(subject), getattr(pattern, "patterns", ())
+    if type(pattern) is not ast.MatchSequence or type(content) is not Sequence:
+        return None
+    is_plain = content.complete and content.kind in ("tuple", "list", "size")
+    fits = len(parts) == len(content.items) and ast.MatchStar not in map(type, parts)
+    return list(zip(parts, content.items, strict=True)) if is_plain and fits else None
 
 
 def _declare(machine: Machine, node: ast.Global | ast.Nonlocal) -> bool:

@@ -101,9 +101,7 @@ def call_unknown(machine: Machine, receiver: Operand, name: str, arguments: Argu
         forgetting.forget_rows(machine, receiver)
     if name in _READERS and type(owner) is not Mutable:
         return result
-    for value in arguments.values:
-        if type(value) is not Tensor:
-            forgetting.forget(machine, value)
+    forgetting.forget_arguments(machine, arguments.values)
     if type(owner) is Mutable:
         forgetting.forget(machine, owner)
     return result

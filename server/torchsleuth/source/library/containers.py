@@ -21,7 +21,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
-from torchsleuth.source.values.modules import ITEMS
+from torchsleuth.source.values.modules import ITEMS, OPAQUE
 
 _FREE_DEPTH = 4
 
@@ -78,7 +78,10 @@ def _item(call: Invocation) -> Value:
     if type(items) is not Sequence:
         return Unknown()
     if type(index) is not Slice:
-        position = getattr(index, "integer", None)
+        position, count = getattr(index, "integer", None), len(items.items)
+        is_whole = items.complete and OPAQUE not in call.instance.attributes
+        if position is not None and is_whole and not -count <= position < count:
+            return call.machine.item(Operand(items, call.span), call.operand("index"), call.span)
         return collections.element_at(items, index) if position is not None else _any_layer(items)
     part = instances.blank(call.machine, None, call.instance.kinds, call.arguments)
     call.machine.store(part.attributes, ITEMS, collections.sliced(items, index))

@@ -11,6 +11,7 @@ from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import map_elements
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
+    TRUE,
     Class,
     Instance,
     Mapping,
@@ -22,6 +23,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
 )
+from torchsleuth.source.values.modules import OPAQUE
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -35,6 +37,18 @@ def _asdict(call: Invocation) -> Value:
     if type(value) is not Instance or "dict_factory" in call.arguments.keywords:
         return Unknown()
     return call.machine.allocate(attributes_of(value))
+
+
+@builtin("dataclasses.fields", signature="value")
+def _fields(call: Invocation) -> Value | None:
+    value = call.value("value")
+    cls = value.cls if type(value) is Instance else value
+    if type(cls) is not Class or not cls.is_record or "ClassVar" in cls.span.text:
+        return None
+    fields = [call.new("dataclasses.Field") for _ in cls.fields]
+    for field, name in zip(fields, cls.fields, strict=True):
+        field.attributes.update({"name": Text(name), OPAQUE: TRUE})
+    return Sequence.of(fields)
 
 
 @builtin("dataclasses.field")

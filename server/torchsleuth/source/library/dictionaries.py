@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
-from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
+from torchsleuth.source.interpreter.comparisons import NO_KEY, entry_key
+from torchsleuth.source.interpreter.heap import force
 from torchsleuth.source.interpreter.indexing import FACTORY
 from torchsleuth.source.values import (
     NONE,
@@ -29,7 +30,7 @@ def updated(call: Invocation, start: Mapping) -> Mapping:
     """`start` with the call's one positional argument and its keywords, as `update` takes them."""
     builder = collections.MappingBuilder(start)
     for operand in call.positional[:1]:
-        content = collections.content_of(operand.value)
+        content = collections.content_of(force(operand.value))
         if type(content) is Instance:
             content = content.attributes.get(ITEMS, content)
         if type(content) is Sequence:
@@ -44,6 +45,7 @@ def updated(call: Invocation, start: Mapping) -> Mapping:
 
 
 @builtin("builtins.dict", "collections.OrderedDict", "easydict.EasyDict", "munch.Munch")
+@builtin("omegaconf.OmegaConf.create", "omegaconf.DictConfig", "ml_collections.ConfigDict")
 def _build(call: Invocation) -> Value:
     return call.machine.allocate(updated(call, Mapping({}, origins=(call.origin,))))
 
@@ -113,7 +115,7 @@ def _setdefault(call: Invocation) -> Value:
 @builtin("dict.pop", "dict.popitem", signature="key, default")
 def _pop(call: Invocation) -> Value:
     before = _content(call)
-    key = key_of(call.value("key")) if call.word == "pop" else NO_KEY
+    key = entry_key(call.value("key")) if call.word == "pop" else NO_KEY
     after = collections.MappingBuilder(before).mapping
     after.entries.pop(key, None)
     after.optional = frozenset(after.entries) if key is NO_KEY else after.optional - {key}

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import reduce
-from itertools import accumulate, combinations, product, zip_longest
-from math import comb
+from itertools import (
+    accumulate,
+    combinations,
+    combinations_with_replacement,
+    cycle,
+    islice,
+    permutations,
+    product,
+    zip_longest,
+)
 
-from torchsleuth.source.interpreter import collections
+from torchsleuth.source.interpreter import collections, failures
+from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.comprehensions import flat_map
@@ -21,8 +31,10 @@ from torchsleuth.source.values import (
     NONE,
     ONE,
     ZERO,
+    Constant,
     Deferred,
     Instance,
+    Mutable,
     Number,
     Sequence,
     Slice,
@@ -37,6 +49,11 @@ from torchsleuth.source.values import (
 from torchsleuth.source.values.containers import MAX_ITEMS
 
 _ENDLESS = 2**62
+_SELECTIONS: dict[str, Callable[[tuple[Value, ...], int], Iterable[tuple[Value, ...]]]] = {
+    "combinations": combinations,
+    "combinations_with_replacement": combinations_with_replacement,
+    "permutations": permutations,
+}
 _TUPLE_SIZES = {"_single": 1, "_pair": 2, "_triple": 3, "_quadruple": 4}
 
 
@@ -54,6 +71,9 @@ def _len(call: Invocation) -> Value:
 @builtin("builtins.range", "builtins.xrange", "tqdm.trange", "tqdm.auto.trange")
 def _range(call: Invocation) -> Value:
     numbers = [_whole(call, operand) for operand in call.positional]
+    if any(type(getattr(value, "constant", None)) is float for value in call.arguments.values):
+        message = "a range needs whole numbers"
+        failures.fail(call.machine, "TypeError", failures.WRONG_SORT, call.span, message)
     if call.arguments.more_positional or not 1 <= len(numbers) <= 3:
         return Sequence.repeating(Number.unknown(), kind="range")
     start, stop, step = [*([ZERO] * (len(numbers) == 1)), *numbers, ONE][:3]
@@ -131,7 +151,7 @@ def _enumerate(call: Invocation) -> Value:
 
 @builtin("builtins.reversed", signature="iterable")
 def _reversed(call: Invocation) -> Value:
-    found = call.sequence("iterable")
+    found = collections.spelled_out(call.sequence("iterable"))
     return replace(reversed_sequence(found), kind="iterator")
 
 
@@ -208,7 +228,17 @@ def _get(call: Invocation) -> Value | None:
 
 @builtin("builtins.iter", signature="iterable")
 def _iter(call: Invocation) -> Value:
-    return replace(call.sequence("iterable"), kind="iterator")
+    found = replace(call.sequence("iterable"), kind="iterator")
+    return call.machine.allocate(found) if _is_settings(found) else found
+
+
+def _is_settings(found: Sequence) -> bool:
+    """Sizes, names and layers are read one by one. Of batches, any stands for the next."""
+    parts = (
+        p for item in found.items for p in getattr(collections.content_of(item), "items", (item,))
+    )
+    is_plain = all(type(part) in (Number, Text, Instance, Constant) for part in parts)
+    return found.complete and not found.source and is_plain
 
 
 @builtin("builtins.next", signature="iterable, default")
@@ -216,6 +246,11 @@ def _next(call: Invocation) -> Value:
     value, node = call.value("iterable"), call.operand("iterable").span.node
     if type(value) is Instance and has_method(value, "__next__"):
         return call.machine.invoke_method(value, "__next__", call.span)
+    left = None if call.machine.generalizing else collections.content_of(value)
+    if type(value) is Mutable and type(left) is Sequence and left.kind == "iterator" and left.items:
+        later = replace(left, items=left.items[1:], length=left.length - 1)
+        set_content(call.machine, value, later)
+        return left.items[0]
     if type(value) is Deferred:
         value.result = None  # A generator goes on from the state that its consumer has left.
     found = call.sequence("iterable")
@@ -269,6 +304,10 @@ def _cycle(call: Invocation) -> Value:
         if found.kind != "iterator":
             return replace(collections.sliced(found, part), kind="iterator")
     element = general_element(found.elements) if found.elements else Unknown()
+    if call.word == "cycle" and found.items and _is_settings(found):
+        first = tuple(islice(cycle(found.items), MAX_ITEMS))
+        endless = Sequence("iterator", first, element, Number.unknown(low=MAX_ITEMS))
+        return call.machine.allocate(endless)
     if call.word == "islice" and found.items:
         element = found.items[0] if found.source else collections.unmarked(found)
     return replace(Sequence.repeating(element, kind="iterator"), source=found.source)
@@ -283,8 +322,10 @@ def _pairwise(call: Invocation) -> Value | None:
 @builtin("itertools.product")
 def _product(call: Invocation) -> Value | None:
     factors = [call.machine.iterate(operand) for operand in call.positional]
-    if call.arguments.keywords or call.arguments.open:
+    times = call.number("repeat", 1).integer
+    if times is None or not 0 <= times * len(factors) <= MAX_ITEMS or call.arguments.open:
         return None
+    factors *= times
     count = reduce(operator.mul, (factor.length for factor in factors), ONE)
     if all(factor.complete for factor in factors) and count.high <= MAX_ITEMS:
         return Sequence.of(map(Sequence.of, product(*(f.items for f in factors))), "iterator")
@@ -307,12 +348,22 @@ def _accumulate(call: Invocation) -> Value | None:
     return Sequence.of(accumulate(values, combine), "iterator")
 
 
-@builtin("itertools.combinations", signature="iterable, r")
-def _combinations(call: Invocation) -> Value | None:
-    found, size = call.sequence("iterable"), call.number("r").integer
-    if not found.complete or size is None or size < 0 or comb(len(found.items), size) > MAX_ITEMS:
+@builtin(*(f"itertools.{name}" for name in _SELECTIONS), signature="iterable, r")
+def _selections(call: Invocation) -> Value | None:
+    found = call.sequence("iterable")
+    size = call.number("r", len(found.items)).integer
+    if not found.complete or size is None or not 0 <= size <= MAX_ITEMS:
         return None
-    return Sequence.of(map(Sequence.of, combinations(found.items, size)), "iterator")
+    rows = list(islice(_SELECTIONS[call.word](found.items, size), MAX_ITEMS + 1))
+    return Sequence.of(map(Sequence.of, rows), "iterator") if len(rows) <= MAX_ITEMS else None
+
+
+@builtin("itertools.tee", signature="iterable, n")
+def _tee(call: Invocation) -> Value | None:
+    found, count = call.sequence("iterable"), call.number("n", 2).integer
+    if count is None or count > MAX_ITEMS or not _is_settings(found):
+        return None
+    return Sequence.of(call.machine.allocate(replace(found, kind="iterator")) for _ in range(count))
 
 
 @builtin("itertools.repeat", signature="item, times")

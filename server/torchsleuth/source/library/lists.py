@@ -10,6 +10,7 @@ from torchsleuth.source.interpreter.assignment import note_accumulation
 from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.comparisons import NO_KEY, decide, key_of
+from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.forgetting import one_of
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -78,6 +79,37 @@ def reversed_sequence(found: Sequence) -> Sequence:
     return collections.summarized(found)
 
 
+@builtin("list.union", "list.intersection", "list.difference", signature="other")
+def _combined(call: Invocation) -> Value | None:
+    name = {"union": "or", "intersection": "and", "difference": "sub"}[call.word]
+    both = collections.combined_sets(name, _content(call), call.sequence("other"))
+    return call.machine.allocate(both) if both and len(call.operands) == 1 else None
+
+
+@builtin("list.issubset", "list.issuperset", signature="other")
+def _includes(call: Invocation) -> Value:
+    operator = ast.LtE if call.word == "issubset" else ast.GtE
+    other = collections.distinct(call.sequence("other"))
+    return boolean(decide(call.machine, operator, _content(call), other))
+
+
+@builtin("list.__getitem__", "dict.__getitem__", signature="index")
+def _item(call: Invocation) -> Value:
+    return call.machine.item(Operand(call.receiver, call.span), call.operand("index"), call.span)
+
+
+@builtin("list.__setitem__", "dict.__setitem__", signature="index, item")
+def _set_item(call: Invocation) -> Value:
+    owner = Operand(call.receiver, call.span)
+    call.machine.set_item(owner, call.operand("index"), call.operand("item"), call.span)
+    return NONE
+
+
+@builtin("list.__len__", "dict.__len__")
+def _length(call: Invocation) -> Value:
+    return call.machine.length(Operand(call.receiver, call.span))
+
+
 @builtin("list.reverse")
 def _reverse(call: Invocation) -> Value:
     call.replace_content(reversed_sequence(_content(call)))
@@ -104,8 +136,9 @@ def _extend(call: Invocation) -> Value:
 
 
 @builtin("list.insert", signature="index, item")
+@builtin("list.appendleft", signature="item")
 def _insert(call: Invocation) -> Value:
-    before, index = _content(call), call.number("index")
+    before, index = _content(call), call.number("index", 0)
     new = Sequence.of([call.value("item")], before.kind)
     if index.integer == 0:
         after = collections.concatenate(new, before)
@@ -114,7 +147,7 @@ def _insert(call: Invocation) -> Value:
         after = Sequence.of((*head, *new.items, *tail), before.kind, before.origins)
     else:
         after = collections.summarized(collections.concatenate(before, new))
-    call.replace_content(after)
+    _grow(call, call.receiver, after)
     return NONE
 
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 from torchsleuth.source.calls import Call
 from torchsleuth.source.interpreter import forgetting, module_tree
 from torchsleuth.source.interpreter.attribute_views import attribute_view
+from torchsleuth.source.interpreter.autograd import without_grad
 from torchsleuth.source.interpreter.builtin import Handler, Invocation, builtin
+from torchsleuth.source.interpreter.classes import find_member, has_method
 from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.indexing import with_item, with_named_item
-from torchsleuth.source.interpreter.instances import HOOKED, call_module
+from torchsleuth.source.interpreter.instances import HOOKED, PRE_HOOKS, call_module
 from torchsleuth.source.names import MODULE
+from torchsleuth.source.ops.common.sizes import product
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ANY_GRAD,
@@ -90,8 +94,15 @@ def _register(call: Invocation) -> Value:
 @method("register_forward_pre_hook", "register_forward_hook")
 def _hook(call: Invocation) -> Value:
     hook = call.value("0") if call.positional else call.value("hook")
-    forgetting.forget(call.machine, hook)
     function = hook.function if type(hook) is Bound else hook
+    if type(hook) is Instance and hook.cls and not hook.is_module:
+        function = find_member(hook.cls, "__call__") or hook
+    is_silent = type(function) is Function and not re.search("return |lambda", function.span.text)
+    if is_silent and "pre" in call.word and len(call.operands) == 1:
+        earlier = getattr(call.instance.attributes.get(PRE_HOOKS), "items", ())
+        call.store(PRE_HOOKS, Sequence.of((*earlier, hook)))
+        return Unknown()
+    forgetting.forget(call.machine, hook)
     if type(function) is not Function or "return " in function.span.text or "pre" in call.word:
         call.store(HOOKED, TRUE)
     return Unknown()
@@ -103,7 +114,29 @@ def _set_mode(call: Invocation) -> Value:
     call.record(f"Module.{call.word}", call.receiver)
     training = TRUE if mode else FALSE if mode is False else boolean(None)
     module_tree.set_mode(call.machine, call.instance, training)
+    _pass_on_mode(call, training)
     return call.receiver
+
+
+def _pass_on_mode(call: Invocation, training: Value) -> None:
+    """Runs the project's own `train` methods, of the module or of those nearest below it."""
+    root = call.instance
+    pending, seen = [root], {root}
+    while pending and call.machine.is_script:
+        module = pending.pop()
+        own = find_member(module.cls, "train") if module.cls else None
+        is_due = module is not root or call.word == "eval"
+        if type(own) is Function and is_due and _sets_mode(own):
+            call.machine.invoke(own, call.span, module, training)
+        else:
+            below = [child for _, child in children(module) if child not in seen]
+            seen.update(below)
+            pending += below
+
+
+def _sets_mode(method: Function) -> bool:
+    """As opposed to a training loop of the same name."""
+    return [parameter.arg for parameter in method.node.args.args][1:] == ["mode"]
 
 
 @method("zero_grad")
@@ -217,6 +250,53 @@ def _children_by_name(call: Invocation) -> Value:
     more = None if is_complete(call.instance) else Unknown()
     content = Mapping(dict(children(call.instance)), more, more and Text())
     return attribute_view(call.machine, call.instance, content)
+
+
+@builtin("torch.nn.init._calculate_fan_in_and_fan_out", signature="tensor")
+@builtin("torch.nn.init._calculate_correct_fan", signature="tensor, mode")
+def _fans(call: Invocation) -> Value | None:
+    weight = call.value("tensor")
+    if type(weight) is not Tensor or (weight.rank or 0) < 2:
+        return None
+    outputs, inputs, *kernel = weight.shape.dims
+    fans = {"fan_in": product((inputs, *kernel)), "fan_out": product((outputs, *kernel))}
+    return fans.get(call.text("mode") or "") if call.given("mode") else Sequence.of(fans.values())
+
+
+@builtin("torch.nn._Loss.__init__", signature="size_average, reduce, reduction")
+@builtin("torch.nn._WeightedLoss.__init__", signature="weight, size_average, reduce, reduction")
+def _loss_base(call: Invocation) -> Value | None:
+    if call.given("size_average") or call.given("reduce"):
+        return None
+    call.store("reduction", call.value("reduction") if call.given("reduction") else Text("mean"))
+    if "Weighted" in call.name:
+        weight = call.value("weight")
+        call.store("weight", weight.updated(role="buffer") if type(weight) is Tensor else weight)
+    return NONE
+
+
+@builtin(
+    "torch.nn.utils.parametrize.register_parametrization", signature="module, name, parametrization"
+)
+def _parametrized(call: Invocation) -> Value:
+    """The weight is computed anew on each use, so it is run once here and keeps its shape."""
+    module, name = call.operand("module"), call.text("name")
+    if type(module.value) is Instance and name:
+        weight, maker = (
+            call.machine.attribute(module, name, call.span),
+            call.value("parametrization"),
+        )
+        if type(maker) is Instance and has_method(maker, "right_inverse"):
+            with without_grad(call.machine):
+                weight = call.machine.invoke_method(maker, "right_inverse", call.span, weight)
+        given = weight.items if type(weight) is Sequence and weight.complete else (weight,)
+        made = call.machine.invoke(maker, call.span, *given)
+        call.machine.store(module.value.attributes, OPAQUE, TRUE)
+        call.machine.store(module.value.attributes, f"?{name}", maker)
+        if type(made) is Tensor and made.rank is not None:
+            made = made.derive(grad=ANY_GRAD, role="buffer")
+            call.machine.store(module.value.attributes, name, made)
+    return module.value
 
 
 @method("apply", signature="function")

@@ -37,7 +37,10 @@ from torchsleuth.source.values import (
 _CONSTANTS = {"pi": math.pi, "tau": math.tau, "e": math.e, "inf": math.inf}
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"int": int, "round": round}
 _ROUNDINGS |= {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
-_FUNCTIONS = "sqrt log log2 log10 log1p exp sin cos tan atan tanh erf fabs gcd isqrt"
+_FUNCTIONS = (
+    "sqrt log log2 log10 log1p exp sin cos tan atan tanh erf fabs gcd isqrt asin acos atan2 radians"
+)
+_MOST_COUNTED = 32
 _TESTS = "isinf isnan isfinite isclose"
 _MATH: dict[str, Callable[..., float]] = {
     name: getattr(math, name) for name in f"{_FUNCTIONS} {_TESTS}".split()
@@ -110,6 +113,18 @@ def _math(call: Invocation) -> Value:
         return Number.unknown(low=low, kind="int" if call.word in ("gcd", "isqrt") else "float")
 
 
+@builtin("math.factorial", "math.comb", "math.lcm")
+def _counting(call: Invocation) -> Value:
+    numbers = [as_number(value) or Number.unknown() for value in call.arguments.values]
+    small = [
+        n.integer for n in numbers if n.integer is not None and 0 <= n.integer <= _MOST_COUNTED
+    ]
+    arity = 1 if call.word == "factorial" else 2
+    if not len(small) == len(numbers) == arity or call.arguments.open:
+        return Number.unknown(low=0)
+    return Number(getattr(math, call.word)(*small), sum((n.origins for n in numbers), ()))
+
+
 @builtin("float.is_integer", "float.bit_length")
 def _number_method(call: Invocation) -> Value | None:
     number = call.receiver
@@ -147,6 +162,7 @@ def _divmod(call: Invocation) -> Value:
 def _extreme(call: Invocation) -> Value:
     single = len(call.positional) == 1
     found = call.sequence("0") if single else call.arguments.from_position(0)
+    found = collections.spelled_out(found)
     elements = [call.machine.current(element) for element in found.elements]
     is_ranked = "key" in call.operands or any(type(one) in (Tensor, Sequence) for one in elements)
     if ordered := (is_ranked and in_order(call, found, reverse=call.word == "max")):
@@ -165,7 +181,7 @@ def _extreme(call: Invocation) -> Value:
 
 @builtin("builtins.sum", "math.prod", signature="iterable, start")
 def _sum(call: Invocation) -> Value:
-    found, machine = call.sequence("iterable"), call.machine
+    found, machine = collections.spelled_out(call.sequence("iterable")), call.machine
     name = "add" if call.word == "sum" else "mul"
     total = call.value("start") if call.given("start") else ZERO if name == "add" else ONE
     for element in found.elements:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from torchsleuth.source.interpreter import collections
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.heap import map_elements
+from torchsleuth.source.interpreter.indexing import FACTORY
 from torchsleuth.source.trace import Operation
 from torchsleuth.source.values import (
     ANY_RANGE,
     NONE,
     Instance,
+    Library,
     Mapping,
     Sequence,
     Tensor,
@@ -28,7 +32,27 @@ def _keep(call: Invocation, name: str) -> Value:
 
 @builtin("Optimizer.__init__", signature="params, lr")
 def _optimizer(call: Invocation) -> Value:
+    if call.instance.cls is not None and call.instance.kinds[0] == "torch.optim.Optimizer":
+        _set_up_groups(call)
     return _keep(call, "Optimizer.__init__")
+
+
+def _set_up_groups(call: Invocation) -> None:
+    """What the `step` of a project's own optimizer works on."""
+    machine, given = call.machine, call.sequence("params")
+    defaults = call.value("defaults" if "defaults" in call.operands else "lr")
+    groups = [collections.as_mapping(item) for item in given.items]
+    if given.items and all(type(item) is Tensor for item in given.items):
+        groups = [Mapping({"params": machine.allocate(replace(given, kind="list", source=None))})]
+    elif not (given.complete and groups and all(group.complete for group in groups)):
+        return
+    settings = collections.as_mapping(defaults)
+    filled = (replace(settings, entries=settings.entries | group.entries) for group in groups)
+    call.store("param_groups", machine.allocate(Sequence.of(map(machine.allocate, filled), "list")))
+    call.store("defaults", defaults)
+    state = machine.allocate(Mapping({}))
+    state.slots[FACTORY] = Library("builtins.dict")
+    call.store("state", state)
 
 
 @builtin("LRScheduler.__init__", signature="optimizer")
@@ -46,6 +70,9 @@ def _scaler(call: Invocation) -> Value:
 @builtin("GradScaler.unscale_", signature="optimizer")
 def _event(call: Invocation) -> Value:
     call.record(call.name)
+    if call.word in ("add_param_group", "load_state_dict"):
+        for name in call.instance.attributes.keys() & {"param_groups", "state"}:
+            call.store(name, Unknown(name))
     return NONE
 
 

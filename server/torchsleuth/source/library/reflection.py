@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchsleuth.source.arrays import may_be_numpys
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import imports
+from torchsleuth.source.interpreter import collections, imports, instances
 from torchsleuth.source.interpreter.attribute_views import attribute_view
 from torchsleuth.source.interpreter.attributes import Super, instance_attribute
 from torchsleuth.source.interpreter.builtin import Invocation, builtin, is_modelled
 from torchsleuth.source.interpreter.classes import find_member
-from torchsleuth.source.interpreter.conditions import boolean
+from torchsleuth.source.interpreter.conditions import assumptions_of, boolean
 from torchsleuth.source.interpreter.forgetting import forget
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.library.type_tests import has_protocol
 from torchsleuth.source.names import canonical
+from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
+    TRUE,
     Bound,
     Class,
     Constant,
+    Function,
     Instance,
     Library,
     Mapping,
     Mutable,
     Number,
+    Sequence,
     Tensor,
     Text,
     Unknown,
     Value,
+    is_none,
     options_of,
 )
 from torchsleuth.source.values.modules import OPAQUE
@@ -45,6 +52,13 @@ def _is_closed(machine: Machine, owner: Value) -> bool:
         return False
     plain = ("torch.nn.Module", "Namespace", "argparse.Namespace", "DataParallel")
     return machine.trace.complete and (owner.kinds[:1] or plain[:1])[0] in plain
+
+
+def _lacks(owner: Value, name: str) -> bool:
+    """For None and Python's numbers. A member of an enumeration may be held as its number."""
+    if type(owner) is Number and owner.kind and not may_be_numpys(owner):
+        return not (hasattr(0, name) or hasattr(0.0, name) or name in ("name", "value"))
+    return is_none(owner) and not hasattr(None, name) and not assumptions_of(owner)
 
 
 @builtin("builtins.hasattr", signature="owner, name")
@@ -64,6 +78,8 @@ def _hasattr(call: Invocation) -> Value:
         return boolean(True)
     if type(owner) is Class and find_member(owner, name):
         return boolean(True)
+    if _lacks(owner, name):
+        return boolean(False)
     return boolean(has_protocol(owner, name))
 
 
@@ -75,6 +91,14 @@ def _getattr(call: Invocation) -> Value:
     if type(owner.value) is Instance and "default" in call.operands:
         found = instance_attribute(machine, owner.value, name, call.span)
         return found or (call.value("default") if _is_closed(machine, owner.value) else Unknown())
+    if "default" not in call.operands:
+        return machine.attribute(owner, name, call.span)
+    if _lacks(owner.value, name):
+        return call.value("default")
+    # With a default, an attribute that is missing raises nothing.
+    content = collections.content_of(owner.value)
+    if type(content) is Sequence and name not in content.fields:
+        return Unknown()
     return machine.attribute(owner, name, call.span)
 
 
@@ -92,6 +116,73 @@ def _setattr(call: Invocation) -> Value:
         else:
             forget(machine, option)
     return NONE
+
+
+@builtin("builtins.object.__setattr__", signature="owner, name, value")
+def _set_directly(call: Invocation) -> Value | None:
+    owner, name = call.value("owner"), call.text("name")
+    if type(owner) is not Instance or name is None or owner.is_module:
+        return None
+    call.machine.store(owner.attributes, name, call.value("value"))
+    return NONE
+
+
+@builtin("builtins.object.__new__")
+def _new(call: Invocation) -> Value:
+    return instances.allocate(call.machine, call.arguments)
+
+
+@builtin("builtins.property", "builtins.classmethod", signature="function")
+def _rebound(call: Invocation) -> Value | None:
+    function = call.value("function")
+    if type(function) is not Function or len(call.operands) > 1:
+        return None
+    return replace(function, binding=call.word)
+
+
+@builtin("types.MethodType", signature="function, receiver")
+def _as_method(call: Invocation) -> Value:
+    return Bound(call.value("function"), (call.operand("receiver"),))
+
+
+@builtin("functools.wraps", "functools.lru_cache", signature="value")
+def _decorator(call: Invocation) -> Value:
+    is_applied = call.word == "lru_cache" and type(call.value("value")) in (Function, Bound)
+    return call.value("value") if is_applied else Library("builtins.staticmethod")
+
+
+@builtin("inspect.signature", "inspect.getfullargspec", signature="function")
+def _signature(call: Invocation) -> Value | None:
+    function, skipped = call.value("function"), 0
+    if type(function) is Class:
+        function, skipped = find_member(function, "__init__") or Unknown(), 1
+    elif type(function) is Bound and not function.keywords:
+        skipped, function = len(function.positional), function.function
+    # A wrapper shows the signature of what it wraps.
+    if type(function) is not Function or function.scope.parent is not None:
+        return None
+    written, found = function.node.args, call.new(call.name)
+    ordered = [*written.posonlyargs, *written.args]
+    if call.word == "getfullargspec":
+        names = Sequence.of((Text(parameter.arg) for parameter in ordered), "list")
+        found.attributes["args"] = call.machine.allocate(names)
+    else:
+        shown = (*ordered[skipped:], written.vararg, *written.kwonlyargs, written.kwarg)
+        found.attributes["parameters"] = Mapping({one.arg: Unknown() for one in shown if one})
+    found.attributes[OPAQUE] = TRUE
+    return found
+
+
+@builtin("builtins.eval", signature="text")
+def _named_in_text(call: Invocation) -> Value | None:
+    first, *rest = words = (call.text("text") or "").split(".")
+    if not all(map(str.isidentifier, words)) or len(call.operands) > 1:
+        return None
+    frame = call.machine.frame
+    found = frame.variables.get(first) or imports.global_name(call.machine, frame.module, first)
+    for name in rest:
+        found = call.machine.attribute(Operand(found, call.span), name, call.span)
+    return found
 
 
 @builtin("builtins.super", signature="cls, instance")

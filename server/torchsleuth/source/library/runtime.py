@@ -95,6 +95,11 @@ def _is_grad_enabled(call: Invocation) -> Value:
     return boolean(call.machine.context.grad_enabled)
 
 
+@builtin("torch.is_autocast_enabled")
+def _is_autocast_enabled(call: Invocation) -> Value:
+    return boolean(False if call.machine.context.autocast is False else None)
+
+
 @builtin("torch.no_grad", "torch.enable_grad")
 @builtin("torch.inference_mode", "torch.set_grad_enabled", signature="mode")
 def _grad_mode(call: Invocation) -> Value:
@@ -182,6 +187,14 @@ def _same_model(call: Invocation) -> Value | None:
         return None
     call.record(call.name, call.value("model"))
     return call.value("model")
+
+
+@builtin("torch.utils.checkpoint.checkpoint_sequential", signature="layers, segments, input")
+def _checkpointed_in_turn(call: Invocation) -> Value | None:
+    layers, value = call.sequence("layers"), call.value("input")
+    for layer in layers.items if layers.complete else ():
+        value = call.machine.invoke(layer, call.span, value)
+    return value if layers.complete else None
 
 
 @builtin("torch.utils.checkpoint.checkpoint")

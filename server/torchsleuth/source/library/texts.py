@@ -71,6 +71,20 @@ def _index(call: Invocation) -> Value:
     return Number.unknown(low=-(call.word == "find"), high=len(text) - 1)
 
 
+@builtin("str.count", signature="part")
+def _count(call: Invocation) -> Value:
+    text, part = _text(call), call.text("part")
+    if text is None or part is None or len(call.operands) > 1:
+        return Number.unknown(low=0)
+    return Number(text.count(part), call.receiver.origins)
+
+
+@builtin("builtins.chr", signature="code")
+def _chr(call: Invocation) -> Value:
+    code = call.number("code").integer
+    return Text(chr(code) if code is not None and 0 <= code < 128 else None)
+
+
 @builtin("str.join", signature="parts")
 def _join(call: Invocation) -> Value:
     parts = call.sequence("parts")

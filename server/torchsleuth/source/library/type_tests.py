@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from torchsleuth.source.arrays import may_be_numpys, may_be_scalar
 from torchsleuth.source.interpreter import collections, enumerations, narrowing
 from torchsleuth.source.interpreter.attributes import Method
 from torchsleuth.source.interpreter.builtin import Invocation, builtin, is_modelled
 from torchsleuth.source.interpreter.classes import has_method
-from torchsleuth.source.interpreter.conditions import boolean
+from torchsleuth.source.interpreter.comparisons import MEMBER_OF
+from torchsleuth.source.interpreter.conditions import assumptions_of, boolean
 from torchsleuth.source.names import MODULE, kinds_of
 from torchsleuth.source.values import (
     Bound,
@@ -32,6 +34,7 @@ from torchsleuth.source.values import (
     is_none,
     options_of,
 )
+from torchsleuth.source.values.modules import ITEMS
 
 _TYPE_NAMES = {"size": "tuple", "iterator": "generator"}
 _PYTHONS = ("bool", "int", "float", "str", "list", "tuple", "dict", "set", "bytes")
@@ -52,6 +55,18 @@ _ABSTRACT = {
         ("Integral", "int"),
     )
     for name in names.split()
+}
+_TENSOR_CLASSES = ("Tensor", "Parameter", "Buffer", "Variable")
+_ABSTRACT_LIBRARIES = ("builtins.", "collections.", "typing", "jaxtyping.", "torchtyping.")
+_NUMERIC_LIBRARIES = ("torch.", "numpy.", "scipy.", "pandas.", "PIL.")
+# torch's private bases, and the layers that have them.
+_FAMILIES = {
+    "_ConvNd": r"(Lazy)?Conv(Transpose)?\dd",
+    "_BatchNorm": r"(Lazy|Sync)?BatchNorm(\dd)?",
+    "_InstanceNorm": r"InstanceNorm\dd",
+    "_DropoutNd": r"\w*Dropout(\dd)?",
+    "RNNBase": "RNN|GRU|LSTM",
+    "RNNCellBase": "(RNN|GRU|LSTM)Cell",
 }
 _PROTOCOLS = {"__len__": "Sized", "__iter__": "Iterable"}
 
@@ -110,6 +125,11 @@ def _is_instance(value: Value, kind: Value) -> bool | None:
         distinct = {_is_instance(option, kind) for option in value.options}
         return distinct.pop() if len(distinct) == 1 else None
     name = kind.name if type(kind) is Library else ""
+    if is_none(kind) or name == "builtins.NoneType":
+        is_known = type(value) is Instance or _type_names(value) is not None
+        return is_none(value) if is_known else None
+    if type(value) is Unknown and type(kind) is Class and MEMBER_OF in value.views:
+        return kind in getattr(value.views[MEMBER_OF], "order", ())
     if name in ("typing.Callable", "collections.abc.Callable"):
         return _is_callable(value)
     if name == "builtins.type":
@@ -140,7 +160,12 @@ def _is_plain_instance(value: Value, names: set[str], name: str) -> bool | None:
     if name == "torch.nn.Parameter" and "torch.Tensor" in names:
         return True if getattr(value, "role", None) == "parameter" else None
     if name == "torch.Size":
-        return None if "builtins.tuple" in names else False
+        is_size = getattr(value, "kind", "") == "size"
+        return is_size or (None if "builtins.tuple" in names else False)
+    if word == "PackedSequence" and getattr(value, "fields", ())[:1] == ("data",):
+        return True
+    if name == "torch.autograd.Variable":
+        return "torch.Tensor" in names
     if name in ("functools.partial", "types.FunctionType"):
         if type(value) is Function:
             return word == "FunctionType"
@@ -149,7 +174,11 @@ def _is_plain_instance(value: Value, names: set[str], name: str) -> bool | None:
         return False
     if name in _CONCRETE or is_none(value) or MODULE in kinds_of(name):
         return name in names
-    return None
+    if "torch.Tensor" in names and word.endswith(_TENSOR_CLASSES):
+        return None
+    is_foreign = name.startswith(_NUMERIC_LIBRARIES) and "numpy.ndarray" not in names
+    is_foreign |= "torch.Tensor" in names and not name.startswith(_ABSTRACT_LIBRARIES)
+    return False if is_foreign and not _is_code(value) else None
 
 
 def _is_instance_of(instance: Instance, kind: Value) -> bool | None:
@@ -162,9 +191,34 @@ def _is_instance_of(instance: Instance, kind: Value) -> bool | None:
     if "typing.NamedTuple" in instance.kinds and kind.name in _CONCRETE:
         return kind.name == "builtins.tuple"
     word = kind.name.rpartition(".")[2]
+    own = [name.rpartition(".")[2] for name in instance.kinds]
+    if word in _FAMILIES and instance.is_module and not any(name[0] == "_" for name in own):
+        return any(re.fullmatch(_FAMILIES[word], name) for name in own)
+    if instance.kinds and instance.kinds[0].startswith("torch.distributions."):
+        is_base = word == "Distribution" and not own[0].endswith(("Transform", "Constraint"))
+        return True if is_base else False if kind.name in _CONCRETE else None
+    if word in _ABSTRACT and kind.name.startswith(("collections.", "typing.", "numbers.")):
+        return _has_interface(instance, word)
     is_leaf = kind.name.startswith("torch.nn.") and word[0] != "_" and not word.endswith("Base")
     is_other = is_leaf or kind.name in (*_CONCRETE, "functools.partial", "types.FunctionType")
     return False if is_other and (instance.is_module or not instance.kinds) else None
+
+
+def _has_interface(instance: Instance, abstract: str) -> bool | None:
+    """A class can be iterable or sized by its methods. It is the others only by inheritance."""
+    if not all(name.startswith("torch.nn.") for name in instance.kinds):
+        return None
+    method = next((name for name, word in _PROTOCOLS.items() if word == abstract), None)
+    if method is None:
+        return None if abstract == "Collection" else False
+    return ITEMS in instance.attributes or has_method(instance, method)
+
+
+@builtin("numpy.isscalar", signature="value")
+def _is_scalar(call: Invocation) -> Value:
+    value = collections.content_of(call.value("value"))
+    is_other = is_none(value) or type(value) is Sequence or bool(getattr(value, "rank", 0))
+    return boolean(True if type(value) is Number else False if is_other else None)
 
 
 @builtin("builtins.isinstance", signature="value, kind")
@@ -244,5 +298,12 @@ def _type(call: Invocation) -> Value:
         return Library(f"builtins.{content.kind}")
     if type(content) is Number and content.kind and not may_be_numpys(content):
         return Library(f"builtins.{content.kind}")
+    if is_none(content) and not assumptions_of(content):
+        return Library("builtins.NoneType")
+    if type(content) is Tensor and not content.presumed and content.rank:
+        torchs = "torch.nn.Parameter" if content.role == "parameter" else "torch.Tensor"
+        return Library(torchs if content.library == "torch" else "numpy.ndarray")
+    if type(content) is Mapping and [origin.role for origin in content.origins] == ["literal"]:
+        return Library("builtins.dict")
     is_string = type(content) is Text and content.value is not None and not content.is_path
     return Library("builtins.str") if is_string else Unknown()

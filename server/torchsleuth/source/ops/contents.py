@@ -43,13 +43,16 @@ class _UnknownError(Exception):
 def follow(call: Operation, made: Tensor) -> None:
     """Notes how to get the elements of a new result, if those of all its operands are known."""
     count, depth = _count(made), 0
-    if count is None or type(made.values) not in (Range, Listed) or call.written:
+    if count is None or type(made.values) not in (Range, Listed):
+        return
+    if call.written and call.name != "operator.setitem":
         return
     for operand in call.operands.values():
         value = operand.value
         for part in value.elements if type(value) is Sequence else (value,):
             if type(part) is Tensor:
-                if part.identity == made.identity or (listed := part.listing) is None:
+                is_itself = part.identity == made.identity and not call.written
+                if is_itself or (listed := part.listing) is None:
                     return
                 depth = max(depth, listed.depth + 1)
     if depth < _MAX_DEPTH and not made.presumed and made.grad.requires is False:
@@ -186,7 +189,8 @@ def _pairwise(function: Callable[..., Number], call: Operation, made: Tensor) ->
 
 
 def _total(function: Callable[..., Number], call: Operation, made: Tensor) -> Numbers:
-    return (reduce(function, _input(call, "dim", "axis")),)
+    elements = _input(call, "dim", "axis")
+    return (reduce(function, elements),) if elements else ()
 
 
 def _running(function: Callable[..., Number], call: Operation, made: Tensor) -> Iterable[Number]:
@@ -207,6 +211,10 @@ _BINARY: dict[str, Callable[..., Number]] = {
         word: _on_constants(getattr(operator, word))
         for word in ("eq", "ne", "lt", "le", "gt", "ge")
     },
+}
+_BINARY |= {
+    "bitwise_and": _on_constants(operator.and_),
+    "bitwise_or": _on_constants(operator.or_),
 }
 _UNARY: dict[str, Callable[..., Any]] = {"abs": abs, "round": round, "neg": operator.neg}
 _UNARY |= {word: getattr(math, word) for word in ("floor", "ceil", "sqrt", "log", "log2", "exp")}
@@ -286,3 +294,69 @@ def _whole(value: Value) -> int:
     if type(constant := _constant(value)) is not int:
         raise _UnknownError
     return constant
+
+
+@_rule("bitwise_not", "logical_not")
+def _negated(call: Operation, made: Tensor) -> Iterable[Number]:
+    is_flags = made.dtype is not None and made.dtype.name == "bool"
+    return (Number(not _constant(number)) for number in _input(call)) if is_flags else ()
+
+
+@_rule("zeros", "ones", "full")
+def _filled(call: Operation, made: Tensor) -> Numbers:
+    """These are made to be written into, and only a script shows all that is written."""
+    fill = _operand(call, "fill_value") or Number(int(call.name.endswith("ones")))
+    return (fill,) * (_count(made) or 0) if type(fill) is Number and call.trace.is_script else ()
+
+
+@_rule("setitem")
+def _assigned(call: Operation, made: Tensor) -> Iterable[Number]:
+    elements, index = list(_input(call, "index", "value")), _operand(call, "index")
+    if made.rank != 1 or index is None or (type(index) is Sequence and index.kind != "list"):
+        raise _UnknownError
+    is_many = type(index) in (Sequence, Tensor)
+    places = list(map(_whole, _flat(index)) if is_many else _positions(index, len(elements)))
+    new = _flat(_operand(call, "value"))
+    for place, number in zip(places, new * len(places) if len(new) == 1 else new, strict=True):
+        elements[place] = number
+    return elements
+
+
+@_rule("eye", "tril", "triu")
+def _by_diagonal(call: Operation, made: Tensor) -> Iterable[Number]:
+    word, count = call.name.rpartition(".")[2], _count(made) or 0
+    elements = (Number(1),) * count if word == "eye" else _input(call, "diagonal", "k")
+    offset = _whole(_operand(call, "diagonal") or _operand(call, "k") or Number(0))
+    height, width = _constant(made.size(-2)), _constant(made.size(-1))
+    keeps = {"eye": operator.eq, "tril": operator.le, "triu": operator.ge}[word]
+    return (
+        number if keeps(at % width - at // width % height, offset) else Number(0)
+        for at, number in enumerate(elements)
+    )
+
+
+@_rule("argsort")
+def _order(call: Operation, made: Tensor) -> Iterable[Number]:
+    keys = list(map(_constant, _input(call)))
+    is_plain = made.rank == 1 and len(set(keys)) == len(keys)
+    return map(Number, sorted(range(len(keys)), key=keys.__getitem__)) if is_plain else ()
+
+
+@_rule("repeat", "tile", "repeat_interleave")
+def _repeated(call: Operation, made: Tensor) -> Iterable[Number]:
+    elements = _input(call, "sizes", "repeats", "dim", "axis")
+    if (
+        made.rank != 1
+        or not elements
+        or type(_operand(call, "repeats") or made.size(0)) is not Number
+    ):
+        return ()
+    times = (_count(made) or 0) // len(elements)
+    is_each = "repeats" in call.operands and call.name != "Tensor.repeat"
+    return (number for number in elements for _ in range(times)) if is_each else elements * times
+
+
+@_rule("masked_select")
+def _masked(call: Operation, made: Tensor) -> Iterable[Number]:
+    pairs = zip(_input(call, "mask"), _flat(_operand(call, "mask")), strict=True)
+    return (number for number, flag in pairs if _constant(flag))

@@ -43,7 +43,8 @@ class Class(Value):
     """A class of the project. `order` is its method resolution order, itself included.
 
     `libraries` names its bases from outside the project; `opaque` says that a base is unknown.
-    `members` are an enumeration's, if all of them are known.
+    `members` are an enumeration's, if all of them are known. `behind_module` are the bases that
+    come after `nn.Module` in the order.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Class(Value):
     is_record: bool = False
     origins: Origins = ()
     members: tuple[Value, ...] = ()
+    behind_module: tuple[Class, ...] = ()
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -229,8 +229,13 @@ def as_tensor(value: Value | None) -> Tensor | None:
 
 def unwrapped(value: Value | None) -> Value | None:
     """A scalar tensor whose element is known as that number, and anything else as it is."""
-    elements = value.elements if type(value) is Tensor and value.rank == 0 else None
-    return elements[0] if elements else value
+    if type(value) is not Tensor or value.rank != 0:
+        return value
+    if elements := value.elements:
+        return elements[0]
+    low, is_whole = value.values.low, value.dtype is not None and "int" in value.dtype.name
+    is_fixed = is_whole and low == value.values.high and low % 1 == 0
+    return Number(int(low), value.origins) if is_fixed else value
 
 
 def tensors_in(value: Value | None) -> list[Tensor]:

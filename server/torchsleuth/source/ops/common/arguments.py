@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.sizes import INVALID, Dims, Squeezed, unknown_dims
 from torchsleuth.source.values import (
@@ -53,8 +55,19 @@ def spread_argument(call: Call, name: str, *keywords: str) -> Value | None:
     value = call.value(name) or Sequence.of(())
     items = items_of(value)
     if items is not None and len(items) == 1 and type(items[0]) is not Number:
-        return items[0]
+        value = items[0]
+    if name in ("sizes", "shape"):
+        require_whole(call, items_of(value) or (), name)
     return value
+
+
+def require_whole(call: Call, sizes: Iterable[Value | None], *names: str) -> None:
+    """Reports a size such as `8 / 2`."""
+    for size in sizes:
+        if type(size) is Number and type(size.constant) is float and size.kind == "float":
+            message = f"a size must be an int, but is the float {size.constant}"
+            call.conflict(INVALID, message, *names, found=size, variant="float")
+            return
 
 
 def setting(call: Call, name: str) -> Value | None:
@@ -118,10 +131,10 @@ def resolve_axis(
 
 def axes_of(call: Call, tensor: Tensor, name: str, value: Value | None) -> list[int] | None:
     """Like `axis_of`, for one dimension or several."""
-    items = (value,) if type(value) is Number else items_of(value)
+    items = (value,) if type(unwrapped(value)) is Number else items_of(value)
     if not items:
         return None
-    axes = [resolve_axis(call, tensor.shape, as_number(item), name) for item in items]
+    axes = [resolve_axis(call, tensor.shape, as_number(unwrapped(item)), name) for item in items]
     known = [axis for axis in axes if axis is not None]
     if len(set(known)) < len(known) and "roll" not in call.name:
         call.conflict(INVALID, "a dimension is named twice", name, "input", found=value)

@@ -19,6 +19,7 @@ from torchsleuth.source.values import (
     find_breach,
     less,
     new_identity,
+    unwrapped,
 )
 
 UNIT = Range(0, 1)
@@ -158,6 +159,8 @@ def sole_element(call: Call, tensor: Tensor) -> Number:
         return values.number
     if elements := tensor.elements:
         return elements[0].with_origins((call.origin,))
+    if type(number := unwrapped(tensor)) is Number:
+        return number.with_origins((call.origin,))
     return element(call, tensor, hash((tensor.identity, tensor.epoch, 7)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from torchsleuth.source.calls import Call, operation
@@ -12,15 +13,18 @@ from torchsleuth.source.values import (
     ANY_SHAPE,
     NONE,
     Mapping,
+    Number,
     Sequence,
     Tensor,
     Unknown,
     Value,
+    is_none,
 )
 
 TensorModel = Callable[[Call, Tensor], Value]
 
 WRONG_TYPE = "not-a-tensor"
+_TAKES_OTHERS = re.compile("Identity|atleast|isin|bucketize|Variable|special|from_numpy|_like")
 FUNCTIONAL = "torch.nn.functional."
 _IN_PLACE_OPERATORS = frozenset(
     f"operator.i{name}"
@@ -54,7 +58,7 @@ def on_tensor(
             else:
                 tensor = call.tensor("input")
             if tensor is None:
-                _refuse_container(call)
+                refuse_other(call, "input")
             if tensor is None or forgets_output(call):
                 return Unknown()
             return model(call, tensor)
@@ -65,15 +69,15 @@ def on_tensor(
     return register
 
 
-def _refuse_container(call: Call) -> None:
-    """As when the pair that `max` or an `LSTM` gives is passed on whole."""
-    given = call.value("input")
-    if (
-        type(given) in (Sequence, Mapping)
-        and call.name.startswith("torch.nn.")
-        and "Identity" not in call.name
-    ):
-        call.conflict(WRONG_TYPE, "a tensor is needed, not a container", "input", found=given)
+def refuse_other(call: Call, name: str) -> None:
+    """Reports what is no tensor, as when the pair that `max` or an `LSTM` gives is passed on."""
+    given = call.operands[name].value if name in call.operands else None
+    is_number = type(given) is Number and given.constant is not None and name == "input"
+    if not (is_number or is_none(given) or type(given) in (Sequence, Mapping)):
+        return
+    if call.name.startswith(("torch.", "Tensor.")) and not _TAKES_OTHERS.search(call.name):
+        sort = "a number" if is_number else "None" if is_none(given) else "a container"
+        call.conflict(WRONG_TYPE, f"a tensor is needed, not {sort}", name, found=given)
 
 
 def forgets_output(call: Call) -> bool:

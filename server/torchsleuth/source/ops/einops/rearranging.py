@@ -8,8 +8,16 @@ from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import size_of
 from torchsleuth.source.ops.common.dtypes import chosen, is_float, is_whole
 from torchsleuth.source.ops.common.layout import rearranged
+from torchsleuth.source.ops.common.registering import WRONG_TYPE
 from torchsleuth.source.ops.common.results import alike, result, view
-from torchsleuth.source.ops.common.sizes import Dims, divides, product, require, require_rank
+from torchsleuth.source.ops.common.sizes import (
+    INVALID,
+    Dims,
+    divides,
+    product,
+    require,
+    require_rank,
+)
 from torchsleuth.source.ops.einops.patterns import ELLIPSIS, Side, axes_in, read_side, spelled_out
 from torchsleuth.source.ops.tensors.joining import gathered, members, stacked_shape
 from torchsleuth.source.values import (
@@ -22,6 +30,7 @@ from torchsleuth.source.values import (
     Sequence,
     Shape,
     Tensor,
+    Text,
     Unknown,
     Value,
     unknown_size,
@@ -94,12 +103,48 @@ def _lengths(call: Call, groups: Groups, dims: Dims) -> dict[str, Number] | None
     return lengths
 
 
+def _flaw(word: str, call: Call, left: Side, right: Side) -> str:
+    """What is wrong with a pattern, whatever the tensor."""
+    old, new = ([axis for axis in axes_in(side) if not axis.isdecimal()] for side in (left, right))
+    keywords = call.layer.arguments if call.layer else call.operands
+    is_open = call.open or "**" in keywords
+    sized = {name for name in keywords if name not in (*_OWN, "**", "tensor")}
+    flaws = {
+        "is on one side twice": [a for side in (old, new) for a in side if side.count(a) > 1],
+        "is only on the left": [] if word == "reduce" else [a for a in old if a not in new],
+        "is only on the right": [
+            axis
+            for axis in new
+            if axis not in old and not (word == "repeat" and (is_open or axis in keywords))
+        ],
+        "is given a size, but is not in the pattern": sorted(sized - {*old, *new}),
+        "needs a size": [
+            free[-1]
+            for group in left
+            if not is_open and not isinstance(group, str)
+            if len(free := [a for a in group if a in old and a not in keywords]) > 1
+        ],
+    }
+    return next((f"`{axes[0]}` {flaw}" for flaw, axes in flaws.items() if axes), "")
+
+
 def _transform(word: str, call: Call) -> Value:
     tensor = _input(call)
     if tensor is None:
+        given = call.value("input")
+        if type(given) in (Text, Number):
+            call.conflict(WRONG_TYPE, "the tensor must come first", "input", found=given)
         return Unknown()
-    before, _, after = (call.text("pattern") or "(").partition("->")
+    before, arrow, after = (call.text("pattern") or "(").partition("->")
     left, right = read_side(before), read_side(after)
+    if (
+        arrow
+        and left is not None
+        and right is not None
+        and (flaw := _flaw(word, call, left, right))
+    ):
+        call.conflict(INVALID, flaw, "pattern", variant="pattern")
+        return _made(word, call, tensor, ANY_SHAPE)
     dims = None if left is None else _dimensions(call, tensor, left)
     if left is None or right is None or dims is None:
         is_ranked = right is not None and ELLIPSIS not in right and tensor.shape.open

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import (
+    items_of,
     keep_defaults,
     parameter,
     per_dimension,
+    require_whole,
     setting,
     shape_of,
     size_of,
@@ -33,6 +35,7 @@ from torchsleuth.source.values import (
     ANY_SHAPE,
     NONE,
     ONE,
+    TRUE,
     Number,
     Sequence,
     Shape,
@@ -40,8 +43,11 @@ from torchsleuth.source.values import (
     Text,
     Value,
     at_most,
+    less,
+    maximum,
     unknown_size,
 )
+from torchsleuth.source.values.modules import OPAQUE
 from torchsleuth.source.values.record import replace
 
 
@@ -105,6 +111,7 @@ def _rounded_up(size: Number, room: Number, window: Window) -> Number:
 
 def _build(count: int, is_transposed: bool, call: Call) -> Value:
     inputs, outputs = size_of(call.value("in_channels")), size_of(call.value("out_channels"))
+    require_whole(call, map(call.value, ("in_channels", "out_channels", "kernel_size")))
     groups = size_of(call.number("groups", 1))
     kernel = per_dimension(call.value("kernel_size"), count)
     first, second = (inputs, outputs) if is_transposed else (outputs, inputs)
@@ -139,7 +146,8 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
         call.operands["output_size"] = call.operands.pop("weight")  # The layer's second argument.
     weight = parameter(call, "weight")
     if weight.rank not in (None, count + 2):
-        if weight.rank in (0, 1, 2):
+        # A layer with a kernel of another rank once worked.
+        if weight.rank in (0, 1, 2) or (not call.layer and tensor.rank != weight.rank):
             require_rank(call, INVALID, "weight", weight, count + 2)
         return weighted(call, tensor, weight, ANY_SHAPE)
     first, second, *kernel = trailing(weight, count + 2)[-count - 2 :]
@@ -159,7 +167,11 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
     if not fits:
         return weighted(call, tensor, weight, Shape((outputs, *unknown_dims(count)), True))
     require_bias(call, outputs)
+    if not call.layer:
+        require_multiple(call, INVALID, first, groups, "weight", "groups", dim=-count - 2)
     sliding = windows(call, tuple(kernel))
+    if not _require_settings(call, sliding):
+        return weighted(call, tensor, weight, Shape((outputs, *unknown_dims(count)), True))
     padding = setting(call, "padding")
     if is_transposed:
         sizes = _spread_out(call, tensor, sliding)
@@ -171,17 +183,46 @@ def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Va
     return made.updated(contiguous=(tensor.contiguous and weight.contiguous) or None)
 
 
+def _require_settings(call: Call, sliding: list[Window]) -> bool:
+    for window in sliding:
+        for name, least in (("stride", 1), ("padding", 0), ("dilation", 1)):
+            if (value := getattr(window, name)).high < least:
+                call.conflict(INVALID, f"`{name}` cannot be {value}", name, found=value)
+                return False
+    return True
+
+
 def _spread_out(call: Call, tensor: Tensor, sliding: list[Window]) -> Dims:
     if call.given("output_size"):
         wanted = shape_of(call.value("output_size")).dims[-len(sliding) :]
         return wanted if len(wanted) == len(sliding) else unknown_dims(len(sliding))
     extras = per_dimension(setting(call, "output_padding"), len(sliding), 0)
+    names, message = ("output_padding", "stride"), "`output_padding` is {}, but must be below {}"
+    all(
+        require(call, INVALID, extra, limit, *names, holds=less, message=message)
+        for extra, limit in zip(
+            extras, (maximum(w.stride, w.dilation) for w in sliding), strict=True
+        )
+    )
     return tuple(
         (
             (tensor.size(axis) - 1) * window.stride - 2 * window.padding + window.reach + extra
         ).with_origins((call.origin,))
         for axis, (window, extra) in enumerate(zip(sliding, extras, strict=True), -len(sliding))
     )
+
+
+@operation(
+    "torch.nn._ConvNd.__init__",
+    signature="in_channels, out_channels, kernel_size, stride, padding, dilation, transposed, "
+    "output_padding, groups, bias, padding_mode",
+)
+def build_base(call: Call) -> Value:
+    kernel, is_transposed = items_of(call.value("kernel_size")), call.flag("transposed", False)
+    if kernel and is_transposed is not None:
+        return _build(len(kernel), is_transposed, call)
+    call.set_attribute(OPAQUE, TRUE)
+    return NONE
 
 
 _PLAIN = "stride, padding, dilation, groups"
@@ -206,6 +247,7 @@ for _count in (1, 2, 3):
     )(partial(_convolve, _count, False))
     on_tensor(
         *with_layers(f"conv_transpose{_count}d", _transposed),
+        f"torch.conv_transpose{_count}d",
         signature="weight, bias, stride, padding, output_padding, groups, dilation",
     )(partial(_convolve, _count, True))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import parameter, size_of
+from torchsleuth.source.ops.common.arguments import parameter, require_whole, size_of
 from torchsleuth.source.ops.common.dtypes import INDICES, chosen, common_dtype, require_dtype
 from torchsleuth.source.ops.common.ranges import UNIT, require_indices
 from torchsleuth.source.ops.common.registering import (
@@ -13,7 +13,7 @@ from torchsleuth.source.ops.common.registering import (
     with_layers,
 )
 from torchsleuth.source.ops.common.results import combined, raw, result
-from torchsleuth.source.ops.common.sizes import require, spliced
+from torchsleuth.source.ops.common.sizes import INVALID, require, require_rank, spliced
 from torchsleuth.source.ops.layers.parameters import add_parameter, require_bias, weighted
 from torchsleuth.source.values import (
     ANY_SHAPE,
@@ -30,6 +30,7 @@ from torchsleuth.source.values import (
 @operation("torch.nn.LazyLinear.__init__", signature="out_features, bias, device, dtype")
 def build_linear(call: Call) -> Value:
     outputs = size_of(call.value("out_features"))
+    require_whole(call, map(call.value, ("in_features", "out_features")))
     add_parameter(call, "weight", outputs, size_of(call.value("in_features")))
     add_parameter(call, "bias", outputs, wanted=call.flag("bias", True))
     return NONE
@@ -39,6 +40,7 @@ def build_linear(call: Call) -> Value:
 def linear(call: Call, tensor: Tensor) -> Value:
     weight = parameter(call, "weight")
     shape = ANY_SHAPE
+    require_rank(call, INVALID, "weight", weight, 1, 2)
     if weight.rank == 2 and tensor.rank != 0:
         outputs, inputs = weight.shape.dims
         kind = "matmul-shape-mismatch"

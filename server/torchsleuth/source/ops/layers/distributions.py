@@ -6,12 +6,19 @@ from functools import partial
 from typing import NamedTuple
 
 from torchsleuth.source.calls import Call, operation
-from torchsleuth.source.ops.common.arguments import shape_of
+from torchsleuth.source.ops.common.arguments import items_of, shape_of
 from torchsleuth.source.ops.common.dtypes import chosen, floated
 from torchsleuth.source.ops.common.ranges import bounded
 from torchsleuth.source.ops.common.results import created, result
-from torchsleuth.source.ops.common.sizes import broadcast, with_trailing
+from torchsleuth.source.ops.common.sizes import (
+    INVALID,
+    broadcast,
+    require,
+    require_fit,
+    with_trailing,
+)
 from torchsleuth.source.values import (
+    NO_GRAD,
     NONE,
     SCALAR,
     Instance,
@@ -36,13 +43,23 @@ class _Family(NamedTuple):
     draws_vectors: bool = False
 
 
+_WRAPPERS = ("Independent", "MixtureSameFamily", "TransformedDistribution")
+_ELEMENTWISE = ("TanhTransform", "SigmoidTransform", "ExpTransform", "SoftplusTransform")
 _SCORES = _Family("probs, logits", (1, 1))
 _FAMILIES = {
     "Categorical": _SCORES,
     **dict.fromkeys(("Normal", "LogNormal", "Laplace", "Cauchy", "Gumbel"), _Family("loc, scale")),
     **dict.fromkeys(("Bernoulli", "Geometric"), _Family("probs, logits")),
     **dict.fromkeys(("Exponential", "Poisson"), _Family("rate")),
-    "HalfNormal": _Family("scale"),
+    **dict.fromkeys(("HalfNormal", "HalfCauchy"), _Family("scale")),
+    **dict.fromkeys(("Binomial", "NegativeBinomial"), _Family("total_count, probs, logits")),
+    "Weibull": _Family("scale, concentration"),
+    "Chi2": _Family("df"),
+    "Pareto": _Family("scale, alpha"),
+    "Kumaraswamy": _Family("concentration1, concentration0"),
+    "RelaxedBernoulli": _Family("temperature, probs, logits"),
+    "RelaxedOneHotCategorical": _Family("temperature, probs, logits", (0, 1, 1), True),
+    "LowRankMultivariateNormal": _Family("loc, cov_factor, cov_diag", (1, 2, 1), True),
     "Uniform": _Family("low, high"),
     "Beta": _Family("concentration1, concentration0"),
     "Gamma": _Family("concentration, rate"),
@@ -66,9 +83,11 @@ def _build(family: _Family, call: Call) -> Value:
             given[name] = call.tensor(name) or Tensor(presumed=True), rank
     if not given or any(len(tensor.shape.dims) < rank for tensor, rank in given.values()):
         return NONE
-    first, (lead, rank) = next(iter(given.items()))
+    first, (lead, _) = next((one for one in given.items() if one[1][1]), next(iter(given.items())))
     batch = SCALAR
     for name, (tensor, own) in given.items():
+        if own and name != first and (tensor.size(-own).low > 1 and lead.size(-1).low > 1):
+            require(call, "broadcast-mismatch", lead.size(-1), tensor.size(-own), first, name)
         batch = broadcast(call, batch, with_trailing(tensor, own, ()), first, name)
     tensors = tuple(t for name, (t, _) in given.items() if type(call.value(name)) is not Number)
     dtype = floated(call, tensors[0].dtype, "torch") if tensors else chosen(call, "float32")
@@ -82,6 +101,8 @@ def _build(family: _Family, call: Call) -> Value:
     # Parameters are broadcast or normalized, so none is the argument as it was given.
     for name, (tensor, own) in given.items():
         shape = Shape((*batch.dims, *tensor.shape.dims[len(tensor.shape.dims) - own :]), batch.open)
+        if name == "temperature":
+            continue
         for alias in ("probs", "logits") if name in ("probs", "logits") else (name,):
             grad = tensor.grad._replace(leaf=None)
             call.set_attribute(alias, whole.derive(shape=shape, grad=grad, dtype=dtype))
@@ -196,15 +217,80 @@ def _with_own_graph(call: Call, inputs: tuple[Tensor, ...], shape: Shape) -> Ten
     return made
 
 
+@operation(
+    f"{_PACKAGE}MixtureSameFamily.__init__",
+    signature="mixture_distribution, component_distribution",
+)
+def build_mixture(call: Call) -> Value:
+    sides = [call.value(f"{name}_distribution") for name in ("mixture", "component")]
+    for name, side in zip(("mixture", "component"), sides, strict=True):
+        call.set_attribute(f"{name}_distribution", side or Unknown())
+    weights, parts = map(_parts, sides)
+    classes = getattr(sides[0], "attributes", {}).get(_CLASSES)
+    if weights and parts and parts[0].rank and type(classes) is Number:
+        batch, message = parts[0], "there are {} weights for {} components"
+        names = ("mixture_distribution", "component_distribution")
+        require(call, INVALID, classes, batch.size(-1), *names, message=message)
+        whole = result(call, (batch, weights[0]), with_trailing(batch, 1, ()), None)
+        call.set_attribute(_BATCH, whole)
+        call.set_attribute(_EVENT, Sequence.of(parts[1], "size"))
+    return NONE
+
+
+@operation(f"{_PACKAGE}TransformedDistribution.__init__", signature="base_distribution, transforms")
+def build_transformed(call: Call) -> Value:
+    """Only torch's own transforms of single elements are sure to keep the shape."""
+    base, given = call.value("base_distribution"), call.value("transforms")
+    call.set_attribute("base_dist", base or Unknown())
+    call.set_attribute("transforms", Unknown())
+    steps = items_of(given) or (given or Unknown(),)
+    notes = [step.origins[-1].note if step.origins else "" for step in steps]
+    parts = _parts(base)
+    if parts and all(note.removeprefix(_PACKAGE) in _ELEMENTWISE for note in notes):
+        call.set_attribute(_BATCH, parts[0].derive())
+        call.set_attribute(_EVENT, Sequence.of(parts[1], "size"))
+    return NONE
+
+
+def _expanded(call: Call) -> Value:
+    parts, shape = _parts(call.layer), shape_of(call.value("batch_shape"))
+    if parts is None or call.layer is None or call.layer.cls or "_instance" in call.operands:
+        return Unknown()
+    require_fit(call, parts[0].shape, shape, "batch_shape")
+    copy = call.instance(call.layer.kinds[0])
+    kept = (_EVENT, _CLASSES)
+    copy.attributes = {k: v if k in kept else Unknown() for k, v in call.layer.attributes.items()}
+    copy.attributes[_BATCH] = parts[0].derive(shape=shape, contiguous=None)
+    return copy
+
+
+@operation(f"{_PACKAGE}utils.broadcast_all", signature="*values")
+def broadcast_all(call: Call) -> Value:
+    items, shape = items_of(call.value("values")) or (), SCALAR
+    tensors = [item for item in items if type(item) is Tensor]
+    if not tensors or any(type(item) not in (Tensor, Number) for item in items):
+        return Unknown()
+    for tensor in tensors:
+        shape = broadcast(call, shape, tensor.shape, "values", "values")
+    made = (
+        result(call, (i,), Shape(*shape), i.dtype) if type(i) is Tensor else None for i in items
+    )
+    blank = Tensor(Shape(*shape), device=tensors[0].device, grad=NO_GRAD)
+    return Sequence.of(
+        one.updated(grad=one.grad._replace(leaf=None)) if one else blank.derive() for one in made
+    )
+
+
 def _on_all(method: str) -> list[str]:
-    return [f"{_PACKAGE}{name}.{method}" for name in (*_FAMILIES, "Independent")]
+    return [f"{_PACKAGE}{name}.{method}" for name in (*_FAMILIES, *_WRAPPERS)]
 
 
 for _name, _family in _FAMILIES.items():
     _signature = f"{_family.parameters}, validate_args"
     operation(f"{_PACKAGE}{_name}.__init__", signature=_signature)(partial(_build, _family))
 operation(*_on_all("sample"), *_on_all("rsample"), signature="sample_shape")(_draw)
-operation(*_on_all("log_prob"), signature="value")(_likelihood)
+operation(*_on_all("log_prob"), *_on_all("cdf"), *_on_all("icdf"), signature="value")(_likelihood)
+operation(*_on_all("expand"), signature="batch_shape, _instance")(_expanded)
 operation(*_on_all("entropy"))(_entropy)
 operation(*_on_all("mean"), *_on_all("stddev"), *_on_all("variance"), attribute=True)(_moment)
 operation(*_on_all("batch_shape"), attribute=True)(_batch_shape)

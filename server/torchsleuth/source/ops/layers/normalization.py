@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from torchsleuth.source.calls import Call, operation
+from torchsleuth.source.calls import MODELS, Call, operation
 from torchsleuth.source.ops.common.arguments import (
     axis_of,
     dim_name,
@@ -144,6 +144,9 @@ for _layer, _ranks in (
         partial(_build_with_statistics, True)
     )
     on_tensor(f"torch.nn.{_layer}.forward")(partial(_batch_norm, _ranks))
+# The base of a project's own batch norm.
+MODELS["torch.nn._BatchNorm.__init__"] = MODELS["torch.nn.SyncBatchNorm.__init__"]
+MODELS["torch.nn._BatchNorm.forward"] = MODELS["torch.nn.SyncBatchNorm.forward"]
 on_tensor(FUNCTIONAL + "batch_norm", signature="running_mean, running_var, weight, bias, training")(
     partial(_batch_norm, ())
 )
@@ -164,6 +167,7 @@ def instance_norm(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*with_layers("local_response_norm", "LocalResponseNorm"), signature="size")
 @on_tensor(*with_layers("softmin", "Softmin"), signature="dim")
 @on_tensor("torch.nn.Softmax2d.forward")
+@on_tensor("torch.linalg.matrix_power", signature="n")
 @on_tensor("torch.poisson", *in_torch("renorm", "matrix_power"), signature="*settings")
 @on_tensor(*with_layers("channel_shuffle", "ChannelShuffle"), signature="groups")
 def same_shape(call: Call, tensor: Tensor) -> Value:
@@ -346,6 +350,7 @@ for _word, _layer in (
     ("dropout2d", "Dropout2d"),
     ("dropout3d", "Dropout3d"),
     ("alpha_dropout", "AlphaDropout"),
+    ("feature_alpha_dropout", "FeatureAlphaDropout"),
 ):
     on_tensor(*with_layers(_word, _layer), signature="p, training, inplace")(_dropout)
     plain_layer(_layer, "p, inplace")

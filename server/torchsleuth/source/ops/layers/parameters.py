@@ -27,6 +27,9 @@ def add_parameter(
     if not wanted:
         call.set_attribute(name, Unknown() if wanted is None else NONE)
         return
+    negative = next((size for size in sizes if size.high < 0), None)
+    if negative is not None and name == "weight":
+        call.conflict(INVALID, f"a size is {negative}", found=negative)
     # Unknown keywords seldom hold a dtype or a device, but nothing says that they do not.
     tensor = Tensor(
         Shape(sizes),

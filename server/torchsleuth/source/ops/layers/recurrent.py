@@ -15,8 +15,9 @@ from torchsleuth.source.ops.common.arguments import (
 from torchsleuth.source.ops.common.dtypes import chosen, common_dtype
 from torchsleuth.source.ops.common.layout import rearranged
 from torchsleuth.source.ops.common.ranges import SIGNED_UNIT, as_elements, filled
+from torchsleuth.source.ops.common.registering import WRONG_TYPE
 from torchsleuth.source.ops.common.results import alike, combined, report_devices
-from torchsleuth.source.ops.common.sizes import require, require_rank, spliced
+from torchsleuth.source.ops.common.sizes import INVALID, require, require_rank, spliced
 from torchsleuth.source.ops.layers.parameters import MISMATCH, add_parameter
 from torchsleuth.source.ops.tensors.joining import gathered, members
 from torchsleuth.source.values import (
@@ -33,6 +34,7 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     as_tensor,
+    at_most,
     maximum,
     unknown_size,
 )
@@ -117,6 +119,8 @@ def _recur(word: str, is_cell: bool, call: Call) -> Value:
     widths = [_output_size(call), size_of(call.value("hidden_size"))][: 1 + (word == "LSTM")]
     shapes = [Shape((*leading.dims, width), leading.open) for width in widths]
     states = _given_states(call, word == "LSTM")
+    if word != "LSTM" and type(pair := call.value("hx")) is Sequence:
+        call.conflict(WRONG_TYPE, "the state must be one tensor", "hx", found=pair)
     for state, shape in zip(states, shapes, strict=False):
         _require_state(call, state, shape)
     operands = {"input": tensor, "weight": weight} | dict(
@@ -227,6 +231,12 @@ def pack(call: Call) -> Value:
     dims = tensor.shape.dims
     shape = Shape(dims[-1:], True) if tensor.shape.open else Shape((unknown_size(), *dims[2:]))
     count = unknown_size() if first is None else tensor.size(0 if first else 1)
+    given = call.value("lengths")
+    many = given.length if type(given) is Sequence else lengths.size(-1) if lengths else None
+    if many is not None and first is not None and call.flag("enforce_sorted", True) is False:
+        # Fewer lengths drop rows, and with sorting more are caught only by the index.
+        names, message = ("lengths", "input"), "there are {} lengths for {} sequences"
+        require(call, INVALID, many, count, *names, holds=at_most, message=message)
     # The order is None for sorted input, so it is only presumed; it carries the batch's size.
     order = Tensor(Shape((count,)), grad=NO_GRAD, presumed=True)
     data = alike(call, tensor, shape, tensor.values.without_marks())

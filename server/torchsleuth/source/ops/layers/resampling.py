@@ -9,6 +9,7 @@ from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.arguments import (
     items_of,
     per_dimension,
+    require_whole,
     setting,
     shape_of,
     size_of,
@@ -295,7 +296,11 @@ def pad(call: Call, tensor: Tensor) -> Value:
     mode = call.text("mode", "constant")
     given = call.number("value", 0) if mode else None
     fill = (given or Number.unknown()) if mode in (None, "constant") else None
-    return _padded(call, tensor, items_of(call.value("pad")), fill)
+    amounts = items_of(call.value("pad"))
+    require_whole(call, amounts or (), "pad")
+    if amounts and len(amounts) % 2:
+        call.conflict(INVALID, f"the padding has {len(amounts)} numbers, but needs pairs", "pad")
+    return _padded(call, tensor, amounts, fill)
 
 
 def _pad_layer(count: int, has_fill: bool, call: Call, tensor: Tensor) -> Value:

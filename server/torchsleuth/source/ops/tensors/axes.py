@@ -15,11 +15,12 @@ from torchsleuth.source.ops.common.arguments import (
 from torchsleuth.source.ops.common.layout import rearranged
 from torchsleuth.source.ops.common.ranges import in_part
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, is_in_place, on_tensor
-from torchsleuth.source.ops.common.results import alike, view
+from torchsleuth.source.ops.common.results import alike, result, view
 from torchsleuth.source.ops.common.sizes import (
     INVALID,
     blurred,
     broadcast,
+    fits_into,
     product,
     require,
     require_fit,
@@ -32,6 +33,7 @@ from torchsleuth.source.values import (
     ANY_SHAPE,
     ONE,
     SCALAR,
+    ZERO,
     Number,
     Range,
     Sequence,
@@ -40,8 +42,10 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     at_most,
+    maximum,
     minimum,
     unknown_size,
+    unwrapped,
 )
 
 _KIND = "dimension-out-of-range"
@@ -67,6 +71,8 @@ def _reordered(call: Call, tensor: Tensor, order: list[int], *, is_whole: bool =
 def transpose(call: Call, tensor: Tensor) -> Value:
     if tensor.presumed and (items_of(call.value("others")) or not call.given("dim1")):
         return Unknown()
+    if items_of(call.value("others")):
+        call.conflict(INVALID, "it swaps two dimensions, but is given more", "others")
     first, second = axis_of(call, tensor, "dim0"), axis_of(call, tensor, "dim1")
     if first is None or second is None or tensor.rank == 0:
         return regrouped(call, tensor, blurred(tensor.shape), None)
@@ -97,6 +103,7 @@ def permute(call: Call, tensor: Tensor) -> Value:
 
 
 @on_tensor(*in_torch("t"))
+@on_tensor("Tensor.t_")
 @on_tensor("Tensor.T", "ndarray.T", attribute=True)
 def reversed_dimensions(call: Call, tensor: Tensor) -> Value:
     if call.name.endswith(".t") and not require_rank(call, _KIND, "input", tensor, 0, 1, 2):
@@ -110,7 +117,7 @@ def reversed_dimensions(call: Call, tensor: Tensor) -> Value:
     return _reordered(call, tensor, [-1 - axis for axis in range(len(tensor.shape.dims))])
 
 
-@on_tensor("Tensor.mT", attribute=True)
+@on_tensor("Tensor.mT", "Tensor.mH", attribute=True)
 def matrix_transpose(call: Call, tensor: Tensor) -> Value:
     return Unknown() if tensor.rank in (0, 1) else _reordered(call, tensor, [-1, -2])
 
@@ -131,6 +138,8 @@ def move_dimension(call: Call, tensor: Tensor) -> Value:
 def _expanded(call: Call, tensor: Tensor, wanted: Shape, name: str) -> Tensor:
     old = trailing(tensor, len(wanted.dims))
     count = len(wanted.dims)
+    if any(size.constant == -1 for size in wanted.dims[: max(count - len(old), 0)]):
+        call.conflict(INVALID, "a new dimension cannot have size -1", name, "input")
     dims = tuple(
         (old[axis] if -axis <= len(old) else unknown_size()) if size.constant == -1 else size
         for axis, size in enumerate(wanted.dims, -count)
@@ -214,6 +223,9 @@ def tile(call: Call, tensor: Tensor) -> Value:
     if is_repeat and not times.open and len(old) > len(times.dims):
         require_rank(call, _KIND, "input", tensor, *range(len(times.dims) + 1))
         times = ANY_SHAPE
+    if not times.open and (negative := next((n for n in times.dims if n.high < 0), None)):
+        call.conflict(INVALID, f"it cannot repeat {negative} times", "sizes", found=negative)
+        times = ANY_SHAPE
     if times.open:
         return alike(call, tensor, ANY_SHAPE)
     count = max(len(old), len(times.dims))
@@ -225,13 +237,19 @@ def tile(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*in_torch("repeat_interleave"), signature="repeats, dim")
 @on_tensor(*in_numpy("repeat"), signature="repeats, axis")
 def repeat_each(call: Call, tensor: Tensor) -> Value:
-    name, times = dim_name(call), call.value("repeats")
+    name, times = dim_name(call), unwrapped(call.value("repeats"))
+    if times is None and tensor.rank == 1 and call.name == "torch.repeat_interleave":
+        size = sum(tensor.elements or (unknown_size(),), ZERO)
+        return result(call, (tensor,), Shape((size,)), tensor.dtype, Range(0))
     if times is None or tensor.rank == 0:
         return Unknown()
     axis = axis_of(call, tensor, name) if call.given(name) else None
     old = tensor.shape.numel if not call.given(name) else axis and tensor.size(axis)
     is_counted = type(times) is Number and isinstance(old, Number)
     size = size_of(old) * size_of(times) if is_counted and old else unknown_size()
+    if type(times) is Tensor and times.rank == 1 and isinstance(old, Number):
+        names, message = ("repeats", "input"), "there are {} repeats for {} elements"
+        require(call, INVALID, times.size(0), old, *names, holds=fits_into, message=message)
     if type(times) is Tensor and len(counts := times.elements or ()) > 1:
         size = sum(counts[1:], counts[0])
     shape = spliced(tensor, axis, size) if call.given(name) else Shape((size,))
@@ -246,7 +264,10 @@ def repeat_each(call: Call, tensor: Tensor) -> Value:
 @on_tensor("numpy.flip", "numpy.fliplr", "numpy.flipud", signature="axis")
 @on_tensor("numpy.roll", signature="shift, axis")
 def mirror(call: Call, tensor: Tensor) -> Value:
-    axes_of(call, tensor, "dims", spread_argument(call, "dims"))
+    axes = axes_of(call, tensor, "dims", spread_argument(call, "dims"))
+    if axes and (shifts := items_of(call.value("shifts"))) and len(shifts) != len(axes):
+        message = f"there are {len(shifts)} shifts for {len(axes)} dimensions"
+        call.conflict(INVALID, message, "shifts", "dims")
     made = view if call.name.startswith("numpy.flip") else alike
     return made(call, tensor, Shape(*tensor.shape))
 
@@ -277,11 +298,14 @@ def windows(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*in_torch("diag"), signature="diagonal")
 @on_tensor("numpy.diag", signature="diagonal, *, k")
 def diagonal(call: Call, tensor: Tensor) -> Value:
-    if call.given("diagonal") or "k" in call.operands or tensor.rank not in (1, 2):
+    offset = call.integer("k" if "k" in call.operands else "diagonal", 0)
+    if not require_rank(call, _KIND, "input", tensor, 1, 2) or offset is None or not tensor.rank:
         return alike(call, tensor, ANY_SHAPE, Range())
     if tensor.rank == 2:
-        return alike(call, tensor, Shape((minimum(*tensor.shape.dims),)), in_part(tensor.values))
-    return alike(call, tensor, Shape(tensor.shape.dims * 2), tensor.values.union(Range(0, 0)))
+        size = minimum(tensor.size(0) + min(offset, 0), tensor.size(1) - max(offset, 0))
+        return alike(call, tensor, Shape((maximum(size, ZERO),)), in_part(tensor.values))
+    size = tensor.size(0) + abs(offset)
+    return alike(call, tensor, Shape((size, size)), tensor.values.union(Range(0, 0)))
 
 
 @operation("torch.meshgrid", signature="*tensors")

@@ -35,7 +35,12 @@ from torchsleuth.source.ops.common.ranges import (
     remarked,
     sole_element,
 )
-from torchsleuth.source.ops.common.registering import forgets_output, in_torch, is_in_place
+from torchsleuth.source.ops.common.registering import (
+    WRONG_TYPE,
+    forgets_output,
+    in_torch,
+    is_in_place,
+)
 from torchsleuth.source.ops.common.results import (
     combined,
     is_raw,
@@ -58,6 +63,7 @@ from torchsleuth.source.values import (
     maximum,
     minimum,
 )
+from torchsleuth.source.values.tensors import tensors_in
 
 Term = Tensor | Number
 
@@ -97,6 +103,7 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "fmod": (Binary("promoted"), "", ""),
     "pow": (Binary("promoted", "both", intervals.of_power), "pow", "power"),
     "atan2": (Binary("float", "both"), "", ""),
+    "copysign": (Binary("float"), "", ""),
     "fmax": (Binary("promoted"), "", ""),
     "fmin": (Binary("promoted"), "", ""),
     "hypot": (Binary("float"), "", ""),
@@ -118,6 +125,7 @@ _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "bitwise_or": (_BITS, "or_", ""),
     "bitwise_xor": (_BITS, "xor", ""),
 }
+_ARITHMETIC = ("add", "sub", "mul", "div")
 _ALLOWED = {"sub": ((*INTEGERS, *FLOATS), "float32"), "bits": (("bool", *INTEGERS), "bool")}
 _WITHOUT_IN_PLACE = ("logaddexp", "maximum", "minimum", "isclose", "hypot", "xlogy", "fmax", "fmin")
 _ALIASES = {"sub": "subtract", "mul": "multiply", "div": "divide", "atan2": "arctan2"}
@@ -151,6 +159,8 @@ def apply_binary(word: str, call: Call) -> Value:
         first = array_like(call, first)
     named = (("input", first), ("other", second))
     tensors = {name: term for name, term in named if type(term) is Tensor}
+    if len(tensors) == 2 and call.name.startswith("operator.") and word in _ARITHMETIC:
+        _refuse_pair(call)
     if first is None or second is None or not tensors or forgets_output(call):
         return _unmodelled(call, first)
     libraries = [tensor.library for tensor in tensors.values() if not tensor.presumed]
@@ -203,6 +213,15 @@ def apply_binary(word: str, call: Call) -> Value:
         return overwritten(call, target, made)
     _save(binary, call, first, second)
     return made
+
+
+def _refuse_pair(call: Call) -> None:
+    """A tensor cannot be combined with the tuple that `max` or a recurrent layer gives."""
+    for name, other in (("input", "other"), ("other", "input")):
+        pair, tensor = call.value(name), call.value(other)
+        is_torch = type(tensor) is Tensor and tensor.library == "torch" and bool(tensor.rank)
+        if is_torch and type(pair) is Sequence and tensors_in(pair):
+            call.conflict(WRONG_TYPE, "a tensor is needed, not a container", name, found=pair)
 
 
 def _unmodelled(call: Call, first: Term | None) -> Value:

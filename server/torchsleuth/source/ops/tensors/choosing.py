@@ -9,7 +9,7 @@ from torchsleuth.source.ops.common.literals import read_literal
 from torchsleuth.source.ops.common.ranges import as_elements, filled, only_value, range_of, remarked
 from torchsleuth.source.ops.common.registering import in_numpy, in_torch, is_in_place, on_tensor
 from torchsleuth.source.ops.common.results import combined, overwritten, refilled, result
-from torchsleuth.source.ops.common.sizes import broadcast, require_fit
+from torchsleuth.source.ops.common.sizes import INVALID, broadcast, require_fit, require_rank
 from torchsleuth.source.ops.tensors.binary import Term, read_term
 from torchsleuth.source.ops.tensors.searching import nonzero_per_dimension
 from torchsleuth.source.values import (
@@ -93,7 +93,7 @@ def where(call: Call) -> Value:
 
 
 @on_tensor(*in_torch("clamp", "clip"), signature="min, max")
-@on_tensor("Tensor.clamp_", "Tensor.clip_", signature="min, max")
+@on_tensor("Tensor.clamp_", "Tensor.clip_", "torch.clamp_", signature="min, max")
 @on_tensor(*in_torch("clamp_min"), signature="min")
 @on_tensor("Tensor.clamp_min_", signature="min")
 @on_tensor(*in_torch("clamp_max"), signature="max")
@@ -158,6 +158,8 @@ def copy_into(call: Call, tensor: Tensor) -> Value:
 def triangle(call: Call, tensor: Tensor) -> Value:
     if len(tensor.shape.dims) < 2 and tensor.library == "numpy":
         return Unknown()
+    if tensor.rank in (0, 1):
+        require_rank(call, INVALID, "input", tensor, 2)
     values = tensor.values.without_marks().union(Range(0, 0))
     return finish(call, tensor, result(call, (tensor,), Shape(*tensor.shape), tensor.dtype, values))
 

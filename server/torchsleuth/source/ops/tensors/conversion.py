@@ -199,6 +199,13 @@ def clone(call: Call, tensor: Tensor) -> Value:
     )
 
 
+@on_tensor("Tensor.to_sparse", "Tensor.to_sparse_coo", "Tensor.to_sparse_csr", "Tensor.coalesce")
+def sparse(call: Call, tensor: Tensor) -> Value:
+    if tensor.presumed and tensor.rank is None:
+        return Unknown()
+    return result(call, (tensor,), Shape(*tensor.shape), tensor.dtype, tensor.values.unlisted())
+
+
 @on_tensor("Tensor.contiguous")
 def contiguous(call: Call, tensor: Tensor) -> Value:
     is_plain = "memory_format" not in call.operands
@@ -214,7 +221,7 @@ def contiguous(call: Call, tensor: Tensor) -> Value:
 def detach(call: Call, tensor: Tensor) -> Value:
     if call.name != "Tensor.data":
         return _alias(call, tensor, grad=call.cut(tensor))
-    if tensor.presumed:
+    if tensor.presumed and tensor.rank is None:
         return Unknown()
     return _alias(call, tensor, grad=call.cut(tensor), view=View(tensor, call.origin))
 

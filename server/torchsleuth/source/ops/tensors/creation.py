@@ -18,9 +18,11 @@ from torchsleuth.source.ops.common.dtypes import (
 from torchsleuth.source.ops.common.literals import read_literal, unboxed
 from torchsleuth.source.ops.common.ranges import UNIT, as_elements, bounded, counted, filled
 from torchsleuth.source.ops.common.registering import on_tensor
-from torchsleuth.source.ops.common.results import created, library_of
+from torchsleuth.source.ops.common.results import created, library_of, result, view
+from torchsleuth.source.ops.common.sizes import INVALID
 from torchsleuth.source.ops.tensors.conversion import converted, require_convertible
 from torchsleuth.source.values import (
+    ANY_GRAD,
     ANY_RANGE,
     ANY_SHAPE,
     ONE,
@@ -35,12 +37,13 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     cases,
+    less,
     maximum,
     unknown_size,
 )
 
 _MAX_SOURCES = 4
-_WINDOWS = ("hamming", "blackman", "bartlett")
+_WINDOWS = ("hamming", "blackman", "bartlett", "kaiser")
 _AS_ARRAY = ("numpy.asarray", "numpy.ascontiguousarray", "numpy.asanyarray")
 
 
@@ -127,6 +130,9 @@ def arange(call: Call) -> Value:
     kinds = {start.kind, stop.kind, step.kind}
     inferred = None if None in kinds else "int64"
     dtype = dtype_argument(call, default_float(library_of(call)) if "float" in kinds else inferred)
+    if library_of(call) == "torch" and step.low > 0 and less(stop, start):
+        message = f"it cannot count up from {start} to {stop}"
+        call.conflict(INVALID, message, last, "start", found=stop, expected=start)
     values = bounded(min(start.low, stop.low), max(start.high, stop.high))
     length = unknown_size()
     if "float" not in kinds and step.constant == 1:
@@ -146,6 +152,7 @@ def arange(call: Call) -> Value:
 
 @operation("torch.linspace", signature="start, end, steps")
 @operation("torch.logspace", signature="start, end, steps, base")
+@operation("numpy.logspace", signature="start, stop, num, endpoint, base, dtype")
 @operation("numpy.linspace", signature="start, stop, num, endpoint, retstep, dtype")
 def linspace(call: Call) -> Value:
     is_numpy = library_of(call) == "numpy"
@@ -155,14 +162,14 @@ def linspace(call: Call) -> Value:
     count = call.number("num", 50) if is_numpy else call.number("steps")
     dtype = dtype_argument(call, default_float(library_of(call)))
     values = ANY_RANGE
-    if type(ends[0]) is Number and type(ends[1]) is Number and call.name != "torch.logspace":
+    if type(ends[0]) is Number and type(ends[1]) is Number and "logspace" not in call.name:
         values = bounded(min(ends[0].low, ends[1].low), max(ends[0].high, ends[1].high))
     return created(call, Shape((size_of(count),)), dtype, ANY_RANGE if is_whole(dtype) else values)
 
 
 @operation("torch.hann_window", signature="window_length")
 @operation(*(f"torch.{name}_window" for name in _WINDOWS), signature="window_length")
-@operation(*(f"numpy.{name}" for name in (*_WINDOWS, "hanning")), signature="window_length")
+@operation(*(f"numpy.{name}" for name in (*_WINDOWS, "hanning")), signature="window_length, beta")
 def window(call: Call) -> Value:
     shape = Shape((size_of(call.value("window_length")),))
     return created(call, shape, dtype_argument(call, default_float(library_of(call))))
@@ -255,7 +262,9 @@ def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
     elif type(arguments[0]) is Sequence and arguments[0].kind == "size":
         made = created(call, shape_of(arguments[0]), dtype)
     elif type(arguments[0]) is Tensor and arguments[0].library == "torch":
-        return Unknown()
+        # It makes an alias, which is in the graph if the tensor is.
+        source = arguments[0]
+        return Unknown() if source.presumed else view(call, source, Shape(*source.shape))
     else:
         made = _from_data(call, arguments[0], dtype, None)
         if type(arguments[0]) is Sequence and arguments[0].kind == "tuple":
@@ -289,3 +298,14 @@ def variable(call: Call, tensor: Tensor) -> Value:
     if grad.requires is False:
         return tensor.derive(grad=call.cut(tensor), origins=call.origins(tensor), presumed=False)
     return tensor.derive(grad=grad, values=ANY_RANGE, origins=call.origins(tensor), presumed=False)
+
+
+@operation("torch.sparse_coo_tensor", signature="indices, values, size")
+@operation("torch.sparse.FloatTensor", signature="indices, values, size")
+def sparse(call: Call) -> Value:
+    values = call.tensor("values")
+    if values is None or values.presumed or "requires_grad" in call.operands:
+        return Unknown()
+    dtype = dtype_argument(call, values.dtype)
+    made = result(call, (values,), shape_of(call.value("size")), dtype)
+    return made.updated(device=None, grad=ANY_GRAD if made.grad.requires else made.grad)

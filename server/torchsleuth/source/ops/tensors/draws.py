@@ -19,7 +19,14 @@ from torchsleuth.source.ops.common.ranges import (
 )
 from torchsleuth.source.ops.common.registering import in_torch, on_tensor
 from torchsleuth.source.ops.common.results import created, library_of, refilled, reordered, result
-from torchsleuth.source.ops.common.sizes import broadcast, product, require, spliced
+from torchsleuth.source.ops.common.sizes import (
+    INVALID,
+    broadcast,
+    product,
+    require,
+    require_rank,
+    spliced,
+)
 from torchsleuth.source.ops.tensors.creation import made_like
 from torchsleuth.source.values import (
     ANY_RANGE,
@@ -211,6 +218,7 @@ def bernoulli(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*in_torch("multinomial"), signature="num_samples, replacement")
 def multinomial(call: Call, tensor: Tensor) -> Value:
     count, classes = size_of(call.value("num_samples")), tensor.size(-1)
+    require_rank(call, INVALID, "input", tensor, 1, 2)
     if call.flag("replacement", False) is False:
         names = ("num_samples", "input")
         require(call, _EMPTY, count, classes, *names, holds=at_most, variant="population")

@@ -9,6 +9,7 @@ from torchsleuth.source.ops.common.arguments import items_of, spread_argument
 from torchsleuth.source.ops.common.dtypes import common_dtype, wider
 from torchsleuth.source.ops.common.results import combined, is_raw, library_of, raw
 from torchsleuth.source.ops.common.sizes import (
+    INVALID,
     broadcast,
     broadcastable,
     require,
@@ -99,8 +100,22 @@ def _terms(equation: str, has_words: bool) -> tuple[list[Term], Term]:
     return inputs, ([], True, sorted(axis for axis, count in counts.items() if count == 1))
 
 
+def _flaw(terms: list[Term], output: Term, count: int) -> str:
+    if len(terms) != count:
+        return f"the equation has {len(terms)} operands, but {count} are given"
+    given, wanted = {a for before, _, after in terms for a in before + after}, output[0] + output[2]
+    for axis in wanted:
+        if axis not in given:
+            return f"`{axis}` is in the output, but in no operand"
+        if wanted.count(axis) > 1:
+            return f"`{axis}` is in the output twice"
+    return ""
+
+
 def _shape(call: Call, terms: list[Term], output: Term, operands: dict[str, Tensor]) -> Shape:
-    if len(terms) != len(operands):
+    flaw = _flaw(terms, output, len(operands))
+    if flaw:
+        call.conflict(INVALID, flaw, "equation", variant="pattern")
         return ANY_SHAPE
     sizes: dict[str, tuple[Number, str]] = {}
     spare = SCALAR
@@ -124,7 +139,7 @@ def _shape(call: Call, terms: list[Term], output: Term, operands: dict[str, Tens
                 return ANY_SHAPE
             sizes[letter] = broadcast(call, Shape((earlier,)), Shape((size,))).dims[0], owner
     before, dots, after = output
-    if not set(before + after) <= sizes.keys() or (dots and before and spare.open):
+    if dots and before and spare.open:
         return ANY_SHAPE
     first, last = ([sizes[letter][0] for letter in part] for part in (before, after))
     return Shape((*first, *(spare.dims if dots else ()), *last), dots and spare.open)

@@ -24,7 +24,14 @@ from torchsleuth.source.ops.common.results import (
     view,
     without_dim,
 )
-from torchsleuth.source.ops.common.sizes import INVALID, broadcast, require, require_fit, spliced
+from torchsleuth.source.ops.common.sizes import (
+    INVALID,
+    broadcast,
+    require,
+    require_fit,
+    require_rank,
+    spliced,
+)
 from torchsleuth.source.ops.tensors.choosing import MASKS, chosen_values, finish
 from torchsleuth.source.ops.tensors.searching import matches
 from torchsleuth.source.ops.tensors.subscripts import picked_size, select
@@ -130,6 +137,7 @@ def _picked(call: Call, tensor: Tensor, index: Tensor, shape: Shape) -> Tensor:
 def index_select(call: Call, tensor: Tensor) -> Value:
     axis = axis_of(call, tensor, "dim")
     index = _index(call, tensor, axis)
+    require_rank(call, INVALID, "index", index, 0, 1)
     return _picked(call, tensor, index, Shape(*spliced(tensor, axis, picked_size(index))))
 
 

@@ -6,7 +6,7 @@ from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import dim_name, resolve_axis
 from torchsleuth.source.ops.common.dtypes import wider
 from torchsleuth.source.ops.common.literals import array_like
-from torchsleuth.source.ops.common.registering import forgets_output
+from torchsleuth.source.ops.common.registering import WRONG_TYPE, forgets_output
 from torchsleuth.source.ops.common.results import common_device, library_of, result, without_dim
 from torchsleuth.source.ops.common.sizes import Squeezed, require, trailing
 from torchsleuth.source.values import (
@@ -20,6 +20,8 @@ from torchsleuth.source.values import (
     Unknown,
     Value,
     as_tensor,
+    is_none,
+    options_of,
     root_symbols,
     unknown_size,
 )
@@ -31,13 +33,15 @@ def members(call: Call, name: str = "tensors") -> tuple[Sequence, list[Tensor]]:
     """The sequence given, and a tensor for each of its `elements`."""
     given = call.sequence(name) or Sequence.repeating(Unknown())
     is_numpy = library_of(call) == "numpy"
-    read = (
-        array_like(call, call.heap.current(item))
-        if is_numpy
-        else as_tensor(call.heap.current(item))
-        for item in given.elements
-    )
+    items = [_filled_in(call.heap.current(item)) for item in given.elements]
+    read = (array_like(call, item) if is_numpy else as_tensor(item) for item in items)
     return given, [tensor or Tensor(presumed=True) for tensor in read]
+
+
+def _filled_in(item: Value) -> Value:
+    """A list that starts as `[None] * n` is filled by the time that it is joined."""
+    options = [option for option in options_of(item) if not is_none(option)]
+    return options[0] if len(options) == 1 else item
 
 
 def gathered(call: Call, tensors: list[Tensor], shape: Shape) -> Tensor:
@@ -95,10 +99,22 @@ def _aligned(call: Call, tensors: list[Tensor], skipped: int | None) -> Shape | 
 
 
 def _has_members(call: Call, given: Sequence) -> bool:
+    if library_of(call) == "torch":
+        _require_tensors(call, given)
     if given.length.constant == 0 and library_of(call) == "torch":
         message = "the list is empty"
         call.conflict("empty-tensor-reduction", message, "tensors", found=given, variant="list")
     return bool(given.elements) and not forgets_output(call)
+
+
+def _require_tensors(call: Call, given: Sequence) -> None:
+    whole = call.value("tensors")
+    if type(whole) is Tensor and not whole.presumed:
+        message = "a list or a tuple of tensors is needed, not a tensor"
+        call.conflict(WRONG_TYPE, message, "tensors", found=whole)
+    elif wrong := [item for item in given.items if type(item) is Sequence or is_none(item)]:
+        message = f"one of the tensors is {'None' if is_none(wrong[0]) else 'a container'}"
+        call.conflict(WRONG_TYPE, message, "tensors", found=wrong[0])
 
 
 def _total(given: Sequence, sizes: list[Number]) -> Number:

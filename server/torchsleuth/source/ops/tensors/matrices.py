@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import zip_longest
 
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import axes_of, axis_of, items_of, size_of
@@ -15,10 +16,12 @@ from torchsleuth.source.ops.common.sizes import (
     broadcast,
     broadcastable,
     require,
+    require_rank,
     with_trailing,
 )
 from torchsleuth.source.values import (
     ANY_SHAPE,
+    ONE,
     Number,
     Sequence,
     Shape,
@@ -58,6 +61,8 @@ def _decomposed(spelling: str, fields: str, is_square: bool, call: Call, tensor:
         spelling = spelling if is_full else "mk,k,kn"
     elif options or call.open:
         return Unknown()
+    if tensor.rank in (0, 1):
+        require_rank(call, INVALID, "input", tensor, 2)
     if tensor.rank in (0, 1) or (tensor.presumed and call.name.startswith("Tensor.")):
         return Unknown()
     rows, columns = tensor.size(-2), tensor.size(-1)
@@ -129,9 +134,10 @@ def tensordot(call: Call, tensor: Tensor) -> Value:
 @on_tensor(*in_torch("kron"), signature="other")
 def kronecker(call: Call, tensor: Tensor) -> Value:
     other = call.tensor("other")
-    if other is None or tensor.rank is None or tensor.rank != other.rank:
+    if other is None or tensor.rank is None or other.rank is None:
         return Unknown()
-    shape = Shape(tuple(map(Number.__mul__, tensor.shape.dims, other.shape.dims)))
+    pairs = zip_longest(tensor.shape.dims[::-1], other.shape.dims[::-1], fillvalue=ONE)
+    shape = Shape(tuple(first * second for first, second in pairs)[::-1])
     return combined(call, {"input": tensor, "other": other}, shape, promote(call, tensor, other))
 
 
@@ -191,3 +197,13 @@ def triangle_indices(call: Call) -> Value:
     if library_of(call) == "numpy":
         return Sequence.of(created(call, Shape((count,)), dtype, NON_NEGATIVE) for _ in "ij")
     return created(call, Shape((Number(2), count)), dtype, NON_NEGATIVE)
+
+
+@operation("torch.block_diag", signature="*tensors")
+def blocks(call: Call) -> Value:
+    items = items_of(call.value("tensors")) or ()
+    tensors = tuple(item for item in items if type(item) is Tensor and item.rank == 2)
+    if not tensors or len(tensors) < len(items):
+        return Unknown()
+    dims = (sum((tensor.size(axis) for tensor in tensors), Number(0)) for axis in (0, 1))
+    return result(call, tensors, Shape(tuple(dims)), None)

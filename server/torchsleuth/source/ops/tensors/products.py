@@ -6,7 +6,7 @@ from torchsleuth.source.calls import Call
 from torchsleuth.source.ops.common.dtypes import common_dtype, promote, wider
 from torchsleuth.source.ops.common.literals import array_like
 from torchsleuth.source.ops.common.ranges import NON_NEGATIVE
-from torchsleuth.source.ops.common.registering import in_numpy, in_torch, on_tensor
+from torchsleuth.source.ops.common.registering import in_numpy, in_torch, on_tensor, refuse_other
 from torchsleuth.source.ops.common.results import (
     combined,
     is_raw,
@@ -18,6 +18,7 @@ from torchsleuth.source.ops.common.results import (
 from torchsleuth.source.ops.common.sizes import (
     broadcast,
     require,
+    require_fit,
     require_rank,
     trailing,
 )
@@ -103,6 +104,7 @@ def _second(call: Call) -> Tensor | None:
             call.operands["other"] = call.operands.pop(alias)
     if library_of(call) == "numpy":
         return array_like(call, call.value("other"))
+    refuse_other(call, "other")
     return call.tensor("other")
 
 
@@ -136,6 +138,7 @@ def product_and_sum(call: Call, tensor: Tensor) -> Value:
         return Unknown()
     word, names = "bmm" if "bmm" in call.name else "mm", ("mat1", "mat2")
     made = _multiplied(call, first, second, _fixed_ranks(call, word, (first, second), names), names)
+    require_fit(call, tensor.shape, made.shape, "input", "mat2")
     dtype = made.dtype and common_dtype(call, ("input", "mat2"), tensor, made)
     return result(call, (made, tensor), made.shape, dtype, activation=made.activation)
 
@@ -146,6 +149,8 @@ def outer(call: Call, tensor: Tensor) -> Value:
     other = _second(call)
     if other is None:
         return Unknown()
+    if library_of(call) == "torch":
+        all(map(require_rank, (call, call), (_KIND, _KIND), _NAMES, (tensor, other), (1, 1)))
     shape = Shape(tuple(t.shape.numel or unknown_size() for t in (tensor, other)))
     return combined(call, {"input": tensor, "other": other}, shape, promote(call, tensor, other))
 

@@ -48,8 +48,16 @@ def size(call: Call, tensor: Tensor) -> Value:
     return tensor.size(index)
 
 
+@on_tensor("Tensor.stride", signature="dim")
+def strides(call: Call, tensor: Tensor) -> Value:
+    if tensor.rank is None or call.given("dim"):
+        return size_of(None) if call.given("dim") and not tensor.presumed else Unknown()
+    return Sequence.of(size_of(None) for _ in tensor.shape.dims)
+
+
 @on_tensor("Tensor.dim", "Tensor.ndimension")
 @on_tensor("Tensor.ndim", "ndarray.ndim", attribute=True)
+@on_tensor("numpy.ndim")
 def rank(call: Call, tensor: Tensor) -> Value:
     known = len(tensor.shape.dims)
     if type(tensor.shape) is Squeezed:
@@ -61,6 +69,7 @@ def rank(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor(*in_torch("numel"), "Tensor.nelement")
 @on_tensor("ndarray.size", attribute=True)
+@on_tensor("numpy.size")
 def element_count(call: Call, tensor: Tensor) -> Value:
     count = tensor.shape.numel or Number.of(Symbol(hash((tensor.identity, 3)), low=0))
     return count.with_origins((call.origin,))
@@ -119,5 +128,5 @@ def compare_whole(call: Call, tensor: Tensor) -> Value:
 
 @operation("torch.Size", signature="sizes")
 def make_size(call: Call) -> Value:
-    items = items_of(call.value("sizes"))
+    items = items_of(call.value("sizes") or Sequence.of(()))
     return Unknown() if items is None else Sequence.of(map(size_of, items), "size")

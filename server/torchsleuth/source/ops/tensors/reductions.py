@@ -116,6 +116,10 @@ def _mean(call: Call, tensor: Tensor) -> Value:
     return result(call, (tensor,), shape, dtype, tensor.values.without_marks(), activation=meaning)
 
 
+def _vague_mean(call: Call, tensor: Tensor) -> Value:
+    return result(call, (tensor,), reduced(call, tensor)[0], None)
+
+
 def _spread(values: Range, call: Call, tensor: Tensor) -> Value:
     flag = call.value("dim")
     if type(flag) is Number and flag.kind == "bool":
@@ -198,6 +202,7 @@ _TYPED_AXIS = "axis, dtype, out, keepdims"
 for _word, _model, _signature, _numpy_signature in (
     ("sum", _sum, _DIM, _TYPED_AXIS),
     ("nansum", _sum, _DIM, ""),
+    ("nanmedian", partial(_extreme_and_position, ""), _DIM, ""),
     ("prod", _product, _DIM, _TYPED_AXIS),
     ("mean", _mean, _DIM, _TYPED_AXIS),
     ("std", _norm, "dim, unbiased, keepdim", "axis, dtype, out, ddof, keepdims"),
@@ -224,6 +229,8 @@ for _word, _model, _signature, _numpy_signature in (
 on_tensor(*in_numpy("max"), "numpy.amax", signature=_AXIS)(_extreme)
 on_tensor(*in_numpy("min"), "numpy.amin", signature=_AXIS)(_extreme)
 on_tensor("numpy.median", signature="axis, out, *, keepdims")(_mean)
+on_tensor("numpy.average", signature="axis, weights, *, keepdims")(_vague_mean)
+on_tensor("numpy.nansum", signature=_TYPED_AXIS)(_sum)
 on_tensor("numpy.nanmean", signature=_TYPED_AXIS)(_mean)
 on_tensor("numpy.linalg.norm", signature="ord, axis, keepdims")(_norm)
 on_tensor("torch.linalg.norm", "torch.linalg.vector_norm", signature="ord, dim, keepdim")(_norm)
@@ -265,9 +272,14 @@ def both_extremes(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor(*in_torch("quantile"), signature="q, dim, keepdim")
 def quantile(call: Call, tensor: Tensor) -> Value:
-    if type(call.value("q")) is not Number or (tensor.presumed and call.name == "Tensor.quantile"):
+    levels = call.value("q")
+    if tensor.presumed and call.name == "Tensor.quantile":
         return Unknown()
-    return _mean(call, tensor)
+    if type(levels) is Tensor and levels.rank == 1:
+        rest = reduced(call, tensor)[0]
+        shape = rest if rest.open else Shape((levels.size(0), *rest.dims))
+        return result(call, (tensor,), shape, None)
+    return _mean(call, tensor) if type(levels) is Number else Unknown()
 
 
 @on_tensor(*in_torch("diff"), signature="n, dim, prepend, append")

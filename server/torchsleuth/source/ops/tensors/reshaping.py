@@ -55,7 +55,9 @@ def resolved(call: Call, old: Dims | None, wanted: Dims, name: str) -> Dims:
     """The sizes asked for with -1 worked out, reporting them if they cannot hold `old`."""
     free = [position for position, size in enumerate(wanted) if size.constant == -1]
     inferred = unknown_size(origins=(call.origin,))
-    if old is not None and len(free) <= 1:
+    if len(free) > 1:
+        call.conflict(INVALID, "only one size can be -1", name)
+    elif old is not None:
         have, need = list(old), []
         for size in wanted:
             twin = next((other for other in have if size.symbols and other.same(size)), None)

@@ -26,7 +26,7 @@ from torchsleuth.source.values import (
     unknown_size,
 )
 
-_MAX_PARTS = 16
+_MAX_PARTS = 32
 
 
 def _part(call: Call, tensor: Tensor, shape: Shape) -> Tensor:
@@ -56,6 +56,9 @@ def _pieces(call: Call, tensor: Tensor, axis: int | None, size: Number) -> Seque
 def chunk(call: Call, tensor: Tensor) -> Value:
     axis, count = axis_of(call, tensor, "dim", 0), size_of(call.value("chunks"))
     total = unknown_size() if axis is None else tensor.size(axis)
+    if count.high < 1:
+        call.conflict(INVALID, f"it cannot make {count} chunks", "chunks", found=count)
+        return Unknown()
     size = exact_quotient(total, count)
     if total.integer and count.integer:
         return _pieces(call, tensor, axis, size or (total + count - 1) // count)
@@ -67,7 +70,7 @@ def chunk(call: Call, tensor: Tensor) -> Value:
     return _parts(call, tensor, axis, [size or unknown_size() for _ in range(count.integer)])
 
 
-@on_tensor(*in_torch("split"), signature="split_size, dim")
+@on_tensor(*in_torch("split", "split_with_sizes"), signature="split_size, dim")
 def split(call: Call, tensor: Tensor) -> Value:
     given = call.value("split_size") or call.value("split_size_or_sections")
     is_text_like = type(given) not in (Number, Sequence) and not call.given("dim")

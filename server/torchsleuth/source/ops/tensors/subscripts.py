@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from torchsleuth.source.calls import Call
+from torchsleuth.source.ops.common.arguments import require_whole
 from torchsleuth.source.ops.common.dtypes import INTEGERS, is_named, require_dtype
 from torchsleuth.source.ops.common.literals import read_literal
 from torchsleuth.source.ops.common.ranges import (
@@ -17,7 +18,7 @@ from torchsleuth.source.ops.common.ranges import (
     trimmed,
 )
 from torchsleuth.source.ops.common.results import report_devices
-from torchsleuth.source.ops.common.sizes import broadcast, require
+from torchsleuth.source.ops.common.sizes import INVALID, broadcast, require
 from torchsleuth.source.ops.common.slices import slice_length
 from torchsleuth.source.ops.tensors.searching import matches
 from torchsleuth.source.values import (
@@ -59,7 +60,9 @@ class Selection:
 
 def _parts(call: Call, index: Value | None) -> list[Value] | None:
     """The subscript's parts, lists as tensors. None if their number or sort is unknown."""
-    if type(index) is Sequence and index.kind not in ("list", "range"):
+    # torch reads a list that holds a slice as a tuple.
+    has_slice = type(index) is Sequence and Slice in map(type, index.items)
+    if type(index) is Sequence and (has_slice or index.kind not in ("list", "range")):
         parts = list(index.items) if index.complete else None
     else:
         parts = [Constant(None) if index is None else index]
@@ -68,7 +71,8 @@ def _parts(call: Call, index: Value | None) -> list[Value] | None:
             shape, dtype, values = read_literal(call, part)
             # torch reads a list that holds a tensor or an array as a tuple.
             is_nested = any(type(element) is Tensor for element in part.elements)
-            if shape.rank != 1 or not part.elements or is_nested:
+            is_table = shape.rank == 2 and part is not index
+            if not (shape.rank == 1 or is_table) or not part.elements or is_nested:
                 return None
             parts[position] = Tensor(shape, dtype, values=values, grad=NO_GRAD, library="numpy")
         elif parts and type(part) is Tensor:
@@ -247,6 +251,11 @@ class _Walk:
         length = slice_length(part, size)
         if not is_none(part.step):
             selection.is_view = None
+            is_torch = self.tensor.library == "torch" and not self.tensor.presumed
+            if is_torch and type(part.step) is Number and part.step.high < 1:
+                message = f"a tensor cannot be sliced with step {part.step}"
+                self.call.conflict(INVALID, message, "index", found=part.step)
+        require_whole(self.call, (part.start, part.stop, part.step), "index")
         if length is not size:
             length = length.with_origins((self.call.origin,))
             selection.is_ragged |= _is_ragged(part)

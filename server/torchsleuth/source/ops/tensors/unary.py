@@ -127,10 +127,10 @@ _FUNCTIONS: dict[str, tuple[Unary, str]] = {
     "asinh": (_SMOOTH, ""),
     "acosh": (_SMOOTH, ""),
     "erfc": (_SMOOTH, ""),
-    "exp2": (Unary("float", "result", _exponential), ""),
-    "sinc": (_WAVE, ""),
+    "exp2": (Unary("float", "result", _exponential), "exp2"),
+    "sinc": (_WAVE, "sinc"),
     "digamma": (_SMOOTH, ""),
-    "deg2rad": (Unary("float", ""), ""),
+    "deg2rad": (Unary("float", ""), "deg2rad"),
     "rad2deg": (Unary("float", ""), ""),
     "erfinv": (_SMOOTH, ""),
     "lgamma": (_SMOOTH, ""),
@@ -176,6 +176,7 @@ _ACTIVATIONS: dict[str, tuple[Unary, str, str]] = {
     "hardshrink": (_SOFT, "Hardshrink", "lambd"),
     "tanhshrink": (Unary("float", ""), "Tanhshrink", ""),
     "logsigmoid": (Unary("needs-float", "input", NON_POSITIVE), "LogSigmoid", ""),
+    "rrelu": (Unary("needs-float", ""), "RReLU", "lower, upper"),
     "threshold": (Unary("same", "input"), "Threshold", "threshold, value, inplace"),
 }
 _FOLDED: dict[str, Callable[[float], float]] = {
@@ -185,6 +186,7 @@ _FOLDED: dict[str, Callable[[float], float]] = {
     "ceil": lambda value: float(math.ceil(value)),
     "log2": math.log2,
     "log": math.log,
+    "log10": math.log10,
     "round": lambda value: value if isinstance(value, int) else float(round(value)),
 }
 
@@ -257,7 +259,8 @@ def _of_number_or_array(word: str, of_array: Callable[[Call], Value], call: Call
         return of_array(call)
     origins = call.origins(number)
     is_plain = word in _FOLDED and len(call.operands) == 1
-    if is_plain and number.constant is not None and 0 < number.constant < math.inf:
+    least = 0 if word.startswith(("log", "sqrt")) else -math.inf
+    if is_plain and number.constant is not None and least < number.constant < math.inf:
         return Number(_FOLDED[word](number.constant), origins)
     return Number.unknown(kind=None, origins=origins)
 
@@ -280,4 +283,9 @@ for _word, (_unary, _layer, _settings) in _ACTIVATIONS.items():
 
 on_tensor(FUNCTIONAL + "relu_", "torch.relu_")(partial(_apply, _RELU))
 on_tensor("ndarray.round", signature="decimals")(partial(_apply, _FUNCTIONS["round"][0]))
+on_tensor("torch.sigmoid_")(partial(_apply, _SIGMOID))
+on_tensor("torch.tanh_")(partial(_apply, _TANH))
+on_tensor(FUNCTIONAL + "elu_", FUNCTIONAL + "leaky_relu_", signature="slope")(
+    partial(_apply, _SOFT)
+)
 on_tensor("operator.pos")(lambda call, tensor: tensor)

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchsleuth.engine.rule import Example, Failure, Rule, Signature
+from torchsleuth.findings import Finding
+from torchsleuth.source.facts import Facts
+from torchsleuth.source.values import Sequence
+from torchsleuth_rules.support.blame import amended, report
+from torchsleuth_rules.support.clashes.doubts import is_reportable
+from torchsleuth_rules.support.clashes.programs import program
+from torchsleuth_rules.support.observed import operand_evidence
+from torchsleuth_rules.support.wording import code
+
+_MESSAGES = (
+    r"Halving dimension must be even|Padding length|pad should be|output padding must",
+    r"negative (?:dimension|padding)|non-positive stride|only one dimension can be inferred",
+    r"exceeds dimension size|appears multiple times|must be batches of",
+    r"einsum\(\)|stft\(|Error while processing|Tensor type unknown|The shape of the \dD attn_mask",
+    r"must be (?:a )?(?:tuple of )?(?:Tensor|int)s?\b|expected Tensor as element|to be divisible",
+    r"'(?:tuple|list|torch\.return_types\.\w+|numpy\.ndarray)' object has no attribute",
+    r"invalid combination of arguments|unsupported operand type",
+)
+_UNPACK = "`max`, `sort`, and recurrent and attention layers return a tuple. Take its first item."
+_SCORES = "scores = nn.Linear(6, 5)(torch.randn(4, 6))"
+
+
+class InvalidArgument(Rule):
+    """An operation is given something that it cannot work with.
+
+    This covers the conditions that are one operation's own: an even width for `glu`, a window that
+    fits, sizes that are whole numbers, a well-formed `einsum` or einops pattern. It also covers a
+    tuple where a tensor is needed, such as the pair that `max` or a recurrent layer returns.
+    """
+
+    name = "invalid-argument"
+    concerns = "size"
+    advice = ("Compare the arguments with what the operation's documentation asks for.",)
+    signatures = tuple(Signature(pattern, priority=-3) for pattern in _MESSAGES)
+    examples = (
+        Example(
+            bad=program(_SCORES, "gated = F.glu(scores, dim=1)"),
+            fixed=program(_SCORES, "gated = F.glu(scores, dim=0)"),
+            raises="Halving dimension",
+            near_misses=(program(_SCORES, "gated = F.glu(scores[:, 1:], dim=1)"),),
+        ),
+        Example(
+            bad=program(_SCORES, "best = torch.relu(scores.max(1))"),
+            fixed=program(_SCORES, "best = torch.relu(scores.max(1).values)"),
+            raises="must be Tensor",
+        ),
+    )
+
+    def check(self, facts: Facts) -> Iterator[Finding]:
+        for conflict in filter(is_reportable, facts.conflicts(self.name, "not-a-tensor")):
+            operation = conflict.operation
+            # An undecided test may be what tells a tensor from a tuple.
+            is_decided = operation.trace.is_script and not operation.context.within("branch")
+            if is_decided or conflict.kind == self.name:
+                message = f"{code(operation.span)} fails: {conflict.message}"
+                is_pair = conflict.kind != self.name and isinstance(conflict.found, Sequence)
+                yield report(self, conflict, message, advice=[_UNPACK] * is_pair)
+
+    def diagnose(self, failure: Failure) -> Finding | None:
+        """The words are too general to name the fault unless the source shows it."""
+        seen = operand_evidence(failure.observation)
+        return amended(failure.suspects[0], evidence=seen) if failure.suspects else None
