@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from torchsleuth.probe.resuming.collecting import uncollected
+from torchsleuth.probe.resuming.collecting import making_lasting_objects
 
 
 @pytest.mark.parametrize("is_enabled", [True, False])
@@ -11,7 +11,9 @@ def test_the_collector_is_left_as_the_program_set_it(is_enabled, is_frozen):
     (gc.enable if is_enabled else gc.disable)()
     (gc.freeze if is_frozen else gc.unfreeze)()
     try:
-        with pytest.raises(ImportError), uncollected():
+        with making_lasting_objects():
+            pass
+        with pytest.raises(ImportError), making_lasting_objects():
             assert not gc.isenabled()
             raise ImportError
         assert (gc.isenabled(), gc.get_freeze_count() > 0) == (is_enabled, is_frozen)

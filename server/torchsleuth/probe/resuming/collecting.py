@@ -11,7 +11,7 @@ from ..interception import during_import
 
 def spare_imports() -> None:
     for name in ("torch", "torch._dynamo"):
-        during_import(name, uncollected)
+        during_import(name, making_lasting_objects)
 
 
 @contextlib.contextmanager
@@ -22,8 +22,14 @@ def uncollected() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            if not gc.get_freeze_count():
-                # All becomes old at once, without being walked once for each generation.
-                gc.freeze()
-                gc.unfreeze()
             gc.enable()
+
+
+@contextlib.contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """They become old at once, without being walked once for each generation."""
+    with uncollected():
+        yield
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..project import Project
-from ..resuming.collecting import uncollected
+from ..resuming.collecting import making_lasting_objects
 from ..tracking.importing import Importer
 from .needs import loaded_modules
 
@@ -29,7 +29,7 @@ def load(root: str, modules: Mapping[str, str], variables: Mapping[str, str]) ->
     # The frameworks' loops are rewritten as they are imported.
     importer = Importer(project, lambda path, source: None, lambda path, tree: None)
     importer.install()
-    with _as_in_program({**variables, **_VARIABLES}), uncollected():
+    with _as_in_program({**variables, **_VARIABLES}), making_lasting_objects():
         libraries = [name for name in modules if not project.relative(modules[name])]
         for name in (*_USUAL, *libraries):
             with contextlib.suppress(Exception, SystemExit):
