@@ -20,3 +20,10 @@ prepare() {
     fi
     export VIRTUAL_ENV="$venv" PATH="$venv/bin:$PATH"
 }
+
+# in_turn NAME COMMAND...
+# Scripts may run side by side, but pip builds the checkout in one folder, and conda has one cache.
+in_turn() {
+    mkdir -p "$checkout/.tools"
+    flock "$checkout/.tools/$1.lock" "${@:2}"
+}
