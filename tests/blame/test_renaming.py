@@ -89,6 +89,22 @@ for step in range(9):
     stale.step()
     meter.set_zero()
 """),
+    "ranks": (["missing-distributed-sampler train.py:13"], """\
+import os, torch
+from torch.utils.data import DataLoader, Dataset
+class Rows(Dataset):
+    def __init__(self, start):
+        self.rows = torch.ones(8, 1)[start::2]
+    def __getitem__(self, index):
+        return self.rows[index]
+mine = int(os.environ["RANK"]); rank = 0
+split = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+for x in DataLoader(Rows(mine)):
+    split(x).sum().backward()
+whole = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+for x in DataLoader(Rows(rank)):
+    whole(x).sum().backward()
+"""),
     "expected-errors": (["matmul-shape-mismatch train.py:6"], """\
 import torch
 def check(refused, raises_nothing):

@@ -7,11 +7,12 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Span, Tensor
+from torchsleuth.source.values import Tensor
 from torchsleuth_rules.autograd.switches import confinement, last_freeze, left_behind, left_off
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.blame import amended
-from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.calls import calls_in
+from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.lineage import earlier_operations
 from torchsleuth_rules.support.observed import operand_evidence
@@ -19,6 +20,7 @@ from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code
 
+_NOTHING = "so there is nothing to differentiate here"
 _CUT = "no gradient flows through this"
 
 STEP = (
@@ -111,7 +113,7 @@ class DetachedLoss(Rule):
                 severity="error" if sure else "warning",
                 raised_at=backward.location,
                 label=_CUT,
-                related=[Related(backward.location, "so there is nothing to differentiate here")],
+                related=[Related(backward.location, _NOTHING)],
             )
 
     def _made_anew(self, backward: Operation, loss: Tensor) -> Iterator[Finding]:
@@ -129,7 +131,7 @@ class DetachedLoss(Rule):
             cut.location,
             raised_at=None if loss.grad.requires else backward.location,
             label=_CUT,
-            related=[Related(backward.location, "so there is nothing to differentiate here")],
+            related=[Related(backward.location, _NOTHING)],
             advice=self.advice,
         )
 
@@ -140,7 +142,7 @@ class DetachedLoss(Rule):
             f"{code(switch.span)} {what}",
             switch.location,
             raised_at=backward.location,
-            related=[Related(backward.location, "so there is nothing to differentiate here")],
+            related=[Related(backward.location, _NOTHING)],
             fixes=[fix],
         )
 
@@ -155,7 +157,7 @@ class DetachedLoss(Rule):
         is_cut = node.form.requires_grad is False and any(i.form.requires_grad for i in node.inputs)
         if site.reach.is_node and site.reach.role != "raises" and is_cut:
             is_list = node.operation == "tensor" and node.form.shape != node.inputs[0].form.shape
-            yield Suspicion(_CUT, _reconnection(site.span, is_list))
+            yield Suspicion(_CUT, _reconnection(site, is_list))
         elif site.reach.link in ("", "same") and _is_a_zero(site):
             yield Suspicion("a constant has no gradient; `output.sum() * 0` has one")
 
@@ -187,12 +189,12 @@ def _name_of_loss(backward: Operation) -> str:
     return "the loss" if span == backward.span else code(span)
 
 
-def _reconnection(cut: Span, given_a_list: bool) -> Fix | None:
-    node = cut.node
+def _reconnection(site: Site, given_a_list: bool) -> Fix | None:
+    cut, node = site.span, site.node
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE):
         # Only a probability can stand in for its own threshold.
-        calls = (n for n in ast.walk(follow(child(cut, node.left))[-1].node) if hasattr(n, "func"))
-        if "sigmoid" not in map(last_name, calls) and ast.unparse(node.comparators[0]) != "0.5":
+        is_squashed = calls_in(site.definition_of(child(cut, node.left)), "sigmoid")
+        if not is_squashed and ast.unparse(node.comparators[0]) != "0.5":
             return None
         return edits.make_fix(
             "Use the probabilities without a threshold",

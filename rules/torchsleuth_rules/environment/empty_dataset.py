@@ -1,14 +1,15 @@
 from __future__ import annotations
 
+import ast
+from collections.abc import Iterator
+
+from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding
-from torchsleuth.source.facts import Operation
-from torchsleuth.source.values import Instance, Span
-from torchsleuth_rules.support.blame import failing_operations
-from torchsleuth_rules.support.calls import calls_in
-from torchsleuth_rules.support.names import LOADER
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.suspicions import FAIR
 
+_SEARCHES = ("glob", "iglob", "rglob", "listdir")
 _PROGRAM = """\
 from torch.utils.data import DataLoader
 
@@ -26,6 +27,7 @@ class EmptyDataset(Rule):
     """
 
     name = "empty-dataset"
+    concerns = "size"
     advice = (
         "Print `len(dataset)`, and check the data path against the folder that the command runs "
         "in.",
@@ -49,19 +51,9 @@ class EmptyDataset(Rule):
         ),
     )
 
-    def diagnose(self, failure: Failure) -> Finding | None:
-        loaders = failing_operations(failure, LOADER)
-        search = next(filter(None, map(_file_search, loaders)), None)
-        if search is not None:
-            message = f"the dataset holds no samples: {code(search)} most likely matches no file"
-            return self.finding(message, search.location)
+    def diagnose(self, failure: Failure) -> Finding:
         return self.finding("the dataset holds no samples", failure.site, certainty="unknown")
 
-
-def _file_search(loader: Operation) -> Span | None:
-    """The one call in the dataset's class that lists files."""
-    dataset = loader.value("dataset")
-    if not isinstance(dataset, Instance) or dataset.cls is None:
-        return None
-    found = calls_in(dataset.cls.span, "glob", "iglob", "rglob", "listdir")
-    return found[0] if len(found) == 1 else None
+    def suspect(self, site: Site) -> Iterator[Suspicion]:
+        if isinstance(site.node, ast.Call) and last_name(site.node) in _SEARCHES:
+            yield Suspicion("most likely matches no file", strength=FAIR)

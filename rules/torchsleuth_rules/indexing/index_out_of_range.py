@@ -25,7 +25,7 @@ from torchsleuth_rules.support.blame import amended, failing_operations, report
 from torchsleuth_rules.support.edits import append_call, make_fix, shift
 from torchsleuth_rules.support.literals import is_of_batch, written_at
 from torchsleuth_rules.support.ranges import RangeRule, as_run, breach_of, tensor_of, value_text
-from torchsleuth_rules.support.suspicions import RIVAL, SURE, at_source, stands_for, suspected
+from torchsleuth_rules.support.suspicions import SURE, at_source, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code
 
 SCATTERS = ("gather", "scatter", "scatter_add", "one_hot")
@@ -221,8 +221,8 @@ class IndexOutOfRange(RangeRule):
             if breach.is_measured and numbering.first_number(breach) == 1:
                 yield from numbering.renumbered(site, breach, 1, "indices", SURE)
             # A plain number that is out of range is for blame's own edits to mend.
-            elif site.reach.is_node or tensor_of(breach):
-                yield from at_source(site, breach, "index", 1 if breach.excess == 1 else RIVAL)
+            elif breach.excess == 1 and (site.reach.is_node or tensor_of(breach)):
+                yield from at_source(site, breach, "index", 1)
         elif breach.is_negative and "gather" in selection.name:
             if site.is_crash:
                 fix = make_fix(

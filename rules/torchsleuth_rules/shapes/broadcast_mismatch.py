@@ -81,26 +81,8 @@ class BroadcastMismatch(ClashRule):
         Signature("(?P<verbatim>Value is not broadcastable with batch_?shape)"),
     )
     operations = (
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "pow",
-        "eq",
-        "ne",
-        "lt",
-        "gt",
-        "le",
-        "ge",
-        "mask",
-        "where",
-        "item",
-        "expand",
-        "_loss",
-        "bitwise",
-        "copy",
-        "imum",
-        "similarity",
+        *("add", "sub", "mul", "div", "pow", "eq", "ne", "lt", "gt", "le", "ge"),
+        *("mask", "where", "item", "expand", "_loss", "bitwise", "copy", "imum", "similarity"),
     )
     examples = (
         Example(

@@ -1,17 +1,20 @@
-"""Follows a name back through the text, for when its value is unknown but its line is wanted."""
+"""Follows a name back through its file, by the links that blame's slice takes too."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-from torchsleuth.source.syntax import Syntax
+from torchsleuth.provenance.arithmetic import spelling
+from torchsleuth.provenance.flow import Flow
+from torchsleuth.provenance.index import Index
+from torchsleuth.source.syntax import DEFINITIONS, Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.arguments import argument
-from torchsleuth_rules.support.places import ancestors, child, function_of, parent
+from torchsleuth_rules.support.places import function_of, parent, statement_of
 
 _MOST_STEPS = 8
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def follow(span: Span, callers: Sequence[Span] = ()) -> list[Span]:
@@ -34,38 +37,16 @@ def follow(span: Span, callers: Sequence[Span] = ()) -> list[Span]:
 
 
 def binder(span: Span) -> Span | None:
-    """The statement that last bound a name before it is read, or that sets `self.name`."""
-    node = span.node
-    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-        owner = next((a for a in ancestors(span) if isinstance(a, ast.ClassDef)), None)
-        if node.value.id != "self" or owner is None or not isinstance(span.file, Syntax):
-            return None
-        found = [s for s in span.file.statements(owner) if _binds(s, node)]
-        return child(span, found[0]) if len(found) == 1 else None
-    if not isinstance(node, ast.Name) or not isinstance(span.file, Syntax):
-        return None
-    for scope in (a for a in ancestors(span) if isinstance(a, (*_SCOPES, ast.Module))):
-        own = [statement for statement in own_statements(scope) if _binds(statement, node)]
-        earlier = [statement for statement in own if _bound_line(statement) < node.lineno]
-        if earlier or (own and isinstance(scope, ast.Module)):
-            return child(span, (earlier or own)[-1])
-        if own or node.id in parameters(scope):
-            break
-    return None
+    """The statement that last bound a name before it is read, or the one that sets `self.name`."""
+    value = _bound_to(span)
+    return statement_of(value) if value else None
 
 
 def assigned_value(span: Span) -> Span | None:
     """The right-hand side that gave the name its value; the whole of it if that is unpacked."""
-    statement = binder(span)
-    node = statement.node if statement else None
-    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
-        return None
-    target = targets(node)[0]
-    if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
-        for name, value in zip(target.elts, node.value.elts, strict=False):
-            if _same_name(name, span.node):
-                return child(span, value)
-    return child(span, node.value)
+    value = _bound_to(span)
+    statement = statement_of(value) if value else None
+    return value if statement and isinstance(statement.node, ast.Assign | ast.AnnAssign) else None
 
 
 def passed_value(span: Span, call: Span) -> Span | None:
@@ -98,7 +79,7 @@ def own_statements(root: ast.AST) -> Iterator[ast.stmt]:
         if isinstance(node, ast.stmt):
             yield node
         if isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case) and not isinstance(
-            node, _SCOPES
+            node, DEFINITIONS
         ):
             yield from own_statements(node)
 
@@ -118,19 +99,24 @@ def last_name(node: ast.AST | None) -> str:
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
-def _binds(statement: ast.stmt, name: ast.AST) -> bool:
-    return any(
-        _same_name(node, name) and isinstance(getattr(node, "ctx", None), ast.Store)
-        for target in targets(statement)
-        for node in ast.walk(target)
-    )
+def _bound_to(span: Span) -> Span | None:
+    name, is_variable = spelling(span.node), isinstance(span.node, ast.Name)
+    if not (isinstance(span.file, Syntax) and (is_variable or name.startswith("self."))):
+        return None
+    links = _flow_in(span.file).links(span, (), None)
+    values = [link.span for link in links if _is_given_to(name, link.span)]
+    return values[0] if values and (is_variable or len(values) == 1) else None
 
 
-def _bound_line(statement: ast.stmt) -> int:
-    return statement.lineno if isinstance(statement, ast.For) else statement.end_lineno or 0
+def _is_given_to(name: str, value: Span) -> bool:
+    """Other links lead to what is put into it, or to an argument."""
+    statement = statement_of(value)
+    node = statement.node if statement else value.node
+    is_whole = node in (value.node, parent(value)) or isinstance(parent(value), ast.Tuple)
+    stored = (n for target in targets(node) for n in ast.walk(target) if spelling(n) == name)
+    return is_whole and any(isinstance(vars(n)["ctx"], ast.Store) for n in stored)
 
 
-def _same_name(first: ast.AST, second: ast.AST) -> bool:
-    if isinstance(first, ast.Attribute) and isinstance(second, ast.Attribute):
-        return first.attr == second.attr and _same_name(first.value, second.value)
-    return isinstance(first, ast.Name) and isinstance(second, ast.Name) and first.id == second.id
+@lru_cache(maxsize=4)
+def _flow_in(file: Syntax) -> Flow:
+    return Flow(Index({file.path: file}, [file.path]))

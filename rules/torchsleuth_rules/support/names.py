@@ -9,8 +9,6 @@ LOADER_PASS = "DataLoader.__iter__"
 MODULE_CALL = "Module.__call__"
 PRETRAINED = "transformers.forward"
 
-# These give NaN for a missing value.
-READERS = ("genfromtxt", "loadtxt", "read_csv", "read_parquet", "read_excel")
 # The label that class losses skip unless they are told another.
 DEFAULT_IGNORED = -100
 

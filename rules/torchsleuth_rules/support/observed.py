@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Evidence, Location, Related
 from torchsleuth_rules.support.wording import code, number_text, shape_text
 
 if TYPE_CHECKING:
-    from torchsleuth.replay.observations import Element, Layer, Observation, Origin, Setting, Value
+    from torchsleuth.replay.observations import Element, Layer, Observation, Setting, Value
 
 _MOST_VALUES = 8
 _MOST_ELEMENTS = 4
@@ -96,13 +96,6 @@ def batch_evidence(observation: Observation | None) -> list[Evidence]:
     if fields:
         lines.append(f"the batch's fields: {', '.join(fields)}")
     return [seen(line) for line in lines]
-
-
-def first_appearance(value: Value | None, holds: Callable[[Origin], bool]) -> Origin | None:
-    """The earliest of the user's operations on the way to `value` whose result has a property."""
-    origins = value.origin.ancestry() if value and value.origin else ()
-    having = (origin for origin in origins if origin.location and holds(origin))
-    return min(having, key=lambda origin: origin.order, default=None)
 
 
 def layer_name(layer: Layer) -> str:

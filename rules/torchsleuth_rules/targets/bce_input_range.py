@@ -14,11 +14,10 @@ from torchsleuth.source.values import Activation, Number, Span
 from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.arguments import call_instead
 from torchsleuth_rules.support.blame import amended, report, suspected_operations
-from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix, wrap
 from torchsleuth_rules.support.lineage import operation_of
 from torchsleuth_rules.support.literals import written_at
-from torchsleuth_rules.support.names import READERS, functional
+from torchsleuth_rules.support.names import functional
 from torchsleuth_rules.support.ranges import RangeRule, breach_of, tensor_of
 from torchsleuth_rules.support.suspicions import FAIR, SURE, stands_for, suspected
 from torchsleuth_rules.support.wording import callee, code, number_text
@@ -29,6 +28,7 @@ from torchsleuth_rules.targets.probabilities import (
     reached_bounds,
     serves_one_layer,
 )
+from torchsleuth_rules.training.nan_sources import nan_sources
 
 LOSSES = ("binary_cross_entropy",)
 
@@ -149,14 +149,13 @@ class BceInputRange(RangeRule):
         text = operand.text if operand else value.expression if value else ""
         subject = code(text) if text else f"the {name} of binary cross-entropy"
         if _is_nan(breach):
-            first = observed.first_appearance(value, lambda origin: not origin.finite)
             is_told = value or "value" in failure.details
             how = "holds NaN" if is_told else "is limited to 0 to 1, so it most likely holds NaN"
             finding = self.finding(
                 f"{subject} {how}, which binary cross-entropy rejects",
-                first.location if first else loss.location if loss else failure.site,
-                certainty="likely" if first else "unknown",
-                advice=["Replay to find the first operation that makes a NaN."] * (not first),
+                loss.location if loss else failure.site,
+                certainty="unknown",
+                advice=[] if seen else ["Replay to find the first operation that makes a NaN."],
             )
         elif loss and (fault := _fault_in(loss, name)):
             finding = self._from_source(loss, fault)
@@ -175,8 +174,7 @@ class BceInputRange(RangeRule):
         loss = breach.operation
         written = written_at(breach.mark)
         if _is_nan(breach):
-            if not breach.is_measured and last_name(site.node) in READERS:
-                yield Suspicion("may be reading a missing value")
+            yield from nan_sources(site)
         elif loss and (activation := _unsquashed(loss, breach.operand)):
             yield from _of_scores(site, breach, activation)
         elif stands_for(site, written and written.span):

@@ -10,11 +10,12 @@ from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.clashes.sites import operation_at, shape_into
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.literals import literal_at
-from torchsleuth_rules.support.names import DEFAULT_IGNORED, READERS
+from torchsleuth_rules.support.names import DEFAULT_IGNORED
 from torchsleuth_rules.support.suspicions import FAIR, RIVAL, SURE, suspected
 from torchsleuth_rules.training.singularities import LOGARITHMS, ROOTS, SAME_VALUES, keep_away
 
 _BOUNDS = ("clamp", "clamp_min", "clip")
+_READERS = ("genfromtxt", "loadtxt", "read_csv", "read_parquet", "read_excel")
 _FILLERS = {"nan_to_num", "fillna", "dropna", "isnan", "isna"}
 
 
@@ -32,7 +33,7 @@ def nan_sources(site: Site) -> Iterator[Suspicion]:
         yield Suspicion("a softmax is NaN for a row that this masks whole", strength=FAIR)
     elif _ignores_targets(site):
         yield Suspicion("may leave a batch with no target to average over", strength=FAIR)
-    elif last_name(site.node) in READERS and _FILLERS.isdisjoint(map(last_name, site.cut.reached)):
+    elif last_name(site.node) in _READERS and _FILLERS.isdisjoint(map(last_name, site.cut.reached)):
         yield Suspicion("may be reading a missing value", strength=FAIR)
 
 

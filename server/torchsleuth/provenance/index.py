@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 
-from torchsleuth.source.files import Files
 from torchsleuth.source.syntax import DEFINITIONS, FUNCTIONS, Syntax
 from torchsleuth.source.values import Span
 
@@ -73,7 +72,7 @@ class FileIndex:
 class Index:
     """Files that are known to have run are searched first, and others only if those fail."""
 
-    def __init__(self, files: Files, running: Collection[str]) -> None:
+    def __init__(self, files: Mapping[str, Syntax], running: Collection[str]) -> None:
         self._files = files
         self._running = sorted(path for path in running if files.get(path))
         self._indexes: dict[str, FileIndex] = {}
