@@ -123,10 +123,10 @@ def compare_with_plain_run():
             (root / "train.py").write_text(FIRST_STEP)
             times["plain run"].append(timed(plain, root, 1))
             times["diagnosis"].append(timed(replay, root, 1))
-            # This one notes how the failure is reproduced, as a replay before the edit does.
-            screened = screens(root)
             (root / "train.py").write_text(FIRST_STEP.replace("48", "64"))
             times["verdict"].append(timed(replay, root, 0))
+            (root / "train.py").write_text(FIRST_STEP)
+            screened = screens(root)
     usual = {name: list(map(median, zip(*rows, strict=True))) for name, rows in times.items()}
     for name, target in (("plain run", 1), ("diagnosis", 3), ("verdict", 1.5)):
         (wall, cpu), (plain_wall, plain_cpu) = usual[name], usual["plain run"]

@@ -68,8 +68,8 @@ def test_forks_judge_each_edit_by_itself(write_project, any_python):
     before = contents(training.root)
 
     def investigate(trials):
-        stored = contents(training.store.folder, but="")
         assert trials.screen({"sizes.py": SIZES.replace("3", "1 + 2")}) == "reproduced"
+        stored = contents(training.store.folder, but="")
         assert trials.setback.when == "then"
         assert trials.setback.after == trials.setback.before != ""
         assert trials.screen(WIDER) == trials.judge(WIDER) == "passed"
@@ -116,6 +116,16 @@ def test_forks_find_modules_as_a_new_interpreter_would(real_project):
     ]
     _, outcomes = investigated(training, lambda trials: list(map(trials.screen, edits)))
     assert outcomes == ["reproduced", "passed", "passed", "passed"]
+
+
+def test_after_trials_a_verdict_takes_one_run(real_project):
+    training = real_project(TRAIN.replace("step == 8", "step == 0"), sizes_py=SIZES)
+    investigated(training, lambda trials: trials.screen(WIDER))
+    training.edit(", labels)", ", labels, ignore_index=3)")
+    said = []
+    result = run_replay(ReplayRequest(training.root), said.append)
+    assert (result.outcome, "ran on the same input" in result.summary) == ("passed", True)
+    assert [message for message in said if ": step" not in message] == ["Testing the edit"]
 
 
 @needs_fork

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from torchsleuth.findings import InputError, Outcome, Setback
+from torchsleuth.replay import rungs
 from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.edits import Edits, encoded, stamp
 from torchsleuth.replay.judging import outcomes
@@ -134,7 +135,19 @@ class Trials:
         if rung is None and self._runner.is_warm and self._runner.seconds_left > 0:
             self._runner.cool_down()
             rung = self._run_control()
+        if rung:
+            self._remember(rung)
         return rung
+
+    def _remember(self, rung: Rung) -> None:
+        """A run that has just become a recording then needs no check before a verdict."""
+        recording = self._runner.recording
+        if not (recording and recording.run.cause and recording.folder == self._baseline.folder):
+            return
+        is_quickest = self._shown.plan.records or rung.method == "snapshot"
+        is_recorded = self._ladder.is_recorded_failure(recording.run.cause)
+        if is_quickest and is_recorded and not rungs.recall(recording, self._device):
+            rungs.remember(recording, self._device, rung)
 
     def _run_control(self) -> Rung | None:
         self._runner.allow(self._reproduction * _SLOWDOWN + _LEEWAY_SECONDS)
