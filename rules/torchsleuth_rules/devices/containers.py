@@ -150,7 +150,10 @@ def _is_lost(item: Value, owner: Instance, assignment: Operation) -> bool:
         return item not in parts and item.span.location.touches(home)
     is_own = any(origin.location.touches(home) for origin in item.origins)
     known = (member for part in parts for _, member in members(part) if isinstance(member, Tensor))
-    return is_own and all(member.origins != item.origins for member in known)
+    # One that stands for the weights of either of two layers has the origins of both.
+    return is_own and not any(
+        set(member.origins) <= set(item.origins) for member in known if member.origins
+    )
 
 
 def _may_be_registered(owner: ast.AST, name: str) -> bool:

@@ -57,6 +57,12 @@ LAYERS = [
         ]
     ),
     "D.utils.broadcast_all(f, 1.0, g)",
+    "nn.GaussianNLLLoss(reduction='none')(f, g, torch.ones({shape}))",
+    *each("F.@(f, g, g, reduction='none')", "margin_ranking_loss triplet_margin_loss"),
+    *each("F.@(f, g, reduction='none')", "soft_margin_loss multilabel_soft_margin_loss"),
+    "nn.Transformer.generate_square_subsequent_mask({K})",
+    "F.one_hot(torch.tensor([{K}, 1]))",
+    "rnn.pad_packed_sequence(rnn.pack_sequence([torch.rand(3, {K}), torch.rand(2, {near(K)})]))",
     *each(
         "nn.@()(x)",
         """ReLU Sigmoid Tanh ReLU6 LeakyReLU ELU CELU SELU GELU SiLU Mish Hardswish Hardsigmoid

@@ -11,6 +11,7 @@ from torchsleuth.source.values import (
     Mapping,
     Mutable,
     Sequence,
+    Span,
     Text,
     Unknown,
     Value,
@@ -32,6 +33,11 @@ def attributes_of(instance: Instance) -> Mapping:
     entries: dict[object, Value] = {k: v for k, v in instance.attributes.items() if k[0] != "<"}
     more = Unknown() if OPAQUE in instance.attributes else None
     return Mapping(entries, more, more and Text(), origins=instance.origins)
+
+
+def namespace_of(module: Value, span: Span) -> Instance:
+    """A module's `__dict__`. Its names are bound only when asked for, so it is no mapping."""
+    return Instance(None, ("Globals",), span, {OWNER: module, OPAQUE: TRUE})
 
 
 def attribute_view(machine: Machine, instance: Instance, content: Mapping | None = None) -> Mutable:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
 from torchsleuth.source.interpreter import collections, enumerations, failures, forgetting, imports
-from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view
+from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view, namespace_of
 from torchsleuth.source.interpreter.branching import try_each
 from torchsleuth.source.interpreter.builtin import BUILTINS
 from torchsleuth.source.interpreter.classes import CONSTRUCTOR, find_member, library_method
@@ -97,6 +97,8 @@ def read_attribute(machine: Machine, operand: Operand, name: str, span: Span) ->
             return Text(None if ".Auto" in owner.name else owner.name.rpartition(".")[2])
         return imports.library_member(machine, owner.name, name, span)
     if type(owner) is Module:
+        if name == "__dict__":
+            return namespace_of(owner, span)
         return imports.module_member(machine, owner, name) or Unknown(name)
     if type(owner) is Class:
         return _of_class(machine, owner, name, span)
@@ -196,8 +198,9 @@ def _of_tensor(machine: Machine, operand: Operand, owner: Tensor, name: str, spa
     full = f"{'Tensor' if owner.library == 'torch' else 'ndarray'}.{name}"
     model = MODELS.get(full)
     if model is None:
-        if name in _STORAGE_KINDS and owner.rank is not None:
-            return Unknown(name) if any("sparse" in o.note for o in owner.origins) else FALSE
+        is_dense = owner.rank is not None and not any("sparse" in o.note for o in owner.origins)
+        if is_dense and name in (*_STORAGE_KINDS, "layout"):
+            return Library("torch.strided") if name == "layout" else FALSE
         if full == "ndarray.flat":  # It can be written through.
             forgetting.forget(machine, owner)
         return Unknown(name)

@@ -56,7 +56,7 @@ def _check_write(tensor: Tensor, writer: Operation) -> None:
     certain = bool(tensor.grad.requires)
     if tensor.grad.requires and tensor.grad.leaf:
         variant, message = "leaf", "a leaf that requires grad is changed in place"
-    elif view and view.one_of_many and (certain or _has_learnt_part(tensor)):
+    elif view and view.one_of_many and (certain or _is_learnt(tensor.grad.node)):
         variant, message = "views", "one of several views of a tensor is changed in place"
         certain = certain and view.certain
     elif view and certain and view.base.grad.requires and view.base.grad.leaf:
@@ -67,9 +67,9 @@ def _check_write(tensor: Tensor, writer: Operation) -> None:
     writer.trace.conflicts.append(conflict)
 
 
-def _has_learnt_part(tensor: Tensor) -> bool:
+def _is_learnt(root: GraphNode | None) -> bool:
     """Whether something that is known to require grad went into it, on some path."""
-    operations = (node.operation for node, _ in _nodes(tensor.grad.node) if node.operation)
+    operations = (node.operation for node, _ in _nodes(root) if node.operation)
     values = (operand.value for operation in operations for operand in operation.operands.values())
     return any(type(value) is Tensor and value.grad.requires for value in values)
 
@@ -159,6 +159,11 @@ def _overwritten(
                 break
 
 
+def _root(backward: Operation) -> GraphNode | None:
+    loss = backward.tensor("input")
+    return loss.grad.node if loss else None
+
+
 def _freed(
     node: GraphNode, saver: Operation, backward: Operation, is_sure: bool
 ) -> Iterator[Conflict]:
@@ -167,6 +172,7 @@ def _freed(
             earlier.trace is backward.trace
             and is_sure
             and backward.context.implies(earlier.context)
+            and (_is_learnt(node) or _root(earlier) is _root(backward))
         ):
             message = "an earlier backward freed part of this graph"
             loss = backward.tensor("input")

@@ -257,7 +257,7 @@ def _call_through_class(
     if first and type(first.value) is Instance and owner in first.value.kinds:
         rest = arguments.with_positional(arguments.positional[1:])
         return _call_library_method(machine, Method(first, name, model or ""), rest)
-    is_class_method = name.startswith(("from", "load", "convert"))
+    is_class_method = name.startswith(("from", "load", "convert", "generate_square"))
     if model is None or not is_class_method:
         return None
     return call_library(machine, model, arguments, Library(owner))
@@ -269,6 +269,8 @@ def _call_library_method(machine: Machine, method: Method, arguments: Arguments)
         return call_method(machine, receiver, method.name, arguments)
     if method.name == "__new__":
         return instances.allocate(machine, arguments)
+    if type(receiver.value) not in (Instance, Class):  # As in `super(Layer, unknown)`.
+        return unmodelled.call_unknown(machine, receiver, method.name, arguments)
     if type(receiver.value) is Class and method.model.startswith(MODULE):
         return Unknown()
     if type(receiver.value) is Class and method.name not in _CLASS_METHODS:
@@ -319,6 +321,8 @@ def _call_method_of_unknown(
     stored = owner.views.get(name)
     if stored is not None and type(stored) is not Unknown:
         return call(machine, stored, arguments)
+    if "inplace" in arguments.keywords:  # No method of tensors has this option.
+        return unmodelled.call_unknown(machine, receiver, name, arguments)
     if name in _TENSOR_METHODS:
         owner.views[USED_AS_TENSOR] = TRUE
     tensor = as_tensor(owner) if name in _MOVING_METHODS else tensor_behind(owner)

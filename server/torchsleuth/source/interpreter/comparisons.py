@@ -53,6 +53,7 @@ NO_KEY = object()
 MEMBER_OF = "member of"  # The view that holds the enumeration of a member.
 _UNALIASED = ("builtins.", "torch.nn.")
 _TYPES = ("torch.Tensor", "numpy.ndarray", "builtins.NoneType", "torch.nn.utils.rnn.PackedSequence")
+_LAYOUTS = ("torch.strided", "torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc")
 _LIBRARY_KEYS: dict[str, Library] = {}
 _PLAIN = (Number, Text, Constant, Sequence, Mapping)
 
@@ -144,7 +145,8 @@ def entry_key(value: Value) -> object:
 
 def _is_unaliased(value: Library) -> bool:
     """Whether no other name stands for the same thing."""
-    return value.name in _TYPES or (value.name.startswith(_UNALIASED) and is_modelled(value.name))
+    name = value.name
+    return name in (*_TYPES, *_LAYOUTS) or (name.startswith(_UNALIASED) and is_modelled(name))
 
 
 def value_of(key: object) -> Value:

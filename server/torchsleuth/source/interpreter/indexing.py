@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 FACTORY = "<factory>"
+_GENERIC = ("typing.", "torch.utils.data.", "builtins.tuple", "builtins.list", "builtins.dict")
 
 
 def evaluate_subscript(machine: Machine, node: ast.Subscript) -> Value:
@@ -108,6 +109,9 @@ def _from_other(machine: Machine, container: Operand, key: Value, span: Span) ->
     if type(value) is Library and value.name.endswith(".__dict__") and name:
         owner = Library(value.name.removesuffix(".__dict__"))
         return machine.attribute(Operand(owner, span), name, span)
+    if type(value) is Library and value.name == "sys.modules" and name:
+        is_own = name == "__main__" and machine.frame.module.is_main
+        return machine.frame.module if is_own else machine.modules.get(name) or Unknown()
     if type(value) is Library and value.name == "numpy.s_":
         return key
     failures.misuse(machine, container, span, "cannot be indexed")
@@ -131,7 +135,7 @@ def _with_default(
 
 
 def _is_generic(value: Value) -> bool:
-    return type(value) is Library and value.name.startswith(("typing.", "torch.utils.data."))
+    return type(value) is Library and value.name.startswith(_GENERIC)
 
 
 def _from_sequence(

@@ -30,6 +30,7 @@ from torchsleuth.source.values import (
     DType,
     Function,
     Instance,
+    Library,
     Mapping,
     Number,
     Sequence,
@@ -261,6 +262,21 @@ def _fans(call: Invocation) -> Value | None:
     outputs, inputs, *kernel = weight.shape.dims
     fans = {"fan_in": product((inputs, *kernel)), "fan_out": product((outputs, *kernel))}
     return fans.get(call.text("mode") or "") if call.given("mode") else Sequence.of(fans.values())
+
+
+@builtin("torch.nn.Embedding.from_pretrained", signature="embeddings, freeze")
+def _with_table(call: Invocation) -> Value | None:
+    machine, table = call.machine, call.machine.current(call.value("embeddings"))
+    if type(table) is not Tensor or table.rank != 2 or type(call.receiver) is not Library:
+        return None
+    layer, is_frozen = (
+        machine.invoke(call.receiver, call.span, *table.shape.dims),
+        call.flag("freeze", True),
+    )
+    learns = boolean(None if is_frozen is None else not is_frozen)
+    weight = machine.invoke(Library("torch.nn.Parameter"), call.span, table, learns)
+    machine.set_attribute(layer, "weight", Operand(weight, call.span), call.span)
+    return layer
 
 
 @builtin("torch.nn._Loss.__init__", signature="size_average, reduce, reduction")

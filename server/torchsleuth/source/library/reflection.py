@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from torchsleuth.source.arrays import may_be_numpys
 from torchsleuth.source.calls import MODELS
 from torchsleuth.source.interpreter import collections, imports, instances
-from torchsleuth.source.interpreter.attribute_views import attribute_view
+from torchsleuth.source.interpreter.attribute_views import OWNER, attribute_view, namespace_of
 from torchsleuth.source.interpreter.attributes import Super, instance_attribute
 from torchsleuth.source.interpreter.builtin import Invocation, builtin, is_modelled
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.conditions import assumptions_of, boolean
 from torchsleuth.source.interpreter.forgetting import forget
-from torchsleuth.source.interpreter.frames import Frame
+from torchsleuth.source.interpreter.frames import Frame, Module
 from torchsleuth.source.library.type_tests import has_protocol
 from torchsleuth.source.names import canonical
 from torchsleuth.source.trace import Operand
@@ -76,6 +76,8 @@ def _hasattr(call: Invocation) -> Value:
         return boolean(None)
     if type(owner) is Library and is_modelled(canonical(f"{owner.name}.{name}")):
         return boolean(True)
+    if type(owner) is Module and imports.module_member(call.machine, owner, name):
+        return boolean(True if name in owner.outline.declarations else None)
     if type(owner) is Class and find_member(owner, name):
         return boolean(True)
     if _lacks(owner, name):
@@ -201,6 +203,8 @@ def _super(call: Invocation) -> Value:
 @builtin("builtins.vars", signature="value")
 def _vars(call: Invocation) -> Value:
     value = call.value("value")
+    if type(value) is Module:
+        return namespace_of(value, call.span)
     return attribute_view(call.machine, value) if type(value) is Instance else Unknown()
 
 
@@ -217,13 +221,29 @@ def _sentinel(call: Invocation) -> Value:
     return call.new()
 
 
-@builtin("builtins.exec", "builtins.globals")
+@builtin("builtins.globals")
+def _globals(call: Invocation) -> Value:
+    return namespace_of(call.machine.frame.module, call.span)
+
+
+@builtin("Globals.__getitem__", "Globals.get", signature="name, default")
+def _global(call: Invocation) -> Value:
+    module, name = call.instance.attributes[OWNER], call.text("name")
+    found = (
+        imports.module_member(call.machine, module, name)
+        if type(module) is Module and name
+        else None
+    )
+    # Data may have been replaced through the same dictionary.
+    return found if found and type(found) in (Class, Function, Library, Bound) else Unknown()
+
+
+@builtin("builtins.exec")
 def _anything_may_change(call: Invocation) -> Value:
-    module = call.machine.frame.module
-    if call.word == "exec":
-        for name, value in list(module.frame.variables.items()):
-            if type(value) in (Number, Text, Constant, Mutable):
-                module.frame.variables[name] = Unknown(name)
+    variables = call.machine.frame.module.frame.variables
+    for name, value in list(variables.items()):
+        if type(value) in (Number, Text, Constant, Mutable):
+            variables[name] = Unknown(name)
     return Unknown()
 
 
@@ -253,6 +273,7 @@ def _partial(call: Invocation) -> Value:
 
 
 @builtin("typing.cast", "torch.jit.annotate", signature="kind, value")
+@builtin("torch.jit.unused", "torch.jit.export", "torch.fx.wrap", signature="value")
 @builtin("functools.update_wrapper", "builtins.staticmethod", signature="value")
 def _unchanged(call: Invocation) -> Value:
     return call.value("value")

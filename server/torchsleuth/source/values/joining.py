@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from torchsleuth.source.values.base import (
     Constant,
     Library,
+    Slice,
     Text,
     Union,
     Unknown,
@@ -122,6 +123,9 @@ class Joiner:
         if type(first) is Text and type(second) is Text:
             is_same = first.value == second.value and first.is_path == second.is_path
             return first if is_same else Text()
+        if type(first) is Slice and type(second) is Slice:
+            starts, stops = (first.start, second.start), (first.stop, second.stop)
+            return Slice(self.join(*starts), self.join(*stops), self.join(first.step, second.step))
         if type(first) is Unknown:
             return Unknown()
         return first if _alike(first, second) else None
@@ -203,7 +207,9 @@ class Joiner:
         if self._widens:
             settled = second.values.within(first.values.low, first.values.high)
             values = second.values.unlisted() if settled else Range(marks=second.values.marks)
-            return second.updated(shape=self.shapes(first.shape, second.shape), values=values)
+            is_replaced = _is_placeholder(first.shape) and (second.rank or 0) > 1
+            shape = second.shape if is_replaced else self.shapes(first.shape, second.shape)
+            return second.updated(shape=shape, values=values)
         same_meaning = (
             first.activation
             and second.activation
@@ -257,6 +263,11 @@ def _same_dims(first: Shape, second: Shape) -> bool:
     return (
         same_source and first.rank == second.rank and all(map(Number.same, first.dims, second.dims))
     )
+
+
+def _is_placeholder(shape: Shape) -> bool:
+    """A state that starts as `zeros(0)` or `zeros(1)` gets its shape on the first pass."""
+    return shape.rank == 1 and shape.dims[0].constant in (0, 1)
 
 
 def _can_grow(first: Value, second: Value) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from torchsleuth.source.calls import Call, operation
 from torchsleuth.source.ops.common.arguments import parameter, require_whole, size_of
 from torchsleuth.source.ops.common.dtypes import INDICES, chosen, common_dtype, require_dtype
@@ -22,6 +24,7 @@ from torchsleuth.source.values import (
     Tensor,
     Unknown,
     Value,
+    maximum,
     unknown_size,
 )
 
@@ -118,6 +121,7 @@ def one_hot(call: Call, tensor: Tensor) -> Value:
     classes = call.number("num_classes", -1)
     require_dtype(call, "input", tensor, ("int64",), "int64")
     if classes is None or classes.constant == -1:
-        classes = unknown_size()
+        elements = tensor.elements
+        classes = reduce(maximum, elements) + 1 if elements else unknown_size()
     shape = Shape((*tensor.shape.dims, classes), tensor.shape.open)
     return result(call, (tensor,), shape, chosen(call, "int64"), UNIT, contiguous=True)

@@ -243,6 +243,16 @@ def pack(call: Call) -> Value:
     return Sequence.of((data, Unknown(), order, Unknown()), fields=_PACKED_FIELDS)
 
 
+@operation(_UTILITIES + "pack_sequence", signature="sequences, enforce_sorted")
+def pack_list(call: Call) -> Value:
+    given, tensors = members(call, "sequences")
+    if not tensors or not tensors[0].rank:
+        return Unknown()
+    data = gathered(call, tensors, Shape((unknown_size(), *tensors[0].shape.dims[1:])))
+    order = Tensor(Shape((given.length,)), grad=NO_GRAD, presumed=True)
+    return Sequence.of((data, Unknown(), order, Unknown()), fields=_PACKED_FIELDS)
+
+
 @operation(
     _UTILITIES + "pad_packed_sequence",
     signature="sequence, batch_first, padding_value, total_length",

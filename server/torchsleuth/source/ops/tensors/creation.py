@@ -34,6 +34,7 @@ from torchsleuth.source.values import (
     Sequence,
     Shape,
     Tensor,
+    Union,
     Unknown,
     Value,
     cases,
@@ -257,7 +258,9 @@ def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
     elif len(arguments) != 1 or type(arguments[0]) is Number or _is_numpy_size(arguments[0]):
         sizes = (size_of(unboxed(call, argument)) for argument in arguments)
         made = created(call, Shape(tuple(sizes) or (ZERO,)), dtype)
-    elif type(arguments[0]) is Tensor and is_array(arguments[0]) and arguments[0].rank == 0:
+    elif (
+        type(arguments[0]) is Tensor and is_array(arguments[0]) and arguments[0].rank == 0
+    ) or type(arguments[0]) is Union:
         made = created(call, ANY_SHAPE, dtype)
     elif type(arguments[0]) is Sequence and arguments[0].kind == "size":
         made = created(call, shape_of(arguments[0]), dtype)
