@@ -54,9 +54,9 @@ class InvalidArgument(Rule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         for conflict in filter(is_reportable, facts.conflicts(self.name, "not-a-tensor")):
             operation = conflict.operation
-            # An undecided test may be what tells a tensor from a tuple.
-            is_decided = operation.trace.is_script and not operation.context.within("branch")
-            if is_decided or conflict.kind == self.name:
+            # An undecided test may be what tells a tensor from a tuple, or one rank from another.
+            met = (operation.trace.is_script, not operation.context.within("branch"))
+            if any(met) if conflict.kind == self.name else all(met):
                 message = f"{code(operation.span)} fails: {conflict.message}"
                 is_pair = conflict.kind != self.name and isinstance(conflict.found, Sequence)
                 yield report(self, conflict, message, advice=[_UNPACK] * is_pair)

@@ -200,8 +200,11 @@ class Workspace:
         return len(self.project.paths) > LARGE_PROJECT_FILES
 
     def is_among_few_scripts(self, path: str) -> bool:
-        """Whether it is one of the few files outside packages, as beside one large library."""
-        return len(self._loose_files) <= _FEW_SCRIPTS and path in self._loose_files
+        """Whether it is one of few files outside packages or in the root, beside a library."""
+        loose = self._loose_files
+        if len(loose) > _FEW_SCRIPTS and "/" not in path:
+            loose = [other for other in loose if "/" not in other]
+        return len(loose) <= _FEW_SCRIPTS and path in loose
 
     @cached_property
     def _loose_files(self) -> list[str]:

@@ -48,6 +48,9 @@ TORCH = [
     "torch.rand({B}, {T}).stft(8, return_complex=True).istft(8, length={pick(None, 9)})",
     "x[[slice(None), slice(1)]]",
     "x[:, [[0], [0]]]",
+    "torch.linalg.solve(torch.eye({K}).repeat({B}, 1, 1), torch.rand({B}, {near(K)}))",
+    "m = nn.MaxPool1d(2); m.return_indices = {flag}; m(torch.rand({B}, {T}))",
+    "torch.cat((torch.arange(0), torch.arange({K}))).tolist()",
     "torch.repeat_interleave(torch.tensor([{K}, 2]))",
     "x.view({pick(-1, -1, numel / 1)}, {pick(1, 1, -1)})",
     "torch.einsum('ij,jk->{pick('ik', 'ik', 'il', 'ii')}', torch.rand({B}, 2), torch.eye(2))",
@@ -217,7 +220,7 @@ NUMPY = [
         "np.@(a)", "rint around real imag fft.fftshift fft.ifftshift exp2 sinc deg2rad ndim size"
     ),
     *each("np.@(a, axis={dim})", "average nansum fft.fft fft.ifft fft.rfft fft.irfft"),
-    *each("np.@", "logspace(0,1,{K}) kaiser({K},2)"),
+    *each("np.@", "logspace(0,1,{K}) kaiser({K},2) random.rayleigh(2,{K}) random.gumbel(size={K})"),
     *each(
         "np.@(a)",
         """abs negative sign square floor ceil trunc round nan_to_num exp expm1 log log2 log10 log1p

@@ -177,6 +177,8 @@ def _is(machine: Machine, left: Value, right: Value) -> bool | None:
         return None if maybe else is_none(left)
     if type(left) in (Instance, Mutable, Class, Function, Module) and type(left) is type(right):
         return left is right
+    if type(left) is Tensor and type(right) is Tensor:
+        return _is_same_tensor(machine.refreshed(left), machine.refreshed(right))
     if type(left) is Number and type(right) is Number and left.kind != right.kind:
         return None if left.kind is None else False
     if type(left) is Unknown:
@@ -186,6 +188,14 @@ def _is(machine: Machine, left: Value, right: Value) -> bool | None:
     if type(left) is Tensor and not left.presumed and _has_known_sort(right):
         return False
     return _equal(machine, left, right) if type(left) in (*_PLAIN, DType, Library) else None
+
+
+def _is_same_tensor(left: Tensor, right: Tensor) -> bool | None:
+    """A conversion may give back the very tensor, so only other sizes tell two apart."""
+    if left.identity == right.identity:
+        return True
+    pairs = zip(left.shape.dims[::-1], right.shape.dims[::-1], strict=False)
+    return False if any(equal(*pair) is False for pair in pairs) else None
 
 
 def _is_same_member(left: Unknown, right: Value) -> bool | None:

@@ -158,19 +158,28 @@ def _signature(call: Invocation) -> Value | None:
     function, skipped = call.value("function"), 0
     if type(function) is Class:
         function, skipped = find_member(function, "__init__") or Unknown(), 1
+    elif type(function) is Instance and function.is_module and call.word == "getfullargspec":
+        return _specification(call, ["self"], [])
     elif type(function) is Bound and not function.keywords:
         skipped, function = len(function.positional), function.function
     # A wrapper shows the signature of what it wraps.
     if type(function) is not Function or function.scope.parent is not None:
         return None
-    written, found = function.node.args, call.new(call.name)
+    written = function.node.args
     ordered = [*written.posonlyargs, *written.args]
     if call.word == "getfullargspec":
-        names = Sequence.of((Text(parameter.arg) for parameter in ordered), "list")
-        found.attributes["args"] = call.machine.allocate(names)
-    else:
-        shown = (*ordered[skipped:], written.vararg, *written.kwonlyargs, written.kwarg)
-        found.attributes["parameters"] = Mapping({one.arg: Unknown() for one in shown if one})
+        return _specification(call, *([p.arg for p in ps] for ps in (ordered, written.kwonlyargs)))
+    shown = (*ordered[skipped:], written.vararg, *written.kwonlyargs, written.kwarg)
+    found = call.new(call.name)
+    found.attributes["parameters"] = Mapping({one.arg: Unknown() for one in shown if one})
+    found.attributes[OPAQUE] = TRUE
+    return found
+
+
+def _specification(call: Invocation, *names: list[str]) -> Value:
+    found = call.new(call.name)
+    for field, words in zip(("args", "kwonlyargs"), names, strict=True):
+        found.attributes[field] = call.machine.allocate(Sequence.of(map(Text, words), "list"))
     found.attributes[OPAQUE] = TRUE
     return found
 

@@ -50,7 +50,7 @@ def follow(call: Operation, made: Tensor) -> None:
     for operand in call.operands.values():
         value = operand.value
         for part in value.elements if type(value) is Sequence else (value,):
-            if type(part) is Tensor:
+            if type(part) is Tensor and not _is_empty(part):
                 is_itself = part.identity == made.identity and not call.written
                 if is_itself or (listed := part.listing) is None:
                     return
@@ -59,6 +59,10 @@ def follow(call: Operation, made: Tensor) -> None:
         made.values = Listed.of_tensor(
             made.values, (made.identity, made.epoch), depth, partial(_elements, call, made, count)
         )
+
+
+def _is_empty(tensor: Tensor) -> bool:
+    return tensor.rank == 1 and tensor.shape.dims[0].constant == 0
 
 
 def _count(tensor: Tensor) -> int | None:
@@ -108,6 +112,8 @@ def _flat(value: Value | None) -> Numbers:
         return (value,)
     if type(value) is Sequence and value.complete:
         return tuple(number for item in value.items for number in _flat(item))
+    if type(value) is Tensor and _is_empty(value):
+        return ()
     if type(value) is Tensor and (elements := value.elements) is not None:
         return elements
     raise _UnknownError

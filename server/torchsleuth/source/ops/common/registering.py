@@ -85,6 +85,8 @@ def forgets_output(call: Call) -> bool:
     target = call.tensor("out") if "out" in call.operands else None
     if target is not None:
         blank = {"shape": ANY_SHAPE, "values": ANY_RANGE, "activation": None, "grad": ANY_GRAD}
+        if target.view is not None:  # A part of another tensor is not there to be resized.
+            del blank["shape"]
         call.update(target, target.updated(**blank))
     return target is not None
 

@@ -161,6 +161,8 @@ for _words, _parameters, _dtype, _values in (
     (("laplace",), ("loc", "scale"), "float64", ANY_RANGE),
     (("lognormal",), ("mean", "sigma"), "float64", NON_NEGATIVE),
     (("exponential",), ("scale",), "float64", NON_NEGATIVE),
+    (("rayleigh",), ("scale",), "float64", NON_NEGATIVE),
+    (("gumbel", "logistic"), ("loc", "scale"), "float64", ANY_RANGE),
     (("gamma",), ("shape", "scale"), "float64", NON_NEGATIVE),
     (("beta",), ("a", "b"), "float64", UNIT),
     (("poisson",), ("lam",), "int64", NON_NEGATIVE),

@@ -28,6 +28,7 @@ from torchsleuth.source.values import (
     Tensor,
     Unknown,
     Value,
+    equal,
     maximum,
     minimum,
     unknown_size,
@@ -95,9 +96,13 @@ def solve(call: Call, tensor: Tensor) -> Value:
     if other is None or not tensor.rank or not other.rank or "left" in call.operands:
         return Unknown()
     # With one dimension fewer, it may be a batch of vectors.
-    if other.rank == tensor.rank - 1 > 1 or tensor.rank == 1:
-        return Unknown()
     count = min(other.rank, 2)
+    if other.rank == tensor.rank - 1 > 1 or tensor.rank == 1:
+        if call.name.endswith("triangular") or not all(
+            map(equal, tensor.shape.dims, other.shape.dims)
+        ):
+            return Unknown()
+        count = 1
     require(call, _MATMUL, tensor.size(-1), other.size(-count), "input", "other", dim=-1)
     batches = with_trailing(tensor, 2, ()), with_trailing(other, count, ())
     batch = broadcast(call, *batches, "input", "other", kind=_MATMUL)
