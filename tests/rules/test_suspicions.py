@@ -18,6 +18,11 @@ model = BertModel.from_pretrained("base")
 tokenizer.add_tokens(["<e1>"])  # blame
 model(**tokenizer(["<e1>"], return_tensors="pt"))
 """),
+    "joined-along-the-batch": ("Join along the features", """\
+import torch
+both = torch.cat([torch.ones(8, 4), torch.zeros(8, 4)])  # blame
+torch.nn.Linear(8, 1)(both)
+"""),
     "names-left-out": ("Add `case` to the list", """\
 import torch
 SIZES = {"word": 9, "tag": 4, "case": 2}
