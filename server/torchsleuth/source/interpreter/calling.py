@@ -14,6 +14,7 @@ from torchsleuth.source.interpreter import (
     functions,
     imports,
     instances,
+    module_tree,
     unmodelled,
 )
 from torchsleuth.source.interpreter.attributes import (
@@ -294,7 +295,8 @@ def _call_instance(machine: Machine, callee: Instance, arguments: Arguments) -> 
     if has_method(callee, "__call__"):
         return call_method(machine, receiver, "__call__", arguments)
     if cls is not None and (cls.opaque or cls.libraries) and has_method(callee, "forward"):
-        # Its base from another library is a module in all likelihood.
+        # Its base from another library is most likely a module, which has moved with its owner.
+        module_tree.forget_placement(machine, callee)
         return call_method(machine, receiver, "forward", arguments)
     return unmodelled.call_unknown(machine, receiver, "", arguments)
 
