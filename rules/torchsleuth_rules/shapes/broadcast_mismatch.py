@@ -92,6 +92,11 @@ class BroadcastMismatch(ClashRule):
             near_misses=(
                 program(_PADDED, "masked = scores * keep[..., None] + torch.ones(8)"),
                 program("def weigh(scores, keep):", "    return scores * keep.view(-1, 1)"),
+                program(
+                    "def widen(x):",
+                    "    if x.size(0) < 1:",
+                    "        return x.expand(1, x.size(1))",
+                ),
             ),
         ),
         Example(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.engine.checking import Judge, SourceCheck
 from torchsleuth.engine.diagnosis import Diagnosis
+from torchsleuth.engine.liveness import Cuts, Liveness
 from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
@@ -39,6 +40,7 @@ class Engine:
         self._latest: SourceCheck | None = None
         self._verdicts: dict[Unit, Verdict] = {}
         self._memory: Memory = {}
+        self._cuts: Cuts = {}
 
     def recognizes(self, message: str) -> bool:
         """Whether a line that has no traceback or exception name is a failure's message."""
@@ -62,7 +64,8 @@ class Engine:
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
         moved = {f: placed for f, placed in moved.items() if not _is_ignored(f, settings)}
-        kept = self._unsuppressed(found, moved, sound, source)
+        liveness = Liveness(self._analyzer.workspace(project), source.verdicts, self._cuts)
+        kept = self._unsuppressed(found, moved, sound, source, liveness)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
             for finding in kept
@@ -132,6 +135,7 @@ class Engine:
         moved: dict[Finding, Finding],
         selected: set[str],
         source: SourceCheck,
+        liveness: Liveness,
     ) -> list[Finding]:
         """A comment silences a finding on any of the lines that it names."""
         project = source.project
@@ -153,7 +157,9 @@ class Engine:
         kept: dict[tuple[str, Location | None], Finding] = {}
         for finding, placed in moved.items():
             if silenced.isdisjoint(copies[finding]):
-                kept.setdefault((placed.rule, placed.location), placed)
+                shown, key = liveness.softened(finding, placed), (placed.rule, placed.location)
+                if kept.setdefault(key, shown).severity == "hint" and shown.severity != "hint":
+                    kept[key] = shown
         return [*kept.values(), *unused]
 
     def _report(

@@ -23,7 +23,9 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
-def find_sources(root: Path, exclude: Sequence[str] = ()) -> list[str]:
+def find_sources(
+    root: Path, exclude: Sequence[str] = (), endings: tuple[str, ...] = SOURCE_SUFFIXES
+) -> list[str]:
     """Paths from `root`. Links to folders are not followed, so a loop of them is harmless."""
     found: list[str] = []
     excluded = compile_patterns(exclude)
@@ -44,7 +46,7 @@ def find_sources(root: Path, exclude: Sequence[str] = ()) -> list[str]:
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name.startswith(".") or entry.name in _NEVER_SOURCE:
                 continue
-            if not is_folder and not entry.name.endswith(SOURCE_SUFFIXES):
+            if not is_folder and not entry.name.endswith(endings):
                 continue
             path = folder + entry.name + ("/" if is_folder else "")
             if excluded.match_file(path) or _is_ignored(path, ignores):

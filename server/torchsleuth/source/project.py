@@ -12,6 +12,11 @@ from torchsleuth.source.discovery import SOURCE_SUFFIXES, find_sources
 from torchsleuth.source.notebook import Notebook
 from torchsleuth.source.reading import Content, read_file
 
+_MAY_NAME_CODE = (
+    *(".yaml", ".yml", ".json", ".jsonnet", ".toml", ".cfg", ".ini", ".gin", ".conf"),
+    *(".sh", ".bash", ".bat", ".slurm", ".sbatch", "Makefile", "Dockerfile", ".md", ".rst"),
+)
+
 
 class Project:
     """Files are named by their path from `root` with forward slashes, and are read once.
@@ -45,11 +50,20 @@ class Project:
         unsaved = (path for path in self.buffers if path.endswith(SOURCE_SUFFIXES))
         return tuple(sorted({*found, *unsaved}))
 
+    @cached_property
+    def survey(self) -> list[str]:
+        """Every file that may run code or name some, checked or not. Empty for buffers alone."""
+        if self._known_paths is not None and not self._known_paths:
+            return []
+        return find_sources(self.root, endings=(*SOURCE_SUFFIXES, *_MAY_NAME_CODE))
+
     def edited(self, contents: Mapping[str, Content]) -> Project:
         """The snapshot in which these files have new contents and the others are as here."""
         buffers = {**self.buffers, **contents}
         project = Project(self.root, buffers=buffers, python=self.python, paths=self.paths)
         project._on_disk = self._on_disk
+        if "survey" in vars(self):
+            project.survey = self.survey
         return project
 
     def exists(self, path: str) -> bool:

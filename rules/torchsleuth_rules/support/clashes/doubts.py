@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from torchsleuth.source.facts import Conflict, Operation
-from torchsleuth.source.values import tensors_in
+from torchsleuth.source.values import Number, tensors_in
 from torchsleuth_rules.support.calls import expects_an_error
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.places import ancestors, child
@@ -21,9 +21,16 @@ def is_reportable(conflict: Conflict) -> bool:
     if context.speculative or is_expected or _is_caught(operation):
         return False
     # An undecided test may be what keeps the failing step away.
-    if not conflict.certain and context.within("guard", "branch") and _tests_sizes(conflict):
+    is_doubtful = not conflict.certain or _is_empty(conflict)
+    if is_doubtful and context.within("guard", "branch") and _tests_sizes(conflict):
         return False
     return not _follows_another(conflict)
+
+
+def _is_empty(conflict: Conflict) -> bool:
+    """Under `if size < 1` a size is 0, which only shows that the branch is not for this call."""
+    sizes = (conflict.found, conflict.expected) if conflict.kind == "broadcast-mismatch" else ()
+    return any(isinstance(size, Number) and size.constant == 0 for size in sizes)
 
 
 def _tests_sizes(conflict: Conflict) -> bool:

@@ -1,0 +1,101 @@
+"""A finding in a package's code that nothing runs is a hint, and any doubt keeps it loud."""
+
+import json
+
+import pytest
+from tests.support.analysis import check, project_at
+from tests.support.samples import notebook
+
+from torchsleuth.engine.editing import EditorEngine
+from torchsleuth.engine.engine import Engine
+from torchsleuth.engine.settings import Settings
+from torchsleuth.source.project import Project
+
+SPARE = """\
+import torch
+
+class Spare(torch.nn.Module):
+    def on_some_hook(self):
+        x = torch.ones(3)
+        x.clamp(min=0)
+        return x
+"""
+USED = 'import torch\n\ndef used():\n    """Unlike Spare."""\n    return torch.ones(2)\n'
+DEMO = USED + '\nif __name__ == "__main__":\n    torch.ones(2).view(3)\n'
+TRAIN = "import torch\nimport pkg\n\npkg.used()\n"
+INIT = 'from .core import used\nfrom .spare import Spare\n__all__ = ["Spare", "used"]\n'
+FILES = {"pkg/__init__.py": INIT, "pkg/core.py": USED, "pkg/spare.py": SPARE, "train.py": TRAIN}
+
+
+def loudness(findings):
+    return [finding.severity != "hint" for finding in findings]
+
+
+def test_unused_code_and_a_demo_get_hints_that_say_why(write_project):
+    demo, spare = check(write_project(FILES | {"pkg/core.py": DEMO}))
+    assert loudness([demo, spare]) == [False, False]
+    assert demo.message.endswith("demo)")
+    assert spare.message.endswith("(no script uses this)")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"train.py": ""},
+        {"train.py": "", "tests/test_it.py": TRAIN, "setup.py": TRAIN},
+        {"train.py": TRAIN + "fit(pkg.Spare)\n"},
+        {"train.py": TRAIN + "getattr(pkg, input())\n"},
+        {"train.py": TRAIN + "import pkg.spare as zoo\nzoo.__dict__[input()]\n"},
+        {"train.py": TRAIN + "import importlib\nimportlib.import_module(input())\n"},
+        {"train.py": TRAIN + "torch.nn.Module.__subclasses__()\n"},
+        {"train.py": TRAIN + "pkg.Other\n", "pkg/__init__.py": "from .spare import Spare as Other"},
+        {"pkg/core.py": "from .spare import *\ndef used():\n    return globals()[input()]\n"},
+        {"pkg/core.py": "ALL = [Spare]\ndef used():\n    return ALL\n"},
+        {"pkg/spare.py": SPARE.replace("class", "@register(\n'a'\n)\nclass")},
+        {"pkg/spare.py": SPARE + "register(Spare)\n"},
+        {"pkg/go.py": 'from . import Spare\nif __name__ == "__main__":\n    fit(Spare)\n'},
+        {"conf/model.yaml": "_target_: pkg.spare.Spare\n"},
+        {"pkg/look.ipynb": json.dumps(notebook("from pkg import Spare"))},
+        {"tests/test_spare.py": "def test_it():\n    Spare\n"},
+        {"pkg/core.py": "def used(name):\n    return import_module(f'pkg.{name}')\n"},
+        {"pkg/core.py": "def used(name):\n    return import_module('.' + name, __package__)\n"},
+    ],
+)
+def test_code_that_may_run_stays_loud(write_project, changes):
+    assert loudness(check(write_project(FILES | changes))) == [True]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"pkg/core.py": DEMO, "job.sh": "python -m pkg.core --fast\n"},
+        {"pkg/core.py": "import argparse\n" + DEMO},
+        {"pkg/alone.py": DEMO},
+        {"pkg/train.py": DEMO, "pkg/__init__.py": "from .train import used\n"},
+    ],
+)
+def test_a_module_that_may_be_a_program_is_no_demo(write_project, changes):
+    assert loudness(check(write_project(FILES | {"pkg/spare.py": ""} | changes))) == [True]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from torch._six import inf", "SOLVE = torch.solve", "def f(by=torch.solve):\n    pass"],
+)
+@pytest.mark.parametrize("is_imported", [True, False])
+def test_what_runs_on_import_is_loud_if_its_module_is_imported(write_project, line, is_imported):
+    init = "from .core import used\n" + "from . import spare\n" * is_imported
+    changes = {"pkg/__init__.py": init, "pkg/spare.py": f"import torch\n{line}\n"}
+    changes["requirements.txt"] = "torch==2.1.0\n"
+    assert loudness(check(write_project(FILES | changes))) == [is_imported]
+
+
+def test_checking_one_file_or_editing_gives_the_same_answer(write_project):
+    root = write_project(FILES)
+    alone = Engine().check(Project(root, paths=["pkg/spare.py"]), Settings())
+    assert loudness(alone.findings) == [False]
+    engine = EditorEngine()
+    project = engine.follow(project_at(root))
+    for text, is_loud in [(TRAIN, False), (TRAIN + "pkg.Spare\n", True), (TRAIN, False)]:
+        project = engine.follow_edit(project, {"train.py": text})
+        assert loudness(engine.check(project, Settings()).findings) == [is_loud]
