@@ -31,7 +31,10 @@ from torchsleuth.source.project import Project
 
 NAMES = list(weights.WEIGHTS)
 GROUPS = {
-    "experiments": "|".join(weights.OUTCOME),
+    "experiments": "|".join([*weights.OUTCOME, "(un)?solved|pinned|inert|value_.*"]),
+    "what failed experiments teach": "line_.*|failed_.*|(un)?solved|pinned|inert|value_.*",
+    "other values for the settings": ".*_when_varied",
+    "the project's idiom": "(is|was)_usual",
     "distance on the slice": "(other_)?(steps|hops)",
     "role of the operation": "passes|keeps|moves|(other_)?decides|creates|layer|unseen|raises",
     "effect on the sizes": "meets|scales|shifts|touches|fits_.*|unexplained|inverse|no_effect",
@@ -41,7 +44,7 @@ GROUPS = {
     "what rules know": "known_.*|.*_by_rule|.*repair.*",
 }
 FOLDS = 3
-STIFFNESS = 8.0
+STIFFNESS = 3.5
 # Guesses this unlikely, and neither tried nor right, change no sum.
 NEGLIGIBLE = -8
 
@@ -96,15 +99,17 @@ class Cases:
                 folds.append(zlib.crc32(case["subject"].encode()) % FOLDS)
         self.case, self.line, self.is_cause, self.passed, self.stands = columns(rows)
         self.row, self.feature, self.value = columns(cells)
+        is_forecast = torch.tensor([name in weights.FORECASTS for name in NAMES])
+        self.is_spent = is_forecast[self.feature] & self.passed[self.row]
         self.shares, self.folds = torch.tensor(shares), torch.tensor(folds)
         self.case_of_line = torch.tensor([key[0] for key in lines])
         self.is_guilty = total(self.line, self.is_cause.double(), len(lines)) > 0
 
-    def odds(self, worth):
-        return total(self.row, worth[self.feature] * self.value, len(self.case)).exp()
+    def odds(self, worth, counted=True):
+        return total(self.row, worth[self.feature] * self.value * counted, len(self.case)).exp()
 
     def odds_of_lines(self, worth):
-        odds, count = self.odds(worth) * self.stands, len(self.case_of_line)
+        odds, count = self.odds(worth, ~self.is_spent) * self.stands, len(self.case_of_line)
         best = torch.zeros(count).scatter_reduce(0, self.line, odds * self.passed, "amax")
         return best + total(self.line, odds * ~self.passed, count)
 

@@ -54,6 +54,51 @@ FAULTS = {
         cell, x = nn.GRUCell(4, 6), torch.randn(3, 4)
         state = cell(x, initial(len(x), cell.hidden_size).tanh())
     """,
+    "argument that is not passed on": """
+        class Block(nn.Module):
+            def __init__(self, given, width=8):
+                super().__init__()
+                self.inner = nn.Linear(given, width)
+
+            def forward(self, x):
+                return self.inner(x)
+
+        def build(given, width):
+            block = Block(given)  # cause
+            return nn.Sequential(block, nn.LayerNorm(20), nn.Linear(20, 2))
+
+        y = build(3, 20)(torch.randn(2, 3))
+    """,
+    "statement after one that overwrites its input": """
+        def forward(x, widen):
+            x = widen(x)
+            kept = x.flatten(1)  # cause
+            return x.sum() + (kept * torch.ones(x.size(0), 3, 4).flatten(1)).sum()
+
+        y = forward(torch.randn(2, 3, 4), lambda x: torch.cat([x, x, x, x, x], 1)[:, 2:])
+    """,
+    "step that a like line has": """
+        def distances(points, centres, rows, width):
+            left = points[:, None].expand(rows, rows, width).reshape(-1, width)
+            right = centres[None].expand(rows, rows, width)  # cause
+            return (left - right).norm(dim=-1)
+
+        y = distances(torch.randn(5, 3), torch.randn(5, 3), 5, 3)
+    """,
+    "number that bears on the size in no plain way": """
+        class Cells(nn.Module):
+            def __init__(self, given, heads, size):
+                super().__init__()
+                self.heads, self.size = heads, size
+                reads = heads  # cause
+                self.mix = nn.Linear(3 * (given + reads) + 5, 2)
+
+            def forward(self, x):
+                x = torch.cat([x, x.new_zeros(len(x), self.heads * self.size)], 1)
+                return self.mix(F.pad(x.repeat(1, 3), (0, 5)))
+
+        y = Cells(9, 2, 6)(torch.randn(4, 9))
+    """,
     "bound of a slice": """
         def halves(x):
             middle = x.shape[-1] // 2
@@ -89,6 +134,37 @@ def test_the_cause_leads_and_its_fix_runs(program, marked, programs):
         assert finding.fixes[0].outcome is None
     apply_fix(found.fixes[0], project.root)
     assert programs.run(project.root / "train.py").error is None
+
+
+def test_an_edit_that_fits_by_coincidence_is_not_offered(marked):
+    project = marked("""
+        def attend(x, total, depth, heads):
+            each = nn.Linear(total, 7)
+            for _ in range(depth):
+                x = x.tanh()
+            return each(x.view(len(x), heads, -1))
+
+        y = attend(torch.randn(5, 18), 18, 3, 3)
+    """)
+    (found,) = check(project.root)
+    texts = [edit.text for fix in found.fixes for edit in fix.edits]
+    assert texts[0] == "total // heads"
+    assert "total // depth" not in texts
+
+
+def test_a_statement_is_not_moved_so_that_a_layer_is_left_out(marked):
+    (found,) = check(
+        marked("""
+        def forward(x):
+            x = nn.Linear(4, 6)(x)
+            pooled = x.mean(0)
+            return nn.Linear(4, 2)(pooled)
+
+        forward(torch.randn(3, 4))
+    """).root
+    )
+    assert found.fixes
+    assert not [fix for fix in found.fixes if fix.title.startswith("Move")]
 
 
 def test_the_trail_gives_the_size_at_each_place(marked):

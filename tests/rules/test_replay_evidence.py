@@ -139,8 +139,8 @@ def test_an_empty_range_sets_the_configured_size_against_the_observed_one(replay
 def test_an_assertion_shows_both_sides_and_offers_no_edit(replayed):
     finding = replayed("""
         import json
-        tables, features = json.loads("[[0], [1, 2, 3]]")
-        assert len(tables) == len(features)  # blame
+        tables, features = json.loads("[[0], [1, 2, 3]]")  # blame
+        assert len(tables) == len(features)
     """)
     assert finding.message.endswith("`len(tables)` is 1 and `len(features)` is 3")
     assert finding.fixes == ()

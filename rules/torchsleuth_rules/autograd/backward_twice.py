@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.findings import Finding, Fix, Location, Related
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
 from torchsleuth_rules.autograd.unreset_terms import (
@@ -163,9 +163,17 @@ class BackwardTwice(Rule):
             return
         route = site.cut.route(reuse.user, reuse.source)
         entry, store = route.entry, route.store
-        if entry is None or _is_collected(site, reuse):
+        if _is_collected(site, reuse):
             return
-        if not reuse.is_carried:
+        carried = site.cut.carried_argument(reuse) if reuse.is_carried and not store else None
+        scopes = map(site.cut.flow.scope_of, route.spans)
+        # A way that never comes out to the training loop is one within a single step.
+        if carried and site.cut.flow.scope_of(carried) not in scopes:
+            fix = _state_detachment(carried, site)
+            yield Suspicion("links one step to the next", fix, carried.location, strength=2)
+        elif entry is None:
+            return
+        elif not reuse.is_carried:
             fix = edits.make_fix(
                 "Detach it for the first loss",
                 edits.append_call(entry, "detach()"),
@@ -233,10 +241,20 @@ def _detachment(span: Span, site: Site, reuse: Reuse, route: Route) -> Fix | Non
         return None if is_pair else _detach(edits.append_call(span, "detach()"))
     name = span.text
     detached = f"tuple(t.detach() for t in {name})" if is_pair else f"{name}.detach()"
-    values = (link.span.node for link in site.cut.flow.links(span, user.callers, user.owner))
-    if any(isinstance(value, ast.Constant) and value.value is None for value in values):
-        detached = f"None if {name} is None else {detached}"
-    return _detach(edits.replace(span, detached))
+    return _detach(edits.replace(span, _unless_none(span, detached, site, user.callers)))
+
+
+def _state_detachment(name: Span, site: Site) -> Fix | None:
+    """Only of a plain tensor, since a state may be nested in any way."""
+    if f"{name.text}.shape" not in site.cut.sizes_at(next(iter(site.cut.reached.values()))):
+        return None
+    return _detach(edits.replace(name, _unless_none(name, f"{name.text}.detach()", site, ())))
+
+
+def _unless_none(span: Span, detached: str, site: Site, callers: tuple[Location, ...]) -> str:
+    values = (link.span.node for link in site.cut.flow.links(span, callers, site.reach.node.owner))
+    may_be_none = any(isinstance(value, ast.Constant) and value.value is None for value in values)
+    return f"None if {span.text} is None else {detached}" if may_be_none else detached
 
 
 def _detach(change: edits.Edits, assumption: str = _TRUNCATED) -> Fix | None:

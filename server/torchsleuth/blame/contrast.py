@@ -75,7 +75,7 @@ def _key(node: Node) -> tuple[object, ...]:
 def changes_on(cut: Slice, project: Project, earlier: Earlier) -> Iterator[tuple[Change, Reach]]:
     """What has changed on the slice since the source last worked, each with its nearest part."""
     settings = [place.path for place in cut.graph.settings]
-    for path in dict.fromkeys([*(r.span.file.path for r in cut.reached.values()), *settings]):
+    for path in dict.fromkeys([*cut.paths, *settings]):
         # Of a file that is new, every line has changed, which tells nothing.
         if not (before := earlier.text(path)):
             continue

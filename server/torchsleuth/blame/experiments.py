@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Protocol
 
+from torchsleuth.blame.feedback import Feedback
 from torchsleuth.blame.presenting import offered
 from torchsleuth.blame.suspects import Guess, ranked
-from torchsleuth.blame.weights import WEIGHTS
-from torchsleuth.findings import Edit, InputError, Outcome, apply_edits
+from torchsleuth.blame.turns import Effort, in_turn
+from torchsleuth.findings import Edit, InputError, Outcome, Setback, apply_edits
 from torchsleuth.source.project import Project
 
 _MOST_TRIED = 150
-# An untried edit that, if it passed, would have under this share of the leader's odds is left.
-_WORTH_TRYING = 0.1
+_MOST_VARIED = 24
 
 
 class Trials(Protocol):
     """Runs the program with some files' texts replaced.
 
     `screen` is a quick look at the failing step, and `judge` the verdict that a user would get.
+    `setback` is how the latest screen failed.
     """
+
+    setback: Setback | None
 
     def screen(self, texts: Mapping[str, str]) -> Outcome: ...
 
@@ -47,51 +49,44 @@ def texts_after(edits: Iterable[Edit], project: Project) -> dict[str, str] | Non
         return None
 
 
-def screen(guesses: Sequence[Guess], trials: Trials, project: Project, *, is_real: bool) -> None:
-    """What may be offered as a fix is tried first, whatever its odds."""
-    untried = _in_turn(guess for guess in guesses if guess.edits)
-    gain = math.exp(WEIGHTS["passed" if is_real else "passed_in_source"])
+def screen(
+    guesses: Sequence[Guess], trials: Trials, feedback: Feedback, project: Project, effort: Effort
+) -> None:
+    """`feedback` changes the guesses on the way."""
     tried: set[tuple[tuple[str, str], ...]] = set()
-    leader = _leader(guesses)
+    varied = 0
     fullest_undoing = max(
         (g for g in guesses if g.change), key=lambda g: len(g.edits), default=None
     )
-    for guess in untried:
+    for guess in in_turn(guesses, effort):
         if not trials.may_screen() or len(tried) >= _MOST_TRIED:
             return
-        if guess.candidate is not None:
-            if guess.odds * gain < _WORTH_TRYING * leader.odds:
-                continue
-            is_settled = leader.outcome == "passed" and guess.line == leader.line
-            if is_settled and guess.odds * gain < leader.odds:
-                continue
         texts = texts_after(guess.edits, project)
         if texts is None or (key := tuple(texts.items())) in tried:
             continue
         tried.add(key)
         trials.report(f"Trying edit {len(tried)}, on {guess.place}")
-        guess.learn(trials.screen(texts), is_real=is_real)
-        leader = max(leader, guess, key=lambda guess: guess.odds)
+        guess.learn(trials.screen(texts), is_real=effort.is_real)
+        feedback.take(guess, trials.setback)
+        if guess.outcome == "passed" and varied < _MOST_VARIED:
+            varied += _vary(guess, feedback.variations_of(guess), trials, project)
         if guess is fullest_undoing and guess.outcome == "reproduced":
             # The source failed like this before those changes too.
             for other in guesses:
                 other.forget("changed")
-            leader = _leader(guesses)
 
 
-def _leader(guesses: Iterable[Guess]) -> Guess:
-    """The likeliest of those that no experiment is still to decide."""
-    return max((g for g in guesses if g.outcome or not g.edits), key=lambda guess: guess.odds)
-
-
-def _in_turn(guesses: Iterable[Guess]) -> list[Guess]:
-    """Edits to one line tend to fail together, so each has to wait longer than the one before."""
-    before: Counter[tuple[str, int]] = Counter()
-    urgency = {}
-    for guess in sorted(guesses, key=lambda guess: -guess.odds):
-        before[guess.line] += 1
-        urgency[guess] = guess.odds / before[guess.line]
-    return sorted(urgency, key=lambda guess: (bool(guess.candidate), -urgency[guess]))
+def _vary(guess: Guess, variations: Sequence[Edit], trials: Trials, project: Project) -> int:
+    """Tries an edit that passed with other settings, and says how many runs that took."""
+    for number, variation in enumerate(variations):
+        texts = texts_after([*guess.edits, variation], project)
+        if texts is None or not trials.may_screen():
+            return number
+        trials.screen(texts)
+        if trials.setback and trials.setback.when == "then":
+            guess.note_that("fails_when_varied")
+            return number + 1
+    return len(variations)
 
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -40,10 +41,18 @@ class Guesser:
             self._nearest.setdefault(line_of(reach.span.location), reach)
 
     def guesses(self) -> list[Guess]:
-        small = sorted(self._small_edits(), key=lambda guess: guess.odds)
-        distinct = {self._result_of(guess.edits): guess for guess in small}
+        distinct = self._distinct(self._small_edits(self._sites))
         known = [*self._undoings(), *self._repairs(distinct), *self._config_edits()]
         return [*known, *distinct.values(), *self._others()]
+
+    def edits_within(self, whole: ast.AST) -> list[Guess]:
+        """Those to the numbers of one sum or product."""
+        sites = [site for site in self._sites if site.whole is whole]
+        return list(self._distinct(g for g in self._small_edits(sites) if g.shift).values())
+
+    def _distinct(self, small: Iterable[Guess]) -> dict[object, Guess]:
+        in_order = sorted(small, key=lambda guess: guess.odds)
+        return {self._result_of(guess.edits): guess for guess in in_order}
 
     def _result_of(self, edits: Sequence[Edit]) -> object:
         """The same for edits that leave a line reading the same."""
@@ -95,6 +104,8 @@ class Guesser:
             else:
                 features["hard_coded"] = any(map(self._hard_codes, fix.edits))
             features["known_sign"] = strengths.get(fix, 1) - 1
+            features["repair_at_failing_line"] = features["failing_line"]
+            features["safe_repair"] = fix.safety == "safe"
             features["later_repair"] = bool(number) and own is None
             features["repair_apart"] = own is None and not features.get("named_by_rule")
             if self._cut.violation.property is None and own is None:
@@ -129,17 +140,17 @@ class Guesser:
                 edits = (Edit(place, str(new)),)
                 fix = Fix(f"Set it to {new}", edits, "the code is right, and the setting is not")
                 features = self._describer.of_place(place, None)
-                features.update(steps=0, literal=1, meets=1)
+                features.update(steps=0, config_value=1, meets=1)
                 yield Guess(place, features, None, edits, repair=fix)
 
-    def _small_edits(self) -> Iterator[Guess]:
+    def _small_edits(self, sites: Iterable[Site]) -> Iterator[Guess]:
         # Where a rule withholds `reshape`, any copy would pass and lose a write through the view.
         if self._cut.violation.property == "layout" and not self._finding.fixes:
             return
-        for site in self._sites:
+        for site in sites:
             for candidate in candidates_at(site):
                 features = self._describer.of_small_edit(candidate, site.reach)
-                place, edits = candidate.span.location, (candidate.edit,)
+                place, edits = candidate.place or candidate.span.location, (candidate.edit,)
                 yield Guess(place, features, site.reach, edits, candidate=candidate)
 
     def _others(self) -> Iterator[Guess]:
@@ -150,6 +161,10 @@ class Guesser:
         named = self._finding.location or graph.crash.place
         open_to_doubt = [*sliced, graph.crash.place] if violation.property else []
         places = {line_of(place): place for place in (*open_to_doubt, *changed, named)}
+        omitting = self._calls_leaving_a_default() if violation.property else {}
+        for line, (call, default) in omitting.items():
+            places.setdefault(line, call)
+            self._nearest.setdefault(line, default)
         notes = {}
         by_weight = sorted(self._suspicions, key=lambda s: (s[1].fix is not None, -s[1].strength))
         for site, found in reversed(by_weight):
@@ -161,9 +176,16 @@ class Guesser:
             reach = self._nearest.get(line)
             features = self._describer.of_other_fault(place, reach)
             features["other_holds_size"] = line in holding
+            features["other_leaves_default"] = line in omitting
             sign = notes.get(line)
             features["known_sign"] = sign.strength if sign and sign.fix is None else 0
             yield Guess(place, features, reach, note=sign.note if sign else "")
+
+    def _calls_leaving_a_default(self) -> dict[tuple[str, int], tuple[Location, Reach]]:
+        """Where that default is one of the two sizes."""
+        sizes = self._cut.violation.sizes or ()
+        calls = ((s.omitting_call, s.reach) for s in reversed(self._sites) if s.number in sizes)
+        return {line_of(call.location): (call.location, reach) for call, reach in calls if call}
 
     def _lines_holding_a_size(self) -> set[tuple[str, int]]:
         sizes = self._cut.violation.sizes or ()

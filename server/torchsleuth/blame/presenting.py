@@ -67,6 +67,8 @@ def _why(suspect: Suspect, finding: Finding, cut: Slice, since: str) -> str:
     best = suspect.best
     if best.features.get("changed"):
         return f"another suspect: it has changed since {since}"
+    if best.candidate is not None and best.is_offered and best.candidate.title:
+        return f'another suspect: the fix "{best.candidate.title}" also clears the failure'
     if best.candidate is not None and best.is_offered:
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
     stop = trail_from(suspect, cut)[0]
@@ -88,6 +90,7 @@ def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
     best = top.best
     if best.candidate is not None and best.outcome == "passed":
         exchange = f"{_quoted(best.candidate.text)} for {_quoted(best.candidate.span.text)}"
+        exchange = f'the edit "{best.candidate.title}"' if best.candidate.title else exchange
         if "passed" in best.features:
             yield Evidence(witness, f"with {exchange}, the failing step runs")
         else:
@@ -99,7 +102,7 @@ def offered(suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome]) -> I
     small_edits = 0
     for suspect in suspects:
         own = (guess for guess in suspect.guesses if guess.is_offered)
-        for guess in sorted(own, key=lambda guess: verdicts.get(guess) != "passed"):
+        for guess in sorted(own, key=lambda g: (verdicts.get(g) != "passed", not _is_safe(g))):
             if guess.repair is not None or guess.change is not None:
                 yield guess
             elif guess.candidate is not None and small_edits < _MOST_SMALL_EDITS:
@@ -107,6 +110,10 @@ def offered(suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome]) -> I
                 if is_best and suspect.chance >= _RIVAL * suspects[0].chance:
                     small_edits += 1
                     yield guess
+
+
+def _is_safe(guess: Guess) -> bool:
+    return guess.repair is not None and guess.repair.safety == "safe"
 
 
 def _fixes(
@@ -123,7 +130,9 @@ def _fixes(
         elif guess.candidate is not None:
             old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
             assumption = "this is what was meant; another edit may clear the failure too"
-            yield Fix(f"Change {old} to {new}", guess.edits, assumption, outcome)
+            yield Fix(
+                guess.candidate.title or f"Change {old} to {new}", guess.edits, assumption, outcome
+            )
 
 
 def _quoted(text: str) -> str:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from torchsleuth.blame import experiments
 from torchsleuth.blame.contrast import Earlier, changes_on
 from torchsleuth.blame.experiments import Trials
+from torchsleuth.blame.feedback import Feedback
 from torchsleuth.blame.guessing import Guesser, Suspecting
 from torchsleuth.blame.presenting import presented
 from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.suspects import ranked
+from torchsleuth.blame.turns import Effort
 from torchsleuth.blame.violation import Violation
 from torchsleuth.findings import Finding, Witness
 from torchsleuth.provenance.flow import Flow
@@ -41,10 +43,13 @@ def blamed(finding: Finding, inquiry: Inquiry) -> Finding:
     if not cut.reached:
         return finding
     changes = list(changes_on(cut, project, earlier)) if earlier else []
-    guesses = Guesser(finding, cut, changes, inquiry.suspect, project).guesses()
+    guesser = Guesser(finding, cut, changes, inquiry.suspect, project)
+    guesses = guesser.guesses()
     verdicts = {}
     if inquiry.trials is not None:
-        experiments.screen(guesses, inquiry.trials, project, is_real=inquiry.is_real)
+        feedback = Feedback(guesses, cut, guesser.edits_within)
+        effort = Effort(inquiry.is_real, is_asked=inquiry.witness != "source")
+        experiments.screen(guesses, inquiry.trials, feedback, project, effort)
     if inquiry.trials is not None and inquiry.is_real:
         verdicts = experiments.judge(guesses, inquiry.trials, project)
     since = earlier.label if earlier and changes else ""

@@ -7,26 +7,44 @@ import builtins
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.sides import definition_of
-from torchsleuth.blame.slicing import Slice
+from torchsleuth.blame.slicing import WINDOW, Slice
 from torchsleuth.blame.violation import Strand
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.provenance.arithmetic import spelling, whole_number
 from torchsleuth.provenance.graph import Shape, Sizes
+from torchsleuth.provenance.index import last_name
 from torchsleuth.source.precedence import binding, demanded
 from torchsleuth.source.values import Span
 
 
+class Shift(NamedTuple):
+    """What an edit makes of the `whole` sum or product that it is in, where that is known."""
+
+    whole: ast.AST
+    old: int | None
+    new: int | None
+
+
 @dataclass(frozen=True)
 class Candidate:
-    """`text` takes the place of `span`. `traits` are features, as `weights` names them."""
+    """`text` takes the place of `span`. `traits` are features, as `weights` names them.
+
+    The fault is at the span, unless a `place` is given. A `title` says what the edit does, where
+    the two texts would not.
+    """
 
     span: Span
     text: str
     traits: frozenset[str]
+    shift: Shift | None = None
+    turn: tuple[Shape, Shape] | None = None  # What an added call makes of a shape.
+    place: Location | None = None
+    title: str = ""
 
     @property
     def edit(self) -> Edit:
@@ -71,6 +89,16 @@ class Site:
         return whole_number(self.node, self.sizes)
 
     @cached_property
+    def whole(self) -> ast.AST:
+        """The outermost sum or product that it is part of, or else itself."""
+        node = self.node
+        while isinstance(parent := self.index.parents.get(node), ast.BinOp | ast.UnaryOp):
+            if whole_number(parent, self.sizes) is None and self.number is not None:
+                break
+            node = parent
+        return node
+
+    @cached_property
     def shape(self) -> Shape | None:
         """Of the tensor that the expression gives."""
         if self.reach.form is not None and self.reach.form.shape is not None:
@@ -91,8 +119,11 @@ class Site:
 
     @cached_property
     def is_only_use(self) -> bool:
-        """Whether the function would be left with a variable that nothing reads."""
+        """Whether a variable or an attribute would be left that nothing reads."""
         names = (part.id for part in ast.walk(self.node) if isinstance(part, ast.Name))
+        is_member = isinstance(self.node, ast.Attribute) and self.index.members[self.node.attr]
+        if is_member and len(self.index.attributes_read[last_name(self.node)]) == 1:
+            return True
         return any(self.reads_of(name) == 1 for name in names if name not in vars(builtins))
 
     def reads_of(self, name: str) -> int:
@@ -105,6 +136,21 @@ class Site:
             reads = sum(isinstance(vars(node)["ctx"], ast.Load) for node in mentions)
             self.cut.memory[scope, name] = reads if is_parameter or reads < len(mentions) else -1
         return int(self.cut.memory[scope, name])
+
+    @property
+    def is_window(self) -> bool:
+        """Whether it goes into a stride, a padding or the like."""
+        carriers = takewhile(lambda reach: not reach.is_node, self.reach.way_back())
+        return any(getattr(reach.span.node, "arg", "") in WINDOW for reach in carriers)
+
+    @property
+    def omitting_call(self) -> Span | None:
+        """If the expression is a parameter's default, the call that leaves it in force."""
+        reading = self.reach.previous
+        if not (isinstance(self.parent, ast.arguments) and reading and reading.callers):
+            return None
+        call = self.cut.span_at(reading.callers[0])
+        return call if call and isinstance(call.node, ast.Call) else None
 
     @property
     def is_crash(self) -> bool:
@@ -156,15 +202,15 @@ _MEASURES = ("shape", "size", "dtype", "device", "dim", "ndim", "numel")
 
 def _stretch(first: ast.AST, last: ast.AST) -> ast.AST:
     start, end = vars(first), vars(last)
-    return _placed(start["lineno"], start["col_offset"], end["end_lineno"], end["end_col_offset"])
+    return placed(start["lineno"], start["col_offset"], end["end_lineno"], end["end_col_offset"])
 
 
 def _gap(before: ast.AST, after: ast.AST) -> ast.AST:
     start, end = vars(before), vars(after)
-    return _placed(start["end_lineno"], start["end_col_offset"], end["lineno"], end["col_offset"])
+    return placed(start["end_lineno"], start["end_col_offset"], end["lineno"], end["col_offset"])
 
 
-def _placed(line: int, column: int, end_line: int, end_column: int) -> ast.AST:
+def placed(line: int, column: int, end_line: int, end_column: int) -> ast.AST:
     return ast.Constant(
         None, lineno=line, col_offset=column, end_lineno=end_line, end_col_offset=end_column
     )

@@ -12,13 +12,14 @@ from typing import Any
 
 from torchsleuth.blame import sides
 from torchsleuth.blame.breach import Breach
+from torchsleuth.blame.gauge import Gauge
 from torchsleuth.blame.reach import Reach, Role
 from torchsleuth.blame.violation import Strand, Violation
 from torchsleuth.findings import Location
 from torchsleuth.provenance.arithmetic import spelling
 from torchsleuth.provenance.flow import Flow, Link
-from torchsleuth.provenance.graph import BUILDING, PARAMETER, Graph, Moment, Node, Sizes
-from torchsleuth.provenance.routes import Route, route
+from torchsleuth.provenance.graph import BUILDING, PARAMETER, Graph, Moment, Node, Reuse, Sizes
+from torchsleuth.provenance.routes import Route, carried_argument, route
 from torchsleuth.source.values import Span
 
 _ONWARD: dict[Role, float] = {
@@ -46,6 +47,7 @@ class Slice:
         self.graph, self.violation, self.flow = graph, violation, flow
         self.reached: dict[ast.AST, Reach] = {}
         self.memory: dict[object, Any] = {}  # For what edits work out about it.
+        self.gauges: dict[ast.AST, Gauge] = {}  # What experiments have measured.
         self._sided: list[Reach] = []
         self._pending: list[tuple[float, int, Reach]] = []
         self._numbers = count()
@@ -70,6 +72,10 @@ class Slice:
         return self._sizes[scope, reach.node, line]
 
     @cached_property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(reach.span.file.path for reach in self.reached.values()))
+
+    @cached_property
     def feeding(self) -> set[str]:
         """The names that lead to the operands, as opposed to those that only have a like value."""
         near = (r for r in self.reached.values() if not r.is_condition and r.distance <= _NEAR)
@@ -82,6 +88,11 @@ class Slice:
             self.memory[key] = route(user, source, self.flow, self.span_at)
         found: Route = self.memory[key]
         return found
+
+    def carried_argument(self, reuse: Reuse) -> Span | None:
+        """The variable of the training loop in which one step hands a tensor to the next."""
+        crash = self.graph.crash
+        return carried_argument(reuse.user, reuse.source, crash, self.flow.index, self.span_at)
 
     @cached_property
     def offenders(self) -> list[Node]:

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 
 from torchsleuth.blame.changes import Change
 from torchsleuth.blame.reach import Reach
-from torchsleuth.blame.site import Candidate
-from torchsleuth.blame.weights import WEIGHTS
+from torchsleuth.blame.site import Candidate, Shift
+from torchsleuth.blame.weights import FORECASTS, WEIGHTS
 from torchsleuth.findings import Edit, Fix, Location, Outcome
 
 Features = dict[str, float]
 
 # An edit with one of these passes by chance, or by changing what the program is given.
-_UNWRITABLE = ("hard_coded", "stranger", "to_one", "no_effect", "edits_data")
+_UNWRITABLE = ("hard_coded", "stranger", "to_one", "no_effect", "edits_data", "fails_when_varied")
+_GIVEN = ("edits_setting", "hard_coded", "literal", "named_literal", "patches_variable")
+_UNSEEN_DODGE = ("passed_in_source", "may_dodge", "unexplained")
 _LEAST_ODDS_OFFERED = 2.0
 
 
@@ -41,19 +43,25 @@ class Guess:
     note: str = ""
     outcome: Outcome | None = None
     odds: float = field(init=False)
+    line: tuple[str, int] = field(init=False)
+    shift: Shift | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.odds = math.exp(sum(WEIGHTS[name] * value for name, value in self.features.items()))
+        self.line, self.shift = (
+            line_of(self.place),
+            self.candidate.shift if self.candidate else None,
+        )
+        self._weigh()
 
-    @property
-    def line(self) -> tuple[str, int]:
-        return line_of(self.place)
+    def _weigh(self) -> None:
+        counted = self.features.keys() - FORECASTS if self.outcome == "passed" else self.features
+        self.odds = math.exp(math.fsum(WEIGHTS[name] * self.features[name] for name in counted))
 
     @property
     def dodges(self) -> bool:
         has = self.features.get
         is_aimless = has("unexplained") and not has("bound") and not has("one_dropped")
-        is_given = any(map(has, ("edits_setting", "hard_coded", "literal", "named_literal")))
+        is_given = any(map(has, _GIVEN))
         return bool(has("may_dodge") and (is_given or is_aimless))
 
     @property
@@ -61,28 +69,48 @@ class Guess:
         """A small edit has to have passed, and to be one that a person would write."""
         if self.candidate is not None:
             is_natural = not self.dodges and not any(map(self.features.get, _UNWRITABLE))
+            # Where the source sees a failure on some steps only, it may lose sight of it.
+            is_natural &= not all(map(self.features.get, _UNSEEN_DODGE))
             return self.outcome == "passed" and is_natural and self.odds >= _LEAST_ODDS_OFFERED
         return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
 
+    def note_that(self, feature: str, value: float = 1) -> None:
+        self.features[feature] = value
+        if self.odds:
+            self._weigh()
+
     def forget(self, feature: str) -> None:
         if self.features.pop(feature, 0) and self.odds:
-            self.__post_init__()
+            self._weigh()
 
     def learn(self, outcome: Outcome, *, is_real: bool) -> None:
         """Takes in what an experiment showed: one on the real program, or on the source."""
         if outcome == "not-reached" and self.candidate is None:
             return  # It is untested, and still worth offering.
         self.outcome = outcome
-        for name in ("passed", "passed_in_source", "passed_by_dodging"):
-            self.features.pop(name, None)
+        for name in [name for name in self.features if name.startswith("passed")]:
+            del self.features[name]
         if outcome == "passed":
             self.features["passed" if is_real else "passed_in_source"] = 1
-            self.features["passed_by_dodging"] = self.dodges
+            self.features.update(self._worth_of_a_pass())
         elif outcome == "next-failure":
             self.features["next_failure" if self.candidate else "next_failure_of_repair"] = 1
-        self.__post_init__()
+        self._weigh()
         if outcome not in ("passed", "next-failure"):
             self.odds = 0
+
+    def _worth_of_a_pass(self) -> Features:
+        """One far from the failure is less often chance, and so tells more."""
+        has = self.features.get
+        return {
+            "passed_by_dodging": self.dodges,
+            "passed_steps": has("steps", 0),
+            "passed_hops": has("hops", 0),
+            "passed_number": self.shift is not None,
+            "passed_unexplained": has("unexplained", 0),
+            "passed_added_call": has("call_added", 0),
+            "passed_repair": self.candidate is None,
+        }
 
 
 @dataclass(frozen=True)

@@ -5,136 +5,191 @@ docs/blame.md says how they were found.
 
 PLACE = {
     "steps": -1.3,  # For each step of the way through tensors.
-    "hops": -0.8,  # For each step of the way through Python's names.
+    "hops": -1.0,  # For each step of the way through Python's names.
+    "carrying_hops": 0.25,  # For each of those, if the name holds a tensor on its way.
     "condition": 0.0,  # It decides only whether, or how often, something runs.
-    "failing_line": -0.3,
-    "top_level": -1.0,  # A setting, or data that the script lays down.
-    "setting": 0.6,  # One of the values that disagree is written here.
+    "failing_line": 0.1,
+    "top_level": -1.7,  # A setting, or data that the script lays down.
+    "setting": 0.8,  # One of the values that disagree is written here.
     # The roles of `slicing.Role`.
-    "raises": -0.1,
-    "passes": -0.7,
+    "raises": -0.5,
+    "passes": -0.9,
     "keeps": -0.2,
-    "moves": 0.4,
-    "decides": -0.3,
-    "creates": -0.2,
-    "layer": 0.0,
-    "unseen": -0.2,
+    "moves": 0.1,
+    "decides": -0.6,
+    "creates": -0.4,
+    "layer": -0.2,
+    "unseen": -0.4,
     # Against the same call when it last went well.
-    "off_twin": 1.2,  # That one did not come this way.
-    "parts_from_twin": 0.6,  # The inputs agree, and the result does not.
-    "worked": -0.7,  # It gave the same then.
-    "raised_once": -1.0,  # It is part of that very call.
-    "named_by_rule": 1.6,
-    "proven_by_rule": 2.2,
+    "off_twin": 0.9,  # That one did not come this way.
+    "parts_from_twin": 1.4,  # The inputs agree, and the result does not.
+    "worked": -0.8,  # It gave the same then.
+    "raised_once": -0.1,  # It is part of that very call.
+    "named_by_rule": 2.0,
+    "proven_by_rule": 2.3,
 }
 
 # That a line is wrong in a way for which there is no edit.
 OTHER = {
-    "other": -1.5,
-    "other_steps": 0.4,
-    "other_hops": -0.3,
-    "other_decides": 0.3,
-    "other_holds_size": 0.5,
-    "other_moves_nothing": -1.4,  # Only a name is passed on.
-    "other_at_failing_line": 0.2,
-    "other_unrecognized": 1.9,  # The same, for an error that no rule knows.
-    "other_named_by_rule": 1.6,
-    "known_sign": 3.8,  # A rule's suspicion, times its strength.
+    "other": -1.2,
+    "other_steps": 0.7,
+    "other_hops": 0.1,
+    "other_decides": 0.2,
+    "other_holds_size": 0.1,
+    "other_moves_nothing": -1.1,  # Only a name is passed on.
+    "other_leaves_default": 0.9,  # A call, whose function's default is one of the two sizes.
+    "other_by_loose_end": 0.4,  # Its function has a name that nothing reads.
+    "other_at_failing_line": 0.0,
+    "other_unrecognized": 1.5,  # The same, for an error that no rule knows.
+    "other_named_by_rule": 2.4,
+    "known_sign": 3.7,  # A rule's suspicion, times its strength.
 }
 
 REPAIR = {
-    "known_repair": 3.2,
-    "known_small_edit": 3.4,  # A rule's repair that is also a small edit.
-    "later_repair": -0.6,
-    "repair_apart": -0.8,  # It is not on the line that its rule named.
+    "known_repair": 4.1,
+    "known_small_edit": 4.3,  # A rule's repair that is also a small edit.
+    "repair_at_failing_line": -1.0,
+    "safe_repair": 1.5,
+    "config_value": -0.5,  # A key of a file holds one of the two sizes, and gets the other.
+    "later_repair": -0.7,
+    "repair_apart": -0.4,  # It is not on the line that its rule named.
 }
 
 # Each small edit is of one of these kinds.
 KIND = {
-    "other_name": -2.8,
-    "named_literal": -3.6,
-    "literal": -3.3,
-    "small_literal": -1.4,
-    "hard_coded": -4.0,
+    "other_name": -3.2,
+    "named_literal": -3.5,
+    "literal": -3.5,
+    "small_literal": -1.6,
+    "hard_coded": -3.2,
     "one_off": -1.9,
-    "one_dropped": 1.0,
+    "one_dropped": 1.4,
     "term_dropped": -1.6,
-    "divisor_dropped": 1.6,
-    "term_added": -2.6,
-    "factor_added": -2.1,
+    "divisor_dropped": 1.4,
+    "term_added": -2.3,
+    "factor_added": -1.8,
     "divisor_added": -2.8,
     "other_operator": -3.0,
-    "other_axis": -1.1,
-    "sizes_swapped": -0.4,
-    "arguments_swapped": -2.9,
-    "pattern_swapped": 0.0,
-    "targets_swapped": -0.9,
-    "call_added": -4.3,
-    "call_dropped": -2.2,
-    "other_function": -1.1,
-    "other_tensor": -4.8,
-    "other_key": -1.5,
-    "idle_layer": 1.0,
-    "like_sibling": -0.3,
-    "flag_flipped": 1.1,
+    "other_axis": -1.3,
+    "sizes_swapped": 0.0,
+    "arguments_swapped": -3.3,
+    "pattern_swapped": -0.2,
+    "targets_swapped": -0.3,
+    "call_added": -4.4,
+    "call_dropped": -3.3,
+    "other_function": -1.2,
+    "other_tensor": -2.3,
+    "other_key": -2.1,
+    "idle_layer": 1.2,
+    "like_sibling": -1.9,
+    "borrowed": -3.7,  # What another line does to the same name, or after the same method.
+    "borrowed_term": 0.4,
+    "moved": -0.3,  # A statement goes past one that overwrites what it reads.
+    "namesake": -0.5,  # A keyword gets the variable of its own name.
+    "argument_added": 1.9,  # The same, for a parameter that was left to its default.
+    "flag_flipped": 1.3,
     "flag_added": -1.0,
-    "cast": -1.5,
-    "conversion_dropped": 1.0,
-    "copy_added": -2.0,
-    "detached": -0.4,
-    "out_of_place": 1.9,
+    "cast": -1.4,
+    "conversion_dropped": 0.7,
+    "copy_added": -1.0,
+    "detached": -0.8,
+    "out_of_place": 2.0,
 }
 
-# What a small edit does to the two sizes that disagree.
-EFFECT = {
-    "meets": 2.8,  # It turns the one into the other.
-    "scales": 1.0,  # By their ratio.
+# Whether a small edit is going to pass. Once it has, these no longer count.
+FORECASTS = {
+    "meets": 2.3,  # It turns one of the two sizes that disagree into the other.
+    "scales": 0.9,  # By their ratio.
     "shifts": 0.6,  # By their difference.
     "inverse": -0.4,  # But the other way.
-    "touches": 0.2,  # It moves one of them.
-    "fits_partner": 1.4,
-    "fits_rank": 1.8,
-    "unexplained": -1.1,
-    "effect_unknown": -0.6,
+    "touches": 0.3,  # It moves one of them.
+    "fits_partner": 1.2,
+    "fits_rank": 1.9,
+    "unexplained": -1.3,
+    "effect_unknown": -0.4,
+    # What other edits to the same number have shown.
+    "solved": 2.8,  # It gives the value at which the two sizes would meet.
+    "unsolved": -2.0,
+    "pinned": -1.5,  # For each that failed earlier.
+    "inert": -2.1,  # For each that changed nothing.
+    "value_failed": -3.1,
+    "value_passed": 3.5,
+}
+
+# What else a small edit does.
+EFFECT = {
+    "blind": -1.0,  # It adds a call, whose result is not seen to fit.
+    "switches_off": -1.8,  # An option that someone chose.
     "no_effect": -3.0,
-    "to_one": -2.6,
-    "may_dodge": -1.0,  # The call has worked, so a new number may only avoid the failing input.
-    "follows_input": 1.5,  # The call has worked, and the edit takes the size from the input.
-    "size_is_misplaced": -1.5,  # It resizes a layer, whose size the input has on another axis.
-    "edits_data": -2.0,  # It draws other random data.
-    "edits_setting": -2.2,
+    "to_one": -2.9,
+    "may_dodge": -0.6,  # The call has worked, so a new number may only avoid the failing input.
+    "follows_input": 3.0,  # The call has worked, and the edit takes the size from the input.
+    "size_is_misplaced": -1.3,  # It resizes a layer, whose size the input has on another axis.
+    "edits_data": -1.5,  # It draws other random data.
+    "edits_setting": -1.5,
+    "setting_in_function": 1.3,
 }
 
 # Whether a person would have meant it.
 MANNER = {
     "written_nearby": 1.1,  # The function has the new expression elsewhere.
-    "unused_name": 1.5,  # It brings in a name that nothing read.
-    "loses_name": -2.1,  # It leaves one that nothing reads.
-    "loses_arithmetic": -1.3,
-    "stranger": -2.0,  # The new name feeds neither side.
-    "measured": 0.0,  # The new expression is an axis of a tensor.
-    "was_repeated": 1.0,  # The old one is given twice to the same call.
-    "patches_variable": -0.8,
+    "is_usual": 2.3,  # The share of its new phrases that the project has elsewhere.
+    "was_usual": -1.1,  # The same for those that it takes away.
+    "same_operand": 0.2,  # The line that it borrows from does so to the very same expression.
+    "same_function": 0.2,
+    "did_nothing": 2.1,  # The old call left its input as it was.
+    "edits_plain_store": -2.1,
+    "unused_name": 1.8,  # It brings in a name that nothing read.
+    "loses_name": -2.5,  # It leaves one that nothing reads.
+    "loses_arithmetic": -1.6,
+    "stranger": -1.6,  # The new name feeds neither side.
+    "measured": -0.3,  # The new expression is an axis of a tensor.
+    "was_repeated": 1.7,  # The old one is given twice to the same call.
+    "is_repeated": -0.9,  # The new one would be.
+    "patches_variable": -0.5,
+    "patches_name": -0.6,  # It adds a call to a variable, and not where that is assigned.
     "within_sum": -1.0,
-    "bound": 2.3,  # Of a slice, a range or a comparison.
-    "window": 2.2,
+    "bound": 2.7,  # Of a slice, a range or a comparison.
+    "window": 1.7,
     "next_axis": 1.1,
-    "squeezes": 0.8,
-    "reduces": 2.6,
-    "at_return": 1.2,
-    "at_assignment": 0.8,
-    "rare": -1.7,
+    "squeezes": 0.9,
+    "reduces": 2.8,
+    "at_return": 1.8,
+    "at_assignment": 0.9,
+    "rare": -2.4,
 }
 
 OUTCOME = {
-    "passed": 4.5,
-    "passed_in_source": 4.1,
-    "passed_by_dodging": -2.5,  # It has only kept the failing input from coming.
+    "passed": 5.7,
+    "passed_in_source": 5.1,
+    "passed_steps": 0.6,  # This and the next five scale a pass by the feature that they name.
+    "passed_hops": 0.7,
+    "passed_number": 0.3,
+    "passed_added_call": 2.6,
+    "passed_repair": -1.7,
+    "passed_unexplained": -1.7,
+    "passed_by_dodging": -2.6,  # It has only kept the failing input from coming.
+    "fails_when_varied": -2.4,  # It fails in the same way once a setting behind it is doubled.
     "next_failure": -4.4,
-    "next_failure_of_repair": -2.0,
+    "failed_earlier": -2.0,
+    "next_failure_of_repair": -2.1,
+    # For the guess that a line is wrong in some other way.
+    "line_sways": 1.4,  # An edit to it changed the sizes that disagree.
+    "line_clears": 0.4,  # One took the program further.
+    "line_pinned": -0.2,  # One made it fail earlier.
 }
 
 # These are set and not fitted, as the faults of the fit have no history.
 HISTORY = {"changed": 8.0, "several_undone": -2.0}
 
-WEIGHTS = {**PLACE, **OTHER, **REPAIR, **KIND, **EFFECT, **MANNER, **OUTCOME, **HISTORY}
+WEIGHTS = {
+    **PLACE,
+    **OTHER,
+    **REPAIR,
+    **KIND,
+    **FORECASTS,
+    **EFFECT,
+    **MANNER,
+    **OUTCOME,
+    **HISTORY,
+}

@@ -47,6 +47,8 @@ def spelling(node: ast.AST) -> str:
 
 
 def _value(node: ast.AST, sizes: Sizes) -> int | Shape | None:
+    if isinstance(node, ast.Attribute) and node.attr == "ndim":
+        return _rank(node.value, sizes)
     if name := spelling(node):
         return sizes.get(name)
     match node:
@@ -65,6 +67,11 @@ def _value(node: ast.AST, sizes: Sizes) -> int | Shape | None:
     return None
 
 
+def _rank(tensor: ast.AST, sizes: Sizes) -> int | None:
+    shape = sizes.get(f"{spelling(tensor)}.shape")
+    return len(shape) if isinstance(shape, tuple) else None
+
+
 def _item(items: int | Shape | None, index: int | None) -> int | None:
     if not isinstance(items, tuple) or index is None or not -len(items) <= index < len(items):
         return None
@@ -78,6 +85,12 @@ def _called(call: ast.Call, sizes: Sizes) -> int | Shape | None:
         case ast.Call(ast.Attribute(owner, "size"), axes):
             shape = sizes.get(f"{spelling(owner)}.shape")
             return _item(shape, whole_number(axes[0], sizes)) if axes else shape
+        case ast.Call(ast.Attribute(owner, "dim"), []):
+            return _rank(owner, sizes)
+        case ast.Call(ast.Name("sum"), [summed], []):
+            items = _value(summed, sizes)
+            is_known = isinstance(items, tuple) and None not in items
+            return sum(filter(None, items)) if isinstance(items, tuple) and is_known else None
         case ast.Call(ast.Attribute(owner, "numel"), []):
             shape = sizes.get(f"{spelling(owner)}.shape")
             known = [size for size in shape if size is not None] if isinstance(shape, tuple) else []

@@ -71,6 +71,31 @@ def route(
     return Route(tuple(written)[:1], flow.index)
 
 
+def carried_argument(
+    user: Node, source: Node, crash: Node, index: Index, span_at: Callable[[Location], Span | None]
+) -> Span | None:
+    """A name that a call on the way to `user` is given, and that one on the way to `source` set.
+
+    Both are in a function that is still running at the `crash`, so this needs no way through the
+    containers in which the callee keeps the value.
+    """
+
+    def within(scope: ast.AST, node: Node) -> list[Span]:
+        calls = filter(None, map(span_at, node.callers))
+        return [call for call in calls if index.of(call.file.path).scopes[call.node] is scope]
+
+    for running in filter(None, map(span_at, (crash.place, *crash.callers))):
+        scope = index.of(running.file.path).scopes[running.node]
+        statements = (index.parent(call) for call in within(scope, source))
+        targets = (t for node in statements if isinstance(node, ast.Assign) for t in node.targets)
+        stored = {last_name(node) for target in targets for node in ast.walk(target)}
+        for call in within(scope, user):
+            for node in ast.walk(call.node):
+                if isinstance(node, ast.Name) and node.id in stored:
+                    return Span(call.file, node)
+    return None
+
+
 def _value_of(span: Span, index: Index) -> Span:
     """A write to an item is placed at its target or its statement, and links lead to its value."""
     is_target = isinstance(getattr(span.node, "ctx", None), ast.Store)

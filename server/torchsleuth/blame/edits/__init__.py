@@ -8,7 +8,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from torchsleuth.blame.edits import axes, conversions, numbers, rearranging, siblings
+from torchsleuth.blame.edits import (
+    axes,
+    borrowing,
+    conversions,
+    numbers,
+    rearranging,
+    reordering,
+    siblings,
+)
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.violation import Property
 
@@ -23,6 +31,10 @@ _OF_SHAPES: tuple[_Family, ...] = (
     rearranging.other_tensors,
     axes.other_unpackings,
     axes.other_functions,
+    borrowing.borrowed_steps,
+    borrowing.namesakes,
+    borrowing.omitted_arguments,
+    reordering.moved_statements,
     siblings.like_siblings,
     siblings.other_keys,
     siblings.idle_layers,
@@ -35,7 +47,12 @@ _FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
     "size": _OF_SHAPES,
     "values": (*_OF_SHAPES, conversions.out_of_place),
     "layout": (axes.other_axes, axes.other_orders, conversions.copies),
-    "dtype": (conversions.casts, conversions.dropped_calls, conversions.floor_divisions),
+    "dtype": (
+        conversions.casts,
+        conversions.dropped_calls,
+        conversions.floor_divisions,
+        axes.other_unpackings,
+    ),
     "device": (conversions.dropped_calls,),
     "gradient": (conversions.dropped_calls, conversions.detachments),
     "storage": (conversions.out_of_place, conversions.flipped_flags, conversions.copies),

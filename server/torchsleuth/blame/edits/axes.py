@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 
 from torchsleuth.blame.site import Candidate, Site
@@ -66,15 +66,17 @@ def other_axes(site: Site) -> Iterator[Candidate]:
     shape = measured or (_input_shape(site) if name != "size" else None)
     is_adding = name.startswith(("unsqueeze", "stack", "expand_dims"))
     rank = len(shape) + is_adding if shape is not None else max(_USUAL_RANK, abs(old) + 2)
-    taken = {whole_number(given, {}) for given in getattr(call, "args", ())}
+    axes = [whole_number(given, {}) for given in getattr(call, "args", ())][-2:]
     for axis in range(rank):
         new = axis - rank if (old < 0 < axis) or (old == 0 and axis == rank - 1 > 1) else axis
         if -rank <= old < rank and axis == old % rank:
             continue
-        if name.startswith(("transpose", "swap")) and {axis, axis - rank} & taken:
+        if name.startswith(("transpose", "swap")) and {axis, axis - rank} & set(axes):
             continue
         is_next = min(abs(axis - old), abs(axis - rank - old)) == 1
         traits = {"other_axis", *(["next_axis"] if is_next else [])}
+        if name.startswith(("transpose", "swap")) and len({(n or 0) % rank for n in axes}) == 1:
+            traits.add("did_nothing")
         if shape is not None and not -rank <= old < rank:
             traits.add("meets")
         elif shape is not None and not is_adding:
@@ -121,6 +123,7 @@ def other_orders(site: Site) -> Iterator[Candidate]:
         texts = [site.text_of(item) for item in (first, second)]
         is_no_size = any(isinstance(getattr(item, "value", None), str) for item in (first, second))
         is_no_size |= any(_is_fraction(item) for item in (first, second))
+        is_no_size |= isinstance(first, ast.List | ast.Tuple) and values[1] is not None
         is_slicing = isinstance(site.parent, ast.Subscript) and site.parent.slice is node
         if texts[0] == texts[1] or is_no_size or (is_order and not items[2:]):
             continue
@@ -139,7 +142,17 @@ def other_orders(site: Site) -> Iterator[Candidate]:
         is_range = isinstance(node, ast.Call) and last_name(node.func) == "range"
         if is_range or (site.reach.role == "layer" and not site.reach.hops):
             traits.add("rare")
-        yield site.rewritten({first: texts[1], second: texts[0]}, traits | _exchange(site, *values))
+        traits |= _exchange(site, *values) | _trade(site, texts)
+        yield site.rewritten({first: texts[1], second: texts[0]}, traits)
+
+
+def _trade(site: Site, names: Sequence[str]) -> set[str]:
+    """How two tensors that would change places bear on the sizes that disagree."""
+    first, second = (site.sizes.get(f"{name}.shape") for name in names)
+    if not (isinstance(first, tuple) and isinstance(second, tuple)):
+        return set()
+    pairs = zip(first[::-1], second[::-1], strict=False)
+    return {trait for a, b in pairs if a != b for trait in _exchange(site, a, b)}
 
 
 def _is_fraction(node: ast.expr) -> bool:
@@ -176,7 +189,11 @@ def other_unpackings(site: Site) -> Iterator[Candidate]:
         for first, second in pairwise(getattr(target, "elts", ())):
             texts = site.text_of(first), site.text_of(second)
             if texts[0] != texts[1]:
-                yield site.rewritten({first: texts[1], second: texts[0]}, {"targets_swapped"})
+                rare = ["rare"] * ("_" in texts)
+                yield site.rewritten(
+                    {first: texts[1], second: texts[0]},
+                    {"targets_swapped", *rare, *_trade(site, texts)},
+                )
     is_zipped = isinstance(parent, ast.Call) and last_name(parent.func) == "zip"
     is_walked = isinstance(parent, ast.For) and site.node is parent.iter
     if (is_zipped or is_walked) and site.is_read and spelling(site.node):

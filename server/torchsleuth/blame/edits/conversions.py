@@ -54,7 +54,8 @@ def flipped_flags(site: Site) -> Iterator[Candidate]:
         if keyword in ("keepdim", "keepdims", "batch_first") or (is_about_memory and node.value):
             yield site.replaced(str(not node.value), {"flag_flipped"})
         elif keyword not in ("bias", "inplace", "requires_grad", "shuffle"):
-            yield site.replaced(str(not node.value), {"flag_flipped", "rare"})
+            traits = {"flag_flipped", "rare", *["switches_off"] * node.value}
+            yield site.replaced(str(not node.value), traits)
     elif isinstance(node, ast.Call) and site.violation.property != "storage":
         reach = site.reach
         given = [source.form.shape for source in reach.node.inputs] if reach.is_node else []

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import takewhile
+from dataclasses import replace
 
 from torchsleuth.blame.edits.axes import is_axis
+from torchsleuth.blame.edits.borrowing import borrowed_terms
+from torchsleuth.blame.edits.effects import TELLING, effect_of, shift_of, wanted_at
 from torchsleuth.blame.edits.terms import parsed, terms_at
 from torchsleuth.blame.site import Candidate, Site
-from torchsleuth.blame.slicing import WINDOW
 from torchsleuth.provenance.arithmetic import combined, spelling, whole_number
 from torchsleuth.provenance.index import last_name
 from torchsleuth.source.precedence import binding, demanded
@@ -27,9 +28,13 @@ _CHANCE_DIFFERENCE = 2  # Some name is always this near.
 
 def other_numbers(site: Site) -> Iterator[Candidate]:
     for candidate in _other_numbers(site):
-        new = parsed(candidate.text) if _must_be_positive(site) else None
-        if new is None or whole_number(new, site.sizes) != 0:
-            yield candidate
+        new = _value_of(candidate, site)
+        if new != 0 or not _must_be_positive(site):
+            yield replace(candidate, shift=shift_of(site, new))
+
+
+def _value_of(candidate: Candidate, site: Site) -> int | None:
+    return whole_number(node, site.sizes) if (node := parsed(candidate.text)) else None
 
 
 def _must_be_positive(site: Site) -> bool:
@@ -46,18 +51,43 @@ def _must_be_positive(site: Site) -> bool:
 
 def _other_numbers(site: Site) -> Iterator[Candidate]:
     node = site.node
-    is_signed = isinstance(site.parent, ast.UnaryOp)
+    is_signed = isinstance(site.parent, ast.UnaryOp) and isinstance(node, ast.Constant)
     if not isinstance(node, ast.expr) or not site.is_read or is_signed or is_axis(site):
         return
     if isinstance(node, ast.BinOp) and type(node.op) in (*_SIGNS, ast.Pow):
         yield from _simpler(site, node)
+    for borrowed in borrowed_terms(site) if site.shape is None or _is_index(site) else ():
+        effect = effect_of(site, _value_of(borrowed, site))
+        yield replace(borrowed, traits=borrowed.traits | effect)
     if site.number is None:
-        if _is_count(site) and not isinstance(site.parent, ast.BinOp):
-            yield from (_grown(site, node, kind, "1", {"one_off"}) for kind in (ast.Add, ast.Sub))
+        yield from _unseen_numbers(site, node)
         return
     yield from _nearby(site, node, site.number)
     yield from _renamed(site, node, site.number)
     yield from _with_more_terms(site, node, site.number)
+
+
+def _unseen_numbers(site: Site, node: ast.expr) -> Iterator[Candidate]:
+    """Of a value that was not seen, or a tensor of indices, only its place says what it is."""
+    if isinstance(node, ast.Constant | ast.Tuple | ast.List) or site.whole is not node:
+        return
+    if (_is_count(site) or _is_index(site)) and not _ends_in_a_literal(node):
+        yield from (_grown(site, node, kind, "1", {"one_off"}) for kind in (ast.Add, ast.Sub))
+    operands = (node.left, node.right) if isinstance(node, ast.BinOp) else ()
+    if site.shape is None and not site.reach.is_node and any(map(_is_literal, operands)):
+        yield _grown(site, node, ast.Mult, "2", {"factor_added", "effect_unknown"})
+        yield _grown(site, node, ast.FloorDiv, "2", {"divisor_added", "effect_unknown"})
+
+
+def _is_literal(node: ast.AST) -> bool:
+    return whole_number(node, {}) is not None
+
+
+def _is_index(site: Site) -> bool:
+    """Of an element, where one is out of range."""
+    index = site.parent if isinstance(site.parent, ast.Tuple) else site.node
+    is_index = index is not None and getattr(site.index.parents.get(index), "slice", 0) is index
+    return is_index and site.violation.property == "values"
 
 
 def other_comparisons(site: Site) -> Iterator[Candidate]:
@@ -65,13 +95,6 @@ def other_comparisons(site: Site) -> Iterator[Candidate]:
         case ast.Compare(left, [sign], [right]) if type(sign) in _STRICTNESS:
             sides = site.operand(left, site.node), site.operand(right, site.node)
             yield site.replaced(f" {_STRICTNESS[type(sign)]} ".join(sides), {"one_off", "rare"})
-
-
-def _is_window(site: Site) -> bool:
-    """Whether it goes into a stride, a padding or the like."""
-    carriers = takewhile(lambda reach: not reach.is_node, site.reach.way_back())
-    keywords = (getattr(reach.span.node, "arg", "") for reach in carriers)
-    return any(keyword in WINDOW for keyword in keywords)
 
 
 def _is_count(site: Site) -> bool:
@@ -83,22 +106,22 @@ def _is_count(site: Site) -> bool:
 
 def _simpler(site: Site, node: ast.BinOp) -> Iterator[Candidate]:
     is_listed = any(isinstance(part, ast.List | ast.Slice) for part in ast.walk(node))
-    if site.shape is not None or site.reach.is_node or is_listed:
+    if not _is_count(site) and (site.shape is not None or site.reach.is_node or is_listed):
         return
     for kept, dropped in ((node.left, node.right), (node.right, node.left)):
         if kept is node.left or isinstance(node.op, ast.Add | ast.Mult):
             is_one = isinstance(node.op, ast.Add | ast.Sub) and whole_number(dropped, {}) == 1
             family = "divisor_dropped" if isinstance(node.op, ast.FloorDiv) else "term_dropped"
             traits = {"one_dropped" if is_one else family}
-            traits |= _effect(site, whole_number(kept, site.sizes))
+            traits |= effect_of(site, whole_number(kept, site.sizes))
             if whole_number(dropped, {}) is None:
                 traits.add("loses_name")
             yield site.replaced(site.text_of(kept), traits)
     left, right = whole_number(node.left, site.sizes), whole_number(node.right, site.sizes)
     for kind, sign in _SIGNS.items() if left is not None and right is not None else ():
         assert left is not None and right is not None
-        effect = _effect(site, combined(kind, left, right))
-        if kind is not type(node.op) and effect & _TELLING:
+        effect = effect_of(site, combined(kind, left, right))
+        if kind is not type(node.op) and effect & TELLING and 1 not in (left, right):
             new = ast.BinOp(node.left, kind(), node.right)
             text = f"{site.operand(node.left, new)} {sign} {site.operand(node.right, new)}"
             yield site.replaced(text, {"other_operator", *effect})
@@ -108,9 +131,9 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
     is_literal = whole_number(node, {}) is not None and not isinstance(node, ast.BinOp)
     is_term = isinstance(site.parent, ast.BinOp) and isinstance(site.parent.op, ast.Add | ast.Sub)
     literal = "small_literal" if abs(value) <= 2 else "literal"
-    window = {"window"} if _is_window(site) else set()
+    window = {"window"} if site.is_window else set()
     for kind, new in ((ast.Add, value + 1), (ast.Sub, value - 1)):
-        traits = {"one_off", *_effect(site, new)}
+        traits = {"one_off", *effect_of(site, new)}
         if _is_count(site) or isinstance(site.parent, ast.Compare):
             traits.add("bound")
         traits |= window
@@ -119,11 +142,11 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         elif not is_term and not is_literal and not _ends_in_a_literal(node):
             yield _grown(site, node, kind, "1", traits | _patching(site))
     if is_literal and value == 2 and not is_term:
-        yield site.replaced("0", {literal, *_effect(site, 0), *window})
-    for wanted in _wanted(site, value):
-        if abs(wanted - value) > 1:
+        yield site.replaced("0", {literal, *effect_of(site, 0), *window})
+    for wanted in wanted_at(site, value):
+        if abs(wanted - value) > 1 and (wanted >= 0 or value < 0):
             kind_of_edit = "hard_coded" if whole_number(node, {}) is None else literal
-            yield site.replaced(str(wanted), {kind_of_edit, *_effect(site, wanted)})
+            yield site.replaced(str(wanted), {kind_of_edit, *effect_of(site, wanted)})
 
 
 def _ends_in_a_literal(node: ast.expr) -> bool:
@@ -132,69 +155,65 @@ def _ends_in_a_literal(node: ast.expr) -> bool:
     return is_sum and isinstance(vars(node)["right"], ast.Constant)
 
 
-def _wanted(site: Site, value: int) -> set[int]:
-    """What the number would be if it made up the whole difference, as a factor or as a term."""
-    if site.violation.sizes is None:
-        return set()
-    first, second = site.violation.sizes
-    pairs = ((first, second), (second, first))
-    exact = {new for old, new in pairs if old == value}
-    scaled = {value * new // old for old, new in pairs if old and not value * new % old}
-    shifted = {value + new - old for old, new in pairs if isinstance(site.node, ast.Constant)}
-    return {wanted for wanted in exact or scaled | shifted if wanted >= 0}
-
-
 def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
     lost = {"loses_name"} if site.is_only_use else set()
     if isinstance(node, ast.BinOp):
         lost.add("loses_arithmetic")
-    if not isinstance(node, ast.Constant) and _repeats_a_sibling(site):
+    siblings = _texts_given_beside(site)
+    if not isinstance(node, ast.Constant) and site.span.text in siblings:
         lost.add("was_repeated")
-    kind = "named_literal" if isinstance(node, ast.Constant) else "other_name"
+    kind = "named_literal" if _is_literal(node) else "other_name"
     for term in terms_at(site):
-        effect = _effect(site, term.value)
+        effect = effect_of(site, term.value)
         is_plain = "stranger" not in term.traits or "unused_name" in term.traits
-        is_plain &= not isinstance(node, ast.Constant)
-        if "measured" in term.traits and "meets" not in effect:
+        is_plain &= not _is_literal(node)
+        if "measured" in term.traits and not effect & {"solved", "meets"}:
             continue
         if abs(term.value - value) <= _CHANCE_DIFFERENCE:
             effect -= {"shifts", "inverse"}
-        if term.value != value and (effect & _TELLING or is_plain):
-            yield site.replaced(term.text, {kind, *effect, *term.traits, *lost})
+        if term.value != value and (effect & TELLING or is_plain):
+            repeated = ["is_repeated"] * (term.text in siblings)
+            yield site.replaced(term.text, {kind, *effect, *term.traits, *lost, *repeated})
 
 
-def _repeats_a_sibling(site: Site) -> bool:
-    """As a copied line does that was only half adapted."""
+def _texts_given_beside(site: Site) -> list[str]:
+    """A copied line that was only half adapted gives a call one thing twice."""
     call = site.index.parents[site.parent] if isinstance(site.parent, ast.keyword) else site.parent
     given = [*call.args, *(k.value for k in call.keywords)] if isinstance(call, ast.Call) else []
-    return [site.text_of(node) for node in given].count(site.span.text) > 1
+    return [site.text_of(node) for node in given if node is not site.node]
 
 
 def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
-    if isinstance(node, ast.Constant):
+    if _is_literal(node):
         return
     inside = {"within_sum"} if isinstance(site.parent, ast.BinOp) else set()
     inside |= _patching(site)
     kind: type[ast.operator]
     for factor in _SMALL_FACTORS:
         for kind in (ast.Mult, ast.FloorDiv):
-            effect = _effect(site, combined(kind, value, factor))
-            if effect & _TELLING or (factor == 2 and "within_sum" not in inside):
+            effect = effect_of(site, combined(kind, value, factor))
+            if effect & TELLING or (factor == 2 and "within_sum" not in inside):
                 traits = {"factor_added" if kind is ast.Mult else "divisor_added", *effect, *inside}
-                yield _grown(site, node, kind, str(factor), traits)
+                rare = {"rare"} if factor > 2 else set()
+                yield _grown(site, node, kind, str(factor), traits | rare)
     for term in terms_at(site) if "within_sum" not in inside else ():
         if term.text == site.span.text or "measured" in term.traits:
             continue
         for kind in _SIGNS:
-            effect = _effect(site, combined(kind, value, term.value))
+            effect = effect_of(site, combined(kind, value, term.value))
             is_apt = "shifts" if kind in (ast.Add, ast.Sub) else "scales"
-            if effect & {"meets", is_apt} and term.value > 1 and {"shifts", "inverse"} - effect:
+            if (
+                effect & {"solved", "meets", is_apt}
+                and term.value > 1
+                and {"shifts", "inverse"} - effect
+            ):
                 new = ast.BinOp(node, kind(), term.node)
                 is_loose = binding(term.node, term.text) < demanded(new, term.node)
                 text = f"({term.text})" if is_loose else term.text
                 rare = {"rare", *inside} if kind is ast.Sub or is_loose else inside
                 yield _grown(site, node, kind, text, {"term_added", *effect, *term.traits, *rare})
-        if "meets" in (effect := _effect(site, value + 2 * term.value)) and spelling(term.node):
+        effect = effect_of(site, value + 2 * term.value)
+        if effect & {"solved", "meets"} and spelling(term.node):
             traits = {"term_added", "rare", *effect, *term.traits, *inside}
             yield _grown(site, node, ast.Add, f"2 * {term.text}", traits)
 
@@ -214,44 +233,3 @@ def _grown(
 ) -> Candidate:
     left = site.operand(node, ast.BinOp(node, kind(), ast.Constant(1)))
     return site.replaced(f"{left} {_SIGNS[kind]} {term}", traits)
-
-
-_TELLING = frozenset({"meets", "scales", "shifts"})
-
-
-def _effect(site: Site, new: int | None) -> set[str]:
-    """How a new value for the expression bears on the two sizes that disagree."""
-    old, sizes = site.number, site.violation.sizes
-    if old is None or new is None or sizes is None:
-        return {"effect_unknown"}
-    changes = [(old, new), *_enclosing_changes(site, new)]
-    if changes[-1][0] == changes[-1][1] or changes[-1][1] < 0 <= changes[-1][0]:
-        return {"no_effect"}
-    # A size of one broadcasts, and so passes for the wrong reason.
-    traits = {"to_one"} if changes[-1][1] in (0, 1) and changes[-1][0] > 2 else set()
-    pairs = [sizes, sizes[::-1]]
-    # The side that the expression feeds has to become the other.
-    ahead = [pair for pair in pairs if pair[0] == site.side] or pairs
-    if any(change in ahead for change in changes):
-        return {"meets", *traits}
-    for wanted, more in ((ahead, traits), (pairs, {"inverse", *traits})):
-        if any(was and now and was * b == now * a for was, now in changes for a, b in wanted):
-            return {"scales", *more}
-        if any(now - was == b - a for was, now in changes for a, b in wanted):
-            return {"shifts", *more}
-    return traits
-
-
-def _enclosing_changes(site: Site, new: int) -> Iterator[tuple[int, int]]:
-    """What each sum or product around the expression is worth, before and after."""
-    node: ast.AST = site.node
-    value: int | None = new
-    while isinstance(parent := site.index.parents.get(node), ast.BinOp) and value is not None:
-        left = value if parent.left is node else whole_number(parent.left, site.sizes)
-        right = value if parent.right is node else whole_number(parent.right, site.sizes)
-        before = whole_number(parent, site.sizes)
-        if left is None or right is None or before is None:
-            return
-        node, value = parent, combined(type(parent.op), left, right)
-        if value is not None:
-            yield before, value

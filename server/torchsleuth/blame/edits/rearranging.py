@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 from torchsleuth.blame.site import Candidate, Site
@@ -24,7 +25,8 @@ def added_rearrangements(site: Site) -> Iterator[Candidate]:
         if new != shape and (new or site.cut.graph.crash.operation == "backward"):
             fit = _fit(site, shape, new) if new else {"fits_partner"}
             if fit or site.reach.distance <= _BLIND_DISTANCE:
-                yield site.extended(call, {"call_added", *traits, *fit, *where})
+                candidate = site.extended(call, {"call_added", *traits, *fit, *where})
+                yield replace(candidate, turn=(shape, new))
 
 
 def _position_traits(site: Site) -> set[str]:
@@ -105,11 +107,20 @@ def other_tensors(site: Site) -> Iterator[Candidate]:
     line = getattr(site.node, "lineno", 0)
     for key, other in site.sizes.items():
         variable = key.removesuffix(".shape")
-        if variable == key or not isinstance(other, tuple) or not variable.isidentifier():
+        if (
+            variable == key
+            or not isinstance(other, tuple)
+            or not variable.strip("_").isidentifier()
+        ):
             continue
         mentions = [n for n in site.index.names[variable] if vars(n)["lineno"] < line]
         is_alike = len(other) == len(shape) and other != shape
-        if is_alike and mentions and "meets" in (fit := _fit(site, shape, other)):
+        if (
+            is_alike
+            and mentions
+            and variable != name
+            and "meets" in (fit := _fit(site, shape, other))
+        ):
             lost = {"loses_name"} if site.is_only_use else set()
             unused = {"unused_name"} if not site.reads_of(variable) else set()
             yield site.replaced(variable, {"other_tensor", *fit, *lost, *unused})

@@ -33,6 +33,7 @@ def like_siblings(site: Site) -> Iterator[Candidate]:
         if key in own and key in theirs and not isinstance(theirs[key], ast.Starred):
             are_literal = [isinstance(options[key], ast.Constant) for options in (own, theirs)]
             lost = ["hard_coded"] if are_literal == [False, True] else []
+            lost += ["literal"] if all(are_literal) and isinstance(key, int) else []
             yield site.replaced(site.text_of(theirs[key]), {"like_sibling", *lost}, own[key])
         elif isinstance(key, str) and key in theirs and call.keywords:
             last = call.keywords[-1]
