@@ -158,7 +158,8 @@ def test_a_statement_is_not_moved_so_that_a_layer_is_left_out(marked):
         def forward(x):
             x = nn.Linear(4, 6)(x)
             pooled = x.mean(0)
-            return nn.Linear(4, 2)(pooled)
+            x = nn.Linear(4, 2)(pooled)
+            return x
 
         forward(torch.randn(3, 4))
     """).root

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
 from torchsleuth.blame.site import Candidate, Site, placed
+from torchsleuth.provenance.index import SCOPES
 from torchsleuth.source.values import Span
 
 _MOST_PLACES = 3
@@ -19,14 +21,31 @@ def moved_statements(site: Site) -> Iterator[Candidate]:
     statement = next(node for node in ancestors if isinstance(node, ast.stmt))
     if not isinstance(statement, ast.Assign) or name in _names(statement, ast.Store):
         return
-    holder = site.index.parents[statement]
-    blocks = (getattr(holder, field, []) for field in ("body", "orelse"))
-    block: list[ast.stmt] = next((block for block in blocks if statement in block), [statement])
+    block = _block_of(statement, site)
     at = block.index(statement)
     for passed, is_up in ((block[:at][::-1], True), (block[at + 1 :], False)):
-        for other in _overwriting(name, statement, passed)[:_MOST_PLACES]:
-            if _start_their_lines(site, block) and not (is_up and _is_last_read(site, other)):
-                yield _moved(site, statement, other, is_up)
+        others = _overwriting(name, statement, passed)[:_MOST_PLACES]
+        if not others or not _start_their_lines(site, block):
+            continue
+        following = (s for s in _following(others[0], site) if s is not statement)
+        for other in others if not is_up or _is_read_next(name, following) else ():
+            yield _moved(site, statement, other, is_up)
+
+
+def _block_of(statement: ast.stmt, site: Site) -> list[ast.stmt]:
+    holder = site.index.parents[statement]
+    blocks = (getattr(holder, field, []) for field in ("body", "orelse"))
+    return next((block for block in blocks if statement in block), [statement])
+
+
+def _following(statement: ast.stmt, site: Site) -> Iterator[ast.stmt]:
+    """In its block, and then in those around it within its function."""
+    for node in (statement, *site.index.ancestors(statement)):
+        if isinstance(node, SCOPES):
+            return
+        if isinstance(node, ast.stmt):
+            block = _block_of(node, site)
+            yield from block[block.index(node) + 1 :]
 
 
 def _overwriting(name: str, statement: ast.stmt, passed: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -50,12 +69,10 @@ def _names(statement: ast.AST, context: type) -> frozenset[str]:
     return frozenset(node.id for node in names if isinstance(node.ctx, context))
 
 
-def _is_last_read(site: Site, overwriting: ast.stmt) -> bool:
-    """Then the move would only leave out a step of the computation."""
-    scopes, own = site.index.scopes, vars(site.node)
-    mentions = (n for n in site.index.names[own["id"]] if scopes[n] is scopes[site.node])
-    later = (vars(n) for n in mentions if vars(n)["lineno"] > (overwriting.end_lineno or 0))
-    return not any(type(n["ctx"]) is ast.Load and n["lineno"] != own["lineno"] for n in later)
+def _is_read_next(name: str, following: Iterator[ast.stmt]) -> bool:
+    """If it is not, the move would only leave out the step that overwrites it."""
+    mentioning = (s for s in following if name in _names(s, ast.Load) | _names(s, ast.Store))
+    return any(name in _names(statement, ast.Load) for statement in islice(mentioning, 1))
 
 
 def _start_their_lines(site: Site, block: Sequence[ast.stmt]) -> bool:
