@@ -152,20 +152,30 @@ def test_an_edit_that_fits_by_coincidence_is_not_offered(marked):
     assert "total // depth" not in texts
 
 
-def test_a_statement_is_not_moved_so_that_a_layer_is_left_out(marked):
-    (found,) = check(
-        marked("""
-        def forward(x):
-            x = nn.Linear(4, 6)(x)
-            pooled = x.mean(0)
-            x = nn.Linear(4, 2)(pooled)
-            return x
-
-        forward(torch.randn(3, 4))
-    """).root
-    )
-    assert found.fixes
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = widen(x); x = x.relu(); y = head(x); return y",
+        "x = widen(x); y = x.mean(0); x = head(y); return x",
+        "y = x; x = widen(x); return x + y",
+        "x = widen(x); out['y'] = head(x); return out, x.sum()",
+        "x = widen(x); if not out: return x; y = head(x); return y, x.sum()",
+    ],
+)
+def test_no_move_leaves_a_step_out_or_changes_what_runs(body, marked):
+    lines = "".join(f"    {line}\n" for line in body.split("; "))
+    call = "forward(torch.randn(3, 4), nn.Linear(4, 6), nn.Linear(4, 2), {1: 2})"
+    (found,) = check(marked(f"def forward(x, widen, head, out):\n{lines}{call}\n").root)
     assert not [fix for fix in found.fixes if fix.title.startswith("Move")]
+
+
+def test_a_statement_moves_with_its_comments(marked):
+    program = FAULTS["statement after one that overwrites its input"]
+    project = marked(program.replace("kept =", "# kept\n            kept ="))
+    project.edit("    x = widen", "    # wider\n    x = widen")
+    apply_fix(check(project.root)[0].fixes[0], project.root)
+    moved = "# kept\n    kept = x.flatten(1)  # cause\n    # wider\n    x = widen(x)\n"
+    assert moved in (project.root / "train.py").read_text()
 
 
 def test_the_trail_gives_the_size_at_each_place(marked):

@@ -72,6 +72,8 @@ class Describer:
             self._twin.is_same_call or self._cut.violation.is_occasional
         )
         features["unexplained"] = is_unexplained or (varies and is_blind)
+        is_in_failing_layer = reach.role == "layer" and not reach.distance
+        features["own_literal"] = is_in_failing_layer and "literal" in candidate.traits
         features["blind"] = is_blind
         features["size_is_misplaced"] = is_numeric and self._is_misplaced and reach.role == "layer"
         features["follows_input"] = varies and "measured" in candidate.traits

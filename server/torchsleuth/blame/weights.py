@@ -84,7 +84,7 @@ KIND = {
     "like_sibling": -1.9,
     "borrowed": -3.7,  # What another line does to the same name, or after the same method.
     "borrowed_term": 0.4,
-    "moved": -0.3,  # A statement goes past one that overwrites what it reads.
+    "moved": -0.9,  # A statement goes past one that overwrites what it reads.
     "namesake": -0.5,  # A keyword gets the variable of its own name.
     "argument_added": 1.9,  # The same, for a parameter that was left to its default.
     "flag_flipped": 1.3,
@@ -119,6 +119,7 @@ FORECASTS = {
 # What else a small edit does.
 EFFECT = {
     "blind": -1.0,  # It adds a call, whose result is not seen to fit.
+    "own_literal": 1.0,  # A size that is written as a number in the layer that fails.
     "switches_off": -1.8,  # An option that someone chose.
     "no_effect": -3.0,
     "to_one": -2.9,

@@ -34,6 +34,7 @@ _CONFUSED = {
     "BatchNorm1d": ("BatchNorm2d",),
     "BatchNorm2d": ("BatchNorm1d",),
 }
+_DISPLAYS = (ast.List, ast.Tuple, ast.ListComp)
 _USUAL_RANK = 3
 _WORD = re.compile(r"\([^()]*\)|\.\.\.|\w+")
 
@@ -123,7 +124,7 @@ def other_orders(site: Site) -> Iterator[Candidate]:
         texts = [site.text_of(item) for item in (first, second)]
         is_no_size = any(isinstance(getattr(item, "value", None), str) for item in (first, second))
         is_no_size |= any(_is_fraction(item) for item in (first, second))
-        is_no_size |= isinstance(first, ast.List | ast.Tuple) and values[1] is not None
+        is_no_size |= isinstance(first, _DISPLAYS) and values[1] is not None
         is_slicing = isinstance(site.parent, ast.Subscript) and site.parent.slice is node
         if texts[0] == texts[1] or is_no_size or (is_order and not items[2:]):
             continue
