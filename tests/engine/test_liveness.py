@@ -57,12 +57,34 @@ def test_unused_code_and_a_demo_get_hints_that_say_why(write_project):
         {"conf/model.yaml": "_target_: pkg.spare.Spare\n"},
         {"pkg/look.ipynb": json.dumps(notebook("from pkg import Spare"))},
         {"tests/test_spare.py": "def test_it():\n    Spare\n"},
+        {"go.py": "import fire\nfrom pkg import spare\nfire.Fire(spare)\n"},
+        {"go.py": "import pkg.spare as zoo\nserve(commands=[zoo])\n"},
+        {"pkg/spare.py": SPARE + 'if __name__ == "__main__":\n    fire.Fire()\n'},
+        {"bin/go": "#!/usr/bin/env python3\nfrom pkg import spare\nfire.Fire(spare)\n"},
+        {"bin/go": "#!/bin/sh\npython train.py --model Spare\n"},
+        {"train.py": TRAIN + "hydra.utils.instantiate(config.model)\n"},
+        {"train.py": TRAIN + "from hydra.utils import get_class as find\nfind(config.model)\n"},
+        {"train.py": TRAIN + "LightningCLI()\n"},
+        {"pkg/core.py": "def used(name):\n    return import_module(name)\n"},
         {"pkg/core.py": "def used(name):\n    return import_module(f'pkg.{name}')\n"},
         {"pkg/core.py": "def used(name):\n    return import_module('.' + name, __package__)\n"},
     ],
 )
 def test_code_that_may_run_stays_loud(write_project, changes):
     assert loudness(check(write_project(FILES | changes))) == [True]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"train.py": TRAIN + "print('cannot instantiate pkg')\n"},
+        {"train.py": TRAIN + "from pkg.core import used\ncore = used()\nprint(core)\n"},
+        {"pkg/core.py": USED + "def unused(config):\n    return instantiate(config)\n"},
+        {"NOTES": "Spare\n"},
+    ],
+)
+def test_what_only_looks_like_a_use_is_none(write_project, changes):
+    assert loudness(check(write_project(FILES | changes))) == [False]
 
 
 @pytest.mark.parametrize(

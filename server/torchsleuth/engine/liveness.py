@@ -32,6 +32,7 @@ _PROGRAM_TEXT = re.compile(
     r"\b(?:argparse|argv|parse_args|click|typer|fire|hydra|absl|tyro|LightningCLI|Trainer)\b"
     r"|\.step\(\)|\.fit\("
 )
+_SHEBANG = re.compile(r"#!.*\b(?:i?python|uv run)")
 _LAUNCH = re.compile(r"-m[\s\"',]+[\w.]*?(\w+)(?![\w.])|\b(\w+)\.py\b")
 
 
@@ -55,6 +56,8 @@ class Liveness:
         if not before or len(self._others) > _MOST_OTHER_FILES:
             return placed
         if self._is_met_by_a_script(finding) or before[-1] in self._spread.live:
+            return placed
+        if self._spread.is_unbounded:
             return placed
         if before[-1].kind != "main" and self._runs_on_import(place):
             return placed
@@ -102,11 +105,16 @@ class Liveness:
     @cached_property
     def _sources(self) -> list[str]:
         project = self._workspace.project
-        return sorted({*project.paths, *(p for p in project.survey if p.endswith(SOURCE_SUFFIXES))})
+        return sorted({*project.paths, *filter(self._is_python, project.survey)})
 
     @cached_property
     def _others(self) -> list[str]:
-        return [p for p in self._workspace.project.survey if not p.endswith(SOURCE_SUFFIXES)]
+        return [p for p in self._workspace.project.survey if not self._is_python(p)]
+
+    def _is_python(self, path: str) -> bool:
+        if PurePosixPath(path).suffix:
+            return path.endswith(SOURCE_SUFFIXES)
+        return bool(_SHEBANG.match(self._workspace.small_text(path) or ""))
 
     def _passages(self, path: str) -> list[Passage]:
         text = self._workspace.text(path) or ""

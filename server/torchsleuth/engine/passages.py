@@ -51,6 +51,11 @@ class Passage:
         """The import statements in it, at any depth."""
         return " ".join(_IMPORT.findall(self.text)) if "import" in self.text else ""
 
+    @cached_property
+    def code(self) -> str:
+        """The text without its imports, and with every string emptied."""
+        return _IMPORT.sub("", _STRING_OR_COMMENT.sub('""', self.text))
+
 
 def passages_of(path: str, text: str) -> list[Passage]:
     code = _STRING_OR_COMMENT.sub(_without_prose, text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -21,8 +21,18 @@ _LOOKUP = re.compile(
     r"|\b(\w+)\.__dict__"
 )
 _LOOKS_UP = frozenset(("getattr", "vars", "getmembers", "__dict__"))
-_MAY_READ_OWN_NAMES = frozenset(("globals", "locals", "eval", "exec", "modules"))
-_OWN_NAMES = re.compile(r"(?<![.\w])(?:globals|locals|eval|exec)\(|modules\[__name__")
+_MAY_READ_OWN_NAMES = frozenset(("globals", "locals", "eval", "exec", "modules", "vars", "Fire"))
+_OWN_NAMES = re.compile(
+    r"(?<![.\w])(?:(?:globals|locals|eval|exec)\(|vars\(\))|modules\[__name__"
+    r"|\bFire\(\s*(?:\)|\w+\s*=)"
+)
+# A dotted name that is neither called nor assigned.
+_VALUE = re.compile(r"(?<![\w.])(\w+)(?:\.(\w+))*(?![\w.(]| *=[^=])")
+_SOURCE_OF_IMPORT = re.compile(r"\bfrom +[\w.]+")
+# The ways to get at any definition by a dotted name, which a command line may give.
+_BUILDERS = frozenset(("instantiate", "LightningCLI", "locate", "resolve_name"))
+_HYDRA_BUILDERS = frozenset(("call", "get_class", "get_method", "get_static_method", "get_object"))
+_UNSPELLED_IMPORT = re.compile(r"\b(?:import_module|__import__)\((?!\s*f?[\"'][\w.])")
 _IMPORTS_BY_NAME = frozenset(("import_module", "__import__", "spec_from_file_location", "runpy"))
 _MODULE_NAME = re.compile(r"[\"']([\w./{}%]+)[\"']|\b(\w+)\.__(?:name|path)__")
 _NEARBY = re.compile(r"(?<!\.)\b__(?:name|package|file|path)__")
@@ -35,12 +45,14 @@ class Spread:
     def __init__(self, files: dict[str, list[Passage]]) -> None:
         self._files = files
         self.live: set[Passage] = set()
+        self.is_unbounded = False  # Live code may be told to run anything.
         self._pending: list[Passage] = []
         self._named: dict[str, list[Passage]] = defaultdict(list)
         self._heirs: dict[str, list[Passage]] = defaultdict(list)
         self._modules: dict[str, list[str]] = defaultdict(list)
         self._originals: dict[str, set[str]] = defaultdict(set)
         self._imported: dict[str, set[str]] = {}
+        self._bound: dict[str, set[str]] = {}
         self._mentioned: set[str] = set()
         for path, passages in files.items():
             for part in path.removesuffix(".py").split("/"):
@@ -78,6 +90,8 @@ class Spread:
             passage = self._pending.pop()
             self.mention(passage.words - self._reach_siblings(passage))
             self._open(self._searched_by(passage))
+            self._open(self._passed_on_by(passage))
+            self.is_unbounded = self.is_unbounded or self._builds_by_name(passage)
             if passage.words & _MAY_READ_OWN_NAMES and _OWN_NAMES.search(passage.text):
                 self._open_file(passage.path)
             if passage.words & _KNOWS_HEIRS:
@@ -122,6 +136,31 @@ class Spread:
                 yield from WORD.findall(quoted or package)
             if _NEARBY.search(passage.text):
                 yield file.parent.name
+
+    def _bound_in(self, path: str) -> set[str]:
+        """The names that the file's imports may bind."""
+        if path not in self._bound:
+            imports = " ".join(passage.imports for passage in self._files[path])
+            self._bound[path] = set(WORD.findall(_SOURCE_OF_IMPORT.sub("", imports)))
+        return self._bound[path]
+
+    def _passed_on_by(self, passage: Passage) -> Iterator[str]:
+        """What it imports and uses as a value. Whoever gets a module may call all that it holds."""
+        bound = self._bound_in(passage.path)
+        for first, last in _VALUE.findall(passage.code) if passage.words & bound else ():
+            if first in bound:
+                yield last or first
+                yield from self._originals.get(last or first, ())
+
+    def _builds_by_name(self, passage: Passage) -> bool:
+        if passage.words & _IMPORTS_BY_NAME and _UNSPELLED_IMPORT.search(passage.text):
+            return True
+        builders = _BUILDERS
+        if "hydra" in self._imported[passage.path]:
+            builders |= _HYDRA_BUILDERS
+        aliases = passage.words & self._originals.keys()
+        used = passage.words & builders | {a for a in aliases if self._originals[a] & builders}
+        return bool(used) and not used.isdisjoint(WORD.findall(passage.code))
 
     def _open(self, modules: Iterable[str]) -> None:
         for module in modules:

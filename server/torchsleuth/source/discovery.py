@@ -19,14 +19,22 @@ SOURCE_SUFFIXES = (".py", ".ipynb")
 _IGNORE_FILES = (".gitignore", ".ignore")
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_MOST_BESIDE_A_COMMAND = 500  # A larger folder holds data, which is too much to open.
 
 _Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def find_sources(
-    root: Path, exclude: Sequence[str] = (), endings: tuple[str, ...] = SOURCE_SUFFIXES
+    root: Path,
+    exclude: Sequence[str] = (),
+    endings: tuple[str, ...] = SOURCE_SUFFIXES,
+    *,
+    commands: bool = False,
 ) -> list[str]:
-    """Paths from `root`. Links to folders are not followed, so a loop of them is harmless."""
+    """Paths from `root`. Links to folders are not followed, so a loop of them is harmless.
+
+    `commands` adds the files that have a shebang in place of an extension.
+    """
     found: list[str] = []
     excluded = compile_patterns(exclude)
     pending: list[tuple[str, _Ignores]] = [("", ())]
@@ -42,11 +50,13 @@ def find_sources(
         for name in _IGNORE_FILES:
             if name in names:
                 ignores += ((folder, _read_patterns(root / folder / name)),)
+        may_hold_commands = commands and len(entries) <= _MOST_BESIDE_A_COMMAND
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name.startswith(".") or entry.name in _NEVER_SOURCE:
                 continue
-            if not is_folder and not entry.name.endswith(endings):
+            is_wanted = is_folder or entry.name.endswith(endings)
+            if not is_wanted and not (may_hold_commands and _is_command(entry)):
                 continue
             path = folder + entry.name + ("/" if is_folder else "")
             if excluded.match_file(path) or _is_ignored(path, ignores):
@@ -56,6 +66,15 @@ def find_sources(
             else:
                 found.append(path)
     return found
+
+
+def _is_command(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):
+        # Opening a pipe would wait for ever, and so may reading what the kernel calls empty.
+        if "." not in entry.name and entry.is_file() and entry.stat().st_size:
+            with open(entry.path, "rb") as file:
+                return file.read(2) == b"#!"
+    return False
 
 
 def compile_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:

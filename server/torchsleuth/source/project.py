@@ -55,7 +55,7 @@ class Project:
         """Every file that may run code or name some, checked or not. Empty for buffers alone."""
         if self._known_paths is not None and not self._known_paths:
             return []
-        return find_sources(self.root, endings=(*SOURCE_SUFFIXES, *_MAY_NAME_CODE))
+        return find_sources(self.root, endings=(*SOURCE_SUFFIXES, *_MAY_NAME_CODE), commands=True)
 
     def edited(self, contents: Mapping[str, Content]) -> Project:
         """The snapshot in which these files have new contents and the others are as here."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, failures, forgetting
+from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.comparisons import NO_KEY, key_of
 from torchsleuth.source.interpreter.expressions import literal_origins
@@ -194,6 +195,14 @@ def _in_place(machine: Machine, node: ast.AugAssign, left: Operand) -> Operand:
         method = "extend" if name == "add" else "update"
         machine.call_method(left, method, Arguments(span, [right]))
         result = value
+    elif type(value) is Mutable:
+        # `*=` on a list and `-=` on a set change it for all who hold it.
+        result = machine.binary(name, left, right, span)
+        if type(result) is Mutable:
+            set_content(machine, value, result.content)
+            result = value
+        elif type(result) is not Tensor:
+            forgetting.forget(machine, value)
     elif type(value) is Instance and value.cls and find_member(value.cls, f"__i{name}__"):
         result = machine.call_method(left, f"__i{name}__", Arguments(span, [right]))
     elif type(value) is Instance and ITEMS in value.attributes:

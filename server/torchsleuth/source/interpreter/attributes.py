@@ -30,6 +30,7 @@ from torchsleuth.source.values import (
     Instance,
     Library,
     Mapping,
+    Method,
     Mutable,
     Number,
     Origins,
@@ -52,16 +53,6 @@ if TYPE_CHECKING:
 
 _STORAGE_KINDS = ("is_sparse", "is_sparse_csr", "is_nested", "is_quantized", "is_mkldnn")
 _TENSOR_ATTRIBUTES = frozenset({"shape", "device", "ndim", "is_cuda"})
-
-
-@dataclass(slots=True, eq=False)
-class Method(Value):
-    """A library's method, not yet called."""
-
-    receiver: Operand
-    name: str
-    model: str | None = None
-    origins: Origins = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -237,6 +228,7 @@ def _of_plain(machine: Machine, operand: Operand, name: str, span: Span) -> Valu
         return owner.entries[name]  # Configs are dictionaries that are read by attribute.
     model = f"{type_name(owner)}.{name}"
     if model not in BUILTINS:
+        forgetting.forget(machine, Method(operand, name))  # Its calls will not be followed.
         failures.misuse(machine, operand, span, f"has no attribute `{name}`", name)
         if name in _TENSOR_ATTRIBUTES:
             refuse_as_tensor(machine, operand, name, span)

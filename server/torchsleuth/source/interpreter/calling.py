@@ -18,7 +18,6 @@ from torchsleuth.source.interpreter import (
     unmodelled,
 )
 from torchsleuth.source.interpreter.attributes import (
-    Method,
     instance_attribute,
     refuse_as_tensor,
     type_name,
@@ -41,6 +40,7 @@ from torchsleuth.source.values import (
     Instance,
     Library,
     Mapping,
+    Method,
     Number,
     Sequence,
     Tensor,

@@ -12,6 +12,7 @@ from torchsleuth.source.interpreter.branching import attempt, branch
 from torchsleuth.source.interpreter.builtin import is_modelled
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.frames import Module
+from torchsleuth.source.interpreter.heap import is_iterator
 from torchsleuth.source.interpreter.unmodelled import ABOUT_TENSOR
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -164,6 +165,8 @@ def _test_comparison(
     elif operator in (ast.In, ast.NotIn) and _has_own(right.value, "__contains__"):
         found = machine.invoke_method(right.value, "__contains__", machine.span(node), left.value)
         verdict = comparisons.decide(machine, ast.Eq, found, Number(operator is ast.In))
+    elif operator in (ast.In, ast.NotIn) and is_iterator(right.value):
+        verdict = comparisons.decide(machine, operator, left.value, machine.iterate(right))
     else:
         verdict = comparisons.decide(machine, operator, left.value, right.value)
 

@@ -6,12 +6,17 @@ import ast
 import re
 
 from torchsleuth.source.interpreter.heap import force
-from torchsleuth.source.outline import MUTATION
+from torchsleuth.source.outline import MUTATION, MUTATORS
 from torchsleuth.source.syntax import DEFINITIONS, Syntax, placed_children
 from torchsleuth.source.values import Function, Instance
 
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)(?=[\w., \t]{0,200}(?::[^=\n]{1,80})?[-+*/|]?=(?!=))")
-_CHANGED_VARIABLE = re.compile(rf"[ \t\n(](\w+)(?=[.[]){MUTATION}")
+_CHANGED_VARIABLE = re.compile(rf"[ \t\n(:,=[](\w+)(?=[.[]){MUTATION}")
+_CHANGED_MEMBER = re.compile(rf"[ \t\n(:,=[](\w+\.\w+)(?=[.[]){MUTATION}")
+_CALLED = re.compile(r"[ \t\n(:,=[](\w+)\(")
+_GIVES_NONE = frozenset(
+    {*MUTATORS, "print", "setattr", "setitem", "__setitem__", "appendleft", "info", "debug"}
+) - {"pop", "setdefault", "add"}  # A tensor's `add` gives the sum.
 _DECLARED = re.compile(r"(?:global|nonlocal) +([\w, ]+)")
 _OWN_CALL = re.compile(r"(?:self|super\([\w, ]*\))\.(\w+)\(")
 _CHANGED_ATTRIBUTE = re.compile(rf"self\.(\w+){MUTATION}")
@@ -45,6 +50,33 @@ def attributes_at_stake(method: Function, receiver: Instance) -> frozenset[str]:
 def changed_variables(function: Function) -> frozenset[str]:
     """The names whose containers it may change, among them those of enclosing scopes."""
     return _found(function, _CHANGED_VARIABLE)
+
+
+def changed_members(function: Function) -> frozenset[str]:
+    """The containers that it may change through an object, such as `log.rows`."""
+    return _found(function, _CHANGED_MEMBER)
+
+
+def called_names(function: Function) -> frozenset[str]:
+    return _found(function, _CALLED)
+
+
+def parameter_names(function: Function) -> set[str]:
+    given = function.node.args
+    return {one.arg for one in (*given.posonlyargs, *given.args, *given.kwonlyargs)}
+
+
+def returns_nothing(function: Function) -> bool:
+    node = function.node
+    if isinstance(node, ast.Lambda):
+        callee = getattr(node.body, "func", None)
+        word = getattr(callee, "attr", None) or getattr(callee, "id", None)
+        return word in _GIVES_NONE or _is_none(node.body)
+    return all(_is_none(part.value) for part in ast.walk(node) if type(part) is ast.Return)
+
+
+def _is_none(node: ast.expr | None) -> bool:
+    return node is None or (type(node) is ast.Constant and node.value is None)
 
 
 def rebound_variables(function: Function) -> frozenset[str]:

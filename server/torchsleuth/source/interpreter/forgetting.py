@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import collections, module_tree
 from torchsleuth.source.interpreter.attribute_views import SHARED
+from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.effects import (
     attributes_at_stake,
+    called_names,
+    changed_members,
     changed_variables,
+    names_in,
+    parameter_names,
     rebound_variables,
 )
-from torchsleuth.source.interpreter.frames import Frame
-from torchsleuth.source.interpreter.heap import map_elements
+from torchsleuth.source.interpreter.frames import Frame, Module
+from torchsleuth.source.interpreter.heap import is_iterator, map_elements
+from torchsleuth.source.outline import MUTATORS
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ANY_GRAD,
@@ -23,7 +29,9 @@ from torchsleuth.source.values import (
     Function,
     GraphNode,
     Instance,
+    Library,
     Mapping,
+    Method,
     Mutable,
     Number,
     Sequence,
@@ -38,10 +46,19 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _MAX_DEPTH = 2
+_MAX_HELPERS = 16
+_CHANGING_METHODS = frozenset(
+    {*MUTATORS, "appendleft", "extendleft", "popleft", "popitem", "discard", "sort", "reverse"}
+    | {"__setitem__", "__delitem__", "__iadd__", "__next__"}
+)
+_SETTERS = ("operator.setitem", "operator.iadd", "builtins.list.append")
+CALLBACKS = (Function, Bound, Method)
 
 
 def forget(machine: Machine, value: Value, depth: int = 0) -> None:
     """After code that was not followed had the value in its hands."""
+    if is_iterator(value):
+        machine.start(value)
     if type(value) is Tensor:
         if value.role is None and not value.presumed:
             tensor = machine.refreshed(value)
@@ -52,23 +69,34 @@ def forget(machine: Machine, value: Value, depth: int = 0) -> None:
         return
     elif type(value) is Mutable:
         content = value.content
-        forget(machine, content, depth)
         kind = content.kind if type(content) is Sequence else None
         unknown = collections.unknown_sequence(kind) if kind else collections.unknown_mapping()
         machine.store(value.slots, None, unknown)
+        forget(machine, content, depth)  # Last, since a callback in it may lead back to it.
     elif type(value) is Instance:
+        if not value.is_module:
+            hand_over_method(machine, value, "__call__")
         _forget_instance(machine, value, depth)
-    elif type(value) is Function:
-        _hand_over(machine, value, None)
-    elif type(value) is Bound and type(value.function) is Function:
-        _hand_over(machine, value.function, value.positional[0].value if value.positional else None)
-        for operand in (*value.positional, *value.keywords.values()):
-            if type(operand.value) is Mutable:
-                _share(machine, operand.value)
+    elif type(value) in CALLBACKS:
+        _forget_callback(machine, value)
     else:
         for part in _parts(value):
             if type(part) is not Tensor:
                 forget(machine, part, depth + 1)
+
+
+def _forget_callback(machine: Machine, callback: Value) -> None:
+    given: list[Operand] = []
+    while type(callback) is Bound:
+        given = [*callback.positional, *given, *callback.keywords.values()]
+        callback = callback.function
+    if type(callback) is Function:
+        _hand_over(machine, callback, given[0].value if given else None)
+    elif type(callback) is Method and callback.name in _CHANGING_METHODS:
+        share(machine, callback.receiver.value)
+    if type(callback) is not Library or callback.name in _SETTERS:
+        for operand in given:
+            share(machine, operand.value)
 
 
 def forget_arguments(machine: Machine, values: list[Value]) -> None:
@@ -93,19 +121,69 @@ def forget_rows(machine: Machine, changed: Operand) -> None:
 
 def _hand_over(machine: Machine, function: Function, receiver: Value | None) -> None:
     """Unknown code may call the function at any time from now on, as it would a hook."""
-    for container in forget_outer_variables(machine, function):
-        _share(machine, container)
+    reached = _with_helpers(function)
+    for one in reached:
+        for container in forget_outer_variables(machine, one):
+            share(machine, container)
+        for dotted in sorted(changed_members(one)):
+            name, _, member = dotted.partition(".")
+            holder = None if name in parameter_names(one) else _visible(one.scope, name)
+            if type(holder) is Instance:
+                share(machine, holder.attributes.get(member))
+    changes_given = [bool(changed_variables(one) & parameter_names(one)) for one in reached]
+    if any(changes_given):
+        for default in filter(
+            None, (*function.node.args.defaults, *function.node.args.kw_defaults)
+        ):
+            held = (function.defaults or {}).get(default)
+            share(machine, held or _visible(function.scope, getattr(default, "id", "")))
+    if any(changes_given[1:]):  # Any container in sight may be the one that a helper is given.
+        for name in sorted(names_in(function.scope.file, function.node)):
+            share(machine, _visible(function.scope, name))
     owner = receiver or _visible(function.scope, "self")
     if type(owner) is Instance:
         names = attributes_at_stake(function, owner)
-        forget_attributes(machine, owner, names)
-        for name in names:
+        for name in sorted(names):
+            share(machine, owner.attributes.get(name))
             machine.store(owner.attributes, SHARED + name, TRUE)
+        forget_attributes(machine, owner, names)
 
 
-def _share(machine: Machine, container: Mutable) -> None:
-    forget(machine, container)
-    machine.store(container.slots, SHARED, TRUE)
+def hand_over_method(machine: Machine, owner: Instance, name: str) -> None:
+    method = find_member(owner.cls, name) if owner.cls else None
+    if type(method) is Function:
+        _hand_over(machine, method, owner)
+
+
+def _with_helpers(function: Function) -> list[Function]:
+    """It, and the functions that it may lead to by their plain names."""
+    reached = [function]
+    for caller in reached:
+        for name in sorted(called_names(caller)):
+            callee = _visible(caller.scope, name) or _declared(caller.scope.module, name)
+            is_room = len(reached) < _MAX_HELPERS
+            if type(callee) is Function and is_room and all(f.node != callee.node for f in reached):
+                reached.append(callee)
+    return reached
+
+
+def _declared(module: Module, name: str) -> Function | None:
+    """A function at the top level is not among the variables until it is first used."""
+    node, top = module.outline.declarations.get(name), module.frame
+    return Function(node, top.file.span(node), top) if type(node) is ast.FunctionDef else None
+
+
+def share(machine: Machine, container: Value | None) -> None:
+    """If it is a list, set or dictionary, unknown code may change it at any time from now on."""
+    if type(container) is Mutable and SHARED not in container.slots:
+        machine.store(container.slots, SHARED, TRUE)
+        forget(machine, container)
+
+
+def share_parts(machine: Machine, given: Value) -> None:
+    """The same for the arguments that are kept for a callback, as in a thread's `args`."""
+    for part in _parts(collections.content_of(given)):
+        share(machine, part)
 
 
 def forget_outer_variables(machine: Machine, function: Function) -> list[Mutable]:

@@ -10,6 +10,7 @@ from operator import attrgetter, is_not
 from torchsleuth.source.interpreter.frames import Changes, State
 from torchsleuth.source.values import (
     ANY_RANGE,
+    TRUE,
     Deferred,
     Joiner,
     Mapping,
@@ -42,6 +43,7 @@ class Heap:
         self.trail: list[tuple[Slots, object, Value | None]] = []
         self.narrowed: dict[int, Number] = {}
         self.truths: Slots = {}
+        self.started: Slots = {}  # Its keys are the iterators that something has read from.
         self._visited = 0
 
     def store(self, slots: Slots, key: object, value: Value) -> None:
@@ -69,7 +71,14 @@ class Heap:
         content = map_elements(value, lambda element: self.thaw(element, depth + 1))
         if type(content) is Mapping or (type(content) is Sequence and content.kind == "list"):
             return self.allocate(content)
+        if type(value) is Sequence and type(content) is Sequence and value.kind == "iterator":
+            # Under another name it is still the same iterator.
+            return value if content.elements == value.elements else content
         return content
+
+    def start(self, iterator: Value) -> None:
+        if iterator not in self.started:
+            self.store(self.started, iterator, TRUE)
 
     def _is_too_big(self, depth: int) -> bool:
         self._visited = self._visited + 1 if depth else 0
@@ -177,6 +186,13 @@ class Heap:
 def differing(slots: Slots, others: Slots) -> list[tuple[object, Value]]:
     """The items that `others` lacks. A script has hundreds of variables, so no Python loops."""
     return list(compress(slots.items(), map(is_not, slots.values(), map(others.get, slots))))
+
+
+def is_iterator(value: Value) -> bool:
+    if type(value) is Deferred:
+        return value.is_iterator
+    content = value.content if type(value) is Mutable else value
+    return type(content) is Sequence and content.kind == "iterator"
 
 
 def force(value: Value) -> Value:

@@ -8,13 +8,14 @@ from torchsleuth.source.interpreter import collections, enumerations, failures
 from torchsleuth.source.interpreter.attribute_views import set_content
 from torchsleuth.source.interpreter.branching import attempt
 from torchsleuth.source.interpreter.classes import has_method
-from torchsleuth.source.interpreter.heap import force
+from torchsleuth.source.interpreter.heap import force, is_iterator
 from torchsleuth.source.interpreter.modelled import tensor_behind
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     ONE,
     ZERO,
     Class,
+    Deferred,
     Instance,
     Mapping,
     Mutable,
@@ -33,6 +34,7 @@ from torchsleuth.source.values import (
 )
 from torchsleuth.source.values.containers import MAX_ENTRIES
 from torchsleuth.source.values.modules import ITEMS
+from torchsleuth.source.values.record import replace
 
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
@@ -44,10 +46,7 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
     """`target` is the tuple that the value is unpacked into, if it is."""
     value, span = collections.content_of(force(operand.value)), operand.span
     if type(value) is Sequence:
-        if value.kind == "iterator" and type(operand.value) is Mutable:
-            # How far this reader gets is not followed.
-            set_content(machine, operand.value, collections.some_of(value))
-        return value
+        return _read(machine, operand.value, value) if is_iterator(operand.value) else value
     if type(value) is Mapping:
         return collections.mapping_view(value, "keys")
     if type(value) is Union:
@@ -70,6 +69,30 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
         return enumerations.members(value)
     failures.misuse(machine, operand, target or span, "cannot be iterated over")
     return collections.elements_of(value)
+
+
+def _read(machine: Machine, iterator: Value, content: Sequence) -> Sequence:
+    """How far a reader gets is not followed, so only the first one knows what is there."""
+    if type(iterator) is Mutable:
+        set_content(machine, iterator, collections.some_of(content))
+        machine.start(iterator)
+        return content
+    if was_read(machine, iterator):
+        return remainder(content)
+    machine.start(content)
+    return replace(content)  # A wrapper such as `tqdm` hands it on, to be read afresh.
+
+
+def was_read(machine: Machine, iterator: Value) -> bool:
+    output = iterator.result if type(iterator) is Deferred else None
+    return iterator in machine.started or output in machine.started
+
+
+def remainder(content: Sequence) -> Sequence:
+    """What may be left of an iterator. Of a loader's batches, any stands for the next."""
+    if content.source is not None and not content.complete:
+        return replace(content, length=Number.unknown(low=len(content.items)))
+    return replace(collections.some_of(content), source=content.source)
 
 
 def _is_model_output(value: Value) -> bool:

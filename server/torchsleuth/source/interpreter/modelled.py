@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from torchsleuth.source.arrays import asks_for_other_elements, is_numpy_name
 from torchsleuth.source.calls import MODELS, Call, Model
 from torchsleuth.source.interpreter.builtin import BUILTINS, Invocation
+from torchsleuth.source.interpreter.failures import WRONG_SORT
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.module_tree import change_tensors
 from torchsleuth.source.ops import contents
+from torchsleuth.source.ops.common.misplaced import misplaced_number
 from torchsleuth.source.ops.common.registering import forgets_output
 from torchsleuth.source.trace import Operand, Operation
 from torchsleuth.source.values import (
@@ -59,6 +61,8 @@ def call_model(
     operands = _bind(model, arguments)
     if is_numpy_name(name) and not _is_understood(model, arguments, operands):
         return None
+    if name.startswith("einops.") and "input" in arguments.keywords:
+        return None  # An axis of that name would take the place of the tensor.
     operation = machine.record(model.name, arguments.span, operands, NONE, layer)
     operation.spelling = name
     operands = operation.operands
@@ -70,7 +74,11 @@ def call_model(
     if layer is not None and name.endswith(".__init__"):
         remember_arguments(machine, layer, operands, arguments)
     call = Call(operation, machine, arguments.open)
+    conflicts = len(machine.trace.conflicts)
     result = operation.result = model.function(call)
+    if len(machine.trace.conflicts) == conflicts and (misplaced := misplaced_number(call)):
+        key, number = misplaced
+        call.conflict(WRONG_SORT, "a tensor is needed, not a number", key, found=number)
     if "out" in operands and type(result) is not Unknown and forgets_output(call):
         result = operation.result = Unknown()
     if type(result) is Tensor and model.name in contents.RULES and not arguments.open:

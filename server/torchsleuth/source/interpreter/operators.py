@@ -121,7 +121,12 @@ def _is_type(value: Value) -> bool:
 
 def _repeats(count: Value, other: Value) -> bool:
     """`[0] * n` makes a longer list if `n` is a scalar, and an array if it is one."""
-    return may_be_scalar(count) and type(other) in (Mutable, Sequence, Text)
+    if type(other) not in (Mutable, Sequence, Text) or type(count) is not Tensor:
+        return False
+    # A torch tensor serves as a count if it holds a single whole number.
+    is_single = getattr(count.shape.numel, "constant", None) == 1
+    is_whole = count.dtype is None or "float" not in count.dtype.name
+    return may_be_scalar(count) or (count.library == "torch" and is_single and is_whole)
 
 
 def _record_division(

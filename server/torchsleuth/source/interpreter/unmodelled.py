@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.interpreter import forgetting
 from torchsleuth.source.interpreter.frames import Arguments
+from torchsleuth.source.interpreter.heap import is_iterator
 from torchsleuth.source.names import DATASET
 from torchsleuth.source.outline import MUTATORS
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     TRUE,
-    Bound,
-    Function,
     Instance,
     Mutable,
     Origin,
@@ -84,6 +83,7 @@ _READING_LIBRARIES = (
     *("builtins.", "logging.", "json.", "pprint.", "pickle.", "yaml.", "wandb.", "os."),
     *("torch.nn.init.", "torch.nn.utils.clip", "torch.save", "torch.onnx.", "torch.jit."),
 )
+_CALL_LATER = ("threading.", "_thread.", "asyncio.", "weakref.finalize")
 _CHANGE_FIRST_ARGUMENT = (
     *("heapq.", "bisect.insort", "torch.distributed.", "numpy.put", "numpy.place"),
     *("numpy.copyto", "numpy.fill_diagonal", "numpy.nan_to_num"),
@@ -99,7 +99,12 @@ def call_unknown(machine: Machine, receiver: Operand, name: str, arguments: Argu
     machine.record(f"?.{name}" if name else "?", arguments.span, operands, result, layer)
     if name in MUTATORS:
         forgetting.forget_rows(machine, receiver)
+    if name == "start" and layer is not None:  # As a thread does.
+        forgetting.hand_over_method(machine, layer, "run")
     if name in _READERS and type(owner) is not Mutable:
+        for value in arguments.values:
+            if type(value) in forgetting.CALLBACKS or is_iterator(value):
+                forgetting.forget(machine, value)
         return result
     forgetting.forget_arguments(machine, arguments.values)
     if type(owner) is Mutable:
@@ -121,11 +126,27 @@ def call_library(machine: Machine, name: str, arguments: Arguments) -> Value:
         return values[0] if in_place and name.startswith("Tensor.") else result
     if "out" in arguments.keywords:
         forgetting.forget(machine, arguments.keywords["out"].value)
+    for value in filter(is_iterator, values):
+        forgetting.forget(machine, value)
     if not name.startswith(_READING_LIBRARIES):
-        for value in values:
-            if type(value) in (Function, Bound) or (type(value) is Instance and _may_change(value)):
-                forgetting.forget(machine, value)
+        _hand_over(machine, name, arguments)
     return result
+
+
+def _hand_over(machine: Machine, name: str, arguments: Arguments) -> None:
+    """Gives up what the library can call, and the arguments that it keeps for such a call."""
+    values = arguments.values
+    for value in values:
+        if type(value) in forgetting.CALLBACKS or (type(value) is Instance and _may_change(value)):
+            forgetting.forget(machine, value)
+    if name.startswith(_CALL_LATER):
+        for value in values:
+            forgetting.share_parts(machine, value)
+            forgetting.share(machine, value)
+    elif any(type(value) in forgetting.CALLBACKS for value in values):
+        for key in ("args", "kwargs"):
+            if key in arguments.keywords:
+                forgetting.share_parts(machine, arguments.keywords[key].value)
 
 
 def _may_change(instance: Instance) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from torchsleuth.source.interpreter.attributes import Method
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.library.frameworks import for_each, start_runner
 from torchsleuth.source.trace import Operand
@@ -11,6 +10,7 @@ from torchsleuth.source.values import (
     Bound,
     Function,
     Library,
+    Method,
     Sequence,
     Unknown,
     Value,

@@ -24,6 +24,7 @@ from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.comprehensions import flat_map
 from torchsleuth.source.interpreter.conditions import boolean
 from torchsleuth.source.interpreter.forgetting import one_of
+from torchsleuth.source.interpreter.iteration import remainder, was_read
 from torchsleuth.source.interpreter.loops import general_element
 from torchsleuth.source.library.lists import reversed_sequence
 from torchsleuth.source.trace import Operand
@@ -123,9 +124,14 @@ def zipped(columns: list[Sequence]) -> Sequence:
 @builtin("builtins.zip")
 def _zip(call: Invocation) -> Value:
     machine, more = call.machine, call.arguments.more_positional
-    columns = [machine.iterate(operand) for operand in call.positional]
+    columns, may_run_short = [], False
+    for operand in call.positional:
+        may_run_short |= was_read(machine, operand.value)
+        columns.append(machine.iterate(operand))
     if more is None:
-        return zipped(columns) if columns else Sequence.of((), "iterator")
+        found = zipped(columns) if columns else Sequence.of((), "iterator")
+        is_sure = not may_run_short or all(column.complete for column in columns)
+        return found if is_sure else remainder(found)
     # `zip(*rows)` turns any number of rows into columns of that length.
     rows, count = (
         [*columns, machine.iterate(Operand(more, call.span))],

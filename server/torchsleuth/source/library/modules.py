@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from torchsleuth.source.interpreter.autograd import without_grad
 from torchsleuth.source.interpreter.builtin import Handler, Invocation, builtin
 from torchsleuth.source.interpreter.classes import find_member, has_method
 from torchsleuth.source.interpreter.conditions import boolean
+from torchsleuth.source.interpreter.effects import returns_nothing
 from torchsleuth.source.interpreter.indexing import with_item, with_named_item
 from torchsleuth.source.interpreter.instances import HOOKED, PRE_HOOKS, call_module
 from torchsleuth.source.names import MODULE
@@ -98,13 +98,13 @@ def _hook(call: Invocation) -> Value:
     function = hook.function if type(hook) is Bound else hook
     if type(hook) is Instance and hook.cls and not hook.is_module:
         function = find_member(hook.cls, "__call__") or hook
-    is_silent = type(function) is Function and not re.search("return |lambda", function.span.text)
+    is_silent = type(function) is Function and returns_nothing(function)
     if is_silent and "pre" in call.word and len(call.operands) == 1:
         earlier = getattr(call.instance.attributes.get(PRE_HOOKS), "items", ())
         call.store(PRE_HOOKS, Sequence.of((*earlier, hook)))
         return Unknown()
     forgetting.forget(call.machine, hook)
-    if type(function) is not Function or "return " in function.span.text or "pre" in call.word:
+    if not is_silent or "pre" in call.word:
         call.store(HOOKED, TRUE)
     return Unknown()
 
@@ -315,10 +315,11 @@ def _parametrized(call: Invocation) -> Value:
     return module.value
 
 
-@method("apply", signature="function")
+@method("apply", signature="fn")
 def _apply(call: Invocation) -> Value:
     """It is almost always an initializer, which changes values that are not tracked."""
-    function = call.value("function")
+    function = call.value("fn")
+    forgetting.forget(call.machine, function)
     text = function.span.text if type(function) is Function else ""
     if any(
         sign in text for sign in (".eval(", ".train(", ".half(", ".float(", ".to(", "requires_grad")

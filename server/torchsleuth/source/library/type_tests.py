@@ -7,7 +7,6 @@ import re
 
 from torchsleuth.source.arrays import may_be_numpys, may_be_scalar
 from torchsleuth.source.interpreter import collections, enumerations, narrowing
-from torchsleuth.source.interpreter.attributes import Method
 from torchsleuth.source.interpreter.builtin import Invocation, builtin, is_modelled
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.comparisons import MEMBER_OF
@@ -23,6 +22,7 @@ from torchsleuth.source.values import (
     Instance,
     Library,
     Mapping,
+    Method,
     Mutable,
     Number,
     Sequence,

@@ -41,7 +41,7 @@ from torchsleuth.source.values.numbers import (
     minimum,
     unknown_size,
 )
-from torchsleuth.source.values.objects import Bound, Class, Deferred, Function, Instance
+from torchsleuth.source.values.objects import Bound, Class, Deferred, Function, Instance, Method
 from torchsleuth.source.values.origin import Origin, Origins, Span, merge_origins
 from torchsleuth.source.values.ranges import ANY_RANGE, Listed, Range
 from torchsleuth.source.values.tensors import (
@@ -93,6 +93,7 @@ __all__ = [
     "Library",
     "Listed",
     "Mapping",
+    "Method",
     "Mutable",
     "Number",
     "Origin",

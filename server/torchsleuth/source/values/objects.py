@@ -100,6 +100,16 @@ class Bound(Value):
     origins: Origins = ()
 
 
+@dataclass(slots=True, eq=False)
+class Method(Value):
+    """A library's method, not yet called."""
+
+    receiver: Operand
+    name: str
+    model: str | None = None
+    origins: Origins = ()
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Deferred(Value):
     """Worked out when first needed: an imported name, or the output of a generator."""

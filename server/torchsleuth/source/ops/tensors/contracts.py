@@ -79,6 +79,8 @@ def _model(terms: list[str], outputs: list[str], call: Call) -> Value:
         return Unknown()
     if tensors[0].presumed and not call.name.startswith("torch"):
         return Unknown()
+    if call.name.endswith(".adjoint") and tensors[0].rank == 0:  # Deprecated, but allowed.
+        return _result(call, tensors, SCALAR, {}, "")
     sizes: dict[str, tuple[Number, str]] = {}
     batch = SCALAR
     for name, term, tensor in zip(names, terms, tensors, strict=True):
