@@ -99,9 +99,9 @@ def _operand_ending(site: Site, end: Shape) -> str:
 def _is_causal_for_any_input(site: Site) -> bool:
     """One that is measured from the input should fit it, so the wrong size was measured."""
     others = [Site(r, site.cut) for r in site.cut.reached.values() if r.is_node]
-    squares = [other for other in others if (other.shape or ())[-2:] == (site.shape or ())[-2:]]
-    is_causal = any(operation_at(other) in ("tril", "triu") for other in squares)
-    sizes = ((other, size) for other in squares for size in written_sizes(other))
+    alike = [other for other in others if (other.shape or ())[-2:] == (site.shape or ())[-2:]]
+    is_causal = any(operation_at(other) in ("tril", "triu") for other in alike)
+    sizes = ((other, size) for other in alike for size in written_sizes(other))
     return is_causal and not any(is_measured(*pair) for pair in sizes)
 
 

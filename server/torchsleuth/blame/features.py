@@ -10,11 +10,10 @@ from torchsleuth.blame.idiom import Idiom
 from torchsleuth.blame.reach import Reach
 from torchsleuth.blame.site import Candidate
 from torchsleuth.blame.slicing import Slice
+from torchsleuth.blame.surroundings import Surroundings
 from torchsleuth.blame.suspects import Features, line_of
 from torchsleuth.findings import Finding, Location
-from torchsleuth.provenance.arithmetic import spelling
 from torchsleuth.provenance.graph import PARAMETER
-from torchsleuth.provenance.index import last_name
 
 _EXPLAINING = {"solved", "meets", "scales", "shifts", "window"}
 _NUMERIC = {
@@ -24,7 +23,6 @@ _NUMERIC = {
 }
 _FITTING = {"meets", "fits_partner", "fits_rank"}
 _PATCHING = {"call_added", "cast", "borrowed"}
-_DRAWING = ("rand", "randn", "randint", "normal", "standard_normal")
 _OFF_SLICE: Features = {"steps": 2, "hops": 1}
 
 
@@ -42,7 +40,7 @@ class Describer:
             1 in sizes and any(len(own) < len(other) for own in data for _, other in shapes)
         )
         self._settings = set(map(line_of, cut.graph.settings))
-        self._loose: dict[ast.AST, bool] = {}
+        self._around = Surroundings(cut.flow)
         self._idiom = Idiom(cut.flow.index.of(path).syntax.text for path in cut.paths)
 
     def of_place(self, place: Location, reach: Reach | None) -> Features:
@@ -54,7 +52,7 @@ class Describer:
             role = "unseen" if reach.role == "raises" and reach.hops else reach.role
             features.update(dict.fromkeys((role, *self._twin.traits(reach)), 1))
         features["failing_line"] = place.touches(crash)
-        features["top_level"] = reach is not None and self._is_top_level(reach)
+        features["top_level"] = reach is not None and self._around.is_top_level(reach)
         features["setting"] = line_of(place) in self._settings
         features["changed"] = any(map(place.touches, self._changed))
         if finding.location and line_of(finding.location) == line_of(place):
@@ -78,11 +76,15 @@ class Describer:
         features["size_is_misplaced"] = is_numeric and self._is_misplaced and reach.role == "layer"
         features["follows_input"] = varies and "measured" in candidate.traits
         features["may_dodge"] = varies and not features["follows_input"]
-        features["edits_data"] = is_numeric and self._is_drawn(reach)
-        features["edits_plain_store"] = self._is_plain_store(reach)
+        features["edits_data"] = is_numeric and self._around.is_drawn(reach)
+        features["edits_plain_store"] = self._around.is_plain_store(reach)
         features["edits_setting"] = features.pop("top_level") and candidate.place is None
-        features["setting_in_function"] = features["edits_setting"] and self._is_in_body(reach)
-        features["patches_name"] = bool(_PATCHING & candidate.traits) and self._is_local(reach)
+        features["setting_in_function"] = features["edits_setting"] and self._around.is_in_body(
+            reach
+        )
+        features["patches_name"] = bool(_PATCHING & candidate.traits) and self._around.is_local(
+            reach
+        )
         # Every setting is written as the others are.
         if not (features["edits_setting"] and candidate.text.isdecimal()):
             features["was_usual"], features["is_usual"] = self._usualness(candidate)
@@ -100,23 +102,11 @@ class Describer:
             "other_hops": features["hops"],
             "other_decides": features.get("decides", 0) or features.get("moves", 0),
             "other_moves_nothing": is_bare and not is_failing,
-            "other_by_loose_end": reach is not None and self._has_loose_end(reach),
+            "other_by_loose_end": reach is not None and self._around.has_loose_end(reach),
             "other_named_by_rule": features.get("named_by_rule", 0),
             "other_at_failing_line": is_failing,
             "other_unrecognized": is_failing and self._cut.violation.property == "any",
         }
-
-    def _has_loose_end(self, reach: Reach) -> bool:
-        """Whether its function has a name that nothing reads, as when a step was left out."""
-        scope = self._cut.flow.scope_of(reach.span)
-        if scope not in self._loose:
-            parts = list(ast.walk(scope)) if isinstance(scope, ast.FunctionDef) else []
-            read = {n.id for n in parts if isinstance(n, ast.Name) and type(n.ctx) is ast.Load}
-            targets = (t for n in parts if isinstance(n, ast.Assign) for t in n.targets)
-            bound = {t.id for t in targets if isinstance(t, ast.Name)}
-            bound |= {p.arg for n in parts if isinstance(n, ast.arguments) for p in n.args[1:]}
-            self._loose[scope] = any(not name.startswith("_") for name in bound - read)
-        return self._loose[scope]
 
     def _usualness(self, candidate: Candidate) -> tuple[float, float]:
         place = candidate.span.location
@@ -126,40 +116,3 @@ class Describer:
         before = lines[place.line - 1]
         after = before[: place.column - 1] + candidate.text + before[place.end_column - 1 :]
         return self._idiom.usualness(before, after)
-
-    def _is_drawn(self, reach: Reach) -> bool:
-        """Whether it is a size of random data, as opposed to random weights."""
-        if reach.node.operation in _DRAWING and not reach.hops:
-            return not reach.node.form.requires_grad
-        around = [reach.span.node, *self._cut.flow.index.ancestors(reach.span)]
-        calls = (last_name(node.func) for node in around if isinstance(node, ast.Call))
-        return next(calls, "") in _DRAWING and not any(type(n) is ast.ClassDef for n in around)
-
-    def _is_in_body(self, reach: Reach) -> bool:
-        """Of a function, as opposed to its defaults."""
-        is_default = isinstance(self._cut.flow.index.parent(reach.span), ast.arguments)
-        return isinstance(self._cut.flow.scope_of(reach.span), ast.FunctionDef) and not is_default
-
-    def _is_local(self, reach: Reach) -> bool:
-        """Whether it is a variable that its function assigns, where an edit would sooner go."""
-        flow, scope = self._cut.flow, self._cut.flow.scope_of(reach.span)
-        is_name = isinstance(reach.span.node, ast.Name)
-        links = flow.links(reach.span, reach.callers, reach.node.owner) if is_name else []
-        return any(link.kind == "same" and flow.scope_of(link.span) is scope for link in links)
-
-    def _is_plain_store(self, reach: Reach) -> bool:
-        """As in `self.width = width`, which is hardly ever wrong."""
-        parent, name = self._cut.flow.index.parent(reach.span), spelling(reach.span.node)
-        return isinstance(parent, ast.Assign) and spelling(parent.targets[0]) == f"self.{name}"
-
-    def _is_top_level(self, reach: Reach) -> bool:
-        """Outside any loop or function, or a plain value: where settings and data are laid down."""
-        index = self._cut.flow.index
-        parent = index.parent(reach.span)
-        is_looked_up = reach.previous is not None and reach.previous.link != "part"
-        is_keyword = isinstance(parent, ast.keyword) and (parent.arg == "default" or is_looked_up)
-        is_whole = reach.link in ("same", "guess") or (is_keyword and reach.hops > 0)
-        is_plain = is_whole and isinstance(reach.span.node, ast.Constant)
-        around = index.ancestors(reach.span)
-        is_inside = any(isinstance(n, ast.FunctionDef | ast.For | ast.While) for n in around)
-        return is_plain or isinstance(parent, ast.arguments) or not is_inside

@@ -76,7 +76,7 @@ class Slice:
         return list(dict.fromkeys(reach.span.file.path for reach in self.reached.values()))
 
     @cached_property
-    def feeding(self) -> set[str]:
+    def names_near_operands(self) -> set[str]:
         """The names that lead to the operands, as opposed to those that only have a like value."""
         near = (r for r in self.reached.values() if not r.is_condition and r.distance <= _NEAR)
         return {spelling(reach.span.node).rpartition(".")[2] for reach in near} - {""}

@@ -66,7 +66,7 @@ def _terms_in(site: Site, scope: ast.AST) -> Iterator[Term]:
 
 def _measures(site: Site, name: str, shape: Shape) -> Iterator[Term]:
     """Those axes of a tensor that have one of the two sizes, and would follow it as it varies."""
-    is_fed = name.removesuffix(".shape") in site.cut.feeding
+    is_fed = name.removesuffix(".shape") in site.cut.names_near_operands
     for axis, size in enumerate(shape) if is_fed else ():
         text = f"{name}[{axis}]"
         if size is not None and size in (site.violation.sizes or ()) and (node := parsed(text)):
@@ -94,7 +94,11 @@ def _kinship(site: Site, term: ast.expr) -> set[str]:
     """A name that feeds neither side has the right value only by chance."""
     names = {spelling(part).rpartition(".")[2] for part in ast.walk(term)} - {"", "self", "len"}
     last = spelling(term).rpartition(".")[2]
-    return {"stranger"} if site.cut.feeding.isdisjoint([last] if last else names) else set()
+    return (
+        {"stranger"}
+        if site.cut.names_near_operands.isdisjoint([last] if last else names)
+        else set()
+    )
 
 
 @lru_cache(maxsize=1024)
