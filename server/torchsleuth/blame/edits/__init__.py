@@ -67,9 +67,15 @@ def candidates_at(site: Site) -> Iterator[Candidate]:
         return
     for family in _FAMILIES[site.violation.property]:
         for candidate in family(site):
-            # Any table takes an id once it is large enough, so that passing would show nothing.
-            if not (site.violation.breach and "hard_coded" in candidate.traits):
+            if not (site.violation.breach and _only_makes_room(candidate)):
                 yield candidate
+
+
+def _only_makes_room(candidate: Candidate) -> bool:
+    """Any table takes an id once it is large enough, so that passing would show nothing."""
+    traits = candidate.traits
+    is_scaled = "factor_added" in traits or "divisor_added" in traits
+    return "hard_coded" in traits or (is_scaled and "meets" not in traits)
 
 
 def _is_in_a_check(site: Site) -> bool:
