@@ -169,6 +169,23 @@ def test_no_move_leaves_a_step_out_or_changes_what_runs(body, marked):
     assert not [fix for fix in found.fixes if fix.title.startswith("Move")]
 
 
+@pytest.mark.parametrize(
+    ("program", "burying"),
+    [
+        ("rows = 7; ids = torch.tensor([1, 9]); nn.Embedding(rows, 4)(ids)", "* 2"),
+        ("x = torch.randn(2, 9, 4); table = torch.randn(1, 5, 4); y = x + table", "x"),
+    ],
+    ids=["a table that is merely larger", "an operand that is added to itself"],
+)
+def test_an_edit_that_buries_the_fault_is_never_made(program, burying, marked, monkeypatch):
+    seen = []
+    monkeypatch.setattr(procedure, "presented", lambda f, cut, found, *_: seen.extend(found) or f)
+    check(marked(program.replace("; ", "\n")).root)
+    texts = [g.candidate.text for suspect in seen for g in suspect.guesses if g.candidate]
+    assert texts
+    assert not [text for text in texts if text.endswith(burying)]
+
+
 def test_a_statement_moves_with_its_comments(marked):
     program = FAULTS["statement after one that overwrites its input"]
     project = marked(program.replace("kept =", "# kept\n            kept ="))

@@ -23,6 +23,7 @@ _SIGNS: dict[type[ast.operator], str] = {
 }
 _STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
 _SMALL_FACTORS = (2, 3, 4)
+_LARGEST_SLIP = 8
 _CHANCE_DIFFERENCE = 2  # Some name is always this near.
 
 
@@ -145,7 +146,9 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         yield site.replaced("0", {literal, *effect_of(site, 0), *window})
     for wanted in wanted_at(site, value):
         if abs(wanted - value) > 1 and (wanted >= 0 or value < 0):
-            kind_of_edit = "hard_coded" if whole_number(node, {}) is None else literal
+            # Outside a layer, a 0 or a 1 is no size that someone mistook for a large one.
+            is_leap = abs(value) <= 2 and wanted > _LARGEST_SLIP and site.reach.role != "layer"
+            kind_of_edit = "hard_coded" if is_leap or not _is_literal(node) else literal
             yield site.replaced(str(wanted), {kind_of_edit, *effect_of(site, wanted)})
 
 

@@ -105,6 +105,9 @@ def other_tensors(site: Site) -> Iterator[Candidate]:
     if not name or shape is None or not site.is_read:
         return
     line = getattr(site.node, "lineno", 0)
+    # One that is there already fits itself, as in `x + x`, and drops what stood in its place.
+    is_operand = isinstance(site.parent, ast.BinOp | ast.Call | ast.List)
+    present = set(map(spelling, ast.walk(site.parent))) if site.parent and is_operand else {name}
     for key, other in site.sizes.items():
         variable = key.removesuffix(".shape")
         if (
@@ -118,7 +121,7 @@ def other_tensors(site: Site) -> Iterator[Candidate]:
         if (
             is_alike
             and mentions
-            and variable != name
+            and variable not in present
             and "meets" in (fit := _fit(site, shape, other))
         ):
             lost = {"loses_name"} if site.is_only_use else set()
