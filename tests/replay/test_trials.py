@@ -70,14 +70,14 @@ def test_forks_judge_each_edit_by_itself(write_project, any_python):
     def investigate(trials):
         assert trials.screen({"sizes.py": SIZES.replace("3", "1 + 2")}) == "reproduced"
         stored = contents(training.store.folder, but="")
-        assert trials.setback.when == "then"
-        assert trials.setback.after == trials.setback.before != ""
+        assert trials.setback().when == "then"
+        assert trials.setback().after == trials.setback().before != ""
         assert trials.screen(WIDER) == trials.judge(WIDER) == "passed"
         assert trials.screen({"sizes.py": "CLASSES = nothing"}) == "next-failure"
-        assert trials.setback.when == "earlier"
+        assert trials.setback().when == "earlier"
         stumbling = training.edited(".step()", ".step(); 1 / (step - 8)")
         assert trials.screen({**WIDER, "train.py": stumbling}) == "next-failure"
-        assert trials.setback.when == "later"
+        assert trials.setback().when == "later"
         assert trials.screen({"sizes.py": "CLASSES = ("}) == "next-failure"
         assert trials.screen({"train.py": training.edited(LOSS, swallowing)}) == "hidden"
         frozen = {**WIDER, "train.py": training.edited("lr=0.1", "lr=0.0")}

@@ -25,9 +25,9 @@ class Trials(Protocol):
     `setback` is how the latest screen failed.
     """
 
-    setback: Setback | None
-
     def screen(self, texts: Mapping[str, str]) -> Outcome: ...
+
+    def setback(self) -> Setback | None: ...
 
     def judge(self, texts: Mapping[str, str]) -> Outcome: ...
 
@@ -67,7 +67,7 @@ def screen(
         tried.add(key)
         trials.report(f"Trying edit {len(tried)}, on {guess.place}")
         guess.learn(trials.screen(texts), is_real=effort.is_real)
-        feedback.take(guess, trials.setback)
+        feedback.take(guess, trials.setback())
         if guess.outcome == "passed" and varied < _MOST_VARIED:
             varied += _vary(guess, feedback.variations_of(guess), trials, project)
         if guess is fullest_undoing and guess.outcome == "reproduced":
@@ -83,7 +83,7 @@ def _vary(guess: Guess, variations: Sequence[Edit], trials: Trials, project: Pro
         if texts is None or not trials.may_screen():
             return number
         trials.screen(texts)
-        if trials.setback and trials.setback.when == "then":
+        if (setback := trials.setback()) and setback.when == "then":
             guess.note_that("fails_when_varied")
             return number + 1
     return len(variations)

@@ -33,7 +33,7 @@ class Rereading:
     ) -> None:
         self._conflict, self._rerun, self._project = conflict, rerun, project
         self.steps_left, self.has_passed = steps, False
-        self.setback: Setback | None = None
+        self._setback: Setback | None = None
         failing = conflict.operation
         self._trace = failing.trace
         self._so_far = self._trace.operations[: failing.order + 1]
@@ -50,11 +50,11 @@ class Rereading:
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
         change = tuple((p, *_difference(self._project.text(p), text)) for p, text in texts.items())
-        outcome, self.setback, steps = self._failures.get(change) or self._try(texts)
+        outcome, self._setback, steps = self._failures.get(change) or self._try(texts)
         self.steps_left -= steps
         self.has_passed |= outcome == "passed"
         if outcome != "passed":
-            self._failures[change] = outcome, self.setback, steps
+            self._failures[change] = outcome, self._setback, steps
         return outcome
 
     def _try(self, texts: Mapping[str, str]) -> tuple[Outcome, Setback | None, float]:
@@ -73,10 +73,10 @@ class Rereading:
             is_there = news.operation.location.touches(failing.location)
             is_same = is_there or _key(news)[:-1] == _key(self._conflict)[:-1]
             outcome: Outcome = "next-failure" if is_later and not is_same else "reproduced"
-            return outcome, self._setback(news, trace)
+            return outcome, self._compare(news, trace)
         return "passed" if self._is_cleared(trace) else "not-reached", None
 
-    def _setback(self, news: Conflict, trace: Trace) -> Setback:
+    def _compare(self, news: Conflict, trace: Trace) -> Setback:
         failing = self._conflict.operation
 
         def runs(operations: list[Operation]) -> int:
@@ -102,6 +102,10 @@ class Rereading:
         is_seen = times_seen(trace.operations) >= times_seen(self._so_far)
         is_whole = _known(trace.operations) >= _KNOWN_SHARE * _known(self._so_far)
         return is_seen and is_whole and _raises(trace) <= _raises(self._trace)
+
+    def setback(self) -> Setback | None:
+        """How the latest screen failed, if it did."""
+        return self._setback
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
         return self.screen(texts)

@@ -43,7 +43,6 @@ class Trials:
 
     `texts` map paths from the root to whole new texts, which are laid over the source that ran.
     An edit that could not be tried is `not-reached`. Screens and verdicts have a budget each.
-    `setback` says how the latest screen failed, if it did.
     """
 
     def __init__(
@@ -65,12 +64,16 @@ class Trials:
         # What the unedited source takes in a trial.
         self._control = 0.0
         self._control_runs = 0
-        self.setback: Setback | None = None
+        self._setback: Setback | None = None
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
         """Runs the edit to a couple of steps past the failing one."""
-        self.setback = None
+        self._setback = None
         return self._try("screen", self._screen, texts) if self.may_screen() else "not-reached"
+
+    def setback(self) -> Setback | None:
+        """How the latest screen failed, if it did."""
+        return self._setback
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
         """The verdict that a replay gives on the edit, with less patience."""
@@ -191,10 +194,10 @@ class Trials:
         attempt = self._runner.attempt(plan)
         tolerated = [f.incident for f in self._shown.run.failures if f.time < self._cause.time]
         outcome = outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
-        self.setback = self._setback(attempt, outcome)
+        self._setback = self._compare(attempt, outcome)
         return attempt, outcome
 
-    def _setback(self, attempt: Attempt, outcome: Outcome) -> Setback | None:
+    def _compare(self, attempt: Attempt, outcome: Outcome) -> Setback | None:
         """The failing statement is the clock: it tells apart layers that share their code."""
         failure, runs = attempt.run.cause, _runs_of_failing_statement(attempt)
         if failure is None or not self._control_runs:

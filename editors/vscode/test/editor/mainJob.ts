@@ -46,6 +46,9 @@ step("a replay from the code lens asks to save, and reports the values", async (
   });
   await editor.pressInNotification(/save/i, /^Save/);
   await editor.row("Replay: reproduced").waitFor();
+  // The finding is shown again once edits have been tried, and has to stay on its line.
+  await editor.status("replaying").waitFor({ state: "hidden" });
+  await editor.row(`data.py:${guilty.line + 1}`).waitFor();
   await editor.open(data, guilty.text);
   await editor.hover(/targets\[\d+\] = 5/);
   assert.match(fs.readFileSync(data, "utf8"), /# Per review/);

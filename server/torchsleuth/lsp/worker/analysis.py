@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.editing import EditorEngine
@@ -24,6 +24,9 @@ from torchsleuth.lsp.worker.tensors import sightings
 from torchsleuth.source.discovery import compile_patterns, find_sources
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
+
+if TYPE_CHECKING:
+    from torchsleuth.blame.experiments import Trials
 
 _FUNCTION_UNITS_PER_PARCEL = 8
 _WARM_UP = {"warm_up.py": "import torch\ntorch.nn.Linear(1, 1)(torch.zeros(1))\n"}
@@ -94,7 +97,7 @@ class Index:
         incidents = as_they_ran(job.incidents, project, job.cell)
         return self._analysis(self.engine.explain(incidents, project), project, job.wanted)
 
-    def explain_replay(self, job: jobs.ExplainReplay, trials: Any = None) -> Analysis:
+    def explain_replay(self, job: jobs.ExplainReplay, trials: Trials | None = None) -> Analysis:
         project = self._project(job.snapshot)
         observed = [line.location.path for line in job.result.values]
         report = self.engine.explain_replay(job.result, project, trials)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from torchsleuth.findings import Outcome
+from torchsleuth.findings import Outcome, Setback
 from torchsleuth.lsp.worker.analysis import Index
 from torchsleuth.lsp.worker.jobs import ExplainReplay, Question
 
@@ -23,6 +23,9 @@ class _RemoteTrials:
 
     def screen(self, texts: Mapping[str, str]) -> Outcome:
         return cast(Outcome, self._ask(Question("screen", (dict(texts),))))
+
+    def setback(self) -> Setback | None:
+        return cast(Setback | None, self._ask(Question("setback")))
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
         return cast(Outcome, self._ask(Question("judge", (dict(texts),))))

@@ -108,7 +108,7 @@ class ExplainReplay(Job[Analysis]):
 class Question:
     """A worker's call of a method of the replay's `Trials`. It waits for the result."""
 
-    method: Literal["screen", "judge", "may_screen", "may_judge", "report"]
+    method: Literal["screen", "setback", "judge", "may_screen", "may_judge", "report"]
     arguments: tuple[object, ...] = ()
 
 
