@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from torchsleuth.probe.resuming.collecting import making_lasting_objects
+from torchsleuth.probe.collecting import making_lasting_objects
 
 
 @pytest.mark.parametrize("is_enabled", [True, False])

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
 import sys
 import time
-from collections.abc import Iterator
 from typing import Any
 
+from ..collecting import uncollected
 from ..project import Project, callers
 from ..secrecy.known import KNOWN
 from ..tracking import randomness
@@ -99,7 +97,7 @@ class Snapshots:
         room, dearness = self._memory.room(), 1
         spool = None if is_first else Spool(self._project.root, self._memory, allowance(room))
         contents = Contents(spool, _budget(room.total), workspace=room.free // 4)
-        with _no_collection(), NoModes():
+        with uncollected(), NoModes():
             try:
                 self._capture(contents, spool)
             except PostponedError:
@@ -156,15 +154,3 @@ class Snapshots:
 
     def kept(self) -> list[Snapshot]:
         return list({snapshot["step"]: snapshot for snapshot in self.pinned + self.recent}.values())
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Many new nodes would set off a collection of the whole heap, at many times their cost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -11,6 +11,7 @@ import time
 from typing import Any, Callable, NoReturn
 
 from .. import devices, inspection, protection, storage
+from ..collecting import spare_imports
 from ..interception import hide_own_frames
 from ..recording.failures import Failure, is_failure
 from ..recording.ranks import current_rank
@@ -18,7 +19,6 @@ from ..recording.recorder import NON_FINITE, Recorder, guarded
 from ..tracking import hooks
 from ..tracking.loops import Loop
 from ..trials.needs import Needs
-from .collecting import spare_imports
 from .debugging import wait_for_debugger
 from .focus import Focus
 from .goal import MARGIN, Goal

@@ -14,8 +14,8 @@ from types import CodeType
 from typing import Any, Callable, cast
 
 from .. import storage
+from ..collecting import uncollected
 from ..project import Project
-from ..resuming.collecting import uncollected
 from ..tracking import hooks
 from ..tracking.importing import CodeLoader, Importer
 

@@ -11,8 +11,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from ..collecting import making_lasting_objects
 from ..project import Project
-from ..resuming.collecting import making_lasting_objects
 from ..tracking.importing import Importer
 from .needs import loaded_modules
 

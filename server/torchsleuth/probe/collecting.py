@@ -1,4 +1,4 @@
-"""Keeps the garbage collector out of the largest imports, a quarter of whose time it takes."""
+"""Keeps the garbage collector out of work that makes many objects at once."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-from ..interception import during_import
+from .interception import during_import
 
 
 def spare_imports() -> None:
+    """It takes a quarter of the time of the largest imports."""
     for name in ("torch", "torch._dynamo"):
         during_import(name, making_lasting_objects)
 
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
+    """Many new objects would set off a collection of the whole heap, at many times their cost."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
