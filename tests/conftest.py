@@ -1,11 +1,18 @@
 """Fixtures for every test. Tests marked `cuda` need nothing here but pytest."""
 
+import functools
 import os
 import signal
+import subprocess
+import sys
+import tempfile
 from hashlib import sha256
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
+
+WARM_PYTHON = Path(__file__).parent / "replay" / "warm_python.py"
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Trying edits starts a second interpreter, so a test that is about that asks for it.
@@ -60,3 +67,30 @@ def programs():
 
     with ProgramRunner() as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """Gives, for an interpreter, the path of a quick stand-in for it."""
+    from torchsleuth.probe.protection.programs import ALLOW_VARIABLE, allowed
+
+    started = []
+
+    @functools.cache
+    def start(python):
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        address, stand_in = folder / "socket", folder / "quick"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        started.append(subprocess.Popen([python, WARM_PYTHON, "serve", address], **pipes))
+        assert started[-1].stdout.readline() == b"ready\n"
+        # A replay would hold back the connection to a process that is not its own.
+        os.environ[ALLOW_VARIABLE] = ",".join([*allowed(), str(address), stand_in.name])
+        client = f'"{sys.executable}" -IS "{WARM_PYTHON}" call "{address}"'
+        stand_in.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        stand_in.chmod(0o755)
+        return str(stand_in)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        yield start
+        for process in started:
+            process.communicate()

@@ -14,7 +14,7 @@ import click
 from torchsleuth import __version__
 from torchsleuth.findings import InputError
 
-_COMMANDS = ("check", "explain", "run", "replay", "recordings", "rule", "serve")
+_COMMANDS = ("check", "rehearse", "explain", "run", "replay", "recordings", "rule", "serve")
 _COULD_NOT_RUN = 2
 _INTERRUPTED = 130
 _ALLOCATIONS_PER_COLLECTION = 500_000

@@ -28,6 +28,8 @@ from torchsleuth.source.units import Unit
 if TYPE_CHECKING:
     from torchsleuth.blame.experiments import Trials
     from torchsleuth.blame.rereading import Memory
+    from torchsleuth.rehearsal.rehearsing import Means
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.observations import Observation
     from torchsleuth.replay.result import ReplayResult
 
@@ -62,6 +64,8 @@ class Engine:
         ]
         crashes = {name: source.crash_of(self.registry.rules[name]) for name in sorted(selected)}
         sound = {name for name, crash in crashes.items() if crash is None}
+        # A comment may be there for what only a rehearsal finds.
+        sound -= {rule.name for rule in self.registry.measuring}
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
         moved = {f: placed for f, placed in moved.items() if not _is_ignored(f, settings)}
@@ -96,6 +100,26 @@ class Engine:
         doubt = Evidence("replay", f"not cleared: {result.summary}")
         findings = (replace(f, severity="warning", evidence=(doubt,)) for f in report.findings)
         return replace(report, findings=tuple(findings))
+
+    def explain_rehearsal(
+        self, rehearsal: Rehearsal, project: Project, settings: Settings, means: Means
+    ) -> Report:
+        """A crash comes first, and then what was measured up to it."""
+        from torchsleuth.engine.measuring import Measuring
+
+        crash = Report()
+        if rehearsal.run.failures:
+            crash = self.explain_replay(rehearsal.run, project, means.trials)
+        project = with_command(project, rehearsal.run.command)
+        measuring = Measuring(self.registry, settings, partial(self._source, blames=False))
+        found = measuring.findings(rehearsal, project)
+        found = measuring.wanted([off_the_command(f, project, {}) for f in found], project)
+        found = measuring.with_fixes_tried(found, rehearsal, project, means.again)
+        faults = (
+            Problem(f"{name} was not measured: {why}") for name, why in rehearsal.faults.items()
+        )
+        rest = self._report(found, [*crash.problems, *measuring.crashes.values(), *faults], project)
+        return Report((*crash.findings, *rest.findings), rest.problems, rehearsal=rehearsal)
 
     def _source(self, project: Project, *, blames: bool = True) -> SourceCheck:
         """One that blames also serves those who need no blame."""

@@ -30,6 +30,11 @@ class Registry:
         """The rules that have a source check."""
         return [rule for rule in self.rules.values() if type(rule).check is not Rule.check]
 
+    @cached_property
+    def measuring(self) -> list[Rule]:
+        """The rules that read a rehearsal's measurements."""
+        return [rule for rule in self.rules.values() if type(rule).measure is not Rule.measure]
+
     def named(self, name: str) -> Rule:
         if name not in self.rules:
             raise InputError(f"there is no rule named `{name}`{did_you_mean(name, self.rules)}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.findings import Finding, Problem
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.result import ReplayResult
 
 
@@ -18,9 +19,12 @@ class Report:
     findings: tuple[Finding, ...] = ()
     problems: tuple[Problem, ...] = ()
     replay: ReplayResult | None = None
+    rehearsal: Rehearsal | None = None
 
     @property
     def is_clean(self) -> bool:
         if self.replay and self.replay.outcome == "not-reproduced":
+            return False
+        if self.rehearsal and self.rehearsal.run.outcome != "completed":
             return False
         return all(finding.severity == "hint" for finding in self.findings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from torchsleuth.blame.site import Site, Suspicion
     from torchsleuth.blame.violation import Property
     from torchsleuth.logs import Incident
+    from torchsleuth.rehearsal.readings import Readings
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.observations import Observation
     from torchsleuth.source.facts import Facts, Operation
 
@@ -110,6 +112,22 @@ class Failure:
         return next(((int(one), int(other)) for one, other in pairs if one != other), None)
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A rehearsal, with the source that it ran. That is analysed only for a rule that asks.
+
+    `source_findings` gives those of this rule's `check`.
+    """
+
+    rehearsal: Rehearsal
+    facts: Callable[[], Facts]
+    source_findings: Callable[[], Sequence[Finding]]
+
+    @property
+    def readings(self) -> Readings:
+        return self.rehearsal.readings
+
+
 class Rule:
     """Subclass this once per failure pattern. The docstring is the rule's reference page.
 
@@ -142,6 +160,14 @@ class Rule:
     def check(self, facts: Facts) -> Iterable[Finding]:
         """The faults that the source alone shows. Set `raised_at` where one would raise."""
         return ()
+
+    def measure(self, measured: Measured) -> Iterable[Finding]:
+        """The faults that a rehearsal's readings show. Each finding states its measurement."""
+        return ()
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        """Whether a fix after which `measure` finds nothing has mended it, or only hidden it."""
+        return before.gauges <= after.gauges
 
     def diagnose(self, failure: Failure) -> Finding | None:
         """This rule's reading of an incident that matched a signature, or None to decline it.

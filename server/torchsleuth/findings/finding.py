@@ -12,7 +12,7 @@ from torchsleuth.findings.location import Location
 Role = Literal["cause", "fallout"]
 Severity = Literal["error", "warning", "hint"]
 Certainty = Literal["proven", "likely", "unknown"]
-Witness = Literal["source", "log", "replay"]
+Witness = Literal["source", "log", "replay", "rehearsal"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -279,6 +279,7 @@ class Runner:
             "had_gpu": recording is not None and _had_gpu(recording),
             "seeds": {p.role: p.seed for p in recording.run.processes} if recording else {},
             "rewordings": json.loads(plan.files.get(COMMAND_LINE, b"[]")),
+            "rehearsal": request.rehearsal,
             "until": plan.until,
             "target": plan.target,
             "resume": plan.resume,

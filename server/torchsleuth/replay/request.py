@@ -48,6 +48,7 @@ class ReplayRequest:
     A `command` may be a notebook alone. `notebooks` and `earlier_notebooks` are for those what
     `replacements` and `earlier_texts` are for other files, and `cell` is the one that failed then.
     The replay itself sets `scripts`: a notebook's text, with the script that runs in its place.
+    `rehearsal` holds the probe's options for a run that is shortened and measured.
     """
 
     root: Path
@@ -68,3 +69,4 @@ class ReplayRequest:
     earlier_notebooks: Mapping[str, Notebook] = field(default_factory=dict)
     cell: int | None = None
     scripts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    rehearsal: Mapping[str, object] | None = None

@@ -35,6 +35,21 @@ def report_to_json(report: Report, spell: Spell = str) -> Json:
     }
     if report.replay:
         document["replay"] = _replay(report.replay, spell)
+    if report.rehearsal:
+        answers = report.rehearsal.answers
+        document["rehearsal"] = {
+            "outcome": report.rehearsal.run.outcome,
+            "steps_executed": report.rehearsal.run.steps_executed,
+            "answers": [
+                {
+                    "question": a.question,
+                    "checked": a.is_checked,
+                    "text": a.text,
+                    "details": list(a.details),
+                }
+                for a in answers
+            ],
+        }
     return document
 
 

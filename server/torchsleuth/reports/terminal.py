@@ -37,6 +37,13 @@ def terminal_text(report: Report, project: Project, spell: Spell = str) -> Text:
     ]
     if report.replay:
         blocks.append(Text("\n").join(_verdict(report.replay, spell)))
+    if report.rehearsal:
+        lines = (
+            f"{a.question}: {line}"
+            for a in report.rehearsal.answers
+            for line in (a.text, *a.details)
+        )
+        blocks.append(Text("\n").join(map(_line, lines)))
     return Text("\n\n").join(blocks)
 
 

@@ -35,6 +35,9 @@ _PROGRESS_SECONDS = 0.5
 
 
 class Replayer(Recorder):
+    # Where no device is named, and there is no GPU.
+    stand_in = "cpu"
+
     def __init__(self, plan: dict[str, Any], arguments: list[str]) -> None:
         self._folder: str = plan["folder"]
         self._gaps = protection.install(plan["scratch"], [self._folder])
@@ -101,7 +104,8 @@ class Replayer(Recorder):
         if device == "cuda" and problem:
             self._stop(device_problem=problem)
         if device == "any" and problem:
-            devices.install("cpu")
+            devices.install(self.stand_in)
+            self._plan["device"] = "any" if self.stand_in == "cpu" else self.stand_in
         debug = self._plan["debug"]
         if debug and debug["role"] in (None, self.role):
             self._attach(debug)

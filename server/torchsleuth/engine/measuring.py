@@ -1,0 +1,130 @@
+"""Has the rules read a rehearsal's measurements, and tries their fixes by rehearsing again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from torchsleuth.engine.checking import SourceCheck
+from torchsleuth.engine.fixing import fixed_contents
+from torchsleuth.engine.registry import Registry
+from torchsleuth.engine.rule import Measured, Rule
+from torchsleuth.engine.settings import Settings
+from torchsleuth.engine.suppression import suppressions_in
+from torchsleuth.engine.verdicts import contained
+from torchsleuth.findings import Finding, Fix, Outcome, Problem
+from torchsleuth.findings.command_line import as_replacement
+from torchsleuth.source.project import Project
+
+if TYPE_CHECKING:
+    from torchsleuth.rehearsal.result import Rehearsal
+
+# Each costs the program's set-up again.
+_MOST_FIXES_TRIED = 4
+_SEVERITIES = ("error", "warning", "hint")
+
+
+class Measuring:
+    """`crashes` has the rules that could not read their measurements."""
+
+    def __init__(
+        self, registry: Registry, settings: Settings, source: Callable[[Project], SourceCheck]
+    ) -> None:
+        self._registry, self._settings, self._source = registry, settings, source
+        self.crashes: dict[str, Problem] = {}
+
+    def findings(self, rehearsal: Rehearsal, project: Project) -> list[Finding]:
+        """One fault gets one finding, so a rule is not heard beside one that `explains` it."""
+        found: list[Finding] = []
+        for rule in self._registry.measuring:
+            with contained(rule, self.crashes):
+                found += rule.measure(self._measured(rule, rehearsal, project))
+        rules = self._registry.rules
+        loud = {finding.rule for finding in found if finding.severity != "hint"}
+        explained = {name for cause in loud for name in rules[cause].explains}
+        found = [f for f in dict.fromkeys(found) if f.rule not in explained]
+        return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
+
+    def _measured(self, rule: Rule, rehearsal: Rehearsal, project: Project) -> Measured:
+        about = [path for path in rehearsal.run.files_read if path.endswith(".py")]
+        source = self._source(project)
+        return Measured(
+            rehearsal, lambda: source.facts(about), lambda: source.distinct_findings(rule)
+        )
+
+    def wanted(self, findings: list[Finding], project: Project) -> list[Finding]:
+        """What was measured may be meant, so settings and comments apply as they do to `check`."""
+        severities = self._settings.severities
+        return [
+            replace(finding, severity=severities.get(finding.rule, finding.severity))
+            for finding in findings
+            if self._is_wanted(finding, project)
+        ]
+
+    def _is_wanted(self, finding: Finding, project: Project) -> bool:
+        settings, place = self._settings, finding.location
+        if not settings.selects(self._registry.rules[finding.rule]):
+            return False
+        return place is None or not (
+            settings.ignores_in(place.path, finding.rule)
+            or any(comment.covers(finding) for comment in suppressions_in(project, place.path))
+        )
+
+    def with_fixes_tried(
+        self,
+        findings: list[Finding],
+        before: Rehearsal,
+        project: Project,
+        again: Callable[[Mapping[str, str]], Rehearsal | None],
+    ) -> list[Finding]:
+        """Each finding's fixes are tried until one passes. One that changes nothing is dropped."""
+        tried, left = [], _MOST_FIXES_TRIED
+        for finding in findings:
+            fixes = list(finding.fixes)
+            for index, fix in enumerate(fixes if finding.severity != "hint" else ()):
+                if left and all(other.outcome != "passed" for other in fixes):
+                    left -= 1
+                    outcome = self._outcome(fix, finding, findings, before, project, again)
+                    fixes[index] = replace(fix, outcome=outcome)
+            fixes = [fix for fix in fixes if fix.outcome not in ("reproduced", "hidden")]
+            fixes.sort(key=lambda fix: fix.outcome != "passed")
+            tried.append(replace(finding, fixes=tuple(fixes)))
+        return tried
+
+    def _outcome(
+        self,
+        fix: Fix,
+        finding: Finding,
+        known: list[Finding],
+        before: Rehearsal,
+        project: Project,
+        again: Callable[[Mapping[str, str]], Rehearsal | None],
+    ) -> Outcome | None:
+        contents = fixed_contents(fix.edits, project)
+        texts = {path: text for path, text in contents.items() if isinstance(text, str)}
+        after = (
+            again(texts | as_replacement(fix.command)) if texts.keys() == contents.keys() else None
+        )
+        if after is None:
+            return None
+        if after.run.outcome == "not-reached":
+            return "not-reached"
+        edited = project.edited(contents)
+        found = self.wanted(self.findings(after, edited), edited)
+        now, then = (_loud_rules(findings) for findings in (found, known))
+        if now.count(finding.rule) >= then.count(finding.rule):
+            return "reproduced"
+        if _errors(after) - _errors(before) or set(now) - set(then):
+            return "next-failure"
+        # A fault is also gone when what it was measured on no longer runs.
+        rule = self._registry.rules[finding.rule]
+        return "passed" if rule.is_cleared(before.readings, after.readings) else "hidden"
+
+
+def _loud_rules(findings: list[Finding]) -> list[str]:
+    return [finding.rule for finding in findings if finding.severity != "hint"]
+
+
+def _errors(rehearsal: Rehearsal) -> set[str]:
+    return {failure.incident.headline for failure in rehearsal.run.failures}

@@ -1,0 +1,1 @@
+"""Runs a shortened program, and measures it. `torchsleuth.rehearsal` reads the result."""

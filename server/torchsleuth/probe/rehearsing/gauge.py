@@ -1,0 +1,64 @@
+"""One measurement of a rehearsal. The probe only measures; a rule says what the reading means."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..tracking.loops import Loop
+    from .stage import Stage
+
+
+class Call:
+    """One call of a module. That of a model has no `parent`. `output` is set once it returns."""
+
+    __slots__ = ("args", "kwargs", "module", "output", "parent")
+
+    def __init__(self, module: Any, args: Any, kwargs: Any, parent: Call | None) -> None:
+        self.module, self.args, self.kwargs, self.parent = module, args, kwargs, parent
+        self.output: Any = None
+
+
+class Gauge:
+    """Hears what the program does, and sums it up as JSON in `reading`.
+
+    No gauge hears what a gauge does. One that raises is dropped, and the report says so.
+    A rehearsal goes on a little longer for one that `wants_steps`.
+    """
+
+    name = ""
+    wants_steps = False
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+
+    def install(self, torch: Any) -> None:
+        """For what else it has to hear of; see `Stage.measuring`."""
+
+    def before_call(self, call: Call) -> None:
+        """Comes for every layer, so it has to be quick."""
+
+    def after_call(self, call: Call) -> None:
+        """The call has returned."""
+
+    def before_backward(self, losses: list[Any]) -> None:
+        """Not for a pass that checkpointing nests in another."""
+
+    def after_backward(self, losses: list[Any]) -> None:
+        """The gradients are in place."""
+
+    def before_update(self, optimizer: Any) -> None:
+        """The optimizer is about to read the gradients, so its closure has run."""
+
+    def after_update(self, optimizer: Any) -> None:
+        """The weights have been written."""
+
+    def on_step(self) -> None:
+        """A turn with a backward pass in it has ended."""
+
+    def on_skip(self, loop: Loop) -> None:
+        """Turns are being left out, so what follows is not what would have come next."""
+
+    def reading(self) -> dict[str, Any] | None:
+        """None if there was nothing to measure. It may be asked for more than once."""
+        return None

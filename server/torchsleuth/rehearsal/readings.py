@@ -1,0 +1,49 @@
+"""What the probe's gauges measured, as the dataclasses that their readers declare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+from torchsleuth.findings import Location
+from torchsleuth.replay.documents import Json
+from torchsleuth.replay.observations.decoding import Decoder
+from torchsleuth.replay.observations.values import Origin
+from torchsleuth.replay.records import RunRecord
+
+# The user's frames, outermost first. Only their lines are known.
+Stack = tuple[Location, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Subclass this with the fields of the gauge's JSON. A malformed field takes its default."""
+
+    gauge: ClassVar[str]
+
+
+_Kind = TypeVar("_Kind", bound=Reading)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Those of each process that measured anything, by rank and then the busiest first."""
+
+    processes: tuple[Json, ...] = ()
+
+    @classmethod
+    def of(cls, run: RunRecord) -> Readings:
+        ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.steps))
+        return cls(tuple(p.replay["readings"] for p in ordered if p.replay.get("readings")))
+
+    @property
+    def gauges(self) -> set[str]:
+        return {name for process in self.processes for name in process}
+
+    def each(self, kind: type[_Kind]) -> list[_Kind]:
+        decoder = Decoder(Origin, None)
+        decoded = (decoder.decode(kind, process.get(kind.gauge)) for process in self.processes)
+        return [reading for reading in decoded if reading is not None]
+
+    def first(self, kind: type[_Kind]) -> _Kind | None:
+        return next(iter(self.each(kind)), None)

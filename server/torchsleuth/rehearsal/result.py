@@ -1,0 +1,36 @@
+"""What a rehearsal showed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torchsleuth.rehearsal.readings import Readings
+from torchsleuth.replay.result import ReplayResult
+
+Question = Literal["crash", "learn", "fit", "hang"]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`text` is a sentence on what was checked, or on why it was not. Findings say the rest."""
+
+    question: Question
+    is_checked: bool
+    text: str
+    details: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The outcome of `run` is `completed`, `failed` or, if too little ran to say, `not-reached`.
+
+    `gpu_memory` is the card's size in bytes. `faults` says why a gauge gave no reading.
+    """
+
+    run: ReplayResult
+    readings: Readings = field(default_factory=Readings)
+    answers: tuple[Answer, ...] = ()
+    gpu_memory: int | None = None
+    faults: Mapping[str, str] = field(default_factory=dict)
