@@ -19,6 +19,7 @@ class CollectiveTimeout(Rule):
     """
 
     name = "collective-timeout"
+    question = "hang"
     advice = (
         "Read every rank's log, and look for one that failed or fell silent first.",
         "Give all ranks the same number of batches, and keep collective calls out of `if rank == "

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from torchsleuth.engine.rule import Failure, Rule, Signature
 from torchsleuth.findings import Evidence, Finding
+from torchsleuth.findings.phrases import size_text
 from torchsleuth_rules.environment.memory import (
     GpuMemory,
     allocation_evidence,
     related_allocations,
     size_in,
-    size_text,
 )
 
 _CONTEXT_BYTES = 2**30  # About what a process's own CUDA context and libraries take.
@@ -23,6 +23,7 @@ class CudaOutOfMemory(Rule):
     """
 
     name = "cuda-out-of-memory"
+    question = "fit"
     advice = (
         "Lower the batch size, and accumulate gradients to make up for it.",
         "Evaluate under `torch.no_grad()`, and keep `loss.item()`, not `loss`, for statistics.",

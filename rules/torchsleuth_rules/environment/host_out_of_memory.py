@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding
+from torchsleuth.findings.phrases import size_text
 from torchsleuth_rules.environment.memory import (
     allocation_evidence,
     related_allocations,
     size_in,
-    size_text,
 )
 
 _SUSPICIOUS_BYTES = 64 * 2**30

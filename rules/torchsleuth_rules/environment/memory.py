@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Evidence, Related
-from torchsleuth.findings.phrases import counted
+from torchsleuth.findings.phrases import counted, size_text
 from torchsleuth_rules.support.observed import seen
 from torchsleuth_rules.support.wording import shape_text
 
@@ -25,13 +25,6 @@ def size_in(pattern: str, message: str) -> float | None:
     if found is None:
         return None
     return float(found[1]) * 2.0 ** (10 * (_PREFIXES.find(found[2][0].upper()) + 1))
-
-
-def size_text(size: float) -> str:
-    for power in range(len(_PREFIXES), 0, -1):
-        if size >= 1024**power:
-            return f"{size / 1024**power:.4g} {_PREFIXES[power - 1]}iB"
-    return f"{size:.0f} bytes"
 
 
 @dataclass(frozen=True)

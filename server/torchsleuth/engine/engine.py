@@ -119,7 +119,8 @@ class Engine:
             Problem(f"{name} was not measured: {why}") for name, why in rehearsal.faults.items()
         )
         rest = self._report(found, [*crash.problems, *measuring.crashes.values(), *faults], project)
-        return Report((*crash.findings, *rest.findings), rest.problems, rehearsal=rehearsal)
+        findings = (*crash.findings, *rest.findings)
+        return Report(findings, rest.problems, rehearsal=measuring.answered(rehearsal, findings))
 
     def _source(self, project: Project, *, blames: bool = True) -> SourceCheck:
         """One that blames also serves those who need no blame."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
-    from torchsleuth.rehearsal.result import Rehearsal
+    from torchsleuth.rehearsal.result import Answer, Question, Rehearsal
 
 # Each costs the program's set-up again.
 _MOST_FIXES_TRIED = 4
@@ -70,6 +70,24 @@ class Measuring:
             settings.ignores_in(place.path, finding.rule)
             or any(comment.covers(finding) for comment in suppressions_in(project, place.path))
         )
+
+    def answered(self, rehearsal: Rehearsal, findings: Sequence[Finding]) -> Rehearsal:
+        """With each of the reported causes under the answer that it fails."""
+        causes = [f for f in findings if f.severity != "hint" and f.role == "cause"]
+
+        def completed(answer: Answer) -> Answer:
+            own = tuple(cause for cause in causes if self._question(cause) == answer.question)
+            # A run that ended for lack of memory, say, has not shown that the rest would work.
+            is_open = answer.question == "crash" and rehearsal.run.outcome == "failed"
+            return replace(
+                answer, failed_by=own, is_checked=bool(own) if is_open else answer.is_checked
+            )
+
+        return replace(rehearsal, answers=tuple(map(completed, rehearsal.answers)))
+
+    def _question(self, finding: Finding) -> Question:
+        rule = self._registry.rules.get(finding.rule)
+        return (rule and rule.question) or ("crash" if finding.incident else "learn")
 
     def with_fixes_tried(
         self,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from torchsleuth.blame.violation import Property
     from torchsleuth.logs import Incident
     from torchsleuth.rehearsal.readings import Readings
-    from torchsleuth.rehearsal.result import Rehearsal
+    from torchsleuth.rehearsal.result import Question, Rehearsal
     from torchsleuth.replay.observations import Observation
     from torchsleuth.source.facts import Facts, Operation
 
@@ -139,6 +139,9 @@ class Rule:
 
     `concerns` is the property of the operands that the fault is in. Blame follows it back from
     the operation that raises, and may move the finding to a likelier line.
+
+    `question` is the one of a rehearsal's four that its findings fail. By default that is `crash`
+    for an error that was raised, and `learn` for what was measured.
     """
 
     name: ClassVar[str]
@@ -148,6 +151,7 @@ class Rule:
     explains: ClassVar[tuple[str, ...]] = ()
     enabled: ClassVar[bool] = True
     concerns: ClassVar[Property | None] = None
+    question: ClassVar[Question | None] = None
 
     @property
     def explanation(self) -> str:

@@ -6,20 +6,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torchsleuth.findings import Finding
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.replay.result import ReplayResult
 
 Question = Literal["crash", "learn", "fit", "hang"]
+Status = Literal["passed", "failed", "not-checked"]
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`text` is a sentence on what was checked, or on why it was not. Findings say the rest."""
+    """`text` is a sentence on what was checked, or on why it was not.
+
+    The engine fills in `failed_by`: the errors and warnings that bear on the question.
+    """
 
     question: Question
     is_checked: bool
     text: str
     details: tuple[str, ...] = ()
+    failed_by: tuple[Finding, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.failed_by else "passed" if self.is_checked else "not-checked"
 
 
 @dataclass(frozen=True)
