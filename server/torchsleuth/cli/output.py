@@ -123,9 +123,11 @@ def print_report(
     elif style == "markdown":
         click.echo(_document(report, project, ".md"), nl=False)
     elif style == "text":
-        from torchsleuth.reports.terminal import terminal_text
+        from torchsleuth.reports.terminal import BLOCK, terminal_text
 
         if text := terminal_text(report, project, spell):
+            if console().options.ascii_only:
+                text.plain = text.plain.replace(BLOCK, "#")
             console().print(text, end="\n\n" if closing else "\n")
         if closing:
             console().print(closing)

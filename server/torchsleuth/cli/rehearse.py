@@ -2,57 +2,36 @@
 
 from __future__ import annotations
 
-import re
+import threading
 from pathlib import Path
 
 import click
 
-from torchsleuth.cli import output
+from torchsleuth.cli import output, running
 from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import InputError
-from torchsleuth.rehearsal.rehearsing import BUDGET, run_rehearsal
-from torchsleuth.replay.request import DEVICES, Device, ReplayRequest
+from torchsleuth.rehearsal.cards import card_bytes
+from torchsleuth.rehearsal.rehearsing import BUDGET, Means, run_rehearsal
+from torchsleuth.rehearsal.result import Rehearsal
+from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.source.project import Project
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([KMGT])i?B?", re.IGNORECASE)
 
-
-def _bytes(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    """A card that is sold as 24 GB has 24 GiB."""
-    if text is None:
-        return None
-    size = _SIZE.fullmatch(text.strip())
-    if not size or not float(size[1]):
+def _card(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    size = None if text is None else card_bytes(text)
+    if text is not None and size is None:
         raise InputError(f"--gpu-memory takes a size such as 24GB, not {text}")
-    return int(float(size[1]) * 1024 ** ("KMGT".index(size[2].upper()) + 1))
+    return size
 
 
 @click.command("rehearse", context_settings={"allow_interspersed_args": False})
-@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("words", nargs=-1, metavar="-- COMMAND...")
 @click.option(
-    "--device", type=click.Choice(DEVICES), help="Default: cuda if there is a GPU, else simulated."
+    "--gpu-memory", callback=_card, metavar="SIZE", help="The card to fit on, such as 24GB."
 )
-@click.option(
-    "--gpu-memory", callback=_bytes, metavar="SIZE", help="The card to fit on, such as 24GB."
-)
-@click.option(
-    "--budget",
-    type=click.FloatRange(min=0, min_open=True),
-    default=BUDGET,
-    show_default=True,
-    metavar="SECONDS",
-    help="Give up after this long.",
-)
-@click.option(
-    "--allow-network",
-    is_flag=True,
-    help="Let the program upload, post and reach databases, as a real run does.",
-)
-@output.root_option
-@output.python_option
-@output.report_option
-@output.format_option("markdown")
+@running.options("cuda if there is a GPU, else simulated-cuda", BUDGET)
 def command(
     words: tuple[str, ...],
     device: Device | None,
@@ -67,21 +46,33 @@ def command(
     """Run a few steps of each phase: will it crash later, learn, fit, or hang?
 
     COMMAND runs unchanged, with its loops shortened. None of your files is changed, and nothing
-    is sent but requests to download.
+    is sent but requests to download. Ctrl+C stops with what has been found.
     """
+    _require_command(words)
     settings = load_settings(root)
     project = Project(root, exclude=settings.exclude, python=python)
     request = ReplayRequest(
         root, Path.cwd(), words, python, device, budget=budget, allow_network=allow_network
     )
-    engine = BatchEngine()
-    with output.progress("Rehearsing") as show:
-        report = run_rehearsal(
-            request,
-            lambda rehearsal, means: engine.explain_rehearsal(rehearsal, project, settings, means),
-            gpu_memory,
-            show,
-        )
+    stop = threading.Event()
+    with running.progress("Rehearsing") as show, running.interrupt_setting(stop):
+
+        def explain(rehearsal: Rehearsal, means: Means) -> Report:
+            if means.trials and rehearsal.run.failures and not stop.is_set():
+                running.announce_trials(rehearsal.run, project)
+            show("Reading the measurements")
+            return BatchEngine().explain_rehearsal(rehearsal, project, settings, means)
+
+        report = run_rehearsal(request, explain, gpu_memory, show, stop.is_set)
     output.print_report(report, project, style)
     output.save_report(report, project, report_file)
     raise click.exceptions.Exit(0 if report.is_clean else 1)
+
+
+def _require_command(words: tuple[str, ...]) -> None:
+    if not words:
+        raise InputError(
+            "give the training command, as in: torchsleuth rehearse -- python train.py"
+        )
+    if len(words) <= 2 and words[-1].endswith(".ipynb"):
+        raise InputError("a notebook cannot be rehearsed; export it as a script first")

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import signal
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from torchsleuth.cli import output
+from torchsleuth.cli import output, running
 from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.fixing import fixed_contents
@@ -22,21 +18,17 @@ from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.findings.phrases import counted
 from torchsleuth.replay import listed
-from torchsleuth.replay.records import site_of
 from torchsleuth.replay.replaying import run_replay
-from torchsleuth.replay.request import DEVICES, Device, DeviceUnavailableError, ReplayRequest
+from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.trials import Trials, trial_seconds
 from torchsleuth.reports.previews import quoted_lines
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
 
-_LONGEST_HEADLINE = 200
-
 
 @click.command("replay", context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, metavar="[-- COMMAND...]")
-@click.option("--device", type=click.Choice(DEVICES), help="Default: the recorded one.")
 @click.option("--recording", metavar="ID", help="The recording to replay; see `recordings`.")
 @click.option("--to", "cursor", metavar="PATH:LINE", help="Show the tensors on this line.")
 @click.option(
@@ -45,23 +37,7 @@ _LONGEST_HEADLINE = 200
     metavar="N",
     help="Test the cause's Nth fix, without changing any file.",
 )
-@click.option(
-    "--budget",
-    type=click.FloatRange(min=0, min_open=True),
-    default=ReplayRequest.budget,
-    show_default=True,
-    metavar="SECONDS",
-    help="Give up after this long.",
-)
-@click.option(
-    "--allow-network",
-    is_flag=True,
-    help="Let the program upload, post and reach databases, as a real run does.",
-)
-@output.root_option
-@output.python_option
-@output.report_option
-@output.format_option("markdown")
+@running.options("the recorded one", ReplayRequest.budget)
 def command(
     words: tuple[str, ...],
     device: Device | None,
@@ -112,47 +88,13 @@ def _replay(request: ReplayRequest, engine: Engine, project: Project, tries: boo
     stop = threading.Event()
 
     def investigate(result: ReplayResult, trials: Trials) -> None:
-        with _interrupt_setting(stop):
-            # Not through click, which would write across the spinner.
-            print(_first_word(result, project), file=sys.stderr, flush=True)
+        with running.interrupt_setting(stop):
+            running.announce_trials(result, project)
             explained.append(engine.explain_replay(result, project, trials))
 
-    try:
-        with output.progress("Replaying") as show:
-            result = run_replay(request, show, stop.is_set, investigate if tries else None)
-            return explained[0] if explained else engine.explain_replay(result, project)
-    except DeviceUnavailableError as error:
-        others = " or ".join(f"--device {device}" for device in error.alternatives)
-        raise InputError(f"{str(error).rstrip('.')}. Try {others}.") from error
-
-
-def _first_word(result: ReplayResult, project: Project) -> str:
-    incident = result.failures[0].incident
-    site = site_of(incident)
-    place = f"{site.path}:{site.line}: " if site else ""
-    if site and (notebook := project.notebook(site.path)):
-        place = notebook.with_cells_named(place, site.path)
-    failure = printable(place + incident.headline[:_LONGEST_HEADLINE])
-    return f"{failure}\nTrying edits; Ctrl+C stops with what has been found."
-
-
-@contextmanager
-def _interrupt_setting(stop: threading.Event) -> Iterator[None]:
-    """The first Ctrl+C only sets `stop`."""
-    before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(before):
-        yield
-        return
-
-    def on_interrupt(*_: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, before)
-
-    signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with running.progress("Replaying") as show:
+        result = run_replay(request, show, stop.is_set, investigate if tries else None)
+        return explained[0] if explained else engine.explain_replay(result, project)
 
 
 def _cursor(text: str, project: Project) -> Location:

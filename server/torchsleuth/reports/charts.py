@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from torchsleuth.findings.phrases import size_text
 from torchsleuth.reports.markup import Html, tag
 
 if TYPE_CHECKING:
@@ -183,3 +184,34 @@ def loss_curve(losses: Sequence[tuple[int, float]], failing_step: int | None) ->
         f"{_number(loss)} at step {step:,}" for step, loss in (points[0], points[-1])
     )
     return _figure(f"The loss went from {ends}.", *shapes)
+
+
+def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:
+    """The kinds side by side, in a bar whose full width is `whole`."""
+    named = {kind: f"{kind}: {size_text(size)}" for kind, size in kinds.items()}
+    parts = (
+        tag("span", class_=_kind(kind), style=f"width: {size / whole:.2%}", title=named[kind])
+        for kind, size in kinds.items()
+    )
+    return tag(
+        "div", *parts, *marks, class_="bar", role="img", aria_label=", ".join(named.values())
+    )
+
+
+def memory_peak(kinds: Mapping[str, int], card: int | None) -> Html:
+    """A line marks the end of a card that is too small."""
+    peak = sum(kinds.values()) or 1
+    marks = []
+    if card and card < peak:
+        left = f"left: {card / peak:.2%}"
+        marks.append(tag("span", tag("span", size_text(card)), class_="limit", style=left))
+    keys = (
+        tag("span", tag("span", class_=f"key {_kind(kind)}"), f" {kind} {size_text(size)}")
+        for kind, size in kinds.items()
+    )
+    bar = memory_bar(kinds, max(peak, card or 0), *marks)
+    return tag("figure", bar, tag("figcaption", *keys), class_="peak")
+
+
+def _kind(name: str) -> str:
+    return name.replace(" ", "-")

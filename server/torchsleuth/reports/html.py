@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location, Stop
-from torchsleuth.reports import charts, trails, wording
+from torchsleuth.findings.phrases import size_text
+from torchsleuth.reports import answers, charts, trails, wording
 from torchsleuth.reports.escaping import uri_path
 from torchsleuth.reports.markup import Html, prose, tag
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.observations import Observation
     from torchsleuth.replay.result import ReplayResult
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_PATH_STEPS = 10
+_MOST_MEMORY_LINES = 12
 _TONES = {"passed": "good", "completed": "good", "reproduced": "bad", "failed": "bad"}
 
 _Link = Callable[[Location], Html]
@@ -42,19 +45,22 @@ def html_report(report: Report, project: Project) -> str:
             data_cell=place.cell,
         )
 
-    replay = report.replay
-    seen = {f.incident.key: f.observation for f in replay.failures} if replay else {}
-    body = [
-        *([_verdict(replay)] if replay else [] if report.findings else [tag("h1", "No failure")]),
-        *(
-            tag(
-                "article",
-                *_finding(finding, fallout, seen.get(finding.incident or ""), project, link),
-            )
-            for finding, fallout in wording.with_fallout(report.findings)
-        ),
-        *(_around_the_run(replay, link) if replay else ()),
-    ]
+    rehearsal = report.rehearsal
+    run = rehearsal.run if rehearsal else report.replay
+    seen = {f.incident.key: f.observation for f in run.failures} if run else {}
+    body = []
+    if run:
+        body.append(_answers(rehearsal, link) if rehearsal else _verdict(run))
+    elif not report.findings:
+        body.append(tag("h1", "No failure"))
+    for finding, fallout in wording.with_fallout(report.findings):
+        observation = seen.get(finding.incident or "")
+        parts = _finding(finding, fallout, observation, project, link, bool(rehearsal))
+        body.append(tag("article", *parts))
+    if rehearsal:
+        body.append(_memory(rehearsal, project, link))
+    if run:
+        body += _around_the_run(run, link)
     head = tag(
         "head",
         Html('<meta charset="utf-8">'),
@@ -88,12 +94,63 @@ def _verdict(replay: ReplayResult) -> Html:
     )
 
 
+def _answers(rehearsal: Rehearsal, link: _Link) -> Html:
+    rows = []
+    for answer in rehearsal.answers:
+        tone = _TONES.get(answer.status, "unsure")
+        culprits = (
+            tag("p", tag("strong", f.rule), *([" at ", link(f.location)] if f.location else []))
+            for f in answer.failed_by
+        )
+        details = _bullets(([prose(detail)] for detail in answer.details), style="quiet")
+        cells = (
+            tag("th", answers.QUESTIONS[answer.question]),
+            tag("td", tag("span", answers.status_text(answer), class_=f"badge {tone}")),
+            tag("td", *culprits, tag("p", prose(answer.text)), details or ""),
+        )
+        rows.append(tag("tr", *cells))
+    return tag(
+        "header",
+        tag("h1", "Rehearsal"),
+        tag("p", answers.particulars(rehearsal), class_="quiet"),
+        tag("table", *rows, class_="answers"),
+        _bullets(([prose(note)] for note in answers.remarks(rehearsal)), style="quiet") or "",
+    )
+
+
+def _memory(rehearsal: Rehearsal, project: Project, link: _Link) -> Html:
+    memory = answers.memory_of(rehearsal)
+    if memory is None:
+        return Html("")
+    shares = answers.shares(memory, _MOST_MEMORY_LINES)
+    largest = max((share.size for share in shares), default=0)
+    rows = []
+    for share in shares:
+        quoted = quoted_lines(share.place, project)[:1] if share.place else []
+        cells = (
+            tag("th", link(share.place) if share.place else "elsewhere", scope="row"),
+            tag("td", size_text(share.size), class_="size"),
+            tag("td", charts.memory_bar(share.kinds, largest)),
+            tag("td", *(tag("code", line.strip()) for line in quoted), class_="source"),
+        )
+        rows.append(tag("tr", *cells))
+    growths = ([link(at) if at else "It", f" {text}"] for at, text in answers.growths(memory))
+    return tag(
+        "article",
+        tag("h2", f"Memory: {answers.peak_text(memory, rehearsal.gpu_memory)}"),
+        charts.memory_peak(memory.split, rehearsal.gpu_memory),
+        _section("By line", tag("table", *rows, class_="shares") if rows else None),
+        _section("Growth", _bullets(growths)),
+    )
+
+
 def _finding(
     finding: Finding,
     fallout: Sequence[Finding],
     observation: Observation | None,
     project: Project,
     link: _Link,
+    is_rehearsed: bool,
 ) -> Iterator[Html]:
     yield tag("h2", prose(wording.headline(finding)))
     where = [" at ", link(finding.location)] if finding.location else []
@@ -107,7 +164,7 @@ def _finding(
         yield from _drawn_evidence(observation)
     related = ([link(item.location), " ", prose(item.message)] for item in finding.related)
     yield _section("Related lines", _bullets(related))
-    yield _section("Fixes", *(_fix(fix, project, link) for fix in finding.fixes))
+    yield _section("Fixes", *(_fix(fix, project, link, is_rehearsed) for fix in finding.fixes))
     yield _section("Next steps", _bullets([prose(step)] for step in finding.advice))
     later = ([*([link(f.location), " "] if f.location else []), prose(f.message)] for f in fallout)
     yield _section("Fallout", _bullets(later))
@@ -133,7 +190,7 @@ def _trail(trail: Sequence[Stop], link: _Link) -> Html | None:
     return _bullets(rows, "ol", "path trail")
 
 
-def _fix(fix: Fix, project: Project, link: _Link) -> Html:
+def _fix(fix: Fix, project: Project, link: _Link, is_rehearsed: bool) -> Html:
     parts = [tag("p", prose(wording.fix_headline(fix)))]
     for change in changes(fix, project):
         removed = (tag("del", f"- {line}") for line in change.removed)
@@ -144,7 +201,7 @@ def _fix(fix: Fix, project: Project, link: _Link) -> Html:
     if fix.outcome:
         tone = _TONES.get(fix.outcome, "unsure")
         outcome = tag("strong", wording.trial(fix.outcome), class_=tone)
-        parts.append(tag("p", "Replayed with this edit: ", outcome))
+        parts.append(tag("p", wording.trial_lead(is_rehearsed), outcome))
     return tag("div", *parts, class_="fix")
 
 

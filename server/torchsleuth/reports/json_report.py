@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.findings.command_line import Rewording
+from torchsleuth.reports.answers import memory_of
 from torchsleuth.reports.wording import observed_values
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.gauges.memory import Memory
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.result import ReplayResult
 
 FORMAT_VERSION = 1
@@ -36,20 +39,7 @@ def report_to_json(report: Report, spell: Spell = str) -> Json:
     if report.replay:
         document["replay"] = _replay(report.replay, spell)
     if report.rehearsal:
-        answers = report.rehearsal.answers
-        document["rehearsal"] = {
-            "outcome": report.rehearsal.run.outcome,
-            "steps_executed": report.rehearsal.run.steps_executed,
-            "answers": [
-                {
-                    "question": a.question,
-                    "checked": a.is_checked,
-                    "text": a.text,
-                    "details": list(a.details),
-                }
-                for a in answers
-            ],
-        }
+        document["rehearsal"] = _rehearsal(report.rehearsal, report.findings, spell)
     return document
 
 
@@ -109,20 +99,58 @@ def _fix(fix: Fix, spell: Spell) -> Json:
     }
 
 
+def _run(run: ReplayResult) -> Json:
+    return {
+        "outcome": run.outcome,
+        "device": run.device,
+        "failing_step": run.failing_step,
+        "steps_executed": run.steps_executed,
+        "summary": run.summary,
+        "notes": list(run.notes),
+        "held_back": [{"what": what, "count": count} for what, count in run.held_back],
+        "seconds": round(run.seconds, 3),
+        "losses": [[step, loss if math.isfinite(loss) else None] for step, loss in run.losses],
+    }
+
+
 def _replay(replay: ReplayResult, spell: Spell) -> Json:
     return {
-        "outcome": replay.outcome,
+        **_run(replay),
         "method": replay.method,
-        "device": replay.device,
-        "failing_step": replay.failing_step,
-        "steps_executed": replay.steps_executed,
-        "summary": replay.summary,
-        "notes": list(replay.notes),
-        "held_back": [{"what": what, "count": count} for what, count in replay.held_back],
         "recording": replay.recording,
-        "seconds": round(replay.seconds, 3),
-        "losses": [[step, loss if math.isfinite(loss) else None] for step, loss in replay.losses],
         "values": [
             {**_line(place, spell), "text": text} for place, text in observed_values(replay)
+        ],
+    }
+
+
+def _rehearsal(rehearsal: Rehearsal, findings: Sequence[Finding], spell: Spell) -> Json:
+    memory = memory_of(rehearsal)
+    return {
+        **_run(rehearsal.run),
+        "answers": [
+            {
+                "question": answer.question,
+                "status": answer.status,
+                "checked": answer.is_checked,
+                "text": answer.text,
+                "details": list(answer.details),
+                "findings": [n for n, found in enumerate(findings) if found in answer.failed_by],
+            }
+            for answer in rehearsal.answers
+        ],
+        "gpu_memory": rehearsal.gpu_memory,
+        "memory": memory and _memory(memory, spell),
+    }
+
+
+def _memory(memory: Memory, spell: Spell) -> Json:
+    return {
+        "peak": memory.peak,
+        "kinds": memory.split,
+        "lines": [{**_line(at, spell), "kinds": kinds} for at, kinds in memory.by_line.items()],
+        "growths": [
+            {"per_step": growth.per_step, "at": growth.place and _line(growth.place, spell)}
+            for growth in memory.growths
         ],
     }

@@ -5,30 +5,68 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import dedent
+from typing import TYPE_CHECKING
 
 from torchsleuth import __version__
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Stop
-from torchsleuth.reports import escaping, trails, wording
+from torchsleuth.findings.phrases import size_text
+from torchsleuth.reports import answers, escaping, trails, wording
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.reports.redaction import redacted
 from torchsleuth.source.project import Project
+
+if TYPE_CHECKING:
+    from torchsleuth.rehearsal.result import Rehearsal
+    from torchsleuth.replay.result import ReplayResult
+
+_MOST_MEMORY_LINES = 6
 
 
 def markdown_report(report: Report, project: Project) -> str:
     blocks: list[str] = []
     for finding, fallout in wording.with_fallout(report.findings):
-        blocks += _finding(finding, fallout, project)
-    if not report.findings:
+        blocks += _finding(finding, fallout, project, bool(report.rehearsal))
+    if report.rehearsal:
+        blocks += _rehearsal(report.rehearsal)
+    elif not report.findings:
         blocks.append("No failure was found.")
     if replay := report.replay:
-        command = [f"command: `{shlex.join(replay.command)}`"] if replay.command else []
         blocks += [f"### Replay: {replay.outcome}", _prose(replay.summary)]
-        blocks += _listed("", [*command, wording.replay_particulars(replay), *replay.notes])
+        blocks += _listed(
+            "", [*_command(replay), wording.replay_particulars(replay), *replay.notes]
+        )
     return "\n\n".join([*blocks, f"<sub>Written by torchsleuth {__version__}.</sub>"]) + "\n"
 
 
-def _finding(finding: Finding, fallout: Sequence[Finding], project: Project) -> Iterator[str]:
+def _command(run: ReplayResult) -> list[str]:
+    return [f"command: `{shlex.join(run.command)}`"] if run.command else []
+
+
+def _rehearsal(rehearsal: Rehearsal) -> Iterator[str]:
+    yield "### Rehearsal"
+    facts = [*_command(rehearsal.run), answers.particulars(rehearsal), *answers.remarks(rehearsal)]
+    yield from _listed("", facts)
+    for answer in rehearsal.answers:
+        culprits = answers.culprits(answer, lambda place: f"`{place}`")
+        status = answers.status_text(answer) + (f": {culprits}" if culprits else "")
+        yield f"**{answers.QUESTIONS[answer.question]}** {_prose(status)}"
+        yield from _listed("", [answer.text, *answer.details])
+    if memory := answers.memory_of(rehearsal):
+        kinds = (f"{kind}: {size_text(size)}" for kind, size in memory.split.items())
+        yield from _listed(f"Memory: {answers.peak_text(memory, rehearsal.gpu_memory)}", kinds)
+        lines = [
+            (share.place, f"{size_text(share.size)} of {share.kinds_text}")
+            for share in answers.shares(memory, _MOST_MEMORY_LINES)
+        ]
+        rows = (*lines, *answers.growths(memory))
+        named = (f"`{place}`: {text}" if place else f"elsewhere: {text}" for place, text in rows)
+        yield from _listed("By line", named)
+
+
+def _finding(
+    finding: Finding, fallout: Sequence[Finding], project: Project, is_rehearsed: bool
+) -> Iterator[str]:
     yield f"### {_prose(finding.rule)}: {_prose(wording.headline(finding))}"
     if place := finding.location:
         remarks = filter(None, [finding.label, wording.doubt(finding)])
@@ -44,11 +82,11 @@ def _finding(finding: Finding, fallout: Sequence[Finding], project: Project) -> 
     yield from _listed("Related", (f"`{r.location}`: {r.message}" for r in finding.related))
     yield from _listed("Fallout", (f"{f.rule}: {wording.headline(f)}" for f in fallout))
     for fix in finding.fixes:
-        yield from _fix(fix, project)
+        yield from _fix(fix, project, is_rehearsed)
     yield from _listed("Next steps", finding.advice)
 
 
-def _fix(fix: Fix, project: Project) -> Iterator[str]:
+def _fix(fix: Fix, project: Project, is_rehearsed: bool) -> Iterator[str]:
     assumption = f" Assumption: {_prose(fix.assumption)}" if fix.assumption else ""
     yield f"**Fix:** {_prose(wording.fix_headline(fix))}.{assumption}"
     lines = []
@@ -58,7 +96,7 @@ def _fix(fix: Fix, project: Project) -> Iterator[str]:
     if lines:
         yield _fenced("diff", "\n".join(lines))
     if fix.outcome:
-        yield f"{wording.fix_trial(fix.outcome)}."
+        yield f"{wording.fix_trial(fix.outcome, is_rehearsed)}."
 
 
 def _listed(title: str, items: Iterable[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise, starmap
 from textwrap import dedent
 from typing import TYPE_CHECKING
 
@@ -12,38 +12,46 @@ from rich.text import Text
 
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location, Stop
-from torchsleuth.findings.phrases import counted
-from torchsleuth.reports import trails, wording
+from torchsleuth.findings.phrases import counted, size_text
+from torchsleuth.reports import answers, trails, wording
 from torchsleuth.reports.json_report import Spell
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.reports.wording import spelled
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.gauges.memory import Memory
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.result import ReplayResult
+
+BLOCK = "\u2588"
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
 _VERDICTS = {"passed": "bold green", "completed": "bold green", "reproduced": "bold red"}
+_STATUSES = {"passed": "bold green", "failed": "bold red", "not-checked": "bold yellow"}
+_KINDS = {
+    "weights": "blue",
+    "gradients": "magenta",
+    "optimizer state": "cyan",
+    "activations": "yellow",
+}
 _GUTTER = "bold blue"
 _MOST_QUOTED_LINES = 4
 _MOST_CHANGES = 6
 _LONGEST_QUOTE = 240
+_BAR_WIDTH = 30
+_MOST_MEMORY_LINES = 6
 
 
 def terminal_text(report: Report, project: Project, spell: Spell = str) -> Text:
     blocks = [
-        Text("\n").join(_finding(finding, fallout, project, spell))
+        Text("\n").join(_finding(finding, fallout, project, spell, bool(report.rehearsal)))
         for finding, fallout in wording.with_fallout(report.findings)
     ]
     if report.replay:
         blocks.append(Text("\n").join(_verdict(report.replay, spell)))
     if report.rehearsal:
-        lines = (
-            f"{a.question}: {line}"
-            for a in report.rehearsal.answers
-            for line in (a.text, *a.details)
-        )
-        blocks.append(Text("\n").join(map(_line, lines)))
+        blocks += (Text("\n").join(lines) for lines in _rehearsal(report.rehearsal, spell))
     return Text("\n\n").join(blocks)
 
 
@@ -56,7 +64,7 @@ def _line(*parts: str | tuple[str, str]) -> Text:
 
 
 def _finding(
-    finding: Finding, fallout: Sequence[Finding], project: Project, spell: Spell
+    finding: Finding, fallout: Sequence[Finding], project: Project, spell: Spell, is_rehearsed: bool
 ) -> Iterator[Text]:
     colour = _COLOURS[finding.severity]
     title = f"{finding.severity}[{finding.rule}]"
@@ -80,7 +88,7 @@ def _finding(
         where = f"{spelled(later.location, spell)}  " if later.location else ""
         yield _line("  ", (where, "cyan"), (f"[{later.rule}] {wording.headline(later)}", "dim"))
     for fix in finding.fixes:
-        yield from _fix(fix, finding.location, project, spell)
+        yield from _fix(fix, finding.location, project, spell, is_rehearsed)
     for step in finding.advice:
         yield _line(("next", "bold green"), f": {step}")
 
@@ -133,7 +141,9 @@ def _padded(text: str, width: int) -> str:
     return text + " " * (width + 2 - cell_len(wording.printable(text)))
 
 
-def _fix(fix: Fix, blamed: Location | None, project: Project, spell: Spell) -> Iterator[Text]:
+def _fix(
+    fix: Fix, blamed: Location | None, project: Project, spell: Spell, is_rehearsed: bool
+) -> Iterator[Text]:
     yield _line(("help", "bold green"), f": {wording.fix_headline(fix)}")
     changed = list(changes(fix, project))
     for change in changed[:_MOST_CHANGES]:
@@ -149,7 +159,8 @@ def _fix(fix: Fix, blamed: Location | None, project: Project, spell: Spell) -> I
         yield _line(("  assumption: ", "dim"), fix.assumption)
     if fix.outcome:
         colour = _VERDICTS.get(fix.outcome, "bold yellow")
-        yield _line(("  replayed with this edit: ", "dim"), (wording.trial(fix.outcome), colour))
+        lead = wording.trial_lead(is_rehearsed).lower()
+        yield _line((f"  {lead}", "dim"), (wording.trial(fix.outcome), colour))
 
 
 def _verdict(replay: ReplayResult, spell: Spell) -> Iterator[Text]:
@@ -160,3 +171,53 @@ def _verdict(replay: ReplayResult, spell: Spell) -> Iterator[Text]:
     # Around a failure, the evidence above already has the values that matter.
     for place, text in () if replay.failures else wording.observed_values(replay):
         yield _line("  ", (spelled(place, spell), "cyan"), f"  {text}")
+
+
+def _rehearsal(rehearsal: Rehearsal, spell: Spell) -> Iterator[Iterator[Text]]:
+    if memory := answers.memory_of(rehearsal):
+        yield _memory(memory, rehearsal.gpu_memory, spell)
+    yield _answers(rehearsal, spell)
+
+
+def _answers(rehearsal: Rehearsal, spell: Spell) -> Iterator[Text]:
+    yield _line(("rehearsed", "bold"), f" {answers.particulars(rehearsal)}")
+    yield from (_line(f"  {note}") for note in answers.remarks(rehearsal))
+    width = max(map(len, answers.QUESTIONS.values()))
+    yield Text()
+    for answer in rehearsal.answers:
+        culprits = answers.culprits(answer, lambda place: spelled(place, spell))
+        yield _line(
+            (_padded(answers.QUESTIONS[answer.question], width), "bold"),
+            (answers.status_text(answer), _STATUSES[answer.status]),
+            f": {culprits}" if culprits else "",
+        )
+        yield _line(f"  {answer.text}")
+        yield from (_line((f"  {detail}", "dim")) for detail in answer.details)
+
+
+def _memory(memory: Memory, card: int | None, spell: Spell) -> Iterator[Text]:
+    kinds = [(kind, {kind: size}, "") for kind, size in memory.split.items()]
+    lines = [
+        (spelled(share.place, spell) if share.place else "elsewhere", share.kinds, share.kinds_text)
+        for share in answers.shares(memory, _MOST_MEMORY_LINES)
+    ]
+    width = max((cell_len(wording.printable(row[0])) for row in (*kinds, *lines)), default=0)
+
+    def drawn(name: str, sizes: dict[str, int], remark: str) -> Text:
+        ends = [round(_BAR_WIDTH * end / memory.peak) for end in accumulate(sizes.values())]
+        bar = [
+            (BLOCK * (end - start), _KINDS.get(kind, "green"))
+            for kind, (start, end) in zip(sizes, pairwise([0, *ends]), strict=True)
+        ]
+        size = f"  {_padded(name, width)}{size_text(sum(sizes.values())):>10}  "
+        line = _line(size, *bar, (f" {remark}" if ends[-1] else remark, "dim"))
+        line.rstrip()
+        return line
+
+    yield _line(("memory", "bold"), f": {answers.peak_text(memory, card)}")
+    yield from starmap(drawn, kinds)
+    if lines:
+        yield _line(("by line", "bold"), ":")
+    yield from starmap(drawn, lines)
+    for place, text in answers.growths(memory):
+        yield _line(f"  {spelled(place, spell) if place else 'it'} {text}")

@@ -68,8 +68,12 @@ def trial(outcome: Outcome) -> str:
     return _TRIALS[outcome]
 
 
-def fix_trial(outcome: Outcome | None) -> str:
-    return f"Replayed with this edit: {trial(outcome)}" if outcome else ""
+def trial_lead(is_rehearsed: bool) -> str:
+    return f"{'Rehearsed' if is_rehearsed else 'Replayed'} with this edit: "
+
+
+def fix_trial(outcome: Outcome | None, is_rehearsed: bool) -> str:
+    return trial_lead(is_rehearsed) + trial(outcome) if outcome else ""
 
 
 def tally(findings: Sequence[Finding]) -> str:

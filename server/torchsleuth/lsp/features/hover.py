@@ -87,7 +87,7 @@ def _fixes(mark: Mark) -> Iterator[str]:
         notes = [
             wording.fix_headline(fix),
             fix.assumption and f"Assumption: {fix.assumption}",
-            wording.fix_trial(mark.outcome_of(fix)),
+            wording.fix_trial(mark.outcome_of(fix), False),
         ]
         yield markdown(". ".join(note.rstrip(".") for note in notes if note))
 

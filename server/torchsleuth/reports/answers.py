@@ -1,0 +1,93 @@
+"""What every format says of a rehearsal: its four answers, and its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchsleuth.findings import Location
+from torchsleuth.findings.phrases import counted, size_text
+
+if TYPE_CHECKING:
+    from torchsleuth.rehearsal.gauges.memory import Memory
+    from torchsleuth.rehearsal.result import Answer, Rehearsal
+
+QUESTIONS = {
+    "crash": "Will it crash later?",
+    "learn": "Will it learn?",
+    "fit": "Will it fit?",
+    "hang": "Will it hang?",
+}
+_LEAST_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one line holds at the peak, by kind. With no `place`, it is all the other lines."""
+
+    place: Location | None
+    kinds: dict[str, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.kinds.values())
+
+    @property
+    def kinds_text(self) -> str:
+        return ", ".join(sorted(self.kinds, key=lambda kind: -self.kinds[kind]))
+
+
+def status_text(answer: Answer) -> str:
+    return answer.status.replace("-", " ")
+
+
+def culprits(answer: Answer, spell: Callable[[Location], str] = str) -> str:
+    """The findings that fail it, as in `future-leak at model.py:12`."""
+    return ", ".join(
+        f"{finding.rule} at {spell(finding.location)}" if finding.location else finding.rule
+        for finding in answer.failed_by
+    )
+
+
+def particulars(rehearsal: Rehearsal) -> str:
+    run = rehearsal.run
+    return f"on {run.device}, {counted(run.steps_executed, 'step')} in {run.seconds:.1f} s"
+
+
+def remarks(rehearsal: Rehearsal) -> list[str]:
+    """Its notes, after why it ended early unless an answer says that."""
+    run = rehearsal.run
+    is_said = any(run.summary in answer.text for answer in rehearsal.answers)
+    return [*([run.summary] if run.outcome == "not-reached" and not is_said else []), *run.notes]
+
+
+def memory_of(rehearsal: Rehearsal) -> Memory | None:
+    """That of the rank which needs most."""
+    from torchsleuth.rehearsal.gauges.memory import Memory
+
+    memories = (memory for memory in rehearsal.readings.each(Memory) if memory.peak > 0)
+    return max(memories, key=lambda memory: memory.peak, default=None)
+
+
+def peak_text(memory: Memory, card: int | None) -> str:
+    share = f", {memory.peak / card:.0%} of {size_text(card)}" if card else ""
+    return f"{size_text(memory.peak)} at the peak{share}"
+
+
+def shares(memory: Memory, most: int) -> list[Share]:
+    """The largest lines, and then the rest as one, so that they add up to the peak."""
+    least = memory.peak * _LEAST_SHARE
+    lines = (Share(place, kinds) for place, kinds in memory.by_line.items())
+    shown = [line for line in lines if line.size >= least][:most]
+    rest = {
+        kind: left
+        for kind, size in memory.split.items()
+        if (left := size - sum(line.kinds.get(kind, 0) for line in shown))
+    }
+    return [*shown, Share(None, rest)] if shown and rest else shown
+
+
+def growths(memory: Memory) -> Iterator[tuple[Location | None, str]]:
+    for growth in memory.growths:
+        yield growth.place, f"grows by {size_text(growth.per_step)} a step"
