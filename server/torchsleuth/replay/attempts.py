@@ -145,6 +145,10 @@ class Runner:
         return with_interpreter(self._request.command or recorded, self._python())
 
     @property
+    def is_rehearsal(self) -> bool:
+        return self._request.rehearsal is not None
+
+    @property
     def cwd(self) -> Path:
         request = self._request
         return self.recording.cwd if self.recording else (request.cwd or request.root).resolve()

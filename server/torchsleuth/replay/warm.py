@@ -40,7 +40,7 @@ class WarmProcess:
         self.scratch, self.compiled = work / "scratch", self._run / storage.COMPILED
         self.compiled.mkdir(parents=True)
         self._pristine.mkdir()
-        self._numbers = itertools.count()
+        self._numbers, self._is_rehearsal = itertools.count(), runner.is_rehearsal
         self._answers: list[Any] = []
         environment = {**runner.environment(work / "none"), storage.WARM_VARIABLE: str(work)}
         with ExitStack() as stack:
@@ -105,7 +105,7 @@ class WarmProcess:
         # In a file, as a pipe that nobody reads holds only so much.
         file = str(self._run / f"modules-{next(self._numbers)}")
         wanted = {"root": str(self._root), "modules": modules, "variables": variables}
-        storage.write_json(file, wanted)
+        storage.write_json(file, {**wanted, "is_rehearsal": self._is_rehearsal})
         self._order(modules=file)
 
     def _order(self, **order: str) -> None:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..resuming.goal import MARGIN
 from ..resuming.replayer import Replayer
+from ..tracking.importing import Importer
 from ..tracking.loops import Loop
+from ..trials.compiling import CachingImporter
 from ..trials.trial import Trial
 from .gauges import all_gauges
-from .pacing import Pacer
+from .pacing.pacer import Pacer
+from .pacing.rewriting import FRAMEWORKS
 from .stage import Stage
 
 
@@ -20,7 +24,18 @@ class Rehearser(Replayer):
     def __init__(self, plan: dict[str, Any], arguments: list[str]) -> None:
         super().__init__(plan, arguments)
         self._stage = Stage(self.project, self.tracker, plan["rehearsal"])
-        self._pacer = Pacer(self._stage)
+        self._pacer = Pacer(self._stage, self._folder, self._give_up)
+
+    def install(self) -> None:
+        self._pacer.publish()
+        super().install()
+
+    def watch_inputs(self) -> Importer:
+        return self._paced(super().watch_inputs())
+
+    def _paced(self, importer: Importer) -> Importer:
+        importer.frameworks, importer.after_prepare = FRAMEWORKS, self._pacer.prepare
+        return importer
 
     def install_inspector(self) -> None:
         if self._target:
@@ -28,24 +43,53 @@ class Rehearser(Replayer):
 
     def on_torch(self, torch: Any) -> None:
         super().on_torch(torch)
-        self._stage.install(torch, () if self._target else all_gauges())
+        is_measured = not self._target and self._stage.options.get("measures", True)
+        self._stage.install(torch, all_gauges() if is_measured else ())
+        self._pacer.install(torch)
 
-    def on_start(self, loop: Loop) -> None:
-        super().on_start(loop)
-        self._pacer.start(loop)
+    def on_enter(self, loop: Loop) -> None:
+        super().on_enter(loop)
+        self._pacer.on_enter(loop)
+
+    def on_turn(self, loop: Loop) -> None:
+        super().on_turn(loop)
+        self._pacer.on_turn(loop)
+
+    def on_exit(self, loop: Loop, error: BaseException | None) -> None:
+        super().on_exit(loop, error)
+        self._pacer.on_exit(loop)
 
     def on_step(self) -> None:
         self._stage.tell("on_step")
         super().on_step()
-        if self._pacer.has_seen_enough:
-            self._stop_quietly()
+        self._pacer.on_step()
+
+    def _stop_if_done(self) -> None:
+        if self._target:
+            super()._stop_if_done()
+        elif self.losses.non_finite and self.tracker.step > self.losses.non_finite[0].step + MARGIN:
+            self._give_up("non-finite")
+
+    def _give_up(self, reason: str) -> None:
+        self._stop(stopped=True, gave_up=reason)
+
+    def finish(self) -> None:
+        super().finish()
+        if "gave_up" in self._facts and not self.failures.counted:
+            self._pacer.accord.part()
 
     def report(self, status: str) -> dict[str, Any]:
         report, stage = super().report(status), self._stage
         readings = stage.readings() if status == "ended" else {}
         report["replay"].update(readings=readings, faults=stage.faults, updates=stage.updates)
+        report["replay"]["pacing"] = self._pacer.facts()
         return report
 
 
 class RehearsedTrial(Trial, Rehearser):
     """An edit is tried against a rehearsal's failure at the same pace."""
+
+    def watch_inputs(self) -> Importer:
+        # Nothing is kept compiled, as the pacer learns from each file's source.
+        self._importer = CachingImporter(self.project, self.prepare, self._variant, None)
+        return self._paced(self._importer)

@@ -16,17 +16,24 @@ from ..tracking import hooks
 from ..tracking.loops import Tracker
 from .cast import Cast
 from .gauge import Call, Gauge
+from .pacing.real import RealRun
 
 
 class Stage:
     """`options` are the rehearsal's. `call` is the innermost call of a module that is running.
 
     `updates` counts the optimizers' steps, and `faults` says why each dropped gauge was.
+
+    `tracker.step` and a loop's `index` count what ran. `real` counts as the real run would:
+    `real.step`, `real.turn(loop)`, `real.turns(loop)`, `real.epoch_steps` and `real.total_steps`.
+    The last two are best read at the end. A skip also moves the program's counters, its lists
+    (with repeats) and its schedulers' `last_epoch`, so the rate may jump at the next step.
     """
 
     def __init__(self, project: Project, tracker: Tracker, options: dict[str, Any]) -> None:
         self.project, self.tracker, self.options = project, tracker, options
         self.cast = Cast(project)
+        self.real = RealRun(tracker)
         self.gauges: list[Gauge] = []
         self.faults: dict[str, str] = {}
         self.call: Call | None = None

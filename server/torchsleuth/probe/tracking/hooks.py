@@ -141,6 +141,12 @@ def diverted(leaves: bool) -> None:
         passes.on_diverted(leaves)
 
 
+def extend(**members: Any) -> None:
+    """For what only a rehearsal's rewriting refers to."""
+    for name, value in members.items():
+        setattr(_published, name, value)
+
+
 def publish() -> None:
     recording: Any = (loop, over, turn, was_handed_over, draw, mark, caught)
     for function in (*recording, entered, reached, raised, diverted):

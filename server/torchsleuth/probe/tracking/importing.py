@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import warnings
+from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import cache_from_source
 from types import CodeType
@@ -37,7 +38,11 @@ _CALLS_NUMBA = re.compile(rb"=\s*(?:numba\.|nb\.)?n?jit\(")
 
 
 class Importer:
-    """`on_source` sees each of the user's files, and `prepare` may change its tree first."""
+    """`on_source` sees each of the user's files, and `prepare` may change its tree first.
+
+    `frameworks` names the functions to rewrite in libraries' modules. `after_prepare` may add
+    hooks, and is not called for a file that a compiler would choke on.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class Importer:
         self._project, self._on_source, self._prepare = project, on_source, prepare
         self._searching: set[tuple[int, str]] = set()
         self.sources: dict[str, bytes] = {}
+        self.frameworks: Mapping[str, tuple[str, ...]] = FRAMEWORK_LOOPS
+        self.after_prepare: Callable[[str, ast.Module], None] = lambda path, tree: None
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -69,7 +76,7 @@ class Importer:
 
     def compile(self, filename: str, module: str) -> CodeType | None:
         """None leaves the file to Python, which then also reports its syntax errors."""
-        only = FRAMEWORK_LOOPS.get(module)
+        only = self.frameworks.get(module)
         path = module if only else self._project.relative(filename)
         if path is None:
             return None
@@ -95,6 +102,7 @@ class Importer:
         tree = ast.parse(source, filename)
         self._prepare(path, tree)
         if not _CALLS_NUMBA.search(source):
+            self.after_prepare(path, tree)
             rewrite(tree, source, path, only)
         return cells.compile_module(tree, filename, source)
 

@@ -39,7 +39,7 @@ _STEP_CALL = re.compile(
 )
 
 
-def _member(name: str, at: ast.AST) -> ast.expr:
+def member(name: str, at: ast.AST) -> ast.expr:
     owner = ast.copy_location(ast.Name(hooks.NAME, ast.Load()), at)
     return ast.copy_location(ast.Attribute(owner, name, ast.Load()), at)
 
@@ -49,7 +49,7 @@ def hook(name: str, *arguments: Any, at: ast.AST) -> ast.Call:
         return ast.copy_location(node, at)
 
     values = [a if isinstance(a, ast.expr) else placed(ast.Constant(a)) for a in arguments]
-    return placed(ast.Call(_member(name, at), values, []))
+    return placed(ast.Call(member(name, at), values, []))
 
 
 def hook_statement(name: str, *arguments: Any, at: ast.AST) -> ast.stmt:
@@ -128,11 +128,15 @@ class _Scope:
             scope._tracks = True
             if node.name in self._only:
                 scope.rewrite(node.body)
-        elif not any(_COMPILERS.search(ast.dump(part)) for part in node.decorator_list):
+        elif not is_compiled(node):
             is_plain = isinstance(node, ast.FunctionDef) and node.name not in _NEVER_TRAIN
             scope._marks = is_plain and _yields(node)
             scope._tracks = is_plain and not scope._marks
             scope.rewrite(node.body)
+
+
+def is_compiled(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return any(_COMPILERS.search(ast.dump(part)) for part in function.decorator_list)
 
 
 def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
@@ -151,7 +155,7 @@ def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
     followed = ast.copy_location(ast.With([entry], [loop]), loop)
     if not has_plain_form:
         return followed
-    choice = ast.If(_member(hooks.idle_flag(site), loop), [plain], [followed])
+    choice = ast.If(member(hooks.idle_flag(site), loop), [plain], [followed])
     return ast.copy_location(choice, loop)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..collecting import making_lasting_objects
 from ..project import Project
+from ..rehearsing.pacing.rewriting import FRAMEWORKS, prepare_framework
 from ..tracking.importing import Importer
 from .needs import loaded_modules
 
@@ -23,11 +24,15 @@ _USUAL = ("torch", "torch._dynamo", f"{_PROBE}.trials.trial", f"{_PROBE}.devices
 _VARIABLES = {"TORCHDYNAMO_DISABLE": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
-def load(root: str, modules: Mapping[str, str], variables: Mapping[str, str]) -> str | None:
+def load(
+    root: str, modules: Mapping[str, str], variables: Mapping[str, str], is_rehearsal: bool
+) -> str | None:
     """`modules` are those of the failed run, with their files. Says why a fork would differ."""
     project = Project(root)
     # The frameworks' loops are rewritten as they are imported.
     importer = Importer(project, lambda path, source: None, lambda path, tree: None)
+    if is_rehearsal:
+        importer.frameworks, importer.after_prepare = FRAMEWORKS, prepare_framework
     importer.install()
     with _as_in_program({**variables, **_VARIABLES}), making_lasting_objects():
         libraries = [name for name in modules if not project.relative(modules[name])]

@@ -1,0 +1,143 @@
+"""One pass through a loop: what moves with its turns, and which of those ahead will differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ...tracking.loops import Loop
+from .gates import Gate
+from .sources import Loaders, Source
+from .tallies import Tally, add_to
+from .trends import Rate, Trend
+
+STEPS, UPDATES = "steps", "updates"
+
+
+class Route:
+    """What is known of a loop in the source, over all passes.
+
+    `unruly` are the keys of what has gone back within a pass, as a cursor that wraps does.
+    `unfilled` names the containers that skipped turns would have added to.
+    """
+
+    def __init__(self, name: str, place: dict[str, Any]) -> None:
+        self.name, self.place = name, place
+        self.rates: dict[Any, Rate] = {}
+        self.unruly: set[Any] = set()
+        self.unfilled: set[str] = set()
+        self.kind = ""
+        self.passes = self.ran = self.skipped = self.longest = 0
+        self.first_cut: int | None = None
+        self.was_left = False
+
+
+class Course:
+    """`turn` counts as the real run would. Nothing is followed until the loop `is_watched`."""
+
+    def __init__(self, loop: Loop, route: Route, loaders: Loaders) -> None:
+        self.loop, self.route, self._loaders = loop, route, loaders
+        self.skips: list[tuple[int, int]] = []
+        self.skipped = self.watched_turns = self.aimless_turns = 0
+        self.is_leaving = self.is_dried = False
+        self._trends: dict[Any, Trend] = {}
+        self._gates: dict[Gate, tuple[int, bool]] = {}
+        self._sources: list[Source] = []
+        self._tallies: list[Tally] = []
+
+    @property
+    def turn(self) -> int:
+        return self.loop.index + self.skipped
+
+    @property
+    def is_watched(self) -> bool:
+        return self.watched_turns > 0
+
+    def rate(self, key: str) -> Rate:
+        """Of the `STEPS` or the `UPDATES`, even if it is rough."""
+        trend = self._trends.get(key)
+        return (trend.gap, trend.delta) if trend and trend.delta else (1, 0)
+
+    def _see(self, key: Any, value: int) -> None:
+        trend = self._trends.get(key)
+        if trend is None:
+            self._trends[key] = Trend(self.turn, value, self.route.rates.get(key))
+            return
+        trend.see(self.turn, value)
+        if trend.has_turned_back:
+            self.route.unruly.add(key)
+        if trend.is_sure:
+            self.route.rates[key] = (trend.gap, trend.delta)
+        else:
+            self.route.rates.pop(key, None)
+
+    def look(self, tallies: Iterable[Tally], steps: int, updates: int) -> None:
+        """As a turn begins. What it finds is held until `let_go`."""
+        self.watched_turns += 1
+        self._sources = self._loaders.sources(self.loop.iterator)
+        self._tallies = list({tally.key: tally for tally in tallies}.values())
+        amounts = {STEPS: steps, UPDATES: updates}
+        amounts.update((source.key, source.place) for source in self._sources)
+        amounts.update((tally.key, tally.amount) for tally in self._tallies)
+        for key, amount in amounts.items():
+            self._see(key, amount)
+
+    def let_go(self) -> None:
+        self._sources, self._tallies = [], []
+
+    def see_gate(self, gate: Gate, value: int, is_nested: bool) -> None:
+        if self._gates.get(gate, (-1,))[0] != self.turn:
+            self._gates[gate] = (self.turn, is_nested)
+            self._see(gate, value)
+
+    def _steady(self, key: Any) -> Trend | None:
+        trend = self._trends.get(key)
+        return trend if trend and trend.is_sure and key not in self.route.unruly else None
+
+    def turns_left(self, only_decisive: bool = False) -> int | None:
+        """Until one of its sources runs out."""
+        found = []
+        for source in self._sources or self._loaders.sources(self.loop.iterator):
+            trend = self._steady(source.key)
+            if source.left is None or (only_decisive and not source.is_decisive):
+                continue
+            if trend and trend.delta > 0:
+                found.append(-(-source.left * trend.gap // trend.delta))
+            elif source.is_decisive:
+                found.append(source.left)
+        return min(found, default=None)
+
+    def streams(self) -> list[Source]:
+        """Those that feed it, whose batches cannot be skipped."""
+        return [s for s in self._sources if self._loaders.is_stream(s) and self._steady(s.key)]
+
+    def openings(self, is_wanted: Callable[[Gate], bool]) -> list[tuple[int, Gate]]:
+        """The gates that will open, each after so many more turns."""
+        found = []
+        for gate, (_, is_nested) in self._gates.items():
+            trend = self._trends.get(gate.leader) or self._trends[gate]
+            is_even = trend.is_sure or (trend.moves == 1 and trend.at(self.turn - 1) == trend.value)
+            if is_even and trend.delta and is_wanted(gate):
+                turn = gate.turn_to_open(trend, self.turn, is_nested)
+                if turn is None and not gate.period and not is_nested:
+                    # It may be about to open, in this very turn.
+                    turn = gate.turn_to_open(trend, self.turn - trend.gap, is_nested)
+                if turn is not None and turn >= self.turn:
+                    found.append((turn - self.turn, gate))
+        return found
+
+    def skip(self, turns: int) -> None:
+        now, then = self.turn, self.turn + turns
+        for source in self._sources:
+            trend = self._steady(source.key)
+            if trend or source.is_decisive:
+                self._loaders.advance(source, trend.at(then) - trend.at(now) if trend else turns)
+        for tally in self._tallies:
+            trend, seen = self._steady(tally.key), self._trends[tally.key]
+            more = trend.at(then) - trend.at(now) if trend else 0
+            grows = seen.delta > 0 and not seen.has_turned_back
+            if not add_to(tally, more, seen.delta) if more else grows and not trend:
+                self.route.unfilled.add(str(tally.name))
+        self.skips.append((self.loop.index, turns))
+        self.skipped += turns
+        self.route.skipped += turns

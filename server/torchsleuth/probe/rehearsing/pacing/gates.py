@@ -1,0 +1,161 @@
+"""Watches the program's comparisons of whole numbers, to foresee when one will come out anew."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, NamedTuple
+
+from .trends import Trend
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
+_CONTAINERS = (list, tuple, set, frozenset, dict, range)
+_MOST_MEMBERS = 1000
+# A comparison with more bounds than this is one of data.
+_MOST_BOUNDS = 12
+_LONGEST_SEARCH = 100_000
+
+
+class Atom(NamedTuple):
+    """A comparison in the source. `test` is `%`, `in`, `==` or an order; `!=` counts as `==`.
+
+    One that `may_exit` can end a loop. `arms` are the marks of its `if` statement's blocks.
+    """
+
+    place: str
+    test: str
+    may_exit: bool
+    arms: tuple[str, ...]
+
+
+class Gate:
+    """A comparison of a moving value with one `bound`, or with one remainder of `period`.
+
+    `hits` counts the turns in which it came out the rare way. One that is only evaluated behind
+    another, of the same value, has that as its `leader`.
+    """
+
+    def __init__(self, atom: Atom, test: str, bound: Any, period: int) -> None:
+        self.atom, self.test, self.bound, self.period = atom, test, bound, period
+        self.hits = self.tries = 0
+        self.leader: Gate | None = None
+        self.value: int | None = None
+
+    def see(self, value: int) -> bool:
+        """Whether this is a hit."""
+        before, self.value = self.value, value
+        if self.test in ("%", "in", "=="):
+            is_hit = self.first_from(value, 1) == 0
+        else:
+            is_hit = before is not None and self._is_above(before) != self._is_above(value)
+        self.hits += is_hit and before != value
+        return is_hit
+
+    def _is_above(self, value: int) -> bool:
+        return bool(value >= self.bound if self.test in (">=", "<") else value > self.bound)
+
+    def first_from(self, value: int, delta: int) -> int | None:
+        """After how many moves by `delta` the value opens the gate."""
+        if self.test == "%":
+            return _moves_to_multiple(value - self.bound, delta, self.period)
+        if self.test in ("in", "=="):
+            members = self.bound if self.test == "in" else [self.bound]
+            moves = [divmod(member - value, delta) for member in members]
+            return min((int(n) for n, rest in moves if n >= 0 and not rest), default=None)
+        lowest_above = math.floor(self.bound) + 1
+        lowest_above -= self._is_above(lowest_above - 1)
+        distance = lowest_above - value if delta > 0 else value - lowest_above + 1
+        return int(-(-distance // abs(delta))) if distance > 0 else None
+
+    def turn_to_open(self, trend: Trend, earliest: int, is_nested: bool) -> int | None:
+        """Of a gate that `is_nested` in an inner loop, `trend` has each turn's first value."""
+        behind = max(0, -(-(earliest - trend.turn) // trend.gap))
+        start = trend.value + behind * trend.delta
+        if is_nested:
+            moves = self._first_open(trend.at(earliest), 1 if trend.delta > 0 else -1)
+            return None if moves is None else earliest + moves * trend.gap // abs(trend.delta)
+        moves = self._first_open(start, trend.delta)
+        return None if moves is None else trend.turn + (behind + moves) * trend.gap
+
+    def _first_open(self, value: int, delta: int) -> int | None:
+        if self.leader is None:
+            return self.first_from(value, delta)
+        first = self.leader.first_from(value, delta)
+        if first is None:
+            return None
+        stride = self.leader.period // math.gcd(self.leader.period, delta)
+        more = self.first_from(value + first * delta, stride * delta)
+        return None if more is None else first + more * stride
+
+
+def _moves_to_multiple(value: int, delta: int, period: int) -> int | None:
+    if delta < 0:
+        value, delta = -value, -delta
+    for lap in range(min(delta, _LONGEST_SEARCH)):
+        moves, rest = divmod(-value % period + lap * period, delta)
+        if not rest:
+            return moves
+    return None
+
+
+class Gates:
+    """Rewritten code passes each operand of a comparison through `operand`, and the last through
+    `compared`. `on_value` hears of each gate, if `is_heard`.
+    """
+
+    def __init__(self, is_heard: Callable[[], bool], on_value: Callable[[Gate, int], None]) -> None:
+        self._is_heard, self._on_value = is_heard, on_value
+        self._operands: dict[tuple[str, int], int | None] = {}
+        self._known: dict[tuple[str, bool], dict[Any, Gate]] = {}
+        self._latest_hit: Gate | None = None
+
+    def operand(self, place: str, position: int, value: Any) -> Any:
+        self._operands[place, position] = _whole(value)
+        return value
+
+    def compared(self, facts: tuple[Any, ...], other: Any) -> Any:
+        value = self._operands.get((facts[0], 0))
+        if value is not None and self._is_heard():
+            self._compare(Atom(*facts), value, other)
+        return other
+
+    def _compare(self, atom: Atom, value: int, other: Any) -> None:
+        whole = _whole(other)
+        if atom.test == "%":
+            period = self._operands.get((atom.place, 1)) or 0
+            if period > 1 and whole is not None:
+                self._see(atom, False, value, whole, period)
+        elif atom.test == "in":
+            if type(other) in _CONTAINERS and len(other) <= _MOST_MEMBERS:
+                self._see(atom, False, value, tuple(m for m in other if type(m) is int), 0)
+        elif whole is not None:
+            # Either side may be the one that moves.
+            self._see(atom, False, value, whole, 0)
+            self._see(atom, True, whole, value, 0)
+        elif type(other) is float and math.isfinite(other):
+            self._see(atom, False, value, other, 0)
+
+    def _see(self, atom: Atom, is_mirrored: bool, value: int, bound: Any, period: int) -> None:
+        known = self._known.setdefault((atom.place, is_mirrored), {})
+        gate = known.get((bound, period))
+        if gate is None:
+            if len(known) >= _MOST_BOUNDS:
+                return
+            test = _MIRRORED[atom.test] if is_mirrored else atom.test
+            gate = known[bound, period] = Gate(atom, test, bound, period)
+            latest = self._latest_hit
+            gate.leader = latest if latest and latest.value == value else None
+        elif gate.leader and (gate.leader is not self._latest_hit and gate.leader.value != value):
+            gate.leader = None
+        if gate.leader and gate.leader.first_from(value, 1) != 0:
+            gate.leader = None
+        if gate.see(value) and period:
+            self._latest_hit = gate
+        self._on_value(gate, value)
+
+
+def _whole(value: Any) -> int | None:
+    kind = type(value)
+    if kind is int or (kind is float and value.is_integer()):
+        return int(value)
+    is_numpy = kind.__module__ == "numpy" and kind.__name__.startswith("int")
+    return int(value) if is_numpy else None
