@@ -101,3 +101,15 @@ def test_any_text_is_only_text_and_code_in_markdown(pieces):
 )
 def test_commands_that_only_show_output_are_not_replayed(line, replayable, remembered):
     assert (can_be_replayed(line), starts_python(line)) == (replayable, remembered)
+
+
+def test_a_fix_that_only_moves_a_line_is_seen_to_be_applied():
+    edits = (Edit(Location("t.py", 2, 1, 2, 1), "d = 4\n"), Edit(Location("t.py", 4, 1, 5, 1), ""))
+    assert revision("e = 0\na = 1\nd = 4\n\nb = load(a)\nc = 3\n").was_applied(Fix("fix", edits))
+    assert not revision("e = 0\n" + OLD).was_applied(Fix("fix", edits))
+
+
+def test_a_comment_silences_only_the_rule_that_it_names():
+    commented = revision(OLD.replace("(a)", "(a)  # torchsleuth: ignore[one, gradient-cut]"))
+    assert commented.is_silenced(Finding("gradient-cut", "message", CALL))
+    assert not commented.is_silenced(Finding("future-leak", "message", CALL))

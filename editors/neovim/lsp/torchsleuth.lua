@@ -15,5 +15,6 @@ return {
   commands = {
     ['torchsleuth.replay'] = torchsleuth.press,
     ['torchsleuth.tryFix'] = torchsleuth.press,
+    ['torchsleuth.rehearse'] = torchsleuth.press,
   },
 }

@@ -17,6 +17,12 @@ define('Run', 'Run a command, and mark its failure', takes_command, function(tor
   torchsleuth.run(call.args)
 end)
 
+local may_take_command = { nargs = '*', complete = 'shellcmdline' }
+
+define('Rehearse', 'Will it crash, learn, fit or hang?', may_take_command, function(torchsleuth, call)
+  torchsleuth.rehearse(call.args)
+end)
+
 define('Explain', 'Explain the traceback here', { range = '%' }, function(torchsleuth, call)
   torchsleuth.explain(call.line1, call.line2)
 end)
@@ -39,7 +45,7 @@ define('Report', 'Open the report in a browser', {}, function(torchsleuth)
   torchsleuth.execute('showReport', {})
 end)
 
-define('Cancel', 'End every replay', {}, function(torchsleuth)
+define('Cancel', 'End every replay and rehearsal', {}, function(torchsleuth)
   torchsleuth.execute('cancel', {})
 end)
 

@@ -17,7 +17,7 @@ export interface RunStart {
 
 export interface Run {
   runId: string;
-  kind: RunStart["kind"] | "log" | "text" | "recording";
+  kind: RunStart["kind"] | "log" | "text" | "recording" | "rehearsal";
   title: string;
   folder: string;
   state: "running" | "ended" | "replaying";
@@ -26,6 +26,22 @@ export interface Run {
   canReplay: boolean;
   causes: Finding[];
   replay: Replay | null;
+  rehearsal?: Rehearsal | null;
+}
+
+export interface Rehearsal {
+  outcome: string;
+  summary: string;
+  stale: boolean;
+  answers: Answer[];
+}
+
+export interface Answer {
+  title: string;
+  status: "passed" | "failed" | "not-checked";
+  text: string;
+  details: string[];
+  failedBy: string;
 }
 
 export interface Finding {
@@ -41,7 +57,7 @@ export interface Finding {
   raisedAt: Location | null;
   related: { location: Location | null; message: string }[];
   trail: { location: Location | null; expression: string; value: string }[];
-  evidence: { witness: "source" | "log" | "replay"; message: string }[];
+  evidence: { witness: "source" | "log" | "replay" | "rehearsal"; message: string }[];
   advice: string[];
   fixes: Fix[];
   fallout: Finding[];
@@ -96,6 +112,7 @@ export interface Status {
   state: "ready" | "indexing" | "replaying" | "error";
   message: string;
   causes: number;
+  activity?: string | null;
 }
 
 export interface RecordingEnvironment {
@@ -122,6 +139,8 @@ export interface Target {
 export interface Commands {
   explain: Reply;
   replay: Reply;
+  rehearse: Reply;
+  listCommands: { commands: string[] };
   tryFix: Reply;
   replayToCursor: Reply;
   debugFailingStep: Reply;

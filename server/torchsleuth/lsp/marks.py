@@ -37,6 +37,10 @@ class Mark:
     def place(self) -> Location | None:
         return self.finding.location or self.finding.raised_at
 
+    @property
+    def is_rehearsed(self) -> bool:
+        return self.run is not None and self.run.kind == "rehearsal"
+
     def outcome_of(self, fix: Fix) -> Outcome | None:
         """A replay that the user asked for is later than one that came with the finding."""
         tried = self.cause.tried.get(fix.title) if self.cause else None
@@ -97,6 +101,7 @@ def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision)
         (place is not None and revision.was_edited(place))
         or (cause.source_backed and twin is None)
         or any(map(revision.was_applied, cause.finding.fixes))
+        or (finding.incident is None and revision.is_silenced(finding))
     )
     if twin and not finding.fixes:
         finding = replace(finding, fixes=twin.fixes)

@@ -10,6 +10,7 @@ from functools import partial
 from torchsleuth.lsp.checking import Checker
 from torchsleuth.lsp.client import Client
 from torchsleuth.lsp.marks import Mark, join_marks
+from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.runs.store import Runs
 from torchsleuth.lsp.worker.handle import Worker
 from torchsleuth.lsp.worker.jobs import Analysis, ForgetFolder, Job, Snapshot
@@ -49,6 +50,11 @@ class Session:
 
     def paths_of_runs(self, folder: Folder) -> frozenset[str]:
         return frozenset(path for run in self.runs if run.folder is folder for path in run.paths)
+
+    def is_stale(self, run: Run) -> bool:
+        """Whether a file that its latest replay or rehearsal looked at has been edited."""
+        revision = self.workspace.revision(run.folder, run.replay_basis)
+        return any(map(revision.has_changed, run.replay_basis))
 
     def changed(self, folder: Folder, *, relist: bool = False, at_once: bool = False) -> None:
         """`relist` says that files may have come or gone."""

@@ -88,6 +88,11 @@ function M.run(command_line)
   })
 end
 
+--- With no command line, rehearses the last command, and asks if there has been none.
+function M.rehearse(command_line)
+  M.execute('rehearse', { commandLine = command_line:match('.+') })
+end
+
 local function quickfix_item(finding, prefix)
   local location = finding.location
   local item = { text = prefix .. finding.rule .. ': ' .. finding.message }

@@ -11,6 +11,7 @@ import type { Recordings } from "../views/recordings";
 import { openExample } from "./example";
 import { Explainer } from "./explain";
 import { runWithRecording } from "./record";
+import { rehearse } from "./rehearse";
 import { Replayer } from "./replay";
 import { CommandPrompt } from "./training";
 
@@ -41,6 +42,12 @@ export function registerCommands(parts: Parts): vscode.Disposable {
     replayOnCuda: (target) => replayer.replay({ ...target, device: "cuda" }),
     replayOnSimulatedCuda: (target) => replayer.replay({ ...target, device: "simulated-cuda" }),
     replayToCursor: (target) => replayer.toCursor(target),
+    rehearse: (target, clicked) =>
+      rehearse(
+        server,
+        prompt,
+        clicked instanceof vscode.Uri ? { uri: clicked.toString() } : target,
+      ),
     tryFix: (target) => replayer.tryFix(target),
     debugFailingStep: (target) => replayer.debug(target),
     cancel: (target) => server.execute("cancel", target),

@@ -72,7 +72,7 @@ export class Replayer {
   private async run(command: Replaying, target: Target): Promise<void> {
     requireTrust();
     // With no run named, the latest failure is meant, whichever folder the editor is in.
-    const run = this.failures.runs.find(({ runId }) => runId === (target.runId ?? runId));
+    const run = this.replayable().find(({ runId }) => runId === (target.runId ?? runId));
     const place = target.folder ?? target.uri ?? run?.folder;
     const folder = folderOf(place === undefined ? undefined : vscode.Uri.parse(place));
     const request = { folder: folder?.uri.toString(), ...target };
@@ -89,8 +89,12 @@ export class Replayer {
     }
   }
 
+  private replayable(): Run[] {
+    return this.failures.runs.filter(({ kind }) => kind !== "rehearsal");
+  }
+
   private async pickFix(): Promise<Target | undefined> {
-    const choices = this.failures.runs.flatMap(({ runId, causes }) =>
+    const choices = this.replayable().flatMap(({ runId, causes }) =>
       causes.flatMap(({ findingId, place, fixes }) =>
         fixes.map(({ title, assumption }, fix) => ({
           label: withoutIcons(title),

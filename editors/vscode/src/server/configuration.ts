@@ -15,7 +15,9 @@ export function serverConfiguration(interpreters: Interpreters): object {
     trusted: vscode.workspace.isTrusted,
     device: chosen.get("device"),
     allowNetwork: chosen.get("allowNetwork"),
+    gpuMemory: chosen.get("gpuMemory"),
     inlayHints: {
+      memory: chosen.get("inlayHints.memory"),
       inferred: chosen.get("inlayHints.inferred"),
       // The extension draws these itself.
       observed: false,

@@ -2,7 +2,7 @@
 import path from "node:path";
 import * as vscode from "vscode";
 import type { Location } from "vscode-languageclient";
-import type { Finding, Fix, Replay, Run, Target } from "../protocol";
+import type { Answer, Finding, Fix, Replay, Run, Target } from "../protocol";
 import { moment, shortCommand } from "../text";
 import { Item } from "./item";
 
@@ -16,6 +16,7 @@ const SOURCES: Record<Run["kind"], string> = {
   log: "output",
   text: "clippy",
   recording: "record",
+  rehearsal: "beaker",
 };
 
 const SEVERITIES: Record<Finding["severity"], Look> = {
@@ -42,18 +43,40 @@ const OUTCOMES: Partial<Record<string, Look>> = {
   "next-failure": ["arrow-circle-right", "problemsWarningIcon.foreground"],
 };
 
+const ANSWERS: Record<Answer["status"], Look> = {
+  passed: ["pass-filled", "testing.iconPassed"],
+  failed: ["error", "testing.iconFailed"],
+  "not-checked": ["circle-slash", "descriptionForeground"],
+};
+
 export function runItem(run: Run, isLatest: boolean): Item {
   const isReplaying = run.state === "replaying";
   const icon = isReplaying ? "loading~spin" : SOURCES[run.kind];
   const item = new Item(shortCommand(run.title), icon, undefined, { runId: run.runId });
   item.id = run.runId;
   item.tooltip = run.title;
-  item.description = joined(moment(run.startedAt), run.state === "ended" ? "" : run.state);
+  const isRehearsal = run.kind === "rehearsal";
+  const state = isRehearsal && isReplaying ? "rehearsing" : run.state;
+  item.description = joined(moment(run.startedAt), state === "ended" ? "" : state);
   const causes = run.causes.map((cause) => causeItem(cause, run));
   const verdict = run.replay ? [verdictItem(run.replay, run)] : [];
+  const answers = run.rehearsal?.answers.map((answer) => answerItem(answer, run)) ?? [];
+  const whenIdle = isRehearsal ? "rehearsed" : "idle";
   return item
-    .offering({ run: true, idle: !isReplaying, replaying: isReplaying })
-    .holding([...verdict, ...causes], isLatest ? "Expanded" : "Collapsed");
+    .offering({ run: true, [whenIdle]: !isReplaying, replaying: isReplaying })
+    .holding([...verdict, ...answers, ...causes], isLatest ? "Expanded" : "Collapsed");
+}
+
+/** An answer vouches only for the code that was rehearsed. */
+function answerItem({ title, status, text, details, failedBy }: Answer, run: Run): Item {
+  const { runId, rehearsal } = run;
+  const [icon, colour] = rehearsal?.stale ? EDITED : ANSWERS[status];
+  const item = new Item(title, icon, colour, { runId });
+  const said = outcomeOf({ outcome: status });
+  item.description = joined(rehearsal?.stale ? `${said} before an edit` : said, failedBy || text);
+  item.tooltip = [text, ...details].join("\n");
+  item.command = { title: "Show", command: "torchsleuth.showReport", arguments: [{ runId }] };
+  return item.offering({ verdict: true });
 }
 
 function verdictItem(replay: Replay, { runId }: Run): Item {
@@ -70,7 +93,9 @@ function causeItem(cause: Finding, run: Run): Item {
   const [icon, colour] = cause.edited ? EDITED : SEVERITIES[cause.severity];
   const item = new Item(label, icon, colour, target);
   item.id = `${run.runId}/${cause.findingId}`;
-  const state = cause.edited ? "edited, replay to verify" : CERTAINTIES[cause.certainty];
+  const isRehearsed = run.kind === "rehearsal";
+  const next = `edited, ${isRehearsed ? "rehearse" : "replay"} to verify`;
+  const state = cause.edited ? next : CERTAINTIES[cause.certainty];
   item.description = joined(state, cause.rule, repeats(cause));
   item.tooltip = `${cause.message}\n${joined(cause.place, item.description)}`;
   const evidence = cause.evidence.map(({ witness, message }) =>
@@ -80,7 +105,9 @@ function causeItem(cause: Finding, run: Run): Item {
     detailItem(`${expression}: ${value}`, "arrow-down", placeOf(location)).opening(location),
   );
   const details = [
-    ...cause.fixes.map((fix, index) => fixItem(fix, { ...target, fix: index, title: fix.title })),
+    ...cause.fixes.map((fix, index) =>
+      fixItem(fix, { ...target, fix: index, title: fix.title }, isRehearsed),
+    ),
     ...cause.related.map(({ location, message }) =>
       detailItem(message, "references", placeOf(location)).opening(location),
     ),
@@ -89,10 +116,17 @@ function causeItem(cause: Finding, run: Run): Item {
     ...folded("Evidence", "eye", evidence),
     ...folded("Fallout", "list-tree", cause.fallout.map(falloutItem)),
   ];
-  return item.offering({ cause: true }).opening(cause.location).holding(details, "Expanded");
+  return item
+    .offering({ cause: true, replayable: !isRehearsed })
+    .opening(cause.location)
+    .holding(details, "Expanded");
 }
 
-function fixItem({ title, safety, assumption, outcome, tried }: Fix, target: Target): Item {
+function fixItem(
+  { title, safety, assumption, outcome, tried }: Fix,
+  target: Target,
+  isRehearsed: boolean,
+): Item {
   const [icon, colour] = outcome ? lookOf({ outcome }) : UNTRIED;
   const item = new Item(
     tried ? `Tried, ${outcomeOf(tried)}: ${title}` : title,
@@ -100,10 +134,11 @@ function fixItem({ title, safety, assumption, outcome, tried }: Fix, target: Tar
     colour,
     target,
   );
-  const replayed = outcome && !tried ? `replay: ${outcomeOf({ outcome })}` : "";
+  const how = isRehearsed ? "rehearsed" : "replay";
+  const replayed = outcome && !tried ? `${how}: ${outcomeOf({ outcome })}` : "";
   item.description = joined(replayed, `${safety} fix`);
   item.tooltip = [title, assumption, tried?.summary ?? replayed].filter(Boolean).join("\n");
-  return item.offering({ fix: true });
+  return item.offering({ fix: true, triable: !isRehearsed });
 }
 
 function falloutItem(finding: Finding): Item {

@@ -32,7 +32,7 @@ export class ReportPanel implements vscode.Disposable {
   private create(): vscode.WebviewPanel {
     const panel = vscode.window.createWebviewPanel(
       "torchsleuth.report",
-      "Replay Report",
+      "torchsleuth Report",
       vscode.ViewColumn.Beside,
       { enableScripts: true, enableForms: false, enableFindWidget: true, localResourceRoots: [] },
     );

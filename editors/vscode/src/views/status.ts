@@ -20,12 +20,12 @@ export function showStatus(server: Server): vscode.Disposable {
   return vscode.Disposable.from(item, subscription);
 }
 
-function textOf({ state, causes }: Status): string {
+function textOf({ state, causes, activity }: Status): string {
   if (state === "error") {
     return "$(warning) torchsleuth";
   }
   if (state === "replaying") {
-    return "$(loading~spin) torchsleuth: replaying";
+    return `$(loading~spin) torchsleuth: ${activity ?? state}`;
   }
   const icon = state === "indexing" ? "$(loading~spin)" : "$(flame)";
   return causes > 0 ? `${icon} torchsleuth: ${counted(causes, "failure")}` : `${icon} torchsleuth`;

@@ -22,7 +22,7 @@ scenario("hostile text is plain in the view and the hover", async (editor) => {
 step("hostile text is plain in the report, and runs nothing", async (editor) => {
   await editor.press(editor.row("python hostile.py"), "Replay");
   await editor.row("Replay: reproduced").waitFor();
-  await editor.press(editor.row("python hostile.py"), "Show Replay Report");
+  await editor.press(editor.row("python hostile.py"), "Show Report");
   await assertPlain(editor.report().locator("h1, h2, p", { hasText: "bold" }).first());
   assert.ok(!fs.existsSync(workspace.odd("ran.txt")));
 });

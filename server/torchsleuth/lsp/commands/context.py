@@ -11,6 +11,7 @@ from torchsleuth.findings import Fix, InputError
 from torchsleuth.lsp.arguments import Arguments
 from torchsleuth.lsp.features.payloads import Json, run_payload
 from torchsleuth.lsp.marks import Mark
+from torchsleuth.lsp.options import DEVICE_NAMES
 from torchsleuth.lsp.runs.replaying import Replayer
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.runs.tracker import Tracker
@@ -51,7 +52,7 @@ class Call:
         raise InputError("that run is no longer known")
 
     def run(self) -> Run | None:
-        return self.named_run() or self.session.runs.latest_failure(self.named_folder())
+        return self.named_run() or self.session.runs.latest(self.named_folder())
 
     def fix(self) -> tuple[Mark, Fix]:
         """An edit may remove a fix and so renumber the rest, which only a title can tell."""
@@ -64,6 +65,12 @@ class Call:
         if mark is None or (fix := fixes.get(index or 0)) is None:
             raise InputError("that fix no longer applies, because the code has changed")
         return mark, fix
+
+    def device(self) -> str | None:
+        device = self.arguments.optional("device", str)
+        if device not in (None, *DEVICE_NAMES):
+            raise InputError(f"`device` must be one of {', '.join(DEVICE_NAMES)}, not {device!r}")
+        return device
 
     def require_trust(self) -> None:
         if not self.session.workspace.options.trusted:

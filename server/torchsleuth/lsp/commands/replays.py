@@ -94,9 +94,7 @@ async def _planned(
 ) -> AsyncIterator[Plan]:
     """The run is listed for as long as it is replayed, and afterwards if that showed anything."""
     call.require_trust()
-    device = call.arguments.optional("device", str)
-    if device not in (None, *DEVICE_NAMES):
-        raise InputError(f"`device` must be one of {', '.join(DEVICE_NAMES)}, not {device!r}")
+    device = call.device()
     run = await _run_to_replay(call, folder, preferred)
     await call.replayer.ask_to_save(run)
     call.require_trust()
@@ -123,6 +121,9 @@ async def _run_to_replay(call: Call, folder: Folder | None, preferred: Run | Non
     if recording := call.arguments.optional("recording", str):
         return await _recorded_run(call, folder, recording)
     run = call.named_run() or preferred or runs.latest_failure(folder)
+    if run and run.kind == "rehearsal":
+        # In a replay, what it found might take hours to come up, or never raise.
+        raise InputError("what a rehearsal found is tested by rehearsing again")
     if typed and run and run.can_replay and call.named_run() is None:
         run = None
     if run and run.kind == "notebook":

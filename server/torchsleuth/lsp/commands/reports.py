@@ -47,7 +47,7 @@ async def show_report(call: Call) -> None:
 def _run(call: Call) -> Run:
     if run := call.run():
         return run
-    raise InputError("no run has failed or been replayed yet")
+    raise InputError("no run has failed, or been replayed or rehearsed, yet")
 
 
 async def _written(call: Call, run: Run, style: Literal["markdown", "html"]) -> str:
@@ -57,7 +57,7 @@ async def _written(call: Call, run: Run, style: Literal["markdown", "html"]) -> 
     for cause in run.causes:
         texts.update(cause.basis)
     snapshot = call.session.snapshot_of(run.folder, texts)
-    job = WriteReport(snapshot, tuple(dict.fromkeys(findings)), run.replay, style)
+    job = WriteReport(snapshot, tuple(dict.fromkeys(findings)), run.replay, style, run.rehearsal)
     return await call.session.analyst.do(job)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
-from torchsleuth.lsp.commands import explaining, failures, recordings, replays, reports
+from torchsleuth.lsp.commands import explaining, failures, recordings, rehearsals, replays, reports
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.runs.replaying import DeclinedError
 
@@ -15,6 +15,7 @@ Command = Callable[[Call], Awaitable[object]]
 _WITH_REPLY: dict[str, Command] = {
     "torchsleuth.explain": explaining.explain,
     "torchsleuth.replay": replays.replay,
+    "torchsleuth.rehearse": rehearsals.rehearse,
     "torchsleuth.tryFix": replays.try_fix,
     "torchsleuth.replayToCursor": replays.replay_to_cursor,
     "torchsleuth.debugFailingStep": replays.debug_failing_step,
@@ -25,6 +26,7 @@ COMMANDS: dict[str, Command] = {
     "torchsleuth.applyFix": failures.apply_fix,
     "torchsleuth.dismiss": failures.dismiss,
     "torchsleuth.listRuns": failures.list_runs,
+    "torchsleuth.listCommands": rehearsals.list_commands,
     "torchsleuth.markdownReport": reports.markdown_report,
     "torchsleuth.htmlReport": reports.html_report,
     "torchsleuth.showReport": reports.show_report,
@@ -35,11 +37,12 @@ COMMANDS: dict[str, Command] = {
 _ON_REFUSAL = {
     "torchsleuth.applyFix": {"applied": False},
     "torchsleuth.removeRecording": {"removed": False},
+    "torchsleuth.listCommands": {"commands": []},
     "torchsleuth.listRecordings": {"recordings": []},
     "torchsleuth.recordingEnvironment": {"set": {}, "prepend": {}},
 }
 _NEEDS_COMMAND = (
-    "torchsleuth does not know the command to replay. "
+    "torchsleuth does not know the command to run. "
     "Run it once as `torchsleuth run -- COMMAND`, or give it with the request."
 )
 
@@ -53,7 +56,7 @@ async def execute(name: str, call: Call) -> object:
             client.tell(_NEEDS_COMMAND)
         return call.reply("needsCommand", _NEEDS_COMMAND)
     except DeclinedError as error:
-        return call.reply("cancelled", str(error) or "The replay was cancelled.")
+        return call.reply("cancelled", str(error))
     except (InputError, WorkerError, OSError) as error:
         client.warn(f"torchsleuth: {error}")
         return call.reply("refused", str(error)) if name in _WITH_REPLY else _ON_REFUSAL.get(name)

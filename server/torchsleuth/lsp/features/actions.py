@@ -66,6 +66,8 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
         for rank, fix in enumerate(fixes):
             which = {"findingId": mark.id, "fix": rank, "title": plain(fix.title)}
             commands.append(offer(f"Try in a replay: {fix.title}", "tryFix", mark, **which))
+    if mark.is_rehearsed and session.workspace.options.trusted:
+        commands.append(offer("Rehearse again", "rehearse", mark))
     if mark.run:
         commands.append(offer("Dismiss this failure", "dismiss", mark, findingId=mark.id))
     for command in commands:
@@ -79,15 +81,16 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
 def _title(fix: Fix, mark: Mark) -> str:
     outcome = mark.outcome_of(fix)
     # A menu cuts off the end of a long title.
-    notes = [outcome and f"replay: {outcome}", fix.assumption and f"unsafe: {fix.assumption}"]
+    how = "rehearsed" if mark.is_rehearsed else "replay"
+    notes = [outcome and f"{how}: {outcome}", fix.assumption and f"unsafe: {fix.assumption}"]
     return notice(one_line(" ".join([fix.title, *(f"({note})" for note in notes if note)])))
 
 
 def _suppression(session: Session, mark: Mark) -> Fix | None:
-    """A comment silences only the source check."""
+    """A comment silences the source check and what was measured, but never a crash."""
     from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppression_fix
 
-    is_sourced = mark.cause is None or mark.cause.source_backed
+    is_sourced = not (mark.cause and mark.finding.incident) or mark.cause.source_backed
     if not is_sourced or mark.finding.rule == UNUSED_SUPPRESSION:
         return None
     return suppression_fix(mark.finding, project_as_edited(session, mark.folder))

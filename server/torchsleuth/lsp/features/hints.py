@@ -1,10 +1,11 @@
-"""Inlay hints: inferred shapes after names, and observed values at the ends of lines."""
+"""Inlay hints: inferred shapes after names, and observed values and memory at the ends of lines."""
 
 from __future__ import annotations
 
 from lsprotocol import types
 
 from torchsleuth.findings import Location
+from torchsleuth.lsp.features.held import held_lines
 from torchsleuth.lsp.features.observed import observed_lines
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.text import one_line
@@ -36,4 +37,9 @@ async def inlay_hints(session: Session, params: types.InlayHintParams) -> list[t
         if is_wanted and (at := workspace.locate(folder, whole_line)):
             label = f"{line.title}: {line.text}"
             hints.append(types.InlayHint(at.range.end, label, padding_left=True))
+    for held in held_lines(session) if workspace.options.memory_hints else ():
+        is_wanted = held.folder is folder and held.place.touches(visible)
+        if is_wanted and (at := workspace.locate(folder, held.place)):
+            end = at.range.end
+            hints.append(types.InlayHint(end, held.label, tooltip=held.tooltip, padding_left=True))
     return hints

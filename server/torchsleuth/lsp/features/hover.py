@@ -56,7 +56,7 @@ def _fault(mark: Mark, workspace: Workspace, *, is_brief: bool) -> list[str]:
     """It `is_brief` for an editor that shows the diagnostic, with its related lines, above it."""
     finding = mark.finding
     remarks = "; ".join(filter(None, [finding.label, wording.doubt(finding)]))
-    replay = mark.run and mark.run.replay
+    replay = mark.run.replay if mark.run and not mark.is_rehearsed else None
     related = () if is_brief else _linked(related_places(mark), mark.folder, workspace)
     fallout = () if is_brief else (f"{f.rule}: {wording.headline(f)}" for f in mark.fallout)
     return [
@@ -87,7 +87,7 @@ def _fixes(mark: Mark) -> Iterator[str]:
         notes = [
             wording.fix_headline(fix),
             fix.assumption and f"Assumption: {fix.assumption}",
-            wording.fix_trial(mark.outcome_of(fix), False),
+            wording.fix_trial(mark.outcome_of(fix), mark.is_rehearsed),
         ]
         yield markdown(". ".join(note.rstrip(".") for note in notes if note))
 
@@ -106,7 +106,7 @@ def _observed(session: Session, folder: Folder, at: Location) -> Iterator[list[s
         if line.run.folder is folder and line.place.touches(at):
             values = [value for value in line.values if _is_under(value.label, text, at.column)]
             if value := min(values, key=lambda value: len(value.label), default=None):
-                title = f"**{line.title.capitalize()}**, in a replay"
+                title = f"**{line.title.capitalize()}**, in a {line.run.noun}"
                 yield [title, code_block(f"{value.label}: {value.text}")]
 
 

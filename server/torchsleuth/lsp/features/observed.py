@@ -46,7 +46,7 @@ def observed_lines(session: Session) -> Iterator[ObservedLine]:
     if run is None or run.replay is None:
         return
     revision = session.workspace.revision(run.folder, run.replay_basis)
-    is_stale = any(map(revision.has_changed, run.replay_basis))
+    is_stale = session.is_stale(run)
     for place, values in _values_by_line(run.replay, run.replay_basis):
         if values and not revision.was_edited(place):
             yield ObservedLine(run, revision.place(place), values, is_stale)

@@ -12,6 +12,8 @@ from torchsleuth.lsp.text import notice, one_line
 
 def can_replay(session: Session, mark: Mark) -> bool:
     """A source finding is worth a replay if it would raise. One in a cell has no command to run."""
+    if mark.is_rehearsed:
+        return False
     if mark.run:
         has_something_to_run = mark.run.can_replay or mark.run.kind != "notebook"
     else:

@@ -11,8 +11,10 @@ from torchsleuth.lsp.runs.run import Run, short_id
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.text import one_line, plain
 from torchsleuth.lsp.workspace.folders import Workspace
+from torchsleuth.reports.answers import QUESTIONS, culprits
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.result import ReplayResult
 
 Json = dict[str, Any]
@@ -32,9 +34,10 @@ def run_payload(session: Session, run: Run) -> Json:
         "state": "replaying" if run.is_replaying else "running" if run.is_running else "ended",
         "startedAt": round(run.started_at * 1000),
         "exitCode": run.exit_code,
-        "canReplay": run.can_replay,
+        "canReplay": run.can_replay and run.kind != "rehearsal",
         "causes": [_cause(mark, session.workspace) for mark in marks],
-        "replay": replay_payload(run.replay),
+        "replay": None if run.rehearsal else replay_payload(run.replay),
+        "rehearsal": run.rehearsal and _rehearsal(run.rehearsal, session.is_stale(run)),
     }
 
 
@@ -43,15 +46,20 @@ def status_payload(session: Session) -> Json:
     error = next((checker.error for checker in checkers if checker.error), None)
     replaying = next((run for run in session.runs if run.is_replaying), None)
     if replaying:
-        state, message = "replaying", f"Replaying {replaying.title}"
+        state, message = "replaying", f"{replaying.doing} {replaying.title}"
     elif error:
         state, message = "error", error
     elif not all(checker.is_indexed for checker in checkers):
         state, message = "indexing", "Reading the project"
     else:
         state, message = "ready", "Ready"
-    causes = sum(1 for mark in session.marks if mark.run and mark.is_shown)
-    return {"state": state, "message": one_line(message), "causes": causes}
+    causes = sum(
+        1
+        for mark in session.marks
+        if mark.run and mark.is_shown and mark.finding.severity != "hint"
+    )
+    activity = replaying and replaying.doing.lower()
+    return {"state": state, "message": one_line(message), "causes": causes, "activity": activity}
 
 
 def observed_payload(session: Session) -> Json:
@@ -111,6 +119,26 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
             for fix in finding.fixes
         ],
         "fallout": [],
+    }
+
+
+def _rehearsal(rehearsal: Rehearsal, is_stale: bool) -> Json:
+    return {
+        "outcome": rehearsal.run.outcome,
+        "summary": plain(rehearsal.run.summary),
+        "device": rehearsal.run.device,
+        "stale": is_stale,
+        "answers": [
+            {
+                "question": answer.question,
+                "title": QUESTIONS[answer.question],
+                "status": answer.status,
+                "text": plain(answer.text),
+                "details": [plain(detail) for detail in answer.details],
+                "failedBy": one_line(culprits(answer)),
+            }
+            for answer in rehearsal.answers
+        ],
     }
 
 

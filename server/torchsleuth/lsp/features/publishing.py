@@ -5,6 +5,7 @@ from __future__ import annotations
 from lsprotocol import types
 
 from torchsleuth.lsp.features.diagnostics import diagnostic, underlined
+from torchsleuth.lsp.features.held import held_lines
 from torchsleuth.lsp.features.payloads import observed_payload, runs_payload, status_payload
 from torchsleuth.lsp.session import Session
 
@@ -21,7 +22,7 @@ class Publisher:
             "observed": {"runId": None, "values": []},
         }
         self._options = session.workspace.options
-        self._hinted: object = None
+        self._hinted: object = (None, [])
 
     def publish(self) -> None:
         session = self._session
@@ -34,7 +35,8 @@ class Publisher:
             self._ask_to_refresh("code_lens", types.WORKSPACE_CODE_LENS_REFRESH)
         # An edit to one file may change the shapes in another.
         checked = [checker.checked_version for checker in session.checkers.values()]
-        hinted, self._hinted = self._hinted, checked if self._options.inferred_hints else None
+        inferred = checked if self._options.inferred_hints else None
+        hinted, self._hinted = self._hinted, (inferred, list(held_lines(session)))
         has_new_values = self._send("observed", observed_payload(session))
         if has_new_values or has_new_options or hinted != self._hinted:
             self._ask_to_refresh("inlay_hint", types.WORKSPACE_INLAY_HINT_REFRESH)

@@ -1,13 +1,14 @@
-"""Has a worker explain a replay, and tries the edits that it asks for."""
+"""Has a worker explain a replay or a rehearsal, and tries the edits that it asks for."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.workers.process import WorkerError, WorkerProcess
-from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay, Question
+from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal, ExplainReplay, Question
 
 if TYPE_CHECKING:
     from torchsleuth.replay.trials import Trials
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 10.0
 
 
-def investigate(job: ExplainReplay, trials: Trials, stop: threading.Event) -> Analysis | None:
+def investigate(
+    job: ExplainReplay | ExplainRehearsal,
+    trials: Trials | None,
+    stop: threading.Event,
+    again: Callable[..., object] = lambda texts: None,
+) -> Analysis | None:
     """Blocks. None if the worker died, which leaves the finding that was made without trials."""
     worker, finished = WorkerProcess("investigating", "torchsleuth.lsp.worker"), threading.Event()
 
@@ -29,7 +35,8 @@ def investigate(job: ExplainReplay, trials: Trials, stop: threading.Event) -> An
         with closing(worker), suppress(WorkerError):
             said: Analysis | Question = worker.exchange(job)
             while isinstance(said, Question):
-                said = worker.exchange(getattr(trials, said.method)(*said.arguments))
+                method = again if said.method == "again" else getattr(trials, said.method)
+                said = worker.exchange(method(*said.arguments))
             return said
         return None
     finally:

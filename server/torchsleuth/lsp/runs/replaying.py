@@ -1,4 +1,4 @@
-"""Runs replays for the editor: asks what must be asked first, and shows their progress."""
+"""Runs replays and rehearsals for the editor: asks what must be asked, and shows progress."""
 
 from __future__ import annotations
 
@@ -20,12 +20,14 @@ from torchsleuth.source.notebook import Notebook
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
+    from torchsleuth.rehearsal.rehearsing import Means
+    from torchsleuth.rehearsal.result import Rehearsal
+    from torchsleuth.replay.request import ReplayRequest
     from torchsleuth.replay.result import ReplayResult
     from torchsleuth.replay.trials import Trials
 
 Investigate = Callable[["ReplayResult", "Trials", threading.Event], None]
-
-_SAVE, _AS_SAVED, _CANCEL = "Save and Replay", "Replay Without Saving", "Cancel"
+Examine = Callable[["Rehearsal", "Means", threading.Event], None]
 
 
 class DeclinedError(Exception):
@@ -37,11 +39,12 @@ class Plan:
     """One replay of a run. `token` is the client's progress token, if it sent one.
 
     `investigate` is called on the replay's thread if it shows a failure, with what cancels it.
+    With `examine` it is a rehearsal, which needs no `device`, and calls that whatever it shows.
     """
 
     run: Run
     title: str
-    device: str
+    device: str | None
     token: types.ProgressToken | None = None
     replacements: Mapping[str, str] = field(default_factory=dict)
     notebooks: Mapping[str, Notebook] = field(default_factory=dict)
@@ -49,6 +52,8 @@ class Plan:
     debug: bool = False
     allow_network: bool = False
     investigate: Investigate | None = None
+    examine: Examine | None = None
+    gpu_memory: int | None = None
 
 
 class Replayer:
@@ -73,16 +78,18 @@ class Replayer:
             return
         names = ", ".join(sorted(unsaved))
         can_save = self._client.adds("saveFiles")
-        question = f"A replay runs the saved files. Save {names} first{'?' if can_save else '.'}"
-        choices = [_SAVE, _AS_SAVED] if can_save else [_CANCEL, _AS_SAVED]
-        answer = await self._client.ask(question, choices)
-        if answer == _SAVE:
+        question = (
+            f"A {run.noun} runs the saved files. Save {names} first{'?' if can_save else '.'}"
+        )
+        save, as_saved = f"Save and {run.verb}", f"{run.verb} Without Saving"
+        answer = await self._client.ask(question, [save if can_save else "Cancel", as_saved])
+        if answer == save:
             if not await self._client.request(
                 "torchsleuth/saveFiles", {"uris": [*unsaved.values()]}
             ):
                 raise InputError(f"{names} could not be saved")
-        elif answer != _AS_SAVED:
-            raise DeclinedError
+        elif answer != as_saved:
+            raise DeclinedError(f"The {run.noun} was cancelled.")
 
     async def replay(self, plan: Plan) -> ReplayResult:
         run = plan.run
@@ -90,7 +97,7 @@ class Replayer:
             self._stops[run].set()
             await ended.wait()
         if run in self._stops:
-            raise InputError(f"{run.title} is already being replayed")
+            raise InputError(f"a {run.noun} of {run.title} is already running")
         stop = self._stops[run] = threading.Event()
         run.is_replaying = True
         self._session.refresh()
@@ -121,7 +128,7 @@ class Replayer:
             others = [name for name in getattr(error, "alternatives", ()) if name != plan.device]
             if not others:
                 raise
-            offers = {f"Replay on {DEVICE_NAMES[name]}": name for name in others}
+            offers = {f"{plan.run.verb} on {DEVICE_NAMES[name]}": name for name in others}
             answer = await self._client.ask(str(error), list(offers))
             if answer not in offers:
                 raise DeclinedError(str(error)) from error
@@ -129,7 +136,7 @@ class Replayer:
 
     async def _with_progress(self, plan: Plan, stop: threading.Event) -> ReplayResult:
         loop = asyncio.get_running_loop()
-        title = f"{plan.title} on {DEVICE_NAMES[plan.device]}"
+        title = f"{plan.title} on {DEVICE_NAMES[plan.device]}" if plan.device else plan.title
 
         def on_loop(callback: Callable[[Any], None]) -> Callable[[Any], None]:
             def call(value: object) -> None:
@@ -147,17 +154,29 @@ class Replayer:
             if plan.investigate:
                 plan.investigate(result, trials, stop)
 
-        async with self._client.progress(title, plan.token, stop.set) as report:
-            python = plan.run.python or self._session.workspace.options.python_for(
-                plan.run.folder.root
-            )
+        def examine(rehearsal: Rehearsal, means: Means) -> ReplayResult:
+            if plan.examine and not stop.is_set():
+                loop.call_soon_threadsafe(note_trying, plan.run)
+                plan.examine(rehearsal, means, stop)
+            return rehearsal.run
+
+        def perform(report: Callable[[str], None]) -> ReplayResult:
+            # Imported here, off the event loop and out of the server's start.
+            from torchsleuth.rehearsal.rehearsing import BUDGET, run_rehearsal
+            from torchsleuth.replay.replaying import run_replay
+
             listening = on_loop(lambda port: self._debugger_waits(plan.run, port))
-            trying = investigate if plan.investigate else None
-            result = await loop.run_in_executor(
-                self._threads, _replay, plan, python, on_loop(report), listening, stop, trying
-            )
+            request = _request(plan, python, listening)
+            if plan.examine:
+                request = replace(request, budget=BUDGET)
+                return run_rehearsal(request, examine, plan.gpu_memory, report, stop.is_set)
+            return run_replay(request, report, stop.is_set, plan.investigate and investigate)
+
+        python = plan.run.python or self._session.workspace.options.python_for(plan.run.folder.root)
+        async with self._client.progress(title, plan.token, stop.set) as report:
+            result = await loop.run_in_executor(self._threads, perform, on_loop(report))
         if stop.is_set() and plan.run not in self._trying:
-            raise DeclinedError
+            raise DeclinedError(f"The {plan.run.noun} was cancelled.")
         return result
 
     def _debugger_waits(self, run: Run, port: int) -> None:
@@ -173,27 +192,18 @@ def _differs(saved: str, edited: str) -> bool:
     return lines_of(saved.rstrip()) != lines_of(edited.rstrip())
 
 
-def _replay(
-    plan: Plan,
-    python: str | None,
-    report: Callable[[str], None],
-    listening: Callable[[int], None],
-    stop: threading.Event,
-    investigate: Callable[[ReplayResult, Trials], None] | None,
-) -> ReplayResult:
-    # Imported here, off the event loop and out of the server's start.
+def _request(plan: Plan, python: str | None, listening: Callable[[int], None]) -> ReplayRequest:
     from torchsleuth.replay.commands import parse_command_line
-    from torchsleuth.replay.replaying import run_replay
-    from torchsleuth.replay.request import DEVICES, ReplayRequest
+    from torchsleuth.replay.request import ReplayRequest, device_named
 
     run, disk = plan.run, Project(plan.run.folder.root)
-    request = ReplayRequest(
+    return ReplayRequest(
         root=run.folder.root,
         cwd=run.cwd or (None if run.recording else run.folder.root),
         command=run.argv or (parse_command_line(run.command_line) if run.command_line else None),
         environment=run.environment,
         python=python,
-        device=next(device for device in DEVICES if device == plan.device),
+        device=device_named(plan.device),
         recording=run.recording,
         earlier=run.earlier,
         earlier_texts={
@@ -209,4 +219,3 @@ def _replay(
         debug=listening if plan.debug else None,
         allow_network=plan.allow_network,
     )
-    return run_replay(request, report, stop.is_set, investigate)

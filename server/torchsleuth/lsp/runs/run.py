@@ -20,6 +20,8 @@ from torchsleuth.source.notebook import Notebook
 
 if TYPE_CHECKING:
     from torchsleuth.logs import Incident
+    from torchsleuth.rehearsal.gauges.memory import Memory
+    from torchsleuth.rehearsal.result import Rehearsal
     from torchsleuth.replay.result import ReplayResult
 
 
@@ -52,7 +54,8 @@ class Run:
     that a replay is compared with, and `earlier_texts` are files as they were when that happened,
     as `earlier_notebooks` is the notebook of its `cell`.
     `settled` counts the incidents whose causes the output may no longer rewrite.
-    `written_at` is when its log file last changed.
+    `written_at` is when its log file last changed. One of the kind `rehearsal` is only ever
+    rehearsed, and its `replay` is how that ran.
     """
 
     id: str
@@ -82,10 +85,24 @@ class Run:
     replay: ReplayResult | None = None
     replayed_at: float = 0.0
     replay_basis: Mapping[str, Content] = field(default_factory=dict)
+    rehearsal: Rehearsal | None = None
+    memory: Memory | None = None
 
     @property
     def can_replay(self) -> bool:
         return bool(self.argv or self.command_line or self.recording)
+
+    @property
+    def noun(self) -> str:
+        return "rehearsal" if self.kind == "rehearsal" else "replay"
+
+    @property
+    def verb(self) -> str:
+        return "Rehearse" if self.kind == "rehearsal" else "Replay"
+
+    @property
+    def doing(self) -> str:
+        return "Rehearsing" if self.kind == "rehearsal" else "Replaying"
 
     @property
     def is_listed(self) -> bool:
@@ -134,12 +151,19 @@ class Run:
         if result.failures and result.outcome in ("failed", "next-failure"):
             self._compare_with(result.failures[0].incident, {**saved, **analysis.contents})
 
+    def take_rehearsal(self, rehearsal: Rehearsal, analysis: Analysis) -> None:
+        """One that ends early with nothing to show leaves the causes as they are."""
+        self.rehearsal, self.replay, self.memory = rehearsal, rehearsal.run, analysis.memory
+        self.replay_basis, self.replayed_at = analysis.contents, time.time()
+        if analysis.findings or rehearsal.run.outcome == "completed":
+            self.causes = self._causes_in(analysis)
+
     def dismiss(self, chosen: Callable[[Cause], bool]) -> None:
         for cause in filter(chosen, self.causes):
             self.settled[cause.finding.incident] = cause.finding.count
         self.causes = [cause for cause in self.causes if not chosen(cause)]
         if not self.causes:
-            self.replay, self.replay_basis = None, {}
+            self.replay, self.replay_basis, self.rehearsal, self.memory = None, {}, None, None
 
     def _compare_with(self, incident: Incident, texts: Mapping[str, Content]) -> None:
         self.earlier = incident

@@ -21,14 +21,17 @@ from torchsleuth.lsp.worker import jobs
 from torchsleuth.lsp.worker.frames import as_they_ran
 from torchsleuth.lsp.worker.jobs import UNSAVED_ROOT, Analysis, Snapshot
 from torchsleuth.lsp.worker.tensors import sightings
+from torchsleuth.reports.answers import memory_of
 from torchsleuth.source.discovery import compile_patterns, find_sources
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
 
 if TYPE_CHECKING:
     from torchsleuth.blame.experiments import Trials
+    from torchsleuth.rehearsal.rehearsing import Means
 
 _FUNCTION_UNITS_PER_PARCEL = 8
+_PROGRAM_SUFFIXES = (".py", ".yaml", ".yml")
 _WARM_UP = {"warm_up.py": "import torch\ntorch.nn.Linear(1, 1)(torch.zeros(1))\n"}
 
 
@@ -48,6 +51,8 @@ class Analyst:
                 return self._index(job.snapshot).explain(job)
             case jobs.ExplainReplay():
                 return self._index(job.snapshot).explain_replay(job)
+            case jobs.ExplainRehearsal():
+                return self._index(job.snapshot).explain_rehearsal(job)
             case jobs.FindTensors():
                 return self._index(job.snapshot).tensors(job)
             case jobs.WriteReport():
@@ -102,6 +107,16 @@ class Index:
         observed = [line.location.path for line in job.result.values]
         report = self.engine.explain_replay(job.result, project, trials)
         return self._analysis(report, project, observed)
+
+    def explain_rehearsal(self, job: jobs.ExplainRehearsal, means: Means | None = None) -> Analysis:
+        from torchsleuth.rehearsal.rehearsing import Means
+
+        project, rehearsal = self._project(job.snapshot), job.rehearsal
+        report = self.engine.explain_rehearsal(rehearsal, project, self._settings, means or Means())
+        answers = (report.rehearsal or rehearsal).answers
+        ran = (path for path in rehearsal.run.files_read if path.endswith(_PROGRAM_SUFFIXES))
+        analysis = self._analysis(report, project, ran)
+        return replace(analysis, answers=answers, memory=memory_of(rehearsal))
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
         """The same object for the same snapshot, so that a hover reuses the check's facts."""
@@ -166,7 +181,8 @@ def _written(job: jobs.WriteReport) -> str:
 
     project = Project(job.snapshot.root, buffers=job.snapshot.buffers, paths=())
     write = html_report if job.format == "html" else markdown_report
-    return write(Report(job.findings, replay=job.replay), project)
+    replay = None if job.rehearsal else job.replay
+    return write(Report(job.findings, replay=replay, rehearsal=job.rehearsal), project)
 
 
 def main() -> None:

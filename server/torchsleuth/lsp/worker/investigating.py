@@ -1,6 +1,6 @@
-"""The worker that explains one replay while trying edits, which would keep the analyst too long.
+"""The worker that explains a replay or a rehearsal while trying edits, which takes long.
 
-The replay runs in the server, so this answers its job with questions until it has an analysis.
+The program runs in the server, so this answers its job with questions until it has an analysis.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ from typing import IO, Any, cast
 
 from torchsleuth.findings import Outcome, Setback
 from torchsleuth.lsp.worker.analysis import Index
-from torchsleuth.lsp.worker.jobs import ExplainReplay, Question
+from torchsleuth.lsp.worker.jobs import ExplainRehearsal, ExplainReplay, Question
+from torchsleuth.rehearsal.rehearsing import Means
+from torchsleuth.rehearsal.result import Rehearsal
 
 
 class _RemoteTrials:
@@ -39,6 +41,9 @@ class _RemoteTrials:
     def report(self, message: str) -> None:
         self._ask(Question("report", (message,)))
 
+    def again(self, texts: Mapping[str, str]) -> Rehearsal | None:
+        return cast(Rehearsal | None, self._ask(Question("again", (dict(texts),))))
+
     def _ask(self, question: Question) -> Any:
         _send(self._server, question)
         return _receive()
@@ -59,6 +64,11 @@ def main() -> None:
     # Whatever a rule prints must stay out of the answers.
     server = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    job: ExplainReplay = _receive()
-    _send(server, Index(job.snapshot.root).explain_replay(job, _RemoteTrials(server)))
+    job: ExplainReplay | ExplainRehearsal = _receive()
+    index, remote = Index(job.snapshot.root), _RemoteTrials(server)
+    if isinstance(job, ExplainReplay):
+        _send(server, index.explain_replay(job, remote))
+    else:
+        trials = cast(Any, remote) if job.has_trials else None
+        _send(server, index.explain_rehearsal(job, Means(trials, remote.again)))
     _receive()

@@ -12,6 +12,8 @@ from torchsleuth.findings import Finding, Location, Problem, Related
 
 if TYPE_CHECKING:
     from torchsleuth.logs import Incident
+    from torchsleuth.rehearsal import result as rehearsals
+    from torchsleuth.rehearsal.gauges.memory import Memory
     from torchsleuth.replay.result import ReplayResult
     from torchsleuth.source.notebook import Notebook
 
@@ -51,6 +53,7 @@ class Analysis:
     """`contents` hold the files that the findings point into, as they were analysed.
 
     While there are `postponed` units, findings far from the latest edit may be out of date.
+    Only that of a rehearsal has `answers` and `memory`.
     """
 
     findings: tuple[Finding, ...] = ()
@@ -58,6 +61,8 @@ class Analysis:
     contents: Mapping[str, str | Notebook] = field(default_factory=dict)
     settings_error: str | None = None
     postponed: bytes = b""
+    answers: tuple[rehearsals.Answer, ...] = ()
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,19 @@ class ExplainReplay(Job[Analysis]):
 
 
 @dataclass(frozen=True)
-class Question:
-    """A worker's call of a method of the replay's `Trials`. It waits for the result."""
+class ExplainRehearsal(Job[Analysis]):
+    """It `has_trials` if edits can be tried against its crash."""
 
-    method: Literal["screen", "setback", "judge", "may_screen", "may_judge", "report"]
+    snapshot: Snapshot
+    rehearsal: rehearsals.Rehearsal
+    has_trials: bool = False
+
+
+@dataclass(frozen=True)
+class Question:
+    """A worker's call of a method of `Trials`, or of a rehearsal's `again`. It waits for it."""
+
+    method: Literal["screen", "setback", "judge", "may_screen", "may_judge", "report", "again"]
     arguments: tuple[object, ...] = ()
 
 
@@ -126,6 +140,7 @@ class WriteReport(Job[str]):
     findings: tuple[Finding, ...]
     replay: ReplayResult | None
     format: Literal["markdown", "html"]
+    rehearsal: rehearsals.Rehearsal | None = None
 
 
 @dataclass(frozen=True)

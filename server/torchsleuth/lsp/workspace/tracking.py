@@ -61,17 +61,26 @@ class Revision:
         paths = {edit.location.path for edit in fix.edits}
         return bool(paths) and all(self._was_applied_in(path, fix) for path in paths)
 
+    def is_silenced(self, finding: Finding) -> bool:
+        """Whether a comment on its lines, as they are now, ignores its rule."""
+        place = finding.location
+        if place is None or not (change := self._change(place.path)):
+            return False
+        flat, text = _flat(place, change[1]), _text(change[1])
+        comment = re.compile(rf"torchsleuth:\s*ignore\[[^]]*\b{re.escape(finding.rule)}\b")
+        return any(comment.search(line_of(text, n)) for n in range(flat.line, flat.last_line + 1))
+
     def _was_applied_in(self, path: str, fix: Fix) -> bool:
         if not (change := self._change(path)):
             return False
         old, new = change
         edits = [Edit(_flat(e.location, old), e.text) for e in fix.edits if e.location.path == path]
-        before, now, fixed = (
-            Counter(map(_code, lines_of(text)))
-            for text in (_text(old), _text(new), apply_edits(_text(old), edits))
-        )
-        is_written = not (fixed - before) - (now - before)
-        return fixed != before and is_written and not (before - fixed) - (before - now)
+        texts = (_text(old), _text(new), apply_edits(_text(old), edits))
+        codes = [[code for code in map(_code, lines_of(text)) if code] for text in texts]
+        before, now, fixed = map(Counter, codes)
+        if fixed == before:
+            return _was_reordered(*codes)
+        return not (fixed - before) - (now - before) and not (before - fixed) - (before - now)
 
     def _is_intact(self, place: Location) -> bool:
         if not (change := self._change(place.path)):
@@ -135,6 +144,17 @@ class _LineMap:
 @lru_cache(maxsize=16)
 def _line_map(old: str, new: str) -> _LineMap:
     return _LineMap(lines_of(old), lines_of(new))
+
+
+def _was_reordered(before: list[str], now: list[str], fixed: list[str]) -> bool:
+    """For a fix that only moves lines: whether they now stand in its order."""
+    start = _common_start(before, fixed)
+    moved = fixed[start : len(fixed) - _common_start(before[::-1], fixed[::-1])]
+
+    def count(lines: list[str]) -> int:
+        return "\n".join(["", *lines, ""]).count("\n".join(["", *moved, ""]))
+
+    return bool(moved) and count(now) > count(before)
 
 
 def _common_start(one: Sequence[str], other: Sequence[str]) -> int:

@@ -1,0 +1,222 @@
+"""Commands that rehearse the user's program."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+import threading
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from torchsleuth.findings import InputError
+from torchsleuth.lsp.commands.context import Call
+from torchsleuth.lsp.commands.recordings import recordings_in
+from torchsleuth.lsp.commands.replays import NoCommandError
+from torchsleuth.lsp.features.payloads import Json
+from torchsleuth.lsp.runs.investigation import investigate
+from torchsleuth.lsp.runs.launches import essence, starts_python
+from torchsleuth.lsp.runs.replaying import Plan
+from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal
+from torchsleuth.lsp.workspace.documents import Content
+from torchsleuth.lsp.workspace.folders import Folder
+from torchsleuth.lsp.workspace.uris import file_of
+from torchsleuth.rehearsal.cards import card_bytes
+from torchsleuth.reports import answers
+
+if TYPE_CHECKING:
+    from torchsleuth.rehearsal.rehearsing import Means
+    from torchsleuth.rehearsal.result import Rehearsal
+
+_MOST_COMMANDS = 10
+_POLL_SECONDS = 0.1
+
+
+async def list_commands(call: Call) -> Json:
+    folder, script = _place(call)
+    lines = (run.command_line for run in await _earlier(call, folder, script))
+    return {"commands": list(lines)[:_MOST_COMMANDS]}
+
+
+async def rehearse(call: Call) -> Json:
+    call.require_trust()
+    session, device, card = call.session, call.device(), _card(call)
+    run = _rehearsal_of(call, await _source_run(call))
+    await call.replayer.ask_to_save(run)
+    call.require_trust()
+    session.runs.add(run)
+    session.runs.remember_command(_like(call, run, "terminal"))
+    plan = Plan(run, f"Rehearse {run.title}", device, call.token, gpu_memory=card)
+    try:
+        await _rehearse_and_show(call, plan)
+    finally:
+        session.runs.prune()
+        session.refresh()
+    if run.rehearsal is None:
+        return call.reply("cancelled", "The rehearsal was dismissed.")
+    message = _summary(run.rehearsal)
+    if not session.client.adds("verdicts"):
+        is_good = run.rehearsal.run.outcome == "completed"
+        is_good &= not any(answer.failed_by for answer in run.rehearsal.answers)
+        (session.client.tell if is_good else session.client.warn)(message)
+    for note in run.rehearsal.run.notes:
+        session.client.log(note)
+    return call.reply("done", message, run)
+
+
+def _card(call: Call) -> int | None:
+    text = call.arguments.optional("gpuMemory", str)
+    if text and not card_bytes(text):
+        raise InputError(f"`gpuMemory` must be a size such as 24GB, not {text!r}")
+    return card_bytes(text) if text else call.session.workspace.options.gpu_memory
+
+
+def _place(call: Call) -> tuple[Folder, str | None]:
+    """The folder that is meant, and the path of the script that `uri` names."""
+    uri = call.arguments.optional("uri", str)
+    if uri is None:
+        return call.folder(), None
+    file = file_of(uri)
+    folder = file and call.tracker.folder_at(file.parent)
+    if not (file and folder and file.suffix == ".py" and file.is_relative_to(folder.root)):
+        raise InputError("only a saved Python script of this workspace can be rehearsed")
+    return folder, file.relative_to(folder.root).as_posix()
+
+
+async def _source_run(call: Call) -> Run:
+    """The run whose command, folder and variables the rehearsal takes."""
+    named, typed = call.named_run(), call.arguments.optional("commandLine", str)
+    if named and named.kind == "notebook":
+        raise InputError("a notebook cannot be rehearsed; export it as a script first")
+    if named and not typed and named.command_line:
+        return named
+    folder, script = (named.folder, None) if named else _place(call)
+    earlier = [] if named else await _earlier(call, folder, None if typed else script)
+    if typed:
+        earlier = [run for run in earlier if run.command_line == typed]
+    elif script:
+        earlier = [run for run in earlier if _starts(run, script)]
+        # A file's name must not pass for one of Python's options.
+        path = f"./{script}" if script.startswith("-") else script
+        typed = f'python "{path}"' if os.name == "nt" else shlex.join(["python", path])
+    if earlier:
+        return earlier[0]
+    if not typed:
+        raise NoCommandError
+    return replace(call.tracker.new_run("terminal", typed, folder), command_line=typed)
+
+
+async def _earlier(call: Call, folder: Folder, script: str | None) -> list[Run]:
+    """One run for each known command. Those that start the script come first, then the newest."""
+    runs = call.session.runs
+    known = [run for run in (runs.last_command(folder), *runs) if run and run.folder is folder]
+    known = [run for run in known if run.kind == "rehearsal" or _is_training(run)]
+    for recording in await asyncio.to_thread(recordings_in, folder):
+        line = shlex.join(recording.command)
+        if not line.endswith(".ipynb") and os.path.isdir(recording.cwd):
+            run = call.tracker.new_run("recording", line, folder)
+            known.append(replace(run, command_line=line, argv=recording.command, cwd=recording.cwd))
+    distinct: dict[str | None, Run] = {}
+    for run in known:
+        distinct.setdefault(run.command_line, run)
+    return sorted(distinct.values(), key=lambda run: not (script and _starts(run, script)))
+
+
+def _is_training(run: Run) -> bool:
+    line = run.command_line
+    return bool(line and (run.causes or not run.is_running or starts_python(line)))
+
+
+def _starts(run: Run, script: str) -> bool:
+    file = PurePosixPath(script)
+    words = {word.strip("\"'").replace("\\", "/") for word in essence(run.command_line or "")}
+    as_module = ".".join(file.with_suffix("").parts)
+    return as_module in words or file.name in {PurePosixPath(word).name for word in words}
+
+
+def _rehearsal_of(call: Call, source: Run) -> Run:
+    """A command has one rehearsal, which each new one renews."""
+    fresh = _like(call, source, "rehearsal")
+    known = (run for run in call.session.runs if run.kind == "rehearsal")
+    run = next((run for run in known if run.identity == fresh.identity), fresh)
+    run.command_line, run.argv = source.command_line, source.argv
+    run.python, run.environment, run.started_at = (
+        source.python,
+        source.environment,
+        fresh.started_at,
+    )
+    return run
+
+
+def _like(call: Call, source: Run, kind: str) -> Run:
+    words, cwd = essence(source.command_line or ""), source.cwd or source.folder.root
+    return replace(
+        call.tracker.new_run(kind, " ".join(words), source.folder),
+        identity=(kind, cwd, *words) if kind == "rehearsal" else (cwd, *words),
+        cwd=cwd,
+        python=source.python,
+        command_line=source.command_line,
+        argv=source.argv,
+        environment=source.environment,
+        is_running=False,
+    )
+
+
+async def _rehearse_and_show(call: Call, plan: Plan) -> None:
+    """What was found is shown at once, and again when its fixes have been tried."""
+    session, run, loop = call.session, plan.run, asyncio.get_running_loop()
+    as_run: dict[str, Content] = {**session.workspace.saved_texts(run.folder)}
+    snapshot = session.snapshot_of(run.folder, dict(as_run))
+    showing: Future[Analysis] | None = None
+    investigated: Analysis | None = None
+
+    def take(rehearsal: Rehearsal, analysis: Analysis) -> None:
+        run.take_rehearsal(replace(rehearsal, answers=analysis.answers), analysis)
+        if run not in session.runs:
+            session.runs.add(run)
+        session.refresh()
+
+    async def show(rehearsal: Rehearsal) -> Analysis:
+        job = ExplainRehearsal(session.snapshot_of(run.folder, dict(as_run)), rehearsal)
+        analysis = await session.analyse(run.folder, job)
+        take(rehearsal, analysis)
+        for problem in analysis.problems:
+            session.client.log(str(problem))
+        return analysis
+
+    def examine(rehearsal: Rehearsal, means: Means, stop: threading.Event) -> None:
+        nonlocal showing, investigated
+        showing = asyncio.run_coroutine_threadsafe(show(rehearsal), loop)
+        if means.trials or _has_fixes(showing, stop):
+            job = ExplainRehearsal(snapshot, rehearsal, means.trials is not None)
+            investigated = investigate(job, means.trials, stop, means.again)
+
+    network = session.workspace.options.allow_network
+    result = await call.replayer.replay(replace(plan, examine=examine, allow_network=network))
+    if showing:
+        await asyncio.wrap_future(showing)
+    # The user may have dismissed it meanwhile.
+    if investigated and run.rehearsal and run.replay is result:
+        take(run.rehearsal, session.adopt(run.folder, investigated))
+
+
+def _has_fixes(showing: Future[Analysis], stop: threading.Event) -> bool:
+    """Blocks. The event loop may be closing, and then never answers."""
+    while not wait([showing], _POLL_SECONDS).done:
+        if stop.is_set():
+            return False
+    findings = () if showing.cancelled() or showing.exception() else showing.result().findings
+    return any(finding.fixes and finding.severity != "hint" for finding in findings)
+
+
+def _summary(rehearsal: Rehearsal) -> str:
+    said = []
+    for answer in rehearsal.answers:
+        culprits = f": {answers.culprits(answer)}" if answer.failed_by else ""
+        status = answers.status_text(answer).capitalize()
+        said.append(f"{answers.QUESTIONS[answer.question]} {status}{culprits}.")
+    is_short = rehearsal.run.outcome == "not-reached"
+    return " ".join([rehearsal.run.summary if is_short else "Rehearsed.", *said])
