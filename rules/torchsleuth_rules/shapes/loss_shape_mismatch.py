@@ -4,13 +4,17 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.advice import When
-from torchsleuth.engine.rule import Example, Failure, Signature
-from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.engine.rule import Example, Failure, Measured, Signature
+from torchsleuth.findings import Evidence, Finding, Fix, Related
+from torchsleuth.rehearsal.gauges.flow import Flow
+from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.shapes.alignment import class_weights
+from torchsleuth_rules.shapes.crossings import crossing_fixes, crossing_text
 from torchsleuth_rules.shapes.layouts import mixed_samples
 from torchsleuth_rules.shapes.outer_losses import unintended_squares
 from torchsleuth_rules.shapes.recurrent import every_state_kept
+from torchsleuth_rules.support.acts import expression_of, place_of
 from torchsleuth_rules.support.blame import apart_from
 from torchsleuth_rules.support.clashes.batches import bare_squeeze, batch_second, fixed_batch
 from torchsleuth_rules.support.clashes.clash import ANY_DIMS, UNKNOWN, Clash, Dims, Side, count_of
@@ -26,6 +30,12 @@ _SCORES = "scores = nn.Linear(6, 1)(torch.randn(8, 6))"
 _TOKENS = "scores, tags = torch.randn(2, 5, 7), torch.randint(7, (2, 5))"
 _STEPS = (ON_LOADER, "head = nn.Linear(6, 1)", "for x, y in loader:")
 _LOSS = "    loss = F.binary_cross_entropy_with_logits(scores, y)"
+_FITTING = (
+    "head, y = nn.Linear(1, 1), torch.linspace(-1, 1, 8)",
+    "x, optimizer = y.view(8, 1).clone(), torch.optim.SGD(head.parameters(), lr=0.5)",
+    "for step in range(8):",
+)
+_DESCENT = ("    optimizer.zero_grad()", "    loss.backward()", "    optimizer.step()")
 _MAPS = "maps, labels = torch.randn(2, 4, 6, 6), torch.randint(3, (2,))"
 
 
@@ -35,6 +45,10 @@ class LossShapeMismatch(ClashRule):
     `cross_entropy` takes scores of shape (N, C, ...) and labels of shape (N, ...), with the
     classes in dimension 1. Binary and regression losses take two tensors of the same shape, so
     (N, 1) does not pair with (N,).
+
+    Regression losses and plain arithmetic broadcast those two to (N, N) and raise nothing. A
+    rehearsal finds that anywhere on the way to the loss, as in a target or a sample's weight. It
+    leaves a square alone that is made on purpose, or is masked, indexed or set against another.
     """
 
     name = "loss-shape-mismatch"
@@ -103,9 +117,9 @@ class LossShapeMismatch(ClashRule):
             raises="must be the same as input size",
         ),
         Example(
-            bad=program("y = torch.arange(8.0)", "loss = F.mse_loss(y.view(8, 1).clone(), y)"),
-            fixed=program("y = torch.arange(8.0)", "loss = F.mse_loss(y.clone(), y)"),
-            symptom="loss.item() > 0",
+            bad=program(*_FITTING, "    loss = F.mse_loss(head(x), y)", *_DESCENT),
+            fixed=program(*_FITTING, "    loss = F.mse_loss(head(x).squeeze(1), y)", *_DESCENT),
+            symptom="loss.item() > 0.1",
             near_misses=(
                 program(_SCORES, "loss = F.mse_loss(scores, torch.rand(8, 1))"),
                 program("loss = F.mse_loss(torch.rand(8, 3), torch.zeros(3))"),
@@ -146,6 +160,23 @@ class LossShapeMismatch(ClashRule):
                 ),
                 fixes=[square.fix],
             )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        crossing = next((flow.square for flow in measured.readings.each(Flow) if flow.square), None)
+        if crossing is not None:
+            facts = measured.facts()
+            span = expression_of(facts, crossing.act)
+            shapes = f"{crossing.column} and {crossing.flat}"
+            yield self.finding(
+                crossing_text(crossing, span),
+                place_of(facts, crossing.act),
+                label="gives a square",
+                evidence=[Evidence("rehearsal", f"`{crossing.act.name}` was given {shapes}")],
+                fixes=crossing_fixes(crossing, span),
+            )
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        return any(flow.checked_losses for flow in after.each(Flow))
 
     def disagreement(self, failure: Failure) -> tuple[int, int] | None:
         batches = failure.numbers("input_batch", "target_batch")

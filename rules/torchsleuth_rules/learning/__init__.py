@@ -1,0 +1,1 @@
+"""Faults that raise nothing, and keep a model from learning what it should."""

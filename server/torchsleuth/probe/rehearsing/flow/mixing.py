@@ -1,0 +1,218 @@
+"""Changes some samples and then the others. Whatever moves both times mixes them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from .rerun import Change, along, rerun, varied
+from .step import ATTENTION, CLASS_LOSSES, RECURRENT, SOFTMAXES, Step, as_given, operands_of
+from .tape import MOVES, RESHAPES, TRANSPOSITIONS, Value, lineage
+
+_POOLING = {"mean", "sum", "max", "amax", "min", "amin", "norm", "normalize", "logsumexp"}
+_SPREADS = {"std", "var", "std_mean", "var_mean"}
+_ATTENDING = {ATTENTION, "scaled_dot_product_attention", *RECURRENT}
+_SPREADING = {*MOVES, "expand", "expand_as", "repeat", "mean"}
+
+
+class Batch(NamedTuple):
+    """What is known of the samples: how many there may be, and their axis in some inputs."""
+
+    sizes: set[int]
+    shuffled_sizes: set[int]
+    axes: dict[Value, int]
+
+
+class _Spread(NamedTuple):
+    """How the two groups of samples lie in a value. `axes` are those that keep them apart."""
+
+    is_mixed: bool
+    is_seen: bool
+    axes: tuple[int, ...]
+    distance: float
+
+
+class Mixing:
+    """`has_measured` says whether a change of samples ever reached a prediction."""
+
+    def __init__(self, step: Step, batch: Batch) -> None:
+        self._step, self._batch = step, batch
+        scores = [c.prediction for c in step.comparisons if c.op.name in CLASS_LOSSES]
+        self._ends = list(dict.fromkeys([*step.outputs, *scores]))
+        self.has_measured = False
+
+    def fault(self) -> dict[str, Any] | None:
+        faults = map(self._fault_in, dict.fromkeys(map(as_given, self._step.entries)))
+        return next(filter(None, faults), None)
+
+    def _fault_in(self, source: Value) -> dict[str, Any] | None:
+        """Without a sure sign of the samples' axis, any axis that stays apart may be theirs."""
+        shape, batch = source.shape, self._batch
+        drawn = _drawn_sizes(source)
+        sizes = {own.shape[axis] for own, axis in batch.axes.items()} or drawn or batch.sizes
+        axes = [axis for axis in (0, 1) if shape[axis] in sizes]
+        if source in batch.axes:
+            axes = [batch.axes[source]]
+        is_known = bool(axes)
+        if not is_known:
+            is_one_sequence = shape[1] == 1 and len(shape) == 2 + source.is_float
+            if shape[0] == 1 or is_one_sequence:
+                return None
+            axes = [0, 1]
+        elif axes == [1] and source not in batch.axes and shape[0] % shape[1] == 0:
+            axes = [1, 0]
+        found = None
+        for axis in axes:
+            count = shape[axis]
+            if count < 2:
+                continue
+            spreads = self._spreads(source, axis, set(self._ends))
+            ends = [end for end in self._ends if end in spreads and spreads[end].is_seen]
+            self.has_measured = self.has_measured or bool(ends)
+            wrong = [end for end in ends if spreads[end].is_mixed or not spreads[end].axes]
+            if ends and not wrong:
+                return None
+            wrong = [end for end in wrong if _has_samples(end.shape, count, is_known)]
+            if wrong:
+                is_random = is_known and count in drawn | batch.shuffled_sizes
+                fault = self._first_fault(source, axis, wrong[0], is_random)
+                if fault is None:
+                    return None
+                found = found or fault
+        return found
+
+    def _spreads(self, source: Value, axis: int, wanted: set[Value] | None) -> dict[Value, _Spread]:
+        some = torch.arange(source.shape[axis]) % 3 == 0
+        spreads = {}
+
+        def see(value: Value, compare: Any) -> None:
+            change = compare() if wanted is None or value in wanted else None
+            if change is not None:
+                spreads[value] = _spread(change)
+
+        variants = [varied(source.held, axis, where) for where in (some, ~some)]
+        rerun(source, variants, self._ends, see)
+        return spreads
+
+    def _first_fault(
+        self, source: Value, axis: int, end: Value, is_random: bool
+    ) -> dict[str, Any] | None:
+        """None if the first operation that mixes is one that people mix with on purpose."""
+        spreads, count = self._spreads(source, axis, None), source.shape[axis]
+        path = [value for value in lineage([end]) if value in spreads]
+        mixed = next((value for value in path if spreads[value].is_mixed), None)
+        guilty = _scrambling(mixed or end, spreads, count)
+        kind, turn = "scrambled", None
+        if guilty is None and mixed is not None:
+            guilty, kind = mixed, self._kind(mixed, end, spreads, count, is_random)
+            turn = _transposition(mixed)
+        if guilty is None or guilty.op is None or not kind:
+            return None
+        return {
+            "kind": kind,
+            "act": self._step.describe(guilty.op),
+            "result": list(guilty.shape),
+            "axis": next((a for a in _axes_into(guilty, spreads, count)), 0),
+            "samples": count,
+            "distance": spreads[end].distance,
+            "turn": turn and turn.op and self._step.describe(turn.op),
+        }
+
+    def _kind(
+        self, mixed: Value, end: Value, spreads: dict[Value, _Spread], count: int, is_random: bool
+    ) -> str:
+        op = mixed.op
+        if op is None or not _axes_into(mixed, spreads, count):
+            return ""
+        if op.name in _ATTENDING:
+            shape = op.operands[0].shape
+            is_first = getattr(op.module, "batch_first", True)
+            is_one_sequence = len(shape) < 3 or sorted(shape[:-1])[-2] == 1
+            if op.name not in RECURRENT and op.name != ATTENTION:
+                return ""
+            if is_one_sequence and not (is_random and (len(shape) < 3 or not is_first)):
+                return ""
+            return "sequence"
+        if op.name in SOFTMAXES:
+            return "softmax"
+        is_in_model = end in self._step.outputs
+        if op.name in _POOLING and is_in_model and not self._is_statistic(mixed, spreads, count):
+            return "pooling"
+        return ""
+
+    def _is_statistic(self, pooled: Value, spreads: dict[Value, _Spread], count: int) -> bool:
+        """Batch norm by hand also takes a spread, and a GAN's critic appends what it pooled."""
+        assert pooled.op is not None
+        for value in spreads:
+            op = value.op
+            if op and op.module is pooled.op.module and op.frames != pooled.op.frames:
+                is_over_samples = count in op.operands[0].shape and count not in value.shape
+                is_moment = op.name in _SPREADS or (op.name == pooled.op.name and is_over_samples)
+                if is_moment and spreads[value].is_mixed:
+                    return True
+        pending = [pooled]
+        while pending:
+            users = [user for user in self._step.users.get(pending.pop(), ()) if user.op]
+            if any(user.op and user.op.name == "cat" for user in users):
+                return True
+            pending += [user for user in users if user.op and user.op.name in _SPREADING]
+        return False
+
+
+def _spread(change: Change) -> _Spread:
+    some, others = change.moved
+    is_mixed = bool((some & others).any())
+    axes = () if is_mixed else range(some.dim())
+    apart = tuple(axis for axis in axes if not (along(some, axis) & along(others, axis)).any())
+    distance = torch.min(*change.by)[some & others].max() if is_mixed else 0
+    return _Spread(is_mixed, bool(some.any() and others.any()), apart, float(distance))
+
+
+def _has_samples(shape: tuple[int, ...], count: int, is_known: bool) -> bool:
+    return count in shape[: 1 + (len(shape) > 2)] or (is_known and shape[0] % count == 0)
+
+
+def _axes_into(value: Value, spreads: dict[Value, _Spread], count: int) -> list[int]:
+    """Those of its operands that have one place for each sample."""
+    operands = [operand for operand in operands_of(value) if operand in spreads]
+    return [a for operand in operands for a in spreads[operand].axes if operand.shape[a] == count]
+
+
+def _scrambling(last: Value, spreads: dict[Value, _Spread], count: int) -> Value | None:
+    """The reshape that dealt the samples out over other axes, unless they were put back."""
+
+    def is_orderly(value: Value) -> bool:
+        spread = spreads.get(value)
+        return spread is None or any(value.shape[axis] == count for axis in spread.axes)
+
+    for value in lineage([last], lambda value: not is_orderly(value)):
+        if value.op and value.op.name in RESHAPES and count in value.shape:
+            before = value.op.operands[0]
+            if not is_orderly(value) and before in spreads and spreads[before].axes:
+                is_swap = sorted(before.shape) == sorted(value.shape)
+                if is_swap or not spreads[value].axes:
+                    return value
+    return None
+
+
+def _transposition(value: Value) -> Value | None:
+    """The program's own, just before the layer."""
+    assert value.op is not None
+    earlier = value.op.operands[0]
+    while earlier.op and earlier.op.name in MOVES:
+        if earlier.op.name in TRANSPOSITIONS and earlier.op.module is not value.op.module:
+            return earlier
+        earlier = earlier.op.operands[0]
+    return None
+
+
+def _drawn_sizes(source: Value) -> set[int]:
+    """How many rows were picked at random for it, as in `data[order[:32]]`."""
+    while source.op and source.op.name in MOVES:
+        source = source.op.operands[0]
+    if source.op is None or source.op.name not in ("getitem", "index_select"):
+        return set()
+    picks = [index.held for index in source.op.operands[1:] if len(index.shape) == 1]
+    picks = [pick for pick in picks if pick is not None and pick.dtype == torch.long]
+    return {len(pick) for pick in picks if (pick[1:] < pick[:-1]).any()}

@@ -1,0 +1,158 @@
+"""Runs taped operations again, on the input as it was and as changed, and sees what moves."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, List, NamedTuple
+
+import torch
+
+from ...interception.tensors import tensors_in
+from ...tracking import randomness
+from .tape import Op, Value, is_readable, lineage, mapped, results_of
+
+# A buffer such as a running mean is written with no trace, so whatever is this small is copied.
+_MOST_COPIED = 1 << 14
+_ROUNDING = 1e-5
+_SAMPLE = 1024
+
+# One value in each run: first the unchanged one. A run that has not reached it has None.
+_Lanes = List[Any]
+
+
+class Unrepeatable(Exception):
+    """The operations do not run on the changed input, so nothing is known."""
+
+
+class Change(NamedTuple):
+    """For each variant, which elements of a value `moved`, and if asked `by` how much."""
+
+    moved: list[Any]
+    by: list[Any]
+
+
+Changes = Dict[Value, Change]
+
+
+def varied(tensor: Any, axis: int, where: Any) -> Any:
+    """With other elements of its own at the places that `where` marks, so all are valid."""
+    flat = tensor.reshape(-1)
+    other = flat.flip(0)
+    for distance in (1, 3, len(flat) // 2 + 2):
+        other = torch.where(other == flat, flat.roll(distance), other)
+    shape = [-1 if at == axis else 1 for at in range(tensor.dim())]
+    return torch.where(where.to(tensor.device).view(shape), other.view(tensor.shape), tensor)
+
+
+def rerun(source: Value, variants: list[Any], ends: list[Value], see: Any) -> None:
+    """Calls `see(value, change)` for each value that the source reaches, up to the ends.
+
+    `change` is a function, as comparing costs as much as computing. Every operation gets the same
+    random numbers in each run, and the program's generators end as they were.
+    """
+    reached = {source}
+    for value in lineage(ends):
+        if value.op and not reached.isdisjoint(value.op.operands) and not _is_mask(value):
+            reached.add(value)
+    values = lineage(ends, lambda v: v is not source and (v.held is None or v in reached))
+    results: dict[Op, list[Value]] = {}
+    for value in values:
+        if value.op and value is not source and (value.held is None or value in reached):
+            results.setdefault(value.op, []).append(value)
+    last_use = {operand: op for op in results for operand in op.operands}
+    lanes: dict[Value, _Lanes] = {source: [source.held, *variants]}
+    see(source, lambda: _change(lanes[source]))
+    states = {key: s for key, s in randomness.capture({}).items() if key in ("torch", "cuda")}
+    try:
+        for op, made in results.items():
+            outcomes = _run_lanes(op, lanes, 1 + len(variants), states)
+            for value in made:
+                lanes[value] = own = [outcome and outcome[value.index] for outcome in outcomes]
+                if value in reached:
+                    see(value, lambda own=own: _change(own))
+            for operand in op.operands:
+                if last_use[operand] is op:
+                    lanes.pop(operand, None)
+    except (RuntimeError, IndexError, ValueError, TypeError, AssertionError) as error:
+        raise Unrepeatable from error
+    finally:
+        randomness.apply(states, {})
+
+
+def _is_mask(value: Value) -> bool:
+    return value.held is not None and value.held.dtype == torch.bool
+
+
+def _run_lanes(op: Op, lanes: dict[Value, _Lanes], count: int, states: Any) -> list[Any]:
+    def operand(value: Value, lane: int) -> Any:
+        own = lanes.get(value, [value.held] * count)
+        tensor = own[0] if own[lane] is None else own[lane]
+        if not is_readable(tensor):
+            raise Unrepeatable
+        may_be_written = value.op is None and tensor.numel() <= _MOST_COPIED
+        return tensor.clone() if may_be_written or value in op.written else tensor
+
+    outcomes: list[Any] = []
+    for lane in range(count):
+        if lane and all(v not in lanes or lanes[v][lane] is None for v in op.operands):
+            outcomes.append(None)
+            continue
+        args = mapped(op.args, Value, lambda value, lane=lane: operand(value, lane))
+        kwargs = {
+            key: mapped(given, Value, lambda value, lane=lane: operand(value, lane))
+            for key, given in op.kwargs.items()
+        }
+        randomness.apply(states, {})
+        if op.name == "batch_norm":
+            outcomes.append([_with_fixed_statistics(operand(op.operands[0], 0), op, args, kwargs)])
+        else:
+            outcomes.append(_run(op, args, kwargs))
+    return outcomes
+
+
+def _run(op: Op, args: Any, kwargs: Any) -> list[Any]:
+    try:
+        return results_of(op, args, op.function(*args, **kwargs))
+    except RuntimeError:
+        # Autocast reconciled them at the time.
+        if len({t.dtype for t in tensors_in(args) if t.is_floating_point()}) < 2:
+            raise
+    args = mapped(args, torch.Tensor, _widened)
+    kwargs = {key: mapped(given, torch.Tensor, _widened) for key, given in kwargs.items()}
+    return results_of(op, args, op.function(*args, **kwargs))
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _with_fixed_statistics(unchanged: Any, op: Op, args: Any, kwargs: Any) -> Any:
+    """Batch norm mixes samples and times by design, and must not hide what else does."""
+    rows = unchanged.transpose(0, 1).reshape(unchanged.shape[1], -1).float()
+    mean, variance = rows.mean(1), rows.var(1, unbiased=False)
+    scale = [kwargs.get(name) for name in ("weight", "bias")]
+    weight, bias = (None if tensor is None else tensor.float() for tensor in scale)
+    normal = torch.nn.functional.batch_norm(args[0].float(), mean, variance, weight, bias)
+    return normal.to(args[0].dtype)
+
+
+def _change(lanes: _Lanes) -> Change | None:
+    """None for what cannot be compared."""
+    before = lanes[0]
+    after = [before if tensor is None else tensor for tensor in lanes[1:]]
+    is_odd = before.layout != torch.strided or not before.numel()
+    if is_odd or any(tensor.shape != before.shape for tensor in after):
+        return None
+    by = [(tensor - before).abs().float() for tensor in after]
+    size = before.abs().float()
+    flat = size.reshape(-1)
+    sample = flat[:: len(flat) // _SAMPLE | 1]
+    # Masked scores say nothing of the scale.
+    usual = torch.where(sample < 1e4, sample, torch.zeros_like(sample)).mean()
+    unit = torch.finfo(before.dtype).eps if before.is_floating_point() else 0.0
+    noise = (size + usual) * max(unit, _ROUNDING) if before.is_floating_point() else 1e-3
+    return Change([distance > noise for distance in by], by)
+
+
+def along(moved: Any, axis: int) -> Any:
+    """For each place on the axis, whether anything there moved."""
+    return moved.transpose(0, axis).reshape(moved.shape[axis], -1).any(1)

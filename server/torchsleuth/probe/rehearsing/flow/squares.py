@@ -1,0 +1,104 @@
+"""A column and a flat tensor that broadcast to a square, which the loss then only averages."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .step import PAIRED_LOSSES, Step, operands_of
+from .tape import COPIES, MOVES, Op, Value
+
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "where", "min", "max", "minimum", "maximum"}
+_ELEMENTWISE = {
+    *_ARITHMETIC, *COPIES, *PAIRED_LOSSES, "add_", "sub_", "mul_", "div_", ".data", "squeeze",
+    "neg", "abs", "pow", "square", "sqrt", "exp", "log", "log1p", "cosh", "clamp", "clamp_min",
+    "relu", "softplus", "sigmoid", "broadcast_tensors",
+}  # fmt: skip
+_TOTALS = {"mean", "sum", "nanmean", "norm"}
+
+
+def square_in(step: Step) -> dict[str, Any] | None:
+    crossings = {value: pair for value in step.values for pair in [_crossed(value)] if pair}
+    squares = set(crossings)
+    for value in step.values:
+        if (
+            value.op
+            and value.op.name in _ELEMENTWISE
+            and not squares.isdisjoint(operands_of(value))
+        ):
+            squares.add(value)
+    for value, (column, flat) in crossings.items():
+        op = value.op
+        if op and op.frames and _is_slip(value, column, flat, squares, step):
+            return {
+                "act": step.describe(op),
+                "column": list(column.shape),
+                "flat": list(flat.shape),
+                "is_column_first": op.operands.index(column) < op.operands.index(flat),
+                "is_loss": op.name in PAIRED_LOSSES,
+            }
+    return None
+
+
+def _crossed(value: Value) -> tuple[Value, Value] | None:
+    """Such as (N, 1) with (N,), or (N, 1, H, W) with (N, H, W)."""
+    if value.op is None or value.op.name not in _ARITHMETIC | PAIRED_LOSSES:
+        return None
+    operands = [operand for operand in value.op.operands if _core(operand.shape)]
+    for column in operands:
+        for flat in operands:
+            is_alike = _core(column.shape) == _core(flat.shape)
+            if is_alike and len(column.shape) > len(flat.shape) and column.shape[0] > 1:
+                is_crossed = column.shape[-len(flat.shape) :] != flat.shape
+                if is_crossed and column.shape[0] == flat.shape[0]:
+                    return column, flat
+    return None
+
+
+def _core(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _is_slip(square: Value, column: Value, flat: Value, squares: set[Value], step: Step) -> bool:
+    op = square.op
+    assert op is not None
+    if op.name in PAIRED_LOSSES:
+        return True
+    if _origin(column) is _origin(flat) or not (column.is_data and flat.is_data):
+        return False
+    is_meant = _is_stood_up_for(op, column, flat)
+    pending, seen, is_compared = [square], {square}, False
+    while pending:
+        for user in step.users.get(pending.pop(), ()):
+            assert user.op is not None
+            name, operands = user.op.name, user.op.operands
+            others = [o for o in operands if o not in squares and _core(o.shape)]
+            if name in _TOTALS and (not user.shape or not is_meant):
+                continue
+            if name not in _ELEMENTWISE or any(_core(o.shape) != _core(flat.shape) for o in others):
+                return False
+            is_compared = is_compared or (name in PAIRED_LOSSES and bool(others))
+            if user.shape and user not in seen:
+                seen.add(user)
+                pending.append(user)
+    return is_compared or not is_meant
+
+
+def _is_stood_up_for(op: Op, column: Value, flat: Value) -> bool:
+    """Whether the column was made on purpose, as it is for every pair."""
+    made = column.op
+    if made is None or not made.operands or len(made.operands[0].shape) >= len(column.shape):
+        return False
+    is_inline = [(f[0], f[2]) for f in made.frames] == [(f[0], f[2]) for f in op.frames]
+    return is_inline or (column.needs_grad and flat.needs_grad)
+
+
+def _origin(value: Value) -> Value:
+    while value.op and value.op.operands and _only_moves(value):
+        value = value.op.operands[0]
+    return value
+
+
+def _only_moves(value: Value) -> bool:
+    assert value.op is not None
+    is_whole = _core(value.op.operands[0].shape) == _core(value.shape)
+    return value.op.name in MOVES or (value.op.name == "getitem" and is_whole)

@@ -1,0 +1,101 @@
+"""What flows where inside a model, as one step's operations showed when they were run again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchsleuth.rehearsal.readings import Reading, Stack
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`kind` is its class, and `library` the package that wrote its `forward`, if not the user."""
+
+    name: str
+    kind: str = ""
+    library: str = ""
+    made: Stack = ()
+    batch_first: bool = False
+    bidirectional: bool = False
+
+
+@dataclass(frozen=True)
+class Act:
+    """A torch operation, in the innermost module that was running. Its stack may have columns."""
+
+    name: str
+    stack: Stack = ()
+    shapes: tuple[tuple[int, ...], ...] = ()
+    layer: Layer | None = None
+
+
+@dataclass(frozen=True)
+class Mix:
+    """`kind` is `sequence`, `scrambled`, `softmax` or `pooling`.
+
+    `act` has the samples along `axis`, and `turn` is the transposition just before it. A prediction
+    moved by `distance` with other samples; 0 means that it only ended up in another's place.
+    """
+
+    kind: str
+    act: Act
+    samples: int
+    distance: float
+    axis: int = 0
+    result: tuple[int, ...] = ()
+    turn: Act | None = None
+
+
+@dataclass(frozen=True)
+class Mask:
+    """`made` gave it its pattern, or else a module keeps it as `attribute`.
+
+    `effect` is `absent`, `added` to the scores (`added-above` if it marks the later places),
+    `inverted`, `partial`, `open` as for padding, `weak` in what it fills in, `late` or `unknown`.
+    """
+
+    effect: str
+    use: Act | None = None
+    made: Act | None = None
+    attribute: str = ""
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The target of `loss` is the input `shift` places on.
+
+    A change from place `cut` of `places` moved earlier predictions by `distance`, through `act`.
+    """
+
+    act: Act
+    loss: Act
+    shift: int
+    places: int
+    cut: int
+    distance: float
+    mask: Mask | None = None
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """`act` broadcasts a `column` against a `flat` tensor, and may be the loss itself."""
+
+    act: Act
+    column: tuple[int, ...]
+    flat: tuple[int, ...]
+    is_column_first: bool = True
+    is_loss: bool = False
+
+
+@dataclass(frozen=True)
+class Flow(Reading):
+    """The flags say what could be measured. The future is, only if the target lies in it."""
+
+    gauge = "flow"
+
+    checked_losses: bool = False
+    checked_samples: bool = False
+    checked_future: bool = False
+    square: Crossing | None = None
+    mix: Mix | None = None
+    leak: Leak | None = None

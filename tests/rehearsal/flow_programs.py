@@ -1,0 +1,232 @@
+"""Models that mix samples, see the future or broadcast their loss, and their healthy look-alikes.
+
+In each that is at fault, `# <-` marks the line to change.
+"""
+
+from textwrap import dedent, indent
+
+LOOP = """
+torch.manual_seed(0)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+{layers}
+    def forward(self, x):
+{forward}
+model = Net().to(device)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+{data}
+    x, y = x.to(device), y.to(device)
+{loss}
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def drawn(x, y):
+    return f"for step in range(4):\n    x, y = {x}, {y}"
+
+
+def loaded(x, y):
+    return f"for x, y in DataLoader(TensorDataset({x}, {y}), batch_size=6, shuffle=True):"
+
+
+SERIES = drawn("torch.randn(6, 5, 3)", "torch.randint(2, (6,))")
+ROWS = drawn("torch.randn(6, 3)", "torch.randint(2, (6,))")
+VALUES = drawn("torch.randn(6, 3)", "torch.randn(6)")
+TAGS = loaded("torch.randn(24, 5, 3)", "torch.randint(2, (24, 5))")
+TEXT = drawn("(text := torch.randint(9, (6, 9)))[:, :-1]", "text[:, 1:]")
+TIME_FIRST = drawn("(text := torch.randint(9, (9, 6)))[:-1]", "text[1:]")
+WAVES = drawn("(wave := torch.randn(6, 13, 2))[:, :-1]", "wave[:, 1:]")
+CLASSES = "loss = F.cross_entropy(model(x), y)"
+TOKENS = "loss = F.cross_entropy(model(x).flatten(0, 1), y.flatten())"
+SQUARES = "loss = ((model(x) - y) ** 2).mean()"
+
+
+def program(layers, forward, data=SERIES, loss=CLASSES):
+    def block(text, depth):
+        return indent(dedent(text).strip(), "    " * depth)
+
+    parts = {"layers": block(layers, 2), "forward": block(forward, 2), "loss": block(loss, 1)}
+    return LOOP.format(data=data, **parts)
+
+
+def recurrent(options="", mark="", width=8):
+    return f"self.rnn = nn.LSTM(3, 8{options}){mark}\nself.out = nn.Linear({width}, 2)"
+
+
+def dense(body, width=8, **options):
+    layers = f"self.a, self.out = nn.Linear(3, 8), nn.Linear({width}, 2)"
+    return program(layers, f"h = self.a(x)\n{body}\nreturn self.out(h)", ROWS, **options)
+
+
+def language(layers, body, data=TEXT, width=8, loss=TOKENS):
+    ends = f"self.embed, self.out = nn.Embedding(9, 8), nn.Linear({width}, 9)\n"
+    return program(ends + layers, f"h = self.embed(x)\n{body}\nreturn self.out(h)", data, loss)
+
+
+def by_hand(mask, steps):
+    layers = f"self.q, self.k = nn.Linear(8, 8), nn.Linear(8, 8)\nself.register_buffer('m', {mask}"
+    scores = "s = self.q(h) @ self.k(h).transpose(1, 2)"
+    return language(layers, f"{scores}\n{steps}\nh = h + F.dropout(s, 0.1) @ h")
+
+
+def regression(loss):
+    return program("self.a = nn.Linear(3, 1)", "return self.a(x)", VALUES, loss)
+
+
+HERE = "  # <-"
+FIRST = ", batch_first=True"
+STACK = "layer = nn.TransformerEncoderLayer(8, 2, 16{}){}\nself.t = nn.TransformerEncoder(layer, 2)"
+CAUSAL = "nn.Transformer.generate_square_subsequent_mask(8, device=x.device)"
+ONES = "torch.ones(8, 8, device=x.device)"
+TRIL = "torch.tril(torch.ones(8, 8)))"
+FILL = "s = s.masked_fill(self.m == 0, float('-inf'))"
+FUSED = "h = F.scaled_dot_product_attention(h, h, h{})"
+CONV = "self.c = nn.Conv1d(2, 8, 3, padding={}){}\nself.n = {}\nself.out = nn.Conv1d(8, 2, 1)"
+FORECAST = "return self.out(self.n(self.c(x.transpose(1, 2))[..., :12])).transpose(1, 2)"
+BOTH_WAYS = recurrent(FIRST + ", bidirectional=True", width=16)
+
+MIXED = {
+    "last-state": program(recurrent(mark=HERE), "return self.out(self.rnn(x)[0][:, -1])"),
+    "tagger": program(recurrent(mark=HERE), "return self.out(self.rnn(x)[0])", TAGS, TOKENS),
+    "forward": program(
+        recurrent(mark=HERE),
+        "return self.out(self.rnn(x)[0].mean(1))",
+        loss="loss = F.cross_entropy(model.forward(x=x), y)",
+    ),
+    "view-of-input": program(
+        recurrent(), f"x = x.view(5, 6, 3){HERE}\nreturn self.out(self.rnn(x)[0][-1])"
+    ),
+    "view-of-state": program(
+        BOTH_WAYS, f"h = self.rnn(x)[1][0]\nh = h.view(len(x), -1){HERE}\nreturn self.out(h)"
+    ),
+    "view-of-output": program(
+        recurrent(),
+        f"h = self.out(self.rnn(x.transpose(0, 1))[0])\nreturn h.reshape(6, 5, 2){HERE}",
+        TAGS,
+        TOKENS,
+    ),
+    "turned-twice": program(
+        recurrent(FIRST), f"x = x.permute(1, 0, 2){HERE}\nreturn self.out(self.rnn(x)[0][-1])"
+    ),
+    "square-language": language(
+        STACK.format("", HERE),
+        f"h = self.t(h, {CAUSAL})",
+        drawn("(text := torch.randint(9, (8, 9)))[:, :-1]", "text[:, 1:]"),
+    ),
+    "pooling-weights": program(
+        "self.a, self.out = nn.Linear(3, 1), nn.Linear(3, 2)",
+        f"w = torch.softmax(self.a(x), dim=0){HERE}\nreturn self.out((w * x).sum(1))",
+    ),
+    "centred": dense(f"h = h - h.mean(0, keepdim=True){HERE}"),
+    "behind-batch-norm": program(
+        "self.a = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))\n"
+        f"self.s = nn.LogSoftmax(0){HERE}",
+        "return self.s(self.a(x))",
+        ROWS,
+        "loss = F.nll_loss(model(x), y)",
+    ),
+}
+
+LEAKING = {
+    "no-mask": language(STACK.format(FIRST, ""), f"h = self.t(h){HERE}"),
+    "off-by-one": language(
+        STACK.format(FIRST, ""), f"m = {ONES}.triu(2).bool(){HERE}\nh = self.t(h, mask=m)"
+    ),
+    "time-first": language(
+        STACK.format("", ""), f"m = {ONES}.tril(){HERE}\nh = self.t(h, mask=m)", TIME_FIRST
+    ),
+    "not-causal": language("", FUSED.format("") + HERE),
+    "fused-inverted": language("", f"m = {ONES}.triu(1).bool(){HERE}\n" + FUSED.format(", m")),
+    "buffer": by_hand(f"torch.triu(torch.ones(8, 8))){HERE}", f"{FILL}\ns = s.softmax(-1)"),
+    "dropped-fill": by_hand(TRIL, f"{FILL[4:]}{HERE}\ns = s.softmax(-1)"),
+    "zero-fill": by_hand(TRIL, f"s = s.masked_fill(self.m == 0, 0){HERE}\ns = s.softmax(-1)"),
+    "late-mask": by_hand(TRIL, f"s = s.softmax(-1)\ns = s * self.m{HERE}"),
+    "softmax-down": by_hand(TRIL, f"{FILL}\ns = s.softmax(1){HERE}"),
+    "bidirectional": language(
+        f"self.rnn = nn.GRU(8, 8{FIRST}, bidirectional=True){HERE}", "h = self.rnn(h)[0]", width=16
+    ),
+    "padded-both-sides": program(CONV.format(1, HERE, "nn.ReLU()"), FORECAST, WAVES, SQUARES),
+    "group-norm": program(
+        CONV.format(2, "", f"nn.GroupNorm(2, 8){HERE}"), FORECAST, WAVES, SQUARES
+    ),
+}
+
+BROADCAST = {
+    "by-hand": regression(SQUARES + HERE),
+    "weights": regression(
+        f"each = (model(x) - y[:, None]) ** 2\nloss = (each * y.abs()).mean(){HERE}"
+    ),
+    "bootstrapped": regression(
+        "with torch.no_grad():\n"
+        f"    target = y.unsqueeze(1) + 0.9 * model(x + 1).max(1)[0]{HERE}\n"
+        "loss = F.smooth_l1_loss(model(x), target)"
+    ),
+    "clipped-ratio": regression(
+        f"ratio = model(x).exp()\na = ratio * y{HERE}\nb = ratio.clamp(0.8, 1.2) * y\n"
+        "loss = -torch.min(a, b).mean()"
+    ),
+}
+
+HEALTHY = {
+    "time-first-classifier": program(
+        recurrent(),
+        "return self.out(self.rnn(x)[0][-1])",
+        drawn("torch.randn(6, 6, 3)", "torch.randint(2, (6,))"),
+    ),
+    "time-first-tagger": program(
+        recurrent(),
+        "return self.out(self.rnn(x)[0])",
+        drawn("torch.randn(5, 6, 3)", "torch.randint(2, (5, 6))"),
+        TOKENS,
+    ),
+    "one-sentence": program(recurrent(), "return self.out(self.rnn(x[:, None])[0][:, 0])", ROWS),
+    "packed": program(
+        BOTH_WAYS,
+        "p = nn.utils.rnn.pack_padded_sequence(x, [2, 5, 3, 4, 5, 1], True, False)\n"
+        "return self.out(self.rnn(p)[1][0].transpose(0, 1).reshape(6, -1))",
+    ),
+    "norm-by-hand": dense("h = (h - h.mean(0)) / (h.var(0) + 1e-5).sqrt()"),
+    "minibatch-spread": dense("h = torch.cat([h, h.std(0).mean().expand(6, 1)], 1)", 9),
+    "minibatch-mean": dense("h = torch.cat([h, h.mean(0, keepdim=True).expand(6, 8)], 1)", 16),
+    "graph": dense("h = torch.rand(6, 6, device=x.device) @ h"),
+    "mixup": dense("h = 0.7 * h + 0.3 * h[torch.randperm(6)]"),
+    "capacity": dense("h = h * ((h[:, :1] > 0).cumsum(0) <= 2)"),
+    "contrastive": dense(
+        "",
+        loss="s = model(x) @ model(x + 0.1).T\n"
+        "loss = -(s.log_softmax(0).diag() + s.log_softmax(1).diag()).mean()",
+    ),
+    "causal-stack": language(STACK.format(FIRST, ""), f"h = self.t(h, {CAUSAL}, is_causal=True)"),
+    "causal-time-first": language(STACK.format("", ""), f"h = self.t(h, {CAUSAL})", TIME_FIRST),
+    "causal-by-hand": by_hand(TRIL, f"{FILL}\ns = s.softmax(-1)"),
+    "filled-through-data": by_hand(
+        TRIL, "s.data.masked_fill_(self.m == 0, -1e9)\ns = s.softmax(-1)"
+    ),
+    "causal-convolution": program(
+        CONV.format(2, "", "nn.BatchNorm1d(8)"), FORECAST, WAVES, SQUARES
+    ),
+    "copy-task": language(
+        f"self.t = nn.Transformer(8, 2, 1, 1, 16{FIRST})",
+        f"h = self.t(h, self.embed(x[:, :-1]), tgt_mask={CAUSAL})",
+        drawn("(text := torch.randint(9, (6, 9)))", "text[:, 1:]"),
+    ),
+    "autocast": language(
+        "",
+        FUSED.format(", is_causal=True"),
+        loss=f"with torch.autocast(device, torch.bfloat16):\n    {TOKENS}",
+    ),
+    "ranking": regression(
+        "s = model(x)\nloss = F.softplus((s - s.squeeze(1)) * (y[:, None] - y).sign()).mean()"
+    ),
+    "margins": regression(
+        "good, bad = model(x)[:, 0], model(-x)[:, 0]\nloss = (good[:, None] - bad).relu().mean()"
+    ),
+    "distances": regression(
+        "a, b = model(x) * x, model(-x) * x\n"
+        "loss = (a.pow(2).sum(1, keepdim=True) + b.pow(2).sum(1) - 2 * a @ b.T).mean()"
+    ),
+}
