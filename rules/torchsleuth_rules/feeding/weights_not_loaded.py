@@ -1,0 +1,386 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchsleuth.engine.rule import Example, Measured, Rule
+from torchsleuth.findings import Evidence, Finding, Fix, Location, Related, Severity
+from torchsleuth.findings.phrases import counted
+from torchsleuth.rehearsal.readings import Reading, Readings, Stack
+from torchsleuth.source.facts import Facts
+from torchsleuth.source.values import Span
+from torchsleuth_rules.feeding import saved_elsewhere
+from torchsleuth_rules.feeding.tracing import Sources, place_of
+from torchsleuth_rules.support import arguments, edits, statements
+from torchsleuth_rules.support.calls import given_to, method_owner, plain_name
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.places import ancestors, child, mentions_of, parent, scope_of
+from torchsleuth_rules.support.wording import code
+
+FINE_TUNING = """
+import torch
+from torch import nn
+
+
+def build(outputs=2):
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, outputs))
+
+
+trained = build()
+torch.save({saved}.state_dict(), "trained.pt")
+model = build({outputs})
+state = torch.load("trained.pt")
+{loading}
+is_loaded = model[0].weight.equal(trained[0].weight)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(4):
+    optimizer.zero_grad()
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+"""
+_LOAD = "model.load_state_dict(state)"
+_NEW_HEAD = 'model.load_state_dict({k: v for k, v in state.items() if k[0] == "0"}, strict=False)'
+_LOADERS = ("load_state_dict", "load_from_checkpoint", "from_pretrained", "load_model")
+
+
+def _program(loading: str, saved: str = "trained", outputs: int = 2) -> str:
+    return FINE_TUNING.format(loading=loading, saved=saved, outputs=outputs)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What had become of its `total` weight matrices at the next backward pass.
+
+    It was `loaded` into the `receiver`, where `matched` names were found and `arrived` values.
+    `strays` were left out there under another name, such as `key` for `own_key`, and of their
+    places some are `still_lacking`. The `lost` were `redrawn` at random. The trained `model` has
+    `fitting` weights that no checkpoint has filled. It `is_used` if any reached a forward pass.
+    """
+
+    name: str = ""
+    read: Stack = ()
+    total: int = 0
+    is_used: bool = True
+    is_resumed: bool = False
+    is_pretrained: bool = False
+    loaded: Stack = ()
+    is_given: bool = False
+    receiver: str = ""
+    is_receiver_trained: bool = False
+    is_receiver_frozen: bool = False
+    is_receiver_loaded: bool = False
+    is_receiver_following: bool = False
+    matched: int = 0
+    arrived: int = 0
+    strays: int = 0
+    still_lacking: int = 0
+    key: str = ""
+    own_key: str = ""
+    group: tuple[str, ...] = ()
+    lost: int = 0
+    is_first_lost: bool = False
+    redrawn: Stack = ()
+    model: str = ""
+    built: Stack = ()
+    fitting: int = 0
+
+    @property
+    def title(self) -> str:
+        return code(self.name) if self.name else "the checkpoint"
+
+    @property
+    def is_redrawn(self) -> bool:
+        """The last layers may be, on purpose."""
+        is_most = self.lost * 2 > self.arrived > 0
+        return is_most and (self.is_first_lost or self.lost * 5 >= self.arrived * 4)
+
+    @property
+    def is_refused(self) -> bool:
+        is_mostly = self.still_lacking >= 2 and self.still_lacking > self.arrived
+        is_wholly = bool(self.loaded) and not self.matched and not self.is_receiver_loaded
+        return is_mostly or (is_wholly and not self.is_used and self.is_receiver_trained)
+
+    @property
+    def is_unused(self) -> bool:
+        return (not self.is_used or self.is_receiver_following) and self.fitting * 2 >= max(
+            self.total, 1
+        )
+
+
+@dataclass(frozen=True)
+class Loading(Reading):
+    gauge = "loading"
+
+    checkpoints: tuple[Checkpoint, ...] = ()
+
+
+class WeightsNotLoaded(Rule):
+    """A checkpoint is read, but training starts from random weights.
+
+    `strict=False` hides that its keys have a prefix, or lie one level down. A filter keeps nothing,
+    or `state_dict().update` changes only a copy. The weights are initialised again after loading,
+    the model is built again, or they go into another object than the one that trains.
+
+    A rehearsal samples the matrices that `torch.load`, safetensors' `load_file` and
+    `from_pretrained` read, and looks for them in the model as training begins. A new head, a
+    teacher, and a part that is left out on purpose are left alone.
+    """
+
+    name = "weights-not-loaded"
+    advice = ("Print what `load_state_dict` returns: it lists the keys that were left out.",)
+    examples = (
+        Example(
+            bad=_program("model.state_dict().update(state)"),
+            fixed=_program(_LOAD),
+            symptom="not is_loaded",
+            near_misses=(_program(_NEW_HEAD, outputs=3),),
+        ),
+        Example(
+            bad=_program("model.load_state_dict(state, strict=False)", "nn.DataParallel(trained)"),
+            fixed=_program(_LOAD),
+            symptom="not is_loaded",
+            static=False,
+        ),
+    )
+
+    def check(self, facts: Facts) -> Iterator[Finding]:
+        for operation in facts.operations("Module.state_dict"):
+            if update := _update_of(operation.span):
+                yield self.finding(
+                    f"{code(operation.span)} is a new dictionary, so updating it loads nothing",
+                    update.location,
+                    fixes=[_loading(update)],
+                )
+        for load in facts.operations("Module.load_state_dict"):
+            if saved := saved_elsewhere.misfit(load, facts):
+                yield self.finding(
+                    f"{saved.text}, so with `strict=False` nothing is loaded",
+                    load.location,
+                    related=[Related(saved.saving.location, "it is saved here")],
+                    fixes=[_fitting(load.span, saved.group, saved.prefix, "")],
+                )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        # Where one rank loads, the others may get the weights from it.
+        loading = measured.readings.first(Loading)
+        for checkpoint in loading.checkpoints if loading else ():
+            if checkpoint.is_redrawn:
+                yield self._redrawn(checkpoint, Sources.of(measured))
+            elif checkpoint.is_refused:
+                yield self._refused(checkpoint, Sources.of(measured))
+            elif checkpoint.is_unused and checkpoint.arrived:
+                yield from self._elsewhere(checkpoint, Sources.of(measured))
+            elif checkpoint.is_unused:
+                yield self._never_given(checkpoint, Sources.of(measured))
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        counts = [
+            sum(c.is_used and not c.is_redrawn and not c.is_refused for c in loading.checkpoints)
+            for loading in (before.first(Loading) or Loading(), after.first(Loading) or Loading())
+        ]
+        return counts[1] > counts[0]
+
+    def _found(
+        self,
+        checkpoint: Checkpoint,
+        cause: str,
+        place: Location | None,
+        fix: Fix | None = None,
+        severity: Severity = "warning",
+        *,
+        missing: int = 0,
+    ) -> Finding:
+        count = counted(missing or checkpoint.total, "weight matrix", "weight matrices")
+        seen = f"{count} of {checkpoint.title}" if checkpoint.total or missing else checkpoint.title
+        seen = f"training began without {'' if missing or not checkpoint.total else 'the '}{seen}"
+        notes = (
+            (checkpoint.read, "it is read here"),
+            (checkpoint.loaded, f"it is loaded into `{checkpoint.receiver}` here"),
+            (checkpoint.redrawn, "random values are written here"),
+        )
+        related = {(s[-1].path, s[-1].line): Related(s[-1], note) for s, note in notes if s}
+        related.pop((place.path, place.line) if place else ("", 0), None)
+        return self.finding(
+            f"{seen}: {cause}",
+            place,
+            severity=severity,
+            related=related.values(),
+            evidence=[Evidence("rehearsal", "the values were compared at the first backward pass")],
+            fixes=[fix],
+            advice=() if fix or checkpoint.arrived else self.advice,
+        )
+
+    def _redrawn(self, checkpoint: Checkpoint, sources: Sources) -> Finding:
+        stack = _after_parting(checkpoint.redrawn, checkpoint.loaded)
+        statement = sources.statement(stack)
+        is_call = statement is not None and isinstance(statement.node, ast.Expr)
+        is_whole = is_call and statement and not isinstance(parent(statement), ast.For | ast.If)
+        return self._found(
+            checkpoint,
+            f"{code(statement) if statement else 'this'} initialises them again after loading",
+            place_of(statement, stack),
+            edits.make_fix(
+                "Keep the loaded weights",
+                statements.delete_statement(statement) if is_whole else (),
+                assumption="any new layer can keep the weights that it was built with",
+            ),
+            missing=checkpoint.lost,
+        )
+
+    def _refused(self, checkpoint: Checkpoint, sources: Sources) -> Finding:
+        call = sources.call(checkpoint.loaded, *_LOADERS)
+        place, fix = place_of(call, checkpoint.loaded), None
+        key, own_key = checkpoint.key, checkpoint.own_key
+        cause = f"none of its keys is one of `{checkpoint.receiver}`'s"
+        if not checkpoint.is_given:
+            return self._filtered(checkpoint, sources)
+        if checkpoint.group and key == own_key and not checkpoint.strays:
+            cause = f"they lie under {code(checkpoint.group[-1])}, and the whole file is passed"
+        elif key != own_key:
+            cause = f"it has {code(key)} where `{checkpoint.receiver}` has {code(own_key)}"
+        if call and last_name(call.node) == "load_state_dict" and key:
+            group = () if checkpoint.strays else checkpoint.group
+            fix = _fitting(call, group, *_prefixes(key, own_key))
+        missing = checkpoint.still_lacking if checkpoint.arrived or checkpoint.is_pretrained else 0
+        return self._found(checkpoint, cause, place, fix, missing=missing)
+
+    def _filtered(self, checkpoint: Checkpoint, sources: Sources) -> Finding:
+        call = sources.call(checkpoint.loaded, *_LOADERS)
+        making = sources.behind(given_to(call)[:1])
+        tests = (s for s in making if isinstance(s.node, ast.DictComp) and s.node.generators[0].ifs)
+        test = next(tests, None)
+        cause = "this filter keeps none of them" if test else "none of them is passed here"
+        if checkpoint.key != checkpoint.own_key:
+            cause += f" ({code(checkpoint.key)} is {code(checkpoint.own_key)} in the model)"
+        return self._found(checkpoint, cause, place_of(test or call, checkpoint.loaded))
+
+    def _elsewhere(self, checkpoint: Checkpoint, sources: Sources) -> Iterator[Finding]:
+        """A teacher's turn may come later, and a model that trains may have been pruned first."""
+        is_teacher = checkpoint.is_receiver_frozen and not checkpoint.is_receiver_following
+        if is_teacher or checkpoint.is_receiver_trained:
+            return
+        call = sources.call(checkpoint.loaded, *_LOADERS)
+        stack = _after_parting(checkpoint.built, checkpoint.loaded)
+        built, load = sources.statement(stack), _after_parting(checkpoint.loaded, checkpoint.built)
+        is_later = bool(stack and load) and (stack[-1].path, stack[-1].line) > (
+            load[-1].path,
+            load[-1].line,
+        )
+        is_made = call is not None and last_name(call.node) != "load_state_dict"
+        if call and is_made and isinstance(parent(call), ast.Expr):
+            cause = f"`{last_name(call.node)}` returns a new model, and that is thrown away"
+            owner = plain_name(method_owner(call))
+            is_variable = owner is not None and owner == checkpoint.model
+            fix = edits.make_fix(
+                "Keep the model that it returns",
+                statements.replace_statement(call, f"{owner} = {call.text}") if is_variable else (),
+                assumption="no optimizer has the old model's weights yet",
+            )
+            yield self._found(checkpoint, cause, call.location, fix)
+        elif built and is_later:
+            cause = f"`{checkpoint.model}` is built anew here, after they were loaded"
+            yield self._found(checkpoint, cause, built.location)
+        else:
+            cause = f"they went into `{checkpoint.receiver}`, but `{checkpoint.model}` is trained"
+            yield self._found(checkpoint, cause, place_of(call, checkpoint.loaded))
+
+    def _never_given(self, checkpoint: Checkpoint, sources: Sources) -> Finding:
+        if checkpoint.loaded:
+            return self._filtered(checkpoint, sources)
+        read = sources.call(checkpoint.read, "load", "load_file")
+        code_after = [
+            span
+            for statement in filter(None, (sources.statement([p]) for p in checkpoint.read[::-1]))
+            for span in sources.run_by(child(statement, scope_of(statement)))
+        ]
+        for call in (span for span in code_after if last_name(span.node) == "state_dict"):
+            if update := _update_of(call):
+                cause = f"{code(call)} is a new dictionary, so updating it loads nothing"
+                return self._found(checkpoint, cause, update.location, _loading(update))
+        copies = [span for span in code_after if _is_copy(span.node)]
+        is_renamed = checkpoint.key != checkpoint.own_key
+        # They may have been converted on their way in, or the file be wanted for something else.
+        is_sure = is_renamed if copies else checkpoint.is_resumed or _is_taken(read, checkpoint)
+        cause = f"it is read here, but its values never reach `{checkpoint.model}`"
+        if is_renamed:
+            cause += f" ({code(checkpoint.key)} is {code(checkpoint.own_key)} there)"
+        place = place_of(read, checkpoint.read)
+        return self._found(checkpoint, cause, place, severity="warning" if is_sure else "hint")
+
+
+def _after_parting(stack: Stack, other: Stack) -> Stack:
+    """Up to the first frame that is not on the other's line."""
+    pairs = zip(stack, other, strict=False)
+    shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(stack), len(other)))
+    return stack[: shared + 1]
+
+
+def _is_copy(node: ast.AST) -> bool:
+    is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+    return last_name(node) in ("copy_", "Parameter") or (is_stored and last_name(node) == "data")
+
+
+def _is_taken(read: Span | None, checkpoint: Checkpoint) -> bool:
+    """Whether the program takes the weights out of what it has read, and not only other entries."""
+    statement = parent(read) if read else None
+    is_named = read and isinstance(statement, ast.Assign)
+    uses = mentions_of(child(read, vars(statement)["targets"][0])) if read and is_named else [read]
+    for use in filter(None, uses):
+        match parent(use):
+            case ast.Subscript(_, ast.Constant(key)) if checkpoint.group[:1] != (key,):
+                continue
+            case ast.Assign(targets) if use.node in targets and not checkpoint.group:
+                return True
+            case ast.Assign(targets) if use.node in targets:
+                continue
+            case ast.Attribute(_, "get" | "keys"):
+                continue
+        return True
+    return False
+
+
+def _update_of(call: Span) -> Span | None:
+    """`call.update(x)` or `call[key] = x`, as a statement."""
+    match ancestors(call)[:3] if isinstance(call.node, ast.Call) else []:
+        case [ast.Attribute(_, "update"), ast.Call() as update, ast.Expr()]:
+            return child(call, update)
+        case [ast.Subscript(owner, _, ast.Store()), ast.Assign() as update, *_]:
+            return child(call, update) if owner is call.node else None
+    return None
+
+
+def _loading(update: Span) -> Fix | None:
+    model, given = method_owner(method_owner(update)), given_to(update)
+    is_plain = model is not None and len(given) == 1
+    return edits.make_fix(
+        "Load them into the model",
+        edits.replace(update, f"{model.text}.load_state_dict({given[0].text})")
+        if model and is_plain
+        else (),
+        assumption="the checkpoint holds this same model",
+    )
+
+
+def _prefixes(key: str, own_key: str) -> tuple[str, str]:
+    """What each has in front of the names that they end in."""
+    saved, own = key.split("."), own_key.split(".")
+    while saved and own and saved[-1] == own[-1]:
+        del saved[-1], own[-1]
+    return "".join(f"{name}." for name in saved), "".join(f"{name}." for name in own)
+
+
+def _fitting(load: Span, group: tuple[str, ...], saved: str, own: str) -> Fix | None:
+    state = arguments.argument(load, "state_dict", 0)
+    names = (*group, *saved.split(".")[:-1], *own.split(".")[:-1])
+    if state is None or not names or not all(f"_{name}".isidentifier() for name in names):
+        return None
+    text = edits.operand_text(state, "{}.items()") + "".join(f'["{name}"]' for name in group)
+    title = f"Load the entry `{group[-1]}`" if group else ""
+    if saved or own:
+        key = f'k.replace("{saved}", "{own}", 1)' if saved else f'"{own}" + k'
+        text = f"{{{key}: v for k, v in {text}.items()}}"
+        title = f"Strip `{saved}` from the keys" if not own else f"Start the keys with `{own}`"
+    return edits.make_fix(
+        title, edits.replace(state, text), assumption="the checkpoint holds this same model"
+    )

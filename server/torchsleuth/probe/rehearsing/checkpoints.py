@@ -1,0 +1,106 @@
+"""Knows the weights that a program has read by their numbers, wherever they end up."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from . import fingerprints
+from .cast import Stack
+
+_SAMPLED = 12
+_MOST_ENTRIES = 2048
+_MOST_OTHERS = 64
+
+
+class Weight(NamedTuple):
+    """`group` has the keys under which its dictionary lies in the checkpoint."""
+
+    key: str
+    shape: tuple[int, ...]
+    numbers: list[float]
+    is_exact: bool
+    group: tuple[str, ...] = ()
+
+    def equals(self, other: Weight) -> bool:
+        """Allows for a cast to half precision."""
+        if self.shape != other.shape or (self.is_exact and other.is_exact):
+            return self.shape == other.shape and self.numbers == other.numbers
+        return all(abs(a - b) <= abs(a) / 100 + 1e-6 for a, b in zip(self.numbers, other.numbers))
+
+    def fits(self, other: Weight) -> bool:
+        """Whether it is the same layer's, but for the prefix."""
+        ours, theirs = self.key.split("."), other.key.split(".")
+        shared = min(len(ours), len(theirs), 2)
+        return self.shape == other.shape and ours[-shared:] == theirs[-shared:]
+
+
+def weight_of(key: str, tensor: Any, group: tuple[str, ...] = ()) -> Weight | None:
+    """Only of a matrix that can be told from others: not of a bias, a mask or zeros."""
+    numbers = fingerprints.sample(tensor, _SAMPLED)
+    if not numbers or not tensor.is_floating_point() or tensor.dim() < 2:
+        return None
+    if len(set(numbers)) < min(3, len(numbers)):
+        return None
+    is_exact = tensor.dtype == sys.modules["torch"].float32
+    return Weight(key, tuple(tensor.shape), numbers, is_exact, group)
+
+
+def weights_of(module: Any) -> list[Weight]:
+    return [weight for weight in (weight_of(*p) for p in module.named_parameters()) if weight]
+
+
+def weights_in(content: Any, group: tuple[str, ...] = ()) -> Iterator[Weight]:
+    torch = sys.modules["torch"]
+    if isinstance(content, torch.nn.Module):
+        yield from (weight._replace(group=group) for weight in weights_of(content))
+    elif isinstance(content, dict) and len(group) < 3:
+        others = 0
+        for key, value in islice(dict.items(content), _MOST_ENTRIES):
+            if type(key) is str and isinstance(value, torch.Tensor):
+                yield from filter(None, [weight_of(key, value, group)])
+            elif type(key) is str and others < _MOST_OTHERS:
+                others += 1
+                yield from weights_in(value, (*group, key))
+
+
+class Weights:
+    """A set of them, to be searched by value or by name."""
+
+    def __init__(self, weights: list[Weight]) -> None:
+        self.all = weights
+        self._by_shape: dict[tuple[int, ...], list[Weight]] = {}
+        for weight in weights:
+            self._by_shape.setdefault(weight.shape, []).append(weight)
+
+    def has_shape(self, shape: Any) -> bool:
+        return tuple(shape) in self._by_shape
+
+    def equal_to(self, weight: Weight) -> Weight | None:
+        return next((w for w in self._by_shape.get(weight.shape, ()) if w.equals(weight)), None)
+
+    def fitting(self, weight: Weight) -> Weight | None:
+        """The one whose name has the longest end in common."""
+        found = [own for own in self._by_shape.get(weight.shape, ()) if own.fits(weight)]
+        whole = [w for w in found if w.key.endswith(weight.key) or weight.key.endswith(w.key)]
+        return next(iter(whole or found), None)
+
+
+class Checkpoint:
+    """What became of one file. `facts` are for the reading.
+
+    `lacking` are the weights of its `receiver` that it has under other names. `redrawn` says
+    where each key's values were overwritten with random ones.
+    """
+
+    def __init__(self, name: str, stack: Stack, weights: list[Weight]) -> None:
+        self.weights = Weights(weights)
+        self.facts: dict[str, Any] = {"name": name, "read": stack}
+        self.receiver: Any = None
+        self.lacking: list[Weight] = []
+        self.redrawn: dict[str, Stack] = {}
+        self.is_used = False
+        self.is_judged = False
+        self.steps = 0
