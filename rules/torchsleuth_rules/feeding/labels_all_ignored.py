@@ -39,6 +39,7 @@ class _Cause(NamedTuple):
     span: Span
     text: str
     fix: Fix | None = None
+    is_plain: bool = False
 
 
 class LabelsAllIgnored(Rule):
@@ -126,14 +127,16 @@ def _causes(labels: Labels, sources: Sources, making: list[Span]) -> Iterator[_C
             if isinstance(keyword.node, ast.keyword):
                 yield _real_class(keyword, labels.ignored)
     is_total = labels.empty == labels.batches or _has_one_label(labels)
-    if is_total and not labels.masked:
-        yield from filter(None, (_inversion(statement, sources) for statement in masking))
+    may_be_inverted = is_total and not labels.masked
+    inversions = list(_inversions(labels, sources, masking)) if may_be_inverted else []
+    yield from (inversion for inversion in inversions if inversion.is_plain)
     # A batch that has padding was not cut short, and a marker that is ever found is not misspelt.
     cuts = [] if labels.short or labels.masked else list(_truncations(sources, making))
     cuts.sort(key=lambda cut: not _comes_after(cut.span, masking, sources))
     markers = list(_markers(sources, masking)) if is_total else []
     if labels.empty and not _has_one_label(labels):
         yield from (*cuts, *markers) if labels.full or not is_total else (*markers, *cuts)
+    yield from inversions
     for span in _masks(sources, making) if labels.masked else ():
         yield _Cause(span, f"{code(span)} is false wherever there is a label", _inverting(span))
     for statement in masking:
@@ -237,23 +240,33 @@ def _spelling(marker: Span, sources: Sources) -> Span:
     return marker
 
 
-def _inversion(statement: Span, sources: Sources) -> _Cause | None:
-    """A mask that picks the real tokens, where the padding was meant."""
-    for part in parts(statement):
-        match part.node:
-            case ast.Subscript(_, mask, ast.Store()):
-                pass
-            case ast.Call(ast.Attribute(_, "masked_fill" | "masked_fill_" | "where"), [mask, *_]):
-                pass
-            case ast.IfExp(mask):
-                pass
-            case _:
-                continue
-        chosen = child(part, mask)
-        is_index = isinstance(mask, ast.Slice | ast.Tuple | ast.Constant)
-        if not is_index and not any(_markers(sources, [statement])):
-            fix = _inverting(chosen)
-            return _Cause(chosen, f"{code(chosen)} hides the tokens that should count", fix)
+def _inversions(labels: Labels, sources: Sources, masking: list[Span]) -> Iterator[_Cause]:
+    """Masks that may pick the real tokens. `ids == pad` and `mask == 0` pick the padding."""
+    for statement in masking:
+        for part in parts(statement):
+            match part.node:
+                case ast.Subscript(_, ast.Slice() | ast.Tuple() | ast.Constant(), _):
+                    continue
+                case ast.Subscript(_, mask, ast.Store()):
+                    hides = True
+                case ast.Call(ast.Attribute(_, "masked_fill" | "masked_fill_"), [mask, *_]):
+                    hides = True
+                case ast.Call(ast.Attribute(_, "where"), [mask, first, _]) | ast.IfExp(mask, first):
+                    hides = sources.meaning(child(part, first)).text == str(labels.ignored)
+                case _:
+                    continue
+            chosen = sources.meaning(child(part, mask))
+            picks_tokens = _picks_tokens(chosen.node)
+            if picks_tokens in (None, hides):
+                text = f"{code(chosen)} hides the tokens that should count"
+                yield _Cause(chosen, text, _inverting(chosen), is_plain=picks_tokens is not None)
+
+
+def _picks_tokens(mask: ast.AST) -> bool | None:
+    match mask:
+        case ast.Compare(_, [ast.Eq() | ast.NotEq() as operator], [value]):
+            is_one = isinstance(value, ast.Constant) and value.value == 1
+            return isinstance(operator, ast.Eq) == is_one
     return None
 
 

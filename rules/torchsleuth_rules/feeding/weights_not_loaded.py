@@ -32,7 +32,7 @@ torch.save({saved}.state_dict(), "trained.pt")
 model = build({outputs})
 state = torch.load("trained.pt")
 {loading}
-is_loaded = model[0].weight.equal(trained[0].weight)
+is_loaded = model[0].weight.equal(trained[0].weight.cpu())
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(4):
     optimizer.zero_grad()

@@ -91,7 +91,7 @@ def starts_late(scores: Any) -> bool:
     nodes = [scores.grad_fn]
     for node in nodes:
         kind = type(node).__name__.partition("Backward")[0]
-        if kind == "Slice" and getattr(node, "_saved_start", 1):
+        if kind == "Slice" and getattr(node, "_saved_start", None) != 0:
             return True
         if kind in _KEEPING_PLACES and len(nodes) < 48:
             nodes += [earlier for earlier, _ in node.next_functions]

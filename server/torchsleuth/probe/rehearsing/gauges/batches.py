@@ -184,7 +184,7 @@ class Batches(Gauge):
         if is_kept:
             current.rows.append(fingerprints.of_rows(tensors))
         if "length" not in loader.facts and not loader.facts["streams"]:
-            sampler = getattr(iterator, "_index_sampler", None)
+            sampler: Any = getattr(iterator, "_index_sampler", None)
             is_torchs = peeking.class_name(type(sampler))[0].startswith("torch.")
             inner = getattr(sampler, "sampler", sampler)
             if is_torchs and peeking.inherited(type(inner), "__len__"):
@@ -197,7 +197,7 @@ class Batches(Gauge):
             with self.stage.measuring(self):
                 seed, stack = (*args, *kwargs.values(), None)[0], self.stage.cast.stack()
                 if type(seed) is int and stack:
-                    entry = {"stack": stack, "seed": str(seed), "times": 0}
+                    entry: dict[str, Any] = {"stack": stack, "seed": str(seed), "times": 0}
                     entry = self._seeds.setdefault(repr((stack, seed)), entry)
                     step = self.stage.tracker.all_passes
                     entry["times"] += entry.get("step") != step

@@ -14,21 +14,26 @@ from ..targets import ClassLoss, distance, hear_class_losses, starts_late
 _MOST_BATCHES = 256
 _MOST_ALIGNED = 8
 _MOST_LOSSES_ALIGNED = 8
-_MOST_INPUTS = 6
+_MOST_INPUTS = 8
 _LIBRARY_IGNORES = -100
 
 
 class _Batch:
-    """What was seen between two backward passes. Only `tokens` are tensors, and small ones."""
+    """What was seen between two backward passes. Only its tokens are tensors."""
 
     def __init__(self, turn: Any) -> None:
         self.turn = turn
-        self.tokens: list[Any] = []
+        self.given: list[Any] = []
+        self.looked_up: list[Any] = []
         self.calls = self.losses = self.labels = 0
         self.is_full: bool | None = None
         self.is_nan = False
         self.distances: set[int] = set()
         self.weighted: list[bool] = []
+
+    @property
+    def tokens(self) -> list[Any]:
+        return [*self.looked_up, *self.given]
 
 
 class Labels(Gauge):
@@ -64,9 +69,9 @@ class Labels(Gauge):
             if self._is_plain(mask) and mask.dim() == 2:
                 batch.is_full = bool(mask.all())
             for tokens in given if not self._is_criterion(call.module) else ():
-                is_new = all(tokens is not seen for seen in batch.tokens)
-                if is_new and self._is_plain(tokens) and not tokens.is_floating_point():
-                    batch.tokens = [*batch.tokens[1 - _MOST_INPUTS :], tokens]
+                if self._is_plain(tokens) and not tokens.is_floating_point():
+                    kept = batch.looked_up if is_lookup else batch.given
+                    kept += [tokens][: _MOST_INPUTS - len(kept)]
 
     def _is_criterion(self, module: Any) -> bool:
         return isinstance(module, self._torch.nn.modules.loss._Loss)
@@ -138,11 +143,14 @@ class Labels(Gauge):
         return not has_enough and batch.losses <= _MOST_LOSSES_ALIGNED
 
     def _align(self, batch: _Batch, targets: Any, ignored: int, further: int) -> None:
-        found = {distance(tokens, targets, ignored) for tokens in batch.tokens}
-        known = sorted(places + further for places in found if places is not None)
-        if known:
-            # Of an encoder's and a decoder's tokens, those that the targets follow count.
-            batch.distances.add(1 if 1 in known else known[0])
+        # A model may move its tokens before it looks them up.
+        for inputs in (batch.looked_up, batch.given):
+            found = {distance(tokens, targets, ignored) for tokens in inputs}
+            known = sorted(places + further for places in found if places is not None)
+            if known:
+                # Of an encoder's and a decoder's tokens, those that the targets follow count.
+                batch.distances.add(1 if 1 in known else known[0])
+                return
 
     def after_call(self, call: Call) -> None:
         """A library's model may work out its loss in pieces, or in a kernel of its own."""
@@ -199,7 +207,6 @@ class Labels(Gauge):
         }
         self._counts.update({name: int(counts) for name, counts in counted.items()})
         self._distances.update(batch.distances)
-        batch.tokens = []
 
     def reading(self) -> dict[str, Any] | None:
         if not self._counts["batches"]:

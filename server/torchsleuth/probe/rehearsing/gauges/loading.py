@@ -166,7 +166,7 @@ class Loading(Gauge):
             )
 
     def _redraw(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        tensor = args[0] if args else kwargs.get("tensor")
+        tensor: Any = args[0] if args else kwargs.get("tensor")
         if self.stage.is_programs_turn and self.name not in self.stage.faults:
             with self.stage.measuring(self), plain_torch():
                 is_plain = type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)
