@@ -14,7 +14,7 @@ from torchsleuth_rules.feeding.tracing import Sources, parts, place_of
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.calls import given_to
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child, parent, statement_of
+from torchsleuth_rules.support.places import child, in_same_function, parent, statement_of
 from torchsleuth_rules.support.wording import code
 
 PADDED = (
@@ -132,6 +132,7 @@ def _causes(labels: Labels, sources: Sources, making: list[Span]) -> Iterator[_C
     yield from (inversion for inversion in inversions if inversion.is_plain)
     # A batch that has padding was not cut short, and a marker that is ever found is not misspelt.
     cuts = [] if labels.short or labels.masked else list(_truncations(sources, making))
+    cuts.sort(key=lambda cut: not any(in_same_function(cut.span, other) for other in masking))
     cuts.sort(key=lambda cut: not _comes_after(cut.span, masking, sources))
     markers = list(_markers(sources, masking)) if is_total else []
     if labels.empty and not _has_one_label(labels):
