@@ -1,8 +1,11 @@
 from __future__ import annotations
 
-from torchsleuth.engine.rule import Failure, Rule, Signature
+from collections.abc import Iterator
+
+from torchsleuth.engine.rule import Failure, Measured, Rule, Signature
 from torchsleuth.findings import Evidence, Finding
 from torchsleuth.findings.phrases import size_text
+from torchsleuth_rules.environment.fitting.findings import misfits
 from torchsleuth_rules.environment.memory import (
     GpuMemory,
     allocation_evidence,
@@ -20,6 +23,17 @@ class CudaOutOfMemory(Rule):
     The message's figures tell three cases apart: another process holds the memory, torch has it
     reserved but in pieces that are too small, or the work is simply too large. The line that
     fails is only the last to ask.
+
+    A rehearsal counts every tensor that would be on the card, and holds the peak against
+    `--gpu-memory`. The finding is on the first of these that applies:
+
+    - the line that keeps more with each turn of a loop, if that fills the card before the loop
+      ends. A list that is emptied in time, or whose length is held to a limit, is no leak;
+    - the model, if its weights, gradients and optimizer state leave no room for any batch;
+    - a call that records a graph through which no backward pass goes;
+    - a result many times as large as its operands, if tensors of its size are half of the peak;
+    - data that is half of the peak;
+    - the batch size, whose largest value that fits is found by rehearsing up to three others.
     """
 
     name = "cuda-out-of-memory"
@@ -37,6 +51,9 @@ class CudaOutOfMemory(Rule):
             priority=1,
         ),
     )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        return misfits(self, measured)
 
     def diagnose(self, failure: Failure) -> Finding | None:
         message = " ".join(failure.incident.message.split())

@@ -112,7 +112,7 @@ class Engine:
             crash = self.explain_replay(rehearsal.run, project, means.trials)
         project = with_command(project, rehearsal.run.command)
         measuring = Measuring(self.registry, settings, partial(self._source, blames=False))
-        found = measuring.findings(rehearsal, project)
+        found = measuring.findings(rehearsal, project, means.again)
         found = measuring.wanted([off_the_command(f, project, {}) for f in found], project)
         found = measuring.with_fixes_tried(found, rehearsal, project, means.again)
         faults = (

@@ -20,6 +20,8 @@ from torchsleuth.source.project import Project
 if TYPE_CHECKING:
     from torchsleuth.rehearsal.result import Answer, Question, Rehearsal
 
+    Again = Callable[[Mapping[str, str]], Rehearsal | None]
+
 # Each costs the program's set-up again.
 _MOST_FIXES_TRIED = 4
 _SEVERITIES = ("error", "warning", "hint")
@@ -34,23 +36,30 @@ class Measuring:
         self._registry, self._settings, self._source = registry, settings, source
         self.crashes: dict[str, Problem] = {}
 
-    def findings(self, rehearsal: Rehearsal, project: Project) -> list[Finding]:
+    def findings(
+        self, rehearsal: Rehearsal, project: Project, again: Again = lambda texts: None
+    ) -> list[Finding]:
         """One fault gets one finding, so a rule is not heard beside one that `explains` it."""
         found: list[Finding] = []
         for rule in self._registry.measuring:
             with contained(rule, self.crashes):
-                found += rule.measure(self._measured(rule, rehearsal, project))
+                found += rule.measure(self._measured(rule, rehearsal, project, again))
         rules = self._registry.rules
         loud = {finding.rule for finding in found if finding.severity != "hint"}
         explained = {name for cause in loud for name in rules[cause].explains}
         found = [f for f in dict.fromkeys(found) if f.rule not in explained]
         return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
 
-    def _measured(self, rule: Rule, rehearsal: Rehearsal, project: Project) -> Measured:
+    def _measured(
+        self, rule: Rule, rehearsal: Rehearsal, project: Project, again: Again
+    ) -> Measured:
         about = [path for path in rehearsal.run.files_read if path.endswith(".py")]
         source = self._source(project)
         return Measured(
-            rehearsal, lambda: source.facts(about), lambda: source.distinct_findings(rule)
+            rehearsal,
+            lambda: source.facts(about),
+            lambda: source.distinct_findings(rule),
+            lambda fix: _rehearsed(fix, project, again),
         )
 
     def wanted(self, findings: list[Finding], project: Project) -> list[Finding]:
@@ -94,7 +103,7 @@ class Measuring:
         findings: list[Finding],
         before: Rehearsal,
         project: Project,
-        again: Callable[[Mapping[str, str]], Rehearsal | None],
+        again: Again,
     ) -> list[Finding]:
         """Each finding's fixes are tried until one passes. One that changes nothing is dropped."""
         tried, left = [], _MOST_FIXES_TRIED
@@ -117,18 +126,14 @@ class Measuring:
         known: list[Finding],
         before: Rehearsal,
         project: Project,
-        again: Callable[[Mapping[str, str]], Rehearsal | None],
+        again: Again,
     ) -> Outcome | None:
-        contents = fixed_contents(fix.edits, project)
-        texts = {path: text for path, text in contents.items() if isinstance(text, str)}
-        after = (
-            again(texts | as_replacement(fix.command)) if texts.keys() == contents.keys() else None
-        )
+        after = _rehearsed(fix, project, again)
         if after is None:
             return None
         if after.run.outcome == "not-reached":
             return "not-reached"
-        edited = project.edited(contents)
+        edited = project.edited(fixed_contents(fix.edits, project))
         found = self.wanted(self.findings(after, edited), edited)
         now, then = (_loud_rules(findings) for findings in (found, known))
         if now.count(finding.rule) >= then.count(finding.rule):
@@ -138,6 +143,12 @@ class Measuring:
         # A fault is also gone when what it was measured on no longer runs.
         rule = self._registry.rules[finding.rule]
         return "passed" if rule.is_cleared(before.readings, after.readings) else "hidden"
+
+
+def _rehearsed(fix: Fix, project: Project, again: Again) -> Rehearsal | None:
+    contents = fixed_contents(fix.edits, project)
+    texts = {path: text for path, text in contents.items() if isinstance(text, str)}
+    return again(texts | as_replacement(fix.command)) if texts.keys() == contents.keys() else None
 
 
 def _loud_rules(findings: list[Finding]) -> list[str]:

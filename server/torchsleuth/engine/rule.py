@@ -116,12 +116,14 @@ class Failure:
 class Measured:
     """A rehearsal, with the source that it ran. That is analysed only for a rule that asks.
 
-    `source_findings` gives those of this rule's `check`.
+    `source_findings` gives those of this rule's `check`. `again` rehearses an edit, which is slow,
+    and gives None if there is no time for it.
     """
 
     rehearsal: Rehearsal
     facts: Callable[[], Facts]
     source_findings: Callable[[], Sequence[Finding]]
+    again: Callable[[Fix], Rehearsal | None] = lambda fix: None
 
     @property
     def readings(self) -> Readings:

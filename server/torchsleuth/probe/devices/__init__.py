@@ -12,7 +12,15 @@ from typing import Any, Callable
 
 from ..interception import after_import
 
-__all__ = ["NAMES", "cuda_problem", "cuda_requested", "device_of", "install", "uninstall"]
+__all__ = [
+    "NAMES",
+    "cuda_problem",
+    "cuda_requested",
+    "device_of",
+    "install",
+    "is_simulated",
+    "uninstall",
+]
 
 NAMES = ("cpu", "cuda", "simulated-cuda")
 
@@ -60,6 +68,10 @@ def device_of(tensor: Any) -> str:
 def cuda_requested() -> bool:
     """Whether the program put something on CUDA that the CPU then held."""
     return bool(_Current.stand_in and _Current.stand_in.placement.initialized)
+
+
+def is_simulated() -> bool:
+    return _Current.name == "simulated-cuda"
 
 
 def cuda_problem() -> str | None:

@@ -71,7 +71,11 @@ class Moves:
         return self._arrive(tensor, tensor.to(CPU, **layout), str(target))
 
     def _cpu(self, function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        self.note_wanted_on_host(tensor)
         return self._arrive(tensor, function(tensor, *args, **kwargs), CPU)
+
+    def note_wanted_on_host(self, tensor: Any) -> None:
+        """For a rehearsal to hear of."""
 
     def _type(
         self, function: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any
@@ -112,6 +116,7 @@ class Moves:
                 f"can't convert {device} device type tensor to numpy. "
                 "Use Tensor.cpu() to copy the tensor to host memory first."
             )
+        self.note_wanted_on_host(tensor)
         array = function(tensor, *args, **kwargs)
         return array if device == CPU else array.copy()
 

@@ -152,6 +152,12 @@ def _in_half(operation: Any, args: Any, kwargs: Any) -> Any:
     operands = [tensor for tensor in tensors_in(args) if tensor.is_floating_point()]
     if any(tensor.dtype != half for tensor in operands):
         return operation(*args, **kwargs)
+    return summed_in_single(operation, args, kwargs, operands)
+
+
+def summed_in_single(operation: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
+    """A GPU would make none of these copies, so a rehearsal does not count them."""
+    half = torch.get_autocast_dtype("cuda")
     if len(operands) > 1 and all(tensor.requires_grad for tensor in operands):
         # A slope of one changes nothing, but keeps the operand for the backward pass, as the
         # operation would have. A later change in place is then refused.

@@ -37,7 +37,7 @@ class Memory:
         machine = _physical_memory()
         info = _numbers(f"{self._proc}/meminfo")
         free = info["MemAvailable"] * 1024 if "MemAvailable" in info else machine // 4
-        caps = [cap for cap in self._group_caps() if cap[0] < machine] + list(self._process_caps())
+        caps = [cap for cap in self._group_caps() if cap[0] < machine] + list(self.process_caps())
         if _read(f"{self._proc}/sys/vm/overcommit_memory") == "2\n" and "CommitLimit" in info:
             caps.append((info["CommitLimit"] * 1024, info["Committed_AS"] * 1024))
         total = min([machine, *(limit for limit, _ in caps)])
@@ -79,7 +79,7 @@ class Memory:
                 used = int(_read(f"{folder}/{use_file}") or 0)
                 yield limit, used - _numbers(f"{folder}/memory.stat").get(cache, 0)
 
-    def _process_caps(self) -> Iterator[tuple[int, int]]:
+    def process_caps(self) -> Iterator[tuple[int, int]]:
         # Not `import resource`, which may find a module of the project's.
         limits = _read(f"{self._proc}/self/limits")
         for name, use in (("address space", "VmSize"), ("data size", "VmData")):

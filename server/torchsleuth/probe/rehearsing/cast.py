@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import weakref
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ class Cast:
 
     def _variables(self) -> Iterator[tuple[int, str]]:
         """The best names first: a variable's own, and then those of what it holds."""
-        scopes = [dict(frame.f_locals) for frame in self.frames()]
+        scopes = [variables_of(frame) for frame in self.frames()]
         scopes += self._project.modules().values()
         found = [item for scope in scopes for item in peeking.named(scope).items()]
         found = [(name, value) for name, value in found if not name.startswith("_")]
@@ -94,6 +95,15 @@ class Cast:
             if type(value) is not type(sys):
                 for key, member in islice(list(members), _MOST_MEMBERS):
                     yield id(member), f"{name}.{key}"
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, a function would hold on to what `f_locals` showed, tensors included."""
+    shown = frame.f_locals
+    variables = dict(shown)
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(shown) is dict and not frame.f_trace:
+        shown.clear()
+    return variables
 
 
 def _children(module: Any) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Stage:
         self.faults: dict[str, str] = {}
         self.call: Call | None = None
         self.updates = 0
+        self.has_values = True
         self.is_measuring = False
         self.is_in_backward = False
         self._updating: Any = None
@@ -84,6 +85,10 @@ class Stage:
     @property
     def wants_steps(self) -> bool:
         return any(gauge.wants_steps for gauge in self.gauges if gauge.name not in self.faults)
+
+    def lose_values(self, counter: Gauge) -> None:
+        """From here on tensors have only shapes, so the others would measure what is not so."""
+        self.has_values, self.gauges, self._hearers = False, [counter], {}
 
     def readings(self) -> dict[str, Any]:
         found = {}

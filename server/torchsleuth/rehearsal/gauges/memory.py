@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from torchsleuth.findings import Location
-from torchsleuth.rehearsal.readings import Reading, Stack
+from torchsleuth.rehearsal.readings import Reading, Readings, Stack
 
 # In the order in which they are drawn. `other` is data, and whatever the program keeps.
 KINDS = ("weights", "gradients", "optimizer state", "activations", "other")
@@ -29,21 +29,94 @@ class Holding:
 
 @dataclass(frozen=True)
 class Growth:
-    """Each step leaves `per_step` more behind. `place` is the line that keeps it, if known."""
+    """Each turn of a loop leaves `per_step` more behind, most of it made at `stack`.
+
+    The loop's peak is `start` at first, and it would go on for `turns`, if that is known. `keepers`
+    are the variables that hold it, the likeliest first: perhaps `with_graph`, or `by_key`.
+    """
 
     per_step: int
-    place: Location | None = None
+    stack: Stack = ()
+    trains: bool = True
+    start: int = 0
+    turns: int = 0
+    keepers: tuple[str, ...] = ()
+    with_graph: bool = False
+    by_key: bool = False
+
+    @property
+    def place(self) -> Location | None:
+        return self.stack[-1] if self.stack else None
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.trains else "turn"
+
+    def fills(self, card: int) -> int:
+        """The turn in which the card would be full."""
+        return max(card - self.start, 0) // self.per_step + 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """That much of the peak goes back to what ran at `stack`."""
+
+    size: int
+    stack: Stack = ()
+
+
+@dataclass(frozen=True)
+class BlowUp(Part):
+    """A result that is many times as large as its operands, with all that has its size."""
+
+    shape: tuple[int, ...] = ()
+    operands: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The call of a model that holds the most, and the `rows` of its first argument.
+
+    `drawn` is the batch size of the last DataLoader to give one, which was made at `loader`.
+    """
+
+    rows: int = 0
+    stack: Stack = ()
+    trains: bool = True
+    drawn: int = 0
+    loader: Stack = ()
 
 
 @dataclass(frozen=True)
 class Memory(Reading):
-    """`holdings` are what was alive at the `peak`, largest first, and add up to it."""
+    """`holdings` are what was alive at the `peak`, largest first, and add up to it.
+
+    No backward pass went through the `unused_graph`. The card `is_supposed` if the program never
+    asked for one, and `capacity` is a real one's. From the step `hollow_since` on, only shapes
+    were followed.
+    """
 
     gauge = "memory"
 
     peak: int
     holdings: tuple[Holding, ...] = ()
     growths: tuple[Growth, ...] = ()
+    blow_up: BlowUp | None = None
+    unused_graph: Part | None = None
+    batch: Batch | None = None
+    is_supposed: bool = False
+    capacity: int | None = None
+    hollow_since: int | None = None
+
+    @classmethod
+    def fullest(cls, readings: Readings) -> Memory | None:
+        """Each rank has a card of its own."""
+        return max(readings.each(cls), key=lambda memory: memory.peak, default=None)
+
+    @property
+    def fixed(self) -> int:
+        """What no batch size changes."""
+        return sum(self.split.get(kind, 0) for kind in KINDS[:3])
 
     @property
     def split(self) -> dict[str, int]:
@@ -63,4 +136,4 @@ class Memory(Reading):
 
     @property
     def growth_per_step(self) -> int:
-        return sum(growth.per_step for growth in self.growths)
+        return sum(growth.per_step for growth in self.growths if growth.trains)

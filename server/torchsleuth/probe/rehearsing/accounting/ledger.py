@@ -1,0 +1,127 @@
+"""The storages that are alive, and those that were when the card was fullest."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from typing import Any, Callable, Tuple
+
+# The user's frames, innermost first, each as a path and a line.
+Site = Tuple[Tuple[str, int], ...]
+
+WEIGHTS, GRADIENTS, STATE = "weights", "gradients", "optimizer state"
+ACTIVATIONS, OTHER = "activations", "other"
+
+# CUDA's allocator hands out multiples of this.
+_BLOCK = 512
+_SMALLEST_LOAN = 8 * _BLOCK
+
+
+class Entry:
+    """One allocation. It takes `counted` bytes of the card, which is 0 while it is on the host.
+
+    Several storages stand for it where the CPU makes copies that a GPU would not. It is `recorded`
+    if autograd may keep it, and `forward` is the call of a model that made it. A label may change
+    its `kind` and `owner` later, which then also holds for the peak that it was part of.
+    """
+
+    __slots__ = (
+        *("born", "cast", "counted", "dtype", "forward", "kind", "owner", "recorded", "shape"),
+        *("site", "size", "spreads", "storages"),
+    )
+
+    def __init__(self, size: int, site: Site, kind: str = OTHER) -> None:
+        self.size, self.site, self.kind = size, site, kind
+        self.owner = site
+        self.counted = self.storages = self.born = 0
+        self.recorded = self.spreads = False
+        self.shape: Any = ()
+        self.dtype: Any = ""
+        self.forward: Any = None
+        self.cast: Entry | None = None
+
+
+class Ledger:
+    """`total` is on the card now, and `real` in this machine's memory. `high` may be reset.
+
+    `users_of` counts the tensors over the storage at an address.
+    """
+
+    def __init__(self, users_of: Callable[[int], int]) -> None:
+        self._users_of = users_of
+        self._loans: dict[int, list[Any]] = {}
+        self.total = self.real = self.high = self._peak = 0
+        self.by_site: dict[Site, int] = defaultdict(int)
+        self.entries: dict[int, Entry] = {}
+        self._watches: dict[int, Any] = {}
+        self._clock = self._peak_clock = 0
+        self._gone: list[tuple[Entry, int]] = []
+
+    def add(self, storage: Any, entry: Entry, real: int) -> None:
+        address = storage._cdata
+        self.entries[address] = entry
+        entry.storages += 1
+        self.real += real
+        self._watches[address] = weakref.ref(storage, lambda _: self._free(address, real))
+
+    def _free(self, address: int, real: int) -> None:
+        del self._watches[address]
+        self.real -= real
+        self._loans.pop(address, None)
+        if address in self.entries:
+            if self.entries[address].counted:
+                self.settle()
+            self._strike(address)
+
+    def _strike(self, address: int) -> None:
+        entry = self.entries.pop(address)
+        entry.storages -= 1
+        if not entry.storages:
+            self.count(entry, 0)
+
+    def lend(self, address: int, alias: Any) -> None:
+        """A gauge has detached a tensor of the program's, and may keep it for longer."""
+        if address in self.entries and self.entries[address].counted >= _SMALLEST_LOAN:
+            self._loans.setdefault(address, []).append(weakref.ref(alias))
+
+    def strike_loans(self) -> None:
+        """Those that only gauges still hold."""
+        for address, aliases in list(self._loans.items()):
+            aliases[:] = [alias for alias in aliases if alias() is not None]
+            if not aliases:
+                self._loans.pop(address, None)
+            elif address in self._loans and self._users_of(address) <= len(aliases):
+                del self._loans[address]
+                self._strike(address)
+
+    def count(self, entry: Entry, size: int) -> None:
+        """Says how much of it is on the card from now on."""
+        size = -(-size // _BLOCK) * _BLOCK
+        if size == entry.counted:
+            return
+        if entry.counted and entry.born <= self._peak_clock:
+            self._gone.append((entry, entry.counted))
+        self.total += size - entry.counted
+        self.by_site[entry.site] += size - entry.counted
+        self._clock += 1
+        entry.counted, entry.born = size, self._clock
+
+    def settle(self) -> None:
+        """A peak is only taken before a release, so that a count can be corrected until then."""
+        if self.total > self.high:
+            self.strike_loans()
+            self.high = max(self.high, self.total)
+        if self.total > self._peak:
+            self._peak, self._peak_clock, self._gone = self.total, self._clock, []
+
+    def empty_card(self) -> None:
+        for entry in list(self.entries.values()):
+            self.count(entry, 0)
+            entry.spreads = False
+        self.high = self._peak = self._peak_clock = 0
+        self._gone = []
+
+    def at_peak(self) -> list[tuple[Entry, int]]:
+        self.settle()
+        alive = {e for e in list(self.entries.values()) if e.counted and e.born <= self._peak_clock}
+        return [*self._gone, *((entry, entry.counted) for entry in alive)]
