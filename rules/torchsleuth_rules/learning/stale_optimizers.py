@@ -1,0 +1,84 @@
+"""Finds, in the source, a layer that takes the place of one that an optimizer already holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.values import Instance, Mapping, Mutable, Sequence, Span, Tensor, Value
+from torchsleuth.source.values.modules import descendants
+from torchsleuth_rules.learning.neglect import Cause, replaced
+from torchsleuth_rules.support.dataflow import targets
+from torchsleuth_rules.support.places import child, statement_of
+from torchsleuth_rules.support.steps import BACKWARD, STEPS, graph_of, is_mentioned
+
+_BUILT = "Optimizer.__init__"
+
+
+def stale_optimizers(facts: Facts) -> Iterator[tuple[Span, Cause]]:
+    """Each with the target of the assignment."""
+    optimizers = facts.operations(_BUILT)
+    for assignment in facts.operations("python.setattr") if optimizers else ():
+        own = [each for each in optimizers if each.trace is assignment.trace]
+        if not own or any(each.order > assignment.order for each in own):
+            continue
+        built = _holder(assignment, own)
+        if built and facts.is_whole(assignment.trace) and _is_trained(assignment, built):
+            statement = statement_of(assignment.span)
+            if statement and not is_mentioned(built, facts, "add_param_group", "param_groups"):
+                target = next(iter(targets(statement.node)), statement.node)
+                yield child(statement, target), replaced(facts, built.stack, assignment.stack)
+
+
+def _holder(assignment: Operation, optimizers: list[Operation]) -> Operation | None:
+    """The optimizer that was given what this attribute held before."""
+    name, operations = assignment.value("name"), assignment.trace.operations
+    earlier = [
+        each.value("value")
+        for each in operations[: assignment.order]
+        if each.name == assignment.name and each.layer is assignment.layer
+        if getattr(each.value("name"), "value", 0) == getattr(name, "value", 1)
+    ]
+    old = _storages(earlier[-1]) if earlier else set()
+    if not old or old & _storages(assignment.value("value")):
+        return None
+    return next((each for each in optimizers if old & _storages(each.value("params"))), None)
+
+
+def _is_trained(assignment: Operation, built: Operation) -> bool:
+    """Whether the new weights, which are held by nobody, go into a loss that is then stepped on."""
+    new, later = assignment.value("value"), assignment.trace.operations[assignment.order :]
+    is_new = not isinstance(new, Instance) or not any(
+        each.layer is new for each in assignment.trace.operations[: built.order]
+    )
+    if not is_new or not any(each.name in STEPS for each in later):
+        return False
+    storages = _storages(new)
+    passes = (each for each in later if each.name == BACKWARD)
+    return any(
+        isinstance(operand.value, Tensor)
+        and operand.value.grad.requires
+        and id(operand.value.storage) in storages
+        for backward in passes
+        if backward.context.implies(assignment.context)
+        for node in graph_of(backward)
+        if node.operation
+        for operand in node.operation.operands.values()
+    )
+
+
+def _storages(value: Value | None) -> set[int]:
+    """Of the parameters that are in it."""
+    if isinstance(value, Tensor):
+        return {id(value.storage)} if value.role == "parameter" else set()
+    parts: list[Value] = []
+    if isinstance(value, Instance) and value.is_module:
+        held = (part for _, module in descendants(value) for part in module.attributes.values())
+        parts = [part for part in held if isinstance(part, Tensor)]
+    elif isinstance(value, Mutable):
+        parts = [value.content]
+    elif isinstance(value, Sequence):
+        parts = list(value.items)
+    elif isinstance(value, Mapping):
+        parts = list(value.entries.values())
+    return {storage for part in parts for storage in _storages(part)}

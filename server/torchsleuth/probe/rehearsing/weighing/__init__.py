@@ -1,0 +1,1 @@
+"""What becomes of each weight: where it was made, and where its gradient is cut off."""
