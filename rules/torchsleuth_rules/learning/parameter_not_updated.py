@@ -23,9 +23,19 @@ import copy
 import torch
 from torch import nn
 
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(4, 8)
+        self.head = nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.head(self.body(x).tanh())
+
+
 torch.manual_seed(0)
-model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
-model.add_module("head", nn.Linear(1, 1))
+model = Net()
 {setup}
 first = model.head.weight.detach().clone()
 for step in range(12):
@@ -36,7 +46,7 @@ for step in range(12):
     {update}
 """
 BUILT = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
-REPLACED = "model.head = nn.Linear(1, 1)"
+REPLACED = "model.head = nn.Linear(8, 1)"
 UNCHANGED = "torch.equal(first, model.head.weight)"
 
 
@@ -79,7 +89,7 @@ class ParameterNotUpdated(Rule):
                 _program(BUILT, "teacher = copy.deepcopy(model)", target="teacher(-x)"),
             ),
         ),
-        _measured(_program(BUILT.replace("model.", "model[0]."))),
+        _measured(_program(BUILT.replace("model.", "model.body."))),
         _measured(_program(BUILT, update="print(loss.item())")),
         _measured(_program(BUILT.replace("0.1", "0.0"))),
     )
