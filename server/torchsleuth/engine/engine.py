@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -104,16 +104,17 @@ class Engine:
     def explain_rehearsal(
         self, rehearsal: Rehearsal, project: Project, settings: Settings, means: Means
     ) -> Report:
-        """A crash comes first, and then what was measured up to it."""
+        """A crash comes first, unless something that was measured up to it `explains` it."""
         from torchsleuth.engine.measuring import Measuring
 
-        crash = Report()
-        if rehearsal.run.failures:
-            crash = self.explain_replay(rehearsal.run, project, means.trials)
+        explain = partial(self.explain_replay, rehearsal.run, project)
         project = with_command(project, rehearsal.run.command)
         measuring = Measuring(self.registry, settings, partial(self._source, blames=False))
         found = measuring.findings(rehearsal, project, means.again)
         found = measuring.wanted([off_the_command(f, project, {}) for f in found], project)
+        crash = Report()
+        if rehearsal.run.failures:
+            crash = _unexplained(explain, measuring.explained(found), means.trials)
         found = measuring.with_fixes_tried(found, rehearsal, project, means.again)
         faults = (
             Problem(f"{name} was not measured: {why}") for name, why in rehearsal.faults.items()
@@ -254,3 +255,21 @@ def _as_shown(place: Location, project: Project) -> Location:
         place = replace(place, column=start, end_line=place.line, end_column=len(line.rstrip()) + 1)
     notebook = project.notebook(place.path)
     return notebook.to_cell(place) if notebook else place
+
+
+def _unexplained(
+    explain: Callable[[Trials | None], Report], explained: set[str], trials: Trials | None
+) -> Report:
+    """No edit is tried against a failure that is going to be left out."""
+
+    def rest(report: Report) -> Report:
+        gone = {finding.incident for finding in report.findings if finding.rule in explained}
+        kept = (
+            finding
+            for finding in report.findings
+            if finding.rule not in explained and finding.caused_by not in gone - {None}
+        )
+        return replace(report, findings=tuple(kept))
+
+    untried = rest(explain(None)) if explained else None
+    return untried if untried and not untried.findings else rest(explain(trials))

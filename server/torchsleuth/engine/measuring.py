@@ -44,11 +44,14 @@ class Measuring:
         for rule in self._registry.measuring:
             with contained(rule, self.crashes):
                 found += rule.measure(self._measured(rule, rehearsal, project, again))
-        rules = self._registry.rules
-        loud = {finding.rule for finding in found if finding.severity != "hint"}
-        explained = {name for cause in loud for name in rules[cause].explains}
+        explained = self.explained(found)
         found = [f for f in dict.fromkeys(found) if f.rule not in explained]
         return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
+
+    def explained(self, findings: list[Finding]) -> set[str]:
+        """The rules whose faults follow from these."""
+        rules = self._registry.rules
+        return {name for cause in _loud_rules(findings) for name in rules[cause].explains}
 
     def _measured(
         self, rule: Rule, rehearsal: Rehearsal, project: Project, again: Again
