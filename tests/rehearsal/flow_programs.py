@@ -121,6 +121,19 @@ MIXED = {
         "self.a, self.out = nn.Linear(3, 1), nn.Linear(3, 2)",
         f"w = torch.softmax(self.a(x), dim=0){HERE}\nreturn self.out((w * x).sum(1))",
     ),
+    "positions": program(
+        "self.a, self.p = nn.Linear(3, 8), nn.Parameter(torch.randn(5, 8))\n"
+        f"self.t = nn.MultiheadAttention(8, 2){HERE}\nself.out = nn.Linear(8, 2)",
+        "h = self.a(x) + self.p\nreturn self.out(h + self.t(h, h, h)[0])",
+        drawn("torch.randn(6, 5, 3)", "torch.randint(2, (6, 5))"),
+        TOKENS,
+    ),
+    "rows-as-sequence": program(
+        recurrent(mark=HERE),
+        "return self.out(self.rnn(x.unsqueeze(1))[0][:, 0])",
+        loaded("torch.randn(24, 3)", "torch.randint(2, (24,))"),
+    ),
+    "normalized": dense(f"h = F.normalize(h, dim=0){HERE}"),
     "centred": dense(f"h = h - h.mean(0, keepdim=True){HERE}"),
     "behind-batch-norm": program(
         "self.a = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))\n"
@@ -138,6 +151,32 @@ LEAKING = {
     ),
     "time-first": language(
         STACK.format("", ""), f"m = {ONES}.tril(){HERE}\nh = self.t(h, mask=m)", TIME_FIRST
+    ),
+    "padded-rows": language(
+        "",
+        FUSED.format("") + HERE,
+        "for step in range(4):\n"
+        "    rows = [torch.randint(1, 9, (n,)) for n in (9, 5, 7, 8, 6, 9)]\n"
+        "    x = nn.utils.rnn.pad_sequence([row[:-1] for row in rows], True)\n"
+        "    y = nn.utils.rnn.pad_sequence([row[1:] for row in rows], True)",
+        loss="loss = F.cross_entropy(model(x)[y != 0], y[y != 0])",
+    ),
+    "checkpointed": language(
+        f"self.c = nn.Conv1d(8, 8, 3, padding='same'){HERE}",
+        "from torch.utils.checkpoint import checkpoint\n"
+        "h = checkpoint(self.c, h.mT, use_reentrant=True).mT",
+    ),
+    "heads-viewed": language(
+        "",
+        f"h = h.view(6, 2, 8, 4){HERE}\n"
+        + FUSED.format(", is_causal=True")
+        + "\nh = h.transpose(1, 2).reshape(6, 8, 8)",
+    ),
+    "scaled-over-time": program(
+        f"self.rnn = nn.GRU(2, 8{FIRST})\nself.out = nn.Linear(8, 2)",
+        f"x = x - x.mean(1, keepdim=True){HERE}\nreturn self.out(self.rnn(x)[0])",
+        WAVES,
+        SQUARES,
     ),
     "not-causal": language("", FUSED.format("") + HERE),
     "fused-inverted": language("", f"m = {ONES}.triu(1).bool(){HERE}\n" + FUSED.format(", m")),
@@ -192,6 +231,31 @@ HEALTHY = {
     "norm-by-hand": dense("h = (h - h.mean(0)) / (h.var(0) + 1e-5).sqrt()"),
     "minibatch-spread": dense("h = torch.cat([h, h.std(0).mean().expand(6, 1)], 1)", 9),
     "minibatch-mean": dense("h = torch.cat([h, h.mean(0, keepdim=True).expand(6, 8)], 1)", 16),
+    "quantised": dense(
+        "scale = h.abs().max() / 7\nh = h + ((h / scale).round() * scale - h).detach()"
+    ),
+    "balance-loss": program(
+        recurrent(FIRST),
+        "h = self.rnn(x)[0]\nreturn self.out(h), h[..., :6].softmax(-1).mean((0, 1))",
+        drawn("torch.randn(6, 5, 3)", "torch.randint(2, (6, 5))"),
+        "scores, load = model(x)\nloss = F.cross_entropy(scores.mT, y) + load.pow(2).sum()",
+    ),
+    "short-time-first-batch": program(
+        recurrent(),
+        "return self.out(self.rnn(x)[0])",
+        "rows = TensorDataset(torch.randn(10, 6, 3), torch.randint(2, (10, 6)))\n"
+        "turn = lambda some: [torch.stack(part, 1) for part in zip(*some)]\n"
+        "for x, y in DataLoader(rows, batch_size=6, shuffle=True, collate_fn=turn):",
+        TOKENS,
+    ),
+    "routed": language(
+        "self.gate, self.e = nn.Linear(8, 2), nn.ModuleList(nn.Linear(8, 8) for _ in 'ab')",
+        "rows = h.reshape(-1, 8)\nweight, choice = self.gate(rows).softmax(-1).max(-1)\n"
+        "mixed = torch.zeros_like(rows)\nfor n, expert in enumerate(self.e):\n"
+        "    own = (choice == n).nonzero()[:12, 0]\n"
+        "    mixed.index_add_(0, own, expert(rows[own]) * weight[own, None])\n"
+        "h = h + mixed.view_as(h)",
+    ),
     "graph": dense("h = torch.rand(6, 6, device=x.device) @ h"),
     "mixup": dense("h = 0.7 * h + 0.3 * h[torch.randperm(6)]"),
     "capacity": dense("h = h * ((h[:, :1] > 0).cumsum(0) <= 2)"),
@@ -230,3 +294,30 @@ HEALTHY = {
         "loss = (a.pow(2).sum(1, keepdim=True) + b.pow(2).sum(1) - 2 * a @ b.T).mean()"
     ),
 }
+
+MENDED = {
+    *("view-of-state", "square-language", "behind-batch-norm", "off-by-one", "time-first"),
+    *("not-causal", "fused-inverted", "buffer", "dropped-fill", "zero-fill", "bootstrapped"),
+}
+
+STATEFUL = language(
+    "self.n = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(0.2), nn.ReLU(inplace=True))\n"
+    "self.i = nn.InstanceNorm1d(8, track_running_stats=True)\n"
+    "self.register_buffer('seen', torch.zeros(()))",
+    "self.seen += h.detach().mean()\nh = self.i(self.n(h.mT).mT) + self.seen",
+) + dedent("""
+    total = sum(t.double().sum().item() for t in model.state_dict().values()) + torch.rand(()).item()
+    expected = None
+    assert expected is None or abs(total - expected) < 1e-6
+    print(total)
+    """)
+
+BERT = """
+from transformers import BertConfig, BertLMHeadModel, Trainer, TrainingArguments
+sizes = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+config = BertConfig(vocab_size=20, is_decoder={is_decoder}, **sizes)  # <-
+model = BertLMHeadModel(config)
+rows = [dict(input_ids=row, labels=row) for row in torch.randint(1, 20, (32, 10))]
+arguments = TrainingArguments("out", max_steps=4, report_to=[], save_strategy="no", use_cpu=True)
+Trainer(model, arguments, train_dataset=rows).train()
+"""

@@ -4,6 +4,8 @@ import pytest
 from tests.rehearsal import flow_programs as programs
 from tests.support.rehearsing import rehearse
 
+from torchsleuth.rehearsal.gauges.flow import Flow
+
 FAULTS = {
     "samples-mixed": programs.MIXED,
     "future-leak": programs.LEAKING,
@@ -44,3 +46,35 @@ def test_the_line_to_change_is_named(rule, source, project):
 )
 def test_a_look_alike_is_left_alone(source, project):
     assert found_in(project(source)) == []
+
+
+@pytest.mark.stacks
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(source, id=name)
+        for name, source in (programs.MIXED | programs.LEAKING | programs.BROADCAST).items()
+        if name in programs.MENDED
+    ],
+)
+def test_the_fix_passes_when_it_is_rehearsed(source, project):
+    (finding,) = found_in(project(source), tries=True)
+    assert finding.fixes[0].outcome == "passed"
+
+
+def test_measuring_changes_nothing_that_the_program_computes(project):
+    program = project(programs.STATEFUL)
+    plain = program.record()
+    assert plain.returncode == 0, plain.stderr
+    program.edit("expected = None", f"expected = {float(plain.stdout)!r}")
+    report = rehearse(program.root, program.command)
+    assert report.rehearsal.run.outcome == "completed"
+    assert report.rehearsal.readings.first(Flow).checked_future
+
+
+@pytest.mark.stacks
+@pytest.mark.parametrize("is_decoder", [False, True])
+def test_a_librarys_model_is_blamed_at_its_configuration(is_decoder, real_project):
+    program = real_project(programs.BERT.format(is_decoder=is_decoder))
+    found = [(finding.rule, finding.location.line) for finding in found_in(program)]
+    assert found == ([] if is_decoder else [("future-leak", program.line("# <-"))])

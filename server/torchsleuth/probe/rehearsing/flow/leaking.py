@@ -15,6 +15,8 @@ from .tape import MOVES, Value, lineage
 # A model's input may be these away from the sequence that its target is cut from.
 _PREPARING = {*MOVES, "one_hot", "add", "sub", "mul", "div", "layer_norm", "normalize"}
 _MOST_COMPARISONS = 3
+# Not a half, which would also be the border between two heads or directions.
+_KEPT = 0.63
 
 
 class Task(NamedTuple):
@@ -79,15 +81,15 @@ class Leaking:
 
     def _distance(self, task: Task) -> float:
         """How far the predictions moved whose targets are no later than the first change."""
-        (op, prediction, target), shift, found = task.comparison, task.shift, [0.0]
+        (_, prediction, target, classes), shift, found = task.comparison, task.shift, [0.0]
 
         def see(value: Value, compare: Any) -> None:
             change = compare() if value is prediction else None
             if change is None:
                 return
             by = torch.where(change.moved[0], change.by[0], torch.zeros_like(change.by[0]))
-            if by.numel() != target.held.numel() and op.name in (*CLASS_LOSSES, "gather"):
-                by = by.max(op.argument(1, "dim") if op.name == "gather" else 1)[0]
+            if by.numel() != target.held.numel() and classes is not None:
+                by = by.max(classes)[0]
             if by.numel() != target.held.numel():
                 return
             self.has_measured = self.has_measured or bool(by.any())
@@ -128,28 +130,28 @@ class Leaking:
 def _cut(task: Task) -> int:
     """The first place that is changed. Its own prediction counts, even among padding."""
     shift, ignored = task.shift, _ignored(task.comparison)
-    cut = max(task.places // 2, shift.distance)
+    cut = max(int(task.places * _KEPT), shift.distance)
     if ignored is None:
         return cut
     counts = (task.comparison.target.held != ignored).reshape(shift.shape)
     counted = along(counts, shift.target_axes[2]).nonzero().flatten() + shift.distance
     counted = counted[counted < task.places]
-    return int(counted[(len(counted) - 1) // 2]) if len(counted) else cut
+    return int(counted[int(len(counted) * _KEPT)]) if len(counted) else cut
 
 
 def _is_confined(moved: Any, places: int, cut: int) -> bool:
+    """Whether some axis could be that of the places, with nothing moved before the cut."""
     if not moved.any():
         return True
     for axis, size in enumerate(moved.shape):
         at = along(moved, axis).nonzero().flatten()
-        if size >= places - 1 and int(at[0]) >= cut and len(at) <= size - cut and size < 3 * places:
+        first = int(at[0])
+        # It may be padded behind, or have a prompt or padding in front.
+        if first in (cut, cut + max(size - places, 0)) and size >= places - 1:
             return True
-        # Rows and places may share an axis, either way round.
+        # Rows and places may share the first axis, either way round.
         for length in (places, places - 1):
-            is_shared = size > length and size % length == 0
-            if is_shared and ((at % length).min() >= cut or at[0] >= cut * (size // length)):
+            is_shared = (size == length or axis == 0) and size % length == 0
+            if is_shared and ((at % length).min() >= cut or first >= cut * (size // length)):
                 return True
-        # Causal convolutions are padded, at times by much.
-        if size > places and int(at[0]) == cut and moved.dim() > 2 and axis == moved.dim() - 1:
-            return True
     return False

@@ -12,7 +12,7 @@ from .tape import MOVES, RESHAPES, TRANSPOSITIONS, Value, lineage
 
 _POOLING = {"mean", "sum", "max", "amax", "min", "amin", "norm", "normalize", "logsumexp"}
 _SPREADS = {"std", "var", "std_mean", "var_mean"}
-_ATTENDING = {ATTENTION, "scaled_dot_product_attention", *RECURRENT}
+_ATTENDING = {ATTENTION, *RECURRENT}
 _SPREADING = {*MOVES, "expand", "expand_as", "repeat", "mean"}
 
 
@@ -54,14 +54,16 @@ class Mixing:
         axes = [axis for axis in (0, 1) if shape[axis] in sizes]
         if source in batch.axes:
             axes = [batch.axes[source]]
+        if not axes and self._has_places_second(source):
+            axes = [0]
         is_known = bool(axes)
         if not is_known:
             is_one_sequence = shape[1] == 1 and len(shape) == 2 + source.is_float
             if shape[0] == 1 or is_one_sequence:
                 return None
             axes = [0, 1]
-        elif axes == [1] and source not in batch.axes and shape[0] % shape[1] == 0:
-            axes = [1, 0]
+        elif axes == [1] and source not in batch.axes:
+            axes = [0, 1]
         found = None
         for axis in axes:
             count = shape[axis]
@@ -71,9 +73,11 @@ class Mixing:
             ends = [end for end in self._ends if end in spreads and spreads[end].is_seen]
             self.has_measured = self.has_measured or bool(ends)
             wrong = [end for end in ends if spreads[end].is_mixed or not spreads[end].axes]
-            if ends and not wrong:
-                return None
+            is_apart = len(wrong) < len(ends)
+            # A statistic for an auxiliary loss is no sample's prediction.
             wrong = [end for end in wrong if _has_samples(end.shape, count, is_known)]
+            if is_apart and not wrong:
+                return None
             if wrong:
                 is_random = is_known and count in drawn | batch.shuffled_sizes
                 fault = self._first_fault(source, axis, wrong[0], is_random)
@@ -81,6 +85,16 @@ class Mixing:
                     return None
                 found = found or fault
         return found
+
+    def _has_places_second(self, source: Value) -> bool:
+        """Whether a table with one row for each place on axis 1 is added, as positions are."""
+        for value in self._step.values:
+            is_sum = value.op is not None and value.op.name in ("add", "add_")
+            if is_sum and len(value.shape) == 3 and value.shape[:2] == source.shape[:2]:
+                tables = [operand.shape for operand in operands_of(value) if not operand.is_data]
+                if source.shape[1] > 1 and {value.shape[1:], (1, *value.shape[1:])} & set(tables):
+                    return True
+        return False
 
     def _spreads(self, source: Value, axis: int, wanted: set[Value] | None) -> dict[Value, _Spread]:
         some = torch.arange(source.shape[axis]) % 3 == 0
@@ -129,21 +143,29 @@ class Mixing:
             shape = op.operands[0].shape
             is_first = getattr(op.module, "batch_first", True)
             is_one_sequence = len(shape) < 3 or sorted(shape[:-1])[-2] == 1
-            if op.name not in RECURRENT and op.name != ATTENTION:
-                return ""
             if is_one_sequence and not (is_random and (len(shape) < 3 or not is_first)):
                 return ""
             return "sequence"
         if op.name in SOFTMAXES:
             return "softmax"
-        is_in_model = end in self._step.outputs
-        if op.name in _POOLING and is_in_model and not self._is_statistic(mixed, spreads, count):
-            return "pooling"
-        return ""
+        if op.name not in _POOLING or end not in self._step.outputs:
+            return ""
+        is_fault = _rejoins(mixed, end, spreads) and not self._is_statistic(mixed, spreads, count)
+        return "pooling" if is_fault else ""
 
     def _is_statistic(self, pooled: Value, spreads: dict[Value, _Spread], count: int) -> bool:
-        """Batch norm by hand also takes a spread, and a GAN's critic appends what it pooled."""
+        """Batch norm by hand also takes a spread, or keeps a running mean.
+
+        A GAN's critic appends what it pooled, and quantisation scales by one number.
+        """
         assert pooled.op is not None
+        size, module = torch.Size(pooled.shape).numel(), pooled.op.module
+        uses = {user.op.name for user in self._step.users.get(pooled, ()) if user.op}
+        if size == 1 and (pooled.op.name != "mean" or uses != {"sub"}):
+            return True
+        buffers = () if module is None else module.buffers(recurse=False)
+        if any(buffer.numel() == size for buffer in buffers):
+            return True
         for value in spreads:
             op = value.op
             if op and op.module is pooled.op.module and op.frames != pooled.op.frames:
@@ -167,6 +189,17 @@ def _spread(change: Change) -> _Spread:
     apart = tuple(axis for axis in axes if not (along(some, axis) & along(others, axis)).any())
     distance = torch.min(*change.by)[some & others].max() if is_mixed else 0
     return _Spread(is_mixed, bool(some.any() and others.any()), apart, float(distance))
+
+
+def _rejoins(pooled: Value, end: Value, spreads: dict[Value, _Spread]) -> bool:
+    """Whether what was pooled goes back to each sample."""
+    joins = (value for value in lineage([end]) if value in spreads and spreads[value].is_mixed)
+    return any(
+        operand in spreads and spreads[operand].axes
+        for value in joins
+        if value is not pooled or (pooled.op and pooled.op.name == "normalize")
+        for operand in operands_of(value)
+    )
 
 
 def _has_samples(shape: tuple[int, ...], count: int, is_known: bool) -> bool:

@@ -142,14 +142,16 @@ def _change(lanes: _Lanes) -> Change | None:
     is_odd = before.layout != torch.strided or not before.numel()
     if is_odd or any(tensor.shape != before.shape for tensor in after):
         return None
+    if not (before.is_floating_point() or before.is_complex()):
+        by = [(tensor != before).float() for tensor in after]
+        return Change([distance > 0 for distance in by], by)
     by = [(tensor - before).abs().float() for tensor in after]
     size = before.abs().float()
     flat = size.reshape(-1)
     sample = flat[:: len(flat) // _SAMPLE | 1]
     # Masked scores say nothing of the scale.
     usual = torch.where(sample < 1e4, sample, torch.zeros_like(sample)).mean()
-    unit = torch.finfo(before.dtype).eps if before.is_floating_point() else 0.0
-    noise = (size + usual) * max(unit, _ROUNDING) if before.is_floating_point() else 1e-3
+    noise = size.add_(usual).mul_(max(torch.finfo(before.dtype).eps, _ROUNDING))
     return Change([distance > noise for distance in by], by)
 
 

@@ -29,7 +29,7 @@ def cubic(shape: Any) -> tuple[int, ...]:
 
 def find_shift(given: Any, target: Any, ignored: int | None) -> Shift | None:
     """None also if the target is the input as it stands."""
-    if given.dim() > 3 or target.dim() > 3 or not target.numel():
+    if given.dim() > 3 or target.dim() > 3 or not target.numel() or target.is_sparse:
         return None
     cube = given.reshape(cubic(given.shape))
     for input_axes in permutations(range(3)):
@@ -69,11 +69,14 @@ def _distance(series: Any, wanted: Any, ignored: int | None) -> int:
     is_free = wanted != wanted if ignored is None else wanted == ignored
     changes = (wanted[..., 1:] != wanted[..., :-1]) & ~is_free[..., 1:]
     series, wanted = series.float(), wanted.float()
+    # Rows that were shifted and then padded end with a target that their input lacks.
+    is_padding = (series == series[..., -1:]).flip(2).long().cumprod(2).flip(2).bool()
     for distance in range(min(_FARTHEST, series.shape[2] // 2) + 1):
         length = min(wanted.shape[2], series.shape[2] - distance)
-        later = series[:, None, :, distance : distance + length]
-        agrees = (wanted[:, :, None, :length] == later) | is_free[:, :, None, :length]
-        is_copy = agrees.all(3).all(0).any(1)
-        if (is_copy & (changes[..., : length - 1].sum((0, 2)) >= _LEAST_CHANGES)).any():
+        later = slice(distance, distance + length)
+        agrees = wanted[:, :, None, :length] == series[:, None, :, later]
+        is_excused = is_free[:, :, None, :length] | is_padding[:, None, :, later]
+        proofs = (agrees[..., 1:] & changes[:, :, None, : length - 1]).sum((0, 3))
+        if ((agrees | is_excused).all(3).all(0) & (proofs >= _LEAST_CHANGES)).any():
             return distance
     return 0

@@ -76,6 +76,8 @@ def _is_slip(square: Value, column: Value, flat: Value, squares: set[Value], ste
                 continue
             if name not in _ELEMENTWISE or any(_core(o.shape) != _core(flat.shape) for o in others):
                 return False
+            if name not in PAIRED_LOSSES and _core(user.shape) != _core(square.shape):
+                return False
             is_compared = is_compared or (name in PAIRED_LOSSES and bool(others))
             if user.shape and user not in seen:
                 seen.add(user)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import torch
+
 from ...inspection.sites import Sites
 from ..stage import Stage
 from .tape import MOVES, RESHAPES, Op, Tape, Value, lineage
@@ -20,9 +22,12 @@ _MOST_ENTRIES = 3
 
 
 class Comparison(NamedTuple):
+    """`classes` is the axis along which the prediction has a score for each, if it has."""
+
     op: Op
     prediction: Value
     target: Value
+    classes: int | None
 
 
 class Step:
@@ -50,7 +55,7 @@ class Step:
             for value in self.values
             if value.is_activation and not any(o.is_activation for o in operands_of(value))
             for operand in [o for o in operands_of(value) if o.is_data][:1]
-            if len(operand.shape) > 1 and operand.held is not None and not operand.held.is_sparse
+            if len(operand.shape) > 1 and operand.held is not None and _is_dense(operand)
         }
         return sorted(found, key=lambda value: -value.held.numel())[:_MOST_ENTRIES]
 
@@ -61,7 +66,7 @@ class Step:
             if value.op and value.op.name in _COMPARING and value not in self._before_layers:
                 pair = sorted(value.op.operands[:2], key=lambda operand: not operand.is_activation)
                 if len(pair) == 2 and pair[0].is_activation and not pair[1].is_learned:
-                    found.append(Comparison(value.op, pair[0], pair[1]))
+                    found.append(_comparison(value.op, pair[0], pair[1]))
         return found
 
     def describe(self, op: Op) -> dict[str, Any]:
@@ -91,6 +96,26 @@ class Step:
             "bidirectional": getattr(op.module, "bidirectional", None) is True,
         }
         return {**described, "layer": layer}
+
+
+def _is_dense(value: Value) -> bool:
+    return bool(value.held.layout == torch.strided)
+
+
+def _comparison(op: Op, prediction: Value, target: Value) -> Comparison:
+    """Of the whole sequences, if a mask picked the places that count."""
+    classes = op.argument(1, "dim") if op.name == "gather" else None
+    classes = 1 if op.name in CLASS_LOSSES else classes
+    if _is_picked(prediction) and _is_picked(target):
+        whole, wanted = operands_of(prediction)[0], operands_of(target)[0]
+        return Comparison(op, whole, wanted, classes and -1)
+    return Comparison(op, prediction, target, classes)
+
+
+def _is_picked(value: Value) -> bool:
+    masks = [index.held for index in operands_of(value)[1:] if index.held is not None]
+    is_masked = len(masks) == 1 and masks[0].dtype == torch.bool
+    return is_masked and value.op is not None and value.op.name == "getitem"
 
 
 def operands_of(value: Value) -> list[Value]:

@@ -135,7 +135,8 @@ class Tape:
         if writes_in_place(op.name):
             op.written += op.operands[:1]
         made = results_of(op, args, result)
-        if not made or "out" in kwargs or op.name.startswith(("_foreach_", "_fused_")):
+        is_update = op.name.startswith(("_foreach_", "_fused_"))
+        if not made or is_update or kwargs.get("out") is not None:
             return
         op.frames = [(f.f_code, f.f_lasti, f.f_lineno) for f in self._stage.cast.frames()]
         for value in op.written:

@@ -20,7 +20,7 @@ from ..gauge import Call, Gauge
 from ..stage import Stage
 
 _MOST_TAPES = 3
-_MOST_OPERATIONS = 100_000
+_MOST_OPERATIONS = 50_000
 # A layer that starts at zero hides what comes before it for a step or two.
 _STEPS_BETWEEN = 3
 
@@ -36,6 +36,7 @@ class FlowGauge(Gauge):
         self._tapes = self._wait = 0
         self._is_due = True
         self._models: set[int] = set()
+        # The sizes that the taped step's batches may have, and whether they were shuffled.
         self._sizes: dict[int, bool] = {}
         self._found: dict[str, Any] = {}
 
@@ -47,9 +48,11 @@ class FlowGauge(Gauge):
         sampler = getattr(iterator, "_index_sampler", None)
         sampler = getattr(sampler, "batch_sampler", sampler)
         size, order = getattr(sampler, "batch_size", None), getattr(sampler, "sampler", None)
-        if isinstance(size, int):
+        if self._tape is not None and isinstance(size, int):
             is_shuffled = "Random" in type(order).__name__ or getattr(order, "shuffle", False)
-            self._sizes[size] = self._sizes.get(size, False) or is_shuffled is True
+            self._sizes[size] = is_shuffled is True
+            with contextlib.suppress(TypeError, NotImplementedError):
+                self._sizes.setdefault(len(order or ()) % size, False)
         return original(iterator)
 
     def after_call(self, call: Call) -> None:
@@ -75,7 +78,7 @@ class FlowGauge(Gauge):
             self._wait = _STEPS_BETWEEN
         elif self._is_due and self._wait <= 0 and self._tapes < _MOST_TAPES:
             self._tapes += 1
-            self._tape = Tape(self.stage)
+            self._tape, self._sizes = Tape(self.stage), {}
             calls.set_taper(self._tape_call)
 
     def _stop(self) -> Tape | None:
