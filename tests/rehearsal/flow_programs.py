@@ -178,6 +178,10 @@ LEAKING = {
         WAVES,
         SQUARES,
     ),
+    "mask-not-handed-down": language(
+        STACK.format(FIRST, ""),
+        f"def encode(h, mask=None):\n    return self.t(h, mask)\nh = encode(h){HERE}",
+    ),
     "not-causal": language("", FUSED.format("") + HERE),
     "fused-inverted": language("", f"m = {ONES}.triu(1).bool(){HERE}\n" + FUSED.format(", m")),
     "buffer": by_hand(f"torch.triu(torch.ones(8, 8))){HERE}", f"{FILL}\ns = s.softmax(-1)"),
@@ -306,7 +310,7 @@ STATEFUL = language(
     "self.register_buffer('seen', torch.zeros(()))",
     "self.seen += h.detach().mean()\nh = self.i(self.n(h.mT).mT) + self.seen",
 ) + dedent("""
-    total = sum(t.double().sum().item() for t in model.state_dict().values()) + torch.rand(()).item()
+    total = sum(t.double().sum().item() for t in [*model.state_dict().values(), torch.rand(1)])
     expected = None
     assert expected is None or abs(total - expected) < 1e-6
     print(total)

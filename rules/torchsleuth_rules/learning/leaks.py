@@ -13,7 +13,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.support import acts
 from torchsleuth_rules.support.arguments import argument, rename_method, set_argument
 from torchsleuth_rules.support.calls import calls_in, given_to, is_function_call
-from torchsleuth_rules.support.dataflow import binder, follow, last_name, parameters
+from torchsleuth_rules.support.dataflow import argument_for, binder, follow, last_name, parameters
 from torchsleuth_rules.support.edits import append_call, make_fix, replace, wrap
 from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.names import functional, short_name
@@ -114,20 +114,25 @@ def _unmasked(act: Act, span: Span | None, place: Location | None, facts: Facts)
     return Culprit(f"{callee(call)} attends with no causal mask", call.location, fixes, advice)
 
 
-def _call_without_mask(call: Span, act: Act, facts: Facts) -> Span:
-    """The outermost caller that could have passed a mask on, and did not."""
+def _call_without_mask(attention: Span, act: Act, facts: Facts) -> Span:
+    """The caller that left a mask at its default, if one is handed down to here."""
+    call = attention
     for frame in reversed(act.stack[:-1]):
-        function = function_of(call)
-        names = parameters(function.node) if function else []
-        masks = [name for name in names if "mask" in name and "pad" not in name]
-        outer = acts.expression_at(facts, frame)
-        is_used = function and any(
-            isinstance(node, ast.Name) and node.id in masks for node in ast.walk(function.node)
-        )
-        if not (is_used and outer and isinstance(outer.node, ast.Call)):
+        function, outer = function_of(call), acts.expression_at(facts, frame)
+        if function is None or outer is None or not isinstance(outer.node, ast.Call):
             break
+        read = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
+        masks = [n for n in parameters(function.node) if n in read and _is_causal_mask(n)]
+        if not masks:
+            break
+        if argument_for(masks[0], function, outer) is None:
+            return outer
         call = outer
-    return call
+    return attention
+
+
+def _is_causal_mask(name: str) -> bool:
+    return "mask" in name and "pad" not in name
 
 
 def _badly_masked(mask: Mask, facts: Facts) -> Culprit:

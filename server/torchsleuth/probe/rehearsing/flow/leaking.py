@@ -42,7 +42,8 @@ def tasks_of(step: Step) -> list[Task]:
 
 def _task(entry: Value, comparison: Comparison) -> list[Task]:
     """With the earliest form of the input that fits, so that its preparation is measured too."""
-    found, source, ignored = [], entry, _ignored(comparison)
+    found: list[Task] = []
+    source, ignored = entry, _ignored(comparison)
     while True:
         shift = find_shift(source.held, comparison.target.held, ignored)
         found = [Task(entry, source, comparison, shift)] if shift else found

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, NamedTuple
+from functools import partial
+from typing import Any, List, NamedTuple
 
 import torch
 
@@ -24,13 +25,10 @@ class Unrepeatable(Exception):
 
 
 class Change(NamedTuple):
-    """For each variant, which elements of a value `moved`, and if asked `by` how much."""
+    """For each variant, which elements of a value `moved`, and `by` how much."""
 
     moved: list[Any]
     by: list[Any]
-
-
-Changes = Dict[Value, Change]
 
 
 def varied(tensor: Any, axis: int, where: Any) -> Any:
@@ -68,7 +66,7 @@ def rerun(source: Value, variants: list[Any], ends: list[Value], see: Any) -> No
             for value in made:
                 lanes[value] = own = [outcome and outcome[value.index] for outcome in outcomes]
                 if value in reached:
-                    see(value, lambda own=own: _change(own))
+                    see(value, partial(_change, own))
             for operand in op.operands:
                 if last_use[operand] is op:
                     lanes.pop(operand, None)
@@ -96,11 +94,9 @@ def _run_lanes(op: Op, lanes: dict[Value, _Lanes], count: int, states: Any) -> l
         if lane and all(v not in lanes or lanes[v][lane] is None for v in op.operands):
             outcomes.append(None)
             continue
-        args = mapped(op.args, Value, lambda value, lane=lane: operand(value, lane))
-        kwargs = {
-            key: mapped(given, Value, lambda value, lane=lane: operand(value, lane))
-            for key, given in op.kwargs.items()
-        }
+        own = partial(operand, lane=lane)
+        args = mapped(op.args, Value, own)
+        kwargs = {key: mapped(given, Value, own) for key, given in op.kwargs.items()}
         randomness.apply(states, {})
         if op.name == "batch_norm":
             outcomes.append([_with_fixed_statistics(operand(op.operands[0], 0), op, args, kwargs)])
