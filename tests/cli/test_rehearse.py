@@ -26,6 +26,7 @@ def test_bad_input_gets_one_message(tmp_path, words, said):
     assert said in done.err and done.err.count("\n") == 1
 
 
+@pytest.mark.stacks
 def test_a_crash_fails_the_first_answer_and_vouches_for_nothing_else(write_project, warm):
     root = write_project(GRADES)
     words = ("--format", "json", "--report", "report.md", "--", warm(sys.executable), "train.py")

@@ -96,3 +96,7 @@ vim.cmd.write()
 vim.cmd.TorchsleuthRun(vim.fn.shellescape(python) .. ' train.py')
 wait_for('mark from the run', is_from_run)
 assert(mark().lnum == 1 and mark().message:find('NO_SUCH_VARIABLE'), mark().message)
+
+-- The last command is rehearsed without being asked for.
+vim.cmd.TorchsleuthRehearse()
+wait_to_be_told('Will it crash later')

@@ -66,19 +66,26 @@ def memory_of(rehearsal: Rehearsal) -> Memory | None:
     """That of the rank which needs most."""
     from torchsleuth.rehearsal.gauges.memory import Memory
 
-    memories = (memory for memory in rehearsal.readings.each(Memory) if memory.peak > 0)
-    return max(memories, key=lambda memory: memory.peak, default=None)
+    memory = Memory.fullest(rehearsal.readings)
+    return memory if memory and memory.peak else None
 
 
 def peak_text(memory: Memory, card: int | None) -> str:
-    share = f", {memory.peak / card:.0%} of {size_text(card)}" if card else ""
-    return f"{size_text(memory.peak)} at the peak{share}"
+    text, card = f"{size_text(memory.peak)} at the peak", card or memory.capacity
+    if not card:
+        return text
+    share = "under 1%" if memory.peak < card / 100 else f"{memory.peak / card:.0%}"
+    return f"{text}, {share} of {size_text(card)}"
 
 
 def shares(memory: Memory, most: int) -> list[Share]:
     """The largest lines, and then the rest as one, so that they add up to the peak."""
     least = memory.peak * _LEAST_SHARE
-    lines = (Share(place, kinds) for place, kinds in memory.by_line.items())
+    order = list(memory.split)
+    lines = (
+        Share(place, {kind: kinds[kind] for kind in order if kind in kinds})
+        for place, kinds in memory.by_line.items()
+    )
     shown = [line for line in lines if line.size >= least][:most]
     rest = {
         kind: left
@@ -90,4 +97,4 @@ def shares(memory: Memory, most: int) -> list[Share]:
 
 def growths(memory: Memory) -> Iterator[tuple[Location | None, str]]:
     for growth in memory.growths:
-        yield growth.place, f"grows by {size_text(growth.per_step)} a step"
+        yield growth.place, f"grows by {size_text(growth.per_step)} a {growth.unit}"

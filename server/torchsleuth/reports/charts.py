@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _WIDTH, _HEIGHT, _MARGIN = 640, 150, 24
 _MOST_BARS = 24
+_MOST_ROOM = 5
 _LOSSES = {"cross_entropy", "nll_loss"}
 _PRODUCTS = {"matmul", "mm", "bmm", "mv", "dot"}
 
@@ -199,7 +200,7 @@ def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:
 
 
 def memory_peak(kinds: Mapping[str, int], card: int | None) -> Html:
-    """A line marks the end of a card that is too small."""
+    """A line marks the end of a card that is too small. One that dwarfs the peak is left out."""
     peak = sum(kinds.values()) or 1
     marks = []
     if card and card < peak:
@@ -209,7 +210,7 @@ def memory_peak(kinds: Mapping[str, int], card: int | None) -> Html:
         tag("span", tag("span", class_=f"key {_kind(kind)}"), f" {kind} {size_text(size)}")
         for kind, size in kinds.items()
     )
-    bar = memory_bar(kinds, max(peak, card or 0), *marks)
+    bar = memory_bar(kinds, card if card and peak < card < _MOST_ROOM * peak else peak, *marks)
     return tag("figure", bar, tag("figcaption", *keys), class_="peak")
 
 

@@ -138,7 +138,7 @@ def _memory(rehearsal: Rehearsal, project: Project, link: _Link) -> Html:
     return tag(
         "article",
         tag("h2", f"Memory: {answers.peak_text(memory, rehearsal.gpu_memory)}"),
-        charts.memory_peak(memory.split, rehearsal.gpu_memory),
+        charts.memory_peak(memory.split, rehearsal.gpu_memory or memory.capacity),
         _section("By line", tag("table", *rows, class_="shares") if rows else None),
         _section("Growth", _bullets(growths)),
     )

@@ -2,5 +2,6 @@
 import "./setUp";
 import "./mainJob";
 import "./recording";
+import "./rehearsal";
 import "./sources";
 import "./hostileText";

@@ -34,7 +34,7 @@ step("a fault is underlined as it is typed, after emoji and in half-typed code",
 
 step("an untrusted workspace runs nothing, not even its interpreter", async (editor) => {
   assert.equal(await editor.evaluate((vscode) => vscode.workspace.isTrusted), false);
-  for (const command of ["replayOnCpu", "runWithRecording", "debugFailingStep"]) {
+  for (const command of ["rehearse", "replayOnCpu", "runWithRecording", "debugFailingStep"]) {
     await editor.command("notifications.clearAll");
     await editor.command(`torchsleuth.${command}`, { commandLine: workspace.oldPython });
     await editor.notification("Restricted Mode does not allow");

@@ -190,7 +190,7 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
     def examine(rehearsal: Rehearsal, means: Means, stop: threading.Event) -> None:
         nonlocal showing, investigated
         showing = asyncio.run_coroutine_threadsafe(show(rehearsal), loop)
-        if means.trials or _has_fixes(showing, stop):
+        if means.trials or _has_faults(showing, stop):
             job = ExplainRehearsal(snapshot, rehearsal, means.trials is not None)
             investigated = investigate(job, means.trials, stop, means.again)
 
@@ -203,13 +203,13 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
         take(run.rehearsal, session.adopt(run.folder, investigated))
 
 
-def _has_fixes(showing: Future[Analysis], stop: threading.Event) -> bool:
+def _has_faults(showing: Future[Analysis], stop: threading.Event) -> bool:
     """Blocks. The event loop may be closing, and then never answers."""
     while not wait([showing], _POLL_SECONDS).done:
         if stop.is_set():
             return False
     findings = () if showing.cancelled() or showing.exception() else showing.result().findings
-    return any(finding.fixes and finding.severity != "hint" for finding in findings)
+    return any(finding.severity != "hint" for finding in findings)
 
 
 def _summary(rehearsal: Rehearsal) -> str:

@@ -37,7 +37,7 @@ def held_lines(session: Session) -> Iterator[HeldLine]:
         main = share.kinds_text.partition(",")[0] + (" and more" if len(share.kinds) > 1 else "")
         told = f"made {share.size / memory.peak:.0%} of the {size_text(memory.peak)} peak: {kinds}"
         lines.append((share.place, f"{size_text(share.size)} of {main}", told))
-    lines += ((place, text, f"kept memory that {text}") for place, text in answers.growths(memory))
+    lines += ((place, text, f"made memory that {text}") for place, text in answers.growths(memory))
     for place, label, told in lines:
         if place and not revision.was_edited(place):
             shown = f"was: {label}" if is_stale else label
