@@ -324,6 +324,7 @@ def test_what_no_machine_could_hold_is_counted_by_its_shapes(project):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+        assert loss.item() < 0, "the values are made up, so this shows nothing"
         """
     )
     report, memory = rehearsed(program, 24 * 1024)
@@ -332,6 +333,7 @@ def test_what_no_machine_could_hold_is_counted_by_its_shapes(project):
     assert "(2, 400000, 400000)" in finding.message
     assert memory.peak > 2 * 400_000**2 * 4 * 3
     assert report.rehearsal.readings.gauges == {"memory"}
+    assert report.rehearsal.answers[0].status == "not-checked"
 
 
 @pytest.mark.stacks
@@ -347,6 +349,7 @@ def test_a_batch_size_on_the_command_line_is_changed_there(project):
 
 
 @pytest.mark.cuda
+@pytest.mark.usefixtures("cuda_prober")
 @pytest.mark.parametrize("device", ["cuda", "simulated-cuda"])
 @pytest.mark.parametrize("name", subjects())
 def test_the_peak_is_what_a_gpu_allocates(write_project, name, device):

@@ -9,6 +9,7 @@ from torchsleuth_rules.environment.fitting.findings import misfits
 from torchsleuth_rules.environment.memory import (
     GpuMemory,
     allocation_evidence,
+    refused_tensor,
     related_allocations,
     size_in,
 )
@@ -61,11 +62,14 @@ class CudaOutOfMemory(Rule):
         evidence = [Evidence("log", str(memory))] if memory else []
         headline, advice = _reading(memory) if memory else _without_figures(message)
         is_this_line = memory is not None and memory.requested > memory.capacity
+        shape, sizes = (
+            refused_tensor(failure, memory.requested) if memory and is_this_line else ("", [])
+        )
         return self.finding(
-            headline,
+            f"{headline}: its shape is {shape}" if shape else headline,
             failure.site,
             certainty="likely" if is_this_line else "unknown",
-            related=related_allocations(failure.observation),
+            related=[*sizes, *related_allocations(failure.observation)],
             evidence=[*evidence, *allocation_evidence(failure.observation)],
             advice=advice,
         )

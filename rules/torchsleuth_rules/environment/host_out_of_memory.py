@@ -5,6 +5,7 @@ from torchsleuth.findings import Finding
 from torchsleuth.findings.phrases import size_text
 from torchsleuth_rules.environment.memory import (
     allocation_evidence,
+    refused_tensor,
     related_allocations,
     size_in,
 )
@@ -63,11 +64,13 @@ class HostOutOfMemory(Rule):
         evidence = allocation_evidence(failure.observation)
         related = related_allocations(failure.observation)
         if requested := size_in("allocate {}", message):
+            shape, sizes = refused_tensor(failure, requested)
+            asked = f"this line asks for {size_text(requested)} of main memory, which was refused"
             return self.finding(
-                f"this line asks for {size_text(requested)} of main memory, which was refused",
+                f"{asked}: its result has the shape {shape}" if shape else asked,
                 failure.site,
                 certainty="likely" if requested >= _SUSPICIOUS_BYTES else "unknown",
-                related=related,
+                related=[*sizes, *related],
                 evidence=evidence,
                 advice=(_CHECK_SHAPES,) if requested >= _SUSPICIOUS_BYTES else (),
             )

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import ast
+import math
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Evidence, Related
 from torchsleuth.findings.phrases import counted, size_text
+from torchsleuth.source.values import Span, Tensor
+from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.literals import written_at
 from torchsleuth_rules.support.observed import seen
-from torchsleuth_rules.support.wording import shape_text
+from torchsleuth_rules.support.places import ancestors
+from torchsleuth_rules.support.wording import code, shape_text
 
 if TYPE_CHECKING:
+    from torchsleuth.engine.rule import Failure
     from torchsleuth.replay.observations import Allocation, Observation
 
 SIZE = r"(\d{1,20}(?:\.\d{1,9})?) ?(bytes|[KMGTPE]i?B)"
@@ -66,6 +73,36 @@ class GpuMemory:
             f"{size_text(self.spare)} is reserved but unused, {size_text(self.elsewhere)} is held "
             f"outside torch's allocator and {size_text(self.free)} is free"
         )
+
+
+def refused_tensor(failure: Failure, requested: float) -> tuple[str, list[Related]]:
+    """The shape that has that many bytes on the failing line, and where its sizes are written."""
+    site, facts = failure.site, failure.facts
+    for operation in facts.operations_at(site.path, site.line) if facts and site else ():
+        dims = operation.result.shape.dims if isinstance(operation.result, Tensor) else ()
+        shape = [size.integer or 0 for size in dims]
+        # A message rounds it, and the source does not always tell the type.
+        if any(math.isclose(math.prod(shape) * n, requested, rel_tol=0.01) for n in (1, 2, 4, 8)):
+            largest = max(dims, key=lambda size: size.integer or 0, default=None)
+            origin = written_at(largest)
+            if largest and origin:
+                name = _name_given_to(origin.span)
+                said = f"{code(name)} is" if name else "one size is"
+                text = f"{shape_text(shape)}, where {said} {largest.integer:,}"
+                return text, [Related(origin.location, "the largest size is set here")]
+            return shape_text(shape), []
+    return "", []
+
+
+def _name_given_to(value: Span) -> str:
+    around = ancestors(value)[:2]
+    match around:
+        case [ast.Assign(targets=[target]) | ast.AnnAssign(target=target), *_]:
+            return last_name(target)
+        case [ast.Tuple(elts=values), ast.Assign(targets=[ast.Tuple(elts=names)])]:
+            named = zip(names, values, strict=False)
+            return next((last_name(name) for name, node in named if node is value.node), "")
+    return ""
 
 
 def allocation_evidence(observation: Observation | None) -> list[Evidence]:

@@ -17,8 +17,9 @@ from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import Fix, InputError, Location
 from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.findings.phrases import counted
+from torchsleuth.rehearsal.recounting import replay_or_count
+from torchsleuth.rehearsal.rehearsing import Means
 from torchsleuth.replay import listed
-from torchsleuth.replay.replaying import run_replay
 from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.trials import Trials, trial_seconds
@@ -92,8 +93,13 @@ def _replay(request: ReplayRequest, engine: Engine, project: Project, tries: boo
             running.announce_trials(result, project)
             explained.append(engine.explain_replay(result, project, trials))
 
+    def examine(result: ReplayResult, means: Means) -> None:
+        explained.append(engine.explain_replay(result, project, means=means if tries else None))
+
     with running.progress("Replaying") as show:
-        result = run_replay(request, show, stop.is_set, investigate if tries else None)
+        result = replay_or_count(
+            request, show, stop.is_set, investigate if tries else None, examine
+        )
         return explained[0] if explained else engine.explain_replay(result, project)
 
 

@@ -85,7 +85,11 @@ class Engine:
         return self._diagnosed([(incident, None) for incident in incidents], project, "log")
 
     def explain_replay(
-        self, result: ReplayResult, project: Project, trials: Trials | None = None
+        self,
+        result: ReplayResult,
+        project: Project,
+        trials: Trials | None = None,
+        means: Means | None = None,
     ) -> Report:
         """A failure that the replay neither showed nor cleared is still reported, as a warning."""
         shown = result.failures or result.uncleared
@@ -95,11 +99,37 @@ class Engine:
         trials = trials and CommandTrials(trials, project)
         report = self._diagnosed(failures, project, "replay", trials, result.files_read)
         report = replace(report, replay=result)
+        if result.card:
+            return self._with_count(report, result, project, means)
         if result.failures:
             return report
         doubt = Evidence("replay", f"not cleared: {result.summary}")
         findings = (replace(f, severity="warning", evidence=(doubt,)) for f in report.findings)
         return replace(report, findings=tuple(findings))
+
+    def _with_count(
+        self, report: Report, result: ReplayResult, project: Project, means: Means | None
+    ) -> Report:
+        """What a rehearsal counted takes the place of what the error's message alone showed."""
+        from torchsleuth.engine.measuring import Measuring
+        from torchsleuth.rehearsal.readings import Readings
+        from torchsleuth.rehearsal.result import Rehearsal
+
+        rehearsal = Rehearsal(
+            replace(result, failures=()), Readings(result.readings), (), result.card
+        )
+        measuring = Measuring(self.registry, Settings(), partial(self._source, blames=False))
+        again = means.again if means else lambda texts: None
+        logged = {finding.rule: finding for finding in report.findings}
+        found = measuring.findings(rehearsal, project, again)
+        found = [f if f.rule in logged else replace(f, fixes=()) for f in found]
+        findings = [
+            replace(f, severity=was.severity, raised_at=was.raised_at, incident=was.incident)
+            for f in measuring.with_fixes_tried(found, rehearsal, project, again)
+            if f.severity != "hint" and (was := logged.get(f.rule))
+        ]
+        counted = self._report(findings, [*report.problems, *measuring.crashes.values()], project)
+        return replace(counted, replay=result) if findings else report
 
     def explain_rehearsal(
         self, rehearsal: Rehearsal, project: Project, settings: Settings, means: Means

@@ -45,7 +45,7 @@ def run_replay(
     If it shows a failure that edits can be tried against, `investigate` is called before it ends.
     """
     request = with_python_command(request)
-    recording = _choose(request, Store(request.root))
+    recording = choose_recording(request, Store(request.root))
     notebook = NotebookReplay.of(request, recording)
     if notebook is None:
         runner = Runner(request, progress, cancelled)
@@ -85,7 +85,7 @@ def _run(
         return result
 
 
-def _choose(request: ReplayRequest, store: Store) -> Recording | None:
+def choose_recording(request: ReplayRequest, store: Store) -> Recording | None:
     if request.recording:
         return store.get(request.recording)
     if request.command:

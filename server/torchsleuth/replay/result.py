@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from torchsleuth.findings import Outcome
 from torchsleuth.logs import Incident
+from torchsleuth.replay.documents import Json
 from torchsleuth.replay.request import Device
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class ReplayResult:
     runs. `values` are the tensors seen on the cursor's line, or around the failure. `output` is
     the tail of what the program printed. `held_back` are the requests, signals and the like that
     were not sent, each with its count. `files_read` are the project's, from the root.
-    `notebooks` have only the cells that ran.
+    `notebooks` have only the cells that ran. Where a rehearsal stood in for a replay, `readings`
+    are its own, and `card` is the size of the GPU that had run out of memory.
     """
 
     outcome: Outcome
@@ -58,3 +60,5 @@ class ReplayResult:
     held_back: tuple[tuple[str, int], ...] = ()
     files_read: tuple[str, ...] = ()
     notebooks: Mapping[str, Notebook] = field(default_factory=dict)
+    readings: tuple[Json, ...] = ()
+    card: int | None = None

@@ -162,15 +162,15 @@ class Replayer:
 
         def perform(report: Callable[[str], None]) -> ReplayResult:
             # Imported here, off the event loop and out of the server's start.
+            from torchsleuth.rehearsal.recounting import replay_or_count
             from torchsleuth.rehearsal.rehearsing import BUDGET, run_rehearsal
-            from torchsleuth.replay.replaying import run_replay
 
             listening = on_loop(lambda port: self._debugger_waits(plan.run, port))
             request = _request(plan, python, listening)
             if plan.examine:
                 request = replace(request, budget=BUDGET)
                 return run_rehearsal(request, examine, plan.gpu_memory, report, stop.is_set)
-            return run_replay(request, report, stop.is_set, plan.investigate and investigate)
+            return replay_or_count(request, report, stop.is_set, plan.investigate and investigate)
 
         python = plan.run.python or self._session.workspace.options.python_for(plan.run.folder.root)
         async with self._client.progress(title, plan.token, stop.set) as report:

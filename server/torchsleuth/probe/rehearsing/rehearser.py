@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..recording.failures import is_failure
 from ..resuming.goal import MARGIN
 from ..resuming.replayer import Replayer
 from ..tracking.importing import Importer
@@ -64,11 +65,16 @@ class Rehearser(Replayer):
         super().on_step()
         self._pacer.on_step()
 
+    def on_end(self, error: BaseException) -> None:
+        if not self._stage.has_values and is_failure(error) and self.is_own_process:
+            self._give_up("hollow")
+        super().on_end(error)
+
     def _stop_if_done(self) -> None:
         if self._target:
             super()._stop_if_done()
         elif self.losses.non_finite and self.tracker.step > self.losses.non_finite[0].step + MARGIN:
-            self._give_up("non-finite")
+            self._give_up("non-finite" if self._stage.has_values else "hollow")
 
     def _give_up(self, reason: str) -> None:
         self._stop(stopped=True, gave_up=reason)
@@ -83,6 +89,9 @@ class Rehearser(Replayer):
         readings = stage.readings() if status == "ended" else {}
         report["replay"].update(readings=readings, faults=stage.faults, updates=stage.updates)
         report["replay"]["pacing"] = self._pacer.facts()
+        if not stage.has_values:
+            # Made-up values may be all that is wrong, and a closer look would need true ones.
+            report.update(failures=[], losses=[])
         return report
 
 

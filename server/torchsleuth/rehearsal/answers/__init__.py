@@ -7,4 +7,5 @@ from torchsleuth.rehearsal.result import Answer, Rehearsal
 
 
 def answers_of(rehearsal: Rehearsal) -> tuple[Answer, ...]:
-    return tuple(part.answer(rehearsal) for part in (crashing, learning, fitting, hanging))
+    answers = (part.answer(rehearsal) for part in (crashing, learning, fitting, hanging))
+    return tuple(fitting.unless_hollow(answer, rehearsal) for answer in answers)

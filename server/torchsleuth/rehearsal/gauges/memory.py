@@ -113,6 +113,10 @@ class Memory(Reading):
         """Each rank has a card of its own."""
         return max(readings.each(cls), key=lambda memory: memory.peak, default=None)
 
+    def overflows(self, card: int) -> bool:
+        """At once, or before a loop that keeps more with each turn has ended."""
+        return self.peak > card or any(g.fills(card) < g.turns for g in self.growths)
+
     @property
     def fixed(self) -> int:
         """What no batch size changes."""
