@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from torchsleuth.findings import InputError
+from torchsleuth.probe.rehearsing.pacing.choosing import OPENING
 from torchsleuth.rehearsal.answers import answers_of
+from torchsleuth.rehearsal.confirming import Confirming, Options, Settled, is_among, suspicion_of
+from torchsleuth.rehearsal.course import Course
+from torchsleuth.rehearsal.endings import verdict_of, without_waiting
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.rehearsal.result import Rehearsal
-from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
+from torchsleuth.rehearsal.running import RehearsalRunner, without_failures
+from torchsleuth.replay.attempts import Attempt, Plan, target_of
 from torchsleuth.replay.edits import encoded
-from torchsleuth.replay.judging import outcomes, sameness
-from torchsleuth.replay.judging.outcomes import Verdict
+from torchsleuth.replay.judging import sameness
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.summarizing import build_result
 from torchsleuth.replay.trial_runner import TrialRunner
@@ -44,61 +49,103 @@ def run_rehearsal(
     cancelled: Callable[[], bool] = lambda: False,
 ) -> _Result:
     """Gives what `explain` makes of it, and leaves no process behind."""
-    request = replace(request, rehearsal={"gpu_memory": gpu_memory})
+    request = replace(request, rehearsal={"gpu_memory": gpu_memory, "budget": request.budget})
     with ExitStack() as stack:
-        runner = stack.enter_context(closing(Runner(request, progress, cancelled)))
+        runner = stack.enter_context(closing(RehearsalRunner(request, progress, cancelled)))
         files = encoded(request.replacements, request.root)
-        attempt = runner.attempt(Plan("Rehearsing", "end", files=files, shown=False))
-        trier = stack.enter_context(closing(TrialRunner(request, runner)))
-        if attempt.run.cause and trial_seconds():
-            trier.warm_up()
-        shown = _inspected(runner, attempt)
+        try:
+            plan = Plan("Rehearsing", "end", files=files, shown=False)
+            settled = Confirming(runner, request.root, plan).settle({})
+        except InputError as error:
+            error.args = (_reworded(str(error)),)
+            raise
+        settled = replace(settled, attempt=without_waiting(settled.attempt))
+        shown, trials = settled.attempt, None
+        if shown.run.cause:
+            options = _repeating(settled)
+            varied = replace(request, rehearsal={**(request.rehearsal or {}), **options})
+            trier = stack.enter_context(closing(_Trier(varied, runner, settled)))
+            if trial_seconds():
+                trier.warm_up()
+            shown = _inspected(runner, shown, options)
+            trials = Trials(varied, trier, shown, progress) if trial_seconds() else None
 
         def again(texts: Mapping[str, str]) -> Rehearsal | None:
             if runner.should_stop() or not trial_seconds():
                 return None
             try:
                 edited = {**files, **encoded(texts, request.root)}
-                tried = runner.attempt(Plan("Rehearsing a fix", "end", files=edited, shown=False))
+                plan = Plan("Rehearsing a fix", "end", files=edited, shown=False)
+                tried = Confirming(runner, request.root, plan, settled.doubts).settle({})
             except InputError:
                 return None
-            return _summed_up(request, runner, tried, tried, gpu_memory)
+            tried = replace(tried, attempt=without_waiting(tried.attempt))
+            return _summed_up(request, runner, tried, tried.attempt, gpu_memory)
 
-        has_trials = shown.run.cause and trial_seconds()
-        trials = Trials(request, trier, shown, progress) if has_trials else None
-        rehearsal = _summed_up(request, runner, attempt, shown, gpu_memory)
+        rehearsal = _summed_up(request, runner, settled, shown, gpu_memory)
         return explain(rehearsal, Means(trials, again))
 
 
-def _inspected(runner: Runner, attempt: Attempt) -> Attempt:
+class _Trier(TrialRunner):
+    """An edit that gets as far as a failure of the shortening's has done no worse for that."""
+
+    def __init__(self, request: ReplayRequest, parent: RehearsalRunner, settled: Settled) -> None:
+        super().__init__(request, parent)
+        self._settled = settled
+
+    def attempt(self, plan: Plan) -> Attempt:
+        attempt = super().attempt(plan)
+        cause, old = attempt.run.cause, self._settled.attempt.run.cause
+        if not (cause and old) or cause.step < old.step or attempt.signalled("raised"):
+            return attempt
+        if any(sameness.reads_alike(old.incident, f.incident) for f in attempt.run.failures):
+            return attempt
+        is_doubtful = suspicion_of(attempt, self._request.root).reason
+        if is_doubtful or is_among(cause, self._settled.doubts):
+            return without_failures(attempt)
+        return without_waiting(attempt)
+
+
+def _repeating(settled: Settled) -> Options:
+    """Gauges may have drawn out the opening, and the runs that follow have none."""
+    run = settled.attempt.run
+    return {**settled.options, "opening": Course.of(run).opening or max(run.steps + 1, OPENING)}
+
+
+def _inspected(runner: RehearsalRunner, attempt: Attempt, options: Options) -> Attempt:
     cause = attempt.run.cause
     if cause is None or runner.should_stop():
         return attempt
     plan = replace(attempt.plan, purpose="Inspecting the failing step", until="step", shown=True)
-    closer = runner.attempt(replace(plan, target=target_of(cause, attempt.run)))
+    closer = runner.rehearse(replace(plan, target=target_of(cause, attempt.run)), options)
     seen = closer.run.cause
     return closer if seen and sameness.is_same_failure(cause.incident, seen.incident) else attempt
 
 
 def _summed_up(
-    request: ReplayRequest, runner: Runner, measured: Attempt, shown: Attempt, card: int | None
+    request: ReplayRequest,
+    runner: RehearsalRunner,
+    settled: Settled,
+    shown: Attempt,
+    card: int | None,
 ) -> Rehearsal:
-    run = build_result(request, runner, _verdict(shown), shown, None)
-    faults = {k: v for p in measured.run.processes for k, v in p.replay.get("faults", {}).items()}
-    rehearsal = Rehearsal(run, Readings.of(measured.run), (), card, faults)
+    course, measured = Course.of(shown.run), settled.measured.run
+    run = course.in_real_steps(build_result(request, runner, verdict_of(shown), shown, None))
+    faults = {k: v for p in measured.processes for k, v in p.replay.get("faults", {}).items()}
+    rehearsal = Rehearsal(
+        replace(run, summary=_reworded(run.summary)),
+        Readings.of(measured),
+        (),
+        card,
+        faults,
+        course=course,
+        doubts=settled.doubts,
+        is_unfinished=settled.is_unfinished,
+    )
     return replace(rehearsal, answers=answers_of(rehearsal))
 
 
-def _verdict(attempt: Attempt) -> Verdict:
-    cause, code = attempt.run.cause, attempt.ending.exit_code
-    if cause:
-        return Verdict("failed", f"The run failed {outcomes.where(cause)}.")
-    if code:
-        return Verdict("failed", f"The command {outcomes.describe_exit(code)}.")
-    if attempt.has_vanished:
-        return outcomes.VANISHED
-    if attempt.ending.was_cut_short:
-        return Verdict("not-reached", "The rehearsal ended before the program did.")
-    if not attempt.run.steps:
-        return Verdict("not-reached", "The program ended without a backward pass.")
-    return Verdict("completed", "The shortened run ended with no failure.")
+def _reworded(message: str) -> str:
+    """For what the machinery that is shared with replays says of itself."""
+    message = message.replace("cannot be replayed", "cannot be rehearsed")
+    return re.sub(r"\b([Tt]he|[Aa]) replay\b(?! buffer)", r"\1 rehearsal", message)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchsleuth.findings import Finding
+from torchsleuth.rehearsal.course import Course, Doubt
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.replay.result import ReplayResult
 
@@ -37,6 +38,8 @@ class Rehearsal:
     """The outcome of `run` is `completed`, `failed` or, if too little ran to say, `not-reached`.
 
     `gpu_memory` is the card's size in bytes. `faults` says why a gauge gave no reading.
+    The steps in `run` are the real run's, and `course.real_step` gives that of a reading's.
+    One that `is_unfinished` could not get past the last of its `doubts`.
     """
 
     run: ReplayResult
@@ -44,3 +47,6 @@ class Rehearsal:
     answers: tuple[Answer, ...] = ()
     gpu_memory: int | None = None
     faults: Mapping[str, str] = field(default_factory=dict)
+    course: Course = field(default_factory=Course)
+    doubts: tuple[Doubt, ...] = ()
+    is_unfinished: bool = False

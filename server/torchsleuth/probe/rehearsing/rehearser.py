@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+import threading
+from types import FrameType
 from typing import Any
 
+from ..project import callers
 from ..recording.failures import is_failure
 from ..resuming.goal import MARGIN
 from ..resuming.replayer import Replayer
+from ..tracking import hooks
 from ..tracking.importing import Importer
 from ..tracking.loops import Loop
 from ..trials.compiling import CachingImporter
@@ -15,6 +20,7 @@ from .gauges import all_gauges
 from .pacing.pacer import Pacer
 from .pacing.rewriting import FRAMEWORKS
 from .stage import Stage
+from .waiting import Waiting
 
 
 class Rehearser(Replayer):
@@ -26,9 +32,16 @@ class Rehearser(Replayer):
         super().__init__(plan, arguments)
         self._stage = Stage(self.project, self.tracker, plan["rehearsal"])
         self._pacer = Pacer(self._stage, self._folder, self._give_up)
+        self._waiting = Waiting(self._stage, self._folder, self._give_up)
+        self._ending: dict[str, Any] = {}
+        self._reporting = threading.Lock()
+        # The pacer gets through the data, and more surely.
+        self._sweep = None
 
     def install(self) -> None:
         self._pacer.publish()
+        hooks.extend(reads_input=self._waiting.reads_input)
+        self._waiting.install(self._report_now)
         super().install()
 
     def watch_inputs(self) -> Importer:
@@ -47,6 +60,7 @@ class Rehearser(Replayer):
         is_measured = not self._target and self._stage.options.get("measures", True)
         self._stage.install(torch, all_gauges() if is_measured else ())
         self._pacer.install(torch)
+        self._passes.install(torch)
 
     def on_enter(self, loop: Loop) -> None:
         super().on_enter(loop)
@@ -55,6 +69,7 @@ class Rehearser(Replayer):
     def on_turn(self, loop: Loop) -> None:
         super().on_turn(loop)
         self._pacer.on_turn(loop)
+        self._heed_time()
 
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
         super().on_exit(loop, error)
@@ -64,6 +79,7 @@ class Rehearser(Replayer):
         self._stage.tell("on_step")
         super().on_step()
         self._pacer.on_step()
+        self._heed_time()
 
     def on_end(self, error: BaseException) -> None:
         if not self._stage.has_values and is_failure(error) and self.is_own_process:
@@ -71,18 +87,48 @@ class Rehearser(Replayer):
         super().on_end(error)
 
     def _stop_if_done(self) -> None:
-        if self._target:
+        has_failed = bool(self.failures.counted)
+        # A verdict on an edit takes in every phase.
+        if self._target and (has_failed or "patience" not in self._target):
             super()._stop_if_done()
         elif self.losses.non_finite and self.tracker.step > self.losses.non_finite[0].step + MARGIN:
             self._give_up("non-finite" if self._stage.has_values else "hollow")
 
     def _give_up(self, reason: str) -> None:
-        self._stop(stopped=True, gave_up=reason)
+        if not self._ending:
+            self._note_ending(reason, sys._getframe())
+            self._stop(stopped=True, gave_up=reason)
+
+    def _note_ending(self, reason: str, frame: FrameType | None) -> None:
+        places = [(self.project.relative(f.f_code.co_filename), f.f_lineno) for f in callers(frame)]
+        stack = [{"path": path, "line": line} for path, line in places if path]
+        self._ending = {"gave_up": reason, "stack": stack}
+
+    def _heed_time(self) -> None:
+        if self._waiting.is_time_up:
+            self._report_now()
+            self.await_end()
+
+    def _report_now(self) -> None:
+        """The server ends all processes once each has reported."""
+        with self._reporting:
+            if not self._ending:
+                self._note_ending("time", sys._current_frames().get(self.tracker.feeds.thread))
+                self.finish()
+
+    def is_worth_keeping(self) -> bool:
+        return bool(self._ending or self._waiting.asked) or super().is_worth_keeping()
 
     def finish(self) -> None:
         super().finish()
-        if "gave_up" in self._facts and not self.failures.counted:
-            self._pacer.accord.part()
+        if self.is_own_process:
+            self._waiting.has_reported()
+            if self._ending.get("gave_up") in ("endless", "unfollowed"):
+                self._pacer.accord.part()
+
+    def save(self, status: str, with_snapshots: bool) -> None:
+        if status == "ended" or not self._ending:
+            super().save(status, with_snapshots)
 
     def report(self, status: str) -> dict[str, Any]:
         report, stage = super().report(status), self._stage
@@ -92,6 +138,8 @@ class Rehearser(Replayer):
         if not stage.has_values:
             # Made-up values may be all that is wrong, and a closer look would need true ones.
             report.update(failures=[], losses=[])
+        course = {**self._pacer.facts(), **self._ending, "asked": self._waiting.asked}
+        report["replay"]["course"] = course
         return report
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...tracking.loops import Loop
-from .gates import Gate
+from .gates import Atom, Gate
 from .sources import Loaders, Source
 from .tallies import Tally, add_to
 from .trends import Rate, Trend
 
 STEPS, UPDATES = "steps", "updates"
+_MOST_MISSES = 2
 
 
 class Route:
@@ -21,24 +24,33 @@ class Route:
     `unfilled` names the containers that skipped turns would have added to.
     """
 
-    def __init__(self, name: str, place: dict[str, Any]) -> None:
+    def __init__(self, name: str, place: dict[str, Any] | None) -> None:
         self.name, self.place = name, place
         self.rates: dict[Any, Rate] = {}
         self.unruly: set[Any] = set()
         self.unfilled: set[str] = set()
+        self.atoms: set[Atom] = set()
+        self.phases: dict[Gate, int] = {}
+        self.misses: Counter[Gate] = Counter()
         self.kind = ""
-        self.passes = self.ran = self.skipped = self.longest = 0
+        self.passes = self.ran = self.skipped = 0
+        self.seconds = 0.0
         self.first_cut: int | None = None
         self.was_left = False
 
 
 class Course:
-    """`turn` counts as the real run would. Nothing is followed until the loop `is_watched`."""
+    """A skip moves the loop's `index`. Nothing is followed until the loop `is_watched`.
+
+    `news_at` is the latest turn that came to a comparison for the first time.
+    """
 
     def __init__(self, loop: Loop, route: Route, loaders: Loaders) -> None:
         self.loop, self.route, self._loaders = loop, route, loaders
+        self.began = time.monotonic()
         self.skips: list[tuple[int, int]] = []
         self.skipped = self.watched_turns = self.aimless_turns = 0
+        self.news_at = self._landing = -1
         self.is_leaving = self.is_dried = False
         self._trends: dict[Any, Trend] = {}
         self._gates: dict[Gate, tuple[int, bool]] = {}
@@ -47,7 +59,11 @@ class Course:
 
     @property
     def turn(self) -> int:
-        return self.loop.index + self.skipped
+        return self.loop.index
+
+    @property
+    def ran(self) -> int:
+        return self.loop.index - self.skipped
 
     @property
     def is_watched(self) -> bool:
@@ -87,8 +103,17 @@ class Course:
 
     def see_gate(self, gate: Gate, value: int, is_nested: bool) -> None:
         if self._gates.get(gate, (-1,))[0] != self.turn:
+            trend, before = self._trends.get(gate), self._gates.get(gate, (0,))[0]
+            if trend and trend.is_sure and before < self._landing and trend.at(self.turn) != value:
+                # A skip does not move it.
+                self.route.misses[gate] += 1
+            if gate.atom not in self.route.atoms:
+                self.route.atoms.add(gate.atom)
+                self.news_at = self.turn
             self._gates[gate] = (self.turn, is_nested)
             self._see(gate, value)
+            if gate in self.route.rates and gate.leader is None:
+                self.route.phases[gate] = self.turn % self.route.rates[gate][0]
 
     def _steady(self, key: Any) -> Trend | None:
         trend = self._trends.get(key)
@@ -117,7 +142,12 @@ class Course:
         for gate, (_, is_nested) in self._gates.items():
             trend = self._trends.get(gate.leader) or self._trends[gate]
             is_even = trend.is_sure or (trend.moves == 1 and trend.at(self.turn - 1) == trend.value)
-            if is_even and trend.delta and is_wanted(gate):
+            if (
+                is_even
+                and trend.delta
+                and self.route.misses[gate] < _MOST_MISSES
+                and is_wanted(gate)
+            ):
                 turn = gate.turn_to_open(trend, self.turn, is_nested)
                 if turn is None and not gate.period and not is_nested:
                     # It may be about to open, in this very turn.
@@ -125,6 +155,14 @@ class Course:
                 if turn is not None and turn >= self.turn:
                     found.append((turn - self.turn, gate))
         return found
+
+    def awaited(self, is_wanted: Callable[[Gate], bool]) -> list[int]:
+        """The turns until each gate of an earlier pass first shows where it stands in this one."""
+        return [
+            phase - self.turn
+            for gate, phase in self.route.phases.items()
+            if phase >= self.turn and gate not in self._gates and is_wanted(gate)
+        ]
 
     def skip(self, turns: int) -> None:
         now, then = self.turn, self.turn + turns
@@ -135,9 +173,10 @@ class Course:
         for tally in self._tallies:
             trend, seen = self._steady(tally.key), self._trends[tally.key]
             more = trend.at(then) - trend.at(now) if trend else 0
-            grows = seen.delta > 0 and not seen.has_turned_back
+            grows = seen.delta > 0 and seen.moves > 1 and not seen.has_turned_back
             if not add_to(tally, more, seen.delta) if more else grows and not trend:
                 self.route.unfilled.add(str(tally.name))
-        self.skips.append((self.loop.index, turns))
+        self.skips.append((self.ran, turns))
+        self.loop.index = self._landing = then
         self.skipped += turns
         self.route.skipped += turns

@@ -1,9 +1,11 @@
-"""Decides which turns run: by counts and never by the clock, so that a course can be repeated."""
+"""Follows the loops that train or run a model, and leaves out the turns that are not chosen."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import cycle, islice
 from threading import get_ident
@@ -15,6 +17,7 @@ from ...tracking import hooks
 from ...tracking.loops import Loop
 from . import rewriting
 from .accord import Accord
+from .choosing import INFERS, LEAVE, OPENING, SHORT_INFERENCE, TRAINS, WARM_UP, WARMS_UP, Chooser
 from .course import STEPS, UPDATES, Course, Route
 from .coverage import Coverage
 from .gates import Gate, Gates
@@ -24,33 +27,13 @@ from .tallies import Tallies, most_repeats
 if TYPE_CHECKING:
     from ..stage import Stage
 
-TRAINS, INFERS, WARMS_UP = "trains", "infers", "warms up"
-_LEAVE = -1
-
-# The opening, in which nothing that trains is left out, ends at any of these steps and updates.
-_OPENING = (16, 4)
-_LONG_OPENINGS = ((32, 4), (48, 2), (160, 0))
-# Steps after the opening. From the first on no branch is visited twice, from the second on none
-# is sought, and from the third on the loops are left.
-_THRIFTY, _HURRIED, _SPENT = 24, 72, 160
 # Of a loop that a library keeps to itself.
 _MOST_PASSES_IN_A_TURN = 100
-# The turns that a loop's first pass begins with, and a later one.
-_FIRST_TURNS = {TRAINS: (3, 2), INFERS: (4, 2), WARMS_UP: (256, 256)}
-# How many more it gets when no end is in sight.
-_PATIENCE = {TRAINS: (12, 3), INFERS: (32, 8)}
-_EPISODE = 512
-_SHORT_INFERENCE = 12
-_MOST_TRIES = 3
-_LONGEST_WINDOW = 8
 _MOST_NOTED = 40
 
 
 class Pacer:
-    """The options may list the loops to run `whole`, and the lines whose errors are `excused`.
-
-    `opening` is the step at which skipping began, which another run can be told to repeat.
-    """
+    """The options may list the loops to run `whole`, and the lines whose errors are `excused`."""
 
     def __init__(self, stage: Stage, folder: str, stop: Callable[[str], None]) -> None:
         self._stage, self._tracker, self._real = stage, stage.tracker, stage.real
@@ -65,7 +48,9 @@ class Pacer:
         self._gathered: dict[str, Course] = {}
         self._torch: Any = None
         self._inferences = self._passes_at_turn = 0
-        self._opening: int | None = None
+        self._chooser = Chooser(stage, self._coverage)
+        # Only for the server, to tell what running more would cost.
+        self._step_times: deque[float] = deque(maxlen=64)
 
     def publish(self) -> None:
         hooks.extend(
@@ -85,6 +70,13 @@ class Pacer:
         self._loaders.install(torch)
         self._tallies.install(torch)
         Patches().wrap(torch.nn.Module, "__call__", self._call)
+        Patches().wrap(torch.optim.lr_scheduler.OneCycleLR, "get_lr", self._get_rate)
+
+    def _get_rate(self, original: Any, scheduler: Any) -> Any:
+        """The one scheduler that raises once it has run out."""
+        self._gates.operand("OneCycleLR", 0, scheduler.last_epoch)
+        self._gates.compared(("OneCycleLR", ">", True, ()), scheduler.total_steps)
+        return original(scheduler)
 
     def prepare(self, path: str, tree: ast.Module) -> None:
         if path in rewriting.FRAMEWORKS:
@@ -115,9 +107,8 @@ class Pacer:
         self._before.pop(loop, None)
         course = self._real.courses.pop(loop, None)
         if course is not None:
-            ran = loop.index + (loop.iterator is not None and not loop.exhausted)
-            course.route.ran += ran
-            course.route.longest = max(course.route.longest, ran + course.skipped)
+            course.route.ran += course.ran + (loop.iterator is not None and not loop.exhausted)
+            course.route.seconds += time.monotonic() - course.began
             if course.skips and "[" in loop.site.name:
                 self._gathered[loop.site.name] = course
         if loop.trains:
@@ -134,6 +125,7 @@ class Pacer:
         )
 
     def on_step(self) -> None:
+        self._step_times.append(time.monotonic())
         is_whole = "*" in self._options.get("whole", ())
         if (
             self._tracker.all_passes - self._passes_at_turn > _MOST_PASSES_IN_A_TURN
@@ -179,7 +171,7 @@ class Pacer:
             return ""
         if not may_train or (self._loaders.draws != draws and not loop.site.trains):
             return INFERS if not may_train or self._inferences - inferences >= loop.index else ""
-        return WARMS_UP if loop.index >= _FIRST_TURNS[WARMS_UP][0] - _OPENING[0] else ""
+        return WARMS_UP if loop.index >= WARM_UP - OPENING else ""
 
     def _is_frameworks(self, loop: Loop) -> bool:
         return loop.site.name.partition(":")[0] in rewriting.FRAMEWORKS
@@ -188,7 +180,7 @@ class Pacer:
         name = loop.site.name
         if name not in self._routes:
             stack = self._stage.cast.stack()
-            self._routes[name] = Route(name, stack[-1] if stack else {})
+            self._routes[name] = Route(name, stack[-1] if stack else None)
         self._routes[name].passes += 1
         course = self._real.courses[loop] = Course(loop, self._routes[name], self._loaders)
         self._show_state()
@@ -208,17 +200,17 @@ class Pacer:
         if kind == TRAINS and loop is self._tracker.stack[0]:
             gap, steps = course.rate(STEPS)
             real.foreseen_steps = real.step + (course.turns_left() or 0) * steps // gap
-        if not loop.index or (kind == TRAINS and self._tracker.step < _OPENING[0]):
+        if not loop.index or (kind == TRAINS and self._tracker.step < OPENING):
             return
         occasion = (loop.site.name, loop.first_step, loop.entry, loop.index)
-        turns = self.accord.settle(occasion, self._propose(course, kind), kind == TRAINS)
+        turns = self.accord.settle(occasion, self._chooser.propose(course, kind), kind == TRAINS)
         if not turns:
             return
-        if kind == TRAINS and self._opening is None:
-            self._opening = self._tracker.step
+        if kind == TRAINS and self._chooser.opening is None:
+            self._chooser.opening = self._tracker.step
         if course.route.first_cut is None:
             course.route.first_cut = self._tracker.step
-        if turns == _LEAVE:
+        if turns == LEAVE:
             self._leave(course)
         else:
             course.skip(turns)
@@ -226,69 +218,6 @@ class Pacer:
             if kind == TRAINS:
                 real.note_skip(steps, updates)
         self._stage.tell("on_skip", loop)
-
-    def _has_had_opening(self) -> bool:
-        step, stage = self._tracker.step, self._stage
-        if self._opening is not None or self._options.get("opening") is not None:
-            return bool(self._opening is not None or step >= self._options["opening"])
-        updates = stage.updates if stage.cast.optimizers else step
-        enough = _LONG_OPENINGS if stage.wants_steps else (_OPENING, *_LONG_OPENINGS)
-        return any(step >= steps and updates >= least for steps, least in enough)
-
-    @property
-    def _spent(self) -> int:
-        return 0 if self._opening is None else self._tracker.step - self._opening
-
-    def _propose(self, course: Course, kind: str) -> int:
-        """How many turns to leave out now."""
-        loop, route = course.loop, course.route
-        if kind == TRAINS and not self._has_had_opening():
-            return 0
-        if kind == TRAINS and self._spent > _SPENT:
-            return _LEAVE
-        is_known = route.skipped > 0 or route.was_left
-        window = course.rate(UPDATES)[0] if kind == TRAINS else 1
-        if loop.index < _FIRST_TURNS[kind][is_known] or course.watched_turns < 3:
-            return 0
-        left = None if kind == WARMS_UP else course.turns_left()
-        if kind == INFERS and left is not None and course.turn + left <= _SHORT_INFERENCE:
-            return 0
-        stops = [
-            # A bound that ends the loop is tested before the turn that it would have begun.
-            (max(0, turns - (gate.atom.may_exit and not gate.period)), gate)
-            for turns, gate in course.openings(self._is_wanted)
-            if left is None or turns < left
-        ]
-        if not stops and left is None:
-            return self._wander(course, kind, is_known)
-        turns = min([turns for turns, _ in stops] + ([] if left is None else [left - 1]))
-        for gate in [gate for at, gate in stops if at == turns > 0]:
-            gate.tries += 1
-        if left == 0 and course.streams():
-            return self._wander(course, kind, is_known)
-        # An update is made of whole windows.
-        return max(0, turns - (turns % window if window <= _LONGEST_WINDOW else 0))
-
-    def _wander(self, course: Course, kind: str, is_known: bool) -> int:
-        """With no end in sight, gives the loop a little time to find its own."""
-        course.aimless_turns += 1
-        if kind == WARMS_UP:
-            return 0
-        patience = _PATIENCE[kind][is_known or self._spent > _HURRIED]
-        if kind == INFERS and course.loop.iterator is None and not course.streams():
-            patience = _EPISODE
-        has_run_out = course.turns_left() == 0 and not course.is_dried
-        return _LEAVE if course.aimless_turns > patience or has_run_out else 0
-
-    def _is_wanted(self, gate: Gate) -> bool:
-        if gate.atom.may_exit and not gate.period and gate.test != "in":
-            return gate.tries < _MOST_NOTED
-        if self._spent > _HURRIED or gate.tries >= _MOST_TRIES + len(gate.atom.arms):
-            return False
-        if not gate.hits or not all(map(self._coverage.has, gate.atom.arms)):
-            return gate.hits < _MOST_TRIES
-        # The second checkpoint is the first to replace another.
-        return gate.hits < 2 and self._spent <= _THRIFTY
 
     def _leave(self, course: Course) -> None:
         course.route.was_left = True
@@ -320,7 +249,7 @@ class Pacer:
             return iterable
         if hooks.is_compiling() or not (self._tracker.all_passes or stage.cast.optimizers):
             return iterable
-        is_short = type(iterable) in (list, tuple, range) and not iterable[_SHORT_INFERENCE:][:1]
+        is_short = type(iterable) in (list, tuple, range) and not iterable[SHORT_INFERENCE:][:1]
         return iterable if is_short else self._followed(name, iterable)
 
     def _followed(self, name: str, iterable: Any) -> Iterator[Any]:
@@ -333,7 +262,7 @@ class Pacer:
 
     def _filled(self, name: str, items: list[Any]) -> list[Any]:
         course = self._gathered.pop(name, None)
-        if course and items and len(items) == course.loop.index:
+        if course and items and len(items) == course.ran:
             if course.turn > most_repeats(items[0]):
                 return items
             for index, turns in reversed(course.skips):
@@ -342,16 +271,19 @@ class Pacer:
 
     def facts(self) -> dict[str, Any]:
         running = {course.route: course for course in list(self._real.courses.values())}
+        times = list(self._step_times)
+        gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
         loops = []
         for route in [route for route in list(self._routes.values()) if route.kind][:_MOST_NOTED]:
             course = running.get(route)
             loops.append(
                 {
-                    **route.place,
+                    "place": route.place,
+                    "seconds": route.seconds,
                     "site": route.name,
                     "kind": route.kind,
                     "passes": route.passes,
-                    "ran": route.ran + (course.loop.index + 1 if course else 0),
+                    "ran": route.ran + (course.ran + 1 if course else 0),
                     "skipped": route.skipped,
                     "first_cut": route.first_cut,
                     "was_left": route.was_left,
@@ -360,8 +292,8 @@ class Pacer:
             )
         return {
             "loops": loops,
-            "opening": self._opening,
+            "opening": self._chooser.opening,
             "landings": [{"step": step, "real": real} for step, real in self._real.landings],
-            "real_steps": self._real.step,
+            "step_seconds": gaps[len(gaps) // 2] if gaps else 0.0,
             "unreached": self._coverage.unreached(),
         }

@@ -30,7 +30,7 @@ class RealRun:
         return max(self.foreseen_steps, self.step)
 
     def turn(self, loop: Loop) -> int:
-        return self.courses[loop].turn if loop in self.courses else loop.index
+        return loop.index
 
     def turns(self, loop: Loop) -> int:
         """Of a running loop, in all, by the length of what it goes through."""

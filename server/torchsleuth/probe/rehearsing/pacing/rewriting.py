@@ -118,6 +118,13 @@ class _Rewriter(ast.NodeTransformer):
         node.value = node.value and self.visit(node.value)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr in ("isatty", "fileno", "encoding", "close", "closed", "reconfigure"):
+            return node
+        if node.attr == "stdin" and getattr(node.value, "id", "") == "sys":
+            return hook("reads_input", node, at=node) if isinstance(node.ctx, ast.Load) else node
+        return self.generic_visit(node)
+
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         return node
 
@@ -138,6 +145,9 @@ class _Rewriter(ast.NodeTransformer):
         else:
             return self.visit(test)
         return test
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return self._as_truth(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         node.test = self._condition(node.test, may_exit=False)

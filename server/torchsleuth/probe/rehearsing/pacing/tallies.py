@@ -68,7 +68,13 @@ class Tallies:
             elif isinstance(node, ast.If):
                 # As the patience of early stopping is: it follows the data, not the turns.
                 for one, other in ((node.body, node.orelse), (node.orelse, node.body)):
-                    unruly |= {n for s in one for n in _counts(s)} & set(map(_reset, other))
+                    unruly |= {n for s in one for n in _counts(s)} & _resets(other)
+            elif isinstance(node, (ast.For, ast.While)):
+                counts = {name for statement in node.body for name in _counts(statement)}
+                for choice in (part for part in node.body if isinstance(part, ast.If)):
+                    unruly |= (counts & _resets(choice.body)) - set(
+                        map(_label, ast.walk(choice.test))
+                    )
         self._counted |= counted - unruly
 
     def read(self) -> Iterator[Tally]:
@@ -201,5 +207,6 @@ def _counts(node: Any) -> set[Any]:
     return set()
 
 
-def _reset(statement: ast.stmt) -> Any:
-    return _label(statement.targets[0]) if isinstance(statement, ast.Assign) else None
+def _resets(block: list[ast.stmt]) -> set[Any]:
+    targets = [target for statement in block for target in getattr(statement, "targets", ())]
+    return {_label(part) for target in targets for part in getattr(target, "elts", [target])}

@@ -18,7 +18,7 @@ class Trend:
         self.turn, self.value = turn, value
         self.gap, self.delta = rate or (0, 0)
         self.is_sure = rate is not None
-        self.has_turned_back = False
+        self.has_turned_back = self._has_stalled = False
         self.moves = 0
 
     def at(self, turn: int) -> int:
@@ -28,9 +28,10 @@ class Trend:
         is_foreseen, change = self.at(turn) == value, value - self.value
         if not change or turn == self.turn:
             self.is_sure &= is_foreseen
+            self._has_stalled |= not is_foreseen
             return
         self.moves += 1
-        if is_foreseen:
+        if is_foreseen and not self._has_stalled:
             self.is_sure = True
             turn -= (turn - self.turn) % self.gap
         elif not (self.moves == 1 and change == self.delta and turn - self.turn < self.gap):
@@ -39,4 +40,5 @@ class Trend:
             self.is_sure = self.moves == 2 and change == self.delta and gap > self.gap
             self.has_turned_back |= change * self.delta < 0
             self.gap, self.delta = gap, change
+        self._has_stalled = False
         self.turn, self.value = turn, value

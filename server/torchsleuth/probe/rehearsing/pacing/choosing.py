@@ -1,0 +1,121 @@
+"""Chooses the turns to run: by counts and never by the clock, so that a course can be repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from .course import STEPS, UPDATES, Course
+from .coverage import Coverage
+from .gates import Gate
+
+if TYPE_CHECKING:
+    from ..stage import Stage
+
+TRAINS, INFERS, WARMS_UP = "trains", "infers", "warms up"
+LEAVE = -1
+
+# The opening, in which nothing that trains is left out, ends at any of these steps and updates.
+OPENING = 16
+_SHORT_OPENING = (OPENING, 4)
+_LONG_OPENINGS = ((32, 4), (48, 2), (160, 0))
+# Steps after the opening. From the first on no branch is visited twice, from the second on none
+# is sought, and from the third on the loops are left.
+_THRIFTY, _HURRIED, _SPENT = 24, 72, 160
+# The turns that a loop's first pass begins with, and a later one.
+WARM_UP = 256
+_FIRST_TURNS = {TRAINS: (3, 2), INFERS: (4, 2), WARMS_UP: (WARM_UP, WARM_UP)}
+# How many more it gets when no end is in sight.
+_PATIENCE = {TRAINS: (12, 3), INFERS: (32, 8)}
+_EPISODE = 512
+SHORT_INFERENCE = 12
+_MOST_TRIES = 3
+_LONGEST_WINDOW = 8
+_MOST_TRIES_AT_AN_EXIT = 100
+
+
+class Chooser:
+    """`opening` is the step at which skipping began, which the options may prescribe.
+
+    For another course, they give each pass `more_turns`, and list the turns that it `visits`.
+    """
+
+    def __init__(self, stage: Stage, coverage: Coverage) -> None:
+        self._stage, self._options, self._coverage = stage, stage.options, coverage
+        self._more_turns = stage.options.get("more_turns", 0)
+        self.opening: int | None = None
+
+    def _has_had_opening(self) -> bool:
+        step, stage = self._stage.tracker.step, self._stage
+        if self.opening is not None or self._options.get("opening") is not None:
+            return bool(self.opening is not None or step >= self._options["opening"])
+        updates = stage.updates if stage.cast.optimizers else step
+        enough = _LONG_OPENINGS if stage.wants_steps else (_SHORT_OPENING, *_LONG_OPENINGS)
+        return any(step >= steps and updates >= least for steps, least in enough)
+
+    @property
+    def _spent(self) -> int:
+        return 0 if self.opening is None else self._stage.tracker.step - self.opening
+
+    def propose(self, course: Course, kind: str) -> int:
+        """How many turns to leave out now."""
+        route = course.route
+        if kind == TRAINS and not self._has_had_opening():
+            return 0
+        if kind == TRAINS and self._spent > _SPENT:
+            return LEAVE
+        is_known = route.skipped > 0 or route.was_left
+        window = course.rate(UPDATES)[0] if kind == TRAINS else 1
+        if course.ran < _FIRST_TURNS[kind][is_known] + self._more_turns or course.watched_turns < 3:
+            return 0
+        if course.news_at == course.turn - 1 and self._spent <= _HURRIED:
+            # It takes two turns to see how a value moves.
+            return 0
+        left = None if kind == WARMS_UP else course.turns_left()
+        if kind == INFERS and left is not None and course.turn + left <= SHORT_INFERENCE:
+            return 0
+        stops = [
+            # A bound that ends the loop is tested before the turn that it would have begun.
+            (max(0, turns - (gate.atom.may_exit and not gate.period)), gate)
+            for turns, gate in course.openings(self._is_wanted)
+            if left is None or turns < left
+        ]
+        if not stops and left is None:
+            return self._wander(course, kind, is_known)
+        ends = course.awaited(self._is_wanted) + ([] if left is None else [left - 1])
+        turns = min([*(turns for turns, _ in stops), *ends, *self._visits(course)])
+        for gate in [gate for at, gate in stops if at == turns > 0]:
+            gate.tries += 1
+        if left == 0 and course.streams():
+            return self._wander(course, kind, is_known)
+        # An update is made of whole windows.
+        return max(0, turns - (turns % window if window <= _LONGEST_WINDOW else 0))
+
+    def _visits(self, course: Course) -> Iterator[int]:
+        """The turns ahead that an error's numbers may stand for, counted from 0 or from 1."""
+        gap, steps = course.rate(STEPS)
+        for number in self._options.get("visits", ()):
+            ahead = [number - course.turn]
+            ahead += [(number - self._stage.real.step) * gap // steps] if steps else []
+            yield from (max(0, turns - 1) for turns in ahead if turns >= 0)
+
+    def _wander(self, course: Course, kind: str, is_known: bool) -> int:
+        """With no end in sight, gives the loop a little time to find its own."""
+        course.aimless_turns += 1
+        if kind == WARMS_UP:
+            return 0
+        patience = _PATIENCE[kind][is_known or self._spent > _HURRIED]
+        if kind == INFERS and course.loop.iterator is None and not course.streams():
+            patience = _EPISODE
+        has_run_out = course.turns_left() == 0 and not course.is_dried
+        return LEAVE if course.aimless_turns > patience or has_run_out else 0
+
+    def _is_wanted(self, gate: Gate) -> bool:
+        if gate.atom.may_exit and not gate.period and gate.test != "in":
+            return gate.tries < _MOST_TRIES_AT_AN_EXIT
+        if self._spent > _HURRIED or gate.tries >= _MOST_TRIES + len(gate.atom.arms):
+            return False
+        if not gate.hits or not all(map(self._coverage.has, gate.atom.arms)):
+            return gate.hits < _MOST_TRIES
+        # The second checkpoint is the first to replace another.
+        return gate.hits < 2 and self._spent <= _THRIFTY

@@ -1,0 +1,124 @@
+"""What the pacer ran of a program, and what it left out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from torchsleuth.findings import Location
+from torchsleuth.replay.observations.decoding import Decoder
+from torchsleuth.replay.observations.values import Origin
+from torchsleuth.replay.records import FailureRecord, RunRecord
+from torchsleuth.replay.result import ReplayResult
+
+
+@dataclass(frozen=True)
+class PacedLoop:
+    """Over all its `passes`. `kind` is `trains`, `infers` or `warms up`.
+
+    `place` is in the user's files, so for a framework's loop it is the call that led there.
+    `first_cut` is the step at which turns were first left out. One that `was_left` had no end in
+    sight. `unfilled` names the containers that lack what the skipped turns would have added.
+    """
+
+    site: str
+    kind: str
+    place: Location | None = None
+    passes: int = 0
+    ran: int = 0
+    skipped: int = 0
+    seconds: float = 0.0
+    first_cut: int | None = None
+    was_left: bool = False
+    unfilled: tuple[str, ...] = ()
+
+    @property
+    def trains(self) -> bool:
+        return self.kind == "trains"
+
+
+@dataclass(frozen=True)
+class Block:
+    path: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Landing:
+    """From `step` on, the real run is as far ahead as it is there."""
+
+    step: int
+    real: int
+
+
+@dataclass(frozen=True)
+class Question:
+    """The program looked for input."""
+
+    stack: tuple[Location, ...] = ()
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A failure that is not reported. One that is not `disproved` could not be confirmed."""
+
+    failure: FailureRecord
+    reason: str
+    is_disproved: bool = False
+
+
+@dataclass(frozen=True)
+class Course:
+    """`gave_up` says why the probe ended the program, which was then at `stack`.
+
+    That is `endless`, `unfollowed`, `non-finite`, `input`, `sleep` or `time`.
+    """
+
+    loops: tuple[PacedLoop, ...] = ()
+    landings: tuple[Landing, ...] = ()
+    unreached: tuple[Block, ...] = ()
+    opening: int | None = None
+    step_seconds: float = 0.0
+    gave_up: str = ""
+    stack: tuple[Location, ...] = ()
+    asked: Question | None = None
+
+    @classmethod
+    def of(cls, run: RunRecord) -> Course:
+        """That of the process which failed, else of rank 0, which takes the most branches."""
+        # A launcher only waits, and is the first process.
+        ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.pid))
+        process = run.main if run.cause else next(iter(ordered), None)
+        facts = process.replay.get("course") if process else None
+        return Decoder(Origin, None).decode(cls, facts) or cls()
+
+    def real_step(self, step: int) -> int:
+        ahead = (at.real - at.step for at in reversed(self.landings) if at.step <= step)
+        return step + next(ahead, 0)
+
+    def cut_before(self, failure: FailureRecord) -> list[PacedLoop]:
+        return [
+            loop
+            for loop in self.loops
+            if loop.first_cut is not None and loop.first_cut <= failure.step
+        ]
+
+    def in_real_steps(self, result: ReplayResult) -> ReplayResult:
+        real, failures = self.real_step, []
+        for failure in result.failures:
+            incident, steps = failure.incident, failure.incident.steps
+            if not incident.exception:
+                message = re.sub(
+                    r"(?<=at step )\d+", lambda n: str(real(int(n[0]))), incident.message
+                )
+                incident = replace(incident, message=message)
+            incident = replace(incident, steps=steps and (real(steps[0]), real(steps[1])))
+            failures.append(replace(failure, incident=incident))
+        return replace(
+            result,
+            failing_step=result.failing_step and real(result.failing_step),
+            failures=tuple(failures),
+            losses=tuple((real(step), loss) for step, loss in result.losses),
+        )

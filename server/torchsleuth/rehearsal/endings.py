@@ -1,0 +1,71 @@
+"""Says how a rehearsal ended."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchsleuth.findings import Location
+from torchsleuth.findings.phrases import counted
+from torchsleuth.rehearsal.course import Course
+from torchsleuth.rehearsal.running import without_failures
+from torchsleuth.replay.attempts import Attempt
+from torchsleuth.replay.judging import outcomes
+from torchsleuth.replay.judging.outcomes import Verdict
+
+_UNANSWERED = ("EOFError", "BdbQuit", "Abort")
+
+
+def without_waiting(attempt: Attempt) -> Attempt:
+    """The program is not to blame for failing on input that it was not given."""
+    is_failed = attempt.run.cause or attempt.ending.exit_code
+    return without_failures(attempt) if is_failed and _is_unanswered(attempt) else attempt
+
+
+def _is_unanswered(attempt: Attempt) -> bool:
+    course, cause = Course.of(attempt.run), attempt.run.cause
+    if course.asked is None or course.asked.step < attempt.run.steps:
+        return False
+    if cause is None:
+        return bool(
+            attempt.ending.exit_code or attempt.facts.get("stopped") or not attempt.run.steps
+        )
+    if cause.incident.exception.rpartition(".")[2] in _UNANSWERED:
+        return True
+    # What reads the stream itself gets an empty text, and soon trips over that.
+    asked = course.asked.stack[-1:]
+    site = cause.site
+    return any(site and site.path == at.path and 0 <= site.line - at.line <= 8 for at in asked)
+
+
+def verdict_of(attempt: Attempt) -> Verdict:
+    course, cause, code = Course.of(attempt.run), attempt.run.cause, attempt.ending.exit_code
+    steps = attempt.run.steps
+    so_far = f"after {counted(steps, 'step')}" if steps else "before any training"
+    if cause:
+        where = outcomes.where(replace(cause, step=course.real_step(cause.step)))
+        return Verdict("failed", f"The run fails {where}.")
+    if code:
+        return Verdict("failed", f"The command {outcomes.describe_exit(code)}.")
+    if attempt.has_vanished:
+        return outcomes.VANISHED
+    if attempt.ending.was_cut_short:
+        return _not_reached(f"The rehearsal ended{_at(course.stack)}, {so_far}.")
+    if course.asked and _is_unanswered(attempt):
+        at = _at(course.asked.stack)
+        return _not_reached(
+            f"The program waits for input{at}, {so_far}; a rehearsal gives it none."
+        )
+    if course.gave_up == "sleep":
+        at = _at(course.stack)
+        return _not_reached(f"The program sleeps for longer than the budget{at}, {so_far}.")
+    if not steps:
+        return _not_reached("The program ended without a backward pass, so it never trained.")
+    return Verdict("completed", "The shortened run ended with no failure.")
+
+
+def _not_reached(summary: str) -> Verdict:
+    return Verdict("not-reached", summary)
+
+
+def _at(stack: tuple[Location, ...]) -> str:
+    return "".join(f" at {place.path}:{place.line}" for place in stack[-1:])
