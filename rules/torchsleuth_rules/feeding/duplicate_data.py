@@ -262,10 +262,12 @@ class DuplicateData(Rule):
 
     def _of_ranks(self, readings: Sequence[Batches], sources: Sources) -> Iterator[Finding]:
         same = _same_on_all_ranks(readings)
-        if not same:
+        overlap = _overlap_of_ranks(readings)
+        if not same and not overlap:
             return
         first = readings[0]
         seen = f"all {len(readings)} ranks trained on the same {same} batches"
+        seen = seen if same else f"{overlap} samples of one epoch went to more than one rank"
         loader = next(iter(first.loaders), None)
         method = loader and sources.definition(loader.method)
         making = sources.behind(sources.at(first.stack))
@@ -308,7 +310,7 @@ def _has_repeats(readings: Sequence[Batches]) -> bool:
     first = readings[0]
     return (
         _steps_repeat(first)
-        or bool(_same_on_all_ranks(readings))
+        or bool(_same_on_all_ranks(readings) or _overlap_of_ranks(readings))
         or any(
             loader.restarts
             or loader.shared_generator
@@ -350,6 +352,16 @@ def _same_on_all_ranks(readings: Sequence[Batches]) -> int:
         if len(set(same)) >= 3 and len(same) >= 0.9 * len(turns):
             return len(same)
     return 0
+
+
+def _overlap_of_ranks(readings: Sequence[Batches]) -> int:
+    """Where each shuffles the whole dataset in its own way. The data itself may have repeats."""
+    loaders = [reading.loaders[0] for reading in readings[:2] if reading.loaders]
+    if len(loaders) < 2 or not all(loader.is_shuffled for loader in loaders):
+        return 0
+    overlap = len(set(loaders[0].samples) & set(loaders[1].samples))
+    repeated = sum(len(loader.samples) - len(set(loader.samples)) for loader in loaders)
+    return overlap if overlap >= 10 * (repeated + 1) else 0
 
 
 def _seed_of(loader: Loader, sources: Sources) -> Span | None:

@@ -62,7 +62,8 @@ class LabelsShiftedTwice(Rule):
     falls, but what the model generates is nonsense.
 
     A rehearsal compares the targets that reach `cross_entropy` or `nll_loss` with the tokens that
-    the model was given. Heads that predict several tokens ahead are left alone.
+    the model was given. Heads that predict several tokens ahead are left alone, and a loss
+    that is written with `gather` is not measured.
     """
 
     name = "labels-shifted-twice"

@@ -26,7 +26,7 @@ _DRAWING = (
 
 @dataclass(frozen=True)
 class Loader:
-    """The first pass over one that was trained on. `batches` are fingerprints.
+    """The first pass over one that was trained on. `batches` and `samples` are fingerprints.
 
     `method` is the user's `__iter__` or `__getitem__`, and `sampler` where a `DistributedSampler`
     was made. `restarts` counts the steps for which it was begun again, and gave the same batch.
@@ -40,8 +40,10 @@ class Loader:
     dataset: str = ""
     workers: int = 0
     streams: bool = False
+    is_shuffled: bool = False
     restarts: int = 0
     batches: tuple[int, ...] = ()
+    samples: tuple[int, ...] = ()
     rows: int = 0
     distinct_rows: int = 0
     distinct_by_worker: int = 0

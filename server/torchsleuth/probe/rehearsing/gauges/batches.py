@@ -25,6 +25,7 @@ _MOST_DRAWS = 64
 _MOST_STEPS = 128
 _MOST_CALLS = 8
 _MOST_LOADERS = 16
+_MOST_SAMPLES = 1024
 _REPLICATING = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule")
 
 
@@ -135,6 +136,9 @@ class Batches(Gauge):
             "dataset": peeking.class_name(type(dataset))[1],
             "workers": int(loader.num_workers),
             "streams": streams,
+            "is_shuffled": any(
+                type(s) is data.RandomSampler and not s.replacement for s in samplers
+            ),
             "method": method,
             "initializer": self._place_of(loader.worker_init_fn),
             "sampler": self._made.get(splitting[0], []) if splitting else [],
@@ -284,6 +288,7 @@ def _summary(loader: _Loader, first: _Pass) -> dict[str, Any]:
         "restarts": loader.restarts,
         "batches": [batch for batch in first.batches if batch is not None],
         "rows": sum(map(len, first.rows)),
+        "samples": [row for rows in first.rows for row in rows][:_MOST_SAMPLES],
         "distinct_rows": len(set().union(*seen)),
         "distinct_by_worker": sum(map(len, seen)),
         "shared_generator": first.draws.shared() if first.draws else "",
