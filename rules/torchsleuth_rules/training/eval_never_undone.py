@@ -1,17 +1,21 @@
 import ast
 from collections.abc import Iterator
 
-from torchsleuth.engine.rule import Example, Rule
-from torchsleuth.findings import Finding, Related
+from torchsleuth.engine.rule import Example, Measured, Rule
+from torchsleuth.findings import Evidence, Finding, Related
+from torchsleuth.rehearsal.gauges.modes import LeftInEvaluation, Modes
+from torchsleuth.rehearsal.readings import Readings, Stack
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth.source.values.modules import descendants
+from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.support import statements
-from torchsleuth_rules.support.calls import called
-from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.calls import called, calls_in, method_owner, plain_name
+from torchsleuth_rules.support.edits import Edits, make_fix
 from torchsleuth_rules.support.examples import WITH_DROPOUT
 from torchsleuth_rules.support.lineage import latest_before
 from torchsleuth_rules.support.modes import mode_dependent, model_call
+from torchsleuth_rules.support.places import function_of, statement_at
 from torchsleuth_rules.support.steps import (
     BACKWARD,
     graph_of,
@@ -41,6 +45,10 @@ class EvalNeverUndone(Rule):
 
     `eval()` stays in force until `train()` is called. From the second epoch on, dropout is off
     and batch normalization uses frozen statistics, with no error.
+
+    A rehearsal also finds a validation before the first step, and a model that is trained as
+    `from_pretrained` returned it. An `eval()` on a part of the model, or one that no evaluation
+    follows, is taken to be meant, as for frozen batch normalization.
     """
 
     name = "eval-never-undone"
@@ -88,6 +96,79 @@ class EvalNeverUndone(Rule):
                 )
             ],
         )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        modes = measured.readings.first(Modes)
+        faults = {left.switch[-1]: left for left in (modes.left if modes else ()) if _is_slip(left)}
+        for left in faults.values():
+            switch = sites.call_at(measured, left.switch, "eval", "train", "from_pretrained")
+            model = sites.subject(left.model, "the model")
+            if left.is_of_loader:
+                cause = (
+                    "`from_pretrained` returns a model in evaluation mode, and no `train()` follows"
+                )
+            else:
+                cause = f"{code(switch) if switch else 'this `eval()`'} is not undone"
+            seen = (
+                f"{sites.subject(left.layer, 'a layer')} ran in evaluation mode in "
+                f"{left.updates} steps that trained {model}"
+            )
+            yield self.finding(
+                f"{cause}, so {model} trains without dropout or batch statistics",
+                sites.place_of(measured, left.switch, "eval", "train", "from_pretrained"),
+                label="leaves it in evaluation mode",
+                related=sites.noted(measured, left.training, "this trains in evaluation mode"),
+                evidence=[Evidence("rehearsal", seen)],
+                fixes=[
+                    make_fix(
+                        title, change, assumption="no part is meant to stay in evaluation mode"
+                    )
+                    for title, change in _restarts(measured, left, switch)
+                ],
+                advice=["Call `train()` on the model before training, and after each evaluation."],
+            )
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        modes = after.first(Modes)
+        return bool(modes and modes.updates_in_training)
+
+
+def _is_slip(left: LeftInEvaluation) -> bool:
+    if not left.switch or left.is_confirmed:
+        return False
+    if left.is_of_loader:
+        return not left.was_meant_to_train
+    return bool(left.evaluation) and (left.was_meant_to_train or _is_made_for_evaluation(left))
+
+
+def _is_made_for_evaluation(left: LeftInEvaluation) -> bool:
+    """Whether it is in a function that evaluates, and that training does not happen in."""
+    callers = left.switch[:-1]
+
+    def is_under(stack: Stack) -> bool:
+        return stack[: len(callers)] == callers
+
+    return bool(callers) and is_under(left.evaluation) and not is_under(left.training)
+
+
+def _restarts(
+    measured: Measured, left: LeftInEvaluation, switch: Span | None
+) -> Iterator[tuple[str, Edits]]:
+    function = function_of(switch) if switch and _is_made_for_evaluation(left) else None
+    owner = plain_name(method_owner(switch))
+    if function and owner and not left.is_of_loader and isinstance(function.node, ast.FunctionDef):
+        last = Span(function.file, function.node.body[-1])
+        returns = isinstance(last.node, ast.Return)
+        # What is returned may be the very call that needs evaluation mode.
+        if not (returns and left.evaluation[len(left.switch) - 1].touches(last.location)):
+            insert = statements.insert_before if returns else statements.insert_after
+            yield "Switch back after the evaluation", insert(last, f"{owner}.train()")
+    forward = statement_at(measured.facts(), left.training[-1]) if left.training else None
+    word = left.model.rpartition(".")[2]
+    for call in calls_in(forward, word)[:1]:
+        if model := plain_name(called(call)):
+            restart = statements.insert_before(call, f"{model}.train()")
+            yield "Switch back before each training step", restart
 
 
 def _last_switch(layer: Operation) -> Operation | None:

@@ -1,16 +1,21 @@
 import ast
 from collections.abc import Iterator
 
-from torchsleuth.engine.rule import Example, Rule
-from torchsleuth.findings import Finding, Related
+from torchsleuth.engine.rule import Example, Measured, Rule
+from torchsleuth.findings import Evidence, Finding, Related
+from torchsleuth.rehearsal.gauges.timeline import Timeline
+from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Value
+from torchsleuth_rules.learning import step_sites as sites
+from torchsleuth_rules.learning.stale_gradients import Stale, stale_gradients
 from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.names import short_name
+from torchsleuth_rules.support.places import in_same_function
 from torchsleuth_rules.support.steps import (
     BACKWARD,
     STEPS,
@@ -42,6 +47,10 @@ class MissingZeroGrad(Rule):
 
     `backward()` adds to the gradients that are already there. Without `zero_grad()`, each step
     uses the sum of all earlier ones, and training drifts or diverges without an error.
+
+    A rehearsal follows each gradient from step to step. So it also finds one optimizer of several
+    that is never cleared, a `zero_grad()` outside the batch loop, and a discriminator that steps
+    on what the generator's backward pass left behind.
     """
 
     name = "missing-zero-grad"
@@ -53,7 +62,7 @@ class MissingZeroGrad(Rule):
             symptom="(used - 2 * (model(x) - y).mean()).abs() > 0.05",
             near_misses=(
                 LOOP.format(clear="\n    model.zero_grad()"),
-                LOOP.format(clear="\n    if step % 4 == 3:\n        optimizer.zero_grad()"),
+                LOOP.format(clear="\n    if loss.isfinite():\n        optimizer.zero_grad()"),
                 LOOP.format(clear=BY_HAND),
                 HELPER + LOOP.format(clear="\n    forget(model)"),
             ),
@@ -80,6 +89,63 @@ class MissingZeroGrad(Rule):
                         )
                     ],
                 )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        timeline = measured.readings.first(Timeline)
+        if timeline:
+            yield from (self._measured(measured, timeline, s) for s in stale_gradients(timeline))
+
+    def _measured(self, measured: Measured, timeline: Timeline, stale: Stale) -> Finding:
+        stepping, adding = timeline.stack(stale.update), timeline.stack(stale.backward)
+        step = sites.call_at(measured, stepping, "step")
+        who = sites.subject(timeline.optimizer(stale.update), "this update")
+        weight = sites.subject(timeline.weight(stale.weight), "a weight")
+        clearing = timeline.stack(stale.clear) if stale.clear else ()
+        seen = f"in {stale.count} of {stale.steps} steps, the gradient of {weight} still held "
+        if stale.leftover:
+            message = f"{who} steps on gradients that another optimizer's backward pass left behind"
+            seen += "those of a pass that another optimizer had stepped on"
+            note, related = "this leaves gradients behind", timeline.stack(stale.leftover)
+        else:
+            when = "not cleared between its steps" if clearing else "never cleared"
+            message = f"{who} steps on gradients that are {when}, so it uses earlier ones again"
+            seen += (
+                f"what the step before had used, and up to {stale.passes} backward passes in all"
+            )
+            note, related = "this adds to the gradients", adding
+        backward = sites.call_at(measured, adding, "backward", "manual_backward")
+        name = sites.optimizer_in(step)
+        is_near = name and step and backward and in_same_function(step, backward)
+        assumption = "gradients are not meant to carry over between steps"
+        before = statements.insert_before(backward, f"{name}.zero_grad()") if is_near else ()
+        fixes = [
+            make_fix(
+                "Clear the gradients after each step",
+                () if stale.leftover else sites.clear_after(step),
+                assumption=assumption,
+            ),
+            make_fix(
+                "Clear the gradients before the backward pass",
+                before if stale.has_rivals else (),
+                assumption=assumption,
+            ),
+        ]
+        return self.finding(
+            message,
+            sites.place_of(measured, stepping, "step"),
+            label="uses gradients of earlier steps",
+            related=[
+                *sites.noted(measured, related, note, "backward"),
+                *sites.noted(measured, clearing, "they are cleared only here", "zero_grad"),
+            ],
+            evidence=[Evidence("rehearsal", seen)],
+            fixes=fixes,
+            advice=self.advice,
+        )
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        timeline = after.first(Timeline)
+        return bool(timeline and any(e.kind == "update" and e.weights for e in timeline.events))
 
 
 def _optimizer_of(step: Operation) -> tuple[Value | None, Span | None]:

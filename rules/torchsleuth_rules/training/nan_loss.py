@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.blame.breach import Breach
 from torchsleuth.blame.site import Site, Suspicion
-from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Location, Related
+from torchsleuth.engine.rule import Example, Failure, Measured, Rule, Signature
+from torchsleuth.findings import Evidence, Finding, Location, Related
 from torchsleuth.source.facts import Facts, Operation
+from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.literals import written_at
 from torchsleuth_rules.support.names import DEFAULT_IGNORED, LARGEST_HALF
@@ -19,6 +20,7 @@ from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import code, listed, number_text
 from torchsleuth_rules.training import half_precision, singularities
 from torchsleuth_rules.training.nan_sources import nan_sources
+from torchsleuth_rules.training.spoiled_gradients import Spoiling
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import NonFinite, Observation, Origin
@@ -64,6 +66,9 @@ class NanLoss(Rule):
     root or division at zero, an overflow in half precision, float16 weights under Adam, a missing
     value in the data, or a learning rate that is too high. The line that reports it is rarely the
     line that made it.
+
+    A rehearsal also finds gradients that are never finite while the loss is, so that a `GradScaler`
+    or a guard skips every step.
     """
 
     name = "nan-loss"
@@ -144,6 +149,25 @@ class NanLoss(Rule):
                 related=[Related(source.location, "a confident prediction saturates this")],
                 fixes=[singularities.bound_probabilities(source.span)],
             )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        spoiling = measured.readings.first(Spoiling)
+        if spoiling is None or not spoiling.is_hopeless or measured.rehearsal.run.failures:
+            return
+        name = re.sub(r"Backward\d*$", "", spoiling.node).lower() if spoiling.origin else ""
+        call = sites.call_at(measured, spoiling.origin, name)
+        what = f"the gradient of `{name}` on this line is" if name else "the gradients are"
+        seen = (
+            f"the last {spoiling.in_a_row} of {spoiling.passes} backward passes gave such gradients"
+        )
+        yield self.finding(
+            f"{what} NaN or infinite in every step, so no update can be made",
+            sites.place_of(measured, spoiling.origin or spoiling.backward, name),
+            related=sites.noted(measured, spoiling.backward, "it reaches the weights here"),
+            evidence=[Evidence("rehearsal", seen)],
+            fixes=[singularities.keep_away(call, name)],
+            advice=self.advice[1:2],
+        )
 
     def diagnose(self, failure: Failure) -> Finding | None:
         observation, incident = failure.observation, failure.incident

@@ -1,0 +1,286 @@
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from torchsleuth.engine.rule import Example, Measured, Rule
+from torchsleuth.findings import Evidence, Finding, Fix, Related
+from torchsleuth.rehearsal.gauges.timeline import Event, Timeline
+from torchsleuth.rehearsal.readings import Readings
+from torchsleuth.source.facts import Facts, Operation
+from torchsleuth.source.values import Span
+from torchsleuth_rules.learning import step_order as order
+from torchsleuth_rules.learning import step_sites as sites
+from torchsleuth_rules.support import edits, statements
+from torchsleuth_rules.support.arguments import argument
+from torchsleuth_rules.support.calls import method_owner, plain_name
+from torchsleuth_rules.support.edits import make_fix
+from torchsleuth_rules.support.examples import REGRESSION
+from torchsleuth_rules.support.places import child, in_same_function, scope_of
+from torchsleuth_rules.support.wording import callee, number_text
+
+CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)\n    "
+LOOP = (
+    REGRESSION
+    + """for step in range(12):
+    optimizer.zero_grad()
+    {early}nn.functional.mse_loss(model(x), 100 * y).backward()
+    {late}used = model.weight.grad.norm()
+    optimizer.step()
+"""
+)
+SCALED = (
+    REGRESSION
+    + """scaler = torch.amp.GradScaler("cpu")
+for step in range(12):
+    optimizer.zero_grad()
+    scaler.scale(nn.functional.mse_loss(model(x), y)).backward()
+    {unscale}nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    scaler.step(optimizer)
+    scaler.update()
+used = model.weight.grad.norm()
+"""
+)
+_FUNCTIONS = [
+    f"torch.nn.utils.{module}{name}"
+    for module in ("", "clip_grad.")
+    for name in ("clip_grad_norm_", "clip_grad_value_")
+]
+_MESSAGES = {
+    "early": "runs before the backward pass, so the step uses gradients that were not clipped",
+    "late": "runs after the step, which has already used the gradients unclipped",
+    "scaled": "clips gradients that are still scaled, so they end up far below the limit",
+    "empty": "is given no parameters, so nothing is clipped; a generator can be read only once",
+    "other": "is given parameters that have no gradients, and not those that are stepped next",
+    "partial": "clips the sum so far in each micro-batch, so the earlier ones count for less",
+}
+# A limit of this share of the scale has been multiplied by it.
+_SCALED_LIMIT = 0.01
+
+
+@dataclass(eq=False)
+class _Clip:
+    """One call. Its `fault` is a key of `_MESSAGES`, or empty, once a step has decided it."""
+
+    event: Event
+    waiting: set[int]
+    follows_step: bool
+    is_added_to: bool = False
+    is_read: bool = False
+    scale: float = 0.0
+    fault: str | None = None
+    update: Event | None = None
+
+
+class ClippingMisplaced(Rule):
+    """Gradients are clipped where that does not limit the step.
+
+    Clipping belongs after the last `backward()` of a step and before `step()`, and with a
+    `GradScaler` after `unscale_`. Earlier there is nothing to clip, and later the weights have
+    moved. On scaled gradients it shrinks every update by the scale.
+
+    A rehearsal also finds a call that is given a spent generator or another model's parameters,
+    and one that cuts down the partial sums of an accumulation. A call with an infinite limit only
+    measures the norm, and may stand anywhere.
+    """
+
+    name = "clipping-misplaced"
+    advice = ("The order is `backward()`, `unscale_` if there is a scaler, clipping, `step()`.",)
+    explains = ("update-rounded-away",)
+    examples = (
+        Example(
+            bad=LOOP.format(early=CLIP, late=""),
+            fixed=LOOP.format(early="", late=CLIP),
+            symptom="used > 1.01",
+            near_misses=(LOOP.format(early=CLIP.replace("1.0", 'float("inf")'), late=""),),
+        ),
+        Example(
+            bad=SCALED.format(unscale=""),
+            fixed=SCALED.format(unscale="scaler.unscale_(optimizer)\n    "),
+            symptom="used < 1e-3",
+        ),
+    )
+
+    def check(self, facts: Facts) -> Iterator[Finding]:
+        for clip, _, turn in order.in_training_loops(facts, *_FUNCTIONS):
+            steps = order.updates(turn)
+            fault = _fault_in_source(clip, turn) if len(steps) == 1 else None
+            if fault and order.is_plain_step(steps[0]):
+                yield self.finding(
+                    f"{callee(clip.span)} {_MESSAGES[fault]}",
+                    clip.location,
+                    label="does not limit the step",
+                    related=[Related(steps[0].location, "it belongs right before this")],
+                    fixes=_fixes(fault, clip.span, steps[0].span),
+                )
+
+    def measure(self, measured: Measured) -> Iterator[Finding]:
+        timeline = measured.readings.first(Timeline)
+        if timeline is None:
+            return
+        clips = [clip for clip in _clips(timeline) if clip.fault is not None]
+        covered = {id(clip.update) for clip in clips if clip.fault in ("", "scaled")}
+        by_place: dict[int, list[_Clip]] = defaultdict(list)
+        for clip in clips:
+            by_place[clip.event.place].append(clip)
+        for calls in by_place.values():
+            partial = [clip for clip in calls if clip.is_added_to and id(clip.update) in covered]
+            cut = [clip for clip in partial if clip.event.norm > clip.event.limit]
+            bad = [clip for clip in calls if clip.fault]
+            bad = [clip for clip in bad if clip.fault == "scaled" or id(clip.update) not in covered]
+            if len({id(clip.update) for clip in bad}) >= 2 and len(bad) >= 0.7 * len(calls):
+                [(fault, _)] = Counter(clip.fault or "" for clip in bad).most_common(1)
+                yield self._measured(measured, timeline, fault, bad, len(calls))
+            elif len(cut) >= 2 and 2 * len(cut) > len(partial):
+                yield self._measured(measured, timeline, "partial", cut, len(calls))
+
+    def _measured(
+        self, measured: Measured, timeline: Timeline, fault: str, bad: list[_Clip], calls: int
+    ) -> Finding:
+        last = bad[-1]
+        stack = timeline.stack(last.event)
+        stepping = timeline.stack(last.update) if last.update else ()
+        clip = sites.call_at(measured, stack, *sites.CLIPS)
+        step = sites.call_at(measured, stepping, "step")
+        limit, share = number_text(last.event.limit), f"{len(bad)} of {calls} calls"
+        if fault == "scaled":
+            seen = (
+                f"in {share} the gradients were still {number_text(last.scale)} times too large, "
+                f"so the limit of {limit} acted as {last.event.limit / last.scale:.2g}"
+            )
+        elif fault == "partial":
+            norm = number_text(median(clip.event.norm for clip in bad))
+            seen = f"{share} cut a sum of norm {norm} to {limit}, and more was then added to it"
+        else:
+            seen = f"in {share}, the next step used gradients that had not been held to {limit}"
+        return self.finding(
+            f"{callee(clip) if clip else 'the clipping here'} {_MESSAGES[fault]}",
+            sites.place_of(measured, stack, *sites.CLIPS),
+            label="does not limit the step",
+            related=sites.noted(measured, stepping, "this uses the gradients", "step"),
+            evidence=[Evidence("rehearsal", seen)],
+            fixes=_fixes(fault, clip, step),
+            advice=self.advice,
+        )
+
+    def is_cleared(self, before: Readings, after: Readings) -> bool:
+        timeline = after.first(Timeline)
+        return bool(timeline and any(clip.fault == "" for clip in _clips(timeline)))
+
+
+def _clips(timeline: Timeline) -> list[_Clip]:
+    clips: list[_Clip] = []
+    undecided: list[_Clip] = []
+    fresh: set[int] = set()
+    unscaled: set[int] = set()
+    stepped: Event | None = None
+    for event in timeline.events:
+        weights = set(event.weights)
+        for clip in undecided:
+            _follow(clip, event, weights - unscaled if event.kind == "unscale" else weights)
+        undecided = [clip for clip in undecided if clip.fault is None and event.kind != "gap"]
+        if event.kind == "clip":
+            follows_step = bool(stepped and stepped.step == event.step)
+            follows_step &= bool(stepped and weights & set(stepped.weights))
+            clips.append(_Clip(event, weights & fresh, follows_step))
+            undecided.append(clips[-1])
+        elif event.kind in ("backward", "change"):
+            fresh |= weights
+            unscaled -= weights if event.kind == "backward" else set()
+        elif event.kind == "unscale":
+            unscaled |= weights
+        elif event.kind in ("clear", "update"):
+            fresh -= weights
+            stepped = event if event.kind == "update" else stepped
+    return clips
+
+
+def _follow(clip: _Clip, event: Event, weights: set[int]) -> None:
+    given = set(clip.event.weights)
+    if event.kind == "backward" and weights & given:
+        clip.is_added_to = True
+        clip.waiting -= weights
+    elif event.kind == "clear":
+        # Whoever has read them may have kept them, as when each sample's are clipped and summed.
+        clip.fault = "" if clip.is_read and weights & clip.waiting else None
+        clip.waiting -= weights
+    elif event.kind == "unscale" and weights & clip.waiting:
+        is_too_small = event.scale > 1 and clip.event.limit < _SCALED_LIMIT * event.scale
+        clip.scale = event.scale if is_too_small else 0.0
+    elif event.kind == "read" and weights & clip.waiting:
+        clip.is_read = True
+    elif event.kind == "update" and weights:
+        if weights & clip.waiting:
+            clip.fault = "scaled" if clip.scale else ""
+        elif clip.waiting:
+            return
+        elif not clip.event.given:
+            clip.fault = "empty"
+        elif given.isdisjoint(event.held or weights):
+            clip.fault = "other"
+        else:
+            clip.fault = "late" if clip.follows_step else "early"
+        clip.update = event
+
+
+def _fault_in_source(clip: Operation, turn: list[Operation]) -> str | None:
+    passes, [step] = order.backward_passes(turn), order.updates(turn)
+    limit = clip.operands.get("1") or clip.operands.get("max_norm")
+    limit = limit or clip.operands.get("clip_value")
+    is_alone = all(other.span == clip.span for other in turn if other.name in _FUNCTIONS)
+    if not (passes and limit and is_alone) or "inf" in limit.span.text:
+        return None
+    if any(clip.context.excludes(other) for other in (step, *passes)):
+        return None
+    if clip.order < passes[0].order < step.order:
+        return "early"
+    if passes[-1].order < step.order < clip.order:
+        return "late"
+    if step.name != "GradScaler.step" or not _is_enabled(step) or not clip.order < step.order:
+        return None
+    text = ast.dump(scope_of(clip.span)) + ast.dump(scope_of(step.span))
+    is_unscaled = any(other.name == "GradScaler.unscale_" for other in turn)
+    return None if is_unscaled or "unscale" in text or "get_scale" in text else "scaled"
+
+
+def _is_enabled(step: Operation) -> bool:
+    enabled = step.number("enabled")
+    return step.operand("enabled") is None or bool(enabled and enabled.constant)
+
+
+def _fixes(fault: str, clip: Span | None, step: Span | None) -> list[Fix | None]:
+    if clip is None:
+        return []
+    optimizer = sites.optimizer_in(step) if step and in_same_function(clip, step) else None
+    scaler = plain_name(method_owner(step))
+    unscale = f"{scaler}.unscale_({optimizer})" if optimizer and scaler != optimizer else ""
+    given = argument(clip, "parameters", 0)
+    assumption = "the limit is meant for the gradients that this step uses"
+    if fault == "scaled":
+        parts = [statements.insert_before(clip, unscale) if unscale else ()]
+        return [make_fix("Unscale the gradients first", *parts, assumption=assumption)]
+    if fault in ("empty", "other"):
+        held = f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+        listed = edits.wrap(_generator_behind(given), "list({})") if fault == "empty" else ()
+        return [
+            make_fix("Keep the parameters in a list", listed, assumption=assumption),
+            make_fix(
+                f"Clip the parameters of `{optimizer}`",
+                edits.replace(given, held) if optimizer else (),
+                assumption=assumption,
+            ),
+        ]
+    return [make_fix("Clip right before the step", *sites.moved(clip, step), assumption=assumption)]
+
+
+def _generator_behind(given: Span | None) -> Span | None:
+    """The one expression that is assigned to this name in its file."""
+    tree = getattr(given.file, "tree", None) if given else None
+    if given is None or tree is None:
+        return None
+    assignments = (node for node in ast.walk(tree) if isinstance(node, ast.Assign))
+    values = [node.value for node in assignments if ast.unparse(node.targets[0]) == given.text]
+    return child(given, values[0]) if len(values) == 1 else None

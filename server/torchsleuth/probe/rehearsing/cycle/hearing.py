@@ -1,0 +1,61 @@
+"""Lets a gauge hear of calls that the stage does not announce."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ...interception import Patches
+from ..gauge import Gauge
+
+
+def heard(gauge: Gauge, work: Callable[..., Any], *args: Any) -> Any:
+    """Does the gauge's work, if it is the program's turn and the gauge has not been dropped."""
+    stage = gauge.stage
+    if stage.is_programs_turn and gauge.name not in stage.faults:
+        with stage.measuring(gauge):
+            return work(*args)
+    return None
+
+
+def around(
+    gauge: Gauge,
+    owner: Any,
+    name: str,
+    before: Callable[..., Any] | None = None,
+    after: Callable[..., Any] | None = None,
+) -> None:
+    """Each is given the call's positional and keyword arguments, of the outermost call only."""
+    running: list[bool] = []
+
+    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if running or not gauge.stage.is_programs_turn:
+            return original(*args, **kwargs)
+        if before:
+            heard(gauge, before, args, kwargs)
+        running.append(True)
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            running.clear()
+        if after:
+            heard(gauge, after, args, kwargs)
+        return result
+
+    Patches().wrap(owner, name, call)
+
+
+class Places:
+    """The user's stacks, each listed once and known by its position."""
+
+    def __init__(self, gauge: Gauge) -> None:
+        self._cast = gauge.stage.cast
+        self._known: dict[tuple[Any, ...], int] = {}
+        self.stacks: list[Any] = []
+
+    def here(self, depth: int | None = None) -> int:
+        stack = self._cast.stack()[:depth]
+        key = tuple((frame["path"], frame["line"]) for frame in stack)
+        if key not in self._known:
+            self._known[key] = len(self.stacks)
+            self.stacks.append(stack)
+        return self._known[key]
