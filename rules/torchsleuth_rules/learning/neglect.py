@@ -29,7 +29,7 @@ from torchsleuth_rules.support.places import (
 from torchsleuth_rules.support.statements import block_of
 from torchsleuth_rules.support.wording import code
 
-_KEEPS = "this keeps the old weights"
+_KEEPS = "this keeps only the weights that it was given"
 _FEWEST_UPDATES = 3
 _FEWEST_AT_ONE_RATE = 8
 
@@ -65,7 +65,8 @@ def reason_for(weight: Weight, reading: Weights) -> Reason | None:
     # A teacher may be loaded after an optimizer that happens to hold a spare layer.
     is_successor = weight.is_untrained or weight.model in optimizer.models or not optimizer.learning
     is_later = weight.order > optimizer.order and not weight.is_target
-    if optimizer.has_strays and is_later and is_successor:
+    is_added = weight.is_untrained and not weight.is_copy and weight.model in optimizer.models
+    if is_later and (is_added or (optimizer.has_strays and is_successor)):
         return Reason("replaced", optimizer)
     if optimizer.order in weight.frozen_for and weight.model in optimizer.models:
         return Reason("unfrozen", optimizer)
@@ -145,9 +146,9 @@ def replaced(facts: Facts, built: Sequence[Location], made: Sequence[Location]) 
     related = [Related(underlined(facts, late), "the new weights are made here")]
     if early != built[-1]:
         related.append(Related(underlined(facts, built[-1]), _KEEPS))
-    text = f"the optimizer is built on line {early.line}, before {line_of(late, early)} replaces"
+    text = f"the optimizer is built on line {early.line}, before {line_of(late, early)} makes"
     advice = "Build the optimizer once the model is complete."
-    return Cause(f"{text} the weights that it holds", place, tuple(related), fix, advice)
+    return Cause(f"{text} these weights", place, tuple(related), fix, advice)
 
 
 def rebound(facts: Facts, made: Location) -> Cause | None:

@@ -76,12 +76,16 @@ class Cast:
         Names come from the variables of the running frames, and else from classes.
         """
         names: dict[int, str] = {}
-        variables = dict(reversed(list(self._variables())))
+        variables = self.variables()
         for model in sorted(self.models, key=lambda model: id(model) not in variables):
             _name_parts(model, variables.get(id(model), type(model).__name__), variables, names)
         for optimizer in self.optimizers:
             names[id(optimizer)] = variables.get(id(optimizer), type(optimizer).__name__)
         return names
+
+    def variables(self) -> dict[int, str]:
+        """The best name for each value that a variable holds, by its `id`."""
+        return dict(reversed(list(self._variables())))
 
     def _variables(self) -> Iterator[tuple[int, str]]:
         """The best names first: a variable's own, and then those of what it holds."""

@@ -71,7 +71,8 @@ class Stepper:
         self.name = type(optimizer).__name__
         self.scheduled: Stack = []
         self.rates: list[float] = []
-        self.has_strays = False
+        self.has_strays = self.holds_layers = False
+        self.models: set[int] = set()
 
 
 class Ledger:
@@ -82,10 +83,12 @@ class Ledger:
         self.steppers: list[Stepper] = []
 
     def add_optimizer(self, optimizer: Any) -> None:
-        weights = (w for module in self._cast.modules for w in own_weights(module).values())
+        weights = [w for module in self._cast.modules for w in own_weights(module).values()]
         frozen = {self._births.of(weight) for weight in weights if not weight.requires_grad}
         order = next(self._births.clock)
-        self.steppers.append(Stepper(optimizer, order, self._cast.stack(), frozen))
+        stepper = Stepper(optimizer, order, self._cast.stack(), frozen)
+        stepper.holds_layers = _holds_any(optimizer, weights)
+        self.steppers.append(stepper)
 
     def stepper(self, optimizer: Any) -> Stepper | None:
         return next((s for s in reversed(self.steppers) if s.optimizer() is optimizer), None)
@@ -144,7 +147,7 @@ class Ledger:
     def describe(self) -> None:
         """Names and the like, which can only be found while the program runs. It is slow."""
         names, containers = self._cast.names(), _containers(self._cast.modules)
-        variables = dict(reversed(list(self._cast._variables()))) if self._loose else {}
+        variables = self._cast.variables() if self._loose else {}
         for stepper in self.steppers:
             stepper.name = names.get(id(stepper.optimizer()), stepper.name)
         for weight, account in self.open_accounts():
@@ -160,12 +163,19 @@ class Ledger:
                 matrix = account if len(account.shape) > 1 else matrix
                 account.model, account.matrix = accounts[0].birth.order, matrix or account
                 account.container = containers.get(id(model), account.container)
+            for stepper in self.steppers if accounts else ():
+                if _holds_any(stepper.optimizer(), _weights_in(model)):
+                    stepper.models.add(accounts[0].model)
 
 
 def holdings(optimizer: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Each weight with its group."""
     groups = () if optimizer is None else getattr(optimizer, "param_groups", ())
     return ((weight, group) for group in groups for weight in group["params"])
+
+
+def _holds_any(optimizer: Any, weights: list[Any]) -> bool:
+    return not {id(weight) for weight, _ in holdings(optimizer)}.isdisjoint(map(id, weights))
 
 
 def _is_made(weight: Any) -> bool:
