@@ -1,5 +1,7 @@
 """Pieces of the example programs."""
 
+from textwrap import indent
+
 ONE_RANK = """
 import os
 import torch
@@ -43,3 +45,32 @@ def training(
 ) -> str:
     parts = {"hidden": hidden, "loss": loss, "method": method and f"\n{method}\n"}
     return ONE_RANK + JOIN + _TRAINING.format(model=model.format(options=options), **parts)
+
+
+_TWO_RANKS = """
+def work(rank, folder):
+    dist.init_process_group("gloo", f"file://{{folder}}/meeting", world_size=2, rank=rank)
+    model = DistributedDataParallel(nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    torch.manual_seed(rank)
+    for step in range(6):
+        loss = {forward}(torch.randn(8, 4)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+{before_step}        optimizer.step()
+{after}    torch.save(model.module.weight, f"{{folder}}/{{rank}}.pt")
+
+with tempfile.TemporaryDirectory() as folder:
+    torch.multiprocessing.start_processes(work, (folder,), nprocs=2, start_method="fork")
+    weights = [torch.load(f"{{folder}}/{{rank}}.pt") for rank in range(2)]
+"""
+
+
+def on_two_ranks(forward: str = "model", before_step: str = "", after: str = "") -> str:
+    parts = {
+        "before_step": before_step and indent(f"{before_step}\n", " " * 8),
+        "after": after and indent(f"{after}\n", " " * 4),
+    }
+    imports = ONE_RANK.replace("import os", "import os\nimport tempfile")
+    imports = imports.replace("from torch.utils.checkpoint import checkpoint\n", "")
+    return imports + _TWO_RANKS.format(forward=forward, **parts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
 from torchsleuth.source.facts import Facts, Operation, Scope
-from torchsleuth.source.values import Span, options_of
+from torchsleuth.source.values import Span
 from torchsleuth.source.values.modules import OPAQUE
 from torchsleuth_rules.distributed import wrapper_fixes
 from torchsleuth_rules.distributed.programs import training
@@ -16,7 +16,6 @@ from torchsleuth_rules.support.blame import assuming
 from torchsleuth_rules.support.calls import called, expects_an_error
 from torchsleuth_rules.support.dataflow import follow, last_name
 from torchsleuth_rules.support.scopes import assigned_values
-from torchsleuth_rules.support.steps import is_mentioned, is_opaque
 from torchsleuth_rules.support.wording import code
 
 _MISSING = "Module.__getattr__"
@@ -49,7 +48,7 @@ class WrapperAttribute(Rule):
 
     What computes the loss is the exception. `DistributedDataParallel` averages gradients only after
     a call of the wrapper itself, so with `model.module.loss(...)` nothing fails, and each rank
-    trains a model of its own. That is reported too, and is never offered as a fix.
+    trains a model of its own. That is `ranks-diverge`, and is never offered as a fix.
     """
 
     name = "wrapper-attribute"
@@ -96,7 +95,6 @@ class WrapperAttribute(Rule):
             # A script that wraps under a flag may well be meant to be given that flag.
             if unwrapped and is_module and _is_unwrapped(asking) and not _may_wrap(facts):
                 yield self._of_model(unwrapped, facts)
-        yield from self._bypasses(facts)
 
     def diagnose(self, failure: Failure) -> Finding | None:
         name, facts = failure.details["name"], failure.facts
@@ -177,27 +175,6 @@ class WrapperAttribute(Rule):
                 edits.make_fix(title, change, assumption="it is meant to run without a wrapper")
             ],
         )
-
-    def _bypasses(self, facts: Facts) -> Iterator[Finding]:
-        for wrapping in wrappings(facts, DDP):
-            call = wrapping.operation
-            if not facts.is_whole(call.trace) or any(map(wrapping.forward_of, wrapping.later)):
-                continue
-            uses = {use for uses in wrapping.uses.values() for use in uses} & wrapping.graph
-            given = (
-                o.value for op in wrapping.later if is_opaque(op) for o in op.operands.values()
-            )
-            is_handed = any(call.layer in options_of(value) for value in given)
-            if not uses or is_handed or is_mentioned(call, facts, "all_reduce", "reducer"):
-                continue
-            use = min(uses, key=lambda operation: operation.order)
-            yield self.finding(
-                "the model is trained without a call of its `DistributedDataParallel`, so the "
-                "ranks' gradients are never averaged",
-                wrapping.entry_of(use).location,
-                related=[Related(call.location, "it is wrapped here")],
-                advice=self.advice[1:],
-            )
 
 
 _NOT_WRAPPED = "{} is not wrapped in `DataParallel` or the like here, so it has no `module`"

@@ -160,7 +160,9 @@ class Blamer:
             graph, violation, facts, witness, suspect, trials, is_real, earlier, handover
         )
         with deep_and_uncollected():
-            return off_the_command(blamed(finding, inquiry), self._project, declared)
+            finding = off_the_command(blamed(finding, inquiry), self._project, declared)
+        # Ranks part on a condition, whatever the operands of their collectives are.
+        return replace(finding, trail=()) if rule.question == "hang" else finding
 
     def _rereading(self, conflict: Conflict, unit: Unit, steps: float) -> Rereading:
         return Rereading(conflict, partial(self._rerun, unit), steps, self._project, self._memory)

@@ -195,6 +195,9 @@ class Failures:
         failure["observation"] = self._describe(error)
         return failure
 
+    def own_frame(self, path: str, line: int, function: str) -> dict[str, Any]:
+        return self._frame(self._project.absolute(path), line, function)
+
     def _frame(self, filename: str, line: int, function: str) -> dict[str, Any]:
         path = self._project.relative(filename)
         return {

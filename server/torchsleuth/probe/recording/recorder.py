@@ -12,6 +12,8 @@ import time
 from typing import Any, Callable, TypeVar, cast
 
 from .. import storage, writers
+from ..collectives.job import Job
+from ..collectives.whereabouts import Whereabouts
 from ..interception import Patches, after_import, hide_own_frames
 from ..project import Project
 from ..tracking import hooks
@@ -65,6 +67,8 @@ class Recorder(Listener):
         self.inputs = Inputs(self.project)
         self.snapshots = Snapshots(self.project, self.tracker)
         self.writer = ReportWriter(folder, manifest, self.inputs)
+        self.whereabouts = Whereabouts(self.project, self.tracker)
+        self.job = Job(folder, self.whereabouts, self.failures, self.on_hang)
         self.role = storage.role_of(self.project.root, arguments)
         self.seed = int.from_bytes(os.urandom(6), "big")
         self.takes_snapshots = True
@@ -91,7 +95,7 @@ class Recorder(Listener):
         MainScript(self.project, importer, self.on_end).install()
         after_import("torch", self.on_torch)
         # These run last to first, and after all of the program's own.
-        for action in (originals.lend_hooks, self.tracker.stop, self.finish):
+        for action in (originals.lend_hooks, self.tracker.stop, self.finish, self.job.leave):
             atexit.register(action)
         Patches().wrap(os, "_exit", self._exit_at_once)
         if hasattr(os, "register_at_fork"):
@@ -105,6 +109,7 @@ class Recorder(Listener):
     def _exit_at_once(self, original: Any, status: int) -> None:
         """Programs end this way so as not to wait for threads, and it is no crash."""
         if status == 0:
+            self.job.leave()
             self.finish()
         original(status)
 
@@ -131,6 +136,7 @@ class Recorder(Listener):
         after_import("torch._dynamo", lambda dynamo: uncompiled.exempt(dynamo, passing, closed))
         self.inputs.watch_checkpoints(torch)
         self.tracker.feeds.watch_loaders(torch)
+        self.job.install(torch, lambda: self.is_own_process or self.adopt_fork())
         compiler = getattr(torch, "compiler", None)
         if hasattr(compiler, "is_dynamo_compiling"):
             hooks.is_compiling = torch.compiler.is_dynamo_compiling
@@ -207,7 +213,12 @@ class Recorder(Listener):
             self.failures.add(failure)
             self.on_survived(failure)
 
+    def on_start(self, loop: Loop) -> None:
+        self.whereabouts.on_start(loop)
+
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
+        if self.job.size > 1:
+            self.whereabouts.on_exit(loop)
         if error is not None:
             self._on_escape(error)
 
@@ -252,6 +263,21 @@ class Recorder(Listener):
 
     def on_survived(self, failure: Failure) -> None:
         self.snapshots.pin(failure["step"])
+        self.save("running", with_snapshots=True)
+
+    def adopt_fork(self) -> bool:
+        """Whether a forked process that has become a rank is followed from here on."""
+        return False
+
+    @guarded
+    def on_hang(self, failure: Failure) -> None:
+        """From another thread. The run is left to hang, and may be killed at any time."""
+        self.failures.add(failure)
+        self.rank = self.job.rank
+        self.save("running", with_snapshots=False)
+        self.say(f"{failure['exception']}: {failure['message']}")
+        if self._peers:
+            self._peers.alarm()
         self.save("running", with_snapshots=True)
 
     @guarded

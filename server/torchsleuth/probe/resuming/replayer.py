@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import time
+from threading import get_ident
 from typing import Any, Callable, NoReturn
 
 from .. import devices, inspection, protection, storage
@@ -16,6 +17,7 @@ from ..interception import hide_own_frames
 from ..recording.failures import Failure, is_failure
 from ..recording.ranks import current_rank
 from ..recording.recorder import NON_FINITE, Recorder, guarded
+from ..recording.report import ReportWriter
 from ..tracking import hooks
 from ..tracking.loops import Loop
 from ..trials.needs import Needs
@@ -56,6 +58,7 @@ class Replayer(Recorder):
         self._passes = Passes(self.tracker, (self._target or {}).get("guards", {}))
         self._sweep: Sweep | None = None
         self._told_at = 0.0
+        self.job.is_exact = True
         announce = functools.partial(tell, self._folder, "imports")
         self._needs = Needs(self.project, announce if plan["announces_imports"] else None)
         if self._target:
@@ -153,6 +156,7 @@ class Replayer(Recorder):
         self._resume(lambda resumer: resumer.enter(loop))
 
     def on_start(self, loop: Loop) -> None:
+        super().on_start(loop)
         with inspection.paused():
             self._passes.start(loop)
         self._resume(lambda resumer: resumer.start(loop))
@@ -257,6 +261,22 @@ class Replayer(Recorder):
         if is_failure(error) and self.is_own_process and "torch" in sys.modules:
             self.print_error(error)
             self._stop()
+
+    def adopt_fork(self) -> bool:
+        self._process, self.writer = (
+            os.getpid(),
+            ReportWriter(self._folder, self.manifest, self.inputs),
+        )
+        self.tracker.feeds.thread, self.tracker.listener = get_ident(), self
+        return True
+
+    def on_hang(self, failure: Failure) -> None:
+        self.failures.add(failure)
+        self.rank = self.job.rank
+        try:
+            self._save_at_exit()
+        finally:
+            tell(self._folder, "done")
 
     def print_error(self, error: BaseException) -> None:
         hide_own_frames(error)

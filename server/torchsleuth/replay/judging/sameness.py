@@ -27,6 +27,10 @@ _BAD_VALUE = re.compile(
     r"|Assertion is failed|Tensor with single nonzero value|repeats can not be negative"
     r"|Number of elements of source < number of ones in mask"
 )
+# How a run ends by itself when its ranks have parted.
+_WAITED_IN_VAIN = re.compile(
+    r"Timed out waiting|collective operation timeout|Connection (?:closed|reset) by peer"
+)
 _COMPILED = re.compile(r"torch[\\/]_(?:dynamo|inductor)[\\/]|torchinductor")
 _TORCH_ERRORS = ("RuntimeError", "IndexError", "ValueError", "AcceleratorError")
 _LEAST_LIKENESS = 0.85
@@ -49,6 +53,8 @@ def may_lie_behind(earlier: Incident, now: Incident) -> bool:
     """Whether `now` is the error that `earlier` reported late, or in a compiler's words."""
     if is_late(earlier):
         return _is_bad_value(now)
+    if now.exception == "CollectiveMismatch":
+        return bool(_WAITED_IN_VAIN.search(earlier.message))
     call = site_of(earlier)
     if call is None or not is_compiled(earlier):
         return False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torchsleuth.findings import Location
 from torchsleuth.replay.observations.data import BadSamples
+from torchsleuth.replay.observations.ranks import Parting
 from torchsleuth.replay.observations.values import (
     Definition,
     Frame,
@@ -48,6 +49,7 @@ class Observation:
     overwrite: Overwrite | None = None
     freed_graph: FreedGraph | None = None
     non_finite: NonFinite | None = None
+    parting: Parting | None = None
     unused_parameters: tuple[Layer, ...] = ()
     memory: tuple[Allocation, ...] = ()
     frames: tuple[Frame, ...] = ()

@@ -142,7 +142,9 @@ def _backward(call: Invocation) -> Value:
     return call.machine.call_method(loss, "backward", arguments)
 
 
-@builtin("torch.multiprocessing.spawn", signature="fn, args")
+@builtin(
+    "torch.multiprocessing.spawn", "torch.multiprocessing.start_processes", signature="fn, args"
+)
 def _spawn(call: Invocation) -> Value:
     given = call.sequence("args") if call.given("args") else Sequence.of(())
     call.record(call.name)
