@@ -233,7 +233,7 @@ def _fault_in_source(clip: Operation, turn: list[Operation]) -> str | None:
     is_alone = all(other.span == clip.span for other in turn if other.name in _FUNCTIONS)
     if not (passes and limit and is_alone) or "inf" in limit.span.text:
         return None
-    if any(clip.context.excludes(other) for other in (step, *passes)):
+    if any(clip.context.excludes(other.context) for other in (step, *passes)):
         return None
     if clip.order < passes[0].order < step.order:
         return "early"

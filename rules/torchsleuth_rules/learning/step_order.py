@@ -19,7 +19,8 @@ def in_training_loops(
     facts: Facts, *names: str
 ) -> Iterator[tuple[Operation, Loop, list[Operation]]]:
     """Each with its loop and all that its pass does, where one optimizer does all the training."""
-    for operation in first_at_each_place(facts.operations(*names)):
+    # The last pass stands for all later turns, so it has what only some of them do.
+    for operation in first_at_each_place(reversed(facts.operations(*names))):
         loop = training_loop(operation) if operation.trace.complete else None
         if loop and len({id(optimizer_of(step)) for step in loop.named(*STEPS)}) == 1:
             turn = loop.pass_of(operation)

@@ -46,9 +46,11 @@ class EvalNeverUndone(Rule):
     `eval()` stays in force until `train()` is called. From the second epoch on, dropout is off
     and batch normalization uses frozen statistics, with no error.
 
-    A rehearsal also finds a validation before the first step, and a model that is trained as
-    `from_pretrained` returned it. An `eval()` on a part of the model, or one that no evaluation
-    follows, is taken to be meant, as for frozen batch normalization.
+    A validation before the first step does the same, and a rehearsal also finds a model that is
+    trained as `from_pretrained` returned it.
+
+    An `eval()` on a part of the model, or one that no evaluation follows, is taken to be meant, as
+    for frozen batch normalization.
     """
 
     name = "eval-never-undone"
@@ -75,7 +77,8 @@ class EvalNeverUndone(Rule):
                 if switch and _is_trained(layer):
                     yield self._finding(switch, layer)
         for switch in whole_operations(facts, "Module.eval"):
-            if left := _left_by_periodic_validation(switch, facts):
+            left = _left_by_periodic_validation(switch, facts) or _left_at_the_start(switch, facts)
+            if left:
                 yield self._finding(switch, left)
 
     def _finding(self, switch: Operation, layer: Operation) -> Finding:
@@ -190,6 +193,24 @@ def _left_by_periodic_validation(switch: Operation, facts: Facts) -> Operation |
     if not any(o.order > switch.order and tests[-1] in o.context.scopes for o in runs):
         return None
     return next((o for o in runs if o.training and o.context.grad_enabled and _is_trained(o)), None)
+
+
+def _left_at_the_start(switch: Operation, facts: Facts) -> Operation | None:
+    """A trained layer, if a function that evaluates undoes `train()` before training begins."""
+    callers, model = switch.context.stack, switch.layer
+    if model is None or not callers or switch.context.loops:
+        return None
+    earlier = (o for o in facts.operations("Module.train") if o.order < switch.order)
+    if not any(o.layer is model and o.trace is switch.trace for o in earlier):
+        return None
+    switched = {part for _, part in descendants(model)}
+    runs = [o for o in mode_dependent(facts) if o.layer in switched and o.order > switch.order]
+    inside = [o for o in runs if o.context.stack[: len(callers)] == callers]
+    later = next((o for o in runs if o.context.grad_enabled and o not in inside), None)
+    if not inside or later is None or later.training is not False:
+        return None
+    is_latest = latest_before(later, "Module.eval") is switch
+    return later if is_latest and _is_trained(later) else None
 
 
 def _is_trained(layer: Operation) -> bool:
