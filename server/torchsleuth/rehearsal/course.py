@@ -73,7 +73,7 @@ class Doubt:
 class Course:
     """`gave_up` says why the probe ended the program, which was then at `stack`.
 
-    That is `endless`, `unfollowed`, `non-finite`, `input`, `sleep` or `time`.
+    That is `endless`, `unfollowed`, `non-finite`, `hollow`, `input`, `sleep` or `time`.
     """
 
     loops: tuple[PacedLoop, ...] = ()

@@ -30,7 +30,7 @@ def answer(rehearsal: Rehearsal) -> Answer:
     if real > run.steps_executed:
         is_known = not any(loop.was_left and loop.trains for loop in course.loops)
         steps += f" of {'' if is_known else 'at least '}{real:,}"
-    is_whole = not rehearsal.is_unfinished and course.gave_up != "unfollowed"
+    is_whole = not rehearsal.is_unfinished and course.gave_up in ("", "endless")
     after = " or in the code after training" if is_whole and not course.gave_up else ""
     if rehearsal.is_unfinished:
         details += ("Not checked: what comes after that.",)
@@ -41,17 +41,19 @@ def answer(rehearsal: Rehearsal) -> Answer:
 
 def _phases(rehearsal: Rehearsal) -> Iterator[str]:
     loops = [loop for loop in rehearsal.course.loops if loop.ran]
-    # Those of one update say little.
-    loops.sort(key=lambda loop: loop.first_cut is None and loop.trains)
+    # One within an update says little.
+    loops = [
+        loop for loop in loops if not loop.trains or loop.ran + loop.skipped > 2 * loop.passes
+    ] or loops
     for loop in sorted(loops[:_MOST_LOOPS], key=lambda loop: (not loop.trains, loop.passes)):
         yield _phase(loop)
 
 
 def _phase(loop: PacedLoop) -> str:
-    module, _, variable, _ = loop.site.rsplit(":", 3)
+    module, function, variable, _ = loop.site.rsplit(":", 3)
     at = f" at {loop.place.path}:{loop.place.line}" if loop.place else ""
     if not module.endswith((".py", ".ipynb")):
-        at = f" in {module.partition('.')[0]}{at.replace(' at ', ', from ')}"
+        at = f" in {module.partition('.')[0]}'s `{function}`{at.replace(' at ', ', from ')}"
     elif variable != "while":
         at = f" over `{variable.strip('[]')}`{at}"
     turns = counted(loop.ran, "turn")

@@ -68,18 +68,15 @@ class Chooser:
         window = course.rate(UPDATES)[0] if kind == TRAINS else 1
         if course.ran < _FIRST_TURNS[kind][is_known] + self._more_turns or course.watched_turns < 3:
             return 0
+        if course.is_settling:
+            return 0
         if course.news_at == course.turn - 1 and self._spent <= _HURRIED:
             # It takes two turns to see how a value moves.
             return 0
         left = None if kind == WARMS_UP else course.turns_left()
         if kind == INFERS and left is not None and course.turn + left <= SHORT_INFERENCE:
             return 0
-        stops = [
-            # A bound that ends the loop is tested before the turn that it would have begun.
-            (max(0, turns - (gate.atom.may_exit and not gate.period)), gate)
-            for turns, gate in course.openings(self._is_wanted)
-            if left is None or turns < left
-        ]
+        stops = [at for at in course.openings(self._is_wanted) if left is None or at[0] < left]
         if not stops and left is None:
             return self._wander(course, kind, is_known)
         ends = course.awaited(self._is_wanted) + ([] if left is None else [left - 1])

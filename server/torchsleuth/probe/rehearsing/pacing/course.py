@@ -15,24 +15,24 @@ from .trends import Rate, Trend
 
 STEPS, UPDATES = "steps", "updates"
 _MOST_MISSES = 2
+_SETTLING_TURNS = 5
 
 
 class Route:
-    """What is known of a loop in the source, over all passes.
+    """What is known of a loop in the source, over all its passes of one `kind`.
 
     `unruly` are the keys of what has gone back within a pass, as a cursor that wraps does.
     `unfilled` names the containers that skipped turns would have added to.
     """
 
-    def __init__(self, name: str, place: dict[str, Any] | None) -> None:
-        self.name, self.place = name, place
+    def __init__(self, name: str, kind: str, place: dict[str, Any] | None) -> None:
+        self.name, self.kind, self.place = name, kind, place
         self.rates: dict[Any, Rate] = {}
         self.unruly: set[Any] = set()
         self.unfilled: set[str] = set()
         self.atoms: set[Atom] = set()
         self.phases: dict[Gate, int] = {}
         self.misses: Counter[Gate] = Counter()
-        self.kind = ""
         self.passes = self.ran = self.skipped = 0
         self.seconds = 0.0
         self.first_cut: int | None = None
@@ -76,7 +76,9 @@ class Course:
 
     def _see(self, key: Any, value: int) -> None:
         trend = self._trends.get(key)
-        if trend is None:
+        is_odd_start = trend and not trend.moves and self.ran == 1 and trend.at(self.turn) != value
+        # The first turn may only restart an iterator.
+        if trend is None or (is_odd_start and key in self.route.rates and trend.gap == 1):
             self._trends[key] = Trend(self.turn, value, self.route.rates.get(key))
             return
         trend.see(self.turn, value)
@@ -84,13 +86,11 @@ class Course:
             self.route.unruly.add(key)
         if trend.is_sure:
             self.route.rates[key] = (trend.gap, trend.delta)
-        else:
-            self.route.rates.pop(key, None)
 
     def look(self, tallies: Iterable[Tally], steps: int, updates: int) -> None:
         """As a turn begins. What it finds is held until `let_go`."""
         self.watched_turns += 1
-        self._sources = self._loaders.sources(self.loop.iterator)
+        self._sources = list({s.key: s for s in self._loaders.sources(self.loop.iterator)}.values())
         self._tallies = list({tally.key: tally for tally in tallies}.values())
         amounts = {STEPS: steps, UPDATES: updates}
         amounts.update((source.key, source.place) for source in self._sources)
@@ -107,6 +107,7 @@ class Course:
             if trend and trend.is_sure and before < self._landing and trend.at(self.turn) != value:
                 # A skip does not move it.
                 self.route.misses[gate] += 1
+                del self._trends[gate]
             if gate.atom not in self.route.atoms:
                 self.route.atoms.add(gate.atom)
                 self.news_at = self.turn
@@ -118,6 +119,16 @@ class Course:
     def _steady(self, key: Any) -> Trend | None:
         trend = self._trends.get(key)
         return trend if trend and trend.is_sure and key not in self.route.unruly else None
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether something has begun to move at a rate that another turn or two will tell."""
+        keys = [source.key for source in self._sources]
+        keys += [tally.key for tally in self._tallies if tally.key in self.route.rates]
+        unsure = (
+            self._trends[k] for k in keys if k not in self.route.unruly and not self._steady(k)
+        )
+        return self.watched_turns <= _SETTLING_TURNS and any(trend.moves for trend in unsure)
 
     def turns_left(self, only_decisive: bool = False) -> int | None:
         """Until one of its sources runs out."""
@@ -137,7 +148,7 @@ class Course:
         return [s for s in self._sources if self._loaders.is_stream(s) and self._steady(s.key)]
 
     def openings(self, is_wanted: Callable[[Gate], bool]) -> list[tuple[int, Gate]]:
-        """The gates that will open, each after so many more turns."""
+        """The gates that will open, each with the turns that can be skipped until then."""
         found = []
         for gate, (_, is_nested) in self._gates.items():
             trend = self._trends.get(gate.leader) or self._trends[gate]
@@ -149,11 +160,13 @@ class Course:
                 and is_wanted(gate)
             ):
                 turn = gate.turn_to_open(trend, self.turn, is_nested)
-                if turn is None and not gate.period and not is_nested:
+                if turn is None and not gate.period:
                     # It may be about to open, in this very turn.
                     turn = gate.turn_to_open(trend, self.turn - trend.gap, is_nested)
                 if turn is not None and turn >= self.turn:
-                    found.append((turn - self.turn, gate))
+                    # A bound that ends the loop may be tested before the turn that it ends.
+                    is_early = gate.atom.may_exit and not gate.period and not is_nested
+                    found.append((max(0, turn - self.turn - is_early), gate))
         return found
 
     def awaited(self, is_wanted: Callable[[Gate], bool]) -> list[int]:
@@ -176,6 +189,9 @@ class Course:
             grows = seen.delta > 0 and seen.moves > 1 and not seen.has_turned_back
             if not add_to(tally, more, seen.delta) if more else grows and not trend:
                 self.route.unfilled.add(str(tally.name))
+        for key in [each.key for each in (*self._sources, *self._tallies)]:
+            if not self._steady(key):
+                del self._trends[key]
         self.skips.append((self.ran, turns))
         self.loop.index = self._landing = then
         self.skipped += turns

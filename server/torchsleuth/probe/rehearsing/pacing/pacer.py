@@ -42,7 +42,8 @@ class Pacer:
         self._loaders, self._tallies = Loaders(), Tallies(stage.project)
         self._gates = Gates(lambda: stage.is_programs_turn, self._on_gate)
         self._coverage = Coverage()
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[tuple[str, str], Route] = {}
+        self._latest_kinds: dict[str, str] = {}
         # Of each running loop: the inferences and the loaders' draws before it, and its grad mode.
         self._before: dict[Loop, tuple[int, int, bool]] = {}
         self._gathered: dict[str, Course] = {}
@@ -139,9 +140,9 @@ class Pacer:
         kind = self._kind(loop)
         if not kind:
             return
-        course = self._real.courses.get(loop) or self._begin(loop, kind)
-        if loop.trains or not loop.site.trains:
-            course.route.kind = kind
+        course = self._real.courses.get(loop)
+        if course is None or course.route.kind != kind:
+            course = self._begin(loop, kind, course)
         whole = self._options.get("whole", ())
         if loop.site.name in whole or "*" in whole:
             return
@@ -158,12 +159,12 @@ class Pacer:
         """Empty for a loop that has to run as it is, such as one that prepares data."""
         if loop.trains:
             return TRAINS
-        before, route = self._before.get(loop), self._routes.get(loop.site.name)
+        before, latest = self._before.get(loop), self._latest_kinds.get(loop.site.name, "")
         if before is None:
             return ""
         inferences, draws, may_train = before
         if self._inferences == inferences:
-            return route.kind if route and not loop.index and route.kind != WARMS_UP else ""
+            return latest if loop.index < 2 and latest != WARMS_UP else ""
         if self._tracker.all_passes:
             return INFERS
         if not self._stage.cast.optimizers and not self._is_frameworks(loop):
@@ -176,13 +177,21 @@ class Pacer:
     def _is_frameworks(self, loop: Loop) -> bool:
         return loop.site.name.partition(":")[0] in rewriting.FRAMEWORKS
 
-    def _begin(self, loop: Loop, kind: str) -> Course:
+    def _begin(self, loop: Loop, kind: str, former: Course | None) -> Course:
+        """One loop may both train and validate, or warm up and then train."""
         name = loop.site.name
-        if name not in self._routes:
+        self._latest_kinds[name] = kind
+        if (name, kind) not in self._routes:
             stack = self._stage.cast.stack()
-            self._routes[name] = Route(name, stack[-1] if stack else None)
-        self._routes[name].passes += 1
-        course = self._real.courses[loop] = Course(loop, self._routes[name], self._loaders)
+            self._routes[name, kind] = Route(name, kind, stack[-1] if stack else None)
+        route = self._routes[name, kind]
+        route.passes += 1
+        course = self._real.courses[loop] = Course(loop, route, self._loaders)
+        if former and former.skipped:
+            former.route.ran += former.ran
+            course.skipped = loop.index
+        elif former:
+            former.route.passes -= 1
         self._show_state()
         return course
 
@@ -274,7 +283,7 @@ class Pacer:
         times = list(self._step_times)
         gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
         loops = []
-        for route in [route for route in list(self._routes.values()) if route.kind][:_MOST_NOTED]:
+        for route in list(self._routes.values())[:_MOST_NOTED]:
             course = running.get(route)
             loops.append(
                 {

@@ -72,7 +72,7 @@ class Loaders:
         for key, part, is_decisive in found.values():
             with contextlib.suppress(Exception):
                 if isinstance(part, self.kind):
-                    key, counts = f"loader {id(part._dataset)}", _count_loader(part)
+                    key, counts = f"loader {id(part._dataset)}{key}", _count_loader(part)
                 else:
                     counts = _count(part)
                 sources += [Source(key, part, *counts, is_decisive)] if counts else []
