@@ -166,6 +166,27 @@ TOO_LARGE = {
         "a backward pass that never comes",
         True,
     ),
+    "losses that wait for one backward pass": (
+        SET_UP
+        + dedent("""
+        for epoch in range(3):
+            total = 0
+            for x in torch.randn(40, 256, 16):
+                total = total + model(x.cuda()).pow(2).mean()  # here
+            optimizer.zero_grad()
+            total.backward()
+            optimizer.step()
+        """),
+        10,
+        "`total`",
+        False,
+    ),
+    "a record of several things": (
+        training("seen.append({'hidden': hidden, 'loss': loss.item()})  # here", "seen = []"),
+        100,
+        "`seen`",
+        True,
+    ),
     "the model itself": (
         """
         class Net(nn.Module):
@@ -195,7 +216,7 @@ TOO_LARGE = {
 }
 
 
-@pytest.mark.parametrize(("text", "card", "words", "is_fixed"), stacks(TOO_LARGE, in_ci=2))
+@pytest.mark.parametrize(("text", "card", "words", "is_fixed"), stacks(TOO_LARGE, in_ci=1))
 def test_the_line_to_change_is_named(project, text, card, words, is_fixed):
     program = project(text)
     report, _ = rehearsed(program, card, tries=True)
@@ -331,6 +352,7 @@ def test_what_no_machine_could_hold_is_counted_by_its_shapes(project):
     [finding] = report.findings
     assert marked(program, finding)
     assert "(2, 400000, 400000)" in finding.message
+    assert finding.message.endswith("no batch size seems to fit")
     assert memory.peak > 2 * 400_000**2 * 4 * 3
     assert report.rehearsal.readings.gauges == {"memory"}
     assert report.rehearsal.answers[0].status == "not-checked"

@@ -29,7 +29,8 @@ class CudaOutOfMemory(Rule):
     `--gpu-memory`. The finding is on the first of these that applies:
 
     - the line that keeps more with each turn of a loop, if that fills the card before the loop
-      ends. A list that is emptied in time, or whose length is held to a limit, is no leak;
+      ends. A list that is emptied in time, or whose length is held to a limit, is no leak.
+      Losses that are added up for one backward pass count too;
     - the model, if its weights, gradients and optimizer state leave no room for any batch;
     - a call that records a graph through which no backward pass goes;
     - a result many times as large as its operands, if tensors of its size are half of the peak;

@@ -22,6 +22,8 @@ _FOR_EVALUATION = re.compile(r"val|test|dev(?!ice)", re.IGNORECASE)
 _IN_CONFIG = re.compile(r"""([\w.-]{1,80})["']? ?[:=] ?(\d{1,9})\b""")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _MOST_REHEARSALS = 3
+# With room for less than this share of a sample, a batch of one is not tried.
+_HOPELESS = 0.5
 _ASSUMPTION = "it learns as well from smaller batches; accumulating gradients makes up for them"
 
 
@@ -145,9 +147,9 @@ def largest_fitting(
         guess = min(int(max(scaled, 1) ** (1 / power)), too_large - 1)
         if guess <= best.size:
             return Largest(best.size, best.peak, is_exact=True)
-        peak = peak_at(guess) if left else None
+        peak = peak_at(guess) if left and scaled >= _HOPELESS else None
         if peak is None:
-            return best if best.size else Largest(guess if memory.fixed < card else 0)
+            return best if best.size else Largest(guess if scaled >= 1 else 0)
         points.append((guess, peak))
         best, too_large = (Largest(guess, peak), too_large) if peak <= card else (best, guess)
     return best

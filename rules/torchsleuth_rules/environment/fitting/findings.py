@@ -22,6 +22,8 @@ _NOTABLE_GROWTH = 2**30
 # The batch size that is offered leaves room for what is not counted.
 _HEADROOM = 0.9
 _MOST_RELATED = 3
+_KEEP_LESS = "Keep numbers, or tensors that are detached and on the CPU, or only the last few."
+_DIFFERENTIATE_EACH = "Call `backward` on each loss inside the loop: the gradients add up."
 
 
 def misfits(rule: Rule, measured: Measured) -> Iterator[Finding]:
@@ -53,7 +55,7 @@ def _leak(rule: Rule, growth: Growth, card: int | None, measured: Measured) -> F
         if growth.keepers
         else "something keeps"
     )
-    graph = ", because it holds on to the graph" if growth.with_graph else ""
+    graph = ", graph included" if growth.with_graph else ""
     if card:
         length = f" of {growth.turns:,}" if growth.turns else ""
         end = f"the card's {size_text(card)} are full at {unit} {growth.fills(card):,}{length}"
@@ -62,10 +64,10 @@ def _leak(rule: Rule, growth: Growth, card: int | None, measured: Measured) -> F
     # What cannot be seen, or may be a cache, may have a bound that the rehearsal did not reach.
     is_sure = card and not growth.by_key and (growth.keepers or not growth.trains)
     related = [Related(growth.place, "most of it is made here")] if growth.place else []
-    fixes = keeping.fixes(growth) if keeping else []
+    fixes = keeping.fixes(growth) if keeping and not growth.is_one_graph else []
     if keeping and keeping.inner:
         related.append(Related(keeping.inner.location, "it is kept here"))
-    if growth.with_graph and not growth.trains and growth.stack:
+    if growth.with_graph and not (growth.trains or growth.is_one_graph) and growth.stack:
         call = causes.caller_of(Part(0, growth.stack), measured.facts())
         fixes.insert(0, causes.without_gradients(statement_at(measured.facts(), call)))
     place = keeping.place if keeping else growth.place
@@ -76,7 +78,7 @@ def _leak(rule: Rule, growth: Growth, card: int | None, measured: Measured) -> F
         related=_elsewhere(related, place),
         evidence=[_seen(f"the loop starts with a peak of {size_text(growth.start)}")],
         fixes=fixes,
-        advice=["Keep numbers, or tensors that are detached and on the CPU, or only the last few."],
+        advice=[_DIFFERENTIATE_EACH if growth.is_one_graph else _KEEP_LESS],
     )
 
 
@@ -102,7 +104,7 @@ def _too_large(rule: Rule, memory: Memory, card: int, measured: Measured) -> Fin
     if largest:
         message += f"; {_in_words(largest)}"
     if setting and is_sound and largest and largest.size:
-        fixes.append(_lowered(setting, largest))
+        fixes.append(_lowered(setting, largest, card))
     split = listed(f"{kind} {size_text(size)}" for kind, size in memory.split.items())
     evidence = [_seen(f"at the peak: {split}")]
     if largest and largest.peak:
@@ -140,7 +142,7 @@ def _fails_anew(after: Rehearsal, measured: Measured) -> bool:
 
 def _in_words(largest: Largest) -> str:
     if not largest.size:
-        return "no batch size fits" if largest.is_exact else "no batch size was found that fits"
+        return "no batch size fits" if largest.is_exact else "no batch size seems to fit"
     if largest.is_exact:
         return f"the largest batch size that fits is {largest.size:,}"
     if largest.peak:
@@ -148,8 +150,9 @@ def _in_words(largest: Largest) -> str:
     return f"a batch size of about {largest.size:,} should fit"
 
 
-def _lowered(setting: Setting, largest: Largest) -> Fix:
-    size = max(int(largest.size * _HEADROOM), 1)
+def _lowered(setting: Setting, largest: Largest, card: int) -> Fix:
+    has_room = largest.peak is not None and largest.peak <= _HEADROOM * card
+    size = largest.size if has_room else max(int(largest.size * _HEADROOM), 1)
     return setting.set_to(size - size % 8 if size > 16 else size)
 
 

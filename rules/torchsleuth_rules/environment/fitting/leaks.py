@@ -18,6 +18,7 @@ from torchsleuth_rules.support.places import ancestors, child, function_name, fu
 
 _ADDING = ("append", "appendleft", "extend", "insert")
 _REMOVING = ("pop", "popleft", "popitem", "remove")
+_ON_HOST = ("item", "cpu", "numpy", "tolist", "float", "int", "len")
 _CAN_BE_A_TENSOR = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.BinOp)
 
 
@@ -36,19 +37,29 @@ class Keeping:
         return (self.value or self.statement).location
 
     def fixes(self, growth: Growth) -> list[Fix | None]:
-        value = self.value if self.value and isinstance(self.value.node, _CAN_BE_A_TENSOR) else None
+        parts = list(_tensors_in(self.value)) if self.value else []
+        attached = [part for part in parts if last_name(part.node) not in ("detach", "data")]
         detached = edits.make_fix(
             "Keep the value without its graph",
-            edits.append_call(value, "detach()") if growth.with_graph else (),
+            *(edits.append_call(part, "detach()") for part in attached if growth.with_graph),
             assumption="nothing later differentiates what is kept",
         )
-        is_detached = value is not None and last_name(value.node) in ("detach", "data")
         moved = edits.make_fix(
             "Keep it in main memory",
-            edits.append_call(value, "cpu()" if is_detached else "detach().cpu()"),
+            *(edits.append_call(p, "detach().cpu()" if p in attached else "cpu()") for p in parts),
             assumption="main memory has room for all of it, and what reads it needs no GPU",
         )
         return [detached, moved]
+
+
+def _tensors_in(value: Span) -> Iterator[Span]:
+    """The parts that may be tensors on the card."""
+    match value.node:
+        case ast.Tuple(parts) | ast.List(parts) | ast.Dict(_, parts):
+            for part in parts:
+                yield from _tensors_in(child(value, part))
+        case node if isinstance(node, _CAN_BE_A_TENSOR) and last_name(node) not in _ON_HOST:
+            yield value
 
 
 def keeping_of(growth: Growth, measured: Measured) -> Keeping | None:

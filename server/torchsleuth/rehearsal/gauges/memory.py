@@ -33,6 +33,7 @@ class Growth:
 
     The loop's peak is `start` at first, and it would go on for `turns`, if that is known. `keepers`
     are the variables that hold it, the likeliest first: perhaps `with_graph`, or `by_key`.
+    It `is_one_graph` if a backward pass goes through all of it after the loop.
     """
 
     per_step: int
@@ -43,6 +44,7 @@ class Growth:
     keepers: tuple[str, ...] = ()
     with_graph: bool = False
     by_key: bool = False
+    is_one_graph: bool = False
 
     @property
     def place(self) -> Location | None:

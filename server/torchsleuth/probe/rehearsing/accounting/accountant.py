@@ -11,7 +11,7 @@ from ... import devices
 from ...devices.moves import Moves
 from ...devices.placement import CPU, Placement, is_cuda
 from ...inspection import pausing
-from ...interception import Patches, calls
+from ...interception import Patches, calls, is_own_file
 from ...interception.tensors import storage_of, tensors_in
 from . import operations
 from .growth import Growths
@@ -71,7 +71,8 @@ class Accountant:
         self.forward: Forward | None = None
         self.blow_ups: dict[int, BlowUp] = {}
         self.hollow_since: int | None = None
-        self._shapes = Shapes(self.ledger, self._stage.options.get("gpu_memory"), self._on_hollow)
+        self.card: int | None = self._stage.options.get("gpu_memory")
+        self._shapes = Shapes(self.ledger, self.card, self._on_hollow)
         self._kernels = Kernels()
         self._is_simulated = devices.is_simulated()
         self._nodes: dict[int, _Node] = {}
@@ -89,17 +90,21 @@ class Accountant:
         operations.watch(self._handle)
 
     def site(self) -> Site:
-        found, paths = [], self._paths
+        found, paths, route = [], self._paths, 0
         frame: Any = sys._getframe(1)
         while frame is not None:
             name = frame.f_code.co_filename
             if name not in paths:
-                paths[name] = self._stage.project.relative(name)
+                paths[name] = (
+                    None if is_own_file(name) else self._stage.project.relative(name) or ""
+                )
             path = paths[name]
             if path:
                 found.append((path, frame.f_lineno))
+            elif path is not None:
+                route += frame.f_lineno or 0
             frame = frame.f_back
-        return tuple(found)
+        return (*found, ("", route))
 
     def entry_of(self, tensor: Any) -> Entry | None:
         storage = storage_of(getattr(tensor, "_local_tensor", tensor))
@@ -181,7 +186,7 @@ class Accountant:
         """What a backward pass makes goes to the line that it differentiates."""
         running = torch._C._current_autograd_node() if is_backward else None
         earlier = self._nodes.get(running._sequence_nr()) if running is not None else None
-        if earlier:
+        if earlier and running is not None:
             self.growths.note_backward(torch._C._current_graph_task_id(), running._sequence_nr())
             if earlier.forward:
                 earlier.forward.is_used = True
@@ -299,9 +304,10 @@ class Accountant:
         self._stage.lose_values(self._gauge)
 
 
-def _users_of(address: int) -> int:
-    """The storage's own Python object is none."""
-    return int(torch._C._storage_Use_Count(address)) - 1
+def _users_of(tensor: Any) -> int:
+    with calls.unobserved():
+        storage = storage_of(tensor)
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1  # But for `storage` itself.
 
 
 def _distinct(tensor: Any) -> int:

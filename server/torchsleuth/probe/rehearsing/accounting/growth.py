@@ -130,9 +130,13 @@ class Growths:
             refilled = {site for k in each.keepers or () if k.is_refilled for site in k.sites}
             rates = {site: rate for site, rate in each.first_rates.items() if site in refilled}
             rates = {s: rate for s, rate in {**rates, **each.rates()}.items() if s not in claimed}
-            if rates and (each.loop.trains or not self._is_differentiated(each)):
+            is_one_graph = bool(rates) and not each.loop.trains and self._is_differentiated(each)
+            # Losses that are added up could each be differentiated at once. A state cannot.
+            keepers = each.keepers or []
+            if rates and (not is_one_graph or (keepers and all(k.is_scalar for k in keepers))):
                 claimed.update(rates)
-                found += self._describe(each, passes, rates)
+                described = self._describe(each, passes, rates)
+                found += [{**growth, "is_one_graph": is_one_graph} for growth in described]
         return sorted(found, key=lambda growth: -growth["per_step"])
 
     def note_backward(self, task: int, node: int) -> None:
@@ -140,7 +144,7 @@ class Growths:
         self._differentiated[task] = min(first, node), max(last, node)
 
     def _is_differentiated(self, each: Pass) -> bool:
-        """Then it builds one step's graph, as a loop over layers or over time does."""
+        """Then it builds one step's graph, as a loop over time or over losses does."""
         begin, end = each.nodes[1], each.nodes[-1]
         return any(first < end and last >= begin for first, last in self._differentiated.values())
 
@@ -199,4 +203,4 @@ def _is_inherited(earlier: Pass, later: Pass, sites: dict[Site, int], keeper: Ke
 
 
 def stack_json(site: Site) -> list[dict[str, Any]]:
-    return [{"path": path, "line": line} for path, line in reversed(site)]
+    return [{"path": path, "line": line} for path, line in reversed(site) if path]

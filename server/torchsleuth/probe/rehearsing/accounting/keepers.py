@@ -33,7 +33,7 @@ class Keeper:
 
     def __init__(self, name: str, sites: set[Site]) -> None:
         self.name, self.sites = name, sites
-        self.has_graph = self.is_refilled = self.is_keyed = False
+        self.has_graph = self.is_scalar = self.is_refilled = self.is_keyed = False
         self.limit = 0
 
 
@@ -54,6 +54,7 @@ def find_keepers(
         keeper = Keeper(name, set().union(*held))
         graphs = [tensor for item in items for tensor in item if tensor.grad_fn is not None]
         keeper.has_graph = bool(graphs) and _reaches(graphs, range(nodes[0], nodes[-3]))
+        keeper.is_scalar = all(tensor.numel() == 1 for tensor in graphs)
         keeper.sites |= in_graphs if keeper.has_graph else set()
         if is_tensor and (keeper.has_graph or _is_pile(accountant, value, sites)):
             keeper.is_refilled = not keeper.has_graph
@@ -83,7 +84,8 @@ def _counts_up(mapping: Any) -> bool:
 
 
 def _reaches(tensors: list[Any], numbers: range) -> bool:
-    waiting, seen = [tensor.grad_fn for tensor in tensors], set()
+    waiting = [tensor.grad_fn for tensor in tensors]
+    seen: set[Any] = set()
     while waiting and len(seen) < _MOST_NODES:
         node = waiting.pop()
         if node is not None and node not in seen:

@@ -6,7 +6,8 @@ import weakref
 from collections import defaultdict
 from typing import Any, Callable, Tuple
 
-# The user's frames, innermost first, each as a path and a line.
+# The user's frames, innermost first, each as a path and a line. A last entry without a path may
+# tell apart the ways through a library, where one line of the user's does everything.
 Site = Tuple[Tuple[str, int], ...]
 
 WEIGHTS, GRADIENTS, STATE = "weights", "gradients", "optimizer state"
@@ -44,10 +45,10 @@ class Entry:
 class Ledger:
     """`total` is on the card now, and `real` in this machine's memory. `high` may be reset.
 
-    `users_of` counts the tensors over the storage at an address.
+    `users_of` counts the tensors that share a tensor's storage.
     """
 
-    def __init__(self, users_of: Callable[[int], int]) -> None:
+    def __init__(self, users_of: Callable[[Any], int]) -> None:
         self._users_of = users_of
         self._loans: dict[int, list[Any]] = {}
         self.total = self.real = self.high = self._peak = 0
@@ -87,10 +88,10 @@ class Ledger:
     def strike_loans(self) -> None:
         """Those that only gauges still hold."""
         for address, aliases in list(self._loans.items()):
-            aliases[:] = [alias for alias in aliases if alias() is not None]
-            if not aliases:
+            alive = [tensor for tensor in (alias() for alias in aliases) if tensor is not None]
+            if not alive:
                 self._loans.pop(address, None)
-            elif address in self._loans and self._users_of(address) <= len(aliases):
+            elif self._users_of(alive[0]) <= len(alive) and address in self._loans:
                 del self._loans[address]
                 self._strike(address)
 

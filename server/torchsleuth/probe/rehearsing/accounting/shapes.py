@@ -46,7 +46,7 @@ class Shapes:
         self._card = max(card, _ALWAYS_COMPUTED) if card else math.inf
         self._least_free = min(free // 4, 1024 * _MB)
         self._can_map = hasattr(mmap, "MAP_PRIVATE") and not list(self._memory.process_caps())
-        self._since_look = 0
+        self._since_look = 0.0
         self._forecasts: dict[Any, Any] = {}
 
     def run(self, operation: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
@@ -78,7 +78,7 @@ class Shapes:
             raise MemoryError(f"{operation} needs values, for which this machine has no room")
         return operation(*args, **kwargs)
 
-    def _is_free(self, size: int) -> bool:
+    def _is_free(self, size: float) -> bool:
         """Others use this machine too, and so does what is no tensor."""
         self._since_look += size
         if self._since_look < _BETWEEN_LOOKS:

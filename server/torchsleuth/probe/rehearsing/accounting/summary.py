@@ -22,7 +22,7 @@ def summarize(accountant: Accountant) -> dict[str, Any] | None:
     return {
         "peak": sum(size for _, size in held),
         "holdings": _holdings(held),
-        "growths": [g for g in accountant.growths.reading() if _matters(g)],
+        "growths": [g for g in accountant.growths.reading() if _matters(g, accountant.card)],
         "blow_up": _blow_up(accountant, held),
         "unused_graph": _unused_graph(held),
         "batch": _batch(held),
@@ -34,7 +34,9 @@ def summarize(accountant: Accountant) -> dict[str, Any] | None:
     }
 
 
-def _matters(growth: dict[str, Any]) -> bool:
+def _matters(growth: dict[str, Any], card: int | None) -> bool:
+    if growth["is_one_graph"]:
+        return card is not None and growth["start"] + growth["per_step"] * growth["turns"] > card
     return not growth["turns"] or growth["per_step"] * growth["turns"] >= growth["start"] // 100
 
 

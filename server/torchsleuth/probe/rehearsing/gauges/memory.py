@@ -23,7 +23,7 @@ class Memory(Gauge):
     _accountant: Accountant | None = None
 
     def install(self, torch: Any) -> None:
-        if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 1):
+        if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 2):
             return  # A storage has no lasting Python object there, to tell of its release.
         from ..accounting.accountant import Accountant
 
