@@ -86,7 +86,8 @@ CASES = {
         "gradient-cut",
         TRAINER.format(
             setup='model.gradient_checkpointing_enable({"use_reentrant": True})'
-            f"{HERE}\n{LORA}\nmodel.disable_input_require_grads()\n{ADAM}"
+            f"{HERE}\nmodel.disable_input_require_grads()\n"
+            f"model.bert.embeddings.requires_grad_(False)\n{ADAM}"
         ),
     ),
     "ranks": ("gradient-cut", RANKS.format(cut=f".detach(){HERE}")),

@@ -109,6 +109,8 @@ def _notes(
         yield "Libraries find no GPU on the CPU device; try simulated-cuda."
     for run in (recording.run, attempt.run) if recording else (attempt.run,):
         yield from run.main.notes if run.main else ()
+    if remark := facts.get("still_weights"):
+        yield remark
     if held := attempt.held_back:
         shown = [what if n == 1 else f"{what} ({n:,} times)" for what, n in held[:_MOST_SHOWN]]
         more = f"; and {len(held) - len(shown):,} more" if len(held) > len(shown) else ""

@@ -31,6 +31,7 @@ from .losses import Losses
 from .ranks import Peers, current_rank
 from .report import ReportWriter
 from .snapshots import FEWEST_STEPS_APART, Snapshots
+from .stillness import Stillness
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -66,6 +67,7 @@ class Recorder(Listener):
         self.losses = Losses(self.tracker, self.failures.stack)
         self.inputs = Inputs(self.project)
         self.snapshots = Snapshots(self.project, self.tracker)
+        self.stillness = Stillness(self.project)
         self.writer = ReportWriter(folder, manifest, self.inputs)
         self.whereabouts = Whereabouts(self.project, self.tracker)
         self.job = Job(folder, self.whereabouts, self.failures, self.on_hang)
@@ -78,7 +80,7 @@ class Recorder(Listener):
         self._process = os.getpid()
         self._peers: Peers | None = None
         self._suspect: Failure = None
-        self._has_trained = False
+        self._has_trained = self._has_remarked = False
         self._snapshot_due = False
         self._saved_at = time.monotonic()
         self._has_saved_escape = False
@@ -155,10 +157,7 @@ class Recorder(Listener):
     def say(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
-            # Unbuffered, since text that a full disk refuses at exit would change the exit code.
-            with contextlib.suppress(OSError, ValueError, AttributeError):
-                stream: Any = sys.__stderr__
-                os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))
+            _print(note)
 
     def on_step(self) -> None:
         self.failures.escaped = None
@@ -174,6 +173,7 @@ class Recorder(Listener):
             self._begin()
         elif self._has_saved_escape:
             self.save("running", with_snapshots=False)
+        self.stillness.on_step(self.tracker.step)
         if self.takes_snapshots and self.snapshots.is_due(self.rank is not None):
             self._snapshot_due = self.wants_turns = True
 
@@ -221,6 +221,8 @@ class Recorder(Listener):
             self.whereabouts.on_exit(loop)
         if error is not None:
             self._on_escape(error)
+        elif loop.trains and loop is self.tracker.stack[0]:
+            self.stillness.on_loop_end(self.tracker.step)
 
     @guarded
     def _on_escape(self, error: BaseException) -> None:
@@ -307,8 +309,16 @@ class Recorder(Listener):
         self.failures.counted = {failure["key"]: failure for failure in self.failures.all()}
         self.losses.close(has_crashed=bool(self.failures.counted))
         self.check_losses(now=False)
+        if self.rank in (None, 0):
+            self.remark_on_weights(self.stillness.last_word(self.tracker.step))
         if self.is_worth_keeping():
             self._save_at_exit()
+
+    def remark_on_weights(self, remark: str) -> None:
+        """It is not among the notes, which a replay would repeat after the fault was mended."""
+        if remark and not self._has_remarked:
+            self._has_remarked = True
+            _print(remark)
 
     def is_worth_keeping(self) -> bool:
         was_asked = os.path.exists(os.path.join(self.writer.folder, storage.MANIFEST))
@@ -371,6 +381,13 @@ class Recorder(Listener):
             "recorder_seconds": self.seconds,
             "snapshots_taken": self.snapshots.taken,
         }
+
+
+def _print(note: str) -> None:
+    # Unbuffered, since text that a full disk refuses at exit would change the exit code.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        stream: Any = sys.__stderr__
+        os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))
 
 
 def _ask_dynamo(dynamo: Any) -> None:

@@ -126,6 +126,11 @@ class Replayer(Recorder):
         if note not in self.notes:
             self.notes.append(note)
 
+    def remark_on_weights(self, remark: str) -> None:
+        # A rehearsal's rules say it better.
+        if self._plan.get("rehearsal") is None:
+            self._facts["still_weights"] = remark
+
     def describe(self, error: BaseException) -> Any:
         observation = self._focus.inspector and self._focus.inspector.describe(error)
         return observation and {**observation, "inspected": self._focus.has_seen_whole_step}

@@ -148,7 +148,11 @@ class Tracer:
         if kind == "checkpoint" or any(f.endswith("autograd/function.py") for f in files):
             self._in_functions |= bit
         below = [code.co_name for code in codes[own[-1] + 1 :]] if own else []
-        facts = {"kind": kind, "operation": operation.strip("._"), "through": below[:1]}
+        facts: dict[str, Any] = {
+            "kind": kind,
+            "operation": operation.strip("._"),
+            "through": below[:1],
+        }
         facts.update(stack=self._stage.cast.stack(), is_in_layer="_call_impl" in below)
         self._cuts.append(Cut(weights, facts))
         return bit

@@ -151,7 +151,7 @@ class Ledger:
         for stepper in self.steppers:
             stepper.name = names.get(id(stepper.optimizer()), stepper.name)
         for weight, account in self.open_accounts():
-            owner = account.owner and account.owner()
+            owner = account.owner() if account.owner else None
             account.name = names.get(id(weight)) or variables.get(id(weight), "Parameter")
             account.layer = names.get(id(owner), "")
             account.is_evaluated = owner is not None and not owner.training
@@ -207,7 +207,7 @@ def _leaves(pending: list[Any], seen: set[Any], targets: list[Any] | None) -> li
 
 def _containers(modules: list[Any]) -> dict[int, str]:
     """The attribute that holds it, for whatever a module keeps in a plain list or dict."""
-    found = {}
+    found: dict[int, str] = {}
     for module in modules:
         for key, value in list(vars(module).items()):
             is_own = key in ("_parameters", "_modules", "_buffers", "_flat_weights")
