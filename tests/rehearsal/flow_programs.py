@@ -208,6 +208,8 @@ BROADCAST = {
         f"    target = y.unsqueeze(1) + 0.9 * model(x + 1).max(1)[0]{HERE}\n"
         "loss = F.smooth_l1_loss(model(x), target)"
     ),
+    "stacked-values": regression(f"loss = (y - torch.stack(list(model(x)))).pow(2).mean(){HERE}"),
+    "viewed-target": regression(f"loss = (model(x)[:, 0] - y.view(-1, 1)).abs().mean(){HERE}"),
     "clipped-ratio": regression(
         f"ratio = model(x).exp()\na = ratio * y{HERE}\nb = ratio.clamp(0.8, 1.2) * y\n"
         "loss = -torch.min(a, b).mean()"
@@ -289,6 +291,10 @@ HEALTHY = {
     ),
     "ranking": regression(
         "s = model(x)\nloss = F.softplus((s - s.squeeze(1)) * (y[:, None] - y).sign()).mean()"
+    ),
+    "energy-distance": regression(
+        "s = model(x)[:, 0]\n"
+        "loss = 2 * (s[:, None] - y).abs().mean() - (s[:, None] - s).abs().mean()"
     ),
     "margins": regression(
         "good, bad = model(x)[:, 0], model(-x)[:, 0]\nloss = (good[:, None] - bad).relu().mean()"

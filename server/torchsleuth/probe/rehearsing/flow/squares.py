@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .step import PAIRED_LOSSES, Step, operands_of
-from .tape import COPIES, MOVES, Op, Value
+from .tape import COPIES, MOVES, Value, lineage
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "where", "min", "max", "minimum", "maximum"}
 _ELEMENTWISE = {
@@ -17,18 +17,18 @@ _TOTALS = {"mean", "sum", "nanmean", "norm"}
 
 
 def square_in(step: Step) -> dict[str, Any] | None:
-    crossings = {value: pair for value in step.values for pair in [_crossed(value)] if pair}
-    squares = set(crossings)
+    crossed = {value: pair for value in step.values for pair in [_crossed(value)] if pair}
+    # A tensor that is set against itself can only be meant for every pair.
+    suspects = {v: pair for v, pair in crossed.items() if _origin(pair[0]) is not _origin(pair[1])}
+    squares = set(suspects)
     for value in step.values:
-        if (
-            value.op
-            and value.op.name in _ELEMENTWISE
-            and not squares.isdisjoint(operands_of(value))
-        ):
+        is_elementwise = value.op is not None and value.op.name in _ELEMENTWISE
+        if is_elementwise and not squares.isdisjoint(operands_of(value)):
             squares.add(value)
-    for value, (column, flat) in crossings.items():
+    for value, (column, flat) in suspects.items():
         op = value.op
-        if op and op.frames and _is_slip(value, column, flat, squares, step):
+        is_pairwise = len(suspects) < len(crossed) or (column.needs_grad and flat.needs_grad)
+        if op and op.frames and _is_slip(value, column, flat, squares, step, is_pairwise):
             return {
                 "act": step.describe(op),
                 "column": list(column.shape),
@@ -58,21 +58,22 @@ def _core(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _is_slip(square: Value, column: Value, flat: Value, squares: set[Value], step: Step) -> bool:
-    op = square.op
-    assert op is not None
-    if op.name in PAIRED_LOSSES:
+def _is_slip(
+    square: Value, column: Value, flat: Value, squares: set[Value], step: Step, is_pairwise: bool
+) -> bool:
+    """A column that the program stood up itself may be meant, unless a loss says otherwise."""
+    if square.op and square.op.name in PAIRED_LOSSES:
         return True
-    if _origin(column) is _origin(flat) or not (column.is_data and flat.is_data):
+    if not (column.is_data and flat.is_data):
         return False
-    is_meant = _is_stood_up_for(op, column, flat)
+    is_stood_up = _is_stood_up(column)
     pending, seen, is_compared = [square], {square}, False
     while pending:
         for user in step.users.get(pending.pop(), ()):
             assert user.op is not None
             name, operands = user.op.name, user.op.operands
             others = [o for o in operands if o not in squares and _core(o.shape)]
-            if name in _TOTALS and (not user.shape or not is_meant):
+            if name in _TOTALS and not (user.shape and is_stood_up):
                 continue
             if name not in _ELEMENTWISE or any(_core(o.shape) != _core(flat.shape) for o in others):
                 return False
@@ -82,25 +83,22 @@ def _is_slip(square: Value, column: Value, flat: Value, squares: set[Value], ste
             if user.shape and user not in seen:
                 seen.add(user)
                 pending.append(user)
-    return is_compared or not is_meant
+    return is_compared or not (is_stood_up and is_pairwise)
 
 
-def _is_stood_up_for(op: Op, column: Value, flat: Value) -> bool:
-    """Whether the column was made on purpose, as it is for every pair."""
-    made = column.op
-    if made is None or not made.operands or len(made.operands[0].shape) >= len(column.shape):
-        return False
-    is_inline = [(f[0], f[2]) for f in made.frames] == [(f[0], f[2]) for f in op.frames]
-    return is_inline or (column.needs_grad and flat.needs_grad)
+def _is_stood_up(column: Value) -> bool:
+    earlier = lineage([column], _only_moves)
+    return any(len(value.shape) < len(column.shape) and value.shape for value in earlier)
 
 
 def _origin(value: Value) -> Value:
-    while value.op and value.op.operands and _only_moves(value):
+    while value.op and _only_moves(value):
         value = value.op.operands[0]
     return value
 
 
 def _only_moves(value: Value) -> bool:
-    assert value.op is not None
+    if value.op is None or not value.op.operands:
+        return False
     is_whole = _core(value.op.operands[0].shape) == _core(value.shape)
     return value.op.name in MOVES or (value.op.name == "getitem" and is_whole)
