@@ -22,6 +22,7 @@ MOVES = {*RESHAPES, *TRANSPOSITIONS, *COPIES, "squeeze", "unsqueeze"}
 
 # Only the first operand's elements go into these.
 _OF_THE_FIRST = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
+_PLACING = {"to", "cuda", "cpu", "type"}
 _CONSTANTS = {"arange", "linspace", "ones", "zeros", "full", "empty", "eye"}
 UNTAPED = {
     *("backward", "grad", ".grad", ".grad=", "requires_grad_", "pin_memory", "._base"),
@@ -138,6 +139,12 @@ class Tape:
         is_update = op.name.startswith(("_foreach_", "_fused_"))
         if not made or is_update or kwargs.get("out") is not None:
             return
+        # A rerun knows no simulated devices, so it goes where this really went.
+        if op.name in _PLACING:
+            op.function, op.args = _placed, (op.operands[0], made[0].device, made[0].dtype)
+            op.kwargs = {}
+        elif op.kwargs.get("device") is not None:
+            op.kwargs["device"] = made[0].device
         op.frames = [(f.f_code, f.f_lasti, f.f_lineno) for f in self._stage.cast.frames()]
         for value in op.written:
             if value.op and value.op.name == ".data":
@@ -175,6 +182,10 @@ def _result(tensor: Any, op: Op, index: int) -> Value:
     if is_learned or value.history > _MOST_HISTORY + tensor.numel():
         value.op, value.history = None, tensor.numel()
     return value
+
+
+def _placed(tensor: Any, device: Any, dtype: Any) -> Any:
+    return tensor.to(device, dtype)
 
 
 def results_of(op: Op, args: Any, result: Any) -> list[Any]:

@@ -71,8 +71,7 @@ class FlowGauge(Gauge):
     def on_step(self) -> None:
         tape, self._wait = self._stop(), self._wait - 1
         if tape is not None:
-            # A step may end inside a call that is being handled, where devices are not simulated.
-            with calls.observed(), torch.no_grad(), warnings.catch_warnings():
+            with calls.unobserved(), torch.no_grad(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 self._is_due = not self._measure(Step(tape, self.stage))
             self._wait = _STEPS_BETWEEN
