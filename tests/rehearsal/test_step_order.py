@@ -285,6 +285,30 @@ SCHEDULES = [
             for x, y in loader:
                 train_on(x, y)
     """),
+    case("made anew each epoch", """
+        for epoch in range(30):
+            scheduler = lr.StepLR(opt, 10)  # schedule-misstepped
+            for x, y in loader:
+                train_on(x, y)
+            scheduler.step()
+    """),
+    case("stepped after training", """
+        scheduler = lr.StepLR(opt, 10)  # schedule-misstepped
+        for epoch in range(30):
+            for x, y in loader:
+                train_on(x, y)
+        scheduler.step()
+    """),
+    case("stepped in each micro-batch", """
+        scheduler = lr.CosineAnnealingLR(opt, 30 * 25)
+        for epoch in range(30):
+            for n, (x, y) in enumerate(loader):
+                F.mse_loss(model(x), y).backward()
+                scheduler.step()  # schedule-misstepped
+                if n % 2:
+                    opt.step()
+                    opt.zero_grad()
+    """),
     case("healthy: folds", """
         for fold in range(5):
             opt = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -412,6 +436,17 @@ FRAMEWORKS = [
                 return [opt], [scheduler]  # schedule-misstepped
         fit(Module())
     """, LIGHTNING),
+    case("Lightning's hooks", """
+        class Module(Base):
+            def training_step(self, batch, index):
+                clip(self.parameters(), 1.0)  # clipping-misplaced
+                return super().training_step(batch, index)
+            def on_train_epoch_end(self):
+                self.eval()  # eval-never-undone
+                with torch.no_grad():
+                    self.net(X)
+        fit(Module())
+    """, LIGHTNING),
     case("healthy: Lightning", """
         class Module(Base):
             def configure_optimizers(self):
@@ -442,7 +477,9 @@ def assert_warned_where_marked(project):
     found = loud(rehearse(project.root, project.command))
     expected = [(mark[1], line) for mark, line in marks if mark]
     own = [f for f in found if f.rule in RULES or f.raised_at]
-    assert [(f.rule, f.location.line) for f in own] == expected, [f.message for f in found]
+    assert sorted((f.rule, f.location.line) for f in own) == sorted(expected), [
+        f.message for f in found
+    ]
 
 
 @pytest.mark.parametrize("text", [*GRADIENTS, *SCHEDULES, *MODES, *NOT_FINITE])

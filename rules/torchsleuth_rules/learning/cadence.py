@@ -17,7 +17,7 @@ _FEWEST_UPDATES_IN_AN_EPOCH = 4
 class Misfit(NamedTuple):
     """`effect` ends the message, and `seen` is the measurement."""
 
-    pace: Literal["often", "seldom"]
+    pace: Literal["often", "seldom", "accumulating"]
     effect: str
     seen: str
 
@@ -48,7 +48,7 @@ class Cadence:
         if len(schedule.rates) < 3 or self._peak.rate <= 0:
             return None
         if self.gap <= self.update_gap:
-            return self._too_often()
+            return self._in_each_micro_batch() or self._too_often()
         is_seldom = self.gap >= _FEWEST_UPDATES_IN_AN_EPOCH * self.update_gap
         return self._too_seldom() if is_seldom else None
 
@@ -75,6 +75,19 @@ class Cadence:
         peak = max(point.rate for point in rates)
         alive = [index for index, point in enumerate(rates) if point.rate > share * peak]
         return rates[alive[-1] + 1] if alive and alive[-1] + 1 < len(rates) else None
+
+    def _in_each_micro_batch(self) -> Misfit | None:
+        trough, updates = self._trough, self.schedule.steps / self.update_gap
+        if 2 * self.gap > self.update_gap or not trough or self.schedule.kind == "CyclicLR":
+            return None
+        # One cycle for each epoch may be as long, by chance.
+        if trough.rate > 0.15 * self._peak.rate or abs(trough.call - self.epoch_steps) <= 1:
+            return None
+        if abs(trough.call - updates) > 0.05 * updates + 2:
+            return None
+        seen = f"it is stepped {self.update_gap // self.gap} times for each update, and is down to "
+        seen += f"{trough.rate:.2g} by step {trough.call * self.gap} of {self.schedule.steps}"
+        return Misfit("accumulating", "it is over long before the run", seen)
 
     def _too_often(self) -> Misfit | None:
         steps, peak = self.schedule.steps, self._peak.rate

@@ -28,8 +28,8 @@ LOOP = (
     + """for step in range(12):
     optimizer.zero_grad()
     {early}nn.functional.mse_loss(model(x), 100 * y).backward()
-    {late}used = model.weight.grad.norm()
-    optimizer.step()
+    {late}optimizer.step()
+used = model.weight.grad.norm()
 """
 )
 SCALED = (

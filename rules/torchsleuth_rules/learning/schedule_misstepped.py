@@ -44,10 +44,15 @@ for epoch in range(4):
 IN_EPOCHS = "StepLR(optimizer, step_size=2, gamma=0.1)"
 IN_STEPS = "OneCycleLR(optimizer, 0.01, epochs=4, steps_per_epoch=len(x))"
 EACH_BATCH = "    "
-_PACES = {"often": "after every batch", "seldom": "only once an epoch"}
+_PACES = {
+    "often": "after every batch",
+    "seldom": "only once an epoch",
+    "accumulating": "in every micro-batch",
+}
 _UNITS = {
     "often": "the schedule is sized in epochs",
     "seldom": "the schedule is sized in steps",
+    "accumulating": "the schedule is sized in updates",
 }
 # The argument that says how long a schedule is.
 _LENGTHS = {"StepLR": "step_size", "MultiStepLR": "milestones", "CosineAnnealingLR": "T_max"}
@@ -62,8 +67,9 @@ class ScheduleMisstepped(Rule):
     unless the scheduler's `interval` is `"step"`.
 
     A rehearsal measures the pace, and steps a copy of the scheduler through the whole run. It also
-    finds a scheduler that nothing steps, and one on an optimizer that is not the one in use. Only
-    subclasses of torch's schedulers are followed.
+    finds a scheduler that is stepped in each micro-batch, or not at all, one that is made anew each
+    epoch, and one on an optimizer that is not in use. A schedule that is written by hand is not
+    followed.
     """
 
     name = "schedule-misstepped"
@@ -115,9 +121,12 @@ class ScheduleMisstepped(Rule):
                     f"this `{schedule.kind}` {idle[0]}, so the learning rate never follows it",
                     sites.place_of(measured, schedule.made, schedule.kind),
                     label="has no effect",
-                    related=sites.noted(measured, schedule.update, "the optimizer steps here"),
+                    related=[
+                        *sites.noted(measured, schedule.stepped, "it is stepped here", "step"),
+                        *sites.noted(measured, schedule.update, "the optimizer steps here"),
+                    ],
                     evidence=[Evidence("rehearsal", idle[1])],
-                    advice=["Make it for the optimizer in use, and step it after the optimizer."],
+                    advice=["Make it once, for the optimizer in use, and step it in the loop."],
                 )
         yield from found.values()
 
@@ -162,11 +171,19 @@ def _idleness(measured: Measured, schedule: Schedule, reading: Schedules) -> tup
         return "belongs to an optimizer that never steps", seen
     others = [other for other in reading.schedules if other.optimizer == schedule.optimizer]
     is_constant = len({point.rate for point in schedule.rates}) == 1
-    if any(other.calls for other in others) or is_constant or len(set(schedule.rates_used)) != 1:
+    if is_constant or len(set(schedule.rates_used)) != 1:
+        return None
+    seen = f"the rate stayed at {schedule.rates_used[0]:.3g} through step {schedule.steps}"
+    again = [other for other in others if other.made == schedule.made]
+    if len(again) > 1 and all(len(other.calls) == 1 for other in again) and schedule is again[0]:
+        return "is made anew before each of its steps", seen
+    is_last = len(schedule.calls) == 1 and schedule.calls[0] >= schedule.steps - 1
+    if is_last and len(others) == 1 and 0 < 3 * reading.epoch_steps <= schedule.steps:
+        return "is stepped only once, after the last epoch", seen
+    if any(other.calls for other in others):
         return None
     if schedule.steps < max(8, 2 * reading.epoch_steps) or _may_step_later(measured, reading):
         return None
-    seen = f"the rate stayed at {schedule.rates_used[0]:.3g} through step {schedule.steps}"
     return "is never stepped", seen
 
 
@@ -187,7 +204,7 @@ def _may_step_later(measured: Measured, reading: Schedules) -> bool:
 
 
 def _moved(pace: str, call: Span, step: Span | None) -> Fix | None:
-    if pace == "seldom":
+    if pace != "often":
         title, parts = "Step it with the optimizer", sites.moved(call, step, after=True)
     else:
         around = [node for node in ancestors(call) if isinstance(node, ast.For | ast.While)]

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from ...recording import health
+from ...recording.contents import check_readable
 from ...recording.modes import NoModes
 
 _MOST_VALUES = 16384
@@ -21,7 +22,7 @@ def mark(tensor: Any) -> float:
         values = health.local_part(tensor).detach()
         values = values._values() if values.is_sparse else values
         try:
-            health.check_readable(values)
+            check_readable(values)
             if values.numel() > _MOST_VALUES:
                 # An odd stride, so that it does not keep to one column.
                 values = values.reshape(-1)[:: values.numel() // _MOST_VALUES | 1]
