@@ -63,6 +63,8 @@ def _states(dataset: Any) -> dict[str, str]:
 
 def _state(generator: Any, readers: tuple[str, ...]) -> str:
     read = next((getattr(generator, name) for name in readers if hasattr(generator, name)), None)
-    state: Any = read() if read else getattr(getattr(generator, "bit_generator", None), "state", None)
+    state: Any = (
+        read() if read else getattr(getattr(generator, "bit_generator", None), "state", None)
+    )
     state = state.tolist() if hasattr(state, "tolist") else state
     return hashlib.sha256(pickle.dumps(state)).hexdigest()[:12]

@@ -130,7 +130,7 @@ class Batches(Gauge):
         data, dataset = self._torch.utils.data, loader.dataset
         streams = isinstance(dataset, data.IterableDataset)
         method = self._own_method(dataset, "__iter__" if streams else "__getitem__")
-        samplers = (loader.sampler, getattr(loader.batch_sampler, "sampler", None))
+        samplers: Any = (loader.sampler, getattr(loader.batch_sampler, "sampler", None))
         splitting = [s for s in samplers if isinstance(s, data.distributed.DistributedSampler)]
         return {
             "dataset": peeking.class_name(type(dataset))[1],
