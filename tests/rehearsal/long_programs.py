@@ -210,10 +210,8 @@ PHASES = {
         """
         with torch.no_grad():
             encoder = nn.Linear(1, 4)
-            del optimizer
             rows = [encoder(torch.tensor([float(n)])) for n in range(300)]
         saw("distinct", len({row[0].item() for row in rows}))
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
         for epoch in range(1_000):
             order = []
             for n in range(500):

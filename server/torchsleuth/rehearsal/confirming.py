@@ -19,6 +19,7 @@ from torchsleuth.replay.records import FailureRecord
 _AFFORDABLE_SECONDS, _AFFORDABLE_SHARE = 30.0, 1 / 3
 _MOST_DOUBTS = 3
 _MOST_VISITS = 4
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\d+\.\d+|/tmp\w*/\S+")
 
 Options = Mapping[str, object]
 
@@ -116,9 +117,9 @@ class Confirming:
                 suspicion = suspicion_of(state.attempt, self._root, state.doubts)
         if suspicion.reason:
             return self._pass_over(state, Doubt(cause, suspicion.reason))
-        return self._vary(state, cause) if suspicion.is_about_amounts else None
+        return self._vary(state, cause, suspicion) if suspicion.is_about_amounts else None
 
-    def _vary(self, state: Settled, cause: FailureRecord) -> Settled | None:
+    def _vary(self, state: Settled, cause: FailureRecord, suspicion: Suspicion) -> Settled | None:
         """Leaves other turns out, and runs those that the error's numbers may stand for."""
         numbers = re.findall(r"\d+", cause.incident.message.replace(str(self._root), ""))
         visits = list(map(int, numbers[-_MOST_VISITS:]))
@@ -137,6 +138,9 @@ class Confirming:
                 break
             # The first course had jumped past the turn at which it begins to fail.
             latest = other
+        if not suspicion.sees_other_turns:
+            # Only its batch is another.
+            return None
         return self._pass_over(state, Doubt(cause, "it changes with the turns that are left out"))
 
     def _pass_over(self, state: Settled, doubt: Doubt) -> Settled:
@@ -180,7 +184,8 @@ class Confirming:
 def _real_failure(state: Settled) -> tuple[str, int]:
     run = state.attempt.run
     assert run.cause
-    return run.cause.incident.headline, Course.of(run).real_step(run.cause.step)
+    error = _INCIDENTAL.sub("", run.cause.incident.headline)
+    return error, Course.of(run).real_step(run.cause.step)
 
 
 def _recurs(failure: FailureRecord, attempt: Attempt) -> bool:

@@ -29,7 +29,9 @@ _EMPTY = re.compile(
 _AMOUNT = re.compile(
     r"^(?!TypeError)(?:\w*(?:Value|Index|Assertion|Statistics)Error|.*: .*\b\d+\b)"
 )
-_NEVER = re.compile(r"same device|out of memory|can't convert|^(?:Import|ModuleNotFound)Error")
+_NEVER = re.compile(
+    r"same device|out of memory|can't convert|^(?:ImportError|ModuleNotFoundError|Collective)"
+)
 _NON_FINITE = re.compile(r"\b(?:nan|inf|infinity)\b|is_?(?:nan|inf|finite)", re.IGNORECASE)
 _FORM = re.compile(r"\.(?:shape|size\(|dim\(|ndim|dtype|device|is_cuda|training)|isinstance\(")
 _REFUSAL = re.compile(r"(?:^|:\s*)(?:assert|raise)\b|\bexit\(")
@@ -86,6 +88,14 @@ class Suspicion:
         has_number = re.search(r"\d", self._incident.message.rpartition("/torch/")[2])
         is_numbered = has_number and (_NO_FILE.search(self._error) or "KeyError" in self._error)
         return bool(is_numbered or _AMOUNT.search(self._error) or _EMPTY.search(self._error))
+
+    @property
+    def sees_other_turns(self) -> bool:
+        """False within a training step that uses nothing of which the cuts left too little."""
+        inside = [site for site, _, _ in self._failure.position[-1:]]
+        is_in_step = any(loop.trains and loop.site in inside for loop in self._course.loops)
+        is_short = any(self._needed.intersection(loop.unfilled) for loop in self._cuts)
+        return is_short or not is_in_step or len(self._cuts) > sum(c.trains for c in self._cuts)
 
     @cached_property
     def reason(self) -> str | None:

@@ -24,7 +24,7 @@ class Stage:
 
     `updates` counts the optimizers' steps, and `faults` says why each dropped gauge was.
 
-    `tracker.step` and a loop's `index` count what ran. `real` counts as the real run would:
+    `tracker.step` counts what ran. A loop's `index` counts as the real run would, and so do
     `real.step`, `real.turn(loop)`, `real.turns(loop)`, `real.epoch_steps` and `real.total_steps`.
     The last two are best read at the end. A skip also moves the program's counters, its lists
     (with repeats) and its schedulers' `last_epoch`, so the rate may jump at the next step.

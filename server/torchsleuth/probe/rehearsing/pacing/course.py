@@ -42,14 +42,17 @@ class Route:
 class Course:
     """A skip moves the loop's `index`. Nothing is followed until the loop `is_watched`.
 
-    `news_at` is the latest turn that came to a comparison for the first time.
+    `news_at` is the latest turn that came to a comparison for the first time, and
+    `quiet_turns` have gone by without a step or a skip.
     """
 
     def __init__(self, loop: Loop, route: Route, loaders: Loaders) -> None:
         self.loop, self.route, self._loaders = loop, route, loaders
+        # By which the ranks know that they speak of the same pass.
+        self.origin: object = loop.entry
         self.began = time.monotonic()
         self.skips: list[tuple[int, int]] = []
-        self.skipped = self.watched_turns = self.aimless_turns = 0
+        self.skipped = self.watched_turns = self.aimless_turns = self.quiet_turns = 0
         self.news_at = self._landing = -1
         self.is_leaving = self.is_dried = False
         self._trends: dict[Any, Trend] = {}
@@ -152,7 +155,8 @@ class Course:
         found = []
         for gate, (_, is_nested) in self._gates.items():
             trend = self._trends.get(gate.leader) or self._trends[gate]
-            is_even = trend.is_sure or (trend.moves == 1 and trend.at(self.turn - 1) == trend.value)
+            is_likely = trend.moves == 1 and trend.at(self.turn - 1) == trend.value
+            is_even = trend.is_sure or (is_likely and (trend.gap == 1 or not is_nested))
             if (
                 is_even
                 and trend.delta
@@ -160,7 +164,7 @@ class Course:
                 and is_wanted(gate)
             ):
                 turn = gate.turn_to_open(trend, self.turn, is_nested)
-                if turn is None and not gate.period:
+                if turn is None and not gate.period and trend.turn + trend.gap >= self.turn:
                     # It may be about to open, in this very turn.
                     turn = gate.turn_to_open(trend, self.turn - trend.gap, is_nested)
                 if turn is not None and turn >= self.turn:
@@ -192,6 +196,7 @@ class Course:
         for key in [each.key for each in (*self._sources, *self._tallies)]:
             if not self._steady(key):
                 del self._trends[key]
+        self.quiet_turns = 0
         self.skips.append((self.ran, turns))
         self.loop.index = self._landing = then
         self.skipped += turns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any, Callable, NamedTuple
 
@@ -115,7 +116,8 @@ class Gates:
     def compared(self, facts: tuple[Any, ...], other: Any) -> Any:
         value = self._operands.get((facts[0], 0))
         if value is not None and self._is_heard():
-            self._compare(Atom(*facts), value, other)
+            with contextlib.suppress(Exception):
+                self._compare(Atom(*facts), value, other)
         return other
 
     def _compare(self, atom: Atom, value: int, other: Any) -> None:

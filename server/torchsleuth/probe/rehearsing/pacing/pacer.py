@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import cycle, islice
 from threading import get_ident
@@ -47,6 +47,8 @@ class Pacer:
         # Of each running loop: the inferences and the loaders' draws before it, and its grad mode.
         self._before: dict[Loop, tuple[int, int, bool]] = {}
         self._gathered: dict[str, Course] = {}
+        self._is_trained: dict[tuple[int, int], bool] = {}
+        self._calls: Counter[tuple[Any, ...]] = Counter()
         self._torch: Any = None
         self._inferences = self._passes_at_turn = 0
         self._chooser = Chooser(stage, self._coverage)
@@ -91,8 +93,24 @@ class Pacer:
         self, original, module = given[:3]
         if self._stage.call is None and self._stage.is_programs_turn:
             is_inference = not self._torch.is_grad_enabled() or not module.training
-            self._inferences += 1 if is_inference else self._is_over_batches()
+            if (is_inference or self._is_over_batches()) and not self._makes_data(module):
+                self._inferences += 1
         return original(*given[2:], **kwargs)
+
+    def _makes_data(self, module: Any) -> bool:
+        """Before training, any model does but the one that is to be trained."""
+        stack = self._tracker.stack
+        if self._tracker.all_passes or (stack and self._is_frameworks(stack[-1])):
+            return False
+        optimizers = self._stage.cast.optimizers
+        key = (id(module), len(optimizers))
+        if key not in self._is_trained:
+            groups = (group for each in optimizers for group in each.param_groups)
+            held = {id(weight) for group in groups for weight in group["params"]}
+            with inspection.paused():
+                weights = (weight for weight in module.parameters() if id(weight) in held)
+                self._is_trained[key] = any(weight.requires_grad for weight in weights)
+        return not self._is_trained[key]
 
     def _is_over_batches(self) -> bool:
         """A model with gradients may be unrolling one step, unless each turn has its own batch."""
@@ -114,19 +132,21 @@ class Pacer:
                 self._gathered[loop.site.name] = course
         if loop.trains:
             self._real.note_pass(loop)
-        self._show_state()
+        self._show_state(without=loop)
 
-    def _show_state(self) -> None:
+    def _show_state(self, without: Loop | None = None) -> None:
         courses = self._real.courses
         is_leaving = any(course.is_leaving for course in courses.values())
         hooks.extend(is_pacing=bool(courses), is_leaving=is_leaving)
-        is_training = any(loop.trains for loop in self._tracker.stack)
+        is_training = any(loop.trains for loop in self._tracker.stack if loop is not without)
         hooks.extend(
             marks=self._coverage.marks_in_training if is_training else self._coverage.marks
         )
 
     def on_step(self) -> None:
         self._step_times.append(time.monotonic())
+        for course in self._real.courses.values():
+            course.quiet_turns = 0
         is_whole = "*" in self._options.get("whole", ())
         if (
             self._tracker.all_passes - self._passes_at_turn > _MOST_PASSES_IN_A_TURN
@@ -144,13 +164,17 @@ class Pacer:
         if course is None or course.route.kind != kind:
             course = self._begin(loop, kind, course)
         whole = self._options.get("whole", ())
-        if loop.site.name in whole or "*" in whole:
+        course.quiet_turns += 1
+        # Looking costs more than a turn that only steps an environment.
+        is_resting = course.quiet_turns > WARM_UP and course.quiet_turns % WARM_UP >= OPENING
+        if loop.site.name in whole or "*" in whole or is_resting:
             return
         try:
             with inspection.paused(), hooks.suspended():
                 self._pace(course, kind)
         except Exception as error:
             self._stage.faults.setdefault("pacing", repr(error)[:300])
+            course.let_go()
             self._leave(course)
         finally:
             course.let_go()
@@ -167,11 +191,10 @@ class Pacer:
             return latest if loop.index < 2 and latest != WARMS_UP else ""
         if self._tracker.all_passes:
             return INFERS
-        if not self._stage.cast.optimizers and not self._is_frameworks(loop):
-            # The model is making the data.
-            return ""
-        if not may_train or (self._loaders.draws != draws and not loop.site.trains):
-            return INFERS if not may_train or self._inferences - inferences >= loop.index else ""
+        if not may_train:
+            return INFERS
+        if self._loaders.draws != draws:
+            return INFERS if loop.index >= OPENING else ""
         return WARMS_UP if loop.index >= WARM_UP - OPENING else ""
 
     def _is_frameworks(self, loop: Loop) -> bool:
@@ -181,12 +204,17 @@ class Pacer:
         """One loop may both train and validate, or warm up and then train."""
         name = loop.site.name
         self._latest_kinds[name] = kind
+        stack = self._stage.cast.stack()
         if (name, kind) not in self._routes:
-            stack = self._stage.cast.stack()
             self._routes[name, kind] = Route(name, kind, stack[-1] if stack else None)
         route = self._routes[name, kind]
         route.passes += 1
         course = self._real.courses[loop] = Course(loop, route, self._loaders)
+        if kind != TRAINS:
+            # One rank may have been through it more often, for a call that only it makes.
+            call = (name, loop.first_step, *(frame["line"] for frame in stack[:-1]))
+            self._calls[call] += 1
+            course.origin = (call, self._calls[call])
         if former and former.skipped:
             former.route.ran += former.ran
             course.skipped = loop.index
@@ -211,7 +239,7 @@ class Pacer:
             real.foreseen_steps = real.step + (course.turns_left() or 0) * steps // gap
         if not loop.index or (kind == TRAINS and self._tracker.step < OPENING):
             return
-        occasion = (loop.site.name, loop.first_step, loop.entry, loop.index)
+        occasion = (loop.site.name, loop.first_step, course.origin, loop.index)
         turns = self.accord.settle(occasion, self._chooser.propose(course, kind), kind == TRAINS)
         if not turns:
             return

@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, count, cycle, islice
+from threading import get_ident
 from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Loaders:
         self._dried: Any = weakref.WeakSet()
         self.kind: Any = ()
         self.draws = 0
+        self._thread = get_ident()
 
     def install(self, torch: Any) -> None:
         self.kind = torch.utils.data.dataloader._BaseDataLoaderIter
@@ -55,8 +57,9 @@ class Loaders:
         if iterator in self._dried:
             self._dried.discard(iterator)
             raise StopIteration
-        self.draws += 1
-        self._live[id(iterator)] = iterator
+        if get_ident() == self._thread:
+            self.draws += 1
+            self._live[id(iterator)] = iterator
         return original(iterator)
 
     def dry(self, iterator: Any) -> None:
@@ -72,6 +75,9 @@ class Loaders:
         for key, part, is_decisive in found.values():
             with contextlib.suppress(Exception):
                 if isinstance(part, self.kind):
+                    if part._num_yielded and id(part) not in self._live:
+                        # Another thread draws from it.
+                        continue
                     key, counts = f"loader {id(part._dataset)}{key}", _count_loader(part)
                 else:
                     counts = _count(part)
