@@ -14,6 +14,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.distributed import conditions, rank_guards
 from torchsleuth_rules.distributed.partings import Fork, fork_of
 from torchsleuth_rules.distributed.programs import on_two_ranks
+from torchsleuth_rules.distributed.wrappings import calls_named
 from torchsleuth_rules.support import places
 from torchsleuth_rules.support.dataflow import follow, last_name, own_statements
 from torchsleuth_rules.support.wording import code, listed
@@ -34,6 +35,7 @@ _EVEN = (
     "Give every rank as many batches, as `DistributedSampler` does, or train under "
     "`with model.join():`."
 )
+_LOG_EVERYWHERE = "Log it on every rank, or pass `rank_zero_only=True` in place of `sync_dist`."
 _SIZES = "Pad to a common size, or exchange such values with `all_gather_object`."
 _MOST_RANKS_SHOWN = 8
 _GUARDED = """if rank == 0:
@@ -111,6 +113,9 @@ class CollectiveMismatch(Rule):
         evidence = [Evidence("replay", line) for line in _whereabouts(parting)]
         if sizes := _differing_sizes(parting):
             found = self.finding(sizes, failure.site, advice=[_SIZES, *self.advice])
+        elif logs := [] if fork and fork.is_convincing else _synced_logs(failure.facts):
+            message = f"only some ranks log a value with `sync_dist=True`, so {waiting}"
+            found = self.finding(message, logs[0].location, advice=[_LOG_EVERYWHERE])
         elif fork and failure.facts:
             found = self._of_fork(fork, waiting, failure.facts)
         else:
@@ -178,6 +183,17 @@ def _fix(test: Span, stayed: Arrival, facts: Facts) -> Fix | None:
         n for n in ast.walk(statement.node) if isinstance(n, ast.Call) and last_name(n) in words
     ]
     return rank_guards.on_every_rank(test, places.child(statement, calls[0])) if calls else None
+
+
+def _synced_logs(facts: Facts | None) -> list[Span]:
+    """Their tests of the rank. Lightning reduces such a value later, in its own code."""
+    calls = calls_named(facts, "sync_dist", "sync_dist=")
+    synced = (
+        c for c in calls if "sync_dist=False" not in c.text and "rank_zero_only" not in c.text
+    )
+    statements = filter(None, map(places.statement_of, synced))
+    tests = (condition.test for each in statements for condition in conditions.around(each))
+    return [test for test in tests if conditions.side_of(test) is not None]
 
 
 def _data_of(loop: Span | None) -> list[Related]:

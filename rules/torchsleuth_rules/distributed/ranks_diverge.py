@@ -124,10 +124,11 @@ class RanksDiverge(Rule):
             unaveraged = None if is_averaged else self._of_forward(apart, turn, facts)
             return unaveraged or self._of_update(apart, turn, facts)
         if weight.wrapper:
+            thawed = _thawing(weight.wrapper, facts) if weight.was_frozen else None
             return self.finding(
                 f"{code(weight.name)} learns, but was not among the trainable weights when the "
                 "model was wrapped, so its gradients are never averaged",
-                _statement(_below(weight.made, weight.wrapper), facts),
+                thawed or _statement(_below(weight.made, weight.wrapper), facts),
                 related=[Related(weight.wrapper[-1], "the model is wrapped here")],
                 advice=[_WRAP],
             )
@@ -225,7 +226,8 @@ class RanksDiverge(Rule):
         readings = (apart.one.reading, apart.other.reading)
         rates = [{u.rate for p in r.passes[:1] for u in p.updates} for r in readings]
         savers = sum(bool(reading.save) for reading in readings)
-        is_one_job = bool(readings[0].sampler) or (savers == 1 and apart.since > 0)
+        is_joint = savers == 1 or any(weight.was_sent for weight in readings[0].weights)
+        is_one_job = bool(readings[0].sampler) or (is_joint and apart.since > 0)
         if rates[0] != rates[1] or not (is_one_job or apart.since > 0):
             return None
         return self.finding(
@@ -339,6 +341,23 @@ def _after(stack: Stack, names: tuple[str, ...], facts: Facts) -> Location | Non
 def _seeds(stack: Stack, facts: Facts) -> list[Location]:
     seeds = (c for c in _calls_near(stack, facts) if "seed" in last_name(c.node))
     return [call.location for call in seeds if conditions.nature(call) == "rank"][:1]
+
+
+def _thawing(wrapper: Stack, facts: Facts) -> Location | None:
+    """A statement that may make weights trainable, best one that follows the wrapping."""
+    words, found = {"requires_grad", "requires_grad_"}, []
+    for file in facts.files.mentioning(words):
+        for node in file.nodes_mentioning(words):
+            if isinstance(node, ast.Assign) and last_name(node.targets[0]) in words:
+                values = [node.value]
+            elif isinstance(node, ast.Call) and last_name(node) in words:
+                values = node.args
+            else:
+                continue
+            if all(getattr(value, "value", True) is not False for value in values):
+                found.append(file.location(node))
+    later = (p for p in found if any(p.path == w.path and p.line > w.line for w in wrapper))
+    return next(later, found[0] if found else _statement(wrapper, facts))
 
 
 def _switch(facts: Facts) -> Stack:

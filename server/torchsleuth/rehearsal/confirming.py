@@ -13,6 +13,7 @@ from torchsleuth.rehearsal.running import RehearsalRunner, without_failures
 from torchsleuth.rehearsal.suspicion import Suspicion
 from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.judging import sameness
+from torchsleuth.replay.observations import parse_observation
 from torchsleuth.replay.records import FailureRecord
 
 # What a confirmation may add to the set-up, and its share of what is left of the budget.
@@ -80,6 +81,8 @@ class Confirming:
         while (cause := state.attempt.run.cause) and not state.is_confirmed:
             if is_among(cause, self._known):
                 return replace(state, attempt=without_failures(state.attempt), is_unfinished=True)
+            if not state.doubts and _parted_though_cut_alike(state.attempt, cause):
+                break
             suspicion = suspicion_of(state.attempt, self._root, state.doubts)
             following = self._look_into(state, cause, suspicion) if suspicion.is_possible else None
             if following is None:
@@ -179,6 +182,25 @@ class Confirming:
             return None
         measured = attempt if options.get("measures", True) else state.measured
         return Settled(attempt, options, measured, state.doubts)
+
+
+def _parted_though_cut_alike(attempt: Attempt, cause: FailureRecord) -> bool:
+    """Ranks that left out the same turns, and ended their loops together, parted by themselves."""
+    parting = parse_observation(cause.observation).parting if cause.observation else None
+    ranks = [
+        p.replay["pacing"]
+        for p in attempt.run.processes
+        if p.rank is not None and "pacing" in p.replay
+    ]
+    if parting is None or len(ranks) < len(parting.arrivals):
+        return False
+    skips = {
+        (loop["site"], loop["skipped"], loop["was_left"]) for r in ranks for loop in r["loops"]
+    }
+    ends = {
+        ((e.header, e.execution), e.turn) for a in parting.arrivals for e in a.ended if e.header
+    }
+    return all(len({entry[0] for entry in found}) == len(found) for found in (skips, ends))
 
 
 def _real_failure(state: Settled) -> tuple[str, int]:

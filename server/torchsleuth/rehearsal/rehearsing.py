@@ -114,7 +114,7 @@ def _repeating(settled: Settled) -> Options:
 
 def _inspected(runner: RehearsalRunner, attempt: Attempt, options: Options) -> Attempt:
     cause = attempt.run.cause
-    if cause is None or runner.should_stop():
+    if cause is None or cause.was_inspected or runner.should_stop():
         return attempt
     plan = replace(attempt.plan, purpose="Inspecting the failing step", until="step", shown=True)
     closer = runner.rehearse(replace(plan, target=target_of(cause, attempt.run)), options)

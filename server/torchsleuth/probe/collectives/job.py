@@ -108,6 +108,11 @@ class Job:
                 return self._ledger.mismatch() is not None
         return False
 
+    def is_overtaken(self) -> bool:
+        """Whether rank 0 has left, or has come to a collective that this rank has not."""
+        with self._lock:
+            return self._ledger is not None and self._ledger.is_behind(0)
+
     def _destroy(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         group = kwargs.get("group", args[0] if args else None)
         if group is None or group is self._c10d.GroupMember.WORLD:

@@ -63,6 +63,11 @@ class Ledger:
                 return Mismatch(whole, self._apart.get(group, {}))
         return self._crossing()
 
+    def is_behind(self, rank: int) -> bool:
+        self._read(rank)
+        has_left = self.latest.get(rank, {}).get("operation") == LEFT
+        return has_left or any(rank in row and self._rank not in row for row in self._rows.values())
+
     def _crossing(self) -> Mismatch | None:
         """This rank waits in one group for a rank that waits for it in another."""
         own = self.latest.get(self._rank)

@@ -32,6 +32,7 @@ class Rehearser(Replayer):
         super().__init__(plan, arguments)
         self._stage = Stage(self.project, self.tracker, plan["rehearsal"])
         self._pacer = Pacer(self._stage, self._folder, self._give_up)
+        self._pacer.accord.is_overtaken = self.job.is_overtaken
         self._waiting = Waiting(self._stage, self._folder, self._give_up)
         self._ending: dict[str, Any] = {}
         self._reporting = threading.Lock()

@@ -18,12 +18,15 @@ class Weight:
     """`key` is the same on every rank. One that `is_wrapped` is averaged by the `wrapper`.
 
     `ranks` share the wrapper, `values` are a few after the last update, `last` the final digest.
+    It `was_frozen` when it was wrapped. A tensor of its size `was_sent` before it first learned.
     """
 
     key: str
     name: str = ""
     made: Stack = ()
     is_wrapped: bool = False
+    was_frozen: bool = False
+    was_sent: bool = False
     wrapper: Stack = ()
     ranks: tuple[int, ...] = ()
     has_own_hook: bool = False
@@ -97,7 +100,7 @@ class Copy(NamedTuple):
 
     @property
     def latest(self) -> set[str]:
-        """Unless it has never changed, which is no sign of keeping up."""
+        """Empty for a weight that is not being trained."""
         return set(self.digests[-1:]) - set(self.digests[:1])
 
     def update(self, turn: int) -> Update | None:
@@ -148,6 +151,8 @@ def _divergence(one: Copy, other: Copy) -> Divergence | None:
     since = next((turn for turn, is_same in known if not is_same), None)
     later = [is_same for turn, is_same in known if since is not None and turn >= since]
     if since is None or any(later) or len(later) < _FEWEST_APART:
+        return None
+    if not (one.latest or other.latest):
         return None
     # With `join`, or with passes of its own, a rank comes to the same weights at another count.
     if any(a.latest & set(b.digests) for a, b in ((one, other), (other, one))):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...collectives import calls
 from ...interception import Patches
@@ -19,6 +19,16 @@ _SAMPLE = 2048
 _SHOWN = 8
 
 
+class _Wrapping(NamedTuple):
+    """`parts` has the model's modules and weights by `id`, and `frozen` the ids of some."""
+
+    wrapper: Any
+    stack: Stack
+    ranks: list[int]
+    parts: Any
+    frozen: set[int]
+
+
 class Replicas(Gauge):
     """It makes no collective call. A weight's place in `_weights` is its place in each digest."""
 
@@ -29,9 +39,10 @@ class Replicas(Gauge):
         self._wrapper: type = torch.nn.parallel.DistributedDataParallel
         self._weights: list[tuple[Any, dict[str, Any]]] = []
         self._passes: list[dict[str, Any]] = []
-        self._seen: set[int] = set()
+        self._seen: Any = weakref.WeakValueDictionary()
         self._copies: dict[str, int] = {}
-        self._wrapped: dict[int, tuple[set[int], list[int]]] = {}
+        self._wrappings: list[_Wrapping] = []
+        self._shared_sizes: set[int | None] = set()
         self._calls: dict[int, dict[str, Any]] = {}
         self._stacks: dict[str, Stack] = {"no_sync": [], "sampler": [], "load": [], "save": []}
         self._is_split = False
@@ -57,12 +68,19 @@ class Replicas(Gauge):
         with self.stage.measuring(self):
             ignored = getattr(wrapper, "parameters_to_ignore", ())
             named = list(wrapper.module.named_parameters())
-            self._seen.update(id(weight) for name, weight in named if name in ignored)
-            ranks = self._torch.distributed.get_process_group_ranks(wrapper.process_group)
-            self._wrapped[id(wrapper)] = {id(w) for _, w in named if w.requires_grad}, ranks
+            self._seen.update({id(weight): weight for name, weight in named if name in ignored})
+            ranks_of = getattr(self._torch.distributed, "get_process_group_ranks", None)
+            ranks = ranks_of(wrapper.process_group) if ranks_of else []
+            members = (*wrapper.module.modules(), *wrapper.module.parameters())
+            parts = weakref.WeakValueDictionary({id(member): member for member in members})
+            frozen = {id(weight) for _, weight in named if not weight.requires_grad}
+            stack = self.stage.cast.stack()
+            self._wrappings.insert(0, _Wrapping(weakref.ref(wrapper), stack, ranks, parts, frozen))
 
     def _hear(self, collective: calls.Collective) -> None:
         """Ranks that talk within a layer each hold a part of the model."""
+        if collective.operation in ("broadcast", "all_reduce") and len(self._shared_sizes) < 1024:
+            self._shared_sizes.add(collective.size)
         call = self.stage.call
         is_shared = call and isinstance(call.module, (self._wrapper, self._torch.nn.SyncBatchNorm))
         is_direct = collective.is_between_two or collective.operation == "all_to_all"
@@ -70,7 +88,7 @@ class Replicas(Gauge):
 
     def before_call(self, call: Call) -> None:
         is_wrapper = isinstance(call.module, self._wrapper)
-        if not (self._wrapped and (is_wrapper or call.parent is None)):
+        if not (self._wrappings and (is_wrapper or call.parent is None)):
             return
         if self._torch.is_grad_enabled() and len(self._calls) < _MOST_WEIGHTS:
             syncs = is_wrapper and call.module.require_backward_grad_sync
@@ -78,11 +96,13 @@ class Replicas(Gauge):
             self._calls[id(call.module)] = {"route": route, "stack": self._outside_models()}
 
     def _outside_models(self) -> Stack:
-        """The way here, as far as the first method of a module."""
+        """The way here, as far as the first method of a wrapped model."""
         frames, stack = self.stage.cast.frames(), self.stage.cast.stack()
         for depth, frame in enumerate(frames):
             is_method = depth and frame.f_code.co_varnames[:1] == ("self",)
-            if is_method and isinstance(frame.f_locals.get("self"), self._torch.nn.Module):
+            if is_method and any(
+                id(frame.f_locals.get("self")) in w.parts for w in self._wrappings
+            ):
                 return stack[:depth]
         return stack
 
@@ -99,12 +119,9 @@ class Replicas(Gauge):
         calls_made, self._calls = self._calls, {}
         if not self._is_measuring:
             return
-        latest, count = self._passes[-1], len(self._passes)
-        if count <= 4 or not count & (count - 1):
-            self._choose()
-            latest["weights"] += [
-                self._digest(weight()) for weight, _ in self._weights[len(latest["weights"]) :]
-            ]
+        latest = self._passes[-1]
+        self._choose()
+        latest["weights"] += [self._digest(w()) for w, _ in self._weights[len(latest["weights"]) :]]
         latest["gradients"] = self._gradients()
         latest["calls"] = [
             {**made, "weights": self._places(module.parameters())}
@@ -140,13 +157,12 @@ class Replicas(Gauge):
     def _choose(self) -> None:
         """Of the weights that have begun to learn: some of those wrapped, and some of the rest."""
         cast, found = self.stage.cast, []
-        wrappers = [module for module in cast.modules if id(module) in self._wrapped]
         for module in cast.modules:
             for name, weight in vars(module).get("_parameters", {}).items():
                 is_plain = type(weight) is self._torch.nn.Parameter and weight.is_leaf
-                if is_plain and weight.grad is not None and id(weight) not in self._seen:
-                    self._seen.add(id(weight))
-                    found.append((weight, self._describe(module, name, weight, wrappers)))
+                if is_plain and id(weight) not in self._seen and weight.grad is not None:
+                    self._seen[id(weight)] = weight
+                    found.append((weight, self._describe(module, name, weight)))
         names = cast.names() if found else {}
         for is_wrapped in (True, False):
             kind = [pair for pair in found if pair[1]["is_wrapped"] == is_wrapped]
@@ -155,25 +171,30 @@ class Replicas(Gauge):
                 facts["name"] = names.get(id(weight), "a weight")
                 self._weights.append((weakref.ref(weight), facts))
 
-    def _describe(self, module: Any, name: str, weight: Any, wrappers: list[Any]) -> dict[str, Any]:
+    def _describe(self, module: Any, name: str, weight: Any) -> dict[str, Any]:
         made = self.stage.cast.made_at(module)
         key = f"{[(f['path'], f['line']) for f in made]} {name} {tuple(weight.shape)}"
         self._copies[key] = self._copies.get(key, 0) + 1
-        own = next((w for w in wrappers if id(weight) in self._wrapped[id(w)][0]), None)
-        wrapper = own or next(iter(wrappers), None)
+        own = next((w for w in self._wrappings if id(weight) in w.parts), None)
+        # A wrapper of other weights still tells who the peers are.
+        wrapping = own or next((w for w in self._wrappings if w.wrapper()), None)
+        was_frozen = own is not None and id(weight) in own.frozen
+        size = weight.numel() * weight.element_size()
         return {
             "key": f"{_short(key)}-{self._copies[key]}",
             "made": made,
-            "is_wrapped": own is not None,
-            "wrapper": self.stage.cast.made_at(wrapper) if wrapper else [],
-            "ranks": self._wrapped[id(wrapper)][1] if wrapper else [],
-            "has_own_hook": bool(own and getattr(own, "_comm_hooks", None)),
+            "is_wrapped": own is not None and not was_frozen,
+            "was_frozen": was_frozen,
+            "was_sent": weight.numel() > 1 and size in self._shared_sizes,
+            "wrapper": wrapping.stack if wrapping else [],
+            "ranks": wrapping.ranks if wrapping else [],
+            "has_own_hook": bool(own and getattr(own.wrapper(), "_comm_hooks", None)),
         }
 
     def _sample(self, tensor: Any, count: int) -> Any:
         if tensor is None or tensor.is_sparse or tensor.is_meta or not tensor.is_floating_point():
             return None
-        if not tensor.numel() or not tensor.untyped_storage().size():
+        if not tensor.numel() or not tensor.data_ptr():
             return None
         flat = tensor.detach().reshape(-1)
         return flat[:: max(1, len(flat) // count) | 1][:count].double().cpu()
@@ -188,7 +209,9 @@ class Replicas(Gauge):
         if self._is_measuring:
             for weight, facts in self._weights:
                 sample = self._sample(weight(), _SHOWN)
-                facts["values"] = [] if sample is None else sample.nan_to_num().tolist()
+                facts["values"] = (
+                    [] if sample is None else sample.masked_fill(~sample.isfinite(), 0).tolist()
+                )
 
     def reading(self) -> dict[str, Any] | None:
         if self._rank is None or not self._weights:

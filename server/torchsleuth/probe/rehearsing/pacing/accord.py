@@ -8,7 +8,7 @@ import os
 import sys
 import time
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 from ...recording.ranks import current_rank
 
@@ -27,6 +27,8 @@ class Accord:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._waits_in_vain = 0
+        # Whether rank 0 has gone on to a collective, and so will propose nothing here.
+        self.is_overtaken: Callable[[], bool] = bool
 
     def settle(self, occasion: object, proposal: int, is_joint: bool) -> int:
         """A loop that `is_joint` is likely to run on every rank."""
@@ -36,7 +38,7 @@ class Accord:
         text = ascii(occasion).encode()
         file = os.path.join(self._folder, f"pace-{zlib.crc32(text):08x}{zlib.adler32(text):08x}")
         if rank and is_joint and self._waits_in_vain < _MOST_HEAD_STARTS:
-            has_come = _await([file], _HEAD_START_SECONDS)
+            has_come = _await([file], _HEAD_START_SECONDS, self.is_overtaken)
             self._waits_in_vain = 0 if has_come else self._waits_in_vain + 1
         with contextlib.suppress(FileExistsError), open(file, "x", encoding="ascii") as first:
             first.write(f"[{proposal}]")
@@ -60,10 +62,10 @@ class Accord:
             _await(files, _PARTING_SECONDS)
 
 
-def _await(files: list[str], seconds: float) -> bool:
+def _await(files: list[str], seconds: float, is_futile: Callable[[], bool] = bool) -> bool:
     deadline = time.monotonic() + seconds
     while not all(map(os.path.exists, files)):
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or is_futile():
             return False
         time.sleep(_POLL_SECONDS)
     return True
