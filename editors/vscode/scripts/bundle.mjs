@@ -14,8 +14,8 @@ const python = process.env.PYTHON ?? (process.platform === "win32" ? "python" : 
 const UNUSED = ["bin", "jedi/third_party/django-stubs", "jedi/third_party/typeshed/stubs"];
 // Compiled speed-ups fit one platform and one Python; each has a pure fallback.
 const COMPILED = /\.(so|pyd|dylib)$/;
-// This file of pip's records where the checkout was on the machine that built the package.
-const BUILD_RECORD = /direct_url\.json$/;
+// pip records where the checkout was, and a long list of files that only uninstalling needs.
+const BUILD_RECORD = /(direct_url\.json|RECORD)$/;
 const OTHER_LANGUAGES = /^pygments[\\/]lexers[\\/](?!__init__|_mapping|python)/;
 
 function installServer() {

@@ -53,7 +53,8 @@ export function runItem(run: Run, isLatest: boolean): Item {
   const isReplaying = run.state === "replaying";
   const icon = isReplaying ? "loading~spin" : SOURCES[run.kind];
   const item = new Item(shortCommand(run.title), icon, undefined, { runId: run.runId });
-  item.id = run.runId;
+  // A row that began with nothing under it would stay folded.
+  item.id = run.causes.length || run.replay || run.rehearsal ? run.runId : `${run.runId}/empty`;
   item.tooltip = run.title;
   const isRehearsal = run.kind === "rehearsal";
   const state = isRehearsal && isReplaying ? "rehearsing" : run.state;
