@@ -93,7 +93,7 @@ class Leaking:
                 by = by.max(classes)[0]
             if by.numel() != target.held.numel():
                 return
-            self.has_measured = self.has_measured or bool(by.any())
+            self.has_measured = self.has_measured or bool(by.max() > 0)
             by, ignored = by.reshape(target.shape), _ignored(task.comparison)
             if ignored is not None:
                 by = by * (target.held != ignored)

@@ -90,7 +90,7 @@ def _effect(use: Op, mask: Any) -> str:
     if mask.is_floating_point():
         hidden = mask < _HIDING
         if not hidden.any() and mask.min() < mask.max():
-            is_above = mask.triu(1).any() and not mask.tril().any()
+            is_above = mask.triu(1).bool().any() and not mask.tril().bool().any()
             return "added-above" if is_above else "added"
     else:
         hidden = ~mask.bool() if use.name in (_FUSED, "where") else mask.bool()
