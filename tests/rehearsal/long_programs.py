@@ -206,6 +206,27 @@ PHASES = {
         """,
         ["validated 16003 16003 16003", "end 40001"],
     ),
+    "generation, folds and phases": (
+        """
+        model.cuda()
+        for fold in range(5):
+            for epoch in range(40):
+                for phase in ("train", "val"):
+                    for x, y in loader(8_003):
+                        with torch.set_grad_enabled(phase == "train"):
+                            loss = F.cross_entropy(model(x.cuda()), y.cuda())
+                        if phase == "train":
+                            optimizer.zero_grad()
+                            loss.backward()
+                            optimizer.step()
+        text = torch.zeros(1, 4, device="cuda")
+        with torch.no_grad():
+            for _ in range(50_000):
+                text = torch.cat([text, model(text[:, -4:])[:, :1]], dim=1)
+        saw("end", fold, epoch, text.shape[1])
+        """,
+        ["end 4 39 50004"],
+    ),
     "prepared data stays whole": (
         """
         with torch.no_grad():
@@ -349,6 +370,20 @@ CRASHES = {
     ),
     "a table of rates that runs out": (
         after_training("rates = np.ones(1_500)", "rates[epoch]", ""),
+        "IndexError",
+    ),
+    "a text that outgrows its positions": (
+        after_training(
+            "",
+            "",
+            """
+            positions, text = nn.Embedding(256, 4), torch.zeros(1, 1)
+            with torch.no_grad():
+                for _ in range(500):
+                    guess = model(positions(torch.arange(text.shape[1])))
+                    text = torch.cat([text, guess[-1:, :1]], dim=1)
+            """,
+        ),
         "IndexError",
     ),
     "a check of the last batch": (

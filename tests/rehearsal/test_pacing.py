@@ -1,8 +1,14 @@
+import os
 import sys
+from unittest import mock
 
 import pytest
 from tests.rehearsal.long_programs import ARTEFACTS, CRASHES, PHASES, program
 from tests.support.rehearsing import loud, rehearse
+
+from torchsleuth.rehearsal.rehearsing import run_rehearsal
+from torchsleuth.replay.request import ReplayRequest
+from torchsleuth.replay.trials import BUDGET_VARIABLE
 
 MOST_STEPS = 100
 
@@ -152,3 +158,24 @@ def test_ranks_take_the_course_that_only_rank_0_sees(real_project, ending):
     report = rehearse(written.root, (*launch, "train.py"), device="cpu")
     assert_saw(report, ["checkpoint 7000"])
     assert len(report.rehearsal.readings.processes) >= 2
+
+
+@pytest.mark.stacks
+def test_an_edit_that_only_keeps_the_late_phase_from_running_does_not_pass(project):
+    text = """
+        for epoch in range(3_000):
+            for x, y in loader(4_000):
+                learn(x, y)
+            if epoch == 2_500:
+                learn(torch.zeros(4, 5), y)
+    """
+    written = project(program(text))
+    edits = [("(4, 5)", "(4, 4)"), ("range(3_000)", "range(30)"), ("== 2_500", "== 5_000")]
+
+    def judge(rehearsal, means):
+        return [means.trials.judge({"train.py": written.edited(*edit)}) for edit in edits]
+
+    with mock.patch.dict(os.environ, {BUDGET_VARIABLE: "120"}):
+        fixed, *hidden = run_rehearsal(ReplayRequest(written.root, None, written.command), judge)
+    assert fixed == "passed"
+    assert "passed" not in hidden

@@ -11,18 +11,18 @@ from typing import TypeVar
 from torchsleuth.findings import InputError
 from torchsleuth.probe.rehearsing.pacing.choosing import OPENING
 from torchsleuth.rehearsal.answers import answers_of
-from torchsleuth.rehearsal.confirming import Confirming, Options, Settled, is_among, suspicion_of
+from torchsleuth.rehearsal.confirming import Confirming, Options, Settled
 from torchsleuth.rehearsal.course import Course
 from torchsleuth.rehearsal.endings import verdict_of, without_waiting
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.rehearsal.result import Rehearsal
-from torchsleuth.rehearsal.running import RehearsalRunner, without_failures
+from torchsleuth.rehearsal.running import RehearsalRunner
+from torchsleuth.rehearsal.trying import RehearsalTrialRunner
 from torchsleuth.replay.attempts import Attempt, Plan, target_of
 from torchsleuth.replay.edits import encoded
 from torchsleuth.replay.judging import sameness
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.summarizing import build_result
-from torchsleuth.replay.trial_runner import TrialRunner
 from torchsleuth.replay.trials import Trials, trial_seconds
 
 BUDGET = 600.0
@@ -64,7 +64,7 @@ def run_rehearsal(
         if shown.run.cause:
             options = _repeating(settled)
             varied = replace(request, rehearsal={**(request.rehearsal or {}), **options})
-            trier = stack.enter_context(closing(_Trier(varied, runner, settled)))
+            trier = stack.enter_context(closing(RehearsalTrialRunner(varied, runner, settled)))
             if trial_seconds():
                 trier.warm_up()
             shown = _inspected(runner, shown, options)
@@ -84,26 +84,6 @@ def run_rehearsal(
 
         rehearsal = _summed_up(request, runner, settled, shown, gpu_memory)
         return explain(rehearsal, Means(trials, again))
-
-
-class _Trier(TrialRunner):
-    """An edit that gets as far as a failure of the shortening's has done no worse for that."""
-
-    def __init__(self, request: ReplayRequest, parent: RehearsalRunner, settled: Settled) -> None:
-        super().__init__(request, parent)
-        self._settled = settled
-
-    def attempt(self, plan: Plan) -> Attempt:
-        attempt = super().attempt(plan)
-        cause, old = attempt.run.cause, self._settled.attempt.run.cause
-        if not (cause and old) or cause.step < old.step or attempt.signalled("raised"):
-            return attempt
-        if any(sameness.reads_alike(old.incident, f.incident) for f in attempt.run.failures):
-            return attempt
-        is_doubtful = suspicion_of(attempt, self._request.root).reason
-        if is_doubtful or is_among(cause, self._settled.doubts):
-            return without_failures(attempt)
-        return without_waiting(attempt)
 
 
 def _repeating(settled: Settled) -> Options:

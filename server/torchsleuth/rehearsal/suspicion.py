@@ -77,6 +77,10 @@ class Suspicion:
     @property
     def _is_of_one_batch(self) -> bool:
         """The number of batches does not decide what a model or a loader does with one."""
+        inside = [site for site, _, _ in self._failure.position]
+        if any(not loop.trains and loop.site in inside for loop in self._cuts):
+            # As in generation, a turn may be given what the turns before it made.
+            return False
         paths = [frame.path for frame in self._incident.frames]
         return any(map(_IN_MODEL.search, paths)) and not any(map(_IN_LOSS.search, paths))
 
@@ -206,10 +210,10 @@ class Suspicion:
         """The failing statements, and those in their functions from which they take values."""
         found: list[ast.AST] = []
         for frame in self._own_frames[-2:]:
-            scopes = self._around(frame, (ast.FunctionDef,)) or [self._tree(frame.path)]
+            scopes = [self._tree(frame.path), *self._around(frame, (ast.FunctionDef,))]
             parts = [_head(node) for node in self._around(frame, (ast.stmt,))[-1:]]
             if "ZeroDivision" in self._error and frame is self._own_frames[-1]:
-                parts = [n.right for p in parts for n in ast.walk(p) if _is_division(n)] or parts
+                parts = [divisor for part in parts for divisor in _divisors(part)] or parts
             elif frame is self._own_frames[-1] and self._guard:
                 parts = [self._guard]
             sources = list(_simple_statements(scopes[-1]))
@@ -246,8 +250,10 @@ def _head(statement: ast.stmt) -> ast.AST:
     return getattr(statement, "test", None) or getattr(statement, "iter", statement)
 
 
-def _is_division(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
+def _divisors(tree: ast.AST) -> Iterator[ast.AST]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
+            yield node.right
 
 
 def _simple_statements(

@@ -193,7 +193,7 @@ class Course:
             grows = seen.delta > 0 and seen.moves > 1 and not seen.has_turned_back
             if not add_to(tally, more, seen.delta) if more else grows and not trend:
                 self.route.unfilled.add(str(tally.name))
-        for key in [each.key for each in (*self._sources, *self._tallies)]:
+        for key in [s.key for s in self._sources] + [tally.key for tally in self._tallies]:
             if not self._steady(key):
                 del self._trends[key]
         self.quiet_turns = 0

@@ -128,7 +128,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         return node
 
-    def _condition(self, test: ast.expr, may_exit: bool, arms: tuple[str, ...] = ()) -> ast.expr:
+    def _condition(self, test: ast.expr, may_exit: bool, arms: tuple[str, ...] = ()) -> Any:
         before, self._context = self._context, (may_exit, arms)
         test = self._as_truth(test)
         self._context = before

@@ -72,6 +72,7 @@ class Loaders:
         for loader in list(self._live.values()):
             found.setdefault(id(loader), ("", loader, False))
         sources = []
+        counts: tuple[int, int | None] | None
         for key, part, is_decisive in found.values():
             with contextlib.suppress(Exception):
                 if isinstance(part, self.kind):

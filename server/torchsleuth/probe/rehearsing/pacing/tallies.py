@@ -33,13 +33,17 @@ _OPTIMIZED = 1
 
 
 class Tally(NamedTuple):
-    """A number, or the length of a container. `holder` is a frame, or a dict."""
+    """A number, or the length of a container or of an array's `axis`.
+
+    `holder` is a frame, or a dict.
+    """
 
     key: str
     holder: Any
     name: Any
     value: Any
     amount: int
+    axis: int = 0
 
 
 class Tallies:
@@ -101,6 +105,8 @@ class Tallies:
                 key, amount = f"{path}/{name}", self._amount(name, value, is_kept)
                 if amount is not None:
                     yield Tally(key, holder, name, value, amount)
+                for axis, size in enumerate(_sizes(value)):
+                    yield Tally(f"{key}:{axis}", holder, name, value, size, axis)
                 inner = self._inside(value) if depth < _DEEPEST else None
                 if inner:
                     pending.append((key, inner[0], inner[1], inner[2], depth + 1))
@@ -111,7 +117,7 @@ class Tallies:
             return int(value) if is_kept or name in self._counted else None
         if kind in (list, deque, dict, set) or kind.__module__ == "collections":
             return len(value) if hasattr(kind, "__len__") else None
-        return _rows(value)
+        return None
 
     def _inside(self, value: Any) -> tuple[Any, dict[Any, Any], bool] | None:
         """What holds its members, those, and whether they are a bookkeeper's."""
@@ -145,9 +151,10 @@ def add_to(tally: Tally, more: int, recent: int) -> bool:
         if not items or len(value) + more > most_repeats(items[0]):
             return False
         value.extend(islice(cycle(items), more))
-    elif _rows(value) and value[:1].nbytes * (len(value) + more) <= _MOST_BYTES:
-        rows = len(value)
-        _assign(tally, value[[*range(rows), *islice(cycle(range(rows - recent, rows)), more)]])
+    elif _sizes(value) and _bytes(value) * (tally.amount + more) <= _MOST_BYTES * tally.amount:
+        size = tally.amount
+        taken = [*range(size), *islice(cycle(range(size - recent, size)), more)]
+        _assign(tally, value[(*[slice(None)] * tally.axis, taken)])
     else:
         return False
     return True
@@ -158,13 +165,18 @@ def most_repeats(item: Any) -> int:
     return _MOST_NUMBERS if type(item) in (int, float, bool) else _MOST_OBJECTS
 
 
-def _rows(value: Any) -> int | None:
+def _bytes(array: Any) -> int:
+    return int(array.nbytes if hasattr(array, "nbytes") else array.numel() * array.element_size())
+
+
+def _sizes(value: Any) -> list[int]:
+    """Predictions are joined along the first axis, and generated tokens along the second."""
     if peeking.class_name(type(value))[1] not in ("Tensor", "ndarray"):
-        return None
+        return []
     try:
-        return int(value.shape[0])
-    except (IndexError, RuntimeError):
-        return None
+        return [int(size) for size in value.shape[:2]]
+    except (TypeError, RuntimeError):
+        return []
 
 
 def _locals(frame: FrameType) -> dict[str, Any]:
@@ -189,7 +201,7 @@ def _assign(tally: Tally, value: Any) -> None:
 
 def _label(node: Any) -> Any:
     if isinstance(node, ast.Subscript):
-        key = node.slice
+        key: Any = node.slice
         while isinstance(key, ast.AST) and not isinstance(key, ast.Attribute):
             key = getattr(key, "value", getattr(key, "s", None))
         return key
