@@ -296,6 +296,22 @@ def test_the_peak_is_split_by_kind_and_line(project):
     assert (lines[8], lines[9]) == ({"weights", "gradients"}, {"optimizer state"})
 
 
+@pytest.mark.stacks
+def test_ddp_holds_the_gradients_again_in_its_buckets(real_project):
+    program = real_project(
+        """
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+        layers = nn.Sequential(*[nn.Linear(512, 512, bias=False) for _ in range(4)]).cuda()
+        model = nn.parallel.DistributedDataParallel(layers, device_ids=[0])
+        for step in range(4):
+            model.zero_grad()
+            model(torch.randn(2, 512).cuda()).sum().backward()
+        """
+    )
+    assert rehearsed(program)[1].peak / MB == pytest.approx(3 * 4, abs=0.5)
+
+
 ATTENTION = """
     model = nn.TransformerEncoderLayer(32, 4, 64, dropout={dropout}, batch_first=True).cuda()
     for step in range(2):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _aten = torch.ops.aten
 _CAST, _EMPTY_LIKE = _aten._to_copy.default, _aten.empty_like.default
 _DRAW_MASK, _DETACH = _aten.bernoulli_.float, _aten.detach.default
+_COPY = _aten.copy_.default
 _POINTWISE = torch.Tag.pointwise
 _HALVES = (torch.float16, torch.bfloat16)
 _MOST_NODES = 200_000
@@ -142,7 +143,7 @@ class Accountant:
         self, operation: Any, operands: list[Any], results: list[Any], effect: str
     ) -> None:
         if effect is operations.WRITES:
-            self._note_write(operation, results)
+            self._note_write(operation, operands, results)
             return
         self.growths.follow(self, torch._C._autograd._get_sequence_nr())
         sources = [self.entry_of(tensor) for tensor in operands]
@@ -213,11 +214,16 @@ class Accountant:
                 return cast if cast.shape == result.shape and cast.dtype == result.dtype else None
         return None
 
-    def _note_write(self, operation: Any, results: list[Any]) -> None:
+    def _note_write(self, operation: Any, operands: list[Any], results: list[Any]) -> None:
         entry = self.entry_of(results[0]) if results else None
-        if entry is None or not entry.spreads:
+        if entry is None:
             return
-        if operation is _DRAW_MASK and entry is self._last_empty and self._is_simulated:
+        if not entry.spreads:
+            # Only a copy crosses devices, so what DDP computes into is on the card too.
+            may_follow = operation is not _COPY and not (self.is_supposed or self.is_real)
+            if may_follow and any(e and e.spreads for e in map(self.entry_of, operands)):
+                self._place(entry)
+        elif operation is _DRAW_MASK and entry is self._last_empty and self._is_simulated:
             # Dropout keeps a mask of bytes on a GPU, and one of floats on the CPU.
             entry.size = min(entry.size, results[0].numel())
             self._place(entry)
