@@ -69,3 +69,26 @@ def test_the_marked_line_is_blamed_and_no_other(rule, source, write_project, war
     hang = report.rehearsal.answers[-1]
     assert hang.status == ("failed" if rule == RULES[0] else "passed"), hang.text
     assert {(f.rule, f.location.line) for f in check(root) if f.rule in RULES} <= set(expected)
+
+
+@pytest.mark.stacks
+def test_a_third_rank_is_placed_too_and_a_subgroup_is_no_mismatch(write_project, warm):
+    body = """
+pair = dist.new_group([0, 2])
+model, optimizer = wrapped()
+for step in range(4):
+    loss = train(model, optimizer)
+    if rank != 1:
+        dist.all_reduce(loss.detach(), group=pair)
+if rank == 2:
+    averaged(loss)
+dist.barrier()
+"""
+    source = PROGRAM.replace("BODY", indent(body, "    "))
+    source = source.replace("size=2", "size=3").replace("nprocs=2", "nprocs=3")
+    root = write_project({"train.py": source})
+    [found] = loud(rehearse(root, (warm(sys.executable), "train.py"), budget=90))
+    assert (found.rule, found.message.split("`")[1]) == (RULES[0], "rank == 2")
+    told = [line.message.partition(" at ")[0] for line in found.evidence]
+    assert {f"rank {n} waits in `barrier`" for n in (0, 1)} <= set(told)
+    assert "rank 2 waits in `all_reduce`" in told

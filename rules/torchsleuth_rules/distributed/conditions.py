@@ -126,7 +126,8 @@ def nature(test: Span) -> Literal["rank", "local", ""]:
     near = {word for node in ast.walk(test.node) for word in _near(child(test, node))}
     if any(_RANK.fullmatch(word) or _FIRST.fullmatch(word) for word in near):
         return "rank"
-    words, pending = set(), _words(test.node)
+    words: set[str] = set()
+    pending = _words(test.node)
     body = [node for node in own_statements(scope_of(test)) if not isinstance(node, ast.For)]
     while pending and len(words) < _MOST_NAMES:
         words |= pending

@@ -11,7 +11,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.distributed import conditions
 from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child, parent, statement_of
+from torchsleuth_rules.support.places import child, file_lines, parent, statement_of
 from torchsleuth_rules.support.wording import code
 
 # Each with the position of its `group`.
@@ -112,7 +112,7 @@ def on_every_rank(test: Span, call: Span) -> Fix | None:
         for block in (owner.body[:index], [statement.node], owner.body[index + 1 :])
     )
     if call.node not in (statement.node, getattr(statement.node, "value", None)):
-        if "gathered" in test.file.text or own[0].count(call.text) != 1:
+        if any("gathered" in line for line in file_lines(test)) or own[0].count(call.text) != 1:
             return None
         own, after = [f"gathered = {call.text}"], [own[0].replace(call.text, "gathered"), *after]
     is_set_up = [isinstance(node, ast.Assign | ast.AnnAssign) for node in owner.body[:index]]

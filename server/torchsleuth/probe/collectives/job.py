@@ -41,7 +41,7 @@ class Job:
         self._ledger: Ledger | None = None
         self._numbers: dict[str, int] = {}
         self._c10d: Any = None
-        self.is_exact = False
+        self.is_exact = self._is_unlisted = False
         self.rank, self.size = 0, 1
 
     def install(self, torch: Any, is_followed: Callable[[], bool]) -> None:
@@ -51,17 +51,25 @@ class Job:
             original(group)
             if group is not None and group.size() > 1 and is_followed():
                 self._process = os.getpid()
-                # The folder is missing or full, and the run matters more.
-                with contextlib.suppress(OSError):
-                    self._join(torch, group)
+                self.rank, self.size = group.rank(), group.size()
+                self.is_exact = self.is_exact and calls.can_follow(torch)
+                if self.is_exact:
+                    calls.follow(torch)
+                self._is_unlisted = True
+                self.open_ledger()
 
         Patches().wrap(self._c10d, "_update_default_pg", update)
         for owner in (torch.distributed, self._c10d):
             Patches().wrap(owner, "destroy_process_group", self._destroy)
         calls.listeners.append(self._hear)
 
-    def _join(self, torch: Any, group: Any) -> None:
-        self.rank, self.size, self._numbers = group.rank(), group.size(), {}
+    def open_ledger(self) -> None:
+        """In a terminal that records every run, there is no folder before the first step."""
+        if self._is_unlisted:
+            with contextlib.suppress(OSError):
+                self._join()
+
+    def _join(self) -> None:
         port = "".join(filter(str.isdigit, os.environ.get("MASTER_PORT", "")))
         # A command may start one job after another, and each rank counts them alike.
         for count in itertools.count():
@@ -70,9 +78,7 @@ class Job:
                 os.close(os.open(f"{stem}-{self.rank}", os.O_CREAT | os.O_EXCL, 0o600))
                 break
         ledger = self._ledger = Ledger(stem, self.rank, self.size)
-        self.is_exact = self.is_exact and calls.can_follow(torch)
-        if self.is_exact:
-            calls.follow(torch)
+        self._numbers, self._is_unlisted = {}, False
         threading.Thread(target=self._watch, args=[ledger], name="torchsleuth", daemon=True).start()
 
     def _hear(self, collective: calls.Collective) -> None:
@@ -121,6 +127,7 @@ class Job:
 
     def leave(self) -> None:
         """A rank that ends on an error has not parted from the others: that error is the cause."""
+        self._is_unlisted = False
         if self._ledger is None or os.getpid() != self._process:
             return
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)

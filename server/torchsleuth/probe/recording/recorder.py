@@ -181,6 +181,7 @@ class Recorder(Listener):
         self.rank = current_rank()
         self.save("running", with_snapshots=False)
         if self.rank is not None:
+            self.job.open_ledger()
             self._peers = Peers(self.writer.folder, self.rank, self._save_for_peer)
 
     @guarded

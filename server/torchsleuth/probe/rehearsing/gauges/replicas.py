@@ -35,7 +35,8 @@ class Replicas(Gauge):
     name = "replicas"
 
     def install(self, torch: Any) -> None:
-        self._torch, self._rank = torch, None
+        self._torch = torch
+        self._rank: int | None = None
         self._wrapper: type = torch.nn.parallel.DistributedDataParallel
         self._weights: list[tuple[Any, dict[str, Any]]] = []
         self._passes: list[dict[str, Any]] = []
