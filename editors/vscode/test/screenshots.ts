@@ -46,7 +46,7 @@ async function tour(editor: Editor, project: string): Promise<void> {
   await editor.press(editor.row("unsafe fix"), "Try This Fix");
   await editor.row("Tried, passed").waitFor();
   await editor.command("notifications.clearAll");
-  await editor.open(data, "stars.long()");
+  await editor.open(data, "torch.randint");
   await editor.hover("model.py");
   await capture(editor, "diagnosis");
 

@@ -190,7 +190,7 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
     def examine(rehearsal: Rehearsal, means: Means, stop: threading.Event) -> None:
         nonlocal showing, investigated
         showing = asyncio.run_coroutine_threadsafe(show(rehearsal), loop)
-        if means.trials or _has_faults(showing, stop):
+        if not stop.is_set() and (means.trials or _has_faults(showing, stop)):
             job = ExplainRehearsal(snapshot, rehearsal, means.trials is not None)
             investigated = investigate(job, means.trials, stop, means.again)
 

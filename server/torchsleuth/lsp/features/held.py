@@ -11,6 +11,8 @@ from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.workspace.folders import Folder
 from torchsleuth.reports import answers
 
+_NAMED_SHARE = 0.15
+
 
 @dataclass(frozen=True)
 class HeldLine:
@@ -34,15 +36,10 @@ def held_lines(session: Session) -> Iterator[HeldLine]:
     lines: list[tuple[Location | None, str, str]] = []
     for share in answers.shares(memory, len(memory.holdings)):
         kinds = ", ".join(f"{size_text(size)} of {kind}" for kind, size in share.kinds.items())
-        main = " and ".join(share.kinds_text.split(", ")[:2]).replace("other", "other tensors")
+        large = [kind for kind, size in share.kinds.items() if size >= share.size * _NAMED_SHARE]
+        main = ", ".join(large).replace("other", "other tensors")
         told = f"made {share.size / memory.peak:.0%} of the {size_text(memory.peak)} peak: {kinds}"
-        lines.append(
-            (
-                share.place,
-                f"{size_text(share.size)} {'mostly' if len(share.kinds) > 2 else 'of'} {main}",
-                told,
-            )
-        )
+        lines.append((share.place, f"{size_text(share.size)} of {main}", told))
     lines += ((place, text, f"made memory that {text}") for place, text in answers.growths(memory))
     for place, label, told in lines:
         if place and not revision.was_edited(place):

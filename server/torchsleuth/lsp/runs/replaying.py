@@ -155,7 +155,7 @@ class Replayer:
                 plan.investigate(result, trials, stop)
 
         def examine(rehearsal: Rehearsal, means: Means) -> ReplayResult:
-            if plan.examine and not stop.is_set():
+            if plan.examine and (rehearsal.readings.gauges or not stop.is_set()):
                 loop.call_soon_threadsafe(note_trying, plan.run)
                 plan.examine(rehearsal, means, stop)
             return rehearsal.run

@@ -113,7 +113,10 @@ class Index:
 
         project, rehearsal = self._project(job.snapshot), job.rehearsal
         report = self.engine.explain_rehearsal(rehearsal, project, self._settings, means or Means())
-        answers = (report.rehearsal or rehearsal).answers
+        answers = tuple(
+            replace(answer, text=answer.text.replace("`--gpu-memory`", "`torchsleuth.gpuMemory`"))
+            for answer in (report.rehearsal or rehearsal).answers
+        )
         ran = (path for path in rehearsal.run.files_read if path.endswith(_PROGRAM_SUFFIXES))
         analysis = self._analysis(report, project, ran)
         return replace(analysis, answers=answers, memory=memory_of(rehearsal))
