@@ -189,7 +189,7 @@ class Weights(Gauge):
                 account.compare(weight)
         accounts = list(self._ledger.accounts.values())
         idle = [a for a in accounts if a.name and (a.cuts or a.passes) and not a.learns]
-        originals = {account.likeness for account in accounts if account.learns}
+        originals = {account.likeness: account.matrix for account in accounts if account.learns}
         return {
             "passes": self._passes,
             "learning": sum(account.learns for account in accounts),
@@ -204,7 +204,7 @@ class Weights(Gauge):
             "update_lines": [place for stack in self._updates for place in stack],
         }
 
-    def _described(self, account: Account, originals: set[Any]) -> dict[str, Any]:
+    def _described(self, account: Account, originals: dict[Any, Account]) -> dict[str, Any]:
         birth = account.birth
         plain = ("name", "layer", "container", "model", "passes", "sat_out", "offered", "starved")
         flags = ("has_changed", "has_gradient", "is_nonzero", "is_evaluated")
@@ -212,7 +212,7 @@ class Weights(Gauge):
             **{key: getattr(account, key) for key in (*plain, *flags, "rate", "cuts")},
             "order": birth.order,
             "made": birth.stack,
-            "is_copy": account.likeness in originals,
+            "is_copy": originals.get(account.likeness, account.matrix) is not account.matrix,
             "is_loaded": birth.is_loaded,
             "is_target": account.is_target and not account.is_prediction,
             "holders": sorted(account.holders),
