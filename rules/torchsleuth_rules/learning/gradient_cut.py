@@ -60,6 +60,8 @@ class GradientCut(Rule):
     """
 
     name = "gradient-cut"
+    # With a generator cut off, its pass reaches only the discriminator, which rightly clears it.
+    explains = ("gradients-wiped",)
     examples = (
         Example(
             bad=_program("features = checkpoint(body, x, use_reentrant=True)"),

@@ -85,7 +85,6 @@ class GradientsWiped(Rule):
     advice = ("Clear the gradients once for each step, right after it.",)
     explains = (
         "parameter-not-updated",
-        "gradient-cut",
         "update-rounded-away",
         "clipping-misplaced",
     )
