@@ -59,30 +59,6 @@ async function tour(editor: Editor, project: string): Promise<void> {
   await capture(editor, "report");
 }
 
-/** The crash is mended, and a silent fault takes its place. */
-async function rehearsal(editor: Editor, project: string): Promise<void> {
-  const train = path.join(project, "train.py");
-  await editor.command("torchsleuth.dismissAll");
-  await editor.command("workbench.action.closeAllEditors");
-  await editor.replace(path.join(project, "data.py"), "stars.long()", "stars.long() - 1");
-  await editor.replace(train, " It crashes on purpose, on a line that is not to blame.", "");
-  await editor.replace(
-    train,
-    "    for epoch",
-    "    model.head = torch.nn.Linear(32, 5)\n    for epoch",
-  );
-  await editor.command("workbench.action.files.saveAll");
-  await editor.command("workbench.action.closeAllEditors");
-  await editor.configure("workbench.colorTheme", "Dark Modern");
-  await editor.configure("torchsleuth.gpuMemory", "24GB");
-  await editor.command("torchsleuth.failures.focus");
-  await editor.open(train);
-  await editor.palette("torchsleuth: Rehearse");
-  await editor.choice("python train.py").click();
-  await editor.row("rehearsed: passed").waitFor();
-  await capture(editor, "rehearsal");
-}
-
 async function main(): Promise<void> {
   const root = fs.mkdtempSync(path.join(os.tmpdir(), "demo-"));
   const folder = path.join(root, "ratings");
@@ -93,9 +69,7 @@ async function main(): Promise<void> {
   const options = { root, python, open: { folder }, asksForTrust: false, settings: SETTINGS };
   const window = new Window(options);
   try {
-    const editor = await window.open();
-    await tour(editor, folder);
-    await rehearsal(editor, folder);
+    await tour(await window.open(), folder);
   } finally {
     await window.close();
     fs.rmSync(root, { recursive: true, force: true, maxRetries: 10 });
