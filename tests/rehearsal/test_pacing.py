@@ -33,7 +33,7 @@ def assert_saw(report, expected):
     assert run.steps_executed <= MOST_STEPS
 
 
-@pytest.mark.parametrize("name", cases(PHASES, "epochs", "a trainer's own counter"))
+@pytest.mark.parametrize("name", cases(PHASES, "a trainer's own counter"))
 def test_every_phase_of_a_long_run_is_reached(project, name):
     text, expected = PHASES[name]
     assert_saw(rehearsed(project(program(text))), expected)

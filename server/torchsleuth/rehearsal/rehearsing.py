@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from torchsleuth.findings import InputError
-from torchsleuth.probe.rehearsing.pacing.choosing import OPENING
+from torchsleuth.probe.rehearsing.terms import OPENING
 from torchsleuth.rehearsal.answers import answers_of
 from torchsleuth.rehearsal.confirming import Confirming, Options, Settled
 from torchsleuth.rehearsal.course import Course

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from torchsleuth.probe.rehearsing.waiting import UNREPORTED, WRAP_UP
+from torchsleuth.probe.rehearsing.terms import UNREPORTED, WRAP_UP
 from torchsleuth.replay.attempts import Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.records import RunRecord

@@ -12,9 +12,8 @@ from typing import Any, Callable
 
 from ..interception import Patches
 from .stage import Stage
+from .terms import UNREPORTED, WRAP_UP
 
-WRAP_UP = "wrap-up"
-UNREPORTED = "unreported-"
 _POLL_SECONDS = 0.25
 _TURN_SECONDS = 1.0
 _MOST_QUESTIONS = 20

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ..terms import OPENING
 from .course import STEPS, UPDATES, Course
 from .coverage import Coverage
 from .gates import Gate
@@ -16,7 +17,6 @@ TRAINS, INFERS, WARMS_UP = "trains", "infers", "warms up"
 LEAVE = -1
 
 # The opening, in which nothing that trains is left out, ends at any of these steps and updates.
-OPENING = 16
 _SHORT_OPENING = (OPENING, 4)
 _LONG_OPENINGS = ((32, 4), (48, 2), (160, 0))
 # Steps after the opening. From the first on no branch is visited twice, from the second on none

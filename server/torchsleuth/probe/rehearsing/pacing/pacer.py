@@ -15,9 +15,10 @@ from ... import inspection
 from ...interception import Patches, hide_own_frames
 from ...tracking import hooks
 from ...tracking.loops import Loop
+from ..terms import OPENING
 from . import rewriting
 from .accord import Accord
-from .choosing import INFERS, LEAVE, OPENING, SHORT_INFERENCE, TRAINS, WARM_UP, WARMS_UP, Chooser
+from .choosing import INFERS, LEAVE, SHORT_INFERENCE, TRAINS, WARM_UP, WARMS_UP, Chooser
 from .course import STEPS, UPDATES, Course, Route
 from .coverage import Coverage
 from .gates import Gate, Gates
