@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.source.facts import Facts
@@ -174,3 +175,28 @@ def _dispatching(forward: Span) -> Iterator[edits.Edits]:
         yield statements.insert_before(forward, _DISPATCH.format(plain="_forward"))
     else:
         yield ()
+
+
+def unwrapped_call(entry: Span) -> Span | None:
+    calls = (child(entry, n) for n in ast.walk(entry.node) if isinstance(n, ast.Call))
+    return next(
+        (c for c in calls if "module" in map(last_name, ast.walk(vars(c.node)["func"]))), None
+    )
+
+
+def through_wrapper(call: Span, facts: Facts) -> Fix | None:
+    callee = vars(call.node)["func"]
+    inner = callee.value if last_name(callee) != "module" else callee
+    if not (isinstance(inner, ast.Attribute) and inner.attr == "module"):
+        return None
+    wrapper = child(call, inner.value).text
+    if inner is callee or callee.attr == "forward":
+        change = edits.replace(child(call, callee), wrapper)
+        return edits.make_fix("Call the wrapper", change, assumption="every rank runs this line")
+    methods = definitions(callee.attr, facts, set())
+    attribute = child(call, callee)
+    fix = through_forward(attribute, methods[0]) if len(methods) == 1 else None
+    if fix is None:
+        return None
+    own = (replace(e, text=wrapper) if e.location == attribute.location else e for e in fix.edits)
+    return replace(fix, edits=tuple(own))

@@ -9,15 +9,7 @@ from torchsleuth.rehearsal.readings import Reading, Stack
 from torchsleuth.source.values import Span
 from torchsleuth_rules.feeding.tracing import Sources
 
-LANGUAGE_MODEL = """
-import torch
-import torch.nn.functional as F
-from torch import nn
-
-torch.manual_seed(0)
-model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-"""
+_FEWEST_BATCHES = 4
 
 
 @dataclass(frozen=True)
@@ -66,3 +58,13 @@ def _given_to(member: Span, sources: Sources) -> list[Span]:
     statement = sources.index.parent(member)
     is_target = isinstance(statement, ast.Assign) and member.node in statement.targets
     return [Span(member.file, vars(statement)["value"])] if is_target else [member]
+
+
+def has_one_label(labels: Labels) -> bool:
+    """With others that are ignored: a discriminator's or a contrastive loss's are all alike."""
+    if labels.only_label is None or labels.batches < _FEWEST_BATCHES or labels.labels < 32:
+        return False
+    if labels.is_sequence:
+        is_padding = labels.padded * 2 >= labels.batches
+        return is_padding and labels.labels < labels.places and labels.labels > 8 * labels.batches
+    return labels.labels < labels.places and 0 <= labels.ignored < labels.classes

@@ -8,7 +8,8 @@ from torchsleuth.findings import Evidence, Finding, Fix, Related
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
-from torchsleuth_rules.feeding.labels import LANGUAGE_MODEL, Labels, making_of
+from torchsleuth_rules.feeding.labels import Labels, making_of
+from torchsleuth_rules.feeding.programs import LANGUAGE_MODEL
 from torchsleuth_rules.feeding.tracing import Sources, parts, place_of
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.dataflow import follow, last_name

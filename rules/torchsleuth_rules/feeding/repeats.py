@@ -1,19 +1,16 @@
-"""What a rehearsal saw of the batches, and the code that may make one come again."""
+"""The code that may make a batch come again: seeds, restarts and indices that go unused."""
 
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
 
-from torchsleuth.findings import Fix
-from torchsleuth.rehearsal.readings import Reading, Stack
+from torchsleuth.rehearsal.readings import Stack
 from torchsleuth.source.values import Span
+from torchsleuth_rules.feeding.batches import Loader
 from torchsleuth_rules.feeding.tracing import Sources, parts, reads
-from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.dataflow import last_name, parameters
-from torchsleuth_rules.support.imports import spell_all
-from torchsleuth_rules.support.places import ancestors, child
+from torchsleuth_rules.support.places import ancestors, child, parent
 
 _SEEDING = ("manual_seed", "seed", "default_rng", "RandomState", "Random")
 _GLOBAL_SEEDING = ("torch.manual_seed", "random.seed", "numpy.random.seed")
@@ -22,54 +19,6 @@ _DRAWING = (
     *("choice", "choices", "sample", "shuffle", "permutation", "normal", "uniform"),
     *("standard_normal", "rand_like", "randn_like"),
 )
-
-
-@dataclass(frozen=True)
-class Loader:
-    """The first pass over one that was trained on. `batches` and `samples` are fingerprints.
-
-    `method` is the user's `__iter__` or `__getitem__`, and `sampler` where a `DistributedSampler`
-    was made. `restarts` counts the steps for which it was begun again, and gave the same batch.
-    """
-
-    made: Stack = ()
-    started: Stack = ()
-    method: Stack = ()
-    initializer: Stack = ()
-    sampler: Stack = ()
-    dataset: str = ""
-    workers: int = 0
-    streams: bool = False
-    is_shuffled: bool = False
-    restarts: int = 0
-    batches: tuple[int, ...] = ()
-    samples: tuple[int, ...] = ()
-    rows: int = 0
-    distinct_rows: int = 0
-    distinct_by_worker: int = 0
-    shared_generator: str = ""
-
-
-@dataclass(frozen=True)
-class Seed:
-    """A global generator was given this seed before that many different steps."""
-
-    stack: Stack = ()
-    seed: str = ""
-    times: int = 0
-
-
-@dataclass(frozen=True)
-class Batches(Reading):
-    """`steps` has a fingerprint of each step's inputs and targets, and `stack` calls the model."""
-
-    gauge = "batches"
-
-    stack: Stack = ()
-    is_replicated: bool = False
-    steps: tuple[int, ...] = ()
-    loaders: tuple[Loader, ...] = ()
-    seeds: tuple[Seed, ...] = ()
 
 
 def loop_around(stack: Stack, sources: Sources) -> Span | None:
@@ -137,36 +86,21 @@ def in_place_of_index(method: Span) -> Span | None:
     return None if mentions else min(lookups, key=lambda span: span.location, default=None)
 
 
-def first_loop(method: Span) -> Span | None:
-    """What an `__iter__` goes through."""
-    for statement in (child(method, node) for node in vars(method.node)["body"]):
-        for span in parts(statement):
-            match span.node:
-                case ast.For(_, source) | ast.YieldFrom(source):
-                    return child(span, source)
-                case ast.Return(ast.Call(ast.Name("iter"), [source])):
-                    return child(span, source)
-                case ast.Return(ast.expr() as source):
-                    return child(span, source)
-    return None
+def seed_of(loader: Loader, sources: Sources) -> Span | None:
+    """Where its workers, or else its dataset, make or seed a generator."""
+    method = sources.definition(loader.method)
+    owner = method and parent(method)
+    places = (
+        sources.definition(loader.initializer) or sources.call(loader.initializer),
+        method,
+        child(method, owner) if method and owner else None,
+    )
+    found = (seed for place in places if place for seed in seedings(sources.run_by(place)))
+    return next(found, None)
 
 
-def sharding(method: Span) -> Fix | None:
-    """Only for an `__iter__` that is one loop or one `return`, over what is the same each time."""
-    source = first_loop(method)
-    body = [
-        n for n in vars(method.node)["body"] if not isinstance(vars(n).get("value"), ast.Constant)
-    ]
-    if source is None or len(body) != 1 or any(reads(method.node, n) for n in ("worker", "share")):
-        return None
-    lookup = spell_all(source, "{torch.utils.data.get_worker_info}()")
-    lines = (
-        f"worker = {lookup.text}\n"
-        "share = (worker.id, None, worker.num_workers) if worker else (None,)"
-    )
-    return edits.make_fix(
-        "Give each worker its share",
-        (*lookup.imports, *statements.insert_before(child(method, body[0]), lines)),
-        edits.wrap(source, "{itertools.islice}({}, *share)"),
-        assumption="every worker goes through it in the same order",
-    )
+def new_generator(making: list[Span], sources: Sources) -> Span | None:
+    """`next(batches())`, where `batches` yields in a loop."""
+    restart = restart_in(making)
+    body = sources.run_by(restart) if restart else []
+    return restart if any(isinstance(span.node, ast.Yield) for span in body) else None

@@ -2,17 +2,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchsleuth.engine.rule import Example, Measured, Rule
 from torchsleuth.findings import Evidence, Finding, Fix, Location, Related, Severity
 from torchsleuth.findings.phrases import counted
-from torchsleuth.rehearsal.readings import Reading, Readings, Stack
+from torchsleuth.rehearsal.readings import Readings, Stack
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
-from torchsleuth_rules.feeding import saved_elsewhere
+from torchsleuth_rules.feeding import load_fixes, saved_elsewhere
+from torchsleuth_rules.feeding.checkpoints import Checkpoint, Loading
 from torchsleuth_rules.feeding.tracing import Sources, place_of
-from torchsleuth_rules.support import arguments, edits, statements
+from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.calls import given_to, method_owner, plain_name
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import ancestors, child, mentions_of, parent, scope_of
@@ -46,73 +46,6 @@ _LOADERS = ("load_state_dict", "load_from_checkpoint", "from_pretrained", "load_
 
 def _program(loading: str, saved: str = "trained", outputs: int = 2) -> str:
     return FINE_TUNING.format(loading=loading, saved=saved, outputs=outputs)
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """What had become of its `total` weight matrices at the next backward pass.
-
-    It was `loaded` into the `receiver`, where `matched` names were found and `arrived` values.
-    `strays` were left out there under another name, such as `key` for `own_key`, and of their
-    places some are `still_lacking`. The `lost` were `redrawn` at random. The trained `model` has
-    `fitting` weights that no checkpoint has filled. It `is_used` if any reached a forward pass.
-    """
-
-    name: str = ""
-    read: Stack = ()
-    total: int = 0
-    is_used: bool = True
-    is_resumed: bool = False
-    is_pretrained: bool = False
-    loaded: Stack = ()
-    is_given: bool = False
-    receiver: str = ""
-    is_receiver_trained: bool = False
-    is_receiver_frozen: bool = False
-    is_receiver_loaded: bool = False
-    is_receiver_following: bool = False
-    matched: int = 0
-    arrived: int = 0
-    strays: int = 0
-    still_lacking: int = 0
-    key: str = ""
-    own_key: str = ""
-    group: tuple[str, ...] = ()
-    lost: int = 0
-    is_first_lost: bool = False
-    redrawn: Stack = ()
-    model: str = ""
-    built: Stack = ()
-    fitting: int = 0
-
-    @property
-    def title(self) -> str:
-        return code(self.name) if self.name else "the checkpoint"
-
-    @property
-    def is_redrawn(self) -> bool:
-        """The last layers may be, on purpose."""
-        is_most = self.lost * 2 > self.arrived > 0
-        return is_most and (self.is_first_lost or self.lost * 5 >= self.arrived * 4)
-
-    @property
-    def is_refused(self) -> bool:
-        is_mostly = self.still_lacking >= 2 and self.still_lacking > self.arrived
-        is_wholly = bool(self.loaded) and not self.matched and not self.is_receiver_loaded
-        return is_mostly or (is_wholly and not self.is_used and self.is_receiver_trained)
-
-    @property
-    def is_unused(self) -> bool:
-        return (not self.is_used or self.is_receiver_following) and self.fitting * 2 >= max(
-            self.total, 1
-        )
-
-
-@dataclass(frozen=True)
-class Loading(Reading):
-    gauge = "loading"
-
-    checkpoints: tuple[Checkpoint, ...] = ()
 
 
 class WeightsNotLoaded(Rule):
@@ -150,7 +83,7 @@ class WeightsNotLoaded(Rule):
                 yield self.finding(
                     f"{code(operation.span)} is a new dictionary, so updating it loads nothing",
                     update.location,
-                    fixes=[_loading(update)],
+                    fixes=[load_fixes.in_place_of_update(update)],
                 )
         for load in facts.operations("Module.load_state_dict"):
             if saved := saved_elsewhere.misfit(load, facts):
@@ -158,7 +91,7 @@ class WeightsNotLoaded(Rule):
                     f"{saved.text}, so with `strict=False` nothing is loaded",
                     load.location,
                     related=[Related(saved.saving.location, "it is saved here")],
-                    fixes=[_fitting(load.span, saved.group, saved.prefix, "")],
+                    fixes=[load_fixes.with_fitting_keys(load.span, saved.group, saved.prefix, "")],
                 )
 
     def measure(self, measured: Measured) -> Iterator[Finding]:
@@ -241,7 +174,7 @@ class WeightsNotLoaded(Rule):
             cause = f"it has {code(key)} where `{checkpoint.receiver}` has {code(own_key)}"
         if call and last_name(call.node) == "load_state_dict" and key:
             group = () if checkpoint.strays else checkpoint.group
-            fix = _fitting(call, group, *_prefixes(key, own_key))
+            fix = load_fixes.with_fitting_keys(call, group, *load_fixes.prefixes(key, own_key))
         missing = checkpoint.still_lacking if checkpoint.arrived or checkpoint.is_pretrained else 0
         return self._found(checkpoint, cause, place, fix, missing=missing)
 
@@ -297,7 +230,9 @@ class WeightsNotLoaded(Rule):
         for call in (span for span in code_after if last_name(span.node) == "state_dict"):
             if update := _update_of(call):
                 cause = f"{code(call)} is a new dictionary, so updating it loads nothing"
-                return self._found(checkpoint, cause, update.location, _loading(update))
+                return self._found(
+                    checkpoint, cause, update.location, load_fixes.in_place_of_update(update)
+                )
         copies = [span for span in code_after if _is_copy(span.node)]
         is_renamed = checkpoint.key != checkpoint.own_key
         # They may have been converted on their way in, or the file be wanted for something else.
@@ -348,39 +283,3 @@ def _update_of(call: Span) -> Span | None:
         case [ast.Subscript(owner, _, ast.Store()), ast.Assign() as update, *_]:
             return child(call, update) if owner is call.node else None
     return None
-
-
-def _loading(update: Span) -> Fix | None:
-    model, given = method_owner(method_owner(update)), given_to(update)
-    is_plain = model is not None and len(given) == 1
-    return edits.make_fix(
-        "Load them into the model",
-        edits.replace(update, f"{model.text}.load_state_dict({given[0].text})")
-        if model and is_plain
-        else (),
-        assumption="the checkpoint holds this same model",
-    )
-
-
-def _prefixes(key: str, own_key: str) -> tuple[str, str]:
-    """What each has in front of the names that they end in."""
-    saved, own = key.split("."), own_key.split(".")
-    while saved and own and saved[-1] == own[-1]:
-        del saved[-1], own[-1]
-    return "".join(f"{name}." for name in saved), "".join(f"{name}." for name in own)
-
-
-def _fitting(load: Span, group: tuple[str, ...], saved: str, own: str) -> Fix | None:
-    state = arguments.argument(load, "state_dict", 0)
-    names = (*group, *saved.split(".")[:-1], *own.split(".")[:-1])
-    if state is None or not names or not all(f"_{name}".isidentifier() for name in names):
-        return None
-    text = edits.operand_text(state, "{}.items()") + "".join(f'["{name}"]' for name in group)
-    title = f"Load the entry `{group[-1]}`" if group else ""
-    if saved or own:
-        key = f'k.replace("{saved}", "{own}", 1)' if saved else f'"{own}" + k'
-        text = f"{{{key}: v for k, v in {text}.items()}}"
-        title = f"Strip `{saved}` from the keys" if not own else f"Start the keys with `{own}`"
-    return edits.make_fix(
-        title, edits.replace(state, text), assumption="the checkpoint holds this same model"
-    )

@@ -3,17 +3,17 @@ from __future__ import annotations
 import ast
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import median
 
 from torchsleuth.engine.rule import Example, Measured, Rule
 from torchsleuth.findings import Evidence, Finding, Fix, Related
-from torchsleuth.rehearsal.gauges.timeline import Event, Timeline
+from torchsleuth.rehearsal.gauges.timeline import Timeline
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.learning import step_order as order
 from torchsleuth_rules.learning import step_sites as sites
+from torchsleuth_rules.learning.clips import Clip, clips_in
 from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.calls import method_owner, plain_name
@@ -57,22 +57,6 @@ _MESSAGES = {
     "other": "is given parameters that have no gradients, and not those that are stepped next",
     "partial": "clips the sum so far in each micro-batch, so the earlier ones count for less",
 }
-# A limit of this share of the scale has been multiplied by it.
-_SCALED_LIMIT = 0.01
-
-
-@dataclass(eq=False)
-class _Clip:
-    """One call. Its `fault` is a key of `_MESSAGES`, or empty, once a step has decided it."""
-
-    event: Event
-    waiting: set[int]
-    follows_step: bool
-    is_added_to: bool = False
-    is_read: bool = False
-    scale: float = 0.0
-    fault: str | None = None
-    update: Event | None = None
 
 
 class ClippingMisplaced(Rule):
@@ -121,9 +105,9 @@ class ClippingMisplaced(Rule):
         timeline = measured.readings.first(Timeline)
         if timeline is None:
             return
-        clips = [clip for clip in _clips(timeline) if clip.fault is not None]
+        clips = [clip for clip in clips_in(timeline) if clip.fault is not None]
         covered = {id(clip.update) for clip in clips if clip.fault in ("", "scaled")}
-        by_place: dict[int, list[_Clip]] = defaultdict(list)
+        by_place: dict[int, list[Clip]] = defaultdict(list)
         for clip in clips:
             by_place[clip.event.place].append(clip)
         for calls in by_place.values():
@@ -138,7 +122,7 @@ class ClippingMisplaced(Rule):
                 yield self._measured(measured, timeline, "partial", cut, len(calls))
 
     def _measured(
-        self, measured: Measured, timeline: Timeline, fault: str, bad: list[_Clip], calls: int
+        self, measured: Measured, timeline: Timeline, fault: str, bad: list[Clip], calls: int
     ) -> Finding:
         last = bad[-1]
         stack = timeline.stack(last.event)
@@ -168,62 +152,7 @@ class ClippingMisplaced(Rule):
 
     def is_cleared(self, before: Readings, after: Readings) -> bool:
         timeline = after.first(Timeline)
-        return bool(timeline and any(clip.fault == "" for clip in _clips(timeline)))
-
-
-def _clips(timeline: Timeline) -> list[_Clip]:
-    clips: list[_Clip] = []
-    undecided: list[_Clip] = []
-    fresh: set[int] = set()
-    unscaled: set[int] = set()
-    stepped: Event | None = None
-    for event in timeline.events:
-        weights = set(event.weights)
-        for clip in undecided:
-            _follow(clip, event, weights - unscaled if event.kind == "unscale" else weights)
-        undecided = [clip for clip in undecided if clip.fault is None and event.kind != "gap"]
-        if event.kind == "clip":
-            follows_step = bool(stepped and stepped.step == event.step)
-            follows_step &= bool(stepped and weights & set(stepped.weights))
-            clips.append(_Clip(event, weights & fresh, follows_step))
-            undecided.append(clips[-1])
-        elif event.kind in ("backward", "change"):
-            fresh |= weights
-            unscaled -= weights if event.kind == "backward" else set()
-        elif event.kind == "unscale":
-            unscaled |= weights
-        elif event.kind in ("clear", "update"):
-            fresh -= weights
-            stepped = event if event.kind == "update" else stepped
-    return clips
-
-
-def _follow(clip: _Clip, event: Event, weights: set[int]) -> None:
-    given = set(clip.event.weights)
-    if event.kind == "backward" and weights & given:
-        clip.is_added_to = True
-        clip.waiting -= weights
-    elif event.kind == "clear":
-        # Whoever has read them may have kept them, as when each sample's are clipped and summed.
-        clip.fault = "" if clip.is_read and weights & clip.waiting else None
-        clip.waiting -= weights
-    elif event.kind == "unscale" and weights & clip.waiting:
-        is_too_small = event.scale > 1 and clip.event.limit < _SCALED_LIMIT * event.scale
-        clip.scale = event.scale if is_too_small else 0.0
-    elif event.kind == "read" and weights & clip.waiting:
-        clip.is_read = True
-    elif event.kind == "update" and weights:
-        if weights & clip.waiting:
-            clip.fault = "scaled" if clip.scale else ""
-        elif clip.waiting:
-            return
-        elif not clip.event.given:
-            clip.fault = "empty"
-        elif given.isdisjoint(event.held or weights):
-            clip.fault = "other"
-        else:
-            clip.fault = "late" if clip.follows_step else "early"
-        clip.update = event
+        return bool(timeline and any(clip.fault == "" for clip in clips_in(timeline)))
 
 
 def _fault_in_source(clip: Operation, turn: list[Operation]) -> str | None:

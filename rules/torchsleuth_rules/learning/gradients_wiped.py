@@ -1,9 +1,8 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from torchsleuth.engine.rule import Example, Measured, Rule
 from torchsleuth.findings import Evidence, Finding, Fix, Related
@@ -13,6 +12,13 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Instance, Span
 from torchsleuth_rules.learning import step_order as order
 from torchsleuth_rules.learning import step_sites as sites
+from torchsleuth_rules.learning.wipes import (
+    Pass,
+    Update,
+    lost_beside_others,
+    lost_to_empty_steps,
+    updates_in,
+)
 from torchsleuth_rules.support import statements
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
@@ -49,25 +55,6 @@ ATTACK = (
 )
 _EMPTY = "{clear} clears the gradients between the backward pass and the step, so {who} has none"
 _PARTIAL = "{clear} clears the gradients of {lost} before {who} has used them"
-
-
-@dataclass(eq=False)
-class _Pass:
-    """A backward pass, and what became of its gradients."""
-
-    event: Event
-    left: set[int]
-    is_read: bool = False
-    is_used: bool = False
-    is_altered: bool = False
-    wiped_by: Event | None = None
-
-
-@dataclass
-class _Update:
-    event: Event
-    lost: list[_Pass] = field(default_factory=list)
-    used: list[_Pass] = field(default_factory=list)
 
 
 class GradientsWiped(Rule):
@@ -133,12 +120,12 @@ class GradientsWiped(Rule):
         timeline = measured.readings.first(Timeline)
         if timeline is None:
             return
-        by_optimizer: dict[int, list[_Update]] = defaultdict(list)
-        for update in _updates(timeline):
+        by_optimizer: dict[int, list[Update]] = defaultdict(list)
+        for update in updates_in(timeline):
             by_optimizer[update.event.optimizer].append(update)
         reported = set()
         for updates in by_optimizer.values():
-            lost = _lost_to_empty_steps(updates) or _lost_beside_others(updates)
+            lost = lost_to_empty_steps(updates) or lost_beside_others(updates)
             if lost and lost[0].wiped_by and lost[0].wiped_by.place not in reported:
                 reported.add(lost[0].wiped_by.place)
                 yield self._measured(measured, timeline, updates, lost, lost[0].wiped_by)
@@ -147,8 +134,8 @@ class GradientsWiped(Rule):
         self,
         measured: Measured,
         timeline: Timeline,
-        updates: list[_Update],
-        lost: list[_Pass],
+        updates: list[Update],
+        lost: list[Pass],
         wiping: Event,
     ) -> Finding:
         update = updates[-1].event
@@ -192,64 +179,6 @@ class GradientsWiped(Rule):
     def is_cleared(self, before: Readings, after: Readings) -> bool:
         timeline = after.first(Timeline)
         return bool(timeline and any(e.kind == "update" and e.weights for e in timeline.events))
-
-
-def _updates(timeline: Timeline) -> Iterator[_Update]:
-    """Each with the passes since the last that it used, and those that it could have."""
-    passes: list[_Pass] = []
-    for event in timeline.events:
-        weights = set(event.weights)
-        touched = [each for each in passes if each.left & weights]
-        if event.kind == "gap":
-            passes = []
-        elif event.kind == "backward" and weights:
-            passes = [*passes[-255:], _Pass(event, weights)]
-        elif event.kind == "update":
-            update = _Update(event, used=touched)
-            for each in touched:
-                each.is_used = True
-                each.left -= weights
-            held = set(event.held)
-            update.lost = [
-                each
-                for each in passes
-                if each.wiped_by and not each.is_used and held & set(each.event.weights)
-            ]
-            passes = [each for each in passes if each not in update.lost]
-            yield update
-        for each in touched:
-            each.is_read |= event.kind == "read"
-            each.is_altered |= event.kind == "change"
-            if event.kind == "clear":
-                each.left -= weights
-                each.wiped_by = event
-
-
-def _lost_to_empty_steps(updates: list[_Update]) -> list[_Pass]:
-    if len(updates) < 2 or any(update.event.weights for update in updates):
-        return []
-    lost = [update.lost[-1] for update in updates if update.lost]
-    return lost if 2 * len(lost) > len(updates) else []
-
-
-def _lost_beside_others(updates: list[_Update]) -> list[_Pass]:
-    """Those of the place that loses most, if it does so as regularly as only a fault would."""
-    lost = [each for update in updates for each in update.lost if not each.left]
-    lost = [each for each in lost if not each.event.has_other_use]
-    if not lost:
-        return []
-    [(place, _)] = Counter(each.event.place for each in lost).most_common(1)
-    lost = [each for each in lost if each.event.place == place]
-    used = [each for update in updates for each in update.used if each.event.place == place]
-    counts = [n for update in updates if (n := sum(each in lost for each in update.lost))]
-    if len(counts) < 2 or len(counts) < 0.75 * len(updates) or len(lost) < 0.75 * len(used):
-        return []
-    if any(each.is_read for each in lost):
-        # Their reader may have kept them, unless the step takes the last of them as it comes.
-        is_regular = Counter(counts).most_common(1)[0][1] >= 0.75 * len(counts)
-        if not (used and is_regular) or any(each.is_altered for each in used):
-            return []
-    return lost
 
 
 def _clear_after_step(clear: Span | None, step: Span | None) -> Fix | None:

@@ -1,11 +1,10 @@
-"""Why a weight that gets gradients is not updated, and which line to change for it."""
+"""From the reason why a weight is not updated to the line to change."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from torchsleuth.engine.rule import Measured
 from torchsleuth.findings import Fix, Location, Related
@@ -14,6 +13,7 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.learning import optimizer_edits
 from torchsleuth_rules.learning.idle_weights import line_of, nodes_that_ran, underlined
+from torchsleuth_rules.learning.reasons import Reason
 from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
 from torchsleuth_rules.support.dataflow import last_name, parameters, targets
 from torchsleuth_rules.support.literals import written_at
@@ -30,17 +30,6 @@ from torchsleuth_rules.support.statements import block_of
 from torchsleuth_rules.support.wording import code
 
 _KEEPS = "this keeps only the weights that it was given"
-_FEWEST_UPDATES = 3
-_FEWEST_AT_ONE_RATE = 8
-
-
-class Reason(NamedTuple):
-    """Weights with an equal reason share a finding."""
-
-    kind: str
-    optimizer: Optimizer | None = None
-    container: str = ""
-    may_be_meant: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,62 +40,6 @@ class Cause:
     fix: Fix | None = None
     advice: str = ""
     may_be_meant: bool = False
-
-
-def reason_for(weight: Weight, reading: Weights) -> Reason | None:
-    holders = [each for each in reading.optimizers if each.order in weight.holders]
-    if holders:
-        return _despite(weight, holders)
-    optimizer = _meant_for(weight, reading)
-    if optimizer is None:
-        return Reason("by-hand") if weight.is_untrained and not reading.learning else None
-    if weight.sat_out < _FEWEST_UPDATES:
-        return None
-    # A teacher may be loaded after an optimizer that happens to hold a spare layer.
-    is_successor = weight.is_untrained or weight.model in optimizer.models or not optimizer.learning
-    is_later = weight.order > optimizer.order and not weight.is_target
-    is_added = weight.is_untrained and not weight.is_copy and weight.model in optimizer.models
-    if is_later and (is_added or (optimizer.has_strays and is_successor)):
-        return Reason("replaced", optimizer)
-    if optimizer.order in weight.frozen_for and weight.model in optimizer.models:
-        return Reason("unfrozen", optimizer)
-    if weight.is_copy or weight.is_target:
-        return None
-    # Where only an input is optimized, the model is a fixed function.
-    may_be_meant = not weight.is_untrained or not optimizer.holds_layers
-    if weight.container:
-        return Reason("unregistered", optimizer, weight.container, may_be_meant)
-    return Reason("left-out", optimizer, "", may_be_meant)
-
-
-def _despite(weight: Weight, holders: list[Optimizer]) -> Reason | None:
-    stepped = [each for each in holders if each.rates]
-    if not stepped:
-        return Reason("unstepped", holders[-1])
-    optimizer = stepped[-1]
-    if weight.offered < _FEWEST_AT_ONE_RATE or optimizer.warms_up:
-        return None
-    if weight.rate == 0:
-        # A rate of 0 for one group is a way to freeze it.
-        return Reason("no-rate", optimizer, "", any(optimizer.rates))
-    return None
-
-
-def _meant_for(weight: Weight, reading: Weights) -> Optimizer | None:
-    def fitness(each: Optimizer) -> tuple[int, ...]:
-        is_stale = each.has_strays and each.order < weight.order
-        follows = each.order in weight.followers
-        is_spare = each.has_strays or each.is_shared
-        return (
-            bool(each.rates),
-            is_stale,
-            is_spare,
-            weight.model in each.models,
-            follows,
-            each.order,
-        )
-
-    return max((each for each in reading.optimizers if each.made), key=fitness, default=None)
 
 
 def cause_of(

@@ -11,7 +11,8 @@ from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.learning import neglect
 from torchsleuth_rules.learning.idle_weights import learns_more, subject
-from torchsleuth_rules.learning.neglect import Cause, Reason
+from torchsleuth_rules.learning.neglect import Cause
+from torchsleuth_rules.learning.reasons import Reason, reason_for
 from torchsleuth_rules.learning.stale_optimizers import stale_optimizers
 from torchsleuth_rules.support.wording import code
 
@@ -106,7 +107,7 @@ class ParameterNotUpdated(Rule):
         groups: dict[Reason, list[Weight]] = defaultdict(list)
         for weight in reading.idle:
             is_idle = weight.is_nonzero and not weight.has_changed
-            if is_idle and (reason := neglect.reason_for(weight, reading)):
+            if is_idle and (reason := reason_for(weight, reading)):
                 groups[reason].append(weight)
         for reason, weights in groups.items():
             passes = max(weight.passes for weight in weights)

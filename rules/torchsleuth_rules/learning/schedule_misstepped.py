@@ -4,26 +4,18 @@ import ast
 from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Measured, Rule
-from torchsleuth.findings import Edit, Evidence, Finding, Fix, Related
+from torchsleuth.findings import Evidence, Finding, Related
 from torchsleuth.rehearsal.gauges.schedules import Schedule, Schedules
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Number, Sequence, Span
+from torchsleuth.source.values import Number, Sequence
+from torchsleuth_rules.learning import schedule_edits
 from torchsleuth_rules.learning import step_order as order
 from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.learning.cadence import Cadence, Misfit
-from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.edits import Edits, make_fix
+from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
-from torchsleuth_rules.support.places import (
-    ancestors,
-    child,
-    end_of,
-    function_name,
-    function_of,
-    statement_at,
-)
 from torchsleuth_rules.support.steps import STEPS, training_loop, whole_operations
 from torchsleuth_rules.support.wording import code
 
@@ -48,11 +40,6 @@ _PACES = {
     "often": "after every batch",
     "seldom": "only once an epoch",
     "accumulating": "in every micro-batch",
-}
-_UNITS = {
-    "often": "the schedule is sized in epochs",
-    "seldom": "the schedule is sized in steps",
-    "accumulating": "the schedule is sized in updates",
 }
 # The argument that says how long a schedule is.
 _LENGTHS = {"StepLR": "step_size", "MultiStepLR": "milestones", "CosineAnnealingLR": "T_max"}
@@ -101,11 +88,11 @@ class ScheduleMisstepped(Rule):
             pace = _pace_in_source(call, steps[0])
             if pace:
                 yield self.finding(
-                    f"{code(call.span)} runs {_PACES[pace]}, but {_UNITS[pace]}",
+                    f"{code(call.span)} runs {_PACES[pace]}, but {schedule_edits.UNITS[pace]}",
                     call.location,
                     label=f"runs {_PACES[pace]}",
                     related=[Related(call.layer.span.location, "the schedule is made here")],
-                    fixes=[_moved(pace, call.span, steps[0].span)],
+                    fixes=[schedule_edits.moved(pace, call.span, steps[0].span)],
                 )
 
     def measure(self, measured: Measured) -> Iterator[Finding]:
@@ -137,15 +124,17 @@ class ScheduleMisstepped(Rule):
         if call:
             related = [Related(place, "the schedule is made here")] if place else []
             place = call.location
-            fix = _moved(misfit.pace, call, sites.call_at(measured, schedule.update, "step"))
-        elif configuring := _configuring(measured, schedule):
-            entry, change = _interval(configuring, misfit.pace)
+            fix = schedule_edits.moved(
+                misfit.pace, call, sites.call_at(measured, schedule.update, "step")
+            )
+        elif configuring := schedule_edits.configuring(measured, schedule):
+            entry, change = schedule_edits.interval(configuring, misfit.pace)
             related = [Related(place, "the schedule is made here")] if place and entry else []
             place = entry.location if entry else place
             title = (
                 f"Have Lightning step it {'each epoch' if misfit.pace == 'often' else 'each step'}"
             )
-            fix = make_fix(title, change, assumption=_UNITS[misfit.pace])
+            fix = make_fix(title, change, assumption=schedule_edits.UNITS[misfit.pace])
         return self.finding(
             f"`{schedule.kind}` is stepped {_PACES[misfit.pace]}, so {misfit.effect}",
             place,
@@ -201,57 +190,6 @@ def _may_step_later(measured: Measured, reading: Schedules) -> bool:
             if syntax and is_step and not any(map(syntax.location(node).touches, known)):
                 return True
     return False
-
-
-def _moved(pace: str, call: Span, step: Span | None) -> Fix | None:
-    if pace != "often":
-        title, parts = "Step it with the optimizer", sites.moved(call, step, after=True)
-    else:
-        around = [node for node in ancestors(call) if isinstance(node, ast.For | ast.While)]
-        loop = child(call, around[0]) if around else None
-        title, parts = "Step it once an epoch", sites.moved(call, loop, after=True)
-        if step and loop and len(around) == 1 and not function_of(loop):
-            return None
-    return make_fix(title, *parts, assumption=_UNITS[pace])
-
-
-def _configuring(measured: Measured, schedule: Schedule) -> Span | None:
-    statements_run = (statement_at(measured.facts(), place) for place in schedule.made)
-    inside = (s for s in statements_run if s and function_name(s) == "configure_optimizers")
-    return next(map(function_of, inside), None)
-
-
-def _interval(function: Span, pace: str) -> tuple[Span | None, Edits]:
-    """What tells Lightning when to step the scheduler, or should, and the edit to it."""
-    wanted = '"epoch"' if pace == "often" else '"step"'
-    entries = [
-        (key, child(function, value))
-        for node in ast.walk(function.node)
-        if isinstance(node, ast.Dict)
-        for key, value in zip(node.keys, node.values, strict=True)
-        if isinstance(key, ast.Constant)
-    ]
-    by_key = {key.value: (key, value) for key, value in entries}
-    if sum(key.value == "scheduler" for key, _ in entries) > 1:
-        return None, ()
-    if "scheduler" in by_key:
-        if "interval" in by_key:
-            return by_key["interval"][1], edits.replace(by_key["interval"][1], wanted)
-        value = by_key["scheduler"][1]
-        return value, (Edit(end_of(value.location), f', "interval": {wanted}'),)
-    given = by_key["lr_scheduler"][1] if "lr_scheduler" in by_key else _returned(function)
-    return given, edits.replace(
-        given, f"dict(scheduler={given.text}, interval={wanted})"
-    ) if given else ()
-
-
-def _returned(function: Span) -> Span | None:
-    """The scheduler in `return [optimizer], [scheduler]`."""
-    for node in ast.walk(function.node):
-        match node:
-            case ast.Return(ast.Tuple([_, ast.List([scheduler])])):
-                return child(function, scheduler)
-    return None
 
 
 def _pace_in_source(call: Operation, step: Operation) -> str | None:
