@@ -12,12 +12,13 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.distributed import conditions
 from torchsleuth_rules.support import places
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.stacks import innermost, statements_on
 
 _AVERAGERS = ("average_parameters", "PostLocalSGDOptimizer", "LocalSGD")
 
 
 def heading(stack: Stack, facts: Facts) -> Location | None:
-    statement = places.statement_at(facts, stack[-1]) if stack else None
+    statement = innermost(facts, stack)
     return places.header(statement) if statement else next(iter(stack[-1:]), None)
 
 
@@ -28,10 +29,7 @@ def up_to_parting(stack: Stack, other: Stack) -> Stack:
 
 
 def differing_test(stack: Stack, facts: Facts) -> Span | None:
-    statements = filter(None, (places.statement_at(facts, place) for place in reversed(stack)))
-    tests = [
-        condition.test for statement in statements for condition in conditions.around(statement)
-    ]
+    tests = [c.test for each in statements_on(facts, stack) for c in conditions.around(each)]
     return next(
         (t for kind in ("rank", "local") for t in tests if conditions.nature(t) == kind), None
     )
@@ -39,7 +37,7 @@ def differing_test(stack: Stack, facts: Facts) -> Span | None:
 
 def _calls_near(stack: Stack, facts: Facts) -> Iterator[Span]:
     """Those in the functions of the stack, the innermost first."""
-    for statement in filter(None, (places.statement_at(facts, p) for p in reversed(stack))):
+    for statement in statements_on(facts, stack):
         nodes = (n for n in ast.walk(places.scope_of(statement)) if isinstance(n, ast.Call))
         yield from (places.child(statement, n) for n in sorted(nodes, key=lambda n: n.lineno))
 

@@ -24,7 +24,7 @@ _CONVINCING = 2.0
 class Fork(NamedTuple):
     """`stayed` made a collective call that `passed` went by.
 
-    Without a `condition`, `place` is a loop that ran out on `passed` after so many `turns`.
+    Without a `condition`, `place` is a loop that ran out on `passed`.
     """
 
     weight: float
@@ -32,7 +32,6 @@ class Fork(NamedTuple):
     passed: Arrival
     place: Location
     condition: Condition | None = None
-    turns: int = 0
 
     @property
     def is_convincing(self) -> bool:
@@ -83,7 +82,7 @@ def _forks(stayed: Arrival, passed: Arrival, facts: Facts) -> Iterator[Fork]:
         if ending and header and ending.turn <= loop.turn:
             if ending.is_exhausted:
                 weight = _WEIGHTS["rank"] + _MEASURED
-                yield Fork(weight, stayed, passed, places.header(header), turns=ending.turn)
+                yield Fork(weight, stayed, passed, places.header(header))
             elif isinstance(header.node, ast.While):
                 test = places.child(header, header.node.test)
                 weight = _WEIGHTS[conditions.nature(test)] + _MEASURED

@@ -83,8 +83,7 @@ class RanksDiverge(Rule):
         )
 
     def measure(self, measured: Measured) -> Iterator[Finding]:
-        run = measured.rehearsal.run
-        if any(failure.observation and failure.observation.parting for failure in run.failures):
+        if measured.rehearsal.has_hung:
             return
         apart = sorted(divergences(measured.readings.each(Replicas)), key=lambda d: d.since)
         # One weight that differs soon makes all differ, so only the first to part are causes.

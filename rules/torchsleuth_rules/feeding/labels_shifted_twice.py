@@ -13,6 +13,7 @@ from torchsleuth_rules.feeding.programs import LANGUAGE_MODEL
 from torchsleuth_rules.feeding.tracing import Sources, parts, place_of
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.literals import entries_of
 from torchsleuth_rules.support.places import child, scope_of
 from torchsleuth_rules.support.wording import code
 
@@ -152,12 +153,8 @@ def _shifts_labels(model: Operation) -> bool:
 
 def _by_key(span: Span) -> dict[object, Span]:
     """What a dictionary holds, or a call is given by keyword."""
-    node = span.node
-    if isinstance(node, ast.Dict):
-        pairs = zip(node.keys, node.values, strict=True)
-        return {k.value: child(span, v) for k, v in pairs if isinstance(k, ast.Constant)}
-    keywords = node.keywords if isinstance(node, ast.Call) else []
-    return {keyword.arg: child(span, keyword.value) for keyword in keywords}
+    keywords = span.node.keywords if isinstance(span.node, ast.Call) else []
+    return entries_of(span) or {keyword.arg: child(span, keyword.value) for keyword in keywords}
 
 
 def _written(span: Span) -> Span:

@@ -11,6 +11,7 @@ from torchsleuth_rules.feeding.tracing import Sources, parts, reads
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.dataflow import last_name, parameters
 from torchsleuth_rules.support.places import ancestors, child, parent
+from torchsleuth_rules.support.stacks import statements_on
 
 _SEEDING = ("manual_seed", "seed", "default_rng", "RandomState", "Random")
 _GLOBAL_SEEDING = ("torch.manual_seed", "random.seed", "numpy.random.seed")
@@ -22,7 +23,7 @@ _DRAWING = (
 
 
 def loop_around(stack: Stack, sources: Sources) -> Span | None:
-    for statement in filter(None, (sources.statement([place]) for place in reversed(stack))):
+    for statement in statements_on(sources.facts, stack):
         loop = next((n for n in ancestors(statement) if isinstance(n, ast.For | ast.While)), None)
         if loop:
             return child(statement, loop)

@@ -11,6 +11,7 @@ from torchsleuth.source.values import Mapping, Span
 from torchsleuth_rules.feeding.tracing import Sources
 from torchsleuth_rules.support.calls import given_to, library_name, method_owner
 from torchsleuth_rules.support.dataflow import follow, last_name
+from torchsleuth_rules.support.literals import entries_of
 from torchsleuth_rules.support.places import ancestors, child, mentions_of, parent
 
 _PREFIXES = {"DataParallel": "module.", "DistributedDataParallel": "module."}
@@ -44,8 +45,7 @@ def misfit(load: Operation, facts: Facts) -> Misfit | None:
         return None
     saved = follow(given_to(saving)[0])[-1]
     if isinstance(saved.node, ast.Dict):
-        pairs = zip(saved.node.keys, saved.node.values, strict=True)
-        entries = {k.value: child(saved, v) for k, v in pairs if isinstance(k, ast.Constant)}
+        entries = entries_of(saved)
         if key is None:
             weights = (str(k) for k, v in entries.items() if last_name(v.node) == "state_dict")
             group = next(weights, None)

@@ -13,7 +13,8 @@ from torchsleuth.source.facts import Facts
 from torchsleuth.source.syntax import DEFINITIONS, placed_children
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.dataflow import last_name
-from torchsleuth_rules.support.places import child, statement_at
+from torchsleuth_rules.support.places import child
+from torchsleuth_rules.support.stacks import innermost, statements_on
 
 _MOST_EXPRESSIONS = 3000
 _MOST_FUNCTIONS = 24
@@ -29,12 +30,11 @@ class Sources:
 
     @classmethod
     def of(cls, measured: Measured) -> Sources:
-        paths = (path for path in measured.rehearsal.run.files_read if path.endswith(".py"))
-        return cls(measured.facts(), paths)
+        return cls(measured.facts(), measured.rehearsal.sources)
 
     def statement(self, stack: Sequence[Location]) -> Span | None:
         """That of the innermost frame."""
-        return statement_at(self.facts, stack[-1]) if stack else None
+        return innermost(self.facts, stack)
 
     def call(self, stack: Sequence[Location], *names: str) -> Span | None:
         """The first call on the innermost frame's line, of those with one of the names if any."""
@@ -43,10 +43,9 @@ class Sources:
 
     def at(self, stack: Sequence[Location]) -> list[Span]:
         """The expressions of each frame's statement, innermost frame first."""
-        statements = (statement_at(self.facts, place) for place in reversed(stack))
         return [
             child(statement, node)
-            for statement in filter(None, statements)
+            for statement in statements_on(self.facts, stack)
             for node in placed_children(statement.node)
             if not isinstance(node, ast.stmt)
         ]

@@ -16,6 +16,7 @@ from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.calls import given_to, method_owner, plain_name
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import ancestors, child, mentions_of, parent, scope_of
+from torchsleuth_rules.support.stacks import statements_on
 from torchsleuth_rules.support.wording import code
 
 FINE_TUNING = """
@@ -224,7 +225,7 @@ class WeightsNotLoaded(Rule):
         read = sources.call(checkpoint.read, "load", "load_file")
         code_after = [
             span
-            for statement in filter(None, (sources.statement([p]) for p in checkpoint.read[::-1]))
+            for statement in statements_on(sources.facts, checkpoint.read)
             for span in sources.run_by(child(statement, scope_of(statement)))
         ]
         for call in (span for span in code_after if last_name(span.node) == "state_dict"):

@@ -14,7 +14,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.learning import step_order as order
 from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.learning.clips import Clip, clips_in
-from torchsleuth_rules.support import edits, statements
+from torchsleuth_rules.support import edits, stacks, statements
 from torchsleuth_rules.support.arguments import argument
 from torchsleuth_rules.support.calls import method_owner, plain_name
 from torchsleuth_rules.support.edits import make_fix
@@ -127,8 +127,8 @@ class ClippingMisplaced(Rule):
         last = bad[-1]
         stack = timeline.stack(last.event)
         stepping = timeline.stack(last.update) if last.update else ()
-        clip = sites.call_at(measured, stack, *sites.CLIPS)
-        step = sites.call_at(measured, stepping, "step")
+        clip = stacks.call_at(measured, stack, *sites.CLIPS)
+        step = stacks.call_at(measured, stepping, "step")
         limit, share = number_text(last.event.limit), f"{len(bad)} of {calls} calls"
         if fault == "scaled":
             seen = (
@@ -142,9 +142,9 @@ class ClippingMisplaced(Rule):
             seen = f"in {share}, the next step used gradients that had not been held to {limit}"
         return self.finding(
             f"{callee(clip) if clip else 'the clipping here'} {_MESSAGES[fault]}",
-            sites.place_of(measured, stack, *sites.CLIPS),
+            stacks.place_of(measured, stack, *sites.CLIPS),
             label="does not limit the step",
-            related=sites.noted(measured, stepping, "this uses the gradients", "step"),
+            related=stacks.noted(measured, stepping, "this uses the gradients", "step"),
             evidence=[Evidence("rehearsal", seen)],
             fixes=_fixes(fault, clip, step),
             advice=self.advice,

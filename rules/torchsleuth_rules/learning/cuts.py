@@ -12,11 +12,12 @@ from torchsleuth.findings import Fix, Location
 from torchsleuth.rehearsal.gauges.weights import Cut, Weights
 from torchsleuth.source.facts import Facts, Operation, Scope
 from torchsleuth.source.values import Instance, Number, Span, Tensor
-from torchsleuth_rules.learning.idle_weights import nodes_that_ran, underlined
 from torchsleuth_rules.support import arguments, edits, statements
 from torchsleuth_rules.support.calls import calls_in, given_to, receiver
 from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support.literals import entries_of
 from torchsleuth_rules.support.places import ancestors, child, header, parent, statement_at
+from torchsleuth_rules.support.stacks import nodes_that_ran, underlined
 from torchsleuth_rules.support.steps import BACKWARD
 from torchsleuth_rules.support.wording import callee, code
 
@@ -173,15 +174,10 @@ def _checkpoint(frames: list[Span], measured: Measured) -> Break | None:
 
 
 def _not_reentrant(span: Span) -> Fix | None:
-    for node in (*ast.walk(span.node), parent(span)):
-        for key, value in (
-            zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
-        ):
-            if isinstance(key, ast.Constant) and key.value == "use_reentrant":
-                change = edits.replace(child(span, value), "False")
-                return edits.make_fix(
-                    "Use non-reentrant checkpointing", change, assumption=_TRAINED
-                )
+    for node in filter(None, (*ast.walk(span.node), parent(span))):
+        if value := entries_of(child(span, node)).get("use_reentrant"):
+            change = edits.replace(value, "False")
+            return edits.make_fix("Use non-reentrant checkpointing", change, assumption=_TRAINED)
     return None
 
 

@@ -11,7 +11,8 @@ from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.learning import cuts
 from torchsleuth_rules.learning.cuts import Break
-from torchsleuth_rules.learning.idle_weights import learns_more, subject, underlined
+from torchsleuth_rules.learning.idle_weights import learns_more, subject
+from torchsleuth_rules.support.stacks import underlined
 
 _FEWEST_UPDATES = 3
 

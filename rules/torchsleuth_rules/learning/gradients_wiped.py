@@ -19,11 +19,11 @@ from torchsleuth_rules.learning.wipes import (
     lost_to_empty_steps,
     updates_in,
 )
-from torchsleuth_rules.support import statements
+from torchsleuth_rules.support import stacks, statements
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.steps import Loop
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.wording import code, named
 
 LOOP = (
     REGRESSION
@@ -139,11 +139,13 @@ class GradientsWiped(Rule):
         wiping: Event,
     ) -> Finding:
         update = updates[-1].event
-        stacks = [timeline.stack(event) for event in (wiping, lost[0].event, update)]
-        clear = sites.call_at(measured, stacks[0], "zero_grad", "zero_")
-        backward = sites.call_at(measured, stacks[1], "backward", "manual_backward")
-        step = sites.call_at(measured, stacks[2], "step")
-        who = sites.subject(timeline.optimizer(update), "the update")
+        clearing, adding, stepping = [
+            timeline.stack(event) for event in (wiping, lost[0].event, update)
+        ]
+        clear = stacks.call_at(measured, clearing, "zero_grad", "zero_")
+        backward = stacks.call_at(measured, adding, "backward", "manual_backward")
+        step = stacks.call_at(measured, stepping, "step")
+        who = named(timeline.optimizer(update), "the update")
         words = {"clear": code(clear) if clear else "this", "who": who}
         used = [each for one in updates for each in one.used]
         is_accumulation = any(each.event.place == lost[0].event.place for each in used)
@@ -165,11 +167,11 @@ class GradientsWiped(Rule):
         later = _clear_after_step(clear, step)
         return self.finding(
             message,
-            sites.place_of(measured, stacks[0], "zero_grad", "zero_"),
+            stacks.place_of(measured, clearing, "zero_grad", "zero_"),
             label="throws the gradients away",
             related=[
-                *sites.noted(measured, stacks[1], "this makes them", "backward"),
-                *sites.noted(measured, stacks[2], "this was to use them", "step"),
+                *stacks.noted(measured, adding, "this makes them", "backward"),
+                *stacks.noted(measured, stepping, "this was to use them", "step"),
             ],
             evidence=[Evidence("rehearsal", seen)],
             fixes=[later, earlier] if is_accumulation or not used else [earlier, later],

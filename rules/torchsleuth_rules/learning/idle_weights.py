@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
-from torchsleuth.engine.rule import Measured
 from torchsleuth.findings import Location
 from torchsleuth.rehearsal.gauges.weights import Weight, Weights
 from torchsleuth.rehearsal.readings import Readings
-from torchsleuth.source.facts import Facts
-from torchsleuth.source.values import Span
-from torchsleuth_rules.support.places import header, statement_at
 from torchsleuth_rules.support.wording import code, listed
 
 _MOST_NAMED = 3
@@ -45,19 +40,3 @@ def learns_more(before: Readings, after: Readings) -> bool:
 
 def line_of(place: Location, seen_from: Location) -> str:
     return f"line {place.line}" + ("" if place.path == seen_from.path else f" of {place.path}")
-
-
-def underlined(facts: Facts, place: Location) -> Location:
-    statement = statement_at(facts, place)
-    if statement is None:
-        return place
-    return header(statement) if hasattr(statement.node, "body") else statement.location
-
-
-def nodes_that_ran(measured: Measured, words: Iterable[str]) -> Iterator[Span]:
-    """Those on the lines with one of the words, in the files that the run read."""
-    facts, wanted = measured.facts(), set(words)
-    paths = (path for path in measured.rehearsal.run.files_read if path.endswith(".py"))
-    for syntax in filter(None, map(facts.syntax, paths)):
-        nodes = syntax.nodes_mentioning(wanted)
-        yield from (syntax.span(node) for node in nodes if not isinstance(node, ast.Module))

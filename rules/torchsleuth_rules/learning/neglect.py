@@ -12,7 +12,7 @@ from torchsleuth.rehearsal.gauges.weights import Optimizer, Weight, Weights
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.learning import optimizer_edits
-from torchsleuth_rules.learning.idle_weights import line_of, nodes_that_ran, underlined
+from torchsleuth_rules.learning.idle_weights import line_of
 from torchsleuth_rules.learning.reasons import Reason
 from torchsleuth_rules.support.calls import calls_in, given_to, method_owner
 from torchsleuth_rules.support.dataflow import last_name, parameters, targets
@@ -26,6 +26,7 @@ from torchsleuth_rules.support.places import (
     statement_at,
     statement_of,
 )
+from torchsleuth_rules.support.stacks import nodes_that_ran, underlined
 from torchsleuth_rules.support.statements import block_of
 from torchsleuth_rules.support.wording import code
 

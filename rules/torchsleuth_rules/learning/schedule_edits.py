@@ -11,6 +11,7 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.support import edits
 from torchsleuth_rules.support.edits import Edits, make_fix
+from torchsleuth_rules.support.literals import entries_of
 from torchsleuth_rules.support.places import (
     ancestors,
     child,
@@ -48,25 +49,18 @@ def configuring(measured: Measured, schedule: Schedule) -> Span | None:
 def interval(function: Span, pace: str) -> tuple[Span | None, Edits]:
     """What tells Lightning when to step the scheduler, or should, and the edit to it."""
     wanted = '"epoch"' if pace == "often" else '"step"'
-    entries = [
-        (key, child(function, value))
-        for node in ast.walk(function.node)
-        if isinstance(node, ast.Dict)
-        for key, value in zip(node.keys, node.values, strict=True)
-        if isinstance(key, ast.Constant)
-    ]
-    by_key = {key.value: (key, value) for key, value in entries}
-    if sum(key.value == "scheduler" for key, _ in entries) > 1:
+    tables = [entries_of(child(function, node)) for node in ast.walk(function.node)]
+    if sum("scheduler" in table for table in tables) > 1:
         return None, ()
-    if "scheduler" in by_key:
-        if "interval" in by_key:
-            return by_key["interval"][1], edits.replace(by_key["interval"][1], wanted)
-        value = by_key["scheduler"][1]
-        return value, (Edit(end_of(value.location), f', "interval": {wanted}'),)
-    given = by_key["lr_scheduler"][1] if "lr_scheduler" in by_key else _returned(function)
-    return given, edits.replace(
-        given, f"dict(scheduler={given.text}, interval={wanted})"
-    ) if given else ()
+    entries = {key: value for table in tables for key, value in table.items()}
+    if scheduler := entries.get("scheduler"):
+        if "interval" in entries:
+            return entries["interval"], edits.replace(entries["interval"], wanted)
+        return scheduler, (Edit(end_of(scheduler.location), f', "interval": {wanted}'),)
+    given = entries.get("lr_scheduler") or _returned(function)
+    if given is None:
+        return None, ()
+    return given, edits.replace(given, f"dict(scheduler={given.text}, interval={wanted})")
 
 
 def _returned(function: Span) -> Span | None:

@@ -11,9 +11,8 @@ from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Number, Sequence
 from torchsleuth_rules.learning import schedule_edits
 from torchsleuth_rules.learning import step_order as order
-from torchsleuth_rules.learning import step_sites as sites
 from torchsleuth_rules.learning.cadence import Cadence, Misfit
-from torchsleuth_rules.support.dataflow import last_name
+from torchsleuth_rules.support import stacks
 from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.steps import STEPS, training_loop, whole_operations
@@ -106,11 +105,11 @@ class ScheduleMisstepped(Rule):
             elif idle := _idleness(measured, schedule, reading):
                 found[schedule.made] = self.finding(
                     f"this `{schedule.kind}` {idle[0]}, so the learning rate never follows it",
-                    sites.place_of(measured, schedule.made, schedule.kind),
+                    stacks.place_of(measured, schedule.made, schedule.kind),
                     label="has no effect",
                     related=[
-                        *sites.noted(measured, schedule.stepped, "it is stepped here", "step"),
-                        *sites.noted(measured, schedule.update, "the optimizer steps here"),
+                        *stacks.noted(measured, schedule.stepped, "it is stepped here", "step"),
+                        *stacks.noted(measured, schedule.update, "the optimizer steps here"),
                     ],
                     evidence=[Evidence("rehearsal", idle[1])],
                     advice=["Make it once, for the optimizer in use, and step it in the loop."],
@@ -118,14 +117,14 @@ class ScheduleMisstepped(Rule):
         yield from found.values()
 
     def _misstepped(self, measured: Measured, schedule: Schedule, misfit: Misfit) -> Finding:
-        call = sites.call_at(measured, schedule.stepped, "step")
-        place = sites.place_of(measured, schedule.made, schedule.kind)
+        call = stacks.call_at(measured, schedule.stepped, "step")
+        place = stacks.place_of(measured, schedule.made, schedule.kind)
         related, fix = [], None
         if call:
             related = [Related(place, "the schedule is made here")] if place else []
             place = call.location
             fix = schedule_edits.moved(
-                misfit.pace, call, sites.call_at(measured, schedule.update, "step")
+                misfit.pace, call, stacks.call_at(measured, schedule.update, "step")
             )
         elif configuring := schedule_edits.configuring(measured, schedule):
             entry, change = schedule_edits.interval(configuring, misfit.pace)
@@ -178,16 +177,13 @@ def _idleness(measured: Measured, schedule: Schedule, reading: Schedules) -> tup
 
 def _may_step_later(measured: Measured, reading: Schedules) -> bool:
     """Whether the source has a `step` that is not accounted for, as under a test not yet true."""
-    stacks = (*reading.stepping, *(schedule.stepped for schedule in reading.schedules))
-    known = [place for stack in stacks for place in stack]
-    for path in measured.rehearsal.run.files_read:
-        syntax = measured.facts().syntax(path) if path.endswith(".py") else None
-        for node in syntax.nodes_mentioning({"step", "frequency"}) if syntax else ():
-            if isinstance(node, ast.Constant) and node.value == "frequency":
+    stepping = (*reading.stepping, *(schedule.stepped for schedule in reading.schedules))
+    known = [place for stack in stepping for place in stack]
+    for span in stacks.nodes_that_ran(measured, ["step", "frequency"]):
+        match span.node:
+            case ast.Constant("frequency"):
                 return True
-            is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
-            is_step = is_call and last_name(node) == "step"
-            if syntax and is_step and not any(map(syntax.location(node).touches, known)):
+            case ast.Call(ast.Attribute(_, "step")) if not any(map(span.location.touches, known)):
                 return True
     return False
 

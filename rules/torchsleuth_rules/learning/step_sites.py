@@ -1,41 +1,16 @@
-"""From the stacks in a reading to the calls that make up a step, and edits that reorder them."""
+"""The calls that make up a step, and edits that reorder them."""
 
 from __future__ import annotations
 
 import ast
 
-from torchsleuth.engine.rule import Measured
-from torchsleuth.findings import Location, Related
-from torchsleuth.rehearsal.readings import Stack
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support import statements
-from torchsleuth_rules.support.calls import calls_in, given_to, method_owner, plain_name
+from torchsleuth_rules.support.calls import given_to, method_owner, plain_name
 from torchsleuth_rules.support.edits import Edits
-from torchsleuth_rules.support.places import header, in_same_function, statement_at, statement_of
+from torchsleuth_rules.support.places import in_same_function, statement_of
 
 CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm", "clip_gradients")
-
-
-def call_at(measured: Measured, stack: Stack, *names: str) -> Span | None:
-    """The call with one of these names on the innermost of the user's lines."""
-    statement = statement_at(measured.facts(), stack[-1]) if stack else None
-    calls = (call for call in calls_in(statement, *names) if call.location.touches(stack[-1]))
-    return next(calls, None)
-
-
-def place_of(measured: Measured, stack: Stack, *names: str) -> Location | None:
-    """That call, or else the statement on the line."""
-    if call := call_at(measured, stack, *names) if names else None:
-        return call.location
-    statement = statement_at(measured.facts(), stack[-1]) if stack else None
-    if statement is None:
-        return stack[-1] if stack else None
-    return header(statement) if hasattr(statement.node, "body") else statement.location
-
-
-def noted(measured: Measured, stack: Stack, note: str, *names: str) -> list[Related]:
-    place = place_of(measured, stack, *names)
-    return [Related(place, note)] if place else []
 
 
 def optimizer_in(step: Span | None) -> str | None:
@@ -68,7 +43,3 @@ def moved(call: Span | None, anchor: Span | None, *, after: bool = False) -> tup
     text = statement.text if "\n" not in statement.text else ast.unparse(statement.node)
     insert = statements.insert_after if after else statements.insert_before
     return statements.delete_statement(statement), insert(anchor, text)
-
-
-def subject(name: str, fallback: str) -> str:
-    return f"`{name}`" if name else fallback

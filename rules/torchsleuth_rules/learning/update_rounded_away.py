@@ -11,10 +11,10 @@ from torchsleuth.findings.phrases import counted
 from torchsleuth.rehearsal.gauges.weights import Optimizer, Rounding, Weights
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.values import Span
-from torchsleuth_rules.learning.idle_weights import nodes_that_ran, underlined
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.dataflow import follow, last_name
-from torchsleuth_rules.support.places import ancestors, child, statement_at
+from torchsleuth_rules.support.places import ancestors, child
+from torchsleuth_rules.support.stacks import nodes_that_ran, statements_on, underlined
 from torchsleuth_rules.support.wording import code
 
 _LEAST_SHARE = 0.3
@@ -132,9 +132,8 @@ def _is_narrow(span: Span) -> bool:
 
 def _choice_of_dtype(rounding: Rounding, measured: Measured) -> Span | None:
     """On the way to the cast, or else the one setting that a framework may have gone by."""
-    for place in reversed(rounding.typed):
-        statement = statement_at(measured.facts(), place)
-        if statement is None or hasattr(statement.node, "body"):
+    for statement in statements_on(measured.facts(), rounding.typed):
+        if hasattr(statement.node, "body"):
             continue
         parts = [child(statement, node) for node in ast.walk(statement.node)]
         names = (part for part in parts if isinstance(part.node, ast.Name | ast.Attribute))

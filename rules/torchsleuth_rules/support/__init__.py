@@ -14,6 +14,10 @@ Reading what the interpreter saw, as operations:
     modes       layers that act differently in training and evaluation
     ranges      labels and ids that are out of range, and the base of the rules about them
 
+Reading what a rehearsal measured:
+    stacks      from a stack to its statements and calls
+    acts        from a taped operation to its expression, and to the call that built its layer
+
 Suspecting a site, for a value that is out of range:
     suspicions  where the value comes from, and how strongly to suspect it
     numbering   values that count from 1

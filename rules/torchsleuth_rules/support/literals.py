@@ -13,6 +13,13 @@ from torchsleuth_rules.support.edits import Edits, replace, shift
 Literal = bool | int | float | str | None
 
 
+def entries_of(span: Span) -> dict[object, Span]:
+    """What a dictionary that is written out holds under its constant keys."""
+    node = span.node
+    pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
+    return {k.value: Span(span.file, v) for k, v in pairs if isinstance(k, ast.Constant)}
+
+
 def literal_at(span: Span) -> object:
     """The constant that is written there, or `...` if something else is."""
     try:

@@ -18,6 +18,10 @@ def code(source: Span | str) -> str:
     return f"`{text}`"
 
 
+def named(name: str, fallback: str) -> str:
+    return f"`{name}`" if name else fallback
+
+
 def callee(call: Span) -> str:
     """What a call calls, as in `self.criterion`; any other expression as it is."""
     node = call.node

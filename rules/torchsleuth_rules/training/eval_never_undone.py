@@ -8,8 +8,7 @@ from torchsleuth.rehearsal.readings import Readings, Stack
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Tensor
 from torchsleuth.source.values.modules import descendants
-from torchsleuth_rules.learning import step_sites as sites
-from torchsleuth_rules.support import statements
+from torchsleuth_rules.support import stacks, statements
 from torchsleuth_rules.support.calls import called, calls_in, method_owner, plain_name
 from torchsleuth_rules.support.edits import Edits, make_fix
 from torchsleuth_rules.support.examples import WITH_DROPOUT
@@ -23,7 +22,7 @@ from torchsleuth_rules.support.steps import (
     training_loop,
     whole_operations,
 )
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.wording import code, named
 
 LOOP = (
     WITH_DROPOUT
@@ -104,8 +103,8 @@ class EvalNeverUndone(Rule):
         modes = measured.readings.first(Modes)
         faults = {left.switch[-1]: left for left in (modes.left if modes else ()) if _is_slip(left)}
         for left in faults.values():
-            switch = sites.call_at(measured, left.switch, "eval", "train", "from_pretrained")
-            model = sites.subject(left.model, "the model")
+            switch = stacks.call_at(measured, left.switch, "eval", "train", "from_pretrained")
+            model = named(left.model, "the model")
             if left.is_of_loader:
                 cause = (
                     "`from_pretrained` returns a model in evaluation mode, and no `train()` follows"
@@ -113,14 +112,14 @@ class EvalNeverUndone(Rule):
             else:
                 cause = f"{code(switch) if switch else 'this `eval()`'} is not undone"
             seen = (
-                f"{sites.subject(left.layer, 'a layer')} ran in evaluation mode in "
+                f"{named(left.layer, 'a layer')} ran in evaluation mode in "
                 f"{left.updates} steps that trained {model}"
             )
             yield self.finding(
                 f"{cause}, so {model} trains without dropout or batch statistics",
-                sites.place_of(measured, left.switch, "eval", "train", "from_pretrained"),
+                stacks.place_of(measured, left.switch, "eval", "train", "from_pretrained"),
                 label="leaves it in evaluation mode",
-                related=sites.noted(measured, left.training, "this trains in evaluation mode"),
+                related=stacks.noted(measured, left.training, "this trains in evaluation mode"),
                 evidence=[Evidence("rehearsal", seen)],
                 fixes=[
                     make_fix(

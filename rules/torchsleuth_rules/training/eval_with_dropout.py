@@ -6,8 +6,7 @@ from torchsleuth.findings import Evidence, Finding, Fix, Related
 from torchsleuth.rehearsal.gauges.modes import Scores, Use
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span
-from torchsleuth_rules.learning import step_sites as sites
-from torchsleuth_rules.support import arguments, edits, statements
+from torchsleuth_rules.support import arguments, edits, stacks, statements
 from torchsleuth_rules.support.calls import called, calls_in, library_name, plain_name
 from torchsleuth_rules.support.examples import WITH_DROPOUT
 from torchsleuth_rules.support.modes import dropouts, model_call
@@ -19,7 +18,7 @@ from torchsleuth_rules.support.places import (
     statement_of,
 )
 from torchsleuth_rules.support.steps import BACKWARD, first_at_each_place, loops_around
-from torchsleuth_rules.support.wording import callee
+from torchsleuth_rules.support.wording import callee, named
 
 SCORING = (
     WITH_DROPOUT
@@ -100,11 +99,11 @@ class EvalWithDropout(Rule):
         call = next(iter(calls_in(statement, use.model.rpartition(".")[2])), None)
         effect = "its dropout is still on" if use.drops else "it uses each batch's own statistics"
         return self.finding(
-            f"{callee(call) if call else sites.subject(use.model, 'the model')} is evaluated in "
+            f"{callee(call) if call else named(use.model, 'the model')} is evaluated in "
             f"training mode, so {effect}",
-            call.location if call else sites.place_of(measured, use.call),
+            call.location if call else stacks.place_of(measured, use.call),
             label="runs in training mode",
-            related=sites.noted(measured, use.score, "this makes a score of it"),
+            related=stacks.noted(measured, use.score, "this makes a score of it"),
             evidence=[_evidence(use)],
             fixes=[_switch_around(call)],
             advice=self.advice,
@@ -112,7 +111,7 @@ class EvalWithDropout(Rule):
 
     def _deaf_to_mode(self, measured: Measured, use: Use) -> Finding | None:
         """A layer that is switched back on, or a call that says `training=True`, is meant."""
-        call = sites.call_at(measured, use.operation, *_FUNCTIONS)
+        call = stacks.call_at(measured, use.operation, *_FUNCTIONS)
         if call is None or use.is_layer_training:
             return None
         is_attention = "scaled_dot_product_attention" in callee(call)
@@ -132,7 +131,7 @@ class EvalWithDropout(Rule):
             f"{callee(call)} is not told the model's mode, so it drops values in evaluation too",
             call.location,
             label="ignores `eval()`",
-            related=sites.noted(measured, use.call, "the model is evaluated here"),
+            related=stacks.noted(measured, use.call, "the model is evaluated here"),
             evidence=[_evidence(use)],
             fixes=[
                 edits.make_fix(
@@ -163,7 +162,7 @@ def _is_evaluation(use: Use, scores: Scores) -> bool:
 
 
 def _evidence(use: Use) -> Evidence:
-    layer = sites.subject(use.layer_name, "a layer")
+    layer = named(use.layer_name, "a layer")
     did = "dropped values" if use.drops else "normalized by the batch"
     end = f"the score on {use.score[-1]}" if use.score else "predictions over a loader"
     return Evidence("rehearsal", f"{layer} {did} on the way to {end}, and nothing trained on that")

@@ -8,8 +8,7 @@ from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, Value
 from torchsleuth_rules.learning import step_sites as sites
-from torchsleuth_rules.learning.stale_gradients import Stale, stale_gradients
-from torchsleuth_rules.support import statements
+from torchsleuth_rules.support import stacks, statements
 from torchsleuth_rules.support.calls import method_owner
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import make_fix
@@ -24,7 +23,8 @@ from torchsleuth_rules.support.steps import (
     training_loop,
     whole_operations,
 )
-from torchsleuth_rules.support.wording import code
+from torchsleuth_rules.support.wording import code, named
+from torchsleuth_rules.training.stale_gradients import Stale, stale_gradients
 
 LOOP = (
     REGRESSION
@@ -97,9 +97,9 @@ class MissingZeroGrad(Rule):
 
     def _measured(self, measured: Measured, timeline: Timeline, stale: Stale) -> Finding:
         stepping, adding = timeline.stack(stale.update), timeline.stack(stale.backward)
-        step = sites.call_at(measured, stepping, "step")
-        who = sites.subject(timeline.optimizer(stale.update), "this update")
-        weight = sites.subject(timeline.weight(stale.weight), "a weight")
+        step = stacks.call_at(measured, stepping, "step")
+        who = named(timeline.optimizer(stale.update), "this update")
+        weight = named(timeline.weight(stale.weight), "a weight")
         clearing = timeline.stack(stale.clear) if stale.clear else ()
         seen = f"in {stale.count} of {stale.steps} steps, the gradient of {weight} still held "
         if stale.leftover:
@@ -113,7 +113,7 @@ class MissingZeroGrad(Rule):
                 f"what the step before had used, and up to {stale.passes} backward passes in all"
             )
             note, related = "this adds to the gradients", adding
-        backward = sites.call_at(measured, adding, "backward", "manual_backward")
+        backward = stacks.call_at(measured, adding, "backward", "manual_backward")
         name = sites.optimizer_in(step)
         is_near = name and step and backward and in_same_function(step, backward)
         assumption = "gradients are not meant to carry over between steps"
@@ -132,11 +132,11 @@ class MissingZeroGrad(Rule):
         ]
         return self.finding(
             message,
-            sites.place_of(measured, stepping, "step"),
+            stacks.place_of(measured, stepping, "step"),
             label="uses gradients of earlier steps",
             related=[
-                *sites.noted(measured, related, note, "backward"),
-                *sites.noted(measured, clearing, "they are cleared only here", "zero_grad"),
+                *stacks.noted(measured, related, note, "backward"),
+                *stacks.noted(measured, clearing, "they are cleared only here", "zero_grad"),
             ],
             evidence=[Evidence("rehearsal", seen)],
             fixes=fixes,

@@ -10,7 +10,7 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Measured, Rule, Signature
 from torchsleuth.findings import Evidence, Finding, Location, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth_rules.learning import step_sites as sites
+from torchsleuth_rules.support import stacks
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.literals import written_at
 from torchsleuth_rules.support.names import DEFAULT_IGNORED, LARGEST_HALF
@@ -155,15 +155,15 @@ class NanLoss(Rule):
         if spoiling is None or not spoiling.is_hopeless or measured.rehearsal.run.failures:
             return
         name = re.sub(r"Backward\d*$", "", spoiling.node).lower() if spoiling.origin else ""
-        call = sites.call_at(measured, spoiling.origin, name)
+        call = stacks.call_at(measured, spoiling.origin, name)
         what = f"the gradient of `{name}` on this line is" if name else "the gradients are"
         seen = (
             f"the last {spoiling.in_a_row} of {spoiling.passes} backward passes gave such gradients"
         )
         yield self.finding(
             f"{what} NaN or infinite in every step, so no update can be made",
-            sites.place_of(measured, spoiling.origin or spoiling.backward, name),
-            related=sites.noted(measured, spoiling.backward, "it reaches the weights here"),
+            stacks.place_of(measured, spoiling.origin or spoiling.backward, name),
+            related=stacks.noted(measured, spoiling.backward, "it reaches the weights here"),
             evidence=[Evidence("rehearsal", seen)],
             fixes=[singularities.keep_away(call, name)],
             advice=self.advice[1:2],

@@ -56,11 +56,10 @@ class Measuring:
     def _measured(
         self, rule: Rule, rehearsal: Rehearsal, project: Project, again: Again
     ) -> Measured:
-        about = [path for path in rehearsal.run.files_read if path.endswith(".py")]
         source = self._source(project)
         return Measured(
             rehearsal,
-            lambda: source.facts(about),
+            lambda: source.facts(rehearsal.sources),
             lambda: source.distinct_findings(rule),
             lambda fix: _rehearsed(fix, project, again),
         )

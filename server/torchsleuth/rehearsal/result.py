@@ -50,3 +50,12 @@ class Rehearsal:
     course: Course = field(default_factory=Course)
     doubts: tuple[Doubt, ...] = ()
     is_unfinished: bool = False
+
+    @property
+    def sources(self) -> list[str]:
+        """The project's Python files that the run read."""
+        return [path for path in self.run.files_read if path.endswith(".py")]
+
+    @property
+    def has_hung(self) -> bool:
+        return any(f.observation and f.observation.parting for f in self.run.failures)

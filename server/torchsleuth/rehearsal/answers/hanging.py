@@ -9,7 +9,7 @@ from torchsleuth.rehearsal.result import Answer, Rehearsal
 
 def answer(rehearsal: Rehearsal) -> Answer:
     ranks, run = rehearsal.readings.each(Collectives), rehearsal.run
-    if any(failure.observation and failure.observation.parting for failure in run.failures):
+    if rehearsal.has_hung:
         return Answer("hang", True, "The ranks came to wait for each other, which ended the run.")
     if not ranks:
         text = "No job of several ranks was seen. To check one, rehearse it with its launcher."

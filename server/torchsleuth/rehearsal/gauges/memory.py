@@ -139,7 +139,3 @@ class Memory(Reading):
                 kinds = lines.setdefault(holding.place, {})
                 kinds[holding.kind] = kinds.get(holding.kind, 0) + holding.size
         return dict(sorted(lines.items(), key=lambda line: -sum(line[1].values())))
-
-    @property
-    def growth_per_step(self) -> int:
-        return sum(growth.per_step for growth in self.growths if growth.trains)

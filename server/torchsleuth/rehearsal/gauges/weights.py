@@ -128,6 +128,3 @@ class Weights(Reading):
     remade: tuple[Remade, ...] = ()
     backward_lines: Stack = ()
     update_lines: Stack = ()
-
-    def optimizer(self, order: int) -> Optimizer | None:
-        return next((each for each in self.optimizers if each.order == order), None)
