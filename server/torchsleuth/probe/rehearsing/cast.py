@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-import weakref
 from collections.abc import Iterator
 from itertools import islice
 from types import FrameType
 from typing import Any, Dict, List
 
-from ..interception import Patches
 from ..project import Project, callers
 from ..recording import peeking
+from ..resuming.register import Register, children, own_tensors
 
 # The user's frames, outermost first, each with a `path` and a `line`.
 Stack = List[Dict[str, Any]]
@@ -20,42 +19,25 @@ Stack = List[Dict[str, Any]]
 _MOST_MEMBERS = 64
 
 
-class Cast:
-    """Nothing is kept alive by being listed here."""
-
+class Cast(Register):
     def __init__(self, project: Project) -> None:
+        super().__init__()
         self._project = project
-        self._modules: Any = weakref.WeakValueDictionary()
-        self._optimizers: Any = weakref.WeakValueDictionary()
         self._made: dict[int, Stack] = {}
 
-    def install(self, torch: Any) -> None:
-        # A deep copy, such as a moving average, is never constructed.
-        for name in ("__init__", "__setstate__"):
-            Patches().wrap(torch.nn.Module, name, self._make_module)
-
-    def _make_module(self, original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-        original(module, *args, **kwargs)
-        self._modules[id(module)] = module
+    def add_module(self, module: Any) -> None:
+        super().add_module(module)
         self._made[id(module)] = self.stack()
 
     def add_optimizer(self, optimizer: Any) -> None:
-        self._optimizers[id(optimizer)] = optimizer
+        super().add_optimizer(optimizer)
         self._made[id(optimizer)] = self.stack()
-
-    @property
-    def modules(self) -> list[Any]:
-        return list(self._modules.values())
-
-    @property
-    def optimizers(self) -> list[Any]:
-        return list(self._optimizers.values())
 
     @property
     def models(self) -> list[Any]:
         """The modules that are part of no other."""
         modules = self.modules
-        parts = {id(part) for module in modules for part in _children(module).values()}
+        parts = {id(part) for module in modules for part in children(module).values()}
         return [module for module in modules if id(module) not in parts]
 
     def frames(self) -> list[FrameType]:
@@ -78,7 +60,7 @@ class Cast:
         names: dict[int, str] = {}
         variables = self.variables()
         for model in sorted(self.models, key=lambda model: id(model) not in variables):
-            _name_parts(model, variables.get(id(model), type(model).__name__), variables, names)
+            _name_parts(model, variables.get(id(model), type(model).__name__), names)
         for optimizer in self.optimizers:
             names[id(optimizer)] = variables.get(id(optimizer), type(optimizer).__name__)
         return names
@@ -110,19 +92,11 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
-def _children(module: Any) -> dict[str, Any]:
-    return {
-        name: part for name, part in vars(module).get("_modules", {}).items() if part is not None
-    }
-
-
-def _name_parts(module: Any, name: str, variables: dict[int, str], names: dict[int, str]) -> None:
+def _name_parts(module: Any, name: str, names: dict[int, str]) -> None:
     if id(module) in names:
         return
     names[id(module)] = name
-    for table in ("_parameters", "_buffers"):
-        for key, tensor in vars(module).get(table, {}).items():
-            if tensor is not None:
-                names.setdefault(id(tensor), f"{name}.{key}")
-    for key, part in _children(module).items():
-        _name_parts(part, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", variables, names)
+    for key, tensor in own_tensors(module).items():
+        names.setdefault(id(tensor), f"{name}.{key}")
+    for key, part in children(module).items():
+        _name_parts(part, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", names)

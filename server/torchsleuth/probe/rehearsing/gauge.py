@@ -32,6 +32,11 @@ class Gauge:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
 
+    @property
+    def may_measure(self) -> bool:
+        """Whether it is the program's turn, and this gauge has not been dropped."""
+        return self.stage.is_programs_turn and self.name not in self.stage.faults
+
     def install(self, torch: Any) -> None:
         """For what else it has to hear of; see `Stage.measuring`."""
 

@@ -9,33 +9,27 @@ from typing import Any
 
 from ..interception import Patches
 from ..recording.health import local_part
+from .register import Register, own_tensors
 
 
-class Weights:
+class Weights(Register):
     """Those of every layer and optimizer, and the leaves that a backward pass has reached."""
 
     def __init__(self) -> None:
-        self._modules: Any = weakref.WeakValueDictionary()
-        self._optimizers: Any = weakref.WeakValueDictionary()
+        super().__init__()
         self._leaves: Any = weakref.WeakValueDictionary()
         self._finite_at_first: dict[int, bool] = {}
         self._called: Any = weakref.WeakValueDictionary()
         self.has_optimizer = False
 
     def install(self, torch: Any) -> None:
-        # A deep copy, such as a moving average, is never constructed.
-        for name in ("__init__", "__setstate__"):
-            Patches().wrap(torch.nn.Module, name, self._make_module)
+        super().install(torch)
         Patches().wrap(torch.optim.Optimizer, "__init__", self._make_optimizer)
         Patches().wrap(torch.nn.parallel.DistributedDataParallel, "forward", self._call_wrapper)
 
-    def _make_module(self, original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-        original(module, *args, **kwargs)
-        self._modules[id(module)] = module
-
     def _make_optimizer(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._optimizers[id(optimizer)] = optimizer
+        self.add_optimizer(optimizer)
         self.has_optimizer = True
 
     def _call_wrapper(self, original: Any, wrapper: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,8 +39,7 @@ class Weights:
 
     def bypasses_wrapper(self) -> bool:
         """Whether a model learns whose `DistributedDataParallel` is never called for that."""
-        modules = list(self._modules.values())
-        idle = [m for m in modules if "reducer" in vars(m) and id(m) not in self._called]
+        idle = [m for m in self.modules if "reducer" in vars(m) and id(m) not in self._called]
         learning = {id(weight) for weight in self.trained() if weight.grad is not None}
         return any(id(weight) in learning for wrapper in idle for weight in wrapper.parameters())
 
@@ -55,17 +48,16 @@ class Weights:
 
     def trained(self) -> list[Any]:
         """What the optimizers hold; without any, what the loss has reached."""
-        optimizers = list(self._optimizers.values())
-        groups = [group for each in optimizers for group in vars(each).get("param_groups", ())]
-        held = [weight for group in groups for weight in group["params"]]
-        return held or list(self._leaves.values())
+        # Not `held`, which may run a property of the program's.
+        groups = [group for each in self.optimizers for group in vars(each).get("param_groups", ())]
+        return [weight for group in groups for weight in group["params"]] or list(
+            self._leaves.values()
+        )
 
     def _named(self) -> Iterator[tuple[str, Any]]:
-        for module in list(self._modules.values()):
-            for table in ("_parameters", "_buffers"):
-                for name, tensor in list(vars(module).get(table, {}).items()):
-                    if tensor is not None:
-                        yield f"`{type(module).__name__}.{name}`", tensor
+        for module in self.modules:
+            for name, tensor in own_tensors(module).items():
+                yield f"`{type(module).__name__}.{name}`", tensor
         for weight in self.trained():
             yield "A weight", weight
 

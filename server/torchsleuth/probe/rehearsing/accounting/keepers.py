@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...project import callers
-from ...recording import peeking
+from ...recording import health, peeking
 from ..cast import variables_of
 from .ledger import Site
 
@@ -84,16 +84,8 @@ def _counts_up(mapping: Any) -> bool:
 
 
 def _reaches(tensors: list[Any], numbers: range) -> bool:
-    waiting = [tensor.grad_fn for tensor in tensors]
-    seen: set[Any] = set()
-    while waiting and len(seen) < _MOST_NODES:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if hasattr(node, "_sequence_nr") and node._sequence_nr() in numbers:
-                return True
-            waiting += (following for following, _ in node.next_functions)
-    return False
+    nodes = islice(health.graph(tensors), _MOST_NODES)
+    return any(hasattr(node, "_sequence_nr") and node._sequence_nr() in numbers for node in nodes)
 
 
 def _newest(value: Any) -> list[Any]:
@@ -125,10 +117,8 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
             yield f"[{index}]", part
     elif not issubclass(kind, (type, ModuleType, FunctionType, torch.Tensor)):
         for name, part in peeking.named(peeking.instance_dict(value)).items():
-            if name == "_modules" and issubclass(type(part), dict):
-                yield from ((f".{key}", module) for key, module in list(dict.items(part)))
-            elif name == "_buffers" and issubclass(type(part), dict):
-                yield from ((f".{key}", buffer) for key, buffer in list(dict.items(part)))
+            if name in ("_modules", "_buffers") and issubclass(type(part), dict):
+                yield from ((f".{key}", member) for key, member in list(dict.items(part)))
             elif name != "_parameters":
                 yield f".{name}", part
 

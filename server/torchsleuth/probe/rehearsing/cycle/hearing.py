@@ -9,10 +9,9 @@ from ..gauge import Gauge
 
 
 def heard(gauge: Gauge, work: Callable[..., Any], *args: Any) -> Any:
-    """Does the gauge's work, if it is the program's turn and the gauge has not been dropped."""
-    stage = gauge.stage
-    if stage.is_programs_turn and gauge.name not in stage.faults:
-        with stage.measuring(gauge):
+    """Does the gauge's work, if it may."""
+    if gauge.may_measure:
+        with gauge.stage.measuring(gauge):
             return work(*args)
     return None
 
@@ -42,6 +41,10 @@ def around(
         return result
 
     Patches().wrap(owner, name, call)
+
+
+def scaler_class(torch: Any) -> Any:
+    return getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
 
 
 class Places:

@@ -79,13 +79,9 @@ class Batches(Gauge):
             after_import(name, lambda module: patches.wrap(module, "seed", self._seed))
         hear_class_losses(self, torch, self._hear)
 
-    @property
-    def _listens(self) -> bool:
-        return self.stage.is_programs_turn and self.name not in self.stage.faults
-
     def _make(self, original: Any, made: Any, *args: Any, **kwargs: Any) -> None:
         original(made, *args, **kwargs)
-        if self._listens:
+        if self.may_measure:
             with self.stage.measuring(self):
                 # A library may make the user's loader again, around the same dataset.
                 same = [
@@ -99,7 +95,7 @@ class Batches(Gauge):
 
     def _start(self, original: Any, loader: Any) -> Any:
         begun = None
-        if self._listens:
+        if self.may_measure:
             with self.stage.measuring(self):
                 begun = self._begin(loader)
         self._starting = begun
@@ -173,7 +169,7 @@ class Batches(Gauge):
             if current:
                 current.has_ended = True
             raise
-        if current and self._listens and len(current.batches) < _MOST_DRAWS:
+        if current and self.may_measure and len(current.batches) < _MOST_DRAWS:
             with self.stage.measuring(self), plain_torch():
                 self._note_draw(current, batch, iterator)
         return batch
@@ -197,7 +193,7 @@ class Batches(Gauge):
             self._drawn = [*self._drawn[-3:], current]
 
     def _seed(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._listens and len(self._seeds) < 64:
+        if self.may_measure and len(self._seeds) < 64:
             with self.stage.measuring(self):
                 seed, stack = (*args, *kwargs.values(), None)[0], self.stage.cast.stack()
                 if type(seed) is int and stack:

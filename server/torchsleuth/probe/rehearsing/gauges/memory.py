@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ...interception import Patches
+from ...resuming.register import own_tensors
 from ...tracking.loops import first_tensor
 from ..accounting.ledger import GRADIENTS, STATE, WEIGHTS, Site
 from ..gauge import Call, Gauge
@@ -97,25 +98,19 @@ class Memory(Gauge):
         has_any = False
         with self._torch._C.DisableTorchFunction():
             for module in modules:
-                own = vars(module)
-                tensors = [*own.get("_parameters", {}).values(), *own.get("_buffers", {}).values()]
+                tensors = own_tensors(module).values()
                 owner = _site(self.stage.cast.made_at(module)) if tensors else ()
-                has_any = has_any or bool(own.get("_parameters"))
+                has_any = has_any or bool(vars(module).get("_parameters"))
                 for tensor in tensors:
-                    if tensor is not None:
-                        self._label(tensor, WEIGHTS, owner)
+                    self._label(tensor, WEIGHTS, owner)
         return has_any
 
     def _label_gradients(self) -> None:
         if self._accountant is None:
             return
-        groups = [
-            group for o in self.stage.cast.optimizers for group in vars(o).get("param_groups", ())
-        ]
-        weights = [weight for group in groups for weight in group["params"]]
+        weights = self.stage.cast.held
         if self.stage.tracker.step < _FIRST_STEPS or not weights:
-            tables = (vars(module).get("_parameters", {}) for module in self.stage.cast.modules)
-            weights += [w for table in tables for w in table.values() if w is not None]
+            weights += self.stage.cast.weights
         with self._torch._C.DisableTorchFunction():
             for weight in weights:
                 if weight.is_leaf and weight.grad is not None:

@@ -12,7 +12,6 @@ from typing import Any
 from ...tracking.loops import first_tensor
 from ..cycle.hearing import Places, heard
 from ..cycle.marks import mark
-from ..cycle.watched import weights_of
 from ..gauge import Call, Gauge
 from ..stage import Stage
 
@@ -179,7 +178,7 @@ class Scores(Gauge):
                 names = self.stage.cast.names()
                 use.facts["model"] = names.get(id(call.module), "")
                 use.facts["layer_name"] = names.get(use.facts["layer"], "")
-                held = {id(w) for each in self.stage.cast.optimizers for w in weights_of(each)}
+                held = set(map(id, self.stage.cast.held))
                 use.facts["is_trained"] = not held.isdisjoint(map(id, call.module.parameters()))
             if not self._derived:
                 self._stop()

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...recording import health
-from ..cycle.hearing import around, heard
+from ..cycle.hearing import around, heard, scaler_class
 from ..cycle.marks import SPOILED, mark, spread
 from ..cycle.watched import weights_of
 from ..gauge import Call, Gauge
@@ -32,8 +32,7 @@ class Spoiling(Gauge):
         from ...interception import calls, tensors
 
         self._calls, self._tensors_in = calls, tensors.tensors_in
-        scaler = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
-        around(self, scaler, "update", after=self._on_new_scale)
+        around(self, scaler_class(torch), "update", after=self._on_new_scale)
 
     def _on_new_scale(self, args: Any, kwargs: Any) -> None:
         self._scale = float(args[0].get_scale())

@@ -13,7 +13,7 @@ from typing import Any
 from ...interception import Patches, is_own_file, wrapping
 from ...recording import health
 from ...tracking.loops import Loop
-from ..cycle.hearing import Places, around, heard
+from ..cycle.hearing import Places, around, heard, scaler_class
 from ..cycle.marks import SPOILED, mark
 from ..cycle.watched import Watched, weights_of
 from ..gauge import Gauge
@@ -51,7 +51,7 @@ class Timeline(Gauge):
         for owner in (torch.nn.utils, torch.nn.utils.clip_grad):
             for name in ("clip_grad_norm_", "clip_grad_value_"):
                 Patches().wrap(owner, name, self._clip)
-        scaler = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
+        scaler = scaler_class(torch)
         around(self, scaler, "unscale_", self._before_unscaling, self._after_unscaling)
         around(self, scaler, "step", self._before_scaled_step, self._after_scaled_step)
         self._hear_access(torch)

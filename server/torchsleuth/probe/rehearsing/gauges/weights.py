@@ -8,11 +8,12 @@ from typing import Any
 
 from ...inspection.pausing import plain_torch
 from ...interception import Patches, calls
+from ...resuming.register import holdings
 from ..gauge import Gauge
 from ..stage import Stage
 from ..weighing.births import Birth, Births
 from ..weighing.cuts import Tracer
-from ..weighing.ledger import Account, Ledger, Stepper, holdings
+from ..weighing.ledger import Account, Ledger, Stepper
 from ..weighing.rounding import Rounding
 
 _FIRST_PASSES = 6
@@ -72,7 +73,7 @@ class Weights(Gauge):
 
     def _count_new(self, parameters: list[Any]) -> None:
         """A line that makes a weight for each pass makes one that no account can follow."""
-        held = {id(w) for optimizer in self.stage.cast.optimizers for w, _ in holdings(optimizer)}
+        held = set(map(id, self.stage.cast.held))
         births = {self._births.of(w) for w in parameters if id(w) not in held} - self._counted
         self._counted |= births
         self._passing.update({(_frozen(birth.stack), birth.is_passing) for birth in births})

@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from ...interception import Patches
 from ...project import callers
+from ...resuming.register import own_weights
 from ..cast import Stack
 from ..stage import Stage
 
@@ -74,9 +75,3 @@ class Births:
                 birth.is_loaded = earlier.is_loaded
                 birth.typed = earlier.typed if dtype == weight.dtype else self._stage.cast.stack()
         return result
-
-
-def own_weights(module: Any) -> dict[str, Any]:
-    """A scripted module keeps them in a table that is no `dict`."""
-    table = vars(module).get("_parameters", {})
-    return {key: weight for key, weight in table.items() if weight is not None}

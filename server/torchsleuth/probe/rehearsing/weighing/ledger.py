@@ -9,8 +9,9 @@ from typing import Any
 
 from ...recording.checksums import checksum, plain_values
 from ...recording.peeking import container_base, items
+from ...resuming.register import holdings, own_weights
 from ..cast import Cast, Stack
-from .births import Birth, Births, own_weights
+from .births import Birth, Births
 
 # Their second argument is what the first is pulled towards.
 _LOSSES = ("MseLoss", "SmoothL1Loss", "HuberLoss", "L1Loss", "BinaryCrossEntropy", "KlDiv")
@@ -83,7 +84,7 @@ class Ledger:
         self.steppers: list[Stepper] = []
 
     def add_optimizer(self, optimizer: Any) -> None:
-        weights = [w for module in self._cast.modules for w in own_weights(module).values()]
+        weights = self._cast.weights
         frozen = {self._births.of(weight) for weight in weights if not weight.requires_grad}
         order = next(self._births.clock)
         stepper = Stepper(optimizer, order, self._cast.stack(), frozen)
@@ -98,7 +99,7 @@ class Ledger:
 
     def open_accounts(self) -> Iterator[tuple[Any, Account]]:
         """Those of the trainable weights that are alive, until there is nothing left to ask."""
-        found = {id(w): (w, None) for w in (*self._loose.values(), *self._held())}
+        found = {id(w): (w, None) for w in (*self._loose.values(), *self._cast.held)}
         found.update((id(w), (w, m)) for m in self._cast.modules for w in own_weights(m).values())
         for weight, owner in found.values():
             account = self.account(weight)
@@ -108,16 +109,13 @@ class Ledger:
             if account and not account.learns:
                 yield weight, account
 
-    def _held(self) -> Iterator[Any]:
-        return (weight for each in self._cast.optimizers for weight, _ in holdings(each))
-
     def read_graph(self, losses: list[Any]) -> list[Any]:
         """Notes which weights only make targets, and returns the parameters behind the losses."""
         starts = [loss.grad_fn for loss in losses if getattr(loss, "grad_fn", None)]
         seen = set(starts)
         targets: list[Any] = []
         predicting, others = _leaves(starts, seen, targets), _leaves(targets, seen, None)
-        known = {id(w) for module in self._cast.modules for w in own_weights(module).values()}
+        known = set(map(id, self._cast.weights))
         kind = sys.modules["torch"].nn.Parameter
         parameters = [leaf for leaf in (*predicting, *others) if isinstance(leaf, kind)]
         for leaf in parameters:
@@ -166,12 +164,6 @@ class Ledger:
             for stepper in self.steppers if accounts else ():
                 if _holds_any(stepper.optimizer(), _weights_in(model)):
                     stepper.models.add(accounts[0].model)
-
-
-def holdings(optimizer: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each weight with its group."""
-    groups = () if optimizer is None else getattr(optimizer, "param_groups", ())
-    return ((weight, group) for group in groups for weight in group["params"])
 
 
 def _holds_any(optimizer: Any, weights: list[Any]) -> bool:

@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from ...recording.checksums import plain_values
+from ...resuming.register import holdings
 from .births import Births
-from .ledger import holdings
 
 _MOST_TENSORS = 32
 _SAMPLE = 509
