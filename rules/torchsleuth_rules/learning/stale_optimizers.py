@@ -31,7 +31,7 @@ def stale_optimizers(facts: Facts) -> Iterator[tuple[Span, Cause]]:
 
 
 def _holder(assignment: Operation, optimizers: list[Operation]) -> Operation | None:
-    """The optimizer that was given what this attribute held before."""
+    """The optimizer that was given what this attribute held before, or else all the rest."""
     name, operations = assignment.value("name"), assignment.trace.operations
     earlier = [
         each.value("value")
@@ -39,10 +39,12 @@ def _holder(assignment: Operation, optimizers: list[Operation]) -> Operation | N
         if each.name == assignment.name and each.layer is assignment.layer
         if getattr(each.value("name"), "value", 0) == getattr(name, "value", 1)
     ]
-    old = _storages(earlier[-1]) if earlier else set()
-    if not old or old & _storages(assignment.value("value")):
+    new = _storages(assignment.value("value"))
+    old = _storages(earlier[-1]) if earlier else _storages(assignment.layer) - new
+    held = [(each, _storages(each.value("params"))) for each in optimizers]
+    if not old or any(new & own for _, own in held) or old & new:
         return None
-    return next((each for each in optimizers if old & _storages(each.value("params"))), None)
+    return next((each for each, own in held if (old & own if earlier else old <= own)), None)
 
 
 def _is_trained(assignment: Operation, built: Operation) -> bool:
