@@ -43,11 +43,13 @@ def by_family(registry: Registry) -> Iterator[tuple[str, Iterator[Rule]]]:
 
 def witnesses(rule: Rule) -> str:
     own = type(rule)
-    in_source = own.check is not Rule.check
-    in_runs = rule.signatures or rule.explains or own.accompany is not Rule.accompany
-    if in_source:
-        return "source, log, replay" if in_runs else "source"
-    return "log, replay" if in_runs or own.diagnose is not Rule.diagnose else "source"
+    in_source, is_measured = own.check is not Rule.check, own.measure is not Rule.measure
+    # What a measuring rule explains, it explains in a rehearsal.
+    is_cause = rule.explains and not is_measured
+    in_runs = rule.signatures or is_cause or own.accompany is not Rule.accompany
+    in_runs = in_runs or (not in_source and own.diagnose is not Rule.diagnose)
+    found = {"source": in_source, "rehearsal": is_measured, "log, replay": in_runs}
+    return ", ".join(name for name, is_found in found.items() if is_found) or "source"
 
 
 def _example(example: Example) -> list[str]:
