@@ -43,6 +43,7 @@ _NEXT_STEPS = (
         "[Ii]nference tensor",
         "Use `torch.no_grad()`, not `inference_mode()`, where the results are trained on later.",
     ),
+    ("^(?:Syntax|Indentation|Tab)Error", "Correct the syntax: Python cannot read this code."),
     (
         "^the traceback ends before",
         "Include the last line of the traceback, which names the error.",

@@ -37,6 +37,8 @@ _STEPS_FOR_A_UNIT = 150_000
 _STEPS_IN_A_LARGE_PROJECT = 15_000  # Many of its scripts may meet one fault.
 _STEPS_FOR_A_FAILURE = 250_000
 _MOST_BLAMED_IN_A_UNIT = 8
+# Python names the line, and no value has led there.
+_UNREADABLE = ("SyntaxError", "IndentationError", "TabError")
 
 
 class Blamer:
@@ -113,6 +115,8 @@ class Blamer:
         """A replay's trials are about the first cause alone."""
         from torchsleuth.replay.earlier import EarlierSource
 
+        if failure.incident.exception in _UNREADABLE:
+            return finding
         facts, site, observation = failure.facts, failure.site, failure.observation
         # Hydra prints no traceback for an error in what it builds.
         site = site or (finding.raised_at if failure.incident.command else None)

@@ -158,4 +158,7 @@ def _loud_rules(findings: list[Finding]) -> list[str]:
 
 
 def _errors(rehearsal: Rehearsal) -> set[str]:
-    return {failure.incident.headline for failure in rehearsal.run.failures}
+    """An unconfirmed one counts, as a fix that brings it about has not been shown to work."""
+    doubts = [doubt.failure for doubt in rehearsal.doubts if not doubt.is_disproved]
+    unconfirmed = {failure.incident.exception for failure in doubts}
+    return unconfirmed | {failure.incident.headline for failure in rehearsal.run.failures}

@@ -25,6 +25,7 @@ class Report:
     def is_clean(self) -> bool:
         if self.replay and self.replay.outcome == "not-reproduced":
             return False
-        if self.rehearsal and self.rehearsal.run.outcome != "completed":
+        rehearsal = self.rehearsal
+        if rehearsal and (rehearsal.run.outcome != "completed" or rehearsal.is_unfinished):
             return False
         return all(finding.severity == "hint" for finding in self.findings)

@@ -96,5 +96,7 @@ def shares(memory: Memory, most: int) -> list[Share]:
 
 
 def growths(memory: Memory) -> Iterator[tuple[Location | None, str]]:
+    """Not what a short loop gathers, such as a copy of each weight, and the peak has in it."""
     for growth in memory.growths:
-        yield growth.place, f"grows by {size_text(growth.per_step)} a {growth.unit}"
+        if growth.trains or not 0 < growth.per_step * growth.turns < memory.peak / 2:
+            yield growth.place, f"grows by {size_text(growth.per_step)} a {growth.unit}"

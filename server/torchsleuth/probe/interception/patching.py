@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import sys
+from types import ModuleType
 from typing import Any, Callable
 
 Function = Callable[..., Any]
@@ -74,6 +75,9 @@ class Patches:
         """Routes calls of a function or method through `around(original, ...)`."""
         if owner is not None and hasattr(owner, name):
             wrapper = wrapping(getattr(owner, name), around)
+            if isinstance(owner, ModuleType):
+                # Pickle looks a function up by these, and its first home still has the original.
+                wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
             is_static = isinstance(vars(owner).get(name), staticmethod)
             self.set(owner, name, staticmethod(wrapper) if is_static else wrapper)
 

@@ -64,7 +64,7 @@ class Failures:
     def cost(self, error: BaseException, guards_step: bool, is_named: bool) -> str:
         """What a caught error did to the step. One `AT_RISK` is lost unless `backward` follows."""
         escaped, self.escaped = self.escaped, None
-        if not isinstance(error, Exception) or isinstance(error, _CONTROL_FLOW):
+        if not is_fault(error):
             return HARMLESS
         is_awaited = type(error).__name__ == self.awaited
         if not is_awaited:
@@ -180,6 +180,9 @@ class Failures:
         head = error.__traceback__
         frames = self.stack(head.tb_frame.f_back if head else None)
         frames += [self._frame(*place) for place in _places(error)]
+        if isinstance(error, SyntaxError) and self._project.relative(error.filename or "<none>"):
+            # The file never ran, so it has no frame.
+            frames.append(self._frame(error.filename or "", error.lineno or 0, "<module>"))
         exception, message = _name(type(error)), _message(error)
         remote = _REMOTE_START.search(message)
         if remote:
@@ -213,6 +216,11 @@ def is_failure(error: BaseException) -> bool:
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return isinstance(error, Exception)
+
+
+def is_fault(error: BaseException) -> bool:
+    """Of one that was caught: whether it is more than a way to ask a question or to leave."""
+    return isinstance(error, Exception) and not isinstance(error, _CONTROL_FLOW)
 
 
 def _places(error: BaseException) -> list[tuple[str, int, str]]:

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from ..project import callers
-from ..recording.failures import is_failure
+from ..recording.failures import is_failure, is_fault
 from ..resuming.goal import MARGIN
 from ..resuming.replayer import Replayer
 from ..tracking import hooks
@@ -36,6 +36,7 @@ class Rehearser(Replayer):
         self._waiting = Waiting(self._stage, self._folder, self._give_up)
         self._ending: dict[str, Any] = {}
         self._reporting = threading.Lock()
+        self._ways_to_training: set[object] = set()
         # The pacer gets through the data, and more surely.
         self._sweep = None
 
@@ -77,10 +78,19 @@ class Rehearser(Replayer):
         self._pacer.on_exit(loop)
 
     def on_step(self) -> None:
+        self._ways_to_training = {(f.f_code, f.f_lineno) for f in callers(sys._getframe())}
         self._stage.tell("on_step")
         super().on_step()
         self._pacer.on_step()
         self._heed_time()
+
+    def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
+        """A catch-all around `main()` only hides that the code after training fails."""
+        super().on_caught(error, guards_step, is_named)
+        head = error.__traceback__ if is_fault(error) else None
+        is_after = not (is_named or self.tracker.stack or self.failures.counted)
+        if head and is_after and (head.tb_frame.f_code, head.tb_lineno) in self._ways_to_training:
+            self.failures.count(error, swallowed=False)
 
     def on_end(self, error: BaseException) -> None:
         if not self._stage.has_values and is_failure(error) and self.is_own_process:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from threading import get_ident
@@ -138,7 +139,8 @@ class Stage:
         if self.is_programs_turn:
             self.cast.add_optimizer(optimizer)
 
-    def _update(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def _update(*given: Any, **kwargs: Any) -> Any:
+        self, original, optimizer, args = given[0], given[1], given[2], given[3:]
         if self._updating is not None or not self.is_programs_turn:
             return original(optimizer, *args, **kwargs)
         closure: Any = kwargs.get("closure", args[0] if args else None)
@@ -154,7 +156,8 @@ class Stage:
             begin()
             return loss
 
-        if not callable(closure):
+        # A hand-written `step` may be given the model, which has to arrive as it is.
+        if not callable(closure) or isinstance(closure, sys.modules["torch"].nn.Module):
             begin()
         elif "closure" in kwargs:
             kwargs["closure"] = closure_then_begin

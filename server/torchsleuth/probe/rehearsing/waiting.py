@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from ..interception import Patches
+from ..interception import Patches, after_import
 from .stage import Stage
 from .terms import UNREPORTED, WRAP_UP
 
@@ -35,6 +35,7 @@ class Waiting:
     def install(self, report_now: Callable[[], None]) -> None:
         """`report_now` is called from another thread, if the program gets to no further turn."""
         Patches().wrap(builtins, "input", self._input)
+        after_import("getpass", lambda module: Patches().wrap(module, "_raw_input", self._input))
         # A built-in function is not bound when it is made a class's attribute.
         vars(time)["sleep"] = _Sleep(self._on_sleep)
         with open(self._marker, "wb"):
@@ -52,9 +53,9 @@ class Waiting:
         _sleep(_TURN_SECONDS)
         report_now()
 
-    def _input(self, original: Any, *prompt: Any) -> Any:
+    def _input(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return original(*prompt)
+            return original(*args, **kwargs)
         except EOFError:
             self._note_question()
             raise

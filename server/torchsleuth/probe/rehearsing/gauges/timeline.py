@@ -39,6 +39,7 @@ class Timeline(Gauge):
         self._touched_at: int | None = None
         self._is_updating = False
         self._updates_before = 0
+        self._before_own_step: list[float] = []
 
     @property
     def _is_open(self) -> bool:
@@ -177,7 +178,13 @@ class Timeline(Gauge):
                 served = self._adopt(weights)
             held = self._watched.among(weights)
             self._add("update", served, held=held, optimizer=self._number(optimizer))
+            self._before_own_step = self._marks_if_own(optimizer)
         self._is_updating = True
+
+    def _marks_if_own(self, optimizer: Any) -> list[float]:
+        """Of the weights of an optimizer that is not torch's, whose `step` may only accumulate."""
+        is_own = not type(optimizer).__module__.startswith("torch.")
+        return list(map(mark, self._watched.find([optimizer]).values())) if is_own else []
 
     def _adopt(self, weights: list[Any]) -> list[int]:
         """Watches one of these that has a gradient, as those that stood for them have none."""
@@ -190,12 +197,18 @@ class Timeline(Gauge):
 
     def after_update(self, optimizer: Any) -> None:
         self._is_updating = False
+        before, self._before_own_step = self._before_own_step, []
+        last = self._events[-1] if before else {}
+        was_served = last.get("kind") == "update" and last["weights"]
+        if was_served and before == self._marks_if_own(optimizer):
+            last["kind"] = "gap"
         cleared, _ = self._changes()
         if cleared:
             self._add("clear", cleared)
 
     def _clip(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self.stage.is_programs_turn or not self._is_open:
+        # An optimizer that clips in its own `step`, as BertAdam does, has yet to use them.
+        if self._is_updating or not self.stage.is_programs_turn or not self._is_open:
             return original(*args, **kwargs)
         given: Any = args[0] if args else kwargs.get("parameters")
         if isinstance(given, self._torch.Tensor):
