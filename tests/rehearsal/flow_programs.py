@@ -88,8 +88,34 @@ FUSED = "h = F.scaled_dot_product_attention(h, h, h{})"
 CONV = "self.c = nn.Conv1d(2, 8, 3, padding={}){}\nself.n = {}\nself.out = nn.Conv1d(8, 2, 1)"
 FORECAST = "return self.out(self.n(self.c(x.transpose(1, 2))[..., :12])).transpose(1, 2)"
 BOTH_WAYS = recurrent(FIRST + ", bidirectional=True", width=16)
+VIEWS = "self.a, self.out = nn.Linear(3, 8), nn.Linear(8, 2)"
+POOLED = "h = self.a({}).relu()\nh = h.view({}, 8){}\nreturn self.out(h.mean({}))"
+TURNED = "loss = F.cross_entropy(model(x).flatten(0, 1), y{}.flatten())"
+GRU = f"self.rnn = nn.GRU(8, 8{FIRST})"
+BLOCKS = "g = F.avg_pool1d({}, {size}){}\nh = h + g.repeat_interleave({size}, 2).mT"
+PROMPTED = f"m = {ONES}.tril().bool()\nm[:3, :3] = True{{}}\n" + FUSED.format(", m")
+SAME = drawn("(text := torch.randint(9, (6, 8)))", "text")
 
 MIXED = {
+    "views-end-to-end": program(
+        VIEWS, POOLED.format("torch.cat([x, x.flip(1), -x])", "6, 3", HERE, 1), ROWS
+    ),
+    "copies-regrouped": program(VIEWS, POOLED.format("x.repeat(4, 1) * 2", "6, 4", HERE, 1), ROWS),
+    "views-stacked": program(
+        VIEWS, POOLED.format("torch.stack([x, -x, x * x]).flatten(0, 1)", "6, 3", HERE, 1), ROWS
+    ),
+    "features-end-to-end": program(
+        VIEWS,
+        "h = torch.cat([self.a(view) for view in {'a': x, 'b': -x}.values()])\n"
+        f"h = h.view(6, 2, 8){HERE}\nreturn self.out(h.mean(1))",
+        ROWS,
+    ),
+    "flattened-otherwise": program(
+        recurrent(),
+        "return self.out(self.rnn(x.transpose(0, 1))[0])",
+        TAGS,
+        TURNED.format("") + HERE,
+    ),
     "last-state": program(recurrent(mark=HERE), "return self.out(self.rnn(x)[0][:, -1])"),
     "tagger": program(recurrent(mark=HERE), "return self.out(self.rnn(x)[0])", TAGS, TOKENS),
     "forward": program(
@@ -145,6 +171,9 @@ MIXED = {
 }
 
 LEAKING = {
+    "within-blocks": language("", BLOCKS.format("h.mT", HERE, size=2)),
+    "at-the-start-only": language("", PROMPTED.format("").replace(".bool()", ".bool()" + HERE)),
+    "never-shifted": language(GRU, "h = self.rnn(h)[0]", SAME, loss=TOKENS + HERE),
     "no-mask": language(STACK.format(FIRST, ""), f"h = self.t(h){HERE}"),
     "off-by-one": language(
         STACK.format(FIRST, ""), f"m = {ONES}.triu(2).bool(){HERE}\nh = self.t(h, mask=m)"
@@ -217,6 +246,25 @@ BROADCAST = {
 }
 
 HEALTHY = {
+    "views-regrouped": program(VIEWS, POOLED.format("torch.cat([x, -x])", "2, 6", "", 0), ROWS),
+    "frames-of-each-sample": program(
+        recurrent(FIRST) + "\nself.a = nn.Linear(3, 3)",
+        "return self.out(self.rnn(self.a(torch.cat(list(x))).view(6, 5, 3))[0])",
+        drawn("torch.randn(6, 5, 3)", "torch.randint(2, (6, 5))"),
+        TOKENS,
+    ),
+    "flattened-alike": program(
+        recurrent(), "return self.out(self.rnn(x.transpose(0, 1))[0])", TAGS, TURNED.format(".T")
+    ),
+    "delayed-blocks": language("", BLOCKS.format("F.pad(h.mT, (3, -3))", "", size=4)),
+    "prompt-read-both-ways": language(
+        "",
+        PROMPTED.format(""),
+        loss="each = F.cross_entropy(model(x).mT, y, reduction='none')\n"
+        "loss = (each * (torch.arange(8, device=device) > 1)).mean()",
+    ),
+    "shifts-its-own-input": language(GRU, "h = self.rnn(F.pad(h, (0, 0, 1, -1)))[0]", SAME),
+    "autoencoder": language(GRU, "h = self.rnn(h * 0, self.rnn(h)[1])[0]", SAME),
     "time-first-classifier": program(
         recurrent(),
         "return self.out(self.rnn(x)[0][-1])",
@@ -262,6 +310,7 @@ HEALTHY = {
         "    mixed.index_add_(0, own, expert(rows[own]) * weight[own, None])\n"
         "h = h + mixed.view_as(h)",
     ),
+    "one-number-as-target": regression("loss = (model(x) - torch.tensor(0.5)).square().mean()"),
     "graph": dense("h = torch.rand(6, 6, device=x.device) @ h"),
     "mixup": dense("h = 0.7 * h + 0.3 * h[torch.randperm(6)]"),
     "capacity": dense("h = h * ((h[:, :1] > 0).cumsum(0) <= 2)"),

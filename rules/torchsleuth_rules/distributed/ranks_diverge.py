@@ -10,10 +10,11 @@ from torchsleuth.rehearsal.gauges.replicas import Divergence, Replicas, divergen
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Span, options_of
-from torchsleuth_rules.distributed import drifts, wrapper_fixes
+from torchsleuth_rules.distributed import averaging, drifts, wrapper_fixes
 from torchsleuth_rules.distributed.programs import on_two_ranks
 from torchsleuth_rules.distributed.wrappings import DDP, wrappings
 from torchsleuth_rules.support import places
+from torchsleuth_rules.support.blame import apart_from
 from torchsleuth_rules.support.steps import is_mentioned, is_opaque
 from torchsleuth_rules.support.wording import code, number_text
 
@@ -36,7 +37,8 @@ class RanksDiverge(Rule):
     Nothing fails: each rank trains a model of its own on a share of the data, and one of them is
     saved. `DistributedDataParallel` averages gradients only after a call of the wrapper itself,
     outside `no_sync`, and only for the weights that learned when it was built. The ranks must also
-    start alike, and make the same updates at the same rate.
+    start alike, and make the same updates at the same rate. Averaging by hand must reach every
+    gradient itself, before each update.
 
     A rehearsal compares digests of each rank's weights before every backward pass, and blames
     what differed when they came apart. Shards, buffers, weights that are averaged now and then,
@@ -128,7 +130,7 @@ class RanksDiverge(Rule):
                 related=[Related(weight.wrapper[-1], "the model is wrapped here")],
                 advice=[_WRAP],
             )
-        return self._of_no_wrapper(apart, facts)
+        return self._of_averaging(apart, facts) or self._of_no_wrapper(apart, facts)
 
     def _of_forward(self, apart: Divergence, turn: int, facts: Facts) -> Finding | None:
         for copy in (apart.one, apart.other) if apart.one.weight.is_wrapped else ():
@@ -224,6 +226,18 @@ class RanksDiverge(Rule):
                 for seed in drifts.own_seeds(built, facts)
             ],
             advice=["`broadcast` each parameter from rank 0 before training, or use one seed."],
+        )
+
+    def _of_averaging(self, apart: Divergence, facts: Facts) -> Finding | None:
+        flaw = averaging.flaw_in(apart, facts)
+        if flaw is None:
+            return None
+        place = drifts.heading(flaw.stack, facts)
+        return self.finding(
+            flaw.cause,
+            place,
+            related=apart_from(place, [Related(flaw.reduction, "the ranks reduce here")]),
+            advice=[flaw.advice],
         )
 
     def _of_no_wrapper(self, apart: Divergence, facts: Facts) -> Finding | None:

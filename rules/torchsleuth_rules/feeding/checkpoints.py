@@ -9,6 +9,28 @@ from torchsleuth_rules.support.wording import code
 
 
 @dataclass(frozen=True)
+class Gap:
+    """`count` matrices ahead of loaded ones were `renamed`, `filtered` out or `replaced`.
+
+    They lie in that many `runs`. The first is `key` in the file, and `own_key`, `made` there.
+    """
+
+    kind: str
+    count: int
+    runs: int
+    key: str
+    own_key: str
+    made: Stack = ()
+
+    @property
+    def is_slip(self) -> bool:
+        """One part may be filtered out on purpose, and one layer be swapped for another."""
+        if self.kind == "filtered":
+            return self.runs > 1
+        return self.count > 1 and (self.kind == "renamed" or bool(self.made))
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """What had become of its `total` weight matrices at the next backward pass.
 
@@ -44,6 +66,7 @@ class Checkpoint:
     model: str = ""
     built: Stack = ()
     fitting: int = 0
+    gap: Gap | None = None
 
     @property
     def title(self) -> str:
@@ -60,6 +83,14 @@ class Checkpoint:
         is_mostly = self.still_lacking >= 2 and self.still_lacking > self.arrived
         is_wholly = bool(self.loaded) and not self.matched and not self.is_receiver_loaded
         return is_mostly or (is_wholly and not self.is_used and self.is_receiver_trained)
+
+    @property
+    def has_gap(self) -> bool:
+        return self.gap is not None and self.gap.is_slip
+
+    @property
+    def is_whole(self) -> bool:
+        return self.is_used and not (self.is_redrawn or self.is_refused or self.has_gap)
 
     @property
     def is_unused(self) -> bool:

@@ -63,9 +63,9 @@ class LabelsShiftedTwice(Rule):
     hand-written losses do. If the dataset, the collator or the loop has done so too, the loss still
     falls, but what the model generates is nonsense.
 
-    A rehearsal compares the targets that reach `cross_entropy` or `nll_loss` with the tokens that
-    the model was given. Heads that predict several tokens ahead are left alone, and a loss
-    that is written with `gather` is not measured.
+    A rehearsal compares the targets that reach `cross_entropy`, `nll_loss` or a `gather` from
+    `log_softmax` with the tokens that the model was given. Heads that predict several tokens ahead
+    are left alone.
     """
 
     name = "labels-shifted-twice"

@@ -10,7 +10,7 @@ from torchsleuth.rehearsal.readings import Readings, Stack
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
 from torchsleuth_rules.feeding import load_fixes, saved_elsewhere
-from torchsleuth_rules.feeding.checkpoints import Checkpoint, Loading
+from torchsleuth_rules.feeding.checkpoints import Checkpoint, Gap, Loading
 from torchsleuth_rules.feeding.tracing import Sources, place_of
 from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.calls import given_to, method_owner, plain_name
@@ -54,7 +54,8 @@ class WeightsNotLoaded(Rule):
 
     `strict=False` hides that its keys have a prefix, or lie one level down. A filter keeps nothing,
     or `state_dict().update` changes only a copy. The weights are initialised again after loading,
-    the model is built again, or they go into another object than the one that trains.
+    the model is built again, or they go into another object than the one that trains. A stage may
+    also be lost alone: to a new name, to a filter that matches too much, or by being replaced.
 
     A rehearsal samples the matrices that `torch.load`, safetensors' `load_file` and
     `from_pretrained` read, and looks for them in the model as training begins. A new head, a
@@ -107,10 +108,12 @@ class WeightsNotLoaded(Rule):
                 yield from self._elsewhere(checkpoint, Sources.of(measured))
             elif checkpoint.is_unused:
                 yield self._never_given(checkpoint, Sources.of(measured))
+            elif checkpoint.has_gap and checkpoint.gap:
+                yield self._gap(checkpoint, checkpoint.gap, Sources.of(measured))
 
     def is_cleared(self, before: Readings, after: Readings) -> bool:
         counts = [
-            sum(c.is_used and not c.is_redrawn and not c.is_refused for c in loading.checkpoints)
+            sum(c.is_whole for c in loading.checkpoints)
             for loading in (before.first(Loading) or Loading(), after.first(Loading) or Loading())
         ]
         return counts[1] > counts[0]
@@ -179,11 +182,23 @@ class WeightsNotLoaded(Rule):
         missing = checkpoint.still_lacking if checkpoint.arrived or checkpoint.is_pretrained else 0
         return self._found(checkpoint, cause, place, fix, missing=missing)
 
+    def _gap(self, checkpoint: Checkpoint, gap: Gap, sources: Sources) -> Finding:
+        if gap.kind == "replaced":
+            stack = _after_parting(gap.made, checkpoint.loaded)
+            cause = f"{code(gap.own_key)} and others are built anew here, after they were loaded"
+            place = place_of(sources.statement(stack), stack)
+            return self._found(checkpoint, cause, place, missing=gap.count)
+        call = sources.call(checkpoint.loaded, *_LOADERS)
+        test = _filter_of(call, sources)
+        cause = f"{code(gap.key)} and others between the loaded layers are left out"
+        if gap.kind == "renamed":
+            cause = f"it has {code(gap.key)} where `{checkpoint.receiver}` has {code(gap.own_key)}"
+        place = place_of(test or call, checkpoint.loaded)
+        return self._found(checkpoint, cause, place, missing=gap.count)
+
     def _filtered(self, checkpoint: Checkpoint, sources: Sources) -> Finding:
         call = sources.call(checkpoint.loaded, *_LOADERS)
-        making = sources.behind(given_to(call)[:1])
-        tests = (s for s in making if isinstance(s.node, ast.DictComp) and s.node.generators[0].ifs)
-        test = next(tests, None)
+        test = _filter_of(call, sources)
         cause = "this filter keeps none of them" if test else "none of them is passed here"
         if checkpoint.key != checkpoint.own_key:
             cause += f" ({code(checkpoint.key)} is {code(checkpoint.own_key)} in the model)"
@@ -243,6 +258,12 @@ class WeightsNotLoaded(Rule):
             cause += f" ({code(checkpoint.key)} is {code(checkpoint.own_key)} there)"
         place = place_of(read, checkpoint.read)
         return self._found(checkpoint, cause, place, severity="warning" if is_sure else "hint")
+
+
+def _filter_of(load: Span | None, sources: Sources) -> Span | None:
+    making = sources.behind(given_to(load)[:1])
+    tests = (s for s in making if isinstance(s.node, ast.DictComp) and s.node.generators[0].ifs)
+    return next(tests, None)
 
 
 def _after_parting(stack: Stack, other: Stack) -> Stack:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchsleuth.engine.rule import Example, Measured, Rule
 from torchsleuth.findings import Evidence, Finding, Related
-from torchsleuth.rehearsal.gauges.flow import Flow
+from torchsleuth.rehearsal.gauges.flow import Flow, Leak
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.source.facts import Facts
 from torchsleuth_rules.learning.flow_programs import NEXT_TOKEN
@@ -24,7 +24,8 @@ class FutureLeak(Rule):
     forecast. An attention mask may be missing, inverted or off by one, or hold float ones, which
     torch adds to the scores. `True` hides a place from `nn.MultiheadAttention` and the transformer
     layers, but shows it to `scaled_dot_product_attention`. A bidirectional recurrent layer, a
-    convolution that is padded on both sides and a normalisation over time leak too.
+    convolution that is padded on both sides and a normalisation over time leak too. So do
+    pooling over blocks of places, and a causal model's targets that were never shifted.
 
     A rehearsal first compares the target with the input, and goes on only if it is the same
     sequence some places later. So encoders, taggers and masked language models are left alone.
@@ -61,6 +62,9 @@ class FutureLeak(Rule):
         if leak is None:
             return
         facts = measured.facts()
+        if not leak.shift:
+            yield self._unshifted(leak, facts)
+            return
         found = culprit(leak, facts)
         effect = (
             f"changing the input from place {leak.cut} of {leak.places} on moved earlier "
@@ -82,6 +86,22 @@ class FutureLeak(Rule):
             ],
             fixes=found.fixes,
             advice=found.advice,
+        )
+
+    def _unshifted(self, leak: Leak, facts: Facts) -> Finding:
+        place, loss = place_of(facts, leak.act), place_of(facts, leak.loss)
+        effect = (
+            f"changing token {leak.cut} of {leak.places} moved no earlier prediction, but its own "
+            f"by {number_text(leak.distance)}"
+        )
+        return self.finding(
+            "each target is the token that the causal model has just been given, not the next one, "
+            f"so it learns to copy: {effect}",
+            place,
+            label="the targets are not shifted",
+            related=apart_from(place, [Related(loss, "they are compared here")] if loss else []),
+            evidence=[Evidence("rehearsal", "the target equals the input, place for place")],
+            advice=["Hold the prediction at each place against the token one place later."],
         )
 
     def is_cleared(self, before: Readings, after: Readings) -> bool:

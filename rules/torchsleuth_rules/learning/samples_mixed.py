@@ -46,7 +46,8 @@ class SamplesMixed(Rule):
 
     torch's recurrent and attention layers take (length, batch, features) unless they are given
     `batch_first=True`, and so run across the samples of a (batch, length, features) input. A `view`
-    in place of a `transpose`, and a softmax or a mean over the batch's dimension, do as much.
+    in place of a `transpose`, and a softmax or a mean over the batch's dimension, do as much,
+    and so does flattening the predictions and their targets in different orders.
     Nothing raises, and the model learns little, or something that needs the same batch again.
 
     A rehearsal runs one step's operations again with some samples changed, and finds the first
@@ -94,6 +95,9 @@ class SamplesMixed(Rule):
         if mix is None:
             return
         facts = measured.facts()
+        if mix.kind == "misordered":
+            yield self._misordered(mix, facts)
+            return
         span, place = acts.expression_of(facts, mix.act), acts.place_of(facts, mix.act)
         built = acts.building_call(facts, mix.act.layer) if acts.is_in_layer(mix.act) else None
         turn = acts.expression_of(facts, mix.turn) if mix.kind == "sequence" else None
@@ -112,8 +116,24 @@ class SamplesMixed(Rule):
             fixes=_fixes(mix, guilty, is_turned),
         )
 
+    def _misordered(self, mix: Mix, facts: Facts) -> Finding:
+        place, other = acts.place_of(facts, mix.act), acts.place_of(facts, mix.turn)
+        shapes = (
+            f"the targets are flattened from {shape_text(mix.act.shapes[0])}, and the predictions "
+            f"from {shape_text(mix.result)}"
+        )
+        notes = [Related(other, "the predictions are flattened here")] if other else []
+        return self.finding(
+            f"{shapes}, so predictions are held against other samples' targets",
+            place,
+            label="flattens in the other order",
+            related=apart_from(place, notes),
+            evidence=[Evidence("rehearsal", shapes)],
+            advice=["Swap the first two dimensions of one of them before flattening."],
+        )
+
     def is_cleared(self, before: Readings, after: Readings) -> bool:
-        return any(flow.checked_samples for flow in after.each(Flow))
+        return any(flow.reached_samples for flow in after.each(Flow))
 
 
 def _cause(mix: Mix, span: Span | None) -> str:

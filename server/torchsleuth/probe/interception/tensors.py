@@ -98,6 +98,9 @@ class ObjectNotes(Generic[T]):
         reference = entry[0] if entry else weakref.ref(subject, lambda _: notes.pop(key, None))
         notes[key] = (reference, note)
 
+    def clear(self) -> None:
+        self._notes.clear()
+
     def items(self) -> Iterator[tuple[Any, T]]:
         for reference, note in list(self._notes.values()):
             subject = reference()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from . import fingerprints
-from .cast import Stack
+from .cast import Cast, Stack
 
 _SAMPLED = 12
 _MOST_ENTRIES = 2048
@@ -92,7 +93,8 @@ class Checkpoint:
     """What became of one file. `facts` are for the reading.
 
     `lacking` are the weights of its `receiver` that it has under other names. `redrawn` says
-    where each key's values were overwritten with random ones.
+    where each key's values were overwritten with random ones. `layers` has the module that each
+    weight arrived in, by the receiver's name for that weight.
     """
 
     def __init__(self, name: str, stack: Stack, weights: list[Weight]) -> None:
@@ -101,6 +103,50 @@ class Checkpoint:
         self.receiver: Any = None
         self.lacking: list[Weight] = []
         self.redrawn: dict[str, Stack] = {}
+        self.layers: dict[str, Any] = {}
         self.is_used = False
         self.is_judged = False
         self.steps = 0
+
+    def note_arrival(self, receiver: Any, arrived: list[Weight]) -> None:
+        self.receiver = weakref.ref(receiver)
+        layers = dict(receiver.named_modules())
+        self.layers = {w.key: weakref.ref(layers[_layer_name(w.key)]) for w in arrived}
+
+    def gap(self, is_loaded: Callable[[Weight], bool], cast: Cast) -> dict[str, Any] | None:
+        """The receiver's weights that it has values for and did not fill, but for the last ones.
+
+        Those are a head, which may be meant to start anew.
+        """
+        receiver = self.receiver and self.receiver()
+        if receiver is None or not self.layers:
+            return None
+        own, layers = weights_of(receiver), dict(receiver.named_modules())
+        filled, present = [is_loaded(weight) for weight in own], Weights(own)
+        last = max((at for at, is_filled in enumerate(filled) if is_filled), default=-1)
+        unused = Weights([w for w in self.weights.all if not present.equal_to(w)])
+        found: dict[str, list[tuple[int, Weight]]] = {}
+        for at, weight in enumerate(own[: last + 1]):
+            saved = None if filled[at] else unused.fitting(weight)
+            before = self.layers.get(weight.key)
+            if saved and before is None:
+                is_same = weight.key.endswith(saved.key) or saved.key.endswith(weight.key)
+                found.setdefault("filtered" if is_same else "renamed", []).append((at, saved))
+            elif saved and before and before() is not layers[_layer_name(weight.key)]:
+                found.setdefault("replaced", []).append((at, saved))
+        if not found:
+            return None
+        kind, gaps = max(found.items(), key=lambda pair: len(pair[1]))
+        (first, saved), places = gaps[0], [at for at, _ in gaps]
+        return {
+            "kind": kind,
+            "count": len(gaps),
+            "runs": 1 + sum(any(filled[a:b]) for a, b in zip(places, places[1:])),
+            "key": saved.key,
+            "own_key": own[first].key,
+            "made": cast.made_at(layers[_layer_name(own[first].key)]),
+        }
+
+
+def _layer_name(key: str) -> str:
+    return key.rpartition(".")[0]

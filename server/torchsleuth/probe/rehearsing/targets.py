@@ -1,8 +1,9 @@
-"""Hears what a loss over classes is asked to predict, and finds that among a model's inputs."""
+"""Hears what a loss over classes is asked to predict."""
 
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from ..interception import Patches
@@ -12,85 +13,76 @@ if TYPE_CHECKING:
 
 # Each takes the scores, the targets, the classes' weights, the reduction and the ignored label.
 _KERNELS = ("cross_entropy_loss", "nll_loss_nd", "nll_loss", "nll_loss2d")
-_MOST_LEFT_OFF = 2
-_FEWEST_COMPARED = 8
-_MATCH, _NO_MATCH = 0.97, 0.9
 _KEEPING_PLACES = (
     *("View", "UnsafeView", "Reshape", "Clone", "ToCopy", "Copy", "Transpose", "Permute", "Alias"),
-    *("Slice", "LogSoftmax", "Addmm", "Mm", "Div", "Mul", "Tanh", "NativeLayerNorm"),
+    *("Slice", "LogSoftmax", "Neg", "Addmm", "Mm", "Div", "Mul", "Tanh", "NativeLayerNorm"),
 )
 
 
 class ClassLoss(NamedTuple):
-    """One call of `cross_entropy` or `nll_loss`, with whole numbers for targets."""
+    """One call of `cross_entropy` or `nll_loss`, with whole numbers for targets, or a `gather`.
+
+    Labels that are to be ignored cannot be gathered, so the program has put a `filler` for them.
+    """
 
     scores: Any
     targets: Any
     ignored: int
     result: Any
+    filler: int | None = None
 
 
 def hear_class_losses(gauge: Gauge, torch: Any, hear: Callable[[ClassLoss], None]) -> None:
     """Of those that a backward pass could follow. `hear` runs as the gauge's own work."""
     stage = gauge.stage
 
-    def around(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def around(read: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        is_heard = stage.is_programs_turn and not stage.is_in_backward
-        if is_heard and len(args) > 4 and gauge.name not in stage.faults:
+        if stage.is_programs_turn and not stage.is_in_backward and gauge.name not in stage.faults:
             with stage.measuring(gauge):
-                if result.requires_grad and not args[1].is_floating_point():
-                    hear(ClassLoss(args[0], args[1], args[4], result))
+                loss = read(result, args, kwargs) if result.requires_grad else None
+                if loss:
+                    hear(loss)
         return result
 
-    for name in _KERNELS:
-        if hasattr(torch._C._nn, name):
-            Patches().wrap(torch._C._nn, name, around)
+    functions = [(torch._C._nn, name, _of_kernel) for name in _KERNELS]
+    for owner, name, read in (*functions, (torch, "gather", _of_gather)):
+        if hasattr(owner, name):
+            Patches().wrap(owner, name, partial(around, read))
             # TorchScript knows its built-in functions by their identity.
             register = sys.modules["torch.jit._builtins"]._register_builtin
-            register(getattr(torch._C._nn, name), f"aten::{name}")
+            register(getattr(owner, name), f"aten::{name}")
+    Patches().wrap(torch.Tensor, "gather", partial(around, _of_gather))
 
 
-def distance(tokens: Any, targets: Any, ignored: int = -100) -> int | None:
-    """How many places on in `tokens` each target stands: 1 for the next token, 0 for its own.
+def _of_kernel(result: Any, args: Any, kwargs: Any) -> ClassLoss | None:
+    is_plain = len(args) > 4 and not args[1].is_floating_point()
+    return ClassLoss(args[0], args[1], args[4], result) if is_plain else None
 
-    `targets` may be flattened, and may lack the last places. None if no one distance fits.
-    """
-    tokens = tokens[None] if tokens.dim() == 1 else tokens
-    if tokens.dim() != 2 or not tokens.numel():
+
+def _of_gather(result: Any, args: Any, kwargs: Any) -> ClassLoss | None:
+    """Of one log-probability for each place of some sequences."""
+    given = {**dict(zip(("input", "dim", "index"), args)), **kwargs}
+    scores, index = given["input"], given["index"]
+    if index.dim() != 3 or index.shape[2] != 1 or given["dim"] not in (2, -1):
         return None
-    for is_time_first in (False, True):
-        rows = tokens.t() if is_time_first else tokens
-        length, rest = divmod(targets.numel(), len(rows))
-        if not rest and length and 0 <= rows.shape[1] - length <= _MOST_LEFT_OFF:
-            layouts = [targets.reshape(-1, length), targets.reshape(length, -1).t()]
-            for wanted in layouts[::-1] if is_time_first else layouts:
-                found = _distance_in(rows, wanted.to(rows.device), ignored)
-                if found is not None:
-                    return found
-    return None
+    node = scores.grad_fn
+    while _kind(node) in ("Neg", "Slice", "View", "ToCopy", "Clone"):
+        node = node.next_functions[0][0]
+    if _kind(node) != "LogSoftmax":
+        return None
+    return ClassLoss(scores.transpose(1, 2), index[..., 0], -100, result, filler=0)
 
 
-def _distance_in(rows: Any, wanted: Any, ignored: int) -> int | None:
-    shares = []
-    for places in range(5):
-        later = rows[:, places : places + wanted.shape[1]]
-        compared = wanted[:, : later.shape[1]]
-        counts = compared != ignored
-        total = int(counts.sum())
-        if total < _FEWEST_COMPARED and places < 3:
-            return None
-        shares.append(int(((later == compared) & counts).sum()) / max(total, _FEWEST_COMPARED))
-    best = shares.index(max(shares))
-    # In a text that repeats itself, several distances fit.
-    return best if shares[best] >= _MATCH and max(shares[:best], default=0) < _NO_MATCH else None
+def _kind(node: Any) -> str:
+    return type(node).__name__.partition("Backward")[0]
 
 
 def starts_late(scores: Any) -> bool:
-    """Whether the first places were cut off the scores, which `distance` does not allow for."""
+    """Whether the first places were cut off the scores, which a shift does not allow for."""
     nodes = [scores.grad_fn]
     for node in nodes:
-        kind = type(node).__name__.partition("Backward")[0]
+        kind = _kind(node)
         if kind == "Slice" and getattr(node, "_saved_start", None) != 0:
             return True
         if kind in _KEEPING_PLACES and len(nodes) < 48:

@@ -75,6 +75,8 @@ def _coverage(rehearsal: Rehearsal) -> Iterator[str]:
     made = [c for c in _CHECKS if c.gauge in gauges and (not c.flag or getattr(flow, c.flag, None))]
     rest = [check for check in _CHECKS if check not in made]
     absent = [check for check in rest if check.lack and check.gauge not in rehearsal.faults]
+    if flow and flow.has_future:
+        absent = [check for check in absent if check.gauge != "flow"]
     missed = [check for check in rest if check not in absent]
     if made:
         yield f"Checked: {', '.join(check.subject for check in made)}."

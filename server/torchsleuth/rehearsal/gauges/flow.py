@@ -31,10 +31,11 @@ class Act:
 
 @dataclass(frozen=True)
 class Mix:
-    """`kind` is `sequence`, `scrambled`, `softmax` or `pooling`.
+    """`kind` is `sequence`, `scrambled`, `softmax`, `pooling` or `misordered`.
 
     `act` has the samples along `axis`, and `turn` is the transposition just before it. A prediction
     moved by `distance` with other samples; 0 means that it only ended up in another's place.
+    If `misordered`, `act` flattens the targets, and `turn` the predictions, of shape `result`.
     """
 
     kind: str
@@ -65,6 +66,7 @@ class Leak:
     """The target of `loss` is the input `shift` places on.
 
     A change from place `cut` of `places` moved earlier predictions by `distance`, through `act`.
+    With no shift, `act` makes the target, and it is the prediction at `cut` that moved.
     """
 
     act: Act
@@ -89,12 +91,17 @@ class Crossing:
 
 @dataclass(frozen=True)
 class Flow(Reading):
-    """The flags say what could be measured. The future is, only if the target lies in it."""
+    """The flags say what could be measured. The future is, only if the target lies in it.
+
+    A change that `reached_samples`' predictions may still have left open whether they mix.
+    """
 
     gauge = "flow"
 
     checked_losses: bool = False
     checked_samples: bool = False
+    reached_samples: bool = False
+    has_future: bool = False
     checked_future: bool = False
     square: Crossing | None = None
     mix: Mix | None = None

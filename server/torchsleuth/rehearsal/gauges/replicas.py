@@ -55,6 +55,14 @@ class Update:
 
 
 @dataclass(frozen=True)
+class Reduction:
+    """A collective that sums or gathers more than one number. It `is_late` after an update."""
+
+    stack: Stack = ()
+    is_late: bool = False
+
+
+@dataclass(frozen=True)
 class Pass:
     """A backward pass, with the `weights` before it and the `gradients` and `updates` after it."""
 
@@ -63,6 +71,7 @@ class Pass:
     gradients: tuple[str, ...] = ()
     calls: tuple[Forward, ...] = ()
     updates: tuple[Update, ...] = ()
+    reductions: tuple[Reduction, ...] = ()
 
 
 @dataclass(frozen=True)

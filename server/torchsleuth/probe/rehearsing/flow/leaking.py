@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import torch
 
 from .masks import mask_on
-from .rerun import along, rerun, varied
-from .shifts import Shift, find_shift
+from .rerun import GOLDEN, along, replaced, rerun
+from .shifts import Shift, cubic, find_shift
 from .step import CLASS_LOSSES, Comparison, Step, operands_of
-from .tape import MOVES, Value, lineage
+from .tape import MOVES, Op, Value, lineage
 
 # A model's input may be these away from the sequence that its target is cut from.
 _PREPARING = {*MOVES, "one_hot", "add", "sub", "mul", "div", "layer_norm", "normalize"}
 _MOST_COMPARISONS = 3
 # Not a half, which would also be the border between two heads or directions.
 _KEPT = 0.63
+_FEWEST_CUTS, _MOST_ROUNDS = 8, 3
+_MASKING = {"mul", "mul_", "where", "getitem", "masked_select", "masked_fill", "masked_fill_"}
 
 
 class Task(NamedTuple):
@@ -28,16 +30,24 @@ class Task(NamedTuple):
     shift: Shift
 
     @property
+    def rows(self) -> int:
+        return cubic(self.source.shape)[self.shift.input_axes[0]]
+
+    @property
     def places(self) -> int:
         return self.source.shape[self.shift.input_axes[2]]
 
 
 def tasks_of(step: Step) -> list[Task]:
+    """Those whose target is their input as it stands come only if there are no others."""
+    unshifted: list[Task] = []
     for comparison in step.comparisons[:_MOST_COMPARISONS]:
         tasks = [task for entry in step.entries for task in _task(entry, comparison)]
-        if tasks:
-            return tasks
-    return []
+        if any(task.shift.distance for task in tasks):
+            return [task for task in tasks if task.shift.distance]
+        if comparison.classes is not None:
+            unshifted = unshifted or [task for task in tasks if not task.source.is_float]
+    return unshifted
 
 
 def _task(entry: Value, comparison: Comparison) -> list[Task]:
@@ -46,7 +56,8 @@ def _task(entry: Value, comparison: Comparison) -> list[Task]:
     source, ignored = entry, _ignored(comparison)
     while True:
         shift = find_shift(source.held, comparison.target.held, ignored)
-        found = [Task(entry, source, comparison, shift)] if shift else found
+        if shift and (shift.distance or not found):
+            found = [Task(entry, source, comparison, shift)]
         earlier = [o for o in operands_of(source) if o.is_data and o.held is not None][:1]
         if not (
             earlier and source.op and source.op.name in _PREPARING and len(earlier[0].shape) > 1
@@ -70,74 +81,144 @@ class Leaking:
 
     def fault(self, tasks: list[Task]) -> dict[str, Any] | None:
         """An encoder may read what resembles the target, so every input that does has to leak."""
-        distances = [self._distance(task) for task in tasks]
-        if not tasks or not all(distances):
-            return None
-        return self._located(tasks[-1], distances[-1])
+        if tasks and not tasks[0].shift.distance:
+            return next(filter(None, map(self._copying, tasks)), None)
+        leaks = [self._leak(task) for task in tasks]
+        return self._located(tasks[-1], *leaks[-1]) if leaks and all(d for _, d in leaks) else None
 
-    def _rerun(self, task: Task, see: Any) -> None:
-        later = torch.arange(task.places) >= _cut(task)
-        variant = varied(task.source.held, task.shift.input_axes[2], later)
-        rerun(task.source, [variant], [task.comparison.prediction], see)
+    def _rerun(self, task: Task, where: Any, see: Any) -> None:
+        """`where` marks the places to change, for each row or for all."""
+        given, axes = task.source.held, task.shift.input_axes
+        marks = where.view(-1, 1, task.places).permute([axes.index(axis) for axis in range(3)])
+        variant = replaced(given.reshape(cubic(given.shape)), marks).view(given.shape)
+        rerun({task.source: [variant]}, [task.comparison.prediction], see)
 
-    def _distance(self, task: Task) -> float:
-        """How far the predictions moved whose targets are no later than the first change."""
-        (_, prediction, target, classes), shift, found = task.comparison, task.shift, [0.0]
+    def _moved(self, task: Task, where: Any) -> Any:
+        """How far the prediction for each row and place moved, if its target counts."""
+        (_, prediction, target, classes), shift = task.comparison, task.shift
+        found = [torch.zeros(task.rows, task.places)]
 
         def see(value: Value, compare: Any) -> None:
             change = compare() if value is prediction else None
             if change is None:
                 return
-            by = torch.where(change.moved[0], change.by[0], torch.zeros_like(change.by[0]))
+            by = change.by[0].masked_fill_(~change.moved[0], 0)
             if by.numel() != target.held.numel() and classes is not None:
                 by = by.max(classes)[0]
             if by.numel() != target.held.numel():
                 return
-            self.has_measured = self.has_measured or bool(by.max() > 0)
+            self.has_measured = self.has_measured or bool(shift.distance and by.max() > 0)
             by, ignored = by.reshape(target.shape), _ignored(task.comparison)
             if ignored is not None:
                 by = by * (target.held != ignored)
-            by = by.reshape(shift.shape).permute(shift.target_axes)
-            found.append(float(by[..., : _cut(task) - shift.distance + 1].max()))
+            found.append(by.reshape(shift.shape).permute(shift.target_axes).max(1)[0].cpu())
 
-        self._rerun(task, see)
+        self._rerun(task, where, see)
         return found[-1]
 
-    def _located(self, task: Task, distance: float) -> dict[str, Any] | None:
+    def _early(self, task: Task, cuts: list[int]) -> Any:
+        """For each row, how far predictions moved whose targets are no later than its cut."""
+        firsts = torch.tensor(cuts)[:, None]
+        by = self._moved(task, torch.arange(task.places) >= firsts)
+        is_early = torch.arange(by.shape[1]) + task.shift.distance <= firsts
+        return (by * is_early.cpu()).max(1)[0]
+
+    def _leak(self, task: Task) -> tuple[int, float]:
+        """A cut, and how far it moved earlier predictions.
+
+        A leak within blocks, or at some places only, crosses few cuts. So each row is cut
+        elsewhere, and what shows is confirmed with all rows alike, since rows may mix by design.
+        """
+        cut = _cut(task)
+        distance = float(self._early(task, [cut]).max())
+        rounds = min(-(-_FEWEST_CUTS // task.rows), _MOST_ROUNDS)
+        others = _other_cuts(task, rounds * task.rows, self._is_masked(task.comparison))
+        while others and not distance:
+            cuts, others = others[: task.rows], others[task.rows :]
+            by = self._early(task, cuts)
+            if by.max() > 0:
+                cut = cuts[int(by.argmax())]
+                distance = float(self._early(task, [cut]).max())
+        return cut, distance
+
+    def _is_masked(self, comparison: Comparison) -> bool:
+        """Whether places may be left out after the comparison, as a prompt's are."""
+        after = {value for value in self._step.values if value.op is comparison.op and value.shape}
+        for value in self._step.values:
+            operands = operands_of(value)
+            if value.op and value.shape and not after.isdisjoint(operands):
+                is_given = len(operands) > 1 or value.op.name == "getitem"
+                if value.op.name in _MASKING and is_given:
+                    return True
+                after.add(value)
+        return False
+
+    def _copying(self, task: Task) -> dict[str, Any] | None:
+        """A model that reads only backwards is no autoencoder, so it must not see its target."""
+        cut = _cut(task)
+        by = self._moved(task, torch.arange(task.places) == cut).max(0)[0]
+        if not 0 < cut < len(by) - 1 or by[:cut].max() > 0 or not by[cut + 1 :].max() > 0:
+            return None
+        self.has_measured = True
+        shared = set(lineage([task.source]))
+        own = [value.op for value in lineage([task.comparison.target]) if value not in shared]
+        slices = [op for op in own if op and op.name == "getitem" and op.frames and _is_slice(op)]
+        act = slices[-1] if slices else task.comparison.op
+        return self._described(task, act, cut, float(by[cut])) if by[cut] > 0 else None
+
+    def _located(self, task: Task, cut: int, distance: float) -> dict[str, Any] | None:
         """At the operation after which the change is never again confined to the later places."""
         loose: set[Value] = set()
 
         def see(value: Value, compare: Any) -> None:
             change = compare()
-            if change and not _is_confined(change.moved[0], task.places, _cut(task)):
+            if change and not _is_confined(change.moved[0], task.places, cut):
                 loose.add(value)
 
-        self._rerun(task, see)
+        self._rerun(task, torch.arange(task.places) >= cut, see)
         path = [v for v in lineage([task.comparison.prediction], loose.__contains__) if v in loose]
         if not path or path[0].op is None:
             return None
         act, mask = mask_on(path, task.places, self._step)
+        return {**self._described(task, act, cut, distance), "mask": mask}
+
+    def _described(self, task: Task, act: Op, cut: int, distance: float) -> dict[str, Any]:
         return {
             "act": self._step.describe(act),
-            "mask": mask,
             "loss": self._step.describe(task.comparison.op),
             "shift": task.shift.distance,
             "places": task.places,
-            "cut": _cut(task),
+            "cut": cut,
             "distance": distance,
         }
 
 
+def _is_slice(op: Op) -> bool:
+    index = op.argument(1, "index")
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(part, slice) and part != slice(None) for part in parts)
+
+
+def _counted(task: Task) -> list[int]:
+    """The places of the input that are the target of some prediction that counts."""
+    shift, ignored, target = task.shift, _ignored(task.comparison), task.comparison.target.held
+    counts = (target == target if ignored is None else target != ignored).reshape(shift.shape)
+    counted = along(counts, shift.target_axes[2]).nonzero().flatten() + shift.distance
+    return counted[counted < task.places].tolist() or [max(task.places - 1, shift.distance)]
+
+
 def _cut(task: Task) -> int:
     """The first place that is changed. Its own prediction counts, even among padding."""
-    shift, ignored = task.shift, _ignored(task.comparison)
-    cut = max(int(task.places * _KEPT), shift.distance)
-    if ignored is None:
-        return cut
-    counts = (task.comparison.target.held != ignored).reshape(shift.shape)
-    counted = along(counts, shift.target_axes[2]).nonzero().flatten() + shift.distance
-    counted = counted[counted < task.places]
-    return int(counted[int(len(counted) * _KEPT)]) if len(counted) else cut
+    counted = _counted(task)
+    return counted[int(len(counted) * _KEPT)]
+
+
+def _other_cuts(task: Task, count: int, is_masked: bool) -> list[int]:
+    """Two neighbours cannot both be borders of blocks. A prompt may be read both ways."""
+    counted, cut = _counted(task), _cut(task)
+    counted = [place for place in counted if place >= cut or not is_masked]
+    spread = [counted[int((turn * GOLDEN + 0.2) % 1 * len(counted))] for turn in range(count)]
+    return [min(cut + 1, counted[-1]), spread[0], counted[-1], *spread[1:]][:count]
 
 
 def _is_confined(moved: Any, places: int, cut: int) -> bool:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .rerun import Change, along, rerun, varied
+from .rerun import GOLDEN, Change, along, rerun, varied
 from .step import ATTENTION, CLASS_LOSSES, RECURRENT, SOFTMAXES, Step, as_given, operands_of
 from .tape import MOVES, RESHAPES, TRANSPOSITIONS, Value, lineage
 
 _POOLING = {"mean", "sum", "max", "amax", "min", "amin", "norm", "normalize", "logsumexp"}
 _SPREADS = {"std", "var", "std_mean", "var_mean"}
 _ATTENDING = {ATTENTION, *RECURRENT}
+_JOINS = {"cat", "concat", "stack", "vstack", "repeat", "repeat_interleave", "tile"}
 _SPREADING = {*MOVES, "expand", "expand_as", "repeat", "mean"}
 
 
@@ -34,20 +35,52 @@ class _Spread(NamedTuple):
 
 
 class Mixing:
-    """`has_measured` says whether a change of samples ever reached a prediction."""
+    """`has_reached` says whether a change of samples ever reached a prediction.
+
+    `is_decided` says that those of the largest such input were seen to stay apart, or to mix by
+    mistake. It is false if they mix in a way that may be meant, or their axis is in doubt.
+    """
 
     def __init__(self, step: Step, batch: Batch) -> None:
         self._step, self._batch = step, batch
         scores = [c.prediction for c in step.comparisons if c.op.name in CLASS_LOSSES]
         self._ends = list(dict.fromkeys([*step.outputs, *scores]))
-        self.has_measured = False
+        self.has_reached = self.is_decided = False
 
     def fault(self) -> dict[str, Any] | None:
-        faults = map(self._fault_in, dict.fromkeys(map(as_given, self._step.entries)))
-        return next(filter(None, faults), None)
+        for entry in dict.fromkeys(map(as_given, self._step.entries)):
+            is_first = not self.has_reached
+            fault, is_decided = self._fault_in(self._pieces(entry) or [entry])
+            self.is_decided = is_decided if is_first or fault else self.is_decided
+            if fault:
+                return fault
+        return None
 
-    def _fault_in(self, source: Value) -> dict[str, Any] | None:
+    def _pieces(self, entry: Value) -> list[Value]:
+        """The views or copies of the batch that were put end to end for it, if it was so made."""
+        joined = entry
+        while joined.op and joined.op.name not in _JOINS:
+            alike = [o for o in operands_of(joined) if o.is_data and o.shape[:1] == entry.shape[:1]]
+            if len(alike) != 1:
+                return []
+            joined = as_given(alike[0])
+        pieces = [o for o in operands_of(joined) if o.is_data and o.held is not None]
+        counts = {piece.shape[0] if len(piece.shape) > 1 else 0 for piece in pieces}
+        count = counts.pop() if len(counts) == 1 else 0
+        is_stack = joined.op is not None and joined.op.name == "stack"
+        rows = entry.shape[0] * (count if is_stack else 1)
+        is_beside = is_stack and joined.op and joined.op.argument(1, "dim")
+        if entry in self._batch.axes or is_beside or not 1 < count < rows:
+            return []
+        # Each piece may also be one sample, with its frames along that axis.
+        shapes, times = [end.shape for end in self._ends], rows // count
+        is_batch = count in (self._batch.sizes or [count]) and any(s[0] == count for s in shapes)
+        is_sample = any(_has_samples(shape, times, False) for shape in shapes)
+        return list(dict.fromkeys(pieces)) if is_batch and not is_sample else []
+
+    def _fault_in(self, sources: list[Value]) -> tuple[dict[str, Any] | None, bool]:
         """Without a sure sign of the samples' axis, any axis that stays apart may be theirs."""
+        source = sources[0]
         shape, batch = source.shape, self._batch
         drawn = _drawn_sizes(source)
         sizes = {own.shape[axis] for own, axis in batch.axes.items()} or drawn or batch.sizes
@@ -60,31 +93,31 @@ class Mixing:
         if not is_known:
             is_one_sequence = shape[1] == 1 and len(shape) == 2 + source.is_float
             if shape[0] == 1 or is_one_sequence:
-                return None
+                return None, False
             axes = [0, 1]
         elif axes == [1] and source not in batch.axes:
             axes = [0, 1]
         found = None
         for axis in axes:
             count = shape[axis]
-            if count < 2:
+            if count < 2 or any(other.shape[axis] != count for other in sources):
                 continue
-            spreads = self._spreads(source, axis, set(self._ends))
+            spreads = self._spreads(sources, axis, set(self._ends))
             ends = [end for end in self._ends if end in spreads and spreads[end].is_seen]
-            self.has_measured = self.has_measured or bool(ends)
+            self.has_reached = self.has_reached or bool(ends)
             wrong = [end for end in ends if spreads[end].is_mixed or not spreads[end].axes]
             is_apart = len(wrong) < len(ends)
             # A statistic for an auxiliary loss is no sample's prediction.
             wrong = [end for end in wrong if _has_samples(end.shape, count, is_known)]
             if is_apart and not wrong:
-                return None
+                return None, is_known or found is None
             if wrong:
                 is_random = is_known and count in drawn | batch.shuffled_sizes
-                fault = self._first_fault(source, axis, wrong[0], is_random)
+                fault = self._first_fault(sources, axis, wrong[0], is_random)
                 if fault is None:
-                    return None
+                    return None, False
                 found = found or fault
-        return found
+        return found, found is not None
 
     def _has_places_second(self, source: Value) -> bool:
         """Whether a table with one row for each place on axis 1 is added, as positions are."""
@@ -96,8 +129,11 @@ class Mixing:
                     return True
         return False
 
-    def _spreads(self, source: Value, axis: int, wanted: set[Value] | None) -> dict[Value, _Spread]:
-        some = torch.arange(source.shape[axis]) % 3 == 0
+    def _spreads(
+        self, sources: list[Value], axis: int, wanted: set[Value] | None
+    ) -> dict[Value, _Spread]:
+        # A pattern with a period would survive a reshape by that period.
+        some = torch.arange(sources[0].shape[axis]) * GOLDEN % 1 < 1 / 3
         spreads = {}
 
         def see(value: Value, compare: Any) -> None:
@@ -105,15 +141,15 @@ class Mixing:
             if change is not None:
                 spreads[value] = _spread(change)
 
-        variants = [varied(source.held, axis, where) for where in (some, ~some)]
-        rerun(source, variants, self._ends, see)
+        variants = {s: [varied(s.held, axis, where) for where in (some, ~some)] for s in sources}
+        rerun(variants, self._ends, see)
         return spreads
 
     def _first_fault(
-        self, source: Value, axis: int, end: Value, is_random: bool
+        self, sources: list[Value], axis: int, end: Value, is_random: bool
     ) -> dict[str, Any] | None:
         """None if the first operation that mixes is one that people mix with on purpose."""
-        spreads, count = self._spreads(source, axis, None), source.shape[axis]
+        spreads, count = self._spreads(sources, axis, None), sources[0].shape[axis]
         path = [value for value in lineage([end]) if value in spreads]
         mixed = next((value for value in path if spreads[value].is_mixed), None)
         guilty = _scrambling(mixed or end, spreads, count)

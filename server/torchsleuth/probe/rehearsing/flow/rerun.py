@@ -15,6 +15,8 @@ from .tape import Op, Value, is_readable, lineage, mapped, results_of
 _MOST_COPIED = 1 << 14
 _ROUNDING = 1e-5
 _SAMPLE = 1024
+# The fractions of its multiples spread evenly, and never repeat.
+GOLDEN = 0.618034
 
 # One value in each run: first the unchanged one. A run that has not reached it has None.
 _Lanes = List[Any]
@@ -32,37 +34,43 @@ class Change(NamedTuple):
 
 
 def varied(tensor: Any, axis: int, where: Any) -> Any:
-    """With other elements of its own at the places that `where` marks, so all are valid."""
+    """At the places on the axis that `where` marks."""
+    return replaced(tensor, where.view([-1 if at == axis else 1 for at in range(tensor.dim())]))
+
+
+def replaced(tensor: Any, where: Any) -> Any:
+    """With other elements of its own where that is true, so all are valid."""
     flat = tensor.reshape(-1)
     other = flat.flip(0)
     for distance in (1, 3, len(flat) // 2 + 2):
         other = torch.where(other == flat, flat.roll(distance), other)
-    shape = [-1 if at == axis else 1 for at in range(tensor.dim())]
-    return torch.where(where.to(tensor.device).view(shape), other.view(tensor.shape), tensor)
+    return torch.where(where.to(tensor.device), other.view(tensor.shape), tensor)
 
 
-def rerun(source: Value, variants: list[Any], ends: list[Value], see: Any) -> None:
-    """Calls `see(value, change)` for each value that the source reaches, up to the ends.
+def rerun(variants: dict[Value, list[Any]], ends: list[Value], see: Any) -> None:
+    """Calls `see(value, change)` for each value that the varied ones reach, up to the ends.
 
     `change` is a function, as comparing costs as much as computing. Every operation gets the same
     random numbers in each run, and the program's generators end as they were.
     """
-    reached = {source}
+    reached = set(variants)
     for value in lineage(ends):
         if value.op and not reached.isdisjoint(value.op.operands) and not _is_mask(value):
             reached.add(value)
-    values = lineage(ends, lambda v: v is not source and (v.held is None or v in reached))
+    values = lineage(ends, lambda v: v not in variants and (v.held is None or v in reached))
     results: dict[Op, list[Value]] = {}
     for value in values:
-        if value.op and value is not source and (value.held is None or value in reached):
+        if value.op and value not in variants and (value.held is None or value in reached):
             results.setdefault(value.op, []).append(value)
     last_use = {operand: op for op in results for operand in op.operands}
-    lanes: dict[Value, _Lanes] = {source: [source.held, *variants]}
-    see(source, lambda: _change(lanes[source]))
+    lanes: dict[Value, _Lanes] = {source: [source.held, *own] for source, own in variants.items()}
+    count = max(map(len, lanes.values()))
+    for source in variants:
+        see(source, partial(_change, lanes[source]))
     states = {key: s for key, s in randomness.capture({}).items() if key in ("torch", "cuda")}
     try:
         for op, made in results.items():
-            outcomes = _run_lanes(op, lanes, 1 + len(variants), states)
+            outcomes = _run_lanes(op, lanes, count, states)
             for value in made:
                 lanes[value] = own = [outcome and outcome[value.index] for outcome in outcomes]
                 if value in reached:

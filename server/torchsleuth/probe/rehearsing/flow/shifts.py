@@ -7,6 +7,8 @@ from itertools import permutations
 from typing import Any, NamedTuple
 
 _MOST_ROWS, _MOST_PLACES, _MOST_FEATURES, _FARTHEST = 16, 64, 32, 24
+# A prompt that has no labels may be long.
+_MOST_TOKENS = 4096
 # With fewer changes along the target, it could agree by chance.
 _LEAST_CHANGES = 10
 
@@ -24,29 +26,35 @@ class Shift(NamedTuple):
 
 
 def cubic(shape: Any) -> tuple[int, ...]:
-    return (*shape, 1, 1)[:3]
+    return (*shape, 1, 1, 1)[:3]
 
 
 def find_shift(given: Any, target: Any, ignored: int | None) -> Shift | None:
-    """None also if the target is the input as it stands."""
-    if given.dim() > 3 or target.dim() > 3 or not target.numel() or target.is_sparse:
+    """Its distance is 0 if the target is the input as it stands."""
+    if given.dim() > 3 or not 0 < target.dim() <= 3 or target.is_sparse:
+        return None
+    if not (given.numel() and target.numel()):
         return None
     cube = given.reshape(cubic(given.shape))
+    unshifted = None
     for input_axes in permutations(range(3)):
         rows, features, places = (cube.shape[axis] for axis in input_axes)
         # Features come after the rows, and a token has none.
         is_flat = not given.is_floating_point() and given.dim() < 3
         if places < 3 or input_axes[1] < input_axes[0] or (is_flat and features > 1):
             continue
-        series = cube.permute(input_axes)[:_MOST_ROWS, :_MOST_FEATURES, :_MOST_PLACES]
+        most = _MOST_TOKENS if is_flat else _MOST_PLACES
+        series = cube.permute(input_axes)[:_MOST_ROWS, :_MOST_FEATURES, :most]
         for shape, target_axes in _layouts(tuple(target.shape), rows, features, places):
             wanted = target.reshape(shape).permute(target_axes)
             missing = places - wanted.shape[2]
-            wanted = wanted[:_MOST_ROWS, :_MOST_FEATURES, :_MOST_PLACES].to(series.device)
+            wanted = wanted[:_MOST_ROWS, :_MOST_FEATURES, :most].to(series.device)
             distance = _distance(series, wanted, ignored)
             if distance and missing <= distance:
                 return Shift(distance, input_axes, shape, target_axes)
-    return None
+            if distance == 0 and missing <= 1:
+                unshifted = unshifted or Shift(0, input_axes, shape, target_axes)
+    return unshifted
 
 
 def _layouts(
@@ -65,7 +73,7 @@ def _layouts(
                 yield own, axes
 
 
-def _distance(series: Any, wanted: Any, ignored: int | None) -> int:
+def _distance(series: Any, wanted: Any, ignored: int | None) -> int | None:
     is_free = wanted != wanted if ignored is None else wanted == ignored
     changes = (wanted[..., 1:] != wanted[..., :-1]) & ~is_free[..., 1:]
     series, wanted = series.float(), wanted.float()
@@ -79,4 +87,4 @@ def _distance(series: Any, wanted: Any, ignored: int | None) -> int:
         proofs = (agrees[..., 1:] & changes[:, :, None, : length - 1]).sum((0, 3))
         if ((agrees | is_excused).all(3).all(0) & (proofs >= _LEAST_CHANGES)).any():
             return distance
-    return 0
+    return None

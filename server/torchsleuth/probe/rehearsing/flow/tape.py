@@ -106,6 +106,10 @@ class Tape:
         value = self._values.get(tensor)
         return value if value and value.version == _version(tensor) else None
 
+    def close(self) -> None:
+        """The notes refer to themselves, so what they hold would wait for the collector."""
+        self._values.clear()
+
     def add_outputs(self, tensors: Iterable[Any]) -> None:
         values = (self.known(tensor) for tensor in tensors)
         self.outputs.update((v.op.order, v.index) for v in values if v and v.op and v.shape)

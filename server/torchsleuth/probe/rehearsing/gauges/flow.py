@@ -12,6 +12,7 @@ import torch
 from ...interception import Patches, calls
 from ..flow.leaking import Leaking, tasks_of
 from ..flow.mixing import Batch, Mixing
+from ..flow.orders import misorder_in
 from ..flow.rerun import Unrepeatable
 from ..flow.squares import square_in
 from ..flow.step import Step
@@ -34,7 +35,7 @@ class FlowGauge(Gauge):
         super().__init__(stage)
         self._tape: Tape | None = None
         self._tapes = self._wait = 0
-        self._is_due = True
+        self._is_due, self._is_updating = True, False
         self._models: set[int] = set()
         # The sizes that the taped step's batches may have, and whether they were shuffled.
         self._sizes: dict[int, bool] = {}
@@ -68,6 +69,13 @@ class FlowGauge(Gauge):
         if self._tape is not None:
             self._tape.losses += filter(None, map(self._tape.known, _tensors(losses)))
 
+    def before_update(self, optimizer: Any) -> None:
+        """On the tape, each weight would keep its gradient and the update's temporaries alive."""
+        self._is_updating = True
+
+    def after_update(self, optimizer: Any) -> None:
+        self._is_updating = False
+
     def on_step(self) -> None:
         tape, self._wait = self._stop(), self._wait - 1
         if tape is not None:
@@ -84,11 +92,13 @@ class FlowGauge(Gauge):
         tape, self._tape = self._tape, None
         if tape is not None:
             calls.set_taper(None)
+            tape.close()
         return tape
 
     def _tape_call(self, proceed: Any, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         tape, stage, op = self._tape, self.stage, None
         is_on = tape and tape.length < _MOST_OPERATIONS and name not in UNTAPED
+        is_on = is_on and not self._is_updating
         if tape and is_on and stage.is_programs_turn and not stage.is_in_backward:
             with stage.measuring(self):
                 op = tape.before(name, function, args, kwargs)
@@ -106,18 +116,21 @@ class FlowGauge(Gauge):
             return False
         self._note("losses", True, "square", square_in(step))
         tasks = tasks_of(step)
-        rows = {task.source: task.shift.input_axes[0] for task in tasks}
+        rows = {task.source: task.shift.input_axes[0] for task in tasks if task.shift.distance}
         shuffled = {size for size, is_shuffled in self._sizes.items() if is_shuffled}
         axes = {source: axis for source, axis in rows.items() if axis < len(source.shape)}
         mixing, leaking = Mixing(step, Batch(set(self._sizes), shuffled, axes)), Leaking(step)
         with contextlib.suppress(Unrepeatable):
             # One sequence alone has no samples to mix.
             fault = mixing.fault() if len(axes) == len(rows) else None
-            self._note("samples", mixing.has_measured, "mix", fault)
+            self._note("samples", mixing.is_decided, "mix", fault)
+            self._found.update({"reached_samples": True} if mixing.has_reached else {})
+        self._note("samples", False, "mix", misorder_in(step))
+        self._found.update({"has_future": True} if any(t.shift.distance for t in tasks) else {})
         with contextlib.suppress(Unrepeatable):
             fault = leaking.fault(tasks)
             self._note("future", leaking.has_measured, "leak", fault)
-        return mixing.has_measured or leaking.has_measured
+        return mixing.has_reached or leaking.has_measured
 
     def _note(self, subject: str, has_measured: bool, name: str, fault: Any) -> None:
         if has_measured:

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...inspection.pausing import plain_torch
 from ...recording import peeking
+from ..flow.shifts import find_shift
 from ..gauge import Call, Gauge
-from ..targets import ClassLoss, distance, hear_class_losses, starts_late
+from ..targets import ClassLoss, hear_class_losses, starts_late
 
 _MOST_BATCHES = 256
 _MOST_ALIGNED = 8
@@ -102,11 +103,14 @@ class Labels(Gauge):
             if not self._is_plain(loss.targets) or self._counts["batches"] >= _MOST_BATCHES:
                 return
             batch = self._current()
+            if loss.filler is not None and not batch.tokens:
+                return
             self._note(batch, loss.targets, loss.ignored, loss.result)
             classes = loss.scores.shape[1 if loss.scores.dim() > 1 else 0]
             self._facts.setdefault("classes", int(classes))
             if self._may_align(batch) and not starts_late(loss.scores):
-                self._align(batch, loss.targets, loss.ignored, 0)
+                skipped = loss.ignored if loss.filler is None else loss.filler
+                self._align(batch, loss.targets, skipped, 0)
             if loss.result.dim():
                 loss.result.register_hook(lambda gradient: self._weigh(batch.weighted, gradient))
 
@@ -145,8 +149,8 @@ class Labels(Gauge):
     def _align(self, batch: _Batch, targets: Any, ignored: int, further: int) -> None:
         # A model may move its tokens before it looks them up.
         for inputs in (batch.looked_up, batch.given):
-            found = {distance(tokens, targets, ignored) for tokens in inputs}
-            known = sorted(places + further for places in found if places is not None)
+            found = (find_shift(tokens, targets, ignored) for tokens in inputs if tokens.dim() < 3)
+            known = sorted(shift.distance + further for shift in found if shift)
             if known:
                 # Of an encoder's and a decoder's tokens, those that the targets follow count.
                 batch.distances.add(1 if 1 in known else known[0])

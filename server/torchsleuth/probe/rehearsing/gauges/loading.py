@@ -106,7 +106,7 @@ class Loading(Gauge):
         for checkpoint in sources or (self._open[-1:] if is_idle else ()):
             arrived = [weight for weight in matched if checkpoint.weights.equal_to(weight)]
             if arrived or not checkpoint.facts.get("arrived"):
-                checkpoint.receiver = weakref.ref(module)
+                checkpoint.note_arrival(module, arrived)
                 checkpoint.facts.update(
                     loaded=self.stage.cast.stack(),
                     receiver=self.stage.cast.names().get(id(module), type(module).__name__),
@@ -148,7 +148,7 @@ class Loading(Gauge):
         arrived = [weight for weight in own if weight.key not in missing]
         unexpected = sorted(report["unexpected_keys"])
         checkpoint = self._add(name, arrived)
-        checkpoint.receiver = weakref.ref(model)
+        checkpoint.note_arrival(model, arrived)
         checkpoint.facts.update(
             loaded=checkpoint.facts["read"],
             receiver=type(model).__name__,
@@ -230,6 +230,7 @@ class Loading(Gauge):
         facts.update(
             total=max(map(groups.count, set(groups)), default=0),
             fitting=len(fitting),
+            gap=checkpoint.gap(self._is_loaded, self.stage.cast),
             still_lacking=sum(unloaded.equal_to(w) is not None for w in checkpoint.lacking),
             lost=len(lost) if any(unloaded.has_shape(w.shape) for w in lost) else 0,
             is_first_lost=any(w.key.endswith(facts.get("first") or "?") for w in lost),

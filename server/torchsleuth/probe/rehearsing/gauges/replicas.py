@@ -17,6 +17,7 @@ _MOST_WEIGHTS = 48
 _MOST_PASSES = 160
 _SAMPLE = 2048
 _SHOWN = 8
+_NUMBER_BYTES = 8
 
 
 class _Wrapping(NamedTuple):
@@ -86,6 +87,17 @@ class Replicas(Gauge):
         is_shared = call and isinstance(call.module, (self._wrapper, self._torch.nn.SyncBatchNorm))
         is_direct = collective.is_between_two or collective.operation == "all_to_all"
         self._is_split |= is_direct or (call is not None and not is_shared)
+        is_summed = collective.operation in ("all_reduce", "all_gather", "reduce")
+        if is_summed and self._is_measuring and self.stage.is_programs_turn and not self._wrappings:
+            with self.stage.measuring(self):
+                self._note_reduction(collective.size or 0)
+
+    def _note_reduction(self, size: int) -> None:
+        latest = self._passes[-1]
+        made = {"stack": self.stage.cast.stack(), "is_late": bool(latest["updates"])}
+        known = latest.setdefault("reductions", [])
+        if size > _NUMBER_BYTES and made not in known and len(known) < _SHOWN:
+            known.append(made)
 
     def before_call(self, call: Call) -> None:
         is_wrapper = isinstance(call.module, self._wrapper)
