@@ -130,3 +130,19 @@ def test_copies_made_in_a_short_loop_are_not_shown_as_growth(project):
     memory = answers.memory_of(rehearsed(project(program(text))).rehearsal)
     assert memory.growths
     assert not list(answers.growths(memory))
+
+
+@stacks
+def test_a_fix_that_brings_about_an_unconfirmed_failure_does_not_pass(project):
+    text = """
+        model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        optimizer = torch.optim.SGD(model[2].parameters(), lr=0.01)
+        first = model[0].weight.detach().clone()
+        for step in range(10_000_000):
+            learn()
+        drift = (model[0].weight - first).abs().max().item()
+        assert drift < 1e-9, drift
+    """
+    report = rehearsed(project(program(text)), tries=True)
+    (finding,) = [f for f in report.findings if f.rule == "parameter-not-updated"]
+    assert [fix.outcome for fix in finding.fixes] == ["next-failure"]
