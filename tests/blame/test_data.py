@@ -1,7 +1,7 @@
 """Whether the data or the code is blamed, on what a replay measured."""
 
 import pytest
-from tests.replay.conftest import project, warm
+from tests.replay.conftest import project
 from tests.support.command import torchsleuth
 from tests.support.surveying import as_csv, records
 
@@ -12,7 +12,7 @@ from torchsleuth.replay.edits import encoded
 from torchsleuth.replay.observations import BadSamples, Row
 from torchsleuth.source.project import Project
 
-__all__ = ["project", "warm"]
+__all__ = ["project"]
 
 ROWS = """
     import csv

@@ -32,10 +32,15 @@ def test_a_step_gets_its_arguments_and_patched_functions_can_be_pickled(project)
                 nn.utils.clip_grad_norm_(model.parameters(), 1.0)
                 super().step()
         optimizer = Clipped(model.parameters(), lr=0.1)
+        class Chained(torch.optim.lr_scheduler.ExponentialLR):
+            def step(self, scheduler=None):
+                super().step()
+        chained = Chained(optimizer, 0.9999)
         for x, y in loader(20):
             optimizer.zero_grad()
             F.cross_entropy(model(x), y).backward()
             optimizer.step(model, optimizer="name")
+            chained.step(scheduler=None)
             for function in (torch.load, torch.manual_seed, torch.from_numpy, np.random.seed):
                 assert pickle.loads(pickle.dumps(function)) is function
     """

@@ -88,7 +88,8 @@ class Schedules(Gauge):
         elif step.startswith("torch."):
             schedule.twin = projection.detached(scheduler, self._kinds)
 
-    def _step(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+    def _step(*given: Any, **kwargs: Any) -> Any:
+        self, original, scheduler, args = given[0], given[1], given[2], given[3:]
         if self._is_busy or not self.stage.is_programs_turn:
             return original(scheduler, *args, **kwargs)
         is_given = any(value is not None for value in (*args, *kwargs.values()))
