@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchsleuth.rehearsal.answers import learning
+from torchsleuth.rehearsal.answers import answers_of
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.rehearsal.result import Rehearsal
 from torchsleuth.replay.result import ReplayResult
@@ -12,7 +12,8 @@ LEARNS = {"weights": {"learning": 4}}
 
 def answer(readings, outcome="completed", steps=20, **faults):
     run = ReplayResult(outcome, "start", "cpu", "", steps_executed=steps)
-    return learning.answer(Rehearsal(run, Readings((readings,)), faults=faults))
+    answers = answers_of(Rehearsal(run, Readings((readings,)), faults=faults))
+    return next(each for each in answers if each.question == "learn")
 
 
 def test_a_check_that_had_nothing_to_measure_is_told_from_one_that_broke():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.engine.checking import SourceCheck
 from torchsleuth.engine.fixing import fixed_contents
 from torchsleuth.engine.registry import Registry
-from torchsleuth.engine.rule import Measured, Rule
+from torchsleuth.engine.rule import Measured
 from torchsleuth.engine.settings import Settings
 from torchsleuth.engine.suppression import suppressions_in
 from torchsleuth.engine.verdicts import contained
@@ -40,10 +40,16 @@ class Measuring:
         self, rehearsal: Rehearsal, project: Project, again: Again = lambda texts: None
     ) -> list[Finding]:
         """One fault gets one finding, so a rule is not heard beside one that `explains` it."""
+        source = self._source(project)
+        measured = Measured(
+            rehearsal,
+            lambda: source.facts(rehearsal.sources),
+            lambda fix: _rehearsed(fix, project, again),
+        )
         found: list[Finding] = []
         for rule in self._registry.measuring:
             with contained(rule, self.crashes):
-                found += rule.measure(self._measured(rule, rehearsal, project, again))
+                found += rule.measure(measured)
         explained = self.explained(found)
         found = [f for f in dict.fromkeys(found) if f.rule not in explained]
         return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
@@ -52,17 +58,6 @@ class Measuring:
         """The rules whose faults follow from these."""
         rules = self._registry.rules
         return {name for cause in _loud_rules(findings) for name in rules[cause].explains}
-
-    def _measured(
-        self, rule: Rule, rehearsal: Rehearsal, project: Project, again: Again
-    ) -> Measured:
-        source = self._source(project)
-        return Measured(
-            rehearsal,
-            lambda: source.facts(rehearsal.sources),
-            lambda: source.distinct_findings(rule),
-            lambda fix: _rehearsed(fix, project, again),
-        )
 
     def wanted(self, findings: list[Finding], project: Project) -> list[Finding]:
         """What was measured may be meant, so settings and comments apply as they do to `check`."""

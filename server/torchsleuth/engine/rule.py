@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -116,13 +116,11 @@ class Failure:
 class Measured:
     """A rehearsal, with the source that it ran. That is analysed only for a rule that asks.
 
-    `source_findings` gives those of this rule's `check`. `again` rehearses an edit, which is slow,
-    and gives None if there is no time for it.
+    `again` rehearses an edit, which is slow, and gives None if there is no time for it.
     """
 
     rehearsal: Rehearsal
     facts: Callable[[], Facts]
-    source_findings: Callable[[], Sequence[Finding]]
     again: Callable[[Fix], Rehearsal | None] = lambda fix: None
 
     @property

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from torchsleuth.findings.phrases import counted
 from torchsleuth.rehearsal.gauges.flow import Flow
-from torchsleuth.rehearsal.gauges.memory import Memory
 from torchsleuth.rehearsal.gauges.weights import Weights
 from torchsleuth.rehearsal.result import Answer, Rehearsal
 
@@ -58,15 +57,13 @@ def answer(rehearsal: Rehearsal) -> Answer:
 
 
 def _obstacle(rehearsal: Rehearsal) -> str | None:
-    run, memory = rehearsal.run, Memory.fullest(rehearsal.readings)
+    run = rehearsal.run
     if not run.steps_executed:
         return "No training step ran."
     if run.outcome != "completed" and run.steps_executed < _FEWEST_STEPS:
         return "Too few steps ran to say."
     if not rehearsal.readings.gauges and not rehearsal.faults:
         return "The program was ended before it could report its measurements."
-    if memory and memory.hollow_since is not None and memory.hollow_since < _FEWEST_STEPS:
-        return "The model is too large to compute on this machine."
     return None
 
 
