@@ -80,6 +80,7 @@ class Course:
     landings: tuple[Landing, ...] = ()
     unreached: tuple[Block, ...] = ()
     opening: int | None = None
+    has_drained: bool = False
     step_seconds: float = 0.0
     gave_up: str = ""
     stack: tuple[Location, ...] = ()

@@ -89,7 +89,9 @@ def run_rehearsal(
 def _repeating(settled: Settled) -> Options:
     """Gauges may have drawn out the opening, and the runs that follow have none."""
     run = settled.attempt.run
-    return {**settled.options, "opening": Course.of(run).opening or max(run.steps + 1, OPENING)}
+    course = Course.of(run)
+    opening = course.opening or max(run.steps + 1, OPENING)
+    return {**settled.options, "opening": opening, "drains": course.has_drained}
 
 
 def _inspected(runner: RehearsalRunner, attempt: Attempt, options: Options) -> Attempt:

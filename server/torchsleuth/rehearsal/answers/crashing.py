@@ -65,7 +65,13 @@ def _phase(loop: PacedLoop) -> str:
 
 
 def _unreached(rehearsal: Rehearsal) -> Iterator[str]:
-    blocks = sorted(rehearsal.course.unreached, key=lambda block: (block.path, block.first))
+    loops = [loop.place for loop in rehearsal.course.loops if loop.trains and loop.place]
+
+    def remoteness(block: Block) -> tuple[int, str, int]:
+        starts = [place.line for place in loops if place.path == block.path]
+        return (2 if not starts else block.first < min(starts)), block.path, block.first
+
+    blocks = sorted(rehearsal.course.unreached, key=remoteness)
     if blocks and rehearsal.run.outcome == "completed":
         more = f", and {len(blocks) - _MOST_BLOCKS} more" if len(blocks) > _MOST_BLOCKS else ""
         yield f"Never reached: {', '.join(map(_lines, blocks[:_MOST_BLOCKS]))}{more}."

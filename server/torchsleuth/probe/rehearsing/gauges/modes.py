@@ -18,7 +18,7 @@ class _Switch:
 
     def __init__(self, module: Any, place: int) -> None:
         self.module, self.place = weakref.ref(module), place
-        self.is_of_loader = _is_loading()
+        self.is_of_loader, self.is_by_flag = _is_under("from_pretrained"), not _is_under("eval")
         self.first_run: tuple[int, bool] | None = None
 
 
@@ -89,8 +89,14 @@ class Modes(Gauge):
                 layer.was_meant_to_train, layer.switches = True, None
             elif layer.is_training:
                 layer.switches = (switch, switch)
-            elif layer.switches:
+            elif layer.switches and not self._is_meant_to_undo(switch, *layer.switches):
                 layer.switches = (layer.switches[0], switch)
+
+    def _is_meant_to_undo(self, switch: _Switch, first: _Switch, latest: _Switch) -> bool:
+        """`train(was_training)` at the end of an evaluation does not say that the mode is meant."""
+        callers = [self._places.stacks[each.place][:-1] for each in (switch, first)]
+        is_pair = first.place == latest.place != switch.place and callers[0] == callers[1]
+        return switch.is_by_flag and is_pair and switch.module() is first.module()
 
     def before_call(self, call: Call) -> None:
         if call.parent is None:
@@ -194,8 +200,8 @@ class Modes(Gauge):
         return {"left": list(self._left.values()), "updates_in_training": self._in_training}
 
 
-def _is_loading() -> bool:
+def _is_under(function: str) -> bool:
     frame: Any = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "from_pretrained":
+    while frame is not None and frame.f_code.co_name != function:
         frame = frame.f_back
     return frame is not None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..terms import OPENING
 from .course import STEPS, UPDATES, Course
 from .coverage import Coverage
-from .gates import Gate
+from .gates import MOST_STAGES, Gate
 
 if TYPE_CHECKING:
     from ..stage import Stage
@@ -30,6 +31,10 @@ _PATIENCE = {TRAINS: (12, 3), INFERS: (32, 8)}
 _EPISODE = 512
 SHORT_INFERENCE = 12
 _MOST_TRIES = 3
+# Steps in a row after a branch is first taken, for what it has changed to show.
+_AFTERMATH = 3
+# Until this many steps after the opening, each stage of a plan is sought.
+_STAGED = 56
 _LONGEST_WINDOW = 8
 _MOST_TRIES_AT_AN_EXIT = 100
 
@@ -44,6 +49,7 @@ class Chooser:
         self._stage, self._options, self._coverage = stage, stage.options, coverage
         self._more_turns = stage.options.get("more_turns", 0)
         self.opening: int | None = None
+        self._branches = self._stays_until = 0
 
     def _has_had_opening(self) -> bool:
         step, stage = self._stage.tracker.step, self._stage
@@ -57,10 +63,17 @@ class Chooser:
     def _spent(self) -> int:
         return 0 if self.opening is None else self._stage.tracker.step - self.opening
 
+    def _is_in_aftermath(self) -> bool:
+        step, branches = self._stage.tracker.step, len(self._coverage.marks_in_training)
+        if branches > self._branches and self.opening is not None and self._spent <= _THRIFTY:
+            self._stays_until = step + _AFTERMATH
+        self._branches = branches
+        return step < self._stays_until
+
     def propose(self, course: Course, kind: str) -> int:
         """How many turns to leave out now."""
         route = course.route
-        if kind == TRAINS and not self._has_had_opening():
+        if kind == TRAINS and (self._is_in_aftermath() or not self._has_had_opening()):
             return 0
         if kind == TRAINS and self._spent > _SPENT:
             return LEAVE
@@ -76,10 +89,11 @@ class Chooser:
         left = None if kind == WARMS_UP else course.turns_left()
         if kind == INFERS and left is not None and course.turn + left <= SHORT_INFERENCE:
             return 0
-        stops = [at for at in course.openings(self._is_wanted) if left is None or at[0] < left]
+        is_wanted = partial(self._is_wanted, course)
+        stops = [at for at in course.openings(is_wanted) if left is None or at[0] < left]
         if not stops and left is None:
             return self._wander(course, kind, is_known)
-        ends = course.awaited(self._is_wanted) + ([] if left is None else [left - 1])
+        ends = course.awaited(is_wanted) + ([] if left is None else [left - 1])
         turns = min([*(turns for turns, _ in stops), *ends, *self._visits(course)])
         for gate in [gate for at, gate in stops if at == turns > 0]:
             gate.tries += 1
@@ -107,9 +121,11 @@ class Chooser:
         has_run_out = course.turns_left() == 0 and not course.is_dried
         return LEAVE if course.aimless_turns > patience or has_run_out else 0
 
-    def _is_wanted(self, gate: Gate) -> bool:
+    def _is_wanted(self, course: Course, gate: Gate) -> bool:
         if gate.atom.may_exit and not gate.period and gate.test != "in":
             return gate.tries < _MOST_TRIES_AT_AN_EXIT
+        if self._spent <= _STAGED and (gate.test == "in" or course.compounds(gate)):
+            return max(gate.tries, gate.hits) < MOST_STAGES + _MOST_TRIES
         if self._spent > _HURRIED or gate.tries >= _MOST_TRIES + len(gate.atom.arms):
             return False
         if not gate.hits or not all(map(self._coverage.has, gate.atom.arms)):

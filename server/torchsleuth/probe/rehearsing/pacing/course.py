@@ -22,7 +22,8 @@ class Route:
     """What is known of a loop in the source, over all its passes of one `kind`.
 
     `unruly` are the keys of what has gone back within a pass, as a cursor that wraps does.
-    `unfilled` names the containers that skipped turns would have added to.
+    `unfilled` names the containers that skipped turns would have added to. `growth` has, for each
+    statement that builds on its own last result, the periodic gates that were open whenever it ran.
     """
 
     def __init__(self, name: str, kind: str, place: dict[str, Any] | None) -> None:
@@ -32,11 +33,12 @@ class Route:
         self.unfilled: set[str] = set()
         self.atoms: set[Atom] = set()
         self.phases: dict[Gate, int] = {}
+        self.growth: dict[str, set[Gate]] = {}
         self.misses: Counter[Gate] = Counter()
         self.passes = self.ran = self.skipped = 0
         self.seconds = 0.0
         self.first_cut: int | None = None
-        self.was_left = False
+        self.was_left = self.was_drained = False
 
 
 class Course:
@@ -118,6 +120,18 @@ class Course:
             self._see(gate, value)
             if gate in self.route.rates and gate.leader is None:
                 self.route.phases[gate] = self.turn % self.route.rates[gate][0]
+
+    def see_growth(self, place: str) -> None:
+        if not self.route.growth.get(place, True):
+            return
+        seen = (gate for gate, at in self._gates.items() if at == (self.turn, False))
+        gates = {gate for gate in seen if gate.period and not gate.first_from(gate.value or 0, 1)}
+        self.route.growth[place] = self.route.growth.get(place, gates) & gates
+
+    def compounds(self, gate: Gate) -> bool:
+        """Whether each opening adds to the last, and too seldom for a tally to follow."""
+        is_rare = gate.period > self.rate(UPDATES)[0]
+        return is_rare and any(gate in gates for gates in self.route.growth.values())
 
     def _steady(self, key: Any) -> Trend | None:
         trend = self._trends.get(key)

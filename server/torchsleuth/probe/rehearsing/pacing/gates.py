@@ -13,6 +13,7 @@ _CONTAINERS = (list, tuple, set, frozenset, dict, range)
 _MOST_MEMBERS = 1000
 # A comparison with more bounds than this is one of data.
 _MOST_BOUNDS = 12
+MOST_STAGES = 8
 _LONGEST_SEARCH = 100_000
 
 
@@ -107,6 +108,7 @@ class Gates:
         self._is_heard, self._on_value = is_heard, on_value
         self._operands: dict[tuple[str, int], int | None] = {}
         self._known: dict[tuple[str, bool], dict[Any, Gate]] = {}
+        self._tables: dict[str, tuple[object, tuple[int, ...]]] = {}
         self._latest_hit: Gate | None = None
 
     def operand(self, place: str, position: int, value: Any) -> Any:
@@ -120,6 +122,38 @@ class Gates:
                 self._compare(Atom(*facts), value, other)
         return other
 
+    def looked_up(self, place: str, table: Any, key: Any) -> Any:
+        """The turns differ at which a table gives something new."""
+        is_numeral = type(key) is str and len(key) < 16 and key.isdecimal()
+        value = int(key) if is_numeral else _whole(key)
+        if value is not None and self._is_heard():
+            with contextlib.suppress(Exception):
+                self._see_stages(Atom(place, "in", False, ()), value, table, _changes)
+        return key
+
+    def bisected(self, place: str, bounds: Any, key: Any) -> Any:
+        if type(bounds) in (list, tuple) and len(bounds) <= _MOST_BOUNDS:
+            starts = [n for n in bounds if type(n) is int]
+            self.looked_up(place, dict.fromkeys(starts), key)
+        return key
+
+    def divided(self, place: str, divisor: Any, key: Any) -> Any:
+        if type(divisor) is int and divisor > 1:
+            self.bisected(place, [divisor * (n + 1) for n in range(MOST_STAGES)], key)
+        return key
+
+    def _see_stages(self, atom: Atom, value: int, table: Any, read: Callable[[Any], Any]) -> None:
+        """Of many, the first few are sought, and the last, whose effect stays."""
+        mark, starts = self._tables.get(atom.place, (None, ()))
+        size = len(table) if type(table) in _CONTAINERS else 0
+        # A vocabulary is looked up too often to be read each time.
+        if size <= _MOST_BOUNDS or mark != (id(table), size):
+            found = sorted(member for member in read(table) if type(member) is int)
+            starts = tuple(found[:3] + found[-2:] if len(found) > MOST_STAGES else found)
+            self._tables[atom.place] = (id(table), size), starts
+        if starts:
+            self._see(atom, False, value, starts, 0)
+
     def _compare(self, atom: Atom, value: int, other: Any) -> None:
         whole = _whole(other)
         if atom.test == "%":
@@ -128,7 +162,7 @@ class Gates:
                 self._see(atom, False, value, whole, period)
         elif atom.test == "in":
             if type(other) in _CONTAINERS and len(other) <= _MOST_MEMBERS:
-                self._see(atom, False, value, tuple(m for m in other if type(m) is int), 0)
+                self._see_stages(atom, value, other, list)
         elif whole is not None:
             # Either side may be the one that moves.
             self._see(atom, False, value, whole, 0)
@@ -153,6 +187,17 @@ class Gates:
         if gate.see(value) and period:
             self._latest_hit = gate
         self._on_value(gate, value)
+
+
+def _changes(table: Any) -> list[Any]:
+    if type(table) is dict:
+        keys = list(table) if len(table) <= _MOST_MEMBERS else []
+        return [int(key) if type(key) is str and key.isdecimal() else key for key in keys]
+    if type(table) not in (list, tuple) or len(table) > _MOST_MEMBERS:
+        return []
+    pairs = enumerate(zip(table, table[1:]), 1)
+    found = [n for n, (a, b) in pairs if a is not b and (type(a) not in (int, str) or a != b)]
+    return found if len(found) <= MOST_STAGES else []
 
 
 def _whole(value: Any) -> int | None:

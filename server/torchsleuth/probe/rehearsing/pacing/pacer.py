@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from ... import inspection
 from ...interception import Patches, hide_own_frames
+from ...recording.ranks import current_rank
 from ...tracking import hooks
 from ...tracking.loops import Loop
 from ..terms import OPENING
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 # Of a loop that a library keeps to itself.
 _MOST_PASSES_IN_A_TURN = 100
 _MOST_NOTED = 40
+# By whether the first attempt got to a stream's end: the others have to take its course.
+_DRAIN_SECONDS = {None: 2.0, True: 20.0, False: 0.0}
 
 
 class Pacer:
@@ -41,7 +44,7 @@ class Pacer:
         self._options, self._stop = stage.options, stop
         self.accord = Accord(folder)
         self._loaders, self._tallies = Loaders(), Tallies(stage.project)
-        self._gates = Gates(lambda: stage.is_programs_turn, self._on_gate)
+        self._gates = Gates(self._is_heard, self._on_gate)
         self._coverage = Coverage()
         self._routes: dict[tuple[str, str], Route] = {}
         self._latest_kinds: dict[str, str] = {}
@@ -52,6 +55,7 @@ class Pacer:
         self._calls: Counter[tuple[Any, ...]] = Counter()
         self._torch: Any = None
         self._inferences = self._passes_at_turn = 0
+        self._has_drained = False
         self._chooser = Chooser(stage, self._coverage)
         # Only for the server, to tell what running more would cost.
         self._step_times: deque[float] = deque(maxlen=64)
@@ -64,6 +68,10 @@ class Pacer:
             excused=contextlib.suppress(Exception, SystemExit),
             operand=self._gates.operand,
             compared=self._gates.compared,
+            looked_up=self._gates.looked_up,
+            bisected=self._gates.bisected,
+            divided=self._gates.divided,
+            grew=self._grew,
             leaves=self._leaves,
             through=self._through,
             filled=self._filled,
@@ -224,6 +232,9 @@ class Pacer:
         self._show_state()
         return course
 
+    def _is_heard(self) -> bool:
+        return not hooks.is_compiling() and self._stage.is_programs_turn
+
     def _on_gate(self, gate: Gate, value: int) -> None:
         is_nested = False
         for loop in reversed(self._tracker.stack):
@@ -231,6 +242,12 @@ class Pacer:
             if course is not None and course.is_watched:
                 course.see_gate(gate, value, is_nested)
                 is_nested |= loop.index > 0 or loop.site.trains
+
+    def _grew(self, place: str) -> None:
+        if self._is_heard() and self._tracker.stack:
+            course = self._real.courses.get(self._tracker.stack[-1])
+            if course is not None and course.is_watched and course.route.kind == TRAINS:
+                course.see_growth(place)
 
     def _pace(self, course: Course, kind: str) -> None:
         real, loop = self._real, course.loop
@@ -244,6 +261,7 @@ class Pacer:
         turns = self.accord.settle(occasion, self._chooser.propose(course, kind), kind == TRAINS)
         if not turns:
             return
+        turns = self._drained(course, turns)
         if kind == TRAINS and self._chooser.opening is None:
             self._chooser.opening = self._tracker.step
         if course.route.first_cut is None:
@@ -256,6 +274,20 @@ class Pacer:
             if kind == TRAINS:
                 real.note_skip(steps, updates)
         self._stage.tell("on_skip", loop)
+
+    def _drained(self, course: Course, turns: int) -> int:
+        """Once for each loop, a stream is read to its last batch, if that is quick."""
+        streams, left = [s for s in course.streams() if s.is_decisive], course.turns_left()
+        is_at_end = turns == LEAVE if left is None else turns == left - 1
+        if len(streams) != 1 or not is_at_end or course.route.was_drained:
+            return turns
+        if current_rank() is not None or course.loop is not self._tracker.stack[-1]:
+            return turns
+        course.route.was_drained = True
+        seconds = _DRAIN_SECONDS[self._options.get("drains")]
+        rest = self._loaders.drain(streams[0].iterator, seconds)
+        self._has_drained |= rest > 0
+        return max(0, rest - 1 - course.skipped) if rest and left is None else turns
 
     def _leave(self, course: Course) -> None:
         course.route.was_left = True
@@ -330,6 +362,7 @@ class Pacer:
             )
         return {
             "loops": loops,
+            "has_drained": self._has_drained,
             "opening": self._chooser.opening,
             "landings": [{"step": step, "real": real} for step, real in self._real.landings],
             "step_seconds": gaps[len(gaps) // 2] if gaps else 0.0,

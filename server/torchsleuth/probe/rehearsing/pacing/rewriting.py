@@ -1,6 +1,8 @@
 """Adds what only a rehearsal needs to a module, before its loops are rewritten as in any run.
 
     a % n == 0          (operand(a) % operand(n) == compared(0)) if is_pacing else (a % n == 0)
+    table.get(n)        table.get(looked_up(table, n) if is_pacing else n)
+    size *= 2           grew() if is_pacing else None; size *= 2
     if test: ...        if test: marks[place] = 1; ...
     while test: ...     while not (is_leaving and leaves()) and test: ...
     [f(x) for x in y]   filled([f(x) for x in through(y)])
@@ -13,6 +15,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -58,6 +61,7 @@ _EXITS = (ast.Break, ast.Return, ast.Raise)
 _PLAIN = (ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.Call, ast.Tuple, ast.List, ast.Set)
 _NOT_COPIED = ("Lambda", "NamedExpr", "Yield", "YieldFrom", "Await", "Compare", "comprehension")
 _GATHERERS = {"sum", "list", "tuple", "max", "min", "fmean", "mean"}
+_EPOCH, _TURN = re.compile("epoch", re.I), re.compile("epoch|step|iter", re.I)
 # What these leave out is decided by the model's settings, or by the data.
 _NOT_OF_THE_LOOP = {"forward", "__init__", "__getitem__", "__getitems__", "__len__", "__call__"}
 
@@ -102,15 +106,18 @@ class _Rewriter(ast.NodeTransformer):
             return node
         is_simple = self._excused and not hasattr(node, "body")
         if is_simple and any(node.lineno <= line <= last_line(node) for line in self._excused):
-            return _tolerated(result)
+            return _tolerated(_listed(result))
         return result
+
+    def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for old in statements for new in _listed(self.visit(old))]
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         before = self._is_active, self._function
         self._is_active |= node.name in (self._only or ())
         self._function = node.name
         if self._is_active and not is_compiled(node):
-            node.body = [self.visit(statement) for statement in node.body]
+            node.body = self._block(node.body)
         self._is_active, self._function = before
         return node
 
@@ -167,7 +174,7 @@ class _Rewriter(ast.NodeTransformer):
                 block = {"mark": mark, "other": other, "path": self._path, **lines}
                 self.blocks += [] if is_refusal else [block]
         for arm in arms:
-            arm[:] = [self.visit(statement) for statement in arm]
+            arm[:] = self._block(arm)
         for mark, arm in zip(marks, arms):
             arm.insert(0, _marking(mark, arm[0] if arm else node.test))
         return node
@@ -182,11 +189,18 @@ class _Rewriter(ast.NodeTransformer):
         parts = [ast.copy_location(staying, test), self._condition(test, may_exit=True)]
         node.test = ast.copy_location(ast.BoolOp(ast.And(), parts), test)
         for block in (node.body, node.orelse):
-            block[:] = [self.visit(statement) for statement in block]
+            block[:] = self._block(block)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         left, right, test = node.left, node.comparators[0], _TESTS.get(type(node.ops[0]))
+        if len(node.ops) == 2 and _is_inert(right) and _may_be_copied(node):
+            halves = [
+                ast.Compare(left, node.ops[:1], [right]),
+                ast.Compare(copy.deepcopy(right), node.ops[1:], node.comparators[1:]),
+            ]
+            both = [self.visit(ast.copy_location(half, node)) for half in halves]
+            return ast.copy_location(ast.BoolOp(ast.And(), both), node)
         if len(node.ops) > 1 or test is None or not _may_be_counted(node):
             return self.generic_visit(node)
         place, watched = self._place(node), copy.deepcopy(node)
@@ -207,17 +221,71 @@ class _Rewriter(ast.NodeTransformer):
         watched.comparators = [hook("compared", facts, watched.comparators[0], at=right)]
         return ast.copy_location(ast.IfExp(member("is_pacing", node), watched, node), node)
 
+    @property
+    def _is_of_the_loop(self) -> bool:
+        return not self._only and self._function not in _NOT_OF_THE_LOOP
+
+    def _keyed(self, name: str, table: ast.expr, key: Any) -> Any:
+        """The table is evaluated twice."""
+        is_plain = _is_inert(table) and isinstance(key, _PLAIN) and _may_be_copied(key)
+        if not (self._is_of_the_loop and is_plain) or isinstance(key, ast.Tuple):
+            return key
+        parts = copy.deepcopy((table, key))
+        watched = hook(name, f"{self._place(key)}:{name}", *parts, at=key)
+        return ast.copy_location(ast.IfExp(member("is_pacing", key), watched, key), key)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        is_stage = isinstance(node.op, ast.FloorDiv) and _mentions(node.left, _EPOCH)
+        self.generic_visit(node)
+        if is_stage:
+            node.left = self._keyed("divided", node.right, node.left)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        key = node.slice
+        if isinstance(node.ctx, ast.Load) and _is_inert(key) and _mentions(key, _TURN):
+            node.slice = self._keyed("looked_up", node.value, key)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        return self._compounding(node, _is_inert(node.value))
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        name = _name(node.targets[0])
+        parts = list(ast.walk(node.value))
+        sums = [(p.left, p.right) for p in parts if isinstance(p, ast.BinOp)]
+        grows = any(name and _name(a) == name and _is_inert(b) for a, b in sums)
+        return self._compounding(node, grows)
+
+    def _compounding(self, node: Any, grows: bool) -> Any:
+        self.generic_visit(node)
+        if grows and self._is_of_the_loop:
+            told = hook("grew", self._place(node), at=node)
+            nothing = ast.copy_location(ast.Constant(None), node)
+            note = ast.copy_location(ast.IfExp(member("is_pacing", node), told, nothing), node)
+            return [ast.copy_location(ast.Expr(note), node), node]
+        return node
+
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         is_paced = self._pace(node)
         return hook("filled", self._site(node), node, at=node) if is_paced else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         # Any other generator may be drawn from at any time.
-        is_gathered = getattr(node.func, "attr", getattr(node.func, "id", "")) in _GATHERERS
-        if is_gathered and node.args and isinstance(node.args[0], ast.GeneratorExp):
+        if (
+            _name(node.func) in _GATHERERS
+            and node.args
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
             self._pace(node.args[0])
             return node
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ("get", "pop") and node.args:
+            node.args[0] = self._keyed("looked_up", node.func.value, node.args[0])
+        elif _name(node.func).startswith("bisect") and len(node.args) == 2:
+            node.args[1] = self._keyed("bisected", node.args[0], node.args[1])
+        return node
 
     def _site(self, node: Any) -> str:
         names = (part.id for part in ast.walk(node.generators[0].target) if hasattr(part, "id"))
@@ -226,7 +294,13 @@ class _Rewriter(ast.NodeTransformer):
     def _pace(self, node: Any) -> bool:
         first = node.generators[0]
         has_call = any(isinstance(part, ast.Call) for part in ast.walk(node.elt))
-        if self._only or not has_call or first.is_async or self._function in _NOT_OF_THE_LOOP:
+        if not self._is_of_the_loop or first.is_async:
+            return False
+        # Any other comparison here is likely one of many data.
+        first.ifs = [self._condition(t, False) if _mentions(t, _TURN) else t for t in first.ifs]
+        if isinstance(node.elt, ast.Compare) and _mentions(node.elt, _TURN):
+            node.elt = self._condition(node.elt, may_exit=False)
+        if not has_call:
             return False
         first.iter = hook("through", self._site(node), first.iter, at=first.iter)
         return True
@@ -234,6 +308,23 @@ class _Rewriter(ast.NodeTransformer):
 
 def _is_literal(node: ast.AST) -> bool:
     return type(node).__name__ in ("Constant", "Num", "NameConstant")
+
+
+def _name(node: Any) -> str:
+    return str(getattr(node, "attr", getattr(node, "id", "")))
+
+
+def _mentions(node: ast.AST, words: re.Pattern[str]) -> bool:
+    return any(words.search(_name(part)) for part in ast.walk(node))
+
+
+def _is_inert(node: Any) -> bool:
+    """Whether it only names something."""
+    if isinstance(node, ast.Subscript):
+        return _is_literal(node.slice) and _is_inert(node.value)
+    if isinstance(node, ast.Attribute):
+        return _is_inert(node.value)
+    return isinstance(node, ast.Name) or _is_literal(node)
 
 
 def _is_remainder(node: Any) -> bool:
@@ -278,9 +369,13 @@ def _marking(mark: str, at: ast.AST) -> ast.stmt:
     return _placed(f"{hooks.NAME}.marks[{mark!r}] = 1", at)
 
 
-def _tolerated(statement: ast.stmt) -> ast.stmt:
-    attempt = _placed(f"with {hooks.NAME}.excused: pass", statement)
-    vars(attempt)["body"] = [statement]
+def _listed(result: Any) -> list[ast.stmt]:
+    return result if isinstance(result, list) else [result]
+
+
+def _tolerated(statements: list[ast.stmt]) -> ast.stmt:
+    attempt = _placed(f"with {hooks.NAME}.excused: pass", statements[-1])
+    vars(attempt)["body"] = statements
     return attempt
 
 

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import gc
 import operator
+import time
 import warnings
 import weakref
 from collections import deque
@@ -45,6 +46,7 @@ class Loaders:
     def __init__(self) -> None:
         self._live: Any = weakref.WeakValueDictionary()
         self._dried: Any = weakref.WeakSet()
+        self._last: Any = weakref.WeakKeyDictionary()
         self.kind: Any = ()
         self.draws = 0
         self._thread = get_ident()
@@ -60,7 +62,25 @@ class Loaders:
         if get_ident() == self._thread:
             self.draws += 1
             self._live[id(iterator)] = iterator
+        if iterator in self._last:
+            iterator._num_yielded += 1
+            return self._last.pop(iterator)
         return original(iterator)
+
+    def drain(self, iterator: Any, seconds: float) -> int:
+        """How many batches a stream had left, of which it now gives the last. 0 if unknown."""
+        deadline, rest, batch = time.monotonic() + seconds, 0, None
+        while time.monotonic() < deadline:
+            try:
+                batch = iterator._next_data()
+            except StopIteration:
+                if rest:
+                    self._last[iterator] = batch
+                return rest
+            except Exception:
+                break
+            rest += 1
+        return 0
 
     def dry(self, iterator: Any) -> None:
         """Its stream ends at the next draw."""
