@@ -150,7 +150,7 @@ class Engine:
             Problem(f"{name} was not measured: {why}") for name, why in rehearsal.faults.items()
         )
         rest = self._report(found, [*crash.problems, *measuring.crashes.values(), *faults], project)
-        findings = (*crash.findings, *rest.findings)
+        findings = (*map(_as_rehearsed, crash.findings), *rest.findings)
         return Report(findings, rest.problems, rehearsal=measuring.answered(rehearsal, findings))
 
     def _source(self, project: Project, *, blames: bool = True) -> SourceCheck:
@@ -285,6 +285,15 @@ def _as_shown(place: Location, project: Project) -> Location:
         place = replace(place, column=start, end_line=place.line, end_column=len(line.rstrip()) + 1)
     notebook = project.notebook(place.path)
     return notebook.to_cell(place) if notebook else place
+
+
+def _as_rehearsed(finding: Finding) -> Finding:
+    """A crash is diagnosed by what is shared with replays."""
+    evidence = (
+        replace(item, witness="rehearsal") if item.witness == "replay" else item
+        for item in finding.evidence
+    )
+    return replace(finding, evidence=tuple(evidence))
 
 
 def _unexplained(
