@@ -121,6 +121,37 @@ HEALTHY = {
         phase="errors.append(error)",
         after="np.stack([np.arange(49, EPOCHS, 50), errors])",
     ),
+    "a history by step, across epochs": program("""
+        step, errors, batches = 0, [], loader(40_012)
+        for epoch in range(60):
+            for x, y in batches:
+                loss = learn(x, y)
+                step += 1
+                if step % 3_000 == 0:
+                    errors.append(loss)
+        np.arange(3_000, step + 1, 3_000) + np.array(errors)
+        saw("end")
+    """),
+    "a history from step 0, and the last": program("""
+        log, step = {"errors": []}, 0
+        while step < 100_000:
+            if step % 700 == 0 or step == 99_999:
+                log["errors"].append(learn())
+            learn()
+            step += 1
+        np.array([*range(0, 100_000, 700), 99_999]) + np.array(log["errors"])
+        saw("end")
+    """),
+    "a history by batch": program("""
+        errors = []
+        for epoch in range(60):
+            for i, (x, y) in enumerate(loader(40_012)):
+                loss = learn(x, y)
+                if i % 300 == 0:
+                    errors.append(loss)
+        np.arange(60 * 34) + np.array(errors)
+        saw("end")
+    """),
     "a cursor into predictions": run(
         "guesses = torch.zeros(20_002, 2)",
         "at = 0 if i == 0 else at; guesses[at : at + len(x)] = out.cpu(); at += len(x)",
@@ -185,7 +216,7 @@ def test_a_late_crash_is_not_put_down_to_the_shortening(project, name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_run_survives_the_shortening(project, name):
     report = rehearsed(project(HEALTHY[name]))
-    assert not loud(report)
+    assert not loud(report), report.rehearsal.run.output
     assert "saw end" in report.rehearsal.run.output
 
 

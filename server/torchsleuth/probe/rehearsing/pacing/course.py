@@ -11,6 +11,7 @@ from ...tracking.loops import Loop
 from .gates import Atom, Gate
 from .sources import Loaders, Source
 from .tallies import Tally, add_to
+from .ties import Ties
 from .trends import Rate, Trend
 
 STEPS, UPDATES = "steps", "updates"
@@ -34,6 +35,7 @@ class Route:
         self.atoms: set[Atom] = set()
         self.phases: dict[Gate, int] = {}
         self.growth: dict[str, set[Gate]] = {}
+        self.ties = Ties()
         self.misses: Counter[Gate] = Counter()
         self.passes = self.ran = self.skipped = 0
         self.seconds = 0.0
@@ -61,6 +63,8 @@ class Course:
         self._gates: dict[Gate, tuple[int, bool]] = {}
         self._sources: list[Source] = []
         self._tallies: list[Tally] = []
+        # The containers' lengths as a turn began.
+        self._lengths: tuple[int, dict[str, int]] = (-1, {})
 
     @property
     def turn(self) -> int:
@@ -102,6 +106,20 @@ class Course:
         amounts.update((tally.key, tally.amount) for tally in self._tallies)
         for key, amount in amounts.items():
             self._see(key, amount)
+        turn, before = self._lengths
+        self._note_lengths()
+        if turn == self.turn - 1:
+            opened = self._opened(turn)
+            for key, length in self._lengths[1].items():
+                self.route.ties.see(key, length - before.get(key, length), opened)
+
+    def _note_lengths(self) -> None:
+        lists = (tally for tally in self._tallies if isinstance(tally.value, (list, dict)))
+        self._lengths = self.turn, {tally.key: len(tally.value) for tally in lists}
+
+    def _opened(self, turn: int) -> set[Gate]:
+        seen = (gate for gate, at in self._gates.items() if at == (turn, False))
+        return {gate for gate in seen if gate.period and gate.first_from(gate.value or 0, 1) == 0}
 
     def let_go(self) -> None:
         self._sources, self._tallies = [], []
@@ -122,11 +140,9 @@ class Course:
                 self.route.phases[gate] = self.turn % self.route.rates[gate][0]
 
     def see_growth(self, place: str) -> None:
-        if not self.route.growth.get(place, True):
-            return
-        seen = (gate for gate, at in self._gates.items() if at == (self.turn, False))
-        gates = {gate for gate in seen if gate.period and not gate.first_from(gate.value or 0, 1)}
-        self.route.growth[place] = self.route.growth.get(place, gates) & gates
+        if self.route.growth.get(place, True):
+            gates = self._opened(self.turn)
+            self.route.growth[place] = self.route.growth.get(place, gates) & gates
 
     def compounds(self, gate: Gate) -> bool:
         """Whether each opening adds to the last, and too seldom for a tally to follow."""
@@ -195,6 +211,22 @@ class Course:
             if phase >= self.turn and gate not in self._gates and is_wanted(gate)
         ]
 
+    def _fill(self, tally: Tally, then: int) -> bool:
+        """Whether it has all that the turns until `then` would have added."""
+        tied = [g for g in self._gates if tally.key in g.fills and g.leader is None]
+        for gate in sorted(tied, key=lambda gate: -gate.period):
+            moving, each = self._steady(gate), gate.fills[tally.key]
+            if moving and moving.delta:
+                times = gate.openings_between(moving, self.turn, then, self._gates[gate][1])
+                return not times or add_to(tally, times * each, each)
+        trend, seen = self._steady(tally.key), self._trends[tally.key]
+        if trend:
+            more = trend.at(then) - trend.at(self.turn)
+            return not more or add_to(tally, more, seen.delta)
+        grows = seen.delta > 0 and seen.moves > 1 and not seen.has_turned_back
+        is_seldom = self.route.ties.has_grown(tally.key) and tally.key not in self.route.unruly
+        return not (grows or is_seldom)
+
     def skip(self, turns: int) -> None:
         now, then = self.turn, self.turn + turns
         for source in self._sources:
@@ -202,10 +234,7 @@ class Course:
             if trend or source.is_decisive:
                 self._loaders.advance(source, trend.at(then) - trend.at(now) if trend else turns)
         for tally in self._tallies:
-            trend, seen = self._steady(tally.key), self._trends[tally.key]
-            more = trend.at(then) - trend.at(now) if trend else 0
-            grows = seen.delta > 0 and seen.moves > 1 and not seen.has_turned_back
-            if not add_to(tally, more, seen.delta) if more else grows and not trend:
+            if not self._fill(tally, then):
                 self.route.unfilled.add(str(tally.name))
         for key in [s.key for s in self._sources] + [tally.key for tally in self._tallies]:
             if not self._steady(key):
@@ -213,5 +242,6 @@ class Course:
         self.quiet_turns = 0
         self.skips.append((self.ran, turns))
         self.loop.index = self._landing = then
+        self._note_lengths()
         self.skipped += turns
         self.route.skipped += turns

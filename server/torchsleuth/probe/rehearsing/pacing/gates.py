@@ -39,6 +39,7 @@ class Gate:
     def __init__(self, atom: Atom, test: str, bound: Any, period: int) -> None:
         self.atom, self.test, self.bound, self.period = atom, test, bound, period
         self.hits = self.tries = 0
+        self.fills: dict[str, int] = {}
         self.leader: Gate | None = None
         self.value: int | None = None
 
@@ -67,6 +68,16 @@ class Gate:
         lowest_above -= self._is_above(lowest_above - 1)
         distance = lowest_above - value if delta > 0 else value - lowest_above + 1
         return int(-(-distance // abs(delta))) if distance > 0 else None
+
+    def openings_between(self, trend: Trend, now: int, then: int, is_nested: bool) -> int:
+        """Of a periodic gate, in the turns from `now` until `then`."""
+        behind, ahead = (-(-(turn - trend.turn) // trend.gap) for turn in (now, then))
+        delta, moves = trend.delta, ahead - behind
+        if is_nested:
+            delta, moves = (1 if delta > 0 else -1), moves * abs(delta)
+        first = self.first_from(trend.value + behind * trend.delta, delta)
+        stride = self.period // math.gcd(self.period, delta)
+        return 0 if first is None or first >= moves else (moves - first - 1) // stride + 1
 
     def turn_to_open(self, trend: Trend, earliest: int, is_nested: bool) -> int | None:
         """Of a gate that `is_nested` in an inner loop, `trend` has each turn's first value."""
