@@ -248,10 +248,10 @@ class _Rewriter(ast.NodeTransformer):
             node.slice = self._keyed("looked_up", node.value, key)
         return node
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         return self._compounding(node, _is_inert(node.value))
 
-    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+    def visit_Assign(self, node: ast.Assign) -> Any:
         name = _name(node.targets[0])
         parts = list(ast.walk(node.value))
         sums = [(p.left, p.right) for p in parts if isinstance(p, ast.BinOp)]
