@@ -311,6 +311,14 @@ HEALTHY = {
         "h = h + mixed.view_as(h)",
     ),
     "one-number-as-target": regression("loss = (model(x) - torch.tensor(0.5)).square().mean()"),
+    "episodes-packed-again": program(
+        recurrent(),
+        "kept = torch.arange(6) < torch.tensor([[6], [2], [4], [3], [3]])\n"
+        "return self.out(self.rnn(x)[0].transpose(0, 1)[kept].view(3, 6, 8).transpose(0, 1))",
+        drawn("torch.randn(6, 5, 3)", "torch.randint(2, (6, 3))"),
+        TOKENS,
+    ),
+    "conjugated-in-place": dense("z = torch.fft.rfft(h)\nz.imag *= -1\nh = h + torch.fft.irfft(z)"),
     "graph": dense("h = torch.rand(6, 6, device=x.device) @ h"),
     "mixup": dense("h = 0.7 * h + 0.3 * h[torch.randperm(6)]"),
     "capacity": dense("h = h * ((h[:, :1] > 0).cumsum(0) <= 2)"),

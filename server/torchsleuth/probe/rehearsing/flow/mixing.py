@@ -97,7 +97,7 @@ class Mixing:
             axes = [0, 1]
         elif axes == [1] and source not in batch.axes:
             axes = [0, 1]
-        found = None
+        found: dict[str, Any] | None = None
         for axis in axes:
             count = shape[axis]
             if count < 2 or any(other.shape[axis] != count for other in sources):
@@ -107,6 +107,10 @@ class Mixing:
             self.has_reached = self.has_reached or bool(ends)
             wrong = [end for end in ends if spreads[end].is_mixed or not spreads[end].axes]
             is_apart = len(wrong) < len(ends)
+            # Episodes that are packed again have no axis of their own, yet the layer fits them.
+            is_unmixed = bool(ends) and not any(spreads[end].is_mixed for end in ends)
+            if is_unmixed and not is_apart and found and found["kind"] == "sequence":
+                return None, False
             # A statistic for an auxiliary loss is no sample's prediction.
             wrong = [end for end in wrong if _has_samples(end.shape, count, is_known)]
             if is_apart and not wrong:

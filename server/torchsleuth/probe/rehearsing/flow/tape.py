@@ -163,7 +163,9 @@ class Tape:
         value.held = tensor.detach()
         value.attribute = self._attributes.get(id(tensor), "")
         value.is_learned = isinstance(tensor, torch.nn.Parameter)
-        value.is_data = not (value.is_learned or value.attribute or tensor.grad_fn)
+        # To ask a view for its `grad_fn` may rebuild that, which can deadlock under a mode.
+        is_computed = tensor.requires_grad and (tensor._base is not None or tensor.grad_fn)
+        value.is_data = not (value.is_learned or value.attribute or is_computed)
         self._values.set(tensor, value)
         return value
 
