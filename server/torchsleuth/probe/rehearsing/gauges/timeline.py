@@ -140,6 +140,11 @@ class Timeline(Gauge):
         self._read, self._touched_at = set(), None
         # An optimizer that runs its closure again reads those gradients itself.
         has_other_use = self._is_updating or self._has_other_use.get(self._places.here())
+        updates = (event for event in reversed(self._events) if event["kind"] == "update")
+        update = next(updates, None) if self._is_updating else None
+        if update and not update["weights"]:
+            # One that makes its own gradients needs none to start with.
+            update["kind"] = "gap"
         self._add("backward", reached, has_other_use=has_other_use)
         if SPOILED in self._watched.marks:
             self._add("gap")
