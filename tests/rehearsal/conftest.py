@@ -2,6 +2,7 @@ import sys
 
 import pytest
 from tests.replay.projects import TrainingProject
+from tests.support.probe_fixtures import cuda_prober, prober  # noqa: F401
 
 
 @pytest.fixture
