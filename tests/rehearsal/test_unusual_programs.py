@@ -151,3 +151,10 @@ def test_a_fix_that_brings_about_an_unconfirmed_failure_does_not_pass(project):
     report = rehearsed(project(program(text)), tries=True)
     (finding,) = [f for f in report.findings if f.rule == "parameter-not-updated"]
     assert [fix.outcome for fix in finding.fixes] == ["next-failure"]
+
+
+@stacks
+def test_a_scripted_model_costs_no_gauge(real_project):
+    report = rehearsed(real_project(program("model = torch.jit.script(model)\n" + TRAINING)))
+    assert report.is_clean
+    assert "modes" in report.rehearsal.readings.gauges

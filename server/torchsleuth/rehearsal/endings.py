@@ -59,7 +59,10 @@ def verdict_of(attempt: Attempt) -> Verdict:
         at = _at(course.stack)
         return _not_reached(f"The program sleeps for longer than the budget{at}, {so_far}.")
     if not steps:
-        return _not_reached("The program ended without a backward pass, so it never trained.")
+        return _not_reached(
+            "The program never trained, as far as could be seen: "
+            "no loop on its main thread ran a backward pass."
+        )
     return Verdict("completed", "The shortened run ended with no failure.")
 
 

@@ -100,3 +100,8 @@ def _name_parts(module: Any, name: str, names: dict[int, str]) -> None:
         names.setdefault(id(tensor), f"{name}.{key}")
     for key, part in children(module).items():
         _name_parts(part, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", names)
+
+
+def forward_code(module: Any) -> Any:
+    """None if it is not Python's. The class of a scripted module refuses to give `forward`."""
+    return getattr(getattr(type(module), "forward", None), "__code__", None)

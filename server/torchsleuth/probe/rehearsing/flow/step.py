@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...inspection.sites import Sites
+from ..cast import forward_code
 from ..stage import Stage
 from .tape import MOVES, RESHAPES, Op, Tape, Value, lineage
 
@@ -85,7 +86,7 @@ class Step:
         if op.module is None:
             return described
         home = type(op.module).__module__
-        code = getattr(type(op.module).forward, "__code__", None)
+        code = forward_code(op.module)
         is_own = code is not None and relative(code.co_filename)
         layer = {
             "name": cast.names().get(id(op.module), type(op.module).__name__),

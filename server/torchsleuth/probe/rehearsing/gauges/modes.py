@@ -7,6 +7,7 @@ import weakref
 from typing import Any
 
 from ...tracking.loops import first_tensor
+from ..cast import forward_code
 from ..cycle.hearing import Places, around
 from ..cycle.watched import weights_of
 from ..gauge import Call, Gauge
@@ -71,8 +72,9 @@ class Modes(Gauge):
         if isinstance(module, (nn.RNNBase, nn.MultiheadAttention)):
             return bool(module.dropout) and getattr(module, "num_layers", 2) > 1
         if kind not in self._depends:
-            names = getattr(getattr(kind.forward, "__code__", None), "co_names", ())
-            is_own = bool(names and self.stage.project.relative(kind.forward.__code__.co_filename))
+            code = forward_code(module)
+            names = getattr(code, "co_names", ())
+            is_own = bool(names and self.stage.project.relative(code.co_filename))
             self._depends[kind] = is_own and {"training", "dropout"} <= set(names)
         # One that holds a layer of that name is represented by that layer.
         return self._depends[kind] and "dropout" not in module._modules
@@ -132,7 +134,7 @@ class Modes(Gauge):
         codes = set()
         link: Call | None = call
         while link is not None:
-            codes.add(getattr(type(link.module).forward, "__code__", None))
+            codes.add(forward_code(link.module))
             link = link.parent
         frames = self.stage.cast.frames()
         depth = next((n for n, frame in enumerate(frames) if frame.f_code in codes), len(frames))
