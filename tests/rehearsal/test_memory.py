@@ -97,6 +97,17 @@ BATCH = """
         model(x.cuda()).mean().backward()
         optimizer.step()
 """
+WHOLE = """
+    data = TensorDataset(torch.randn(4096, 8))
+    loader = DataLoader(data, batch_size=len(data))  # here
+    model = nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Linear(256, 256), nn.Tanh()).cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(3):
+        for (x,) in loader:
+            optimizer.zero_grad()
+            model(x.cuda()).mean().backward()
+            optimizer.step()
+"""
 # The program, the card in MiB, words of the message, and whether a fix passes.
 TOO_LARGE = {
     "outputs kept over epochs": (
@@ -107,6 +118,7 @@ TOO_LARGE = {
     ),
     "a broadcast": (PAIRS, 6, "(128, 128, 64)", True),
     "the batch size": (BATCH, 8, "the largest batch size that fits is", True),
+    "a batch of all the data, which must not shrink": (WHOLE, 8, "that fits is", True),
     "validation that adds up graphs": (training("", "", "", VALIDATION), 20, "`total`", True),
     "a meter that is given a graph": (
         training("spread.update(model(x.cuda()).std())  # here", METER),

@@ -79,6 +79,19 @@ GRADIENTS = [
                 p.grad.data.zero_()  # gradients-wiped
             opt.step()
     """),
+    case("master copies, clipped after the model's gradients are cleared", """
+        copies = [p.detach().clone().requires_grad_() for p in model.parameters()]
+        opt = torch.optim.SGD(copies, lr=0.01)
+        for x, y in loader:
+            F.mse_loss(model(x), y).backward()
+            for p, copy in zip(model.parameters(), copies):
+                copy.grad = p.grad.clone()
+            model.zero_grad()
+            clip(copies, 1.0)
+            opt.step()
+            for p, copy in zip(model.parameters(), copies):
+                p.data.copy_(copy)
+    """),
     case("wiped between two losses", """
         for x, y in loader:
             F.mse_loss(model(x), y).backward()

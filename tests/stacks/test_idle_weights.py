@@ -103,3 +103,22 @@ def test_it_is_found_on_the_line_to_change(rule, source, write_project):
     lines = (root / "train.py").read_text().splitlines()
     guilty = next(number for number, line in enumerate(lines, 1) if HERE in line)
     assert [(finding.rule, finding.location.line) for finding in found] == [(rule, guilty)]
+
+
+def test_a_llama_keeps_its_own_layers_on_simulated_cuda(write_project):
+    """On a GPU, transformers would take kernels for them from its hub."""
+    program = """
+        import torch
+        from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArguments
+
+        sizes = dict(hidden_size=32, intermediate_size=64, num_attention_heads=2)
+        config = LlamaConfig(vocab_size=40, num_hidden_layers=1, **sizes)
+        AutoModelForCausalLM.from_config(config).save_pretrained("base")
+        model = AutoModelForCausalLM.from_pretrained("base")
+        rows = [{"input_ids": row, "labels": row} for row in torch.randint(40, (64, 16))]
+        trainer = Trainer(model, TrainingArguments("out", report_to=[]), None, rows, rows)
+        trainer.evaluate()
+        trainer.train()
+    """
+    report = rehearse(write_project({"train.py": program}), (sys.executable, "train.py"))
+    assert (report.rehearsal.run.outcome, loud(report)) == ("completed", [])

@@ -6,14 +6,14 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from torchsleuth.engine.rule import Measured
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.findings.command_line import COMMAND_LINE, Rewording
 from torchsleuth.rehearsal.gauges.memory import Batch, Memory
-from torchsleuth.source.facts import Facts
-from torchsleuth.source.values import Number, Tensor
+from torchsleuth.source.facts import Facts, Operand, Operation
+from torchsleuth.source.values import Number, Origin, Tensor, Value
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.literals import written_at
 
@@ -66,8 +66,8 @@ def setting_of(batch: Batch, measured: Measured) -> Setting | None:
             same = (place for other, _, place in named if _plain(other) == _plain(name))
             if place := next(same, None) or next(reversed(batch.loader or batch.stack), None):
                 return Setting(size, place, word)
-        by_name = (place for _, value, place in named if value == size)
-        if place := next(_traced(facts, batch, size), None) or next(by_name, None):
+        by_name = [place for _, value, place in named if value == size]
+        if place := next(chain(_traced(facts, batch, size, by_name), by_name), None):
             return Setting(size, place)
     return None
 
@@ -83,19 +83,36 @@ def _words(command: tuple[str, ...], size: int) -> Iterator[tuple[str, Rewording
             yield name or before, Rewording(word, word, "" if name else before)
 
 
-def _traced(facts: Facts, batch: Batch, size: int) -> Iterator[Location]:
-    """The literals that the interpreter follows into the loader, or into the model's input."""
-    numbers: list[object] = []
+def _traced(facts: Facts, batch: Batch, size: int, named: list[Location]) -> Iterator[Location]:
+    """The literals that the interpreter follows into the loader, or into the model's input.
+
+    One that also says how much data there is must stay, so the loader's argument changes instead.
+    """
+    numbers: list[tuple[Operation, Value | None, Operand | None]] = []
     for place in batch.loader[-1:]:
-        numbers += (o.number("batch_size") for o in facts.operations_at(place.path, place.line))
+        for loader in facts.operations_at(place.path, place.line):
+            numbers.append((loader, loader.number("batch_size"), loader.operands.get("batch_size")))
     for place in batch.stack[-1:]:
         for operation in facts.operations_at(place.path, place.line):
-            tensors = (o.value for o in operation.operands.values())
-            numbers += (t.shape.dims[0] for t in tensors if isinstance(t, Tensor) and t.shape.rank)
-    for number in numbers:
-        origin = written_at(number) if isinstance(number, Number) else None
+            numbers += ((operation, _rows(o.value), None) for o in operation.operands.values())
+    for operation, number, argument in numbers:
+        origin = written_at(number)
         if origin and origin.span.text == str(size) and origin.location.path != COMMAND_LINE:
-            yield origin.location
+            if origin.location in named or not _sizes_data(origin, operation):
+                yield origin.location
+            elif argument:
+                yield argument.span.location
+
+
+def _rows(value: Value | None) -> Number | None:
+    return value.shape.dims[0] if isinstance(value, Tensor) and value.shape.rank else None
+
+
+def _sizes_data(origin: Origin, use: Operation) -> bool:
+    """Whether it is the length of a tensor that is made before any loop."""
+    earlier = (o for o in use.trace.operations[: use.order] if not o.context.loops)
+    lengths = (written_at(_rows(operation.result)) for operation in earlier)
+    return any(length and length.location == origin.location for length in lengths)
 
 
 def _named_numbers(facts: Facts, path: str) -> Iterator[tuple[str, int, Location]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..interception import Patches, calls
+from ..interception import Patches, after_import, calls
 from ..interception.tensors import tensors_in
 from .placement import CPU, Placement, is_cuda
 
@@ -21,6 +21,8 @@ def adapt(placement: Placement, patches: Patches) -> None:
         _adapt_loaders(patches)
         _adapt_unseen_results(placement, patches)
         patches.set(torch.nn.RNNBase, "flatten_parameters", lambda module: None)
+        # Hugging Face would swap layers for a GPU's binaries from its hub.
+        after_import("kernels", lambda hub: patches.set(hub, "kernelize", lambda model, **_: model))
 
 
 def _untyped(storage: Any) -> Any:

@@ -162,7 +162,11 @@ class Timeline(Gauge):
 
     def _after_clearing(self, args: Any, kwargs: Any) -> None:
         if self._is_open:
-            self._add("clear", self._changes()[0], optimizer=self._number(args[0]))
+            cleared, changed = self._changes()
+            if changed:
+                # Set by hand on plain tensors, such as master copies, where that is not heard.
+                self._add("change", changed, place=-1)
+            self._add("clear", cleared, optimizer=self._number(args[0]))
             self._read, self._touched_at = set(), None
 
     def _number(self, optimizer: Any) -> int:
