@@ -17,9 +17,11 @@ def commented(source, comment):
         (RETAINING + "# torchsleuth: ignore-file[graph-retained]\n", []),
         (RETAINING + 'NOTE = "# torchsleuth: ignore-file[graph-retained]"\n', ["graph-retained"]),
         (
-            commented(RETAINING, "# torchsleuth: ignore[nan-loss]"),
+            commented(RETAINING, "# torchsleuth: ignore[removed-api]"),
             ["graph-retained", "unused-suppression"],
         ),
+        # Only a rehearsal can tell whether this one is needed.
+        (commented(REPAIRED, "# torchsleuth: ignore[samples-mixed]"), []),
     ],
 )
 def test_a_comment_silences_only_the_rules_it_names(write_project, source, expected):
@@ -39,9 +41,12 @@ def test_the_suppression_fix_silences_its_finding(write_project):
     ("before", "after"),
     [
         (commented(REPAIRED, "# torchsleuth: ignore[graph-retained]"), REPAIRED),
-        (commented(REPAIRED, "# torchsleuth: ignore[nan-loss] why"), commented(REPAIRED, "# why")),
         (
-            commented(RETAINING, "# torchsleuth: ignore[nan-loss, graph-retained]"),
+            commented(REPAIRED, "# torchsleuth: ignore[removed-api] why"),
+            commented(REPAIRED, "# why"),
+        ),
+        (
+            commented(RETAINING, "# torchsleuth: ignore[removed-api, graph-retained]"),
             commented(RETAINING, "# torchsleuth: ignore[graph-retained]"),
         ),
     ],

@@ -17,10 +17,15 @@ def plot_loss(is_bad=True):
 """
 
 
+def complaints(done):
+    """Some of these programs never step, and are rightly told so."""
+    return [line for line in done.stderr.splitlines() if "weights never changed" not in line]
+
+
 def recorded(project, program):
     training = project(SET_UP + dedent(program))
     done = training.record()
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, complaints(done)) == (0, [])
     return training
 
 
@@ -190,7 +195,7 @@ def test_neither_modes_nor_the_compiler_see_the_recorder(project):
         command, cwd=training.root, env=variables, capture_output=True, text=True
     )
     done = training.record()
-    assert (done.returncode, done.stdout, done.stderr) == (0, plain.stdout, plain.stderr)
+    assert (done.returncode, done.stdout, complaints(done)) == (0, plain.stdout, complaints(plain))
     assert training.recording.steps >= 30
 
 

@@ -110,7 +110,22 @@ def side_of(test: Span) -> bool | None:
 
 
 def _is_rank(span: Span) -> bool:
-    return any(_RANK.fullmatch(word) for step in follow(span) for word in _words(step.node))
+    words = {word for step in follow(span) for word in _words(step.node)}
+    return any(map(_RANK.fullmatch, words)) or last_name(span.node) in set(ranks_in(span)) - {""}
+
+
+def ranks_in(span: Span) -> Iterator[str]:
+    """What its file calls the rank: a name that is read as one, or is given to torch as one."""
+    for node in ast.walk([span.node, *ancestors(span)][-1]):
+        if isinstance(node, ast.keyword) and node.arg in ("rank", "device_ids"):
+            yield from map(last_name, getattr(node.value, "elts", [node.value]))
+        elif isinstance(node, ast.Assign) and any(map(reads_rank, ast.walk(node.value))):
+            yield from map(last_name, getattr(node.targets[0], "elts", node.targets))
+
+
+def reads_rank(node: ast.AST) -> bool:
+    is_variable = isinstance(node, ast.Constant) and str(node.value).endswith(("RANK", "PROCID"))
+    return is_variable or last_name(node) == "get_rank"
 
 
 def _words(node: ast.AST) -> set[str]:
@@ -124,7 +139,8 @@ def nature(test: Span) -> Literal["rank", "local", ""]:
     if isinstance(test.node, ast.ExceptHandler):
         return "local"
     near = {word for node in ast.walk(test.node) for word in _near(child(test, node))}
-    if any(_RANK.fullmatch(word) or _FIRST.fullmatch(word) for word in near):
+    is_named = any(_RANK.fullmatch(word) or _FIRST.fullmatch(word) for word in near)
+    if is_named or side_of(test) is not None:
         return "rank"
     words: set[str] = set()
     pending = _words(test.node)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from torchsleuth.engine.rule import Example, Rule
 from torchsleuth.findings import Finding, Related
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Instance, Span, is_none
+from torchsleuth.source.values import Instance, is_none
+from torchsleuth_rules.distributed.conditions import ranks_in, reads_rank
 from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.examples import TWO_RANKS
 from torchsleuth_rules.support.names import LOADER
-from torchsleuth_rules.support.places import ancestors
 from torchsleuth_rules.support.steps import BACKWARD, is_mentioned, loops_around, whole_operations
 
 LOOP = (
@@ -81,20 +81,6 @@ def _reads_everything(loader: Instance) -> bool:
     parts = [dataset.span, *(cls.span for cls in (dataset.cls.order if dataset.cls else ()))]
     nodes = [node for part in parts for node in ast.walk(part.node)]
     streams = any(getattr(node, "name", "") == "__iter__" for node in nodes)
-    is_told = any(map(_reads_rank, nodes))
-    words = {"Subset", *_ranks_in(dataset.span)} - {""}
+    is_told = any(map(reads_rank, nodes))
+    words = {"Subset", *ranks_in(dataset.span)} - {""}
     return not (streams or is_told) and words.isdisjoint(map(last_name, nodes))
-
-
-def _ranks_in(span: Span) -> Iterator[str]:
-    """What its file calls the rank: a name that is read as one, or is given to torch as one."""
-    for node in ast.walk([span.node, *ancestors(span)][-1]):
-        if isinstance(node, ast.keyword) and node.arg in ("rank", "device_ids"):
-            yield from map(last_name, getattr(node.value, "elts", [node.value]))
-        elif isinstance(node, ast.Assign) and any(map(_reads_rank, ast.walk(node.value))):
-            yield from map(last_name, getattr(node.targets[0], "elts", node.targets))
-
-
-def _reads_rank(node: ast.AST) -> bool:
-    is_variable = isinstance(node, ast.Constant) and str(node.value).endswith(("RANK", "PROCID"))
-    return is_variable or last_name(node) == "get_rank"

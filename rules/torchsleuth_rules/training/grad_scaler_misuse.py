@@ -73,7 +73,7 @@ class GradScalerMisuse(Rule):
             bad=_loop(SCALED, STEP),
             fixed=_loop(SCALED, STEP, UPDATE),
             raises="already been called",
-            near_misses=(_loop(SCALED, "if step % 2:", f"    {STEP}", f"    {UPDATE}"),),
+            near_misses=(_loop(SCALED, "if loss < 9e9:", f"    {STEP}", f"    {UPDATE}"),),
         ),
         Example(
             bad=_loop(SCALED, "optimizer.step()", UPDATE),

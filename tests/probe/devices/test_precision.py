@@ -29,6 +29,7 @@ TYPES = {
     "half[0].dot(single[0])": SINGLE,
 }
 PROGRAM = f"""
+torch.manual_seed(0)
 single = torch.ones(4, 4, device="cuda")
 half = single.half() * 300
 with torch.autocast("cuda"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 from types import FrameType
@@ -22,6 +23,8 @@ from .pacing.rewriting import FRAMEWORKS
 from .stage import Stage
 from .waiting import Waiting
 
+_MMAP_THRESHOLD, _LARGE_BYTES = -3, 2**18
+
 
 class Rehearser(Replayer):
     """Only a run with no failure to aim at is measured, and only one with is inspected."""
@@ -41,6 +44,7 @@ class Rehearser(Replayer):
         self._sweep = None
 
     def install(self) -> None:
+        _return_freed_tensors()
         self._pacer.publish()
         hooks.extend(reads_input=self._waiting.reads_input)
         self._waiting.install(self._report_now)
@@ -161,3 +165,9 @@ class RehearsedTrial(Trial, Rehearser):
         # Nothing is kept compiled, as the pacer learns from each file's source.
         self._importer = CachingImporter(self.project, self.prepare, self._variant, None)
         return self._paced(self._importer)
+
+
+def _return_freed_tensors() -> None:
+    """What the gauges keep would pin glibc's heap, which then grows by a step's worth each step."""
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "mallopt"):
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, _LARGE_BYTES)
