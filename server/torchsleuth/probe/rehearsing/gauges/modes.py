@@ -96,9 +96,11 @@ class Modes(Gauge):
 
     def _is_meant_to_undo(self, switch: _Switch, first: _Switch, latest: _Switch) -> bool:
         """`train(was_training)` at the end of an evaluation does not say that the mode is meant."""
-        callers = [self._places.stacks[each.place][:-1] for each in (switch, first)]
-        is_pair = first.place == latest.place != switch.place and callers[0] == callers[1]
-        return switch.is_by_flag and is_pair and switch.module() is first.module()
+        end, start = (self._places.stacks[each.place] for each in (switch, first))
+        is_pair = first.place == latest.place and bool(end and start) and end[:-1] == start[:-1]
+        # One that stands above the `eval()` sets the mode for the next turn's training.
+        is_below = is_pair and end[-1]["line"] > start[-1]["line"]
+        return switch.is_by_flag and is_below and switch.module() is first.module()
 
     def before_call(self, call: Call) -> None:
         if call.parent is None:
