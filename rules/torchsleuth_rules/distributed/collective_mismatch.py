@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from torchsleuth.engine.rule import Example, Failure, Measured, Rule, Signature
-from torchsleuth.findings import Evidence, Finding, Fix, Location, Related
+from torchsleuth.findings import Evidence, Finding, Fix, Related
 from torchsleuth.findings.phrases import counted
 from torchsleuth.rehearsal.gauges.collectives import Collectives, unequal_loops
+from torchsleuth.rehearsal.readings import at_line
 from torchsleuth.replay.observations.ranks import Arrival, Parting
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
@@ -218,22 +219,18 @@ def _doing(arrival: Arrival) -> str:
     return "has left" if arrival.has_left else f"waits in {_call(arrival)}"
 
 
-def _at(stack: tuple[Location, ...]) -> str:
-    return "".join(f" at {place.path}:{place.line}" for place in stack[-1:])
-
-
 def _whereabouts(parting: Parting) -> Iterator[str]:
     for arrival in parting.arrivals[:_MOST_RANKS_SHOWN]:
         last = arrival.last
-        before = f"; its last collective was {_call(last)}{_at(last.stack)}" if last else ""
-        steps = counted(arrival.step, "step")
-        yield f"rank {arrival.rank} {_doing(arrival)}{_at(arrival.stack)}, after {steps}{before}"
+        before = f"; its last collective was {_call(last)}{at_line(last.stack)}" if last else ""
+        steps, where = counted(arrival.step, "step"), at_line(arrival.stack)
+        yield f"rank {arrival.rank} {_doing(arrival)}{where}, after {steps}{before}"
     for other in parting.others[:_MOST_RANKS_SHOWN]:
         last = other.last if other.has_left else other
         if last:
-            yield f"the last collective of rank {other.rank} was {_call(last)}{_at(last.stack)}"
+            yield f"the last collective of rank {other.rank} was {_call(last)}{at_line(last.stack)}"
     if first := _distinct(parting.first):
-        calls = listed(f"{_call(a)}{_at(a.stack)} on {who}" for who, a in first)
+        calls = listed(f"{_call(a)}{at_line(a.stack)} on {who}" for who, a in first)
         step = min(arrival.step for arrival in parting.first)
         yield f"they have been out of step since {calls}, at step {step:,}"
 

@@ -44,13 +44,15 @@ def _replay(is_fork: bool) -> None:
     # A recording may also know the process by its arguments as they are.
     if storage.role_of(plan["manifest"]["root"], arguments) not in plan["seeds"]:
         arguments = commands.without_secrets(arguments)
-    if plan.get("rehearsal") is not None:
-        from .rehearsing.rehearser import RehearsedTrial, Rehearser
+    is_rehearsal = plan.get("rehearsal") is not None
+    if is_rehearsal and "trial" in plan:
+        from .rehearsing.rehearser import RehearsedTrial
 
-        is_trial = "trial" in plan
-        (
-            RehearsedTrial(plan, arguments, is_fork) if is_trial else Rehearser(plan, arguments)
-        ).install()
+        RehearsedTrial(plan, arguments, is_fork).install()
+    elif is_rehearsal:
+        from .rehearsing.rehearser import Rehearser
+
+        Rehearser(plan, arguments).install()
     elif "trial" in plan:
         from .trials.trial import Trial
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchsleuth.findings import Location
 from torchsleuth.findings.phrases import counted
 from torchsleuth.rehearsal.course import Course
+from torchsleuth.rehearsal.readings import at_line
 from torchsleuth.rehearsal.running import without_failures
 from torchsleuth.replay.attempts import Attempt
 from torchsleuth.replay.judging import outcomes
@@ -49,14 +49,14 @@ def verdict_of(attempt: Attempt) -> Verdict:
     if attempt.has_vanished:
         return outcomes.VANISHED
     if attempt.ending.was_cut_short:
-        return _not_reached(f"The rehearsal ended{_at(course.stack)}, {so_far}.")
+        return _not_reached(f"The rehearsal ended{at_line(course.stack)}, {so_far}.")
     if course.asked and _is_unanswered(attempt):
-        at = _at(course.asked.stack)
+        at = at_line(course.asked.stack)
         return _not_reached(
             f"The program waits for input{at}, {so_far}; a rehearsal gives it none."
         )
     if course.gave_up == "sleep":
-        at = _at(course.stack)
+        at = at_line(course.stack)
         return _not_reached(f"The program sleeps for longer than the budget{at}, {so_far}.")
     if not steps:
         return _not_reached(
@@ -68,7 +68,3 @@ def verdict_of(attempt: Attempt) -> Verdict:
 
 def _not_reached(summary: str) -> Verdict:
     return Verdict("not-reached", summary)
-
-
-def _at(stack: tuple[Location, ...]) -> str:
-    return "".join(f" at {place.path}:{place.line}" for place in stack[-1:])

@@ -15,6 +15,11 @@ from torchsleuth.replay.records import RunRecord
 Stack = tuple[Location, ...]
 
 
+def at_line(stack: Stack) -> str:
+    """Such as ` at train.py:12`, or nothing for an empty stack."""
+    return "".join(f" at {place.path}:{place.line}" for place in stack[-1:])
+
+
 @dataclass(frozen=True)
 class Reading:
     """Subclass this with the fields of the gauge's JSON. A malformed field takes its default."""

@@ -38,7 +38,7 @@ def hear_class_losses(gauge: Gauge, torch: Any, hear: Callable[[ClassLoss], None
 
     def around(read: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if stage.is_programs_turn and not stage.is_in_backward and gauge.name not in stage.faults:
+        if gauge.may_measure and not stage.is_in_backward:
             with stage.measuring(gauge):
                 loss = read(result, args, kwargs) if result.requires_grad else None
                 if loss:

@@ -167,7 +167,7 @@ class Loading(Gauge):
 
     def _redraw(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         tensor: Any = args[0] if args else kwargs.get("tensor")
-        if self.stage.is_programs_turn and self.name not in self.stage.faults:
+        if self.may_measure:
             with self.stage.measuring(self), plain_torch():
                 is_plain = type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)
                 for checkpoint in self._open if is_plain else ():
