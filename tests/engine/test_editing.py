@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from tests.support.analysis import places, project_at
 
-from torchsleuth.engine.cache import VerdictCache
+from torchsleuth.engine.cache import AssessmentCache
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.editing import EditorEngine
 from torchsleuth.engine.engine import Engine
@@ -146,7 +146,9 @@ def test_a_trail_is_cached_and_is_renewed_at_once_by_an_edit_on_it(
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})  # Workers lack the rule.
     root, registry = write_project(FILES), Registry({"trailing": Trailing()})
     editing = Editing(root, registry)
-    cached = [f for v in VerdictCache(root, registry).load() for f in v.findings_in({"layers.py"})]
+    cached = [
+        f for v in AssessmentCache(root, registry).load() for f in v.findings_in({"layers.py"})
+    ]
     assert [f.trail for f in cached] == [f.trail for f in editing.findings()] != []
     (finding,) = editing.type("layers.py", "\n" + LAYERS.replace("(3, 1)", "(3, 2)"))
     assert [(s.location.line, s.expression) for s in finding.trail] == [

@@ -1,4 +1,4 @@
-"""Verdicts that are reused, from memory or from disk, are those that a fresh check would give."""
+"""Assessments that are reused, from memory or from disk, are those that a fresh check gives."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from tests.support.analysis import places, project_at
 from tests.support.samples import RATINGS, RETAINING, notebook
 
 from torchsleuth.engine.batch import BatchEngine
-from torchsleuth.engine.cache import VerdictCache
+from torchsleuth.engine.cache import AssessmentCache
 from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.registry import Registry, installed_rules
@@ -189,7 +189,7 @@ def test_a_cache_with_the_right_checksum_still_cannot_run_code(write_project, on
             return os.mkdir, (str(tmp_path / "sprung"),)
 
     root = write_project({**FILLER, "train.py": RETAINING})
-    VerdictCache(root, installed_rules()).save([Trap()])
+    AssessmentCache(root, installed_rules()).save([Trap()])
     report = checked(BatchEngine(uses_cache=True), root)
     assert places(report.findings) == ["graph-retained train.py:11"]
     assert not (tmp_path / "sprung").exists()

@@ -1,11 +1,11 @@
-"""Worker processes give the verdicts that one process would, whatever befalls them."""
+"""Worker processes give the assessments that one process would, whatever befalls them."""
 
 import pytest
 from tests.support.analysis import project_at
 from tests.support.samples import RETAINING
 
+from torchsleuth.engine.assessments import judge
 from torchsleuth.engine.registry import installed_rules
-from torchsleuth.engine.verdicts import judge
 from torchsleuth.engine.workers.pool import Pool
 from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.units import Unit
@@ -32,16 +32,16 @@ def project(write_project):
 def judged_in_a_pool(project):
     pool = Pool(project, 2)
     try:
-        verdicts = pool.judge([Unit(path, is_script=True) for path in project.paths])
+        assessments = pool.judge([Unit(path, is_script=True) for path in project.paths])
     finally:
         pool.close()
-    return {verdict.unit.path: verdict for verdict in verdicts}
+    return {assessment.unit.path: assessment for assessment in assessments}
 
 
-def test_verdicts_are_those_of_one_process(project):
+def test_assessments_are_those_of_one_process(project):
     rules = installed_rules().checking
     alone = {path: judge(Unit(path, True), project, Analyzer(), rules) for path in project.paths}
-    assert all(verdict.findings for verdict in alone.values())
+    assert all(assessment.findings for assessment in alone.values())
     assert judged_in_a_pool(project) == alone
 
 
@@ -52,9 +52,11 @@ def test_a_unit_that_kills_its_worker_costs_only_itself(project, tmp_path, monke
     (metadata / "entry_points.txt").write_text("[torchsleuth.rules]\nfatal = fatal\n")
     (metadata.parent / "fatal.py").write_text(FATAL_RULE)
     monkeypatch.syspath_prepend(metadata.parent)
-    verdicts = judged_in_a_pool(project)
-    lost = verdicts.pop("train3.py")
+    assessments = judged_in_a_pool(project)
+    lost = assessments.pop("train3.py")
     assert "its process ended" in str(lost.problems[0])
     assert lost.holds_in(Analyzer().workspace(project))
     assert not lost.holds_in(Analyzer().workspace(project.edited({"train3.py": ""})))
-    assert [list(verdict.findings) for verdict in verdicts.values()] == [["graph-retained"]] * 7
+    assert [list(assessment.findings) for assessment in assessments.values()] == [
+        ["graph-retained"]
+    ] * 7

@@ -9,7 +9,7 @@ from lsprotocol import types
 from markdown_it import MarkdownIt
 
 from torchsleuth.findings import Edit, Finding, Fix, Location, Stop
-from torchsleuth.lsp.runs.launches import can_be_replayed, starts_python
+from torchsleuth.lsp.runs.command_lines import can_be_replayed, starts_python
 from torchsleuth.lsp.text import code_block, markdown
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.lsp.workspace.tracking import Revision

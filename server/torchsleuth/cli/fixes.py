@@ -34,7 +34,7 @@ def fix_all(state: Fixed, targets: Targets, engine: Engine, unsafe: bool) -> Fix
         return Fixed(project, report, contents, count)
 
     if any(finding.fixes for finding in state.report.findings):
-        # Workers read the files for themselves. This holds their verdicts to the text read here.
+        # Workers read the files for themselves. This holds their assessments to the text read here.
         state = checked({}, 0)
     tried: set[tuple[str, str, str]] = set()
     for _ in range(_MOST_ROUNDS):

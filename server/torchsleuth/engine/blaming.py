@@ -14,9 +14,9 @@ from torchsleuth.blame.procedure import Inquiry, blamed
 from torchsleuth.blame.rereading import Memory, Rereading
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.blame.violation import Property, Violation
+from torchsleuth.engine.assessments import Placed, contained
 from torchsleuth.engine.command_lines import off_the_command
 from torchsleuth.engine.rule import Failure, Rule
-from torchsleuth.engine.verdicts import Placed, contained
 from torchsleuth.findings import Finding, Location, Problem, Witness
 from torchsleuth.provenance.graph import Graph
 from torchsleuth.provenance.inferred import inferred

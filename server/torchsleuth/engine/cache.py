@@ -1,6 +1,6 @@
-"""Keeps a large project's verdicts on disk between runs of `check`.
+"""Keeps a large project's assessments on disk between runs of `check`.
 
-The file lives in the user's own cache folder, so a project cannot bring one along. A verdict is
+The file lives in the user's own cache folder, so a project cannot bring one along. An assessment is
 used only while all that it was made from is unchanged, torchsleuth and its rules included.
 """
 
@@ -16,18 +16,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchsleuth import findings
+from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.registry import Registry
-from torchsleuth.engine.verdicts import Verdict
 from torchsleuth.source.units import Unit
 
 _MOST_PROJECTS = 16
 _PLAIN_DATA = (
-    *(Verdict, Unit, findings.Problem, findings.Finding, findings.Location),
+    *(Assessment, Unit, findings.Problem, findings.Finding, findings.Location),
     *(findings.Related, findings.Evidence, findings.Stop, findings.Fix, findings.Edit),
 )
 
 
-class VerdictCache:
+class AssessmentCache:
     """One that is damaged or cannot be written is no error: the check just starts afresh."""
 
     def __init__(self, root: Path, registry: Registry) -> None:
@@ -35,15 +35,15 @@ class VerdictCache:
         self._file = self._folder / _digest(os.fsencode(root)).decode()
         self._maker = os.fsencode("\n".join([sys.version, *_code_stamps(registry)]))
 
-    def load(self) -> list[Verdict]:
+    def load(self) -> list[Assessment]:
         with suppress(Exception):
             stamp, _, body = self._file.read_bytes().partition(b"\n")
             if stamp == _digest(self._maker + body):
                 return list(_DataUnpickler(io.BytesIO(body)).load())
         return []
 
-    def save(self, verdicts: Iterable[Verdict]) -> None:
-        body = pickle.dumps(list(verdicts), pickle.HIGHEST_PROTOCOL)
+    def save(self, assessments: Iterable[Assessment]) -> None:
+        body = pickle.dumps(list(assessments), pickle.HIGHEST_PROTOCOL)
         draft = self._file.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,13 +58,13 @@ class VerdictCache:
 
 
 class _DataUnpickler(pickle.Unpickler):
-    """Builds nothing but verdicts and their parts, so that no file can run code."""
+    """Builds nothing but assessments and their parts, so that no file can run code."""
 
     def find_class(self, module_name: str, global_name: str) -> type:
         for kind in _PLAIN_DATA:
             if (kind.__module__, kind.__name__) == (module_name, global_name):
                 return kind
-        raise pickle.UnpicklingError(f"{module_name}.{global_name} is no part of a verdict")
+        raise pickle.UnpicklingError(f"{module_name}.{global_name} is no part of an assessment")
 
 
 def _cache_folder() -> Path:

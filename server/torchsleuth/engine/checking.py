@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
+from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.rule import Rule
-from torchsleuth.engine.verdicts import Verdict
 from torchsleuth.findings import Finding, Location, Problem
 from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.facts import Facts
@@ -15,7 +15,7 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, function_units, merged
 
 # With whether the findings need blame.
-Judge = Callable[[Sequence[Unit], bool], Sequence[Verdict]]
+Judge = Callable[[Sequence[Unit], bool], Sequence[Assessment]]
 
 # A smaller project is analysed whole sooner than workers start, or a cache is read.
 LARGE_FILES = 40
@@ -29,7 +29,7 @@ def sureness(finding: Finding) -> tuple[int, int]:
 
 
 class SourceCheck:
-    """One snapshot, analysed only when first asked. It leaves its verdicts alone in `known`.
+    """One snapshot, analysed only when first asked. It leaves its assessments alone in `known`.
 
     `judging` gives the judge for all of `paths`, which may use other processes; `here` does not.
     """
@@ -40,7 +40,7 @@ class SourceCheck:
         analyzer: Analyzer,
         here: Judge,
         judging: Callable[[], AbstractContextManager[Judge]],
-        known: dict[Unit, Verdict],
+        known: dict[Unit, Assessment],
         paths: Sequence[str],
         *,
         blames: bool,
@@ -81,9 +81,10 @@ class SourceCheck:
         """Of the units that run code in these files; with none, or in a small project, of all."""
         about = about if len(self._paths) >= LARGE_FILES else ()
         units = tuple(
-            verdict.unit
-            for verdict in self.verdicts
-            if not about or any(path in about for path in (verdict.unit.path, *verdict.reached))
+            assessment.unit
+            for assessment in self.assessments
+            if not about
+            or any(path in about for path in (assessment.unit.path, *assessment.reached))
         )
         if units not in self._facts:
             self._facts[units] = self._analyzer.analyze_units(self.project, units)
@@ -91,8 +92,10 @@ class SourceCheck:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        verdicts = sorted(self.verdicts, key=lambda verdict: verdict.unit.is_script)
-        return list(dict.fromkeys(problem for verdict in verdicts for problem in verdict.problems))
+        assessments = sorted(self.assessments, key=lambda assessment: assessment.unit.is_script)
+        return list(
+            dict.fromkeys(problem for assessment in assessments for problem in assessment.problems)
+        )
 
     def crash_of(self, rule: Rule) -> Problem | None:
         return next((v.crashes[rule.name] for v in self._telling if rule.name in v.crashes), None)
@@ -111,51 +114,59 @@ class SourceCheck:
 
     def placed(self, finding: Finding) -> Finding | None:
         """As blame has it. None if it only follows from another."""
-        verdict = next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
-        if verdict.placed is None:
-            if self._known[verdict.unit].placed is None:
-                self._known[verdict.unit] = self._here([verdict.unit], True)[0]
-            verdict = self._known[verdict.unit]
-        return (verdict.placed or {}).get(finding, finding)
+        assessment = next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
+        if assessment.placed is None:
+            if self._known[assessment.unit].placed is None:
+                self._known[assessment.unit] = self._here([assessment.unit], True)[0]
+            assessment = self._known[assessment.unit]
+        return (assessment.placed or {}).get(finding, finding)
 
     @cached_property
-    def _telling(self) -> list[Verdict]:
-        return [verdict for verdict in self.verdicts if verdict.findings or verdict.crashes]
+    def _telling(self) -> list[Assessment]:
+        return [
+            assessment
+            for assessment in self.assessments
+            if assessment.findings or assessment.crashes
+        ]
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
+    def assessments(self) -> list[Assessment]:
         with self._judging() as judge:
-            return self._all_verdicts(judge)
+            return self._all_assessments(judge)
 
-    def _all_verdicts(self, judge: Judge) -> list[Verdict]:
+    def _all_assessments(self, judge: Judge) -> list[Assessment]:
         paths = self._paths
         scripts = self._obtain([Unit(path, is_script=True) for path in paths], judge)
         functions = self._obtain(
-            function_units(paths, (verdict.reached for verdict in scripts)), judge
+            function_units(paths, (assessment.reached for assessment in scripts)), judge
         )
         # Each file was judged as if no other called into it, which only matters if it has findings.
         called = merged(
-            {path: found for path, found in verdict.reached.items() if path != verdict.unit.path}
-            for verdict in functions
+            {
+                path: found
+                for path, found in assessment.reached.items()
+                if path != assessment.unit.path
+            }
+            for assessment in functions
         )
         units = [
-            verdict.unit._replace(called=called[verdict.unit.path])
-            if verdict.findings
-            else verdict.unit
-            for verdict in functions
+            assessment.unit._replace(called=called[assessment.unit.path])
+            if assessment.findings
+            else assessment.unit
+            for assessment in functions
         ]
-        verdicts = [*scripts, *self._obtain(units, judge)]
+        assessments = [*scripts, *self._obtain(units, judge)]
         for unit in self._known.keys() - self._used:
             del self._known[unit]
-        return verdicts
+        return assessments
 
-    def _obtain(self, units: Sequence[Unit], judge: Judge) -> list[Verdict]:
+    def _obtain(self, units: Sequence[Unit], judge: Judge) -> list[Assessment]:
         workspace, known = self._analyzer.workspace(self.project), self._known
         stale = [
             unit
             for unit in units
             if unit not in self._used and not (unit in known and known[unit].holds_in(workspace))
         ]
-        known.update((verdict.unit, verdict) for verdict in judge(stale, self.blames))
+        known.update((assessment.unit, assessment) for assessment in judge(stale, self.blames))
         self._used.update(units)
         return [known[unit] for unit in units]

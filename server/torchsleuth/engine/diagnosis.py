@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.engine.advice import suiting
 from torchsleuth.engine.anchoring import ProjectFiles
+from torchsleuth.engine.assessments import contained
 from torchsleuth.engine.checking import SourceCheck, sureness
 from torchsleuth.engine.folding import UNRECOGNIZED, folded
 from torchsleuth.engine.matching import Match, best_match
 from torchsleuth.engine.placing import PlacedIncident
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.rule import Failure, Rule
-from torchsleuth.engine.verdicts import contained
 from torchsleuth.findings import Evidence, Finding, Problem, Related, Witness
 from torchsleuth.logs import Incident
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.checking import LARGE_FILES, Judge
-from torchsleuth.engine.verdicts import Verdict
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
@@ -43,17 +43,17 @@ class EditorEngine(BatchEngine):
         """As `follow`, for the same snapshot after typing: nothing is read from disk again."""
         return self.follow(self._analyzer.edited(project, contents))
 
-    def adopt(self, verdicts: Iterable[Verdict]) -> None:
-        for verdict in verdicts:
-            self._verdicts[verdict.unit] = verdict
-            self._adopted.add(verdict.unit)
+    def adopt(self, assessments: Iterable[Assessment]) -> None:
+        for assessment in assessments:
+            self._assessments[assessment.unit] = assessment
+            self._adopted.add(assessment.unit)
             self._latest = None
 
-    def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Verdict]:
+    def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Assessment]:
         """For another engine to adopt."""
-        verdicts = self._judge_here(project, units, blames=True)
+        assessments = self._judge_here(project, units, blames=True)
         self.forget_traces()
-        return verdicts
+        return assessments
 
     def forget_traces(self) -> None:
         """They are most of the memory, and are made again when a hover needs them."""
@@ -63,11 +63,11 @@ class EditorEngine(BatchEngine):
         """Facts for hovers: of the file's own units, and of the scripts that run most of it."""
         if len(project.paths) < LARGE_FILES:
             return self.facts(project)
-        verdicts = self._source(project).verdicts
+        assessments = self._source(project).assessments
         scripts = {
-            v.unit: v.reached[path] for v in verdicts if v.unit.is_script and path in v.reached
+            v.unit: v.reached[path] for v in assessments if v.unit.is_script and path in v.reached
         }
-        units = [verdict.unit for verdict in verdicts if verdict.unit.path == path]
+        units = [assessment.unit for assessment in assessments if assessment.unit.path == path]
         seen = scripts.get(Unit(path, is_script=True), frozenset())
         for _ in range(_MOST_SCRIPTS_FOR_VALUES):
             best = max(scripts, key=lambda unit: len(scripts[unit] - seen), default=None)
@@ -76,10 +76,10 @@ class EditorEngine(BatchEngine):
                 seen |= scripts[best]
         return self._analyzer.analyze_units(project, units)
 
-    def _known_for(self, project: Project) -> dict[Unit, Verdict]:
-        """Verdicts on a run's saved texts must not stand in for those on the edited ones."""
+    def _known_for(self, project: Project) -> dict[Unit, Assessment]:
+        """Assessments on a run's saved texts must not stand in for those on the edited ones."""
         is_aside = self._is_indexed and project is not self._followed
-        return dict(self._verdicts) if is_aside else self._verdicts
+        return dict(self._assessments) if is_aside else self._assessments
 
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:
@@ -97,32 +97,34 @@ class EditorEngine(BatchEngine):
         else:
             yield partial(self._judge_here, project)
 
-    def _judge_nearby(self, project: Project, units: Sequence[Unit], blames: bool) -> list[Verdict]:
+    def _judge_nearby(
+        self, project: Project, units: Sequence[Unit], blames: bool
+    ) -> list[Assessment]:
         if not units:
             return []
         workspace = self._analyzer.workspace(project)
-        by_file = {(unit.path, unit.is_script): old for unit, old in self._verdicts.items()}
+        by_file = {(unit.path, unit.is_script): old for unit, old in self._assessments.items()}
         near, waiting = [], []
         renewed: set[Finding] = set()
         for unit in units:
-            old = self._verdicts.get(unit) or by_file.get((unit.path, unit.is_script))
+            old = self._assessments.get(unit) or by_file.get((unit.path, unit.is_script))
             changed = old.changed_files(workspace) if old else {unit.path}
             moved = set(old.findings_in(changed)) if old else set()
             is_edited = unit.path in changed and unit.path in project.buffers
-            # An adopted verdict that does not hold was made from other files than this snapshot's.
+            # An adopted assessment that does not hold was made from another snapshot's files.
             is_unsettled = unit in self._adopted
             # Without its callers, a function may show faults that they make up for.
-            has_new_callers = bool(unit.called) and unit not in self._verdicts
+            has_new_callers = bool(unit.called) and unit not in self._assessments
             if is_edited or is_unsettled or has_new_callers or not moved <= renewed:
                 near.append(unit)
                 renewed |= moved
             else:
-                waiting.append(_for_now(old or Verdict(unit), unit, changed, moved))
+                waiting.append(_for_now(old or Assessment(unit), unit, changed, moved))
         self.postponed += [v.unit for v in sorted(waiting, key=lambda v: not v.findings)]
         return [*self._judge_here(project, near, blames), *waiting]
 
 
-def _for_now(old: Verdict, unit: Unit, changed: set[str], moved: set[Finding]) -> Verdict:
+def _for_now(old: Assessment, unit: Unit, changed: set[str], moved: set[Finding]) -> Assessment:
     kept = {name: tuple(f for f in found if f not in moved) for name, found in old.findings.items()}
     return replace(
         old,

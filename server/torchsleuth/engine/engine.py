@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from torchsleuth.engine.assessments import Assessment, judge
 from torchsleuth.engine.checking import Judge, SourceCheck
 from torchsleuth.engine.command_lines import CommandTrials, off_the_command, with_command
 from torchsleuth.engine.diagnosis import Diagnosis
@@ -17,7 +18,6 @@ from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import Settings
 from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppressions_in, unused_suppressions
-from torchsleuth.engine.verdicts import Verdict, judge
 from torchsleuth.findings import Evidence, Finding, Location, Problem, Witness
 from torchsleuth.logs import Incident
 from torchsleuth.source.analysis import Analyzer
@@ -41,7 +41,7 @@ class Engine:
         self.registry = registry or installed_rules()
         self._analyzer = Analyzer()
         self._latest: SourceCheck | None = None
-        self._verdicts: dict[Unit, Verdict] = {}
+        self._assessments: dict[Unit, Assessment] = {}
         self._memory: Memory = {}
         self._cuts: Cuts = {}
 
@@ -69,7 +69,7 @@ class Engine:
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
         moved = {f: placed for f, placed in moved.items() if not _is_ignored(f, settings)}
-        liveness = Liveness(self._analyzer.workspace(project), source.verdicts, self._cuts)
+        liveness = Liveness(self._analyzer.workspace(project), source.assessments, self._cuts)
         kept = self._unsuppressed(found, moved, sound, source, liveness)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
@@ -164,14 +164,16 @@ class Engine:
             )
         return latest
 
-    def _known_for(self, project: Project) -> dict[Unit, Verdict]:
-        return self._verdicts
+    def _known_for(self, project: Project) -> dict[Unit, Assessment]:
+        return self._assessments
 
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:
         yield partial(self._judge_here, project)
 
-    def _judge_here(self, project: Project, units: Sequence[Unit], blames: bool) -> list[Verdict]:
+    def _judge_here(
+        self, project: Project, units: Sequence[Unit], blames: bool
+    ) -> list[Assessment]:
         rules = self.registry.checking
         return [
             judge(u, project, self._analyzer, rules, self._memory, blames=blames) for u in units

@@ -13,9 +13,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.passages import Passage, holding, passages_of
 from torchsleuth.engine.spreading import Spread
-from torchsleuth.engine.verdicts import Verdict
 from torchsleuth.findings import Finding, Location
 from torchsleuth.source.discovery import SOURCE_SUFFIXES
 from torchsleuth.source.syntax import WORD
@@ -39,9 +39,9 @@ _LAUNCH = re.compile(r"-m[\s\"',]+[\w.]*?(\w+)(?![\w.])|\b(\w+)\.py\b")
 class Liveness:
     """One snapshot, read only when a finding lies in a package. `cuts` is kept between them."""
 
-    def __init__(self, workspace: Workspace, verdicts: Sequence[Verdict], cuts: Cuts) -> None:
+    def __init__(self, workspace: Workspace, assessments: Sequence[Assessment], cuts: Cuts) -> None:
         self._workspace = workspace
-        self._verdicts = verdicts
+        self._assessments = assessments
         self._cuts = cuts
         self._used: dict[str, bool] = {}
 
@@ -74,8 +74,8 @@ class Liveness:
     def _is_met_by_a_script(self, finding: Finding) -> bool:
         return any(
             other.location == finding.location
-            for verdict in self._runs
-            for other in verdict.findings.get(finding.rule, ())
+            for assessment in self._runs
+            for other in assessment.findings.get(finding.rule, ())
         )
 
     def _is_in_used_package(self, path: str) -> bool:
@@ -147,8 +147,8 @@ class Liveness:
         }
 
     @cached_property
-    def _runs(self) -> list[Verdict]:
-        return [v for v in self._verdicts if v.unit.is_script and v.unit.path not in self._demos]
+    def _runs(self) -> list[Assessment]:
+        return [v for v in self._assessments if v.unit.is_script and v.unit.path not in self._demos]
 
     @cached_property
     def _spread(self) -> Spread:
@@ -160,7 +160,7 @@ class Liveness:
             elif not _TEST.search(path):  # Its own tests do not show what a package is used for.
                 running = ("code",) if path in self._demos else ("code", "main")
                 spread.reach(passage for passage in passages if passage.kind in running)
-        for path, keys in merged(verdict.reached for verdict in self._runs).items():
+        for path, keys in merged(assessment.reached for assessment in self._runs).items():
             spread.reach(holding(files.get(path, []), keys))
         for path in self._others:
             if not path.endswith((".md", ".rst")):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from torchsleuth.engine.assessments import contained
 from torchsleuth.engine.checking import SourceCheck
 from torchsleuth.engine.fixing import fixed_contents
 from torchsleuth.engine.registry import Registry
 from torchsleuth.engine.rule import Measured
 from torchsleuth.engine.settings import Settings
 from torchsleuth.engine.suppression import suppressions_in
-from torchsleuth.engine.verdicts import contained
 from torchsleuth.findings import Finding, Fix, Outcome, Problem
 from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.source.project import Project

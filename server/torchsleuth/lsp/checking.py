@@ -123,12 +123,12 @@ class Checker:
         while units := self._folder.analysis.postponed:
             job = JudgeUnits(self._workspace.snapshot(self._folder), units)
             try:
-                verdicts = await self._helper.do(job)
+                assessments = await self._helper.do(job)
             except (WorkerError, InputError) as error:
                 self._fail(error)
                 self._on_result()
                 break
-            await self._check(self._analyst, verdicts=verdicts)
+            await self._check(self._analyst, assessments=assessments)
         self._settled.set()
         await asyncio.sleep(_IDLE_SECONDS)
         self._helper.rest()
@@ -143,14 +143,16 @@ class Checker:
         await self._due.wait()
         self._due.clear()
 
-    async def _check(self, worker: Worker, *, is_whole: bool = True, verdicts: bytes = b"") -> int:
+    async def _check(
+        self, worker: Worker, *, is_whole: bool = True, assessments: bytes = b""
+    ) -> int:
         """Gives the version that it checked, and drops the result if that is no longer current."""
         snapshot = self._workspace.snapshot(self._folder, is_whole=is_whole)
         if not is_whole and not snapshot.buffers:
             return snapshot.version
         wanted = self._wanted()
         try:
-            analysis = await worker.do(Check(snapshot, wanted, verdicts))
+            analysis = await worker.do(Check(snapshot, wanted, assessments))
         except (WorkerError, InputError) as error:
             self._fail(error)
             analysis = replace(self._folder.analysis, postponed=b"")

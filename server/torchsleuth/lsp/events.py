@@ -7,8 +7,8 @@ from pathlib import Path
 from lsprotocol import types
 
 from torchsleuth.lsp.options import read_options
-from torchsleuth.lsp.runs.replaying import Replayer
-from torchsleuth.lsp.runs.tracker import Tracker
+from torchsleuth.lsp.runs.following import RunFollower
+from torchsleuth.lsp.runs.launching import Launcher
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.workspace.documents import Document
 from torchsleuth.lsp.workspace.uris import file_of
@@ -26,10 +26,10 @@ _CREATE_OR_DELETE = types.WatchKind.Create | types.WatchKind.Delete
 
 
 class Events:
-    def __init__(self, session: Session, tracker: Tracker, replayer: Replayer) -> None:
+    def __init__(self, session: Session, follower: RunFollower, launcher: Launcher) -> None:
         self._session = session
-        self._tracker = tracker
-        self._replayer = replayer
+        self._follower = follower
+        self._launcher = launcher
         self._workspace = session.workspace
         self._documents = session.workspace.documents
         self._complaints: list[str] = []
@@ -54,7 +54,7 @@ class Events:
             self._session.client.warn(f"torchsleuth's configuration: {'; '.join(complaints)}")
         self._complaints = complaints
         if not self._workspace.options.trusted:
-            self._replayer.cancel()
+            self._launcher.cancel()
         for folder in self._session.checkers:
             if before.python_for(folder.root) != self._workspace.options.python_for(folder.root):
                 self._session.changed(folder)
@@ -116,7 +116,7 @@ class Events:
 
     def _opened(self, document: Document | None) -> None:
         if document:
-            self._tracker.opened(document)
+            self._follower.opened(document)
             self._session.document_changed(document, at_once=True)
 
 

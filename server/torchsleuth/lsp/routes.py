@@ -26,8 +26,8 @@ from torchsleuth.lsp.events import Events
 from torchsleuth.lsp.features import actions, hints, hover, lenses
 from torchsleuth.lsp.features.publishing import Publisher
 from torchsleuth.lsp.options import Options
-from torchsleuth.lsp.runs.replaying import Replayer
-from torchsleuth.lsp.runs.tracker import Tracker
+from torchsleuth.lsp.runs.following import RunFollower
+from torchsleuth.lsp.runs.launching import Launcher
 from torchsleuth.lsp.runs.watching import LogWatcher
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.worker.handle import Worker
@@ -79,16 +79,16 @@ class _Routes:
         self._positions = Positions()
         self._session = Session(Client(server), Workspace(self._positions, Options()), analyst)
         self._session.on_refresh = Publisher(self._session).publish
-        self._tracker = Tracker(self._session)
-        self._replayer = Replayer(self._session)
-        self._events = Events(self._session, self._tracker, self._replayer)
+        self._follower = RunFollower(self._session)
+        self._launcher = Launcher(self._session)
+        self._events = Events(self._session, self._follower, self._launcher)
         self._route_lifecycle()
         self._route_changes()
         self._route_features()
 
     def close(self) -> None:
-        self._replayer.close()
-        self._tracker.close()
+        self._launcher.close()
+        self._follower.close()
         self._session.close()
 
     def terminate(self, number: int, _frame: object) -> None:
@@ -99,10 +99,10 @@ class _Routes:
     def _route_lifecycle(self) -> None:
         self._add(types.INITIALIZE, self._initialize)
         self._add(types.INITIALIZED, self._initialized)
-        self._add(types.SHUTDOWN, lambda _: self._replayer.cancel())
+        self._add(types.SHUTDOWN, lambda _: self._launcher.cancel())
 
     def _route_changes(self) -> None:
-        events, tracker = self._events, self._tracker
+        events, follower = self._events, self._follower
         # These replace pygls's handlers, which keep copies of the documents that nothing reads.
         replaced: dict[str, Callable[[Any], object]] = {
             types.TEXT_DOCUMENT_DID_OPEN: events.opened,
@@ -118,9 +118,9 @@ class _Routes:
         self._add(types.WORKSPACE_DID_CHANGE_CONFIGURATION, events.configuration_changed)
         self._add(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS, events.folders_changed)
         self._add(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, events.files_changed)
-        self._add("torchsleuth/runStarted", partial(self._run_event, tracker.started))
-        self._add("torchsleuth/runOutput", partial(self._run_event, tracker.output))
-        self._add("torchsleuth/runEnded", partial(self._run_event, tracker.ended))
+        self._add("torchsleuth/runStarted", partial(self._run_event, follower.started))
+        self._add("torchsleuth/runOutput", partial(self._run_event, follower.output))
+        self._add("torchsleuth/runEnded", partial(self._run_event, follower.ended))
 
     def _route_features(self) -> None:
         session = self._session
@@ -150,7 +150,7 @@ class _Routes:
     def _initialized(self, _params: object) -> None:
         client = self._session.client
         client.in_background(self._events.watch_files())
-        client.in_background(LogWatcher(self._session.workspace, self._tracker).watch())
+        client.in_background(LogWatcher(self._session.workspace, self._follower).watch())
         for folder in self._session.workspace:
             self._session.checker(folder)
         self._session.refresh()
@@ -169,5 +169,5 @@ class _Routes:
         except InputError as error:
             raise JsonRpcInvalidParams(str(error)) from error
         token = params.work_done_token
-        call = Call(self._session, self._tracker, self._replayer, arguments, token)
+        call = Call(self._session, self._follower, self._launcher, arguments, token)
         return await execute(params.command, call)

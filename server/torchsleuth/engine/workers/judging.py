@@ -6,8 +6,8 @@ import gc
 import sys
 from typing import TYPE_CHECKING
 
+from torchsleuth.engine.assessments import Assessment, judge
 from torchsleuth.engine.registry import installed_rules
-from torchsleuth.engine.verdicts import Verdict, judge
 from torchsleuth.engine.workers.loop import answer_jobs
 from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.project import Project
@@ -28,15 +28,15 @@ class _Judge:
         self._memory: Memory = {}
         self._count = 0
 
-    def do(self, job: Project | Unit) -> tuple[Verdict, bool] | None:
-        """With a verdict comes whether this process has grown enough to be replaced."""
+    def do(self, job: Project | Unit) -> tuple[Assessment, bool] | None:
+        """With an assessment comes whether this process has grown enough to be replaced."""
         if isinstance(job, Project):
             self._project = job
             return None
         self._count += 1
-        verdict = judge(job, self._project, self._analyzer, self._rules, self._memory)
+        assessment = judge(job, self._project, self._analyzer, self._rules, self._memory)
         is_due = self._count % _UNITS_BETWEEN_WEIGHINGS == 0
-        return verdict, is_due and sys.getallocatedblocks() > _MOST_BLOCKS
+        return assessment, is_due and sys.getallocatedblocks() > _MOST_BLOCKS
 
 
 def main() -> None:

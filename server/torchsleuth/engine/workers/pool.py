@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from torchsleuth.engine.verdicts import Verdict
+from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.workers.process import WorkerDiedError, WorkerProcess
 from torchsleuth.findings import Problem
 from torchsleuth.source.project import Project
@@ -37,7 +37,7 @@ class Pool:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(cores or 1, _MOST_WORKERS, len(units) // _UNITS_PER_WORKER)
 
-    def judge(self, units: Sequence[Unit]) -> list[Verdict]:
+    def judge(self, units: Sequence[Unit]) -> list[Assessment]:
         """Neighbouring files import the same modules, so each worker gets a stretch of them."""
         shares: list[deque[Unit]] = [deque() for _ in self._workers]
         for index, unit in enumerate(units):
@@ -45,7 +45,7 @@ class Pool:
         batches = [self._threads.submit(self._work_off, n, shares) for n in range(len(shares))]
         while wait(batches, _POLL_SECONDS).not_done:
             pass  # On Windows, Ctrl-C does not interrupt a wait without an end.
-        return [verdict for batch in batches for verdict in batch.result()]
+        return [assessment for batch in batches for assessment in batch.result()]
 
     def close(self) -> None:
         for worker in self._workers:
@@ -54,17 +54,17 @@ class Pool:
         for worker in self._workers:
             worker.process.close()
 
-    def _work_off(self, number: int, shares: list[deque[Unit]]) -> list[Verdict]:
+    def _work_off(self, number: int, shares: list[deque[Unit]]) -> list[Assessment]:
         """Its own share, and then the far end of whichever is longest."""
-        own, verdicts = shares[number], []
+        own, assessments = shares[number], []
         while own or max(map(len, shares)) > _LEFT_TO_THEIR_OWNER:
             try:
                 unit = own.popleft() if own else max(shares, key=len).pop()
             except IndexError:  # Another thread took the last one.
                 continue
             self._parsed_by[unit.path] = number
-            verdicts.append(self._workers[number].judge(unit))
-        return verdicts
+            assessments.append(self._workers[number].judge(unit))
+        return assessments
 
 
 class _Worker:
@@ -76,7 +76,7 @@ class _Worker:
         self._has_project = False
         self._is_stopped = False
 
-    def judge(self, unit: Unit) -> Verdict:
+    def judge(self, unit: Unit) -> Assessment:
         for _ in range(_ATTEMPTS):
             if self._is_stopped:
                 raise WorkerDiedError("the check was stopped")
@@ -84,20 +84,20 @@ class _Worker:
                 if not self._has_project:
                     self.process.exchange(self._project)
                     self._has_project = True
-                answer: tuple[Verdict, bool] = self.process.exchange(unit)
+                answer: tuple[Assessment, bool] = self.process.exchange(unit)
             except WorkerDiedError:
                 self._replace()
                 continue
-            verdict, is_full = answer
+            assessment, is_full = answer
             if is_full:
                 self._replace()
-            return verdict
+            return assessment
         message = "could not be analysed: its process ended, perhaps for lack of memory"
         # It stands until the file changes, or the next check would try it in its own process.
         reader = Reader(Workspace(self._project, {}), {})
         reader.ask(Workspace.text, unit.path)
         problems = (Problem(message, unit.path),)
-        return Verdict(unit, problems=problems, inputs=reader.digests(), is_final=True)
+        return Assessment(unit, problems=problems, inputs=reader.digests(), is_final=True)
 
     def stop(self) -> None:
         self._is_stopped = True

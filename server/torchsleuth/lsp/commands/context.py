@@ -12,9 +12,9 @@ from torchsleuth.lsp.arguments import Arguments
 from torchsleuth.lsp.features.payloads import Json, run_payload
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.options import DEVICE_NAMES
-from torchsleuth.lsp.runs.replaying import Replayer
+from torchsleuth.lsp.runs.following import RunFollower
+from torchsleuth.lsp.runs.launching import Launcher
 from torchsleuth.lsp.runs.run import Run
-from torchsleuth.lsp.runs.tracker import Tracker
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.text import plain
 from torchsleuth.lsp.workspace.folders import Folder
@@ -26,8 +26,8 @@ Status = Literal["done", "cancelled", "refused", "needsCommand"]
 @dataclass(frozen=True)
 class Call:
     session: Session
-    tracker: Tracker
-    replayer: Replayer
+    follower: RunFollower
+    launcher: Launcher
     arguments: Arguments
     token: types.ProgressToken | None
 
@@ -41,7 +41,7 @@ class Call:
         raise InputError(f"{uri} is not a folder of this workspace")
 
     def folder(self) -> Folder:
-        return self.named_folder() or self.tracker.folder_at(None)
+        return self.named_folder() or self.follower.folder_at(None)
 
     def named_run(self) -> Run | None:
         run_id = self.arguments.run_id

@@ -18,7 +18,7 @@ async def explain(call: Call) -> Json:
     client, job = call.session.client, _reading(call)
     default = "pasted text" if isinstance(job.log, str) else job.log.name
     title = call.arguments.optional("title", str) or default
-    run = call.tracker.new_run("text", title, call.folder())
+    run = call.follower.new_run("text", title, call.folder())
     run.identity = short_id(job)
     run.cwd = run.folder.root if call.named_folder() else None
     work = asyncio.ensure_future(_explain(call, run, job))
@@ -35,7 +35,7 @@ async def explain(call: Call) -> Json:
         client.tell(message)
         return call.reply("done", message)
     call.session.runs.add(run)
-    call.tracker.end(run)
+    call.follower.end(run)
     message = located(run.causes[0].finding)
     client.tell(message)
     return call.reply("done", message, run)
@@ -58,4 +58,4 @@ async def _explain(call: Call, run: Run, job: ReadLog) -> None:
     finally:
         reader.close()
     if run.incidents:
-        await call.tracker.explain(run)
+        await call.follower.explain(run)

@@ -16,9 +16,9 @@ from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.commands.replays import NoCommandError
 from torchsleuth.lsp.features.payloads import Json
+from torchsleuth.lsp.runs.command_lines import essence, starts_python
 from torchsleuth.lsp.runs.investigation import investigate
-from torchsleuth.lsp.runs.launches import essence, starts_python
-from torchsleuth.lsp.runs.replaying import Plan
+from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal
 from torchsleuth.lsp.workspace.documents import Content
@@ -45,7 +45,7 @@ async def rehearse(call: Call) -> Json:
     call.require_trust()
     session, device, card = call.session, call.device(), _card(call)
     run = _rehearsal_of(call, await _source_run(call))
-    await call.replayer.ask_to_save(run)
+    await call.launcher.ask_to_save(run)
     call.require_trust()
     session.runs.add(run)
     session.runs.remember_command(_like(call, run, "terminal"))
@@ -80,7 +80,7 @@ def _place(call: Call) -> tuple[Folder, str | None]:
     if uri is None:
         return call.folder(), None
     file = file_of(uri)
-    folder = file and call.tracker.folder_at(file.parent)
+    folder = file and call.follower.folder_at(file.parent)
     if not (file and folder and file.suffix == ".py" and file.is_relative_to(folder.root)):
         raise InputError("only a saved Python script of this workspace can be rehearsed")
     return folder, file.relative_to(folder.root).as_posix()
@@ -106,7 +106,7 @@ async def _source_run(call: Call) -> Run:
         return earlier[0]
     if not typed:
         raise NoCommandError
-    return replace(call.tracker.new_run("terminal", typed, folder), command_line=typed)
+    return replace(call.follower.new_run("terminal", typed, folder), command_line=typed)
 
 
 async def _earlier(call: Call, folder: Folder, script: str | None) -> list[Run]:
@@ -117,7 +117,7 @@ async def _earlier(call: Call, folder: Folder, script: str | None) -> list[Run]:
     for recording in await asyncio.to_thread(recordings_in, folder):
         line = shlex.join(recording.command)
         if not line.endswith(".ipynb") and os.path.isdir(recording.cwd):
-            run = call.tracker.new_run("recording", line, folder)
+            run = call.follower.new_run("recording", line, folder)
             known.append(replace(run, command_line=line, argv=recording.command, cwd=recording.cwd))
     distinct: dict[str | None, Run] = {}
     for run in known:
@@ -154,7 +154,7 @@ def _rehearsal_of(call: Call, source: Run) -> Run:
 def _like(call: Call, source: Run, kind: str) -> Run:
     words, cwd = essence(source.command_line or ""), source.cwd or source.folder.root
     return replace(
-        call.tracker.new_run(kind, " ".join(words), source.folder),
+        call.follower.new_run(kind, " ".join(words), source.folder),
         identity=(kind, cwd, *words) if kind == "rehearsal" else (cwd, *words),
         cwd=cwd,
         python=source.python,
@@ -195,7 +195,7 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
             investigated = investigate(job, means.trials, stop, means.again)
 
     network = session.workspace.options.allow_network
-    result = await call.replayer.replay(replace(plan, examine=examine, allow_network=network))
+    result = await call.launcher.replay(replace(plan, examine=examine, allow_network=network))
     if showing:
         await asyncio.wrap_future(showing)
     # The user may have dismissed it meanwhile.

@@ -20,9 +20,9 @@ from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.features.edits import project_as_edited
 from torchsleuth.lsp.features.payloads import Json, replay_payload
 from torchsleuth.lsp.options import DEVICE_NAMES
+from torchsleuth.lsp.runs.command_lines import essence
 from torchsleuth.lsp.runs.investigation import investigate
-from torchsleuth.lsp.runs.launches import essence
-from torchsleuth.lsp.runs.replaying import Plan
+from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.text import located
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay
@@ -62,7 +62,7 @@ async def replay_to_cursor(call: Call) -> Json:
     latest = call.session.runs.last_command(folder)
     if place.cell:
         latest = _ended_run(call, "notebook", place.path, folder)
-        call.tracker.place_in_notebook(latest, unquote(uri))
+        call.follower.place_in_notebook(latest, unquote(uri))
     async with _planned(call, f"Replay to {place}", folder, latest) as plan:
         cursor = Location(place.path, place.line, cell=place.cell)
         return await _replay_and_show(call, replace(plan, cursor=cursor))
@@ -78,14 +78,14 @@ async def try_fix(call: Call) -> Json:
     fixed = {path: new for path, new in contents.items() if not isinstance(new, str)}
     async with _planned(call, "Try the fix", mark.folder, mark.run) as plan:
         notebooks = {**plan.notebooks, **fixed}
-        result = await call.replayer.replay(replace(plan, replacements=texts, notebooks=notebooks))
+        result = await call.launcher.replay(replace(plan, replacements=texts, notebooks=notebooks))
         if mark.cause:
             mark.cause.tried[fix.title] = result
         return _verdict(call, plan.run, result, f'With "{fix.title}"')
 
 
 async def cancel(call: Call) -> None:
-    call.replayer.cancel(call.arguments.run_id)
+    call.launcher.cancel(call.arguments.run_id)
 
 
 @asynccontextmanager
@@ -96,7 +96,7 @@ async def _planned(
     call.require_trust()
     device = call.device()
     run = await _run_to_replay(call, folder, preferred)
-    await call.replayer.ask_to_save(run)
+    await call.launcher.ask_to_save(run)
     call.require_trust()
     runs = call.session.runs
     if run not in runs:
@@ -165,7 +165,7 @@ async def _recording_of(run: Run) -> str:
 
 
 def _ended_run(call: Call, kind: str, title: str, folder: Folder) -> Run:
-    run = call.tracker.new_run(kind, title, folder)
+    run = call.follower.new_run(kind, title, folder)
     run.is_running = False
     return run
 
@@ -181,7 +181,7 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
     def take(result: ReplayResult, analysis: Analysis) -> None:
         run.take_replay(result, analysis, as_run)
         if run.cell and result.outcome in ("failed", "next-failure"):
-            call.tracker.place_in_notebook(run, str(run.identity))
+            call.follower.place_in_notebook(run, str(run.identity))
         if run not in session.runs:
             session.runs.add(run)
         session.refresh()
@@ -195,7 +195,7 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
         showing = asyncio.run_coroutine_threadsafe(show(result), loop)
         investigated = investigate(ExplainReplay(snapshot, result), trials, stop)
 
-    result = await call.replayer.replay(replace(plan, investigate=try_edits))
+    result = await call.launcher.replay(replace(plan, investigate=try_edits))
     await (asyncio.wrap_future(showing) if showing else show(result))
     # The user may have dismissed the finding meanwhile.
     if investigated and run.replay is result:

@@ -8,7 +8,7 @@ from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands import explaining, failures, recordings, rehearsals, replays, reports
 from torchsleuth.lsp.commands.context import Call
-from torchsleuth.lsp.runs.replaying import DeclinedError
+from torchsleuth.lsp.runs.launching import DeclinedError
 
 Command = Callable[[Call], Awaitable[object]]
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchsleuth.logs.decoding import decoder_for
+from torchsleuth.lsp.runs.following import RunFollower
 from torchsleuth.lsp.runs.intake import Stream
-from torchsleuth.lsp.runs.tracker import Tracker
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
 
 MAX_FOLLOWED_LOGS = 16
@@ -42,9 +42,9 @@ class LogWatcher:
     shows in the morning. An older one is followed from where it ends once it grows again.
     """
 
-    def __init__(self, workspace: Workspace, tracker: Tracker) -> None:
+    def __init__(self, workspace: Workspace, follower: RunFollower) -> None:
         self._workspace = workspace
-        self._tracker = tracker
+        self._follower = follower
         self._logs: dict[Path, _Log] = {}
         self._idle_sizes: dict[Path, int] = {}
 
@@ -87,9 +87,9 @@ class LogWatcher:
         if earlier := self._logs.get(file):
             earlier.stream.run.dismiss(lambda cause: True)
             earlier.stream.close()
-        run = self._tracker.new_run("log", folder.path_of(file), folder)
+        run = self._follower.new_run("log", folder.path_of(file), folder)
         run.cwd = file.parent
-        self._logs[file] = _Log(self._tracker.follow(run), offset)
+        self._logs[file] = _Log(self._follower.follow(run), offset)
         return self._logs[file]
 
 

@@ -84,8 +84,8 @@ class Index:
 
     def check(self, job: jobs.Check) -> Analysis:
         project = self._as_edited(job.snapshot)
-        if job.verdicts:
-            self.engine.adopt(pickle.loads(job.verdicts))
+        if job.assessments:
+            self.engine.adopt(pickle.loads(job.assessments))
         report = self.engine.check(project, self._settings)
         analysis = self._analysis(report, project, job.wanted)
         return replace(analysis, postponed=_first_parcel(self.engine.postponed))

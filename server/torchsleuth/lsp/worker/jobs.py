@@ -82,12 +82,12 @@ class Check(Job[Analysis]):
 
     snapshot: Snapshot
     wanted: frozenset[str]
-    verdicts: bytes = b""
+    assessments: bytes = b""
 
 
 @dataclass(frozen=True)
 class JudgeUnits(Job[bytes]):
-    """Turns an analysis's `postponed` into a check's `verdicts`. Only workers can read either."""
+    """Turns an analysis's `postponed` into a check's `assessments`. Only workers read either."""
 
     snapshot: Snapshot
     units: bytes

@@ -19,8 +19,8 @@ from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError, Location
 from torchsleuth.logs import Incident
 from torchsleuth.lsp.arguments import Arguments
+from torchsleuth.lsp.runs.command_lines import can_be_replayed, essence, starts_python
 from torchsleuth.lsp.runs.intake import Intake, Stream
-from torchsleuth.lsp.runs.launches import can_be_replayed, essence, starts_python
 from torchsleuth.lsp.runs.run import Cause, Run
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.worker.jobs import UNSAVED_ROOT, Analysis, ExplainIncidents
@@ -31,7 +31,7 @@ _CLIENT_KINDS = ("terminal", "task", "debug", "notebook")
 _SEPARATORS = re.compile(r"[/\\]")
 
 
-class Tracker:
+class RunFollower:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._workspace = session.workspace

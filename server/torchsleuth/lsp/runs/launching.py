@@ -56,7 +56,7 @@ class Plan:
     gpu_memory: int | None = None
 
 
-class Replayer:
+class Launcher:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._client = session.client

@@ -23,11 +23,11 @@ Placed = dict[Finding, Finding | None]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     """`inputs` has a digest of the answer to each question that was asked of the project.
 
     `placed` has each finding that blame has moved, or None for one that only follows from another.
-    It is None itself until blame has run. A verdict that is not final only stands in for a while.
+    It is None itself until blame has run. An assessment that is not final is temporary.
     """
 
     unit: Unit
@@ -81,7 +81,7 @@ def judge(
     memory: Memory | None = None,
     *,
     blames: bool = True,
-) -> Verdict:
+) -> Assessment:
     """A diagnosis blames its own failure, and so can do without `blames`."""
     findings: dict[str, tuple[Finding, ...]] = {}
     crashes: dict[str, Problem] = {}
@@ -100,4 +100,4 @@ def judge(
 
             placed = Blamer(project, analyzer, memory).in_source(raising, facts, unit, crashes)
     problems, reached = tuple(facts.problems), reached_in(facts.traces, facts.files)
-    return Verdict(unit, findings, problems, crashes, reached, reader.digests(), True, placed)
+    return Assessment(unit, findings, problems, crashes, reached, reader.digests(), True, placed)
