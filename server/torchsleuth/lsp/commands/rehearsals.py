@@ -12,9 +12,9 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import InputError
+from torchsleuth.lsp.commands.choosing import NoCommandError
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.commands.recordings import recordings_in
-from torchsleuth.lsp.commands.replays import NoCommandError
 from torchsleuth.lsp.features.payloads import Json
 from torchsleuth.lsp.runs.command_lines import essence, starts_python
 from torchsleuth.lsp.runs.investigation import investigate

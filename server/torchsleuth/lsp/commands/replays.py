@@ -9,25 +9,22 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
 
 from lsprotocol import types
 
 from torchsleuth.findings import InputError, Location
 from torchsleuth.findings.command_line import as_replacement
+from torchsleuth.lsp.commands.choosing import run_to_cursor, run_to_replay, run_to_try
 from torchsleuth.lsp.commands.context import Call
-from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.features.edits import project_as_edited
 from torchsleuth.lsp.features.payloads import Json, replay_payload
 from torchsleuth.lsp.options import DEVICE_NAMES
-from torchsleuth.lsp.runs.command_lines import essence
 from torchsleuth.lsp.runs.investigation import investigate
 from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.text import located
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay
 from torchsleuth.lsp.workspace.documents import Content
-from torchsleuth.lsp.workspace.folders import Folder
 
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
@@ -36,17 +33,13 @@ if TYPE_CHECKING:
 _GOOD_NEWS = ("passed", "completed", "reproduced")
 
 
-class NoCommandError(Exception):
-    """Nothing says what to run, and a log's text is never taken for a command."""
-
-
 async def replay(call: Call) -> Json:
-    async with _planned(call, "Replay", call.named_folder()) as plan:
+    async with _planned(call, "Replay", await run_to_replay(call)) as plan:
         return await _replay_and_show(call, plan)
 
 
 async def debug_failing_step(call: Call) -> Json:
-    async with _planned(call, "Debug the failing step", call.named_folder()) as plan:
+    async with _planned(call, "Debug the failing step", await run_to_replay(call)) as plan:
         if plan.run.kind == "notebook":
             raise InputError("the debugger cannot follow a replay into a notebook's cells")
         return await _replay_and_show(call, replace(plan, debug=True))
@@ -59,11 +52,8 @@ async def replay_to_cursor(call: Call) -> Json:
     if found is None:
         raise InputError("a replay can only run to a line of an open Python file or notebook")
     folder, place = found
-    latest = call.session.runs.last_command(folder)
-    if place.cell:
-        latest = _ended_run(call, "notebook", place.path, folder)
-        call.follower.place_in_notebook(latest, unquote(uri))
-    async with _planned(call, f"Replay to {place}", folder, latest) as plan:
+    run = await run_to_cursor(call, folder, place, uri)
+    async with _planned(call, f"Replay to {place}", run) as plan:
         cursor = Location(place.path, place.line, cell=place.cell)
         return await _replay_and_show(call, replace(plan, cursor=cursor))
 
@@ -76,7 +66,8 @@ async def try_fix(call: Call) -> Json:
     texts = {path: text for path, text in contents.items() if isinstance(text, str)}
     texts |= as_replacement(fix.command)
     fixed = {path: new for path, new in contents.items() if not isinstance(new, str)}
-    async with _planned(call, "Try the fix", mark.folder, mark.run) as plan:
+    run = await run_to_try(call, mark)
+    async with _planned(call, "Try the fix", run) as plan:
         notebooks = {**plan.notebooks, **fixed}
         result = await call.launcher.replay(replace(plan, replacements=texts, notebooks=notebooks))
         if mark.cause:
@@ -89,13 +80,9 @@ async def cancel(call: Call) -> None:
 
 
 @asynccontextmanager
-async def _planned(
-    call: Call, title: str, folder: Folder | None, preferred: Run | None = None
-) -> AsyncIterator[Plan]:
+async def _planned(call: Call, title: str, run: Run) -> AsyncIterator[Plan]:
     """The run is listed for as long as it is replayed, and afterwards if that showed anything."""
-    call.require_trust()
     device = call.device()
-    run = await _run_to_replay(call, folder, preferred)
     await call.launcher.ask_to_save(run)
     call.require_trust()
     runs = call.session.runs
@@ -114,60 +101,6 @@ def _usual_device(call: Call, run: Run) -> str:
     if run.replay:
         return run.replay.device
     return call.session.workspace.options.device_for(c.finding.rule for c in run.causes)
-
-
-async def _run_to_replay(call: Call, folder: Folder | None, preferred: Run | None) -> Run:
-    runs, typed = call.session.runs, call.arguments.optional("commandLine", str)
-    if recording := call.arguments.optional("recording", str):
-        return await _recorded_run(call, folder, recording)
-    run = call.named_run() or preferred or runs.latest_failure(folder)
-    if run and run.kind == "rehearsal":
-        # In a replay, what it found might take hours to come up, or never raise.
-        raise InputError("what a rehearsal found is tested by rehearsing again")
-    if typed and run and run.can_replay and call.named_run() is None:
-        run = None
-    if run and run.kind == "notebook":
-        if not run.can_replay:
-            raise InputError("only a notebook that has a file can be replayed; save it first")
-        return run
-    if typed:
-        run = run or _ended_run(call, "terminal", typed, folder or call.folder())
-        run.command_line, run.argv, run.recording = typed, None, None
-        run.identity = run.identity or (run.folder.root, *essence(typed))
-        call.session.runs.remember_command(run)
-    elif run is None:
-        run = runs.last_command(folder or call.folder()) or await _recorded_run(call, folder, None)
-    elif not run.can_replay:
-        run.recording = await _recording_of(run)
-    return run
-
-
-async def _recorded_run(call: Call, folder: Folder | None, name: str | None) -> Run:
-    """The recording of that name, or with none, the last one that failed."""
-    for each in [folder] if folder else list(call.session.workspace):
-        for recording in await asyncio.to_thread(recordings_in, each):
-            if recording.id == name or (name is None and recording.failed):
-                known = (run for run in call.session.runs if run.recording == recording.id)
-                title = " ".join(recording.command)
-                run = next(known, None) or _ended_run(call, "recording", title, each)
-                run.recording = recording.id
-                return run
-    raise InputError(f"there is no recording named {name}") if name else NoCommandError
-
-
-async def _recording_of(run: Run) -> str:
-    """A run in a nested shell or a log file may have been recorded, and then needs no command."""
-    headlines = {incident.headline for incident in run.incidents}
-    for recording in await asyncio.to_thread(recordings_in, run.folder):
-        if recording.failed and recording.headline in headlines:
-            return recording.id
-    raise NoCommandError
-
-
-def _ended_run(call: Call, kind: str, title: str, folder: Folder) -> Run:
-    run = call.follower.new_run(kind, title, folder)
-    run.is_running = False
-    return run
 
 
 async def _replay_and_show(call: Call, plan: Plan) -> Json:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands import explaining, failures, recordings, rehearsals, replays, reports
+from torchsleuth.lsp.commands.choosing import NoCommandError
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.runs.launching import DeclinedError
 
@@ -51,7 +52,7 @@ async def execute(name: str, call: Call) -> object:
     client = call.session.client
     try:
         return await COMMANDS[name](call)
-    except replays.NoCommandError:
+    except NoCommandError:
         if not client.adds("commandPrompt"):
             client.tell(_NEEDS_COMMAND)
         return call.reply("needsCommand", _NEEDS_COMMAND)
