@@ -1,6 +1,7 @@
-"""The founding faults in other styles of project, through check, fix and explain.
+"""Each rule's fault in many styles of project, through check, fix and explain.
 
-A case in variations/ starts with `=== name rule witness`. The witness is `source`, `log` when only
+variations/ has one file for each rule, laid out like the rules' own modules.
+A case starts with `=== name rule witness`. The witness is `source`, `log` when only
 a run shows the fault, `silent` when only the source does, or `none` for a correct look-alike.
 Its files follow, each under `--- path`.
 `# blame` marks the lines that a finding may name, and `; fixed: text` gives that
@@ -76,7 +77,7 @@ class Case:
 
 
 def read_cases():
-    for file in sorted(Path(__file__).with_name("variations").glob("*.txt")):
+    for file in sorted(Path(__file__).with_name("variations").glob("*/*.txt")):
         for text in re.split(r"^=== ", file.read_text(), flags=re.MULTILINE)[1:]:
             heading, *parts = re.split(r"^--- (.*)\n", text, flags=re.MULTILINE)
             yield Case(*heading.split(), dict(zip(parts[::2], parts[1::2], strict=True)))
