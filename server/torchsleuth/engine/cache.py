@@ -15,9 +15,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from torchsleuth import findings
 from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.registry import Registry
+from torchsleuth.probe.storage import replacing
 from torchsleuth.source.units import Unit
 
 _MOST_PROJECTS = 16
@@ -31,29 +34,24 @@ class AssessmentCache:
     """One that is damaged or cannot be written is no error: the check just starts afresh."""
 
     def __init__(self, root: Path, registry: Registry) -> None:
-        self._folder = _cache_folder()
-        self._file = self._folder / _digest(os.fsencode(root)).decode()
+        self._name = _digest(os.fsencode(root)).decode()
         self._maker = os.fsencode("\n".join([sys.version, *_code_stamps(registry)]))
 
     def load(self) -> list[Assessment]:
         with suppress(Exception):
-            stamp, _, body = self._file.read_bytes().partition(b"\n")
+            stamp, _, body = (_cache_folder() / self._name).read_bytes().partition(b"\n")
             if stamp == _digest(self._maker + body):
                 return list(_DataUnpickler(io.BytesIO(body)).load())
         return []
 
     def save(self, assessments: Iterable[Assessment]) -> None:
         body = pickle.dumps(list(assessments), pickle.HIGHEST_PROTOCOL)
-        draft = self._file.with_suffix(f".{os.getpid()}")
-        with suppress(OSError):
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            try:
-                with draft.open("xb") as file:
-                    file.write(_digest(self._maker + body) + b"\n" + body)
-                draft.replace(self._file)
-            finally:
-                draft.unlink(missing_ok=True)
-            for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_MOST_PROJECTS]:
+        with suppress(OSError, RuntimeError):  # The second means that there is no home folder.
+            folder = _cache_folder()
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(str(folder / self._name)) as file:
+                file.write(_digest(self._maker + body) + b"\n" + body)
+            for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MOST_PROJECTS]:
                 old.unlink()
 
 
@@ -68,11 +66,7 @@ class _DataUnpickler(pickle.Unpickler):
 
 
 def _cache_folder() -> Path:
-    """A relative setting would point into the project, so it is passed over."""
-    named = (os.environ.get(variable, "") for variable in ("XDG_CACHE_HOME", "LOCALAPPDATA"))
-    base = next(filter(os.path.isabs, named), None) or os.path.expanduser("~/.cache")
-    # With no home folder there is no cache: nothing can be made below the null device.
-    return Path(base if os.path.isabs(base) else os.devnull, "torchsleuth")
+    return platformdirs.user_cache_path("torchsleuth", appauthor=False)
 
 
 def _digest(data: bytes) -> bytes:
