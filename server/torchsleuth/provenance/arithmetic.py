@@ -1,4 +1,4 @@
-"""Works out an expression of whole numbers from what its names held."""
+"""Evaluates an integer expression, given the values that its names held."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def combined(kind: type[ast.operator], left: int, right: int) -> int | None:
 
 
 def spelling(node: ast.AST) -> str:
-    """As `Sizes` are keyed; empty for anything but a name with attributes and string keys."""
+    """Returns the expression's key in `Sizes`, such as `cfg['dim']`, or "" if it has none."""
     match node:
         case ast.Name(name):
             return name

@@ -1,4 +1,4 @@
-"""Whether the failing step had a loader's short last batch."""
+"""Finds out whether the failing step was given a loader's short last batch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def inferred_batch(failing: Operation, conflict: Conflict | None) -> LastBatch | None:
-    """A conflict that is certain fails on the first batch already."""
+    """A certain conflict already fails on the first batch, so the last one is not its cause."""
     if conflict is not None and conflict.certain:
         return None
     earlier = reversed(failing.trace.operations[: failing.order])

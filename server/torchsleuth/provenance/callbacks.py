@@ -1,4 +1,4 @@
-"""The further links that count once a library has been handed the user's objects and functions."""
+"""Adds the links that arise when a library is handed the user's objects and functions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class HandedFlow(Flow):
                     yield from (Link(value, (), "piece") for value in self.returns_of(definition))
 
     def _of_call(self, span: Span, call: ast.Call, callers: Callers) -> Iterator[Link]:
-        """Any method of an object may be one that the library calls."""
+        """Also links a new object to what its methods return, since the library may call any."""
         yield from super()._of_call(span, call, callers)
         for definition in self.index.definitions(last_name(call.func))[:_MOST_DEFINITIONS]:
             for method in definition.node.body if isinstance(definition.node, ast.ClassDef) else ():
@@ -36,7 +36,7 @@ class HandedFlow(Flow):
                 yield from (Link(value, (), "piece") for value in returned)
 
     def _passed(self, function: Span, parameter: str, callers: Callers) -> Iterator[Link]:
-        """Also by name beside the function itself, as in `partial` or `fn_kwargs`."""
+        """Also finds keywords given beside the function, as in `partial` or `fn_kwargs`."""
         yield from super()._passed(function, parameter, callers)
         name = getattr(function.node, "name", None)
         for member in self.index.members(parameter):

@@ -1,4 +1,4 @@
-"""The links between Python expressions that the text shows: what each one's value is made from."""
+"""Reads from the source text which other expressions each expression's value is made from."""
 
 from __future__ import annotations
 
@@ -14,8 +14,12 @@ from torchsleuth.source.syntax import FUNCTIONS, placed_children
 from torchsleuth.source.values import Span
 
 Callers = tuple[Location, ...]
-# part: written inside it. same: the very same value, under another name. piece: it was unpacked
-# from, or put into, that. guess: found by name alone. condition: decides whether or how often.
+# How an expression relates to the one that it links to:
+# part: the other is written inside it.
+# same: it is the same value under another name.
+# piece: it was unpacked from the other, or the other was put into it.
+# guess: only their names match.
+# condition: the other decides whether or how often it runs.
 LinkKind = Literal["part", "same", "piece", "guess", "condition"]
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -37,7 +41,11 @@ class Flow:
         self._links: dict[tuple[ast.AST, Callers, Node | None], list[Link]] = {}
 
     def links(self, span: Span, callers: Callers, owner: Node | None) -> list[Link]:
-        """`callers` led to the span, innermost first, and `owner` built the module around it."""
+        """Returns the expressions that the span's value is made from.
+
+        `callers` are the calls that led to the span, innermost first. `owner` is the construction
+        of the module whose method holds it.
+        """
         key = (span.node, callers, owner)
         if key not in self._links:
             self._links[key] = list(self._find_links(span, callers, owner))
@@ -59,7 +67,7 @@ class Flow:
             yield from self._of_member(span, vars(node.slice)["value"], False, callers, owner)
 
     def conditions(self, span: Span, callers: Callers) -> Iterator[Link]:
-        """The tests and loops around it, within its function."""
+        """Yields the conditions and loop heads around the span, within its function."""
         for node in self.index.ancestors(span):
             if isinstance(node, SCOPES):
                 return
@@ -75,7 +83,7 @@ class Flow:
             yield Span(function.file, value)
 
     def base_calls(self, class_name: str) -> Iterator[Span]:
-        """Where a class of the project hands its arguments to the constructor of its base."""
+        """Yields the calls in which a class passes its arguments to its base's constructor."""
         for definition in self.index.definitions(class_name):
             for node in ast.walk(definition.node):
                 if isinstance(node, ast.Call) and last_name(node.func) == "__init__":
@@ -106,7 +114,7 @@ class Flow:
     def _bound_in(
         self, scope: ast.AST, span: Span, name: ast.Name, callers: Callers
     ) -> tuple[list[Link], bool]:
-        """What may have bound or changed the name, and whether one of those surely did."""
+        """Returns what may have bound or changed the name, and whether one of those surely did."""
         index = self.index.of(span.file.path)
         around = list(index.ancestors(name))
         is_own = self.scope_of(span) is scope
@@ -136,7 +144,7 @@ class Flow:
         return links, is_whole
 
     def _mentions(self, span: Span, name: str, scope: ast.AST) -> list[Span]:
-        """Of a name by the scope itself, in order."""
+        """Returns the scope's own uses of the name, in source order."""
         if (scope, name) not in self._mentioned:
             index = self.index.of(span.file.path)
             own = (Span(span.file, n) for n in index.names[name] if index.scopes[n] is scope)
@@ -144,7 +152,7 @@ class Flow:
         return self._mentioned[scope, name]
 
     def _put_in(self, mentions: list[Span], scope: ast.AST) -> list[Link]:
-        """What functions put, in any earlier call, into a container of the scope around them."""
+        """Finds what inner functions may have put into a container that belongs to `scope`."""
         inner = [m for m in mentions if self.scope_of(m) is not scope]
         shadowing = {self.scope_of(m) for m in inner if isinstance(vars(m.node)["ctx"], ast.Store)}
         seeing = (
@@ -156,14 +164,16 @@ class Flow:
         return [link for m in seeing for link in self._changes(m, ()) if link.kind == "piece"]
 
     def _is_before(self, mention: Span, reading: Span) -> bool:
-        """A statement binds its targets after it has read its value."""
+        """A statement reads its value before it binds its targets, whatever their order in the
+        text.
+        """
         statement = next(n for n in self.index.ancestors(mention) if isinstance(n, ast.stmt))
         is_simple = not hasattr(statement, "body")
         is_within = is_simple and statement in self.index.ancestors(reading)
         return not is_within and _position(mention) < _position(reading)
 
     def _changes(self, mention: Span, callers: Callers) -> Iterator[Link]:
-        """What this mention of a name or an attribute puts into it, if anything."""
+        """Yields the value that this use of a name or an attribute stores in it, if any."""
         index = self.index.of(mention.file.path)
         node, parent = mention.node, index.parents[mention.node]
         if isinstance(getattr(node, "ctx", None), ast.Store):
@@ -185,7 +195,7 @@ class Flow:
     def _filled_by(
         self, span: Span, call: ast.Call, given: ast.AST, callers: Callers
     ) -> Iterator[Link]:
-        """What a function of the project's stores in the items of a container that it is given."""
+        """Yields what a project's function stores in a container that it gets as an argument."""
         found = self.index.definitions(last_name(call.func))
         if len(found) != 1 or not isinstance(found[0].node, FUNCTIONS):
             return
@@ -220,7 +230,7 @@ class Flow:
             return
 
     def _passed(self, function: Span, parameter: str, callers: Callers) -> Iterator[Link]:
-        """By the caller that is known, or else by any call of that name."""
+        """Yields the parameter's argument from the known caller, or else from any call by name."""
         known = self._call_at(callers[0]) if callers else None
         is_method = isinstance(self.index.parent(function), ast.ClassDef)
         name = getattr(function.node, "name", "")
@@ -304,7 +314,7 @@ class Flow:
                     yield from (Link(value, (), "same") for value in self.returns_of(definition))
 
     def _growth(self, span: Span, name: str, home: ast.AST) -> Iterator[Link]:
-        """What methods put into the container, or the tensor, that `self.name` is."""
+        """Yields what methods put into the container or tensor `self.<name>`."""
         for mention in self.index.attributes_read(name):
             is_own = home in self.index.ancestors(mention)
             is_overwritten = last_name(self.index.parent(mention) or home) in ("data", "copy_")
@@ -337,7 +347,7 @@ def _value_of(holder: ast.AST) -> ast.AST | None:
 
 
 def _matching(targets: ast.AST, target: ast.AST, value: ast.AST) -> ast.AST | None:
-    """`d` for `b` in `a, b = c, d`."""
+    """Returns the value that unpacking gives to `target`: `d` for `b` in `a, b = c, d`."""
     if not isinstance(targets, ast.Tuple) or not isinstance(value, ast.Tuple):
         return None
     pairs = zip(targets.elts, value.elts, strict=False)
