@@ -80,7 +80,7 @@ def test_standard_input_stands_in_for_a_file(write_project):
         ("notes.txt", b"hello", "notes.txt: not a Python file"),
         ("cut.ipynb", b'{"cells": [', "cut.ipynb: not a Jupyter notebook"),
         ("latin.py", b"x = 1\ny = 2\nname = '\xe9'\n", "latin.py: cannot be decoded"),
-        ("huge.py", b"#" * (4 * 2**20 + 1), "huge.py: larger than the limit of 4 MB"),
+        ("huge.py", b"#" * (4 * 2**20 + 1), "huge.py: larger than the limit of 4 MiB"),
         ("typo.py", b"import torch\ndef train(:\n", "typo.py:2:"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

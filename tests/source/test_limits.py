@@ -48,11 +48,11 @@ def test_hostile_files_cost_only_themselves(write_project):
         "slow_codec.py": ("# coding: punycode\n-" + "a" * 10**6, "cannot be decoded"),
         "deep.ipynb": ("[" * 10**6, "not a Jupyter notebook"),
         "values.ipynb": ("[" * (limits.MAX_NOTEBOOK_VALUES + 1), "holds more values than the"),
-        "code.ipynb": (saved("#" * (limits.MAX_FILE_BYTES + 1)), "larger than the limit of 4 MB"),
+        "code.ipynb": (saved("#" * (limits.MAX_FILE_BYTES + 1)), "larger than the limit of 4 MiB"),
         "types.ipynb": ('{"cells": [{"cell_type": "code", "source": [1]}]}', "not a Jupyter"),
         "surrogate.ipynb": (saved("x = '\ud800'"), "holds characters that are not text"),
-        "huge.py": ("", "larger than the limit of 4 MB"),
-        "huge.ipynb": ("", "larger than the limit of 256 MB"),
+        "huge.py": ("", "larger than the limit of 4 MiB"),
+        "huge.ipynb": ("", "larger than the limit of 256 MiB"),
     }
     files = {path: content.encode() for path, (content, _) in refused.items()}
     files["spaces.ipynb"] = saved(" " * 100_000 + "# a", "a" + " " * 100_000 + "+ b").encode()
@@ -87,7 +87,7 @@ def test_hostile_files_cost_only_themselves(write_project):
         ("ignore = " + "[" * 5000, "nested too deeply"),
         ("a" + ".a" * 100_000 + " = 1", "more parts than the limit of 64"),
         ("ignore = " + "9" * 5000, "cannot be read"),
-        ("#" * limits.MAX_FILE_BYTES, "larger than the limit of 4 MB"),
+        ("#" * limits.MAX_FILE_BYTES, "larger than the limit of 4 MiB"),
         ("exclude = ['[z-a]']", "is not a valid file pattern"),
         ("exclude = ['*a*a*a*a*a*b']", "more than 3 wildcards"),
     ],
@@ -101,7 +101,7 @@ def test_hostile_settings_get_one_message(write_project, table, message):
 
 def test_too_much_standard_input_is_refused(tmp_path):
     done = torchsleuth(tmp_path, "check", "-", stdin=b"#\n" * limits.MAX_FILE_BYTES)
-    assert (done.code, done.err) == (2, "torchsleuth: stdin.py: larger than the limit of 4 MB\n")
+    assert (done.code, done.err) == (2, "torchsleuth: stdin.py: larger than the limit of 4 MiB\n")
 
 
 def test_a_model_that_crashes_costs_one_function(tmp_path, monkeypatch):

@@ -84,7 +84,7 @@ export interface Recording {
   startedAt: number;
   failed: boolean;
   summary: string;
-  bytes: number;
+  size: string;
 }
 
 export interface Reply {

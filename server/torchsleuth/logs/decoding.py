@@ -13,6 +13,7 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from torchsleuth.findings import InputError
+from torchsleuth.findings.phrases import size_text
 
 CHUNK_BYTES = 2**20  # With less, the allocator gives memory back and asks again for every block.
 _LARGEST_NOTEBOOK = 256 * 2**20
@@ -125,7 +126,7 @@ def _notebook_outputs(texts: Iterable[str], name: str) -> list[str]:
         parts.append(text)
         size += len(text)
         if size > _LARGEST_NOTEBOOK:
-            raise InputError(f"{name}: larger than the limit of {_LARGEST_NOTEBOOK // 2**20} MB")
+            raise InputError(f"{name}: larger than the limit of {size_text(_LARGEST_NOTEBOOK)}")
     try:
         cells = json.loads("".join(parts))["cells"]
         return [_output_text(output) for cell in cells for output in cell.get("outputs", ())]

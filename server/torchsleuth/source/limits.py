@@ -1,6 +1,7 @@
 """The limits on the files that are read. docs/limits.md says what happens past each."""
 
 from torchsleuth.findings import InputError
+from torchsleuth.findings.phrases import size_text
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_NOTEBOOK_BYTES = 256 * 2**20  # Saved outputs make notebooks large.
@@ -16,4 +17,4 @@ MAX_KEY_PARTS = 64  # A dotted key of TOML takes memory by the square of its par
 
 def check_size(size: int, limit: int = MAX_FILE_BYTES) -> None:
     if size > limit:
-        raise InputError(f"larger than the limit of {limit // 2**20} MB")
+        raise InputError(f"larger than the limit of {size_text(limit)}")

@@ -37,18 +37,9 @@ export class Recordings implements vscode.Disposable {
   }
 }
 
-function recordingItem({
-  id,
-  folder,
-  command,
-  startedAt,
-  failed,
-  summary,
-  bytes,
-}: Recording): Item {
+function recordingItem({ id, folder, command, startedAt, failed, summary, size }: Recording): Item {
   const colour = failed ? "testing.iconFailed" : "descriptionForeground";
   const item = new Item(shortCommand(command), "record", colour, { recording: id, folder });
-  const size = `${(bytes / 1e6).toFixed(1)} MB`;
   item.description = `${moment(startedAt)} · ${size} · ${summary}`;
   item.tooltip = `${command}\n${summary}\n${id}`;
   return item.offering({ recording: true });

@@ -72,7 +72,7 @@ class Contents:
     def _add(self, header: tuple[Any, ...], size: int, chunks: Iterator[bytes]) -> Stored:
         self.size += size
         if self.size > self._budget:
-            raise TooLargeError(f"it takes more than the budget of {self._budget // 2**20} MB")
+            raise TooLargeError(f"it takes more than the budget of {self._budget / 2**20:g} MiB")
         if self._spool is not None:
             first = next(chunks, b"")
             packed = pickle.dumps(header, PROTOCOL)
