@@ -8,33 +8,63 @@ const extension = path.resolve(import.meta.dirname, "..");
 const repository = path.resolve(extension, "..", "..");
 const bundled = path.join(extension, "bundled");
 const libs = path.join(bundled, "libs");
+const requirements = path.join(extension, "python", "requirements.txt");
 const python = process.env.PYTHON ?? (process.platform === "win32" ? "python" : "python3");
 
-// jedi's stubs for other people's packages are thousands of files that the server never reads.
-const UNUSED = ["bin", "jedi/third_party/django-stubs", "jedi/third_party/typeshed/stubs"];
-// Compiled speed-ups fit one platform and one Python; each has a pure fallback.
-const COMPILED = /\.(so|pyd|dylib)$/;
-// pip records where the checkout was, and a long list of files that only uninstalling needs.
-const BUILD_RECORD = /(direct_url\.json|RECORD)$/;
-const OTHER_LANGUAGES = /^pygments[\\/]lexers[\\/](?!__init__|_mapping|python)/;
+// psutil is compiled, so each system gets a copy of its own, in the folder that launch.py adds.
+// The values are the wheel's platform, and the modules that only some systems need.
+const SYSTEMS = {
+  "linux-x86_64": ["manylinux2014_x86_64", "linux|posix"],
+  "linux-aarch64": ["manylinux2014_aarch64", "linux|posix"],
+  "darwin-x86_64": ["macosx_11_0_x86_64", "osx|posix"],
+  "darwin-arm64": ["macosx_11_0_arm64", "osx|posix"],
+  "win-amd64": ["win_amd64", "windows"],
+  "win-arm64": ["win_arm64", "windows"],
+};
+// The stubs that jedi needs for imports, classes and paths. The rest is thousands of files.
+const STUBS = [
+  ...["builtins", "typing", "typing_extensions", "types", "abc", "_typeshed", "collections"],
+  ...["_collections_abc", "os", "posixpath", "ntpath", "genericpath", "sys", "VERSIONS"],
+];
+const UNUSED = [
+  /^(bin|psutil)\//,
+  /^jedi\/third_party\/(django-stubs|typeshed\/stubs)\//,
+  new RegExp(`^jedi/third_party/typeshed/stdlib/(?!(${STUBS.join("|")})\\b)`),
+  /^pygments\/lexers\/(?!__init__|_mapping|python)/,
+  // Compiled speed-ups fit one platform and one Python; each has a pure fallback.
+  /\.(so|pyd|dylib)$/,
+  // pip records where the checkout was, and a long list of files that only uninstalling needs.
+  /(direct_url\.json|RECORD)$/,
+];
 
-function installServer() {
-  const requirements = path.join(extension, "python", "requirements.txt");
+function install(target, ...what) {
   const options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-deps"];
-  const what = ["--requirement", requirements, repository];
-  execFileSync(python, ["-m", "pip", "install", ...options, "--target", libs, ...what], {
+  execFileSync(python, ["-m", "pip", "install", ...options, "--target", target, ...what], {
     stdio: "inherit",
   });
 }
 
-function prune() {
-  for (const folder of UNUSED) {
-    fs.rmSync(path.join(libs, folder), { recursive: true, force: true });
-  }
-  for (const file of fs.readdirSync(libs, { recursive: true })) {
-    if ([COMPILED, BUILD_RECORD, OTHER_LANGUAGES].some((pattern) => pattern.test(file))) {
-      fs.rmSync(path.join(libs, file));
+// Empty folders go too, since Python would import them as packages.
+function prune(top, patterns) {
+  for (const name of fs.readdirSync(top, { recursive: true }).sort().reverse()) {
+    const entry = path.join(top, name);
+    const isUnused = fs.statSync(entry).isDirectory()
+      ? fs.readdirSync(entry).length === 0
+      : patterns.some((pattern) => pattern.test(name.replaceAll(path.sep, "/")));
+    if (isUnused) {
+      fs.rmSync(entry, { recursive: true });
     }
+  }
+}
+
+function installServer() {
+  install(libs, "--requirement", requirements, repository);
+  prune(libs, UNUSED);
+  for (const [system, [platform, modules]] of Object.entries(SYSTEMS)) {
+    const target = path.join(bundled, "native", system);
+    const wheel = ["--only-binary=:all:", "--python-version=3.10", `--platform=${platform}`];
+    install(target, ...wheel, "--constraint", requirements, "psutil");
+    prune(target, [/\.dist-info\//, new RegExp(`^psutil/_ps(?!util_|${modules})`)]);
   }
 }
 
@@ -47,6 +77,5 @@ function copyExample() {
 
 fs.rmSync(bundled, { recursive: true, force: true });
 installServer();
-prune();
 copyExample();
 fs.copyFileSync(path.join(repository, "LICENSE"), path.join(extension, "LICENSE"));

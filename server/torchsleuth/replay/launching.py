@@ -50,9 +50,12 @@ class Supervised:
     def __init__(
         self, command: Sequence[str], cwd: Path, environment: Mapping[str, str], work: Path
     ) -> None:
+        import psutil  # Only a replay needs it, so the server starts without.
+
+        libraries = Path(psutil.__file__).parent.parent
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-IS", str(_SUPERVISOR), str(work), *command],
+                [sys.executable, "-IS", str(_SUPERVISOR), str(libraries), str(work), *command],
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.PIPE,

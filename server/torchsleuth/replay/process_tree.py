@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
+
+import psutil
 
 _PATIENCE_SECONDS = 10.0
 THREADS_TOO = 0x40000000 if sys.platform == "linux" else 0
@@ -15,7 +16,11 @@ THREADS_TOO = 0x40000000 if sys.platform == "linux" else 0
 
 def end(leader: int) -> None:
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(leader)], capture_output=True)
+        with suppress(psutil.Error):
+            top = psutil.Process(leader)
+            for process in (top, *top.children(recursive=True)):
+                with suppress(psutil.Error):
+                    process.kill()
     else:
         end_descendants(-leader)
 
@@ -37,7 +42,8 @@ def end_descendants(*others: int) -> None:
 
 
 def descendants() -> list[int]:
-    parents = _parents()
+    # `Process.children` raises where other users' processes cannot be read, as on some clusters.
+    parents = {process.pid: process.info["ppid"] for process in psutil.process_iter(["ppid"])}
     found = [os.getpid()]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
@@ -46,25 +52,8 @@ def descendants() -> list[int]:
 
 def is_descendant(pid: int) -> bool:
     """On Linux, where a thread counts too."""
-    with suppress(OSError, IndexError):
+    with suppress(psutil.Error):
         while pid > 1:
-            if (pid := _parent(pid)) == os.getpid():
+            if (pid := psutil.Process(pid).ppid()) == os.getpid():
                 return True
     return False
-
-
-def _parent(pid: int) -> int:
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return int(file.read().rpartition(b")")[2].split()[1])
-
-
-def _parents() -> dict[int, int]:
-    if sys.platform != "linux":
-        with subprocess.Popen(["ps", "-Ao", "pid=,ppid="], stdout=subprocess.PIPE) as listing:
-            rows = [map(int, row.split()) for row in listing.communicate()[0].splitlines()]
-        return {pid: parent for pid, parent in rows if pid != listing.pid}
-    parents = {}
-    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        with suppress(OSError, IndexError):
-            parents[pid] = _parent(pid)
-    return parents

@@ -2,8 +2,8 @@
 
 It ends every descendant when the command ends, or when its own standard input gives a byte or
 closes, as it does even if the server is killed. Where it can, it traces their system calls.
-Arguments: the attempt's work folder, then the command. The work folder's parent holds the
-replay's other attempts, and nothing else.
+Arguments: the folder that psutil is installed in, the attempt's work folder, then the command.
+The work folder's parent holds the replay's other attempts, and nothing else.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from functools import partial
 
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    sys.path.append(sys.argv[1])
 
 from torchsleuth.probe import protection, storage
 from torchsleuth.probe.protection import libraries, programs, short_names
@@ -105,4 +106,4 @@ def _leave_word(work: str, name: str, word: object) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main(sys.argv[2], sys.argv[3:])

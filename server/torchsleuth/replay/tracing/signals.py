@@ -9,6 +9,8 @@ import signal
 from contextlib import suppress
 from functools import partial
 
+import psutil
+
 from torchsleuth.probe.protection import journal
 from torchsleuth.probe.protection.signals import describe
 from torchsleuth.replay.process_tree import is_descendant
@@ -71,7 +73,7 @@ def _members(pid: int) -> list[int]:
     if pid > 0:
         return [pid]
     members = []
-    for other in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+    for other in psutil.pids():
         with suppress(OSError):
             members += [other] if os.getpgid(other) == -pid else []
     return members
