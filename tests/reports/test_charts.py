@@ -4,23 +4,22 @@ import re
 import pytest
 
 from torchsleuth.replay.observations import Observation, Value, Violation
-from torchsleuth.reports import charts
+from torchsleuth.reports.page import charts
 
 
-def texts(drawing, style=""):
-    return re.findall(rf"<text[^>]*{style}[^>]*>([^<]*)<", drawing)
+def texts(drawing):
+    return re.findall(r"<span[^>]*>([^<]+)<", drawing)
 
 
 def test_the_histogram_marks_invalid_values_and_shows_absent_valid_ones():
     violation = Violation(low=0, high=2, count=4, total=9, histogram=((1, 2), (2, 3), (3, 4)))
     drawing = charts.histogram(violation)
-    assert texts(drawing) == ["0", "0", "2", "1", "3", "2", "4", "3"]
-    assert texts(drawing, "invalid") == ["3"]
+    assert texts(drawing) == ["value", "count", "0", "0", "1", "2", "2", "3", "3", "4 invalid"]
 
 
 def test_a_wide_valid_range_is_one_bar():
     violation = Violation(low=0, high=999, count=1, total=50, histogram=((3, 49), (1000, 1)))
-    assert texts(charts.histogram(violation)) == ["49", "0 to 999", "1", "1000"]
+    assert texts(charts.histogram(violation))[2:] == ["0 to 999", "49", "1000", "1 invalid"]
 
 
 @pytest.mark.parametrize(
@@ -41,4 +40,4 @@ def test_only_the_axes_that_must_agree_are_marked(operation, first, second, clas
 
 def test_the_loss_curve_ends_at_the_failure_and_leaves_out_nan():
     drawing = charts.loss_curve([(0, 2.0), (5, 0.5), (6, math.nan)], failing_step=7)
-    assert texts(drawing) == ["2", "0.5", "step 0", "step 7", "fails"]
+    assert texts(drawing) == ["2", "0.5", "step 0", "fails at step 7"]

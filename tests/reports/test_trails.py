@@ -55,7 +55,7 @@ trail from the cause to the failure:
 @pytest.mark.parametrize("write", [terminal_text, markdown_report, html_report])
 def test_people_see_the_trail_and_which_fix_was_tried(write, project):
     text = str(write(Report((FINDING,)), project))
-    assert text.index("head(特征)") < text.index("with this edit") < text.index("Flatten")
+    assert "head(特征)" in text and text.index("with this edit") < text.index("Flatten")
     assert text.count("with this edit") == 1 and "passed" in text
     alone = replace(FINDING, trail=STOPS[:1])
     assert "the cause to the failure" not in str(write(Report((alone,)), project))

@@ -24,6 +24,8 @@ def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
     start = start or next(iter(cut.reached.values()))
     stops: list[tuple[Stop, bool]] = []
     for reach in start.way_back():
+        if stops and _is_loaders_work(reach):
+            continue
         stop = _stop(reach, cut)
         if stops and stops[-1][0].location.touches(stop.location):
             if not reach.is_node and (stops[-1][0].value or not stop.value):
@@ -39,6 +41,11 @@ def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
     trail = [stop for stop, _ in stops] if len(stops) <= _MOST_STOPS // 2 else kept
     half = _MOST_STOPS // 2
     return tuple(trail if len(trail) <= _MOST_STOPS else [*trail[:half], *trail[-half:]])
+
+
+def _is_loaders_work(reach: Reach) -> bool:
+    """A library's dataset has no line of the user's, so its samples are placed at the loop."""
+    return isinstance(reach.span.node, ast.For) and reach.node.operation in ("getitem", "sample")
 
 
 def _setting_at(place: Location, cut: Slice) -> Stop | None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchsleuth.findings import Location
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt, Runner
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.judging.outcomes import Verdict, describe_exit
-from torchsleuth.replay.observations import parse_line_values, parse_observation
+from torchsleuth.replay.observations import LineValues, parse_line_values, parse_observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device, ReplayRequest, device_named
@@ -51,7 +52,7 @@ def build_result(
         failures=failures,
         uncleared=_uncleared(request, recording, edits) if is_unsettled else (),
         losses=_losses(recording, attempt),
-        values=parse_line_values(attempt.facts.get("values")),
+        values=tuple(_values(request, attempt)),
         recording=recording.id if recording else None,
         command=runner.command,
         seconds=runner.seconds,
@@ -59,6 +60,14 @@ def build_result(
         held_back=attempt.held_back,
         files_read=tuple(attempt.run.files),
     )
+
+
+def _values(request: ReplayRequest, attempt: Attempt) -> Iterator[LineValues]:
+    watched = attempt.plan.watched
+    for line in parse_line_values(attempt.facts.get("values")):
+        places = (line.location, *(value.location for value in line.values if value.location))
+        has_failed = watched and any(map(Location(watched.path, watched.line).touches, places))
+        yield replace(line, role="cursor" if request.cursor else "failed" if has_failed else "")
 
 
 def _failures(attempt: Attempt) -> tuple[ReplayedFailure, ...]:

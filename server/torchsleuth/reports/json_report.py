@@ -10,7 +10,7 @@ from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, Location
 from torchsleuth.findings.command_line import Rewording
 from torchsleuth.reports.answers import memory_of
-from torchsleuth.reports.wording import observed_values
+from torchsleuth.reports.observed import telling_values
 
 if TYPE_CHECKING:
     from torchsleuth.rehearsal.gauges.memory import Memory
@@ -37,7 +37,7 @@ def report_to_json(report: Report, spell: Spell = str) -> Json:
         ],
     }
     if report.replay:
-        document["replay"] = _replay(report.replay, spell)
+        document["replay"] = _replay(report.replay, report.findings, spell)
     if report.rehearsal:
         document["rehearsal"] = _rehearsal(report.rehearsal, report.findings, spell)
     return document
@@ -113,13 +113,14 @@ def _run(run: ReplayResult) -> Json:
     }
 
 
-def _replay(replay: ReplayResult, spell: Spell) -> Json:
+def _replay(replay: ReplayResult, findings: Sequence[Finding], spell: Spell) -> Json:
     return {
         **_run(replay),
         "method": replay.method,
         "recording": replay.recording,
         "values": [
-            {**_line(place, spell), "text": text} for place, text in observed_values(replay)
+            {**_line(place, spell), "text": text}
+            for place, text in telling_values(replay, findings)
         ],
     }
 

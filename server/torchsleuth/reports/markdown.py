@@ -29,18 +29,21 @@ def markdown_report(report: Report, project: Project) -> str:
         blocks += _finding(finding, fallout, project, bool(report.rehearsal))
     if report.rehearsal:
         blocks += _rehearsal(report.rehearsal)
-    elif not report.findings:
+    elif not (report.findings or report.replay):
         blocks.append("No failure was found.")
     if replay := report.replay:
-        blocks += [f"### Replay: {replay.outcome}", _prose(replay.summary)]
-        blocks += _listed(
-            "", [*_command(replay), wording.replay_particulars(replay), *replay.notes]
-        )
+        blocks += _replay(replay)
     return "\n\n".join([*blocks, f"<sub>Written by torchsleuth {__version__}.</sub>"]) + "\n"
 
 
 def _command(run: ReplayResult) -> list[str]:
     return [f"command: `{shlex.join(run.command)}`"] if run.command else []
+
+
+def _replay(replay: ReplayResult) -> Iterator[str]:
+    yield f"### Replay: {replay.outcome}"
+    yield _prose(" ".join(wording.verdict(replay)))
+    yield from _listed("", [*_command(replay), wording.replay_particulars(replay), *replay.notes])
 
 
 def _rehearsal(rehearsal: Rehearsal) -> Iterator[str]:

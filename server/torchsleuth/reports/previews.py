@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import groupby, takewhile
 from operator import eq
+from textwrap import dedent
 
 from torchsleuth.engine.fixing import Content, fixed_contents
 from torchsleuth.findings import Fix, InputError, Location, split_lines
 from torchsleuth.source.project import Project
+
+_TOKENS = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
+_MOST_COMPARED_TOKENS = 2000
+_LONGEST_UNCHANGED = 120
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,14 @@ class Change:
     location: Location
     removed: list[str]
     added: list[str]
+
+
+@dataclass(frozen=True)
+class MarkedLine:
+    """One line of a change, in pieces that say whether they differ from the other side."""
+
+    is_removed: bool
+    pieces: list[tuple[str, bool]]
 
 
 def quoted_lines(place: Location, project: Project) -> list[str]:
@@ -38,10 +52,50 @@ def changes(fix: Fix, project: Project) -> Iterator[Change]:
             yield from _differences(place, _bare_lines(before), _bare_lines(after))
 
 
+def marked_lines(change: Change) -> Iterator[MarkedLine]:
+    """Long stretches that stay the same are shortened, so that the change is never out of sight."""
+    lines = dedent("\n".join([*change.removed, *change.added])).split("\n")
+    old, new = (
+        _TOKENS.findall("".join(f"{line}\n" for line in side))
+        for side in (lines[: len(change.removed)], lines[len(change.removed) :])
+    )
+    for is_removed, tokens, kept in zip((True, False), (old, new), _kept(old, new), strict=True):
+        start = 0
+        for end in (index for index, token in enumerate(tokens) if token == "\n"):
+            pieces = []
+            for is_kept, run in groupby(range(start, end), kept.__contains__):
+                text = "".join(tokens[index] for index in run)
+                pieces.append((_shortened(text) if is_kept else text, not is_kept))
+            yield MarkedLine(is_removed, pieces)
+            start = end + 1
+
+
+def _kept(old: list[str], new: list[str]) -> tuple[set[int], set[int]]:
+    """The positions of the tokens that both sides have. A space between two changes joins them."""
+    head, tail = _common_ends(old, new)
+    blocks = [(0, 0, head), (len(old) - tail, len(new) - tail, tail)]
+    before, after = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(before) + len(after) <= _MOST_COMPARED_TOKENS:
+        matches = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
+        blocks += (
+            (head + a, head + b, size)
+            for a, b, size in matches
+            if "".join(before[a : a + size]).strip()
+        )
+    return (
+        {a + offset for a, _, size in blocks for offset in range(size)},
+        {b + offset for _, b, size in blocks for offset in range(size)},
+    )
+
+
+def _shortened(text: str) -> str:
+    end = _LONGEST_UNCHANGED // 3
+    return text if len(text) <= _LONGEST_UNCHANGED else f"{text[:end]} ... {text[-end:]}"
+
+
 def _differences(place: Location, old: list[str], new: list[str]) -> Iterator[Change]:
     # Matching is slow on a whole file, and a fix leaves most of it as it is.
-    head = _lines_alike(old, new)
-    tail = _lines_alike(old[head:][::-1], new[head:][::-1])
+    head, tail = _common_ends(old, new)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     for tag, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
         if tag != "equal":
@@ -49,8 +103,10 @@ def _differences(place: Location, old: list[str], new: list[str]) -> Iterator[Ch
             yield Change(line, old[start:end], new[new_start:new_end])
 
 
-def _lines_alike(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(eq, old, new)))
+def _common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """How many items the two share at their start, and how many more at their end."""
+    head = sum(takewhile(bool, map(eq, old, new)))
+    return head, sum(takewhile(bool, map(eq, old[head:][::-1], new[head:][::-1])))
 
 
 def text_pairs(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise, starmap
-from textwrap import dedent
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
@@ -15,7 +14,8 @@ from torchsleuth.findings import Finding, Fix, Location, Stop
 from torchsleuth.findings.phrases import counted, size_text
 from torchsleuth.reports import answers, trails, wording
 from torchsleuth.reports.json_report import Spell
-from torchsleuth.reports.previews import changes, quoted_lines
+from torchsleuth.reports.observed import telling_values
+from torchsleuth.reports.previews import changes, marked_lines, quoted_lines
 from torchsleuth.reports.wording import spelled
 from torchsleuth.source.project import Project
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 BLOCK = "\u2588"
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
-_VERDICTS = {"passed": "bold green", "completed": "bold green", "reproduced": "bold red"}
+_TONES = {"good": "bold green", "bad": "bold red", "unsure": "bold yellow"}
 _STATUSES = {"passed": "bold green", "failed": "bold red", "not-checked": "bold yellow"}
 _KINDS = {
     "weights": "blue",
@@ -149,27 +149,31 @@ def _fix(
     for change in changed[:_MOST_CHANGES]:
         if len(changed) > 1 or not (blamed and blamed.touches(change.location)):
             yield _line("  ", (spelled(change.location, spell), "cyan"))
-        lines = dedent("\n".join([*change.removed, *change.added])).split("\n")
-        for index, line in enumerate(lines):
-            sign, colour = ("-", "red") if index < len(change.removed) else ("+", "green")
-            yield _line((f"   {sign} {line[:_LONGEST_QUOTE]}", colour))
+        for line in marked_lines(change):
+            sign, colour = ("-", "red") if line.is_removed else ("+", "green")
+            pieces = (
+                (text[:_LONGEST_QUOTE], f"bold underline {colour}" if is_changed else colour)
+                for text, is_changed in line.pieces
+            )
+            yield _line((f"   {sign} ", colour), *pieces)
     if len(changed) > _MOST_CHANGES:
         yield _line(f"  and {counted(len(changed) - _MOST_CHANGES, 'more place')}")
     if fix.assumption:
         yield _line(("  assumption: ", "dim"), fix.assumption)
     if fix.outcome:
-        colour = _VERDICTS.get(fix.outcome, "bold yellow")
+        colour = _TONES[wording.tone(fix.outcome)]
         lead = wording.trial_lead(is_rehearsed).lower()
         yield _line((f"  {lead}", "dim"), (wording.trial(fix.outcome), colour))
 
 
 def _verdict(replay: ReplayResult, spell: Spell) -> Iterator[Text]:
-    colour = _VERDICTS.get(replay.outcome, "bold yellow")
-    yield _line((f"replay[{replay.outcome}]", colour), (f": {replay.summary}", "bold"))
-    yield _line(f"  {wording.replay_particulars(replay)}")
-    yield from (_line(f"  {note}") for note in replay.notes)
+    headline, *details = wording.verdict(replay)
+    colour = _TONES[wording.tone(replay.outcome)]
+    yield _line((f"replay[{replay.outcome}]", colour), (f": {headline}", "bold"))
+    for detail in (*details, wording.replay_particulars(replay), *replay.notes):
+        yield _line(f"  {detail}")
     # Around a failure, the evidence above already has the values that matter.
-    for place, text in () if replay.failures else wording.observed_values(replay):
+    for place, text in () if replay.failures else telling_values(replay):
         yield _line("  ", (spelled(place, spell), "cyan"), f"  {text}")
 
 

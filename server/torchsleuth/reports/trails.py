@@ -15,11 +15,12 @@ _LONGEST_VALUE = 60
 _BREAK_AT_BRACKET = re.compile(r"(?<=[([{])\n\s*|,?\n\s*(?=[)\]}])")
 
 
-def abridged(trail: Sequence[Stop], most: int = 6) -> list[Stop | str]:
+def abridged(
+    trail: Sequence[Stop], most: int = 6, longest: int = _LONGEST_EXPRESSION
+) -> list[Stop | str]:
     """At most `most` rows, with words in place of the middle. One stop alone shows no way."""
     rows: list[Stop | str] = [
-        Stop(s.location, _cut(s.expression, _LONGEST_EXPRESSION), _cut(s.value, _LONGEST_VALUE))
-        for s in trail
+        Stop(s.location, _cut(s.expression, longest), _cut(s.value, _LONGEST_VALUE)) for s in trail
     ]
     if len(rows) > most:
         # The start is near the cause, so it is worth more than the end.

@@ -13,6 +13,7 @@ from torchsleuth.findings.phrases import counted
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
 
+PASSED = "The failure is gone."
 NAMES = re.compile(r"`([^`\n]+)`")
 
 # Control characters but tab and line feed, marks that reorder text, and lone surrogates.
@@ -32,6 +33,7 @@ _TRIALS: dict[Outcome, str] = {
     "failed": "failed",
     "completed": "ran to its end",
 }
+_TONES = {"passed": "good", "completed": "good", "reproduced": "bad", "failed": "bad"}
 _DOUBTS = {
     "likely": "this is the likeliest line, but it is not proven",
     "unknown": "the line to change is not known yet",
@@ -82,15 +84,20 @@ def tally(findings: Sequence[Finding]) -> str:
 
 
 def replay_particulars(replay: ReplayResult) -> str:
-    step = "" if replay.failing_step is None else f"step {replay.failing_step:,} "
+    has_step = replay.failing_step is not None and replay.outcome != "passed"
+    step = f"step {replay.failing_step:,} " if has_step else ""
     steps = counted(replay.steps_executed, "step")
     return f"{step}on {replay.device}, {_METHODS[replay.method]}, {steps} in {replay.seconds:.1f} s"
 
 
-def observed_values(replay: ReplayResult) -> Iterator[tuple[Location, str]]:
-    for line in replay.values:
-        for value in line.values:
-            yield line.location, f"{value.label}: {value.text}"
+def verdict(replay: ReplayResult) -> list[str]:
+    """A headline, and any sentence that goes under it."""
+    return [PASSED, replay.summary] if replay.outcome == "passed" else [replay.summary]
+
+
+def tone(outcome: Outcome) -> str:
+    """Whether it is `good` news, `bad` news or `unsure`."""
+    return _TONES.get(outcome, "unsure")
 
 
 def with_fallout(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:

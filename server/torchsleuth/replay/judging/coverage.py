@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchsleuth.findings.phrases import counted
 from torchsleuth.replay.attempts import Attempt
 
-_WENT_BY = "went by with a finite loss and nothing swallowed"
+_WENT_BY = "went by with no error and a finite loss"
 
 
 def extent_of(attempts: Sequence[Attempt]) -> str:

@@ -182,7 +182,11 @@ class Sample:
 
 @dataclass(frozen=True)
 class LineValues:
-    """The tensors and numbers that a line named, just after it last ran."""
+    """The tensors and numbers that a line named, just after it last ran.
+
+    A line has a `role` if it is the one under the `cursor`, or the one that had `failed`.
+    """
 
     location: Location
     values: tuple[Value, ...] = ()
+    role: str = ""

@@ -7,59 +7,51 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings.phrases import size_text
-from torchsleuth.reports.markup import Html, tag
+from torchsleuth.reports.page.markup import Html, tag
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation, Value, Violation
 
-_WIDTH, _HEIGHT, _MARGIN = 640, 150, 24
-_MOST_BARS = 24
+_MOST_BARS = 16
 _MOST_ROOM = 5
 _LOSSES = {"cross_entropy", "nll_loss"}
 _PRODUCTS = {"matmul", "mm", "bmm", "mv", "dot"}
 
 
-def _extent(tensor: Value) -> str:
+def _properties(tensor: Value) -> str:
+    text = f"{tensor.dtype} on {tensor.device}"
     if tensor.minimum is None or tensor.maximum is None:
-        return ""
-    return f"{_number(tensor.minimum)} to {_number(tensor.maximum)}"
+        return text
+    return f"{text}, {_number(tensor.minimum)} to {_number(tensor.maximum)}"
 
 
 def _number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
-def _figure(description: str, *shapes: Html) -> Html:
-    box = f"0 0 {_WIDTH} {_HEIGHT + 2 * _MARGIN}"
-    drawing = tag("svg", *shapes, viewBox=box, role="img", aria_label=description)
-    return tag("figure", drawing, tag("figcaption", description, class_="quiet"))
-
-
-def _text(x: float, y: float, text: str, anchor: str = "middle", style: str = "") -> Html:
-    return tag("text", text, x=f"{x:.1f}", y=f"{y:.1f}", text_anchor=anchor, class_=style)
+def _figure(caption: str, drawing: Html) -> Html:
+    return tag("figure", tag("figcaption", caption), drawing)
 
 
 def histogram(violation: Violation) -> Html | None:
+    """One row for each value, so that its label has room however narrow the page is."""
     bars = _bars(violation)
     if not bars:
         return None
-    slot, tallest = min(_WIDTH / len(bars), 80), max(count for _, count, _ in bars) or 1
-    shapes = []
-    for index, (label, count, valid) in enumerate(bars):
-        left, height = index * slot, _HEIGHT * count / tallest
-        top, style = _MARGIN + _HEIGHT - height, "valid" if valid else "invalid"
-        if valid:
-            shapes.append(
-                tag("rect", x=left, y=0, width=slot, height=_MARGIN + _HEIGHT, class_="band")
-            )
-        shapes += [
-            tag("rect", x=left + slot * 0.15, y=top, width=slot * 0.7, height=height, class_=style),
-            _text(left + slot / 2, top - 5, str(count)),
-            _text(left + slot / 2, _MARGIN + _HEIGHT + 16, label, style="" if valid else style),
+    longest = max(count for _, count, _ in bars) or 1
+    cells = [tag("span", heading, class_="quiet") for heading in ("value", "", "count")]
+    for label, count, is_valid in bars:
+        style = "" if is_valid else " invalid"
+        bar = tag("span", style=f"width: max({count / longest:.1%}, {min(count, 1)}px)")
+        cells += [
+            tag("span", label, class_=f"label number{style}"),
+            tag("span", bar, class_=f"bar{style}"),
+            tag("span", f"{count:,}{style}", class_=f"number{style}"),
         ]
     bounds = f"{_number(violation.low)} to {_number(violation.high)}"
     share = f"{violation.count:,} of {violation.total:,}"
-    return _figure(f"{share} values lie outside the valid range, {bounds} (shaded).", *shapes)
+    caption = f"{share} values lie outside the valid range, {bounds}."
+    return _figure(caption, tag("div", *cells, class_="histogram"))
 
 
 def _bars(violation: Violation) -> list[tuple[str, int, bool]]:
@@ -100,30 +92,26 @@ def aligned_shapes(observation: Observation) -> Html | None:
         about_sizes and axis != free and len({sizes[axis] for _, sizes in padded} - {None, 1}) > 1
         for axis in range(width)
     ]
-    shape_head = [tag("th", "shape", colspan=width)] if width else []
-    head = tag(
-        "tr",
-        tag("th", "operand"),
-        *shape_head,
-        *(tag("th", h) for h in ("dtype", "device", "values")),
-    )
-    body = (
+    # An axis that only padding fills would waste the width.
+    shown = [axis for axis in range(width) if any(sizes[axis] is not None for _, sizes in padded)]
+    digits = max((len(str(size or 0)) for _, sizes in rows for size in sizes), default=1)
+
+    def size_cell(size: int | None, clashes: bool) -> Html:
+        style = "clash" if clashes and size not in (None, 1) else ""
+        return tag("span", "" if size is None else str(size), class_=style)
+
+    operands = (
         tag(
-            "tr",
-            tag("th", tag("code", tensor.label), scope="row"),
-            *(
-                tag(
-                    "td",
-                    "" if size is None else str(size),
-                    class_="size clash" if clash and size not in (None, 1) else "size",
-                )
-                for size, clash in zip(sizes, clashes, strict=True)
-            ),
-            *(tag("td", cell) for cell in (tensor.dtype, tensor.device, _extent(tensor))),
+            "div",
+            tag("code", tensor.label),
+            tag("span", *(size_cell(sizes[n], clashes[n]) for n in shown), class_="axes number"),
+            tag("span", _properties(tensor), class_="quiet"),
+            class_="operand",
         )
         for tensor, sizes in padded
     )
-    return tag("table", head, *body)
+    layout = f"--axes: {len(shown) or 1}; --digits: {digits + 2}ch"
+    return _figure("The operands' shapes:", tag("div", *operands, class_="operands", style=layout))
 
 
 def _axes(observation: Observation) -> list[tuple[Value, list[int | None]]]:
@@ -161,30 +149,30 @@ def loss_curve(losses: Sequence[tuple[int, float]], failing_step: int | None) ->
         return None
     first, last = points[0][0], max(points[-1][0], failing_step or 0)
     low, high = min(loss for _, loss in points), max(loss for _, loss in points)
-    left, right, bottom = 3 * _MARGIN, _WIDTH - _MARGIN, _MARGIN + _HEIGHT
 
-    def x(step: int) -> float:
-        return left + (right - left) * (step - first) / (last - first or 1)
+    def x(step: int) -> str:
+        return f"{100 * (step - first) / (last - first or 1):.2f}"
 
-    path = " ".join(
-        f"{x(s):.1f},{bottom - _HEIGHT * (v - low) / (high - low or 1):.1f}" for s, v in points
-    )
-    shapes = [
-        tag("polyline", points=f"{left},{_MARGIN} {left},{bottom} {right},{bottom}", class_="axis"),
-        tag("polyline", points=path, class_="curve"),
-        _text(left - 6, _MARGIN + 4, _number(high), "end"),
-        _text(left - 6, bottom, _number(low), "end"),
-        _text(left, bottom + 16, f"step {first:,}", "start"),
-        _text(right, bottom + 16, f"step {last:,}", "end"),
-    ]
+    def ticks(*labels: str) -> Html:
+        return tag("div", *(tag("span", label) for label in labels), class_="ticks number")
+
+    path = " ".join(f"{x(s)},{100 * (high - v) / (high - low or 1):.1f}" for s, v in points)
+    lines = [tag("polyline", points=path)]
     if failing_step is not None:
         at = x(failing_step)
-        shapes.append(tag("polyline", points=f"{at},{_MARGIN} {at},{bottom}", class_="failure"))
-        shapes.append(_text(at, _MARGIN - 6, "fails", style="invalid"))
+        lines.append(tag("polyline", points=f"{at},0 {at},100", class_="failure"))
+    # Only the lines stretch with the page. Text inside the drawing would shrink with it.
+    drawing = tag(
+        "div",
+        ticks(_number(high), _number(low)),
+        tag("svg", *lines, viewBox="0 0 100 100", preserveAspectRatio="none", aria_hidden="true"),
+        ticks(f"step {first:,}", f"{'fails at ' if last == failing_step else ''}step {last:,}"),
+        class_="curve",
+    )
     ends = " to ".join(
         f"{_number(loss)} at step {step:,}" for step, loss in (points[0], points[-1])
     )
-    return _figure(f"The loss went from {ends}.", *shapes)
+    return _figure(f"It went from {ends}.", drawing)
 
 
 def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:
@@ -202,13 +190,14 @@ def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:
 def memory_peak(kinds: Mapping[str, int], card: int | None) -> Html:
     """A line marks the end of a card that is too small. One that dwarfs the peak is left out."""
     peak = sum(kinds.values()) or 1
+    legend = {_kind(kind): f"{kind} {size_text(size)}" for kind, size in kinds.items()}
     marks = []
     if card and card < peak:
-        left = f"left: {card / peak:.2%}"
-        marks.append(tag("span", tag("span", size_text(card)), class_="limit", style=left))
+        marks.append(tag("span", class_="limit", style=f"left: {card / peak:.2%}"))
+        legend["card"] = f"the card ends at {size_text(card)}"
     keys = (
-        tag("span", tag("span", class_=f"key {_kind(kind)}"), f" {kind} {size_text(size)}")
-        for kind, size in kinds.items()
+        tag("span", tag("span", class_=f"key {style}"), f" {text}")
+        for style, text in legend.items()
     )
     bar = memory_bar(kinds, card if card and peak < card < _MOST_ROOM * peak else peak, *marks)
     return tag("figure", bar, tag("figcaption", *keys), class_="peak")
