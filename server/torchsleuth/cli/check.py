@@ -8,11 +8,11 @@ import click
 
 from torchsleuth.cli import output
 from torchsleuth.cli.fixes import Fixed, fix_all
-from torchsleuth.cli.targets import STANDARD_INPUT, Targets, find_targets
 from torchsleuth.engine.batch import BatchEngine
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import InputError
 from torchsleuth.findings.phrases import counted
+from torchsleuth.operations.targets import STANDARD_INPUT, Targets, find_targets
 from torchsleuth.reports.wording import printable, tally
 
 
@@ -49,9 +49,9 @@ def command(
         fixed = fix_all(found, targets, engine, unsafe_fixes) if fix or diff else found
     patch = None
     if diff:
-        from torchsleuth.cli.patches import patch_of
+        from torchsleuth.patches.writing import patch_of
 
-        patch = patch_of(fixed.contents, targets)
+        patch = patch_of(fixed.contents, targets.project, targets.from_base)
     elif fixed.contents:
         from torchsleuth.engine.saving import save_all
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from torchsleuth.cli.targets import Targets
 from torchsleuth.engine.engine import Engine
 from torchsleuth.engine.fixing import choose_fixes, fixed_contents
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding
+from torchsleuth.operations.targets import Targets
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content
 

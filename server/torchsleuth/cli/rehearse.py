@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 from pathlib import Path
 
 import click
 
 from torchsleuth.cli import output, running
-from torchsleuth.engine.batch import BatchEngine
-from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import InputError
+from torchsleuth.operations.rehearsing import rehearse
 from torchsleuth.rehearsal.cards import card_bytes
-from torchsleuth.rehearsal.rehearsing import BUDGET, Means, run_rehearsal
-from torchsleuth.rehearsal.result import Rehearsal
+from torchsleuth.rehearsal.rehearsing import BUDGET
 from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.source.project import Project
 
@@ -48,7 +47,10 @@ def command(
     COMMAND runs unchanged, with its loops shortened. None of your files is changed, and nothing
     is sent but requests to download. Ctrl+C stops with what has been found.
     """
-    _require_command(words)
+    if not words:
+        raise InputError(
+            "give the training command, as in: torchsleuth rehearse -- python train.py"
+        )
     settings = load_settings(root)
     project = Project(root, exclude=settings.exclude, python=python)
     request = ReplayRequest(
@@ -56,23 +58,8 @@ def command(
     )
     stop = threading.Event()
     with running.progress("Rehearsing") as show, running.interrupt_setting(stop):
-
-        def explain(rehearsal: Rehearsal, means: Means) -> Report:
-            if means.trials and rehearsal.run.failures and not stop.is_set():
-                running.announce_trials(rehearsal.run, project)
-            show("Reading the measurements")
-            return BatchEngine().explain_rehearsal(rehearsal, project, settings, means)
-
-        report = run_rehearsal(request, explain, gpu_memory, show, stop.is_set)
+        announce = partial(running.announce_trials, project=project)
+        report = rehearse(request, project, settings, gpu_memory, show, stop.is_set, announce)
     output.print_report(report, project, style)
     output.save_report(report, project, report_file)
     raise click.exceptions.Exit(0 if report.is_clean else 1)
-
-
-def _require_command(words: tuple[str, ...]) -> None:
-    if not words:
-        raise InputError(
-            "give the training command, as in: torchsleuth rehearse -- python train.py"
-        )
-    if len(words) <= 2 and words[-1].endswith(".ipynb"):
-        raise InputError("a notebook cannot be rehearsed; export it as a script first")

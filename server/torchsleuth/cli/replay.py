@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from torchsleuth.cli import output, running
-from torchsleuth.engine.batch import BatchEngine
-from torchsleuth.engine.engine import Engine
-from torchsleuth.engine.fixing import fixed_contents
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
 from torchsleuth.findings import Fix, InputError, Location
-from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.findings.phrases import counted
-from torchsleuth.rehearsal.recounting import replay_or_count
-from torchsleuth.rehearsal.rehearsing import Means
+from torchsleuth.operations.replaying import Replays
+from torchsleuth.patches.applying import apply_patch
+from torchsleuth.patches.parsing import decoded
 from torchsleuth.replay import listed
 from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
-from torchsleuth.replay.trials import Trials, trial_seconds
+from torchsleuth.replay.trials import trial_seconds
 from torchsleuth.reports.previews import quoted_lines
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
@@ -38,6 +37,12 @@ from torchsleuth.source.project import Project
     metavar="N",
     help="Test the cause's Nth fix, without changing any file.",
 )
+@click.option(
+    "--patch",
+    "patch_file",
+    metavar="FILE",
+    help="Test a unified diff, without changing any file. `-` is standard input.",
+)
 @running.options("the recorded one", ReplayRequest.budget)
 def command(
     words: tuple[str, ...],
@@ -45,6 +50,7 @@ def command(
     recording: str | None,
     cursor: str | None,
     try_fix: int | None,
+    patch_file: str | None,
     budget: float,
     allow_network: bool,
     root: Path,
@@ -64,43 +70,43 @@ def command(
         root, Path.cwd(), words or None, python, device, recording, cursor=place, budget=budget
     )
     request = replace(request, allow_network=allow_network)
-    engine = BatchEngine()
-    report = _replay(request, engine, project, tries=True)
-    if try_fix and report.replay:
+    if patch_file and (try_fix or cursor):
+        raise InputError("--patch cannot be combined with --try-fix or --to")
+    patch = apply_patch(_patch_text(patch_file), root, Path.cwd()) if patch_file else None
+    stop = threading.Event()
+
+    @contextmanager
+    def while_trying(result: ReplayResult) -> Iterator[None]:
+        with running.interrupt_setting(stop):
+            running.announce_trials(result, project)
+            yield
+
+    with running.progress("Replaying") as show:
+        replays = Replays(show, stop, while_trying)
+        if patch:
+            report, project = replays.of_patch(request, project, patch)
+        else:
+            report = replays.of_files(request, project)
+    recorded = report.replay and report.replay.recording
+    if try_fix:
         fix = _chosen_fix(report, try_fix, root)
         click.echo(f"Trying, with your files left as they are: {printable(fix.title)}", err=True)
-        contents = fixed_contents(fix.edits, project)
-        texts = {path: text for path, text in contents.items() if isinstance(text, str)}
-        texts |= as_replacement(fix.command)
-        notebooks = {path: new for path, new in contents.items() if not isinstance(new, str)}
-        project = project.edited(contents)
-        request = replace(request, recording=report.replay.recording, replacements=texts)
-        request = replace(request, notebooks=notebooks)
-        report = _replay(request, engine, project, tries=False)
-    elif report.findings and report.replay and report.replay.recording and trial_seconds():
-        listed.remember(root, report.replay.recording, report.findings[0].fixes)
+        with running.progress("Replaying") as show:
+            replays = Replays(show, engine=replays.engine)
+            report, project = replays.of_fix(replace(request, recording=recorded), project, fix)
+    elif report.findings and recorded and trial_seconds() and not patch:
+        listed.remember(root, recorded, report.findings[0].fixes)
     output.print_report(report, project, style)
     output.save_report(report, project, report_file)
     raise click.exceptions.Exit(0 if report.is_clean else 1)
 
 
-def _replay(request: ReplayRequest, engine: Engine, project: Project, tries: bool) -> Report:
-    explained: list[Report] = []
-    stop = threading.Event()
-
-    def investigate(result: ReplayResult, trials: Trials) -> None:
-        with running.interrupt_setting(stop):
-            running.announce_trials(result, project)
-            explained.append(engine.explain_replay(result, project, trials))
-
-    def examine(result: ReplayResult, means: Means) -> None:
-        explained.append(engine.explain_replay(result, project, means=means if tries else None))
-
-    with running.progress("Replaying") as show:
-        result = replay_or_count(
-            request, show, stop.is_set, investigate if tries else None, examine
-        )
-        return explained[0] if explained else engine.explain_replay(result, project)
+def _patch_text(name: str) -> str:
+    try:
+        with click.open_file(name, "rb") as file:
+            return decoded(file.read())
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error.strerror}") from error
 
 
 def _cursor(text: str, project: Project) -> Location:

@@ -47,7 +47,7 @@ def _avoids(attempt: Attempt, old: FailureRecord) -> bool:
     calls = [frame for frame in old.incident.frames if frame.is_user]
     unreached = Course.of(attempt.run).unreached
     for frame in calls:
-        text = attempt.plan.files.get(frame.path, b"").decode(errors="replace")
+        text = (attempt.plan.files.get(frame.path) or b"").decode(errors="replace")
         lines = [n for n, line in enumerate(text.split("\n"), 1) if line.strip() == frame.source]
         blocks = [block for block in unreached if block.path == frame.path]
         if lines and all(any(b.first <= line <= b.last for b in blocks) for line in lines):

@@ -23,7 +23,7 @@ from torchsleuth.probe.protection import journal, programs
 from torchsleuth.replay import interference
 from torchsleuth.replay.commands import obstacle, probe_environment, with_interpreter
 from torchsleuth.replay.documents import Json
-from torchsleuth.replay.edits import Watched
+from torchsleuth.replay.edits import Files, Watched
 from torchsleuth.replay.launching import Ending, Launch, NoRoomError
 from torchsleuth.replay.network.gateway import Gateway
 from torchsleuth.replay.recordings import Recording
@@ -51,7 +51,7 @@ class Plan:
     resume: Mapping[str, Json] = field(default_factory=dict)
     target: Json | None = None
     watched: Watched | None = None
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
     shown: bool = True
     records: bool = False
     rewinds: bool = True
@@ -222,7 +222,9 @@ class Runner:
                 protection.hide(scratch, str(root / path))
         for path, content in plan.files.items():
             with suppress(FileNotFoundError):
-                if path != COMMAND_LINE:
+                if content is None:
+                    protection.hide(scratch, str(root / path))
+                elif path != COMMAND_LINE:
                     protection.seed(scratch, str(root / path), content)
         manifest = storage.new_manifest(str(root), str(self.cwd), self.command, self._variables())
         storage.write_json(str(folder / storage.MANIFEST), manifest)
@@ -282,7 +284,7 @@ class Runner:
             "device": device,
             "had_gpu": recording is not None and _had_gpu(recording),
             "seeds": {p.role: p.seed for p in recording.run.processes} if recording else {},
-            "rewordings": json.loads(plan.files.get(COMMAND_LINE, b"[]")),
+            "rewordings": json.loads(plan.files.get(COMMAND_LINE) or b"[]"),
             "rehearsal": request.rehearsal,
             "until": plan.until,
             "target": plan.target,

@@ -26,10 +26,16 @@ _LEAST_LIKENESS = 0.5
 _PYTHON = (".py", ".ipynb")  # A recording keeps a notebook as a script.
 _UPDATE = re.compile(rb"(?:-=|\.sub_\(|\.add_\().*\.grad\b")
 
+# What a run finds in place of the project's files, by path from the root. None is no file.
+Files = Mapping[str, bytes | None]
 
-def encoded(texts: Mapping[str, str], root: Path) -> dict[str, bytes]:
+
+def encoded(texts: Mapping[str, str | bytes | None], root: Path) -> Files:
     """Each text in the encoding that it declares, as saving it over its file would leave it."""
-    return {path: _mark_of(path, root) + _encoded(path, text) for path, text in texts.items()}
+    return {
+        path: _mark_of(path, root) + _encoded(path, text) if isinstance(text, str) else text
+        for path, text in texts.items()
+    }
 
 
 def _mark_of(path: str, root: Path) -> bytes:
@@ -64,19 +70,20 @@ class Edits:
     """`before` holds the recorded content of the edited files, and `after` their content now.
 
     `unkept` are files that have changed but were too large or too private to keep a copy of.
-    `relaunches` says that the command, or a script of the shell that it runs, is replaced.
+    `unread` are replacements that the run was not seen to read, such as a new module, a shell
+    script or the command itself.
     """
 
-    def __init__(self, recording: Recording, root: Path, replacements: Mapping[str, bytes]) -> None:
+    def __init__(self, recording: Recording, root: Path, replacements: Files) -> None:
         self._recording, self._root = recording, root
         self.before: dict[str, bytes] = {}
         self.after: dict[str, bytes] = {}
         self.unkept: list[str] = []
         unread = replacements.keys() - recording.run.files.keys()
-        self.relaunches = any(not path.endswith((".py", ".ipynb")) for path in unread)
+        self.unread = [path for path in unread if not path.endswith(".ipynb")]
         for path, entry in recording.run.files.items():
             old = recording.kept_file(path)
-            new = replacements.get(path)
+            new = (replacements[path] or b"") if path in replacements else None
             if old is None:
                 recorded = (entry.get("size"), entry.get("modified"))
                 if new is not None or stamp(root / path) != recorded:
@@ -85,7 +92,7 @@ class Edits:
                 self.before[path], self.after[path] = old, new
 
     def __bool__(self) -> bool:
-        return bool(self.before or self.unkept or self.relaunches)
+        return bool(self.before or self.unkept or self.unread)
 
     @cached_property
     def touched(self) -> list[str]:
@@ -106,7 +113,7 @@ class Edits:
     @property
     def is_cosmetic(self) -> bool:
         """Whether only comments and layout have changed."""
-        return not (self.unkept or self.touched or self.relaunches) and all(
+        return not (self.unkept or self.touched or self.unread) and all(
             path.endswith(_PYTHON) and ast.dump(_parsed(old)) == ast.dump(_parsed(self.after[path]))
             for path, old in self.before.items()
         )

@@ -86,6 +86,8 @@ def _run(
 
 
 def choose_recording(request: ReplayRequest, store: Store) -> Recording | None:
+    if request.afresh:
+        return None
     if request.recording:
         return store.get(request.recording)
     if request.command:

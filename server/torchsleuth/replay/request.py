@@ -39,7 +39,8 @@ class ReplayRequest:
 
     `earlier_texts` are the files edited since that failure, as they were then: with them, a run
     that had no recorder can still have its fix judged. `replacements` are texts that the program
-    reads in place of the files. Both are keyed by path from the root.
+    reads in place of the files; bytes are taken as they are, and None removes the file. Both are
+    keyed by path from the root. With `afresh`, the command's recordings are not used.
     `cursor` asks for the tensors on that line. With `debug`, the program waits for a debugger on
     the loopback port that is passed to that callback. `budget` is in seconds. `environment` holds
     the variables of the terminal that the command ran in, which are laid over our own. With
@@ -59,7 +60,7 @@ class ReplayRequest:
     recording: str | None = None
     earlier: Incident | None = None
     earlier_texts: Mapping[str, str] = field(default_factory=dict)
-    replacements: Mapping[str, str] = field(default_factory=dict)
+    replacements: Mapping[str, str | bytes | None] = field(default_factory=dict)
     cursor: Location | None = None
     debug: Callable[[int], None] | None = None
     budget: float = 1800.0
@@ -70,3 +71,4 @@ class ReplayRequest:
     cell: int | None = None
     scripts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     rehearsal: Mapping[str, object] | None = None
+    afresh: bool = False

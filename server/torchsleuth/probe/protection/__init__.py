@@ -102,6 +102,7 @@ def announce_renewal(scratch: str) -> None:
 def seed(scratch: str, path: str, data: bytes) -> None:
     """Makes the file at `path` hold `data` for the replay that uses `scratch`."""
     overlay = Overlay(scratch)
+    _provide_folder(overlay, os.path.dirname(path))
     entry = _covered(overlay, path)
     with open(overlay.prepare(entry), "wb") as file:
         file.write(data)
@@ -125,6 +126,14 @@ def remove(folder: str) -> None:
                 if stat.S_ISDIR(os.lstat(path).st_mode):
                     os.chmod(path, stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _provide_folder(overlay: Overlay, path: str) -> None:
+    if os.path.dirname(path) != path:
+        _provide_folder(overlay, os.path.dirname(path))
+        entry = overlay.find(path)
+        if not entry.mode and not entry.direct:
+            os.mkdir(overlay.prepare(entry))
 
 
 def _covered(overlay: Overlay, path: str, follow: bool = True) -> Entry:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
 from torchsleuth.replay.documents import Json
-from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.edits import Edits, Files
 from torchsleuth.replay.judging import outcomes, sameness
 from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.judging.verification import Verification
@@ -73,7 +73,7 @@ class Ladder:
         self,
         edits: Edits,
         rung: Rung,
-        files: dict[str, bytes],
+        files: Files,
         budget: float,
         patience: float = math.inf,
     ) -> tuple[Attempt, Verdict]:

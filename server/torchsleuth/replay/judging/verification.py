@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from torchsleuth.replay.attempts import FIRST_ANSWER, Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
-from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.edits import Edits, Files
 from torchsleuth.replay.judging import outcomes, sameness
 from torchsleuth.replay.judging.coverage import extent_of
 from torchsleuth.replay.judging.outcomes import Verdict
@@ -56,7 +56,7 @@ class Verification:
         self._deadline = time.time() + _BUDGET_SHARE * budget
         self._patience = min(patience, _patience())
 
-    def judge(self, snapshots: dict[str, Json], files: dict[str, bytes]) -> Judged:
+    def judge(self, snapshots: dict[str, Json], files: Files) -> Judged:
         rung = self._rung
         watched = self._edits.watched_now(rung.incident)
         plan = Plan("Testing the edit", "verdict", watched=watched, files=files)

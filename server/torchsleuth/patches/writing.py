@@ -1,15 +1,14 @@
-"""The patch that `check --diff` prints."""
+"""Writes new contents as a patch, for `git apply` and for `replay --patch`."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import diff_bytes, unified_diff
 
-from torchsleuth.cli.targets import Targets
 from torchsleuth.findings import InputError
 from torchsleuth.reports.previews import text_pairs
 from torchsleuth.source.project import Project
@@ -26,12 +25,14 @@ class Patch:
     data: bytes
 
 
-def patch_of(contents: Mapping[str, Content], targets: Targets) -> Patch:
+def patch_of(
+    contents: Mapping[str, Content], project: Project, spell: Callable[[str], str] = str
+) -> Patch:
     text, data = "", b""
     for path, content in sorted(contents.items()):
-        encoding = _encoding_of(path, targets.project)
-        for place, *sides in text_pairs(path, content, targets.project):
-            name = targets.from_base(path) + (f":cell {place.cell}" if place.cell else "")
+        encoding = _encoding_of(path, project)
+        for place, *sides in text_pairs(path, content, project):
+            name = spell(path) + (f":cell {place.cell}" if place.cell else "")
             text += b"".join(_diff(name, sides, "utf-8")).decode("utf-8", "replace")
             data += b"".join(_diff(name, sides, encoding))
     return Patch(text, data)

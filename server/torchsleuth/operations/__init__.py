@@ -1,0 +1,1 @@
+"""What the command line and the agents' tools both do, apart from how they present it."""

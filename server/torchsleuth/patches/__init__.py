@@ -1,0 +1,1 @@
+"""Unified diffs: reading them, applying them in memory, and writing them."""
