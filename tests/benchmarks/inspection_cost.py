@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from torchsleuth.probe import devices, inspection
+from torchsleuth.probe import devices
+from torchsleuth.probe.inspector import install
 
 ROUNDS = 5
 
@@ -33,7 +34,7 @@ def milliseconds_per_step(width, steps, device):
 
 @contextlib.contextmanager
 def inspected():
-    with contextlib.closing(inspection.install(str(Path(__file__).parent))) as inspector:
+    with contextlib.closing(install(str(Path(__file__).parent))) as inspector:
         inspector.start()
         yield
 

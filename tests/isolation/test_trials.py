@@ -11,7 +11,7 @@ from torchsleuth.replay.trials import BUDGET_VARIABLE
 
 FAILS = "import os, shutil, sys, torch, urllib.request\n{}\ntorch.ones(2) + torch.ones({})\n"
 MEDDLES = """
-assert "_torchsleuth_probe.trials.forking" in sys.modules
+assert "_torchsleuth_probe.warm.forking" in sys.modules
 assert open("out/best.pt").read() == "best" and not os.path.exists("moved")
 torch.save(torch.ones(1), "out/best.pt")
 os.rename("out", "moved")

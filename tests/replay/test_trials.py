@@ -31,7 +31,7 @@ SIZES = "CLASSES = 3\nfor size in range(2):\n    str(size)\n"
 WIDER = {"sizes.py": SIZES.replace("3", "4")}
 LOSS = "loss = F.cross_entropy(model(torch.randn(3, 4)), labels)"
 # Only a fork of the warm process finds this loaded.
-FORKING = "_torchsleuth_probe.trials.forking"
+FORKING = "_torchsleuth_probe.warm.forking"
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a warm process")
 
 

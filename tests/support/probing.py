@@ -65,7 +65,9 @@ class Prober:
 
 
 def _run_here(folder, source, device, inspect):
-    from torchsleuth.probe import devices, inspection
+    from torchsleuth.probe import devices
+    from torchsleuth.probe.inspection.sites import LIBRARY
+    from torchsleuth.probe.inspector import install
 
     os.dup2(2, 1)
     os.chdir(folder)
@@ -73,11 +75,11 @@ def _run_here(folder, source, device, inspect):
     Path(script).write_text(source, encoding="utf-8")
     if device:
         devices.install(device)
-    inspector = inspection.install(folder, device or "") if inspect else None
+    inspector = install(folder, device or "") if inspect else None
     answer = {"error": None, "traceback": "", "result": None, "observation": None}
     # The program's own frames are the only ones that count as the user's.
     if inspector:
-        inspector._sites.kinds[__file__] = inspection.sites.LIBRARY
+        inspector._sites.kinds[__file__] = LIBRARY
         inspector.start()
     try:
         answer["result"] = runpy.run_path(script, {"inspector": inspector}).get("result")

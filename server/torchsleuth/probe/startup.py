@@ -16,7 +16,7 @@ def start() -> None:
     # The programs that a trial starts are no warm processes.
     warm = os.environ.pop(storage.WARM_VARIABLE, None)
     if warm:
-        from .trials.forking import serve
+        from .warm.forking import serve
 
         serve(warm)
     if storage.PLAN_VARIABLE in os.environ:

@@ -10,9 +10,9 @@ from tests.support.probing import SERVER
 
 PROGRAM = """
 import torch
-from torchsleuth.probe import inspection
+from torchsleuth.probe.inspector import install
 
-inspector = inspection.install(".")
+inspector = install(".")
 inspector.stop_before(__file__, 8)
 inspector.start()
 for label in (0, 1, 7):

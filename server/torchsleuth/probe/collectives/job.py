@@ -11,7 +11,7 @@ import time
 from typing import Any, Callable
 
 from ..interception import Patches
-from ..recording.failures import Failure, Failures, is_failure
+from ..tracking.failures import Failure, Failures, is_failure
 from . import calls, stalls
 from .ledger import LEFT, Ledger, Mismatch
 from .whereabouts import Entry, Places, Whereabouts, places_of

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from .files import DATA_FILES
+from ..recording.data_files import DATA_FILES
 from .matching import Index
 from .tables import WHOLE_LINE, Row
 from .values import plain

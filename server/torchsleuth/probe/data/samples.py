@@ -14,7 +14,7 @@ import torch
 
 from ..inspection.summaries import leaves
 from ..interception import Patches
-from .files import DATA_FILES
+from ..recording.data_files import DATA_FILES
 from .lineage import Lineage
 from .matching import Clues
 from .values import parts

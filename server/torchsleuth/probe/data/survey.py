@@ -17,10 +17,10 @@ from typing import Any
 from ..inspection.summaries import number
 from ..inspection.syntax import Json
 from ..project import Project
+from ..recording.data_files import DATA_FILES
 from ..secrecy import names
 from .checks import OutOfRange
 from .checksums import checksum_in
-from .files import DATA_FILES
 from .leads import Lead
 from .matching import Index, Match
 from .pairing import may_be_paired

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .files import suffix_of
+from ..recording.data_files import suffix_of
 from .values import plain
 
 _LARGEST_DOCUMENT = 64 * 2**20

@@ -3,7 +3,6 @@
 `torchsleuth.replay.observations` reads that JSON and documents it. Importing this loads no torch.
 """
 
-from .inspector import Inspector, install
 from .pausing import paused
 
-__all__ = ["Inspector", "install", "paused"]
+__all__ = ["paused"]

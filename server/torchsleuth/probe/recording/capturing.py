@@ -15,11 +15,10 @@ import sys
 import time
 from typing import Any
 
-from .. import devices
+from .. import devices, peeking
 from ..secrecy.known import KNOWN, is_secret_value
 from ..tracking import randomness
 from ..tracking.feeds import ORIGIN, Feeds
-from . import peeking
 from .baseline import Baseline
 from .contents import Contents, Stored, check_readable, tensor_chunks
 from .health import local_part, sharding_of

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from . import peeking
+from .. import peeking
 from .contents import check_readable
 from .modes import NoModes
 

@@ -13,12 +13,12 @@ import time
 from hashlib import sha256
 from typing import Any, Callable
 
-from ..data.files import DATA_FILES, watch_datasets
+from .. import peeking
 from ..interception import Patches, hide_own_frames
 from ..project import Project
 from ..secrecy import copies, names
 from ..secrecy.known import KNOWN
-from . import peeking
+from .data_files import DATA_FILES, watch_datasets
 from .lookout import learn_from_variables
 
 _LARGEST_COPY = 2**20

@@ -6,9 +6,9 @@ from collections import deque
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .. import peeking
 from ..project import Project
 from ..secrecy.known import KNOWN, is_secret_value
-from . import peeking
 from .state import scopes
 
 _DEEPEST = 3

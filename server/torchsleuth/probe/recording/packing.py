@@ -11,8 +11,8 @@ import sys
 from collections import defaultdict
 from typing import Any, Callable
 
-from .. import devices
-from . import peeking, unpacking
+from .. import devices, peeking
+from . import unpacking
 from .contents import PROTOCOL, Contents, Stored
 from .state import category, is_foreign
 

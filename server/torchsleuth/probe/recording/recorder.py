@@ -1,387 +1,107 @@
-"""Records one process. Whatever goes wrong in here costs the recording, never the run."""
+"""Records one process of a real run, at as little cost to it as possible."""
 
 from __future__ import annotations
 
-import ast
-import atexit
 import contextlib
-import functools
 import os
 import sys
-import time
-from typing import Any, Callable, TypeVar, cast
+from typing import Any
 
-from .. import storage, writers
-from ..collectives.job import Job
-from ..collectives.whereabouts import Whereabouts
-from ..interception import Patches, after_import, hide_own_frames
-from ..project import Project
-from ..tracking import hooks
-from ..tracking.entry import MainScript
-from ..tracking.feeds import Feeds
-from ..tracking.importing import Importer
-from ..tracking.loops import BOOKKEEPING, Followed, Listener, Loop, Tracker
-from ..tracking.portability import Originals
-from ..tracking.randomness import Seeding
-from . import uncompiled
-from .capturing import TooLargeError
-from .failures import AT_RISK, LOST, Failure, Failures, is_failure
-from .inputs import Inputs
-from .losses import Losses
-from .ranks import Peers, current_rank
-from .report import ReportWriter
-from .snapshots import FEWEST_STEPS_APART, Snapshots
-from .stillness import Stillness
-
-Method = TypeVar("Method", bound=Callable[..., None])
-
-NON_FINITE = "non-finite loss"
-_DISK_BYTES_PER_SECOND = 100e6
-# A run that is killed outright leaves what it last wrote, so it writes now and then.
-_SAVE_SECONDS = 60.0
-_SAVE_SPACING = 500
-_LARGEST_UNASKED = 256 * 2**20
+from .. import storage
+from ..tracking.failures import Failure
+from ..tracking.loops import Loop
+from .monitor import Driver, Monitor
+from .snapshots import FEWEST_STEPS_APART
 
 
-def guarded(method: Method) -> Method:
-    """Times the recorder's work, and turns its faults into a note."""
-
-    @functools.wraps(method)
-    def safely(self: Recorder, *args: Any) -> None:
-        start, spent = time.perf_counter(), self.seconds
-        try:
-            method(self, *args)
-        except Exception as error:
-            self.on_fault(error)
-        self.seconds = spent + time.perf_counter() - start
-
-    return cast(Method, safely)
-
-
-class Recorder(Listener):
+class Recorder(Driver):
     def __init__(self, manifest: dict[str, Any], folder: str, arguments: list[str]) -> None:
-        self.manifest = manifest
-        self.project = Project(manifest["root"])
-        self.tracker = Tracker(self)
-        self.failures = Failures(self.project, self.tracker, self.describe)
-        self.losses = Losses(self.tracker, self.failures.stack)
-        self.inputs = Inputs(self.project)
-        self.snapshots = Snapshots(self.project, self.tracker)
-        self.stillness = Stillness(self.project)
-        self.writer = ReportWriter(folder, manifest, self.inputs)
-        self.whereabouts = Whereabouts(self.project, self.tracker)
-        self.job = Job(folder, self.whereabouts, self.failures, self.on_hang)
-        self.role = storage.role_of(self.project.root, arguments)
-        self.seed = int.from_bytes(os.urandom(6), "big")
-        self.takes_snapshots = True
-        self.notes: list[str] = []
-        self.seconds = 0.0
-        self.rank: int | None = None
-        self._process = os.getpid()
-        self._peers: Peers | None = None
-        self._suspect: Failure = None
-        self._has_trained = self._has_remarked = False
-        self._snapshot_due = False
-        self._saved_at = time.monotonic()
-        self._has_saved_escape = False
+        self._monitor = Monitor(self, manifest, folder, arguments)
+        self._device, self._folder = manifest["device"], folder
+        self._has_remarked = False
 
     def install(self) -> None:
-        hooks.tracker = self.tracker
-        hooks.publish()
-        self.install_device()
-        Seeding(self.seed, self.project).install()
-        importer = self.watch_inputs()
-        importer.install()
-        originals = Originals(importer.sources)
-        originals.install()
-        MainScript(self.project, importer, self.on_end).install()
-        after_import("torch", self.on_torch)
-        # These run last to first, and after all of the program's own.
-        for action in (originals.lend_hooks, self.tracker.stop, self.finish, self.job.leave):
-            atexit.register(action)
-        Patches().wrap(os, "_exit", self._exit_at_once)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.tracker.stop)
-
-    def watch_inputs(self) -> Importer:
-        """Follows the files that the run opens, and returns what will load its source."""
-        self.inputs.install()
-        return Importer(self.project, self.inputs.add_source, self.prepare)
-
-    def _exit_at_once(self, original: Any, status: int) -> None:
-        """Programs end this way so as not to wait for threads, and it is no crash."""
-        if status == 0:
-            self.job.leave()
-            self.finish()
-        original(status)
-
-    def install_device(self) -> None:
-        if self.manifest["device"]:
+        if self._device:
             from .. import devices
 
-            devices.install(self.manifest["device"])
+            devices.install(self._device)
+        self._monitor.install(self._monitor.watch_inputs(lambda path, tree: None))
 
-    def prepare(self, path: str, tree: ast.Module) -> None:
-        """A recording needs no more than the loops rewritten."""
-
-    def describe(self, error: BaseException) -> Any:
-        """Looking closely is left to the replay."""
-
-    @property
-    def is_own_process(self) -> bool:
-        return os.getpid() == self._process
-
-    @guarded
     def on_torch(self, torch: Any) -> None:
-        passing = [*self.losses.install(torch), hooks, Tracker, Followed, Feeds]
-        closed = [Losses.keep, Loop, Feeds.mark, Feeds.feed_of, hide_own_frames, *BOOKKEEPING]
-        after_import("torch._dynamo", lambda dynamo: uncompiled.exempt(dynamo, passing, closed))
-        self.inputs.watch_checkpoints(torch)
-        self.tracker.feeds.watch_loaders(torch)
-        self.job.install(torch, lambda: self.is_own_process or self.adopt_fork())
-        compiler = getattr(torch, "compiler", None)
-        if hasattr(compiler, "is_dynamo_compiling"):
-            hooks.is_compiling = torch.compiler.is_dynamo_compiling
-        else:
-            after_import("torch._dynamo", _ask_dynamo)
-
-    def on_fault(self, error: Exception) -> None:
-        self.takes_snapshots = self._snapshot_due = False
-        if isinstance(error, TooLargeError):
-            self.say(f"The run's state is not kept, as {error}; a replay will start from step 0.")
-        elif isinstance(error, OSError):
-            self.say(f"The recording could not be written in full: {error.strerror or error}.")
-        else:
-            self.say(f"Snapshots are off after a fault in the recorder: {error!r}.")
-
-    def say(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
-            _print(note)
-
-    def on_step(self) -> None:
-        self.failures.escaped = None
-        # Between two steps the processor's caches are cold, and even a little Python shows.
-        if not self._has_trained or self.tracker.step % FEWEST_STEPS_APART == 0:
-            self.take_stock()
-
-    @guarded
-    def take_stock(self) -> None:
-        self.check_losses(now=False)
-        if not self._has_trained:
-            self._has_trained = True
-            self._begin()
-        elif self._has_saved_escape:
-            self.save("running", with_snapshots=False)
-        self.stillness.on_step(self.tracker.step)
-        if self.takes_snapshots and self.snapshots.is_due(self.rank is not None):
-            self._snapshot_due = self.wants_turns = True
-
-    def _begin(self) -> None:
-        self.rank = current_rank()
-        self.save("running", with_snapshots=False)
-        if self.rank is not None:
-            self.job.open_ledger()
-            self._peers = Peers(self.writer.folder, self.rank, self._save_for_peer)
-
-    @guarded
-    def on_turn(self, loop: Loop) -> None:
-        self.wants_turns = self._snapshot_due
-        if self._snapshot_due and self.snapshots.can_take():
-            self._snapshot_due = self.wants_turns = False
-            self.check_losses(now=True)
-            if self.losses.is_in_doubt:
-                # A new snapshot would evict those from before the loss in question.
-                return
-            self.snapshots.take()
-            size = sum(snapshot["size"] for snapshot in self.snapshots.recent)
-            wait = max(_SAVE_SECONDS, _SAVE_SPACING * size / _DISK_BYTES_PER_SECOND)
-            if time.monotonic() - self._saved_at > wait:
-                self.save("running", with_snapshots=True)
-
-    def check_losses(self, now: bool) -> None:
-        self.losses.read(now)
-        if self.failures.awaited == "":
-            # A replay of a non-finite loss looks closely only near that step.
-            self.losses.hurry()
-        if self.losses.non_finite and NON_FINITE not in self.failures.counted:
-            origin, loss = self.losses.non_finite
-            step = origin.step
-            message = f"the loss is {loss} at step {step}"
-            failure = self.failures.new(NON_FINITE, "", message, origin.call.frames)
-            failure.update(step=step, last_step=step, count=1)
-            failure.update(position=origin.position, time=origin.time)
-            self.failures.add(failure)
-            self.on_survived(failure)
+        self._monitor.on_torch(torch)
 
     def on_start(self, loop: Loop) -> None:
-        self.whereabouts.on_start(loop)
+        self._monitor.on_start(loop)
+
+    def on_turn(self, loop: Loop) -> None:
+        self._monitor.take_snapshot()
+        self.wants_turns = self._monitor.is_snapshot_due
+
+    def on_step(self) -> None:
+        monitor = self._monitor
+        monitor.failures.escaped = None
+        # Between two steps the processor's caches are cold, and even a little Python shows.
+        if not monitor.has_trained or monitor.tracker.step % FEWEST_STEPS_APART == 0:
+            monitor.take_stock()
+            self.wants_turns = monitor.is_snapshot_due
 
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
-        if self.job.size > 1:
-            self.whereabouts.on_exit(loop)
-        if error is not None:
-            self._on_escape(error)
-        elif loop.trains and loop is self.tracker.stack[0]:
-            self.stillness.on_loop_end(self.tracker.step)
+        self._monitor.on_exit(loop, error)
 
-    @guarded
-    def _on_escape(self, error: BaseException) -> None:
-        self.check_losses(now=True)
-        self.failures.escape(error)
-        if self.failures.escaped and self._has_trained and not self._has_saved_escape:
-            # NCCL's watchdog may abort the process while the error is still on its way out.
-            self.save("running", with_snapshots=False)
-
-    @guarded
     def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
-        tracker = self.tracker
-        cost = self.failures.cost(error, guards_step, is_named)
-        if cost == LOST:
-            self.swallow(error)
-            if guards_step and not tracker.has_turn_trained:
-                tracker.count_backward()
-        elif cost == AT_RISK and tracker.at_risk is None:
-            self._suspect, tracker.at_risk = self.failures.entry(error), tracker.stack[-1]
-        if self._has_saved_escape and not self.failures.escaped:
-            self.save("running", with_snapshots=False)
+        self._monitor.on_caught(error, guards_step, is_named)
 
-    @guarded
     def on_lost_turn(self) -> None:
-        self._count_swallowed(self._suspect)
-        self.tracker.count_backward()
-
-    def swallow(self, error: BaseException) -> None:
-        known = len(self.failures.counted)
-        failure = self.failures.count(error, swallowed=True)
-        if len(self.failures.counted) > known:
-            self.on_survived(failure)
-
-    def _count_swallowed(self, failure: Failure) -> None:
-        known = len(self.failures.counted)
-        failure.update(count=failure["count"] + 1, last_step=self.tracker.step, swallowed=True)
-        self.failures.add(failure)
-        if len(self.failures.counted) > known:
-            self.on_survived(failure)
+        self._monitor.on_lost_turn()
 
     def on_survived(self, failure: Failure) -> None:
-        self.snapshots.pin(failure["step"])
-        self.save("running", with_snapshots=True)
+        self._monitor.keep_run_up(failure)
 
-    def adopt_fork(self) -> bool:
-        """Whether a forked process that has become a rank is followed from here on."""
-        return False
-
-    @guarded
     def on_hang(self, failure: Failure) -> None:
-        """From another thread. The run is left to hang, and may be killed at any time."""
-        self.failures.add(failure)
-        self.rank = self.job.rank
-        self.save("running", with_snapshots=False)
-        self.say(f"{failure['exception']}: {failure['message']}")
-        if self._peers:
-            self._peers.alarm()
-        self.save("running", with_snapshots=True)
+        self._monitor.guard(lambda: self._save_hang(failure))
 
-    @guarded
+    def _save_hang(self, failure: Failure) -> None:
+        """The run is left to hang, and may be killed at any time."""
+        monitor = self._monitor
+        monitor.note_hang(failure)
+        monitor.save("running", with_snapshots=False)
+        monitor.note(f"{failure['exception']}: {failure['message']}")
+        monitor.alarm_peers()
+        monitor.save("running", with_snapshots=True)
+
     def on_end(self, error: BaseException) -> None:
-        if self.is_own_process:
-            self.check_losses(now=True)
-            if is_failure(error):
-                self.losses.close(has_crashed=True)
-                self.check_losses(now=False)
-            self.failures.end_with(error)
-            if is_failure(error) and self._has_trained:
-                # The snapshots wait until the traceback has been printed.
-                self.save("running", with_snapshots=False)
+        self._monitor.on_end(error)
 
-    @guarded
     def finish(self) -> None:
-        if not self.is_own_process or _is_loader_worker():
-            return
-        self.check_losses(now=True)
-        is_fatal = any(
-            f["exception"] and not f["swallowed"] for f in self.failures.counted.values()
-        )
-        uncaught = getattr(sys, "last_value", None)
-        if uncaught is not None and not is_fatal:
-            self.failures.end_with(uncaught)
-        # A launcher such as Hydra may have caught it, printed it and exited.
-        self.failures.counted = {failure["key"]: failure for failure in self.failures.all()}
-        self.losses.close(has_crashed=bool(self.failures.counted))
-        self.check_losses(now=False)
-        if self.rank in (None, 0):
-            self.remark_on_weights(self.stillness.last_word(self.tracker.step))
-        if self.is_worth_keeping():
-            self._save_at_exit()
+        self._monitor.finish()
 
-    def remark_on_weights(self, remark: str) -> None:
+    def on_note(self, note: str) -> None:
+        _print(note)
+
+    def on_still_weights(self, remark: str) -> None:
         """It is not among the notes, which a replay would repeat after the fault was mended."""
         if remark and not self._has_remarked:
             self._has_remarked = True
             _print(remark)
 
     def is_worth_keeping(self) -> bool:
-        was_asked = os.path.exists(os.path.join(self.writer.folder, storage.MANIFEST))
-        has_failed = bool(self.failures.counted) and (was_asked or "torch" in sys.modules)
-        return has_failed or self._has_trained or (was_asked and "torch" in sys.modules)
-
-    def _save_at_exit(self) -> None:
-        has_failed, start = bool(self.failures.counted), time.monotonic()
-        if self._peers and has_failed:
-            self._peers.alarm()
-        is_small = sum(kept["size"] for kept in self.snapshots.kept()) <= _LARGEST_UNASKED
-        try:
-            self.save("ended", with_snapshots=has_failed or is_small)
-        finally:
-            if self._peers:
-                self._peers.leave()
-        if self._peers and has_failed:
-            self._peers.wait(time.monotonic() - start)
-
-    @guarded
-    def _save_for_peer(self) -> None:
-        self.save("ended", with_snapshots=True)
+        monitor, has_torch = self._monitor, "torch" in sys.modules
+        was_asked = os.path.exists(os.path.join(self._folder, storage.MANIFEST))
+        has_failed = bool(monitor.failures.counted) and (was_asked or has_torch)
+        return has_failed or monitor.has_trained or (was_asked and has_torch)
 
     def save(self, status: str, with_snapshots: bool) -> None:
-        self._saved_at = time.monotonic()
-        self._has_saved_escape = self.failures.escaped is not None
-        report = self.report(status)
-        self.write_report(report)
-        if with_snapshots:
-            self.writer.write_snapshots(report, self.snapshots.kept())
-
-    def write_report(self, report: dict[str, Any]) -> None:
+        monitor = self._monitor
+        report = monitor.report(status)
         try:
-            self.writer.write_report(report)
+            monitor.writer.write_report(report)
         except OSError:
-            if report["status"] == "ended" and not report["failures"]:
+            if status == "ended" and not report["failures"]:
                 # Left as `running`, this healthy run would pass for one that was killed.
-                self.writer.withdraw()
+                monitor.writer.withdraw()
             raise
-
-    def report(self, status: str) -> dict[str, Any]:
-        torch: Any = sys.modules.get("torch")
-        uses_cuda = hasattr(torch, "cuda") and torch.cuda.is_initialized()
-        sites = [site for site in list(self.tracker.sites.values()) if site.trains]
-        return {
-            "status": status,
-            "role": self.role,
-            "rank": current_rank() if self.rank is None else self.rank,
-            "pid": self._process,
-            "born": writers.birth(self._process),
-            "seed": self.seed,
-            "python": sys.executable,
-            "torch": getattr(torch, "__version__", None),
-            "device": self.manifest["device"] or ("cuda" if uses_cuda else "cpu"),
-            "steps": self.tracker.step,
-            "data_loops": [site.name for site in sites if site.has_batches],
-            "losses": self.losses.curve(),
-            "failures": self.failures.all(),
-            "notes": self.notes,
-            "recorder_seconds": self.seconds,
-            "snapshots_taken": self.snapshots.taken,
-        }
+        if with_snapshots:
+            monitor.write_snapshots(report)
 
 
 def _print(note: str) -> None:
@@ -389,12 +109,3 @@ def _print(note: str) -> None:
     with contextlib.suppress(OSError, ValueError, AttributeError):
         stream: Any = sys.__stderr__
         os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))
-
-
-def _ask_dynamo(dynamo: Any) -> None:
-    hooks.is_compiling = getattr(dynamo, "is_compiling", hooks.is_compiling)
-
-
-def _is_loader_worker() -> bool:
-    data: Any = sys.modules.get("torch.utils.data")
-    return hasattr(data, "get_worker_info") and data.get_worker_info() is not None

@@ -7,13 +7,13 @@ import sys
 import time
 from typing import Any
 
+from .. import peeking
 from ..collecting import uncollected
 from ..interception.capture import is_capturing_graph
 from ..project import Project, callers
 from ..secrecy.known import KNOWN
 from ..tracking import randomness
 from ..tracking.loops import FEW_STEPS, Tracker
-from . import peeking
 from .baseline import Baseline
 from .capturing import Capture, PostponedError
 from .contents import Contents, CopyError

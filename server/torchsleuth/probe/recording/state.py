@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from .. import peeking
 from ..project import Project, callers
 from ..tracking import randomness
 from ..tracking.importing import FRAMEWORK_LOOPS
-from . import peeking
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice)
 _MOST_CLASSES = 4096

@@ -13,9 +13,9 @@ from collections import deque
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .. import peeking
 from ..interception.capture import is_capturing_graph
 from ..project import Project
-from . import peeking
 from .checksums import checksum
 from .modes import NoModes
 from .state import scopes

@@ -9,7 +9,7 @@ import sys
 from collections import OrderedDict, defaultdict, deque
 from typing import Any, Callable
 
-from . import peeking
+from .. import peeking
 
 
 class _Unpickler(pickle.Unpickler):

@@ -9,8 +9,8 @@ from itertools import islice
 from types import FrameType
 from typing import Any, Dict, List
 
+from .. import peeking
 from ..project import Project, callers
-from ..recording import peeking
 from ..resuming.register import Register, children, own_tensors
 
 # The user's frames, outermost first, each with a `path` and a `line`.

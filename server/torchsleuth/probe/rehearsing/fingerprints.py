@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from ..recording import peeking
+from .. import peeking
 
 _MOST_PARTS = 16
 _MOST_IN_BATCH = 4096

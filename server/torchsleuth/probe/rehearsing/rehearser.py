@@ -9,10 +9,10 @@ from types import FrameType
 from typing import Any
 
 from ..project import callers
-from ..recording.failures import is_failure, is_fault
 from ..resuming.goal import MARGIN
 from ..resuming.replayer import Replayer
 from ..tracking import hooks
+from ..tracking.failures import is_failure, is_fault
 from ..tracking.importing import Importer
 from ..tracking.loops import Loop
 from ..trials.compiling import CachingImporter
@@ -35,7 +35,7 @@ class Rehearser(Replayer):
         super().__init__(plan, arguments)
         self._stage = Stage(self.project, self.tracker, plan["rehearsal"])
         self._pacer = Pacer(self._stage, self._folder, self._give_up)
-        self._pacer.accord.is_overtaken = self.job.is_overtaken
+        self._pacer.accord.is_overtaken = self.monitor.job.is_overtaken
         self._waiting = Waiting(self._stage, self._folder, self._give_up)
         self._ending: dict[str, Any] = {}
         self._reporting = threading.Lock()
@@ -97,16 +97,16 @@ class Rehearser(Replayer):
             self.failures.count(error, swallowed=False)
 
     def on_end(self, error: BaseException) -> None:
-        if not self._stage.has_values and is_failure(error) and self.is_own_process:
+        if not self._stage.has_values and is_failure(error) and self.monitor.is_own_process:
             self._give_up("hollow")
         super().on_end(error)
 
     def _stop_if_done(self) -> None:
-        has_failed = bool(self.failures.counted)
+        has_failed, non_finite = bool(self.failures.counted), self.monitor.losses.non_finite
         # A verdict on an edit takes in every phase.
         if self._target and (has_failed or "patience" not in self._target):
             super()._stop_if_done()
-        elif self.losses.non_finite and self.tracker.step > self.losses.non_finite[0].step + MARGIN:
+        elif non_finite and self.tracker.step > non_finite[0].step + MARGIN:
             self._give_up("non-finite" if self._stage.has_values else "hollow")
 
     def _give_up(self, reason: str) -> None:
@@ -136,7 +136,7 @@ class Rehearser(Replayer):
 
     def finish(self) -> None:
         super().finish()
-        if self.is_own_process:
+        if self.monitor.is_own_process:
             self._waiting.has_reported()
             if self._ending.get("gave_up") in ("endless", "unfollowed"):
                 self._pacer.accord.part()

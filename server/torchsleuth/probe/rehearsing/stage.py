@@ -17,7 +17,7 @@ from ..tracking import hooks
 from ..tracking.loops import Tracker
 from .cast import Cast
 from .gauge import Call, Gauge
-from .pacing.real import RealRun
+from .real import RealRun
 
 
 class Stage:

@@ -9,7 +9,7 @@ import pickle
 import sys
 from typing import Any
 
-from ..recording import peeking
+from .. import peeking
 
 _SLOT = 1024
 _MOST_GENERATORS = 8

@@ -6,8 +6,8 @@ import hashlib
 import sys
 from typing import Any
 
+from .. import peeking
 from ..interception.capture import is_capturing_graph
-from ..recording import peeking
 from ..recording.state import attributes, category
 
 _MOST_ELEMENTS = 2**18

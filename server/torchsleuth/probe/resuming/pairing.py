@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..recording import peeking
+from .. import peeking
 from ..recording.capturing import Node
 from ..recording.state import category
 

@@ -14,6 +14,7 @@ from types import GeneratorType
 from typing import Any
 
 from ..interception import Patches
+from ..tracking.hooks import GuardListener
 from ..tracking.loops import Loop, Tracker, first_tensor
 from ..tracking.rewriting import blocks, hook_statement
 
@@ -33,7 +34,7 @@ class _Pass:
         self.is_diverted = self.is_leaving = self.is_ended_in_draw = False
 
 
-class Passes:
+class Passes(GuardListener):
     """`guards` are the places, by path, where an edit lets the program step around its work.
 
     `sites` holds for each loop the `length` of a pass, the `rows` of a batch, and the most `turns`

@@ -8,25 +8,24 @@ import functools
 import os
 import sys
 import time
-from threading import get_ident
 from typing import Any, Callable, NoReturn
 
-from .. import devices, inspection, protection, storage
+from .. import devices, inspection, inspector, protection, storage
 from ..collecting import spare_imports
 from ..interception import hide_own_frames
-from ..recording.failures import Failure, is_failure
+from ..recording.monitor import NON_FINITE, Driver, Monitor
 from ..recording.ranks import current_rank
-from ..recording.recorder import NON_FINITE, Recorder, guarded
-from ..recording.report import ReportWriter
 from ..tracking import hooks
+from ..tracking.failures import Failure, is_failure
+from ..tracking.importing import Importer
 from ..tracking.loops import Loop
-from ..trials.needs import Needs
 from . import eager
 from .debugging import wait_for_debugger
 from .focus import Focus
 from .goal import MARGIN, Goal
 from .learning import Learning
 from .messages import tell
+from .needs import Needs
 from .passes import Passes
 from .restoring import ResumeError
 from .resumer import Resumer
@@ -36,17 +35,26 @@ from .watching import Watch
 _PROGRESS_SECONDS = 0.5
 
 
-class Replayer(Recorder):
+class Replayer(Driver):
     # Where no device is named, and there is no GPU.
     stand_in = "cpu"
 
     def __init__(self, plan: dict[str, Any], arguments: list[str]) -> None:
         self._folder: str = plan["folder"]
         self._gaps = protection.install(plan["scratch"], [self._folder])
-        super().__init__(plan["manifest"], self._folder, arguments)
+        monitor = Monitor(
+            self,
+            plan["manifest"],
+            self._folder,
+            arguments,
+            is_exact=True,
+            unobserved=inspection.paused,
+        )
+        self.monitor, self.project = monitor, monitor.project
+        self.tracker, self.failures = monitor.tracker, monitor.failures
         self._plan, self._target = plan, plan["target"]
-        self.seed = plan["seeds"].get(self.role, self.seed)
-        self.takes_snapshots = plan["records"]
+        monitor.seed = plan["seeds"].get(monitor.role, monitor.seed)
+        monitor.takes_snapshots = plan["records"]
         self._goal = Goal(plan["until"], self._target, self.tracker)
         self._watch = Watch(
             plan["watch"], self.tracker, self._goal, self._folder, self._on_watched_error
@@ -58,7 +66,6 @@ class Replayer(Recorder):
         self._passes = Passes(self.tracker, (self._target or {}).get("guards", {}))
         self._sweep: Sweep | None = None
         self._told_at = 0.0
-        self.job.is_exact = True
         announce = functools.partial(tell, self._folder, "imports")
         self._needs = Needs(self.project, announce if plan["announces_imports"] else None)
         if self._target:
@@ -75,15 +82,19 @@ class Replayer(Recorder):
         hooks.watch, hooks.passes = self._watch, self._passes
         self.tracker.keeps_items = self.wants_turns = True
         spare_imports()
-        super().install()
+        self._install_device()
+        self.monitor.install(self.watch_inputs())
         self.install_inspector()
         self._needs.install()
 
+    def watch_inputs(self) -> Importer:
+        return self.monitor.watch_inputs(self.prepare)
+
     def install_inspector(self) -> None:
-        self._focus.inspector = inspection.install(self.project.root, self._plan["device"] or "cpu")
+        self._focus.inspector = inspector.install(self.project.root, self._plan["device"] or "cpu")
         self._focus.inspect(True)
 
-    def install_device(self) -> None:
+    def _install_device(self) -> None:
         eager.install()
         if self._plan["device"] == "any":
             os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
@@ -96,7 +107,7 @@ class Replayer(Recorder):
 
     def on_torch(self, torch: Any) -> None:
         self._needs.on_torch()
-        super().on_torch(torch)
+        self.monitor.on_torch(torch)
         if self._target:
             self._learning.install(torch)
         if self._sweep:
@@ -110,7 +121,7 @@ class Replayer(Recorder):
             devices.install(self.stand_in)
             self._plan["device"] = "any" if self.stand_in == "cpu" else self.stand_in
         debug = self._plan["debug"]
-        if debug and debug["role"] in (None, self.role):
+        if debug and debug["role"] in (None, self.monitor.role):
             self._attach(debug)
         self._focus.on_torch()
 
@@ -122,11 +133,7 @@ class Replayer(Recorder):
         if debug["line"]:
             self._focus.inspector.stop_before(self.project.absolute(debug["path"]), debug["line"])
 
-    def say(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
-
-    def remark_on_weights(self, remark: str) -> None:
+    def on_still_weights(self, remark: str) -> None:
         # A rehearsal's rules say it better.
         if self._plan.get("rehearsal") is None:
             self._facts["still_weights"] = remark
@@ -155,13 +162,13 @@ class Replayer(Recorder):
             self._learning.before_training()
         if self._resumer is None and self._plan["resume"]:
             rank = current_rank()
-            entry = self._plan["resume"].get(self.role if rank is None else str(rank))
+            entry = self._plan["resume"].get(self.monitor.role if rank is None else str(rank))
             if entry:
                 self._resumer = Resumer(self.project, self.tracker, entry, self._plan["seeks"])
         self._resume(lambda resumer: resumer.enter(loop))
 
     def on_start(self, loop: Loop) -> None:
-        super().on_start(loop)
+        self.monitor.on_start(loop)
         with inspection.paused():
             self._passes.start(loop)
         self._resume(lambda resumer: resumer.start(loop))
@@ -174,22 +181,27 @@ class Replayer(Recorder):
         self._passes.turn(loop)
         if self._resumer and self._resumer.is_under_way:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=False))
-        elif self._snapshot_due:
+        elif self.monitor.is_snapshot_due:
             with inspection.paused():
-                super().on_turn(loop)
-            self.wants_turns = True
+                self.monitor.take_snapshot()
         elif self._sweep and self.tracker.step and not loop.trains:
             self._stop_if_done()
         elif self._focus.since == 0 and not loop.index % 64:
             self._focus.steer()
 
     def on_exit(self, loop: Loop, error: BaseException | None) -> None:
-        super().on_exit(loop, error)
+        self.monitor.on_exit(loop, error)
         if error is None:
             self._resume(lambda resumer: resumer.check(loop, is_leaving=True))
         self._note_exit(loop, is_left=error is None or not is_failure(error))
         if loop.trains and loop is self.tracker.stack[0]:
             self._learning.take_stock()
+
+    def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
+        self.monitor.on_caught(error, guards_step, is_named)
+
+    def on_lost_turn(self) -> None:
+        self.monitor.on_lost_turn()
 
     def _note_exit(self, loop: Loop, is_left: bool) -> None:
         if is_left:
@@ -200,7 +212,7 @@ class Replayer(Recorder):
 
     def on_step(self) -> None:
         self.failures.escaped = None
-        self.take_stock()
+        self.monitor.take_stock()
         self._facts["steps_executed"] += 1
         if self._resumer and self._resumer.is_under_way:
             return
@@ -210,13 +222,13 @@ class Replayer(Recorder):
             self._told_at = time.monotonic()
             progress = {"step": self.tracker.step, "executed": self._facts["steps_executed"]}
             tell(self._folder, "progress", progress)
-        if self._sweep and self.rank is not None:
+        if self._sweep and self.monitor.rank is not None:
             # Each rank would skip other batches, and they would fall out of step.
             self._sweep.may_skim = False
         self._stop_if_done()
 
     def _stop_if_done(self) -> None:
-        if self._decides() and self._goal.is_met() and not self.losses.is_in_doubt:
+        if self._decides() and self._goal.is_met() and not self.monitor.losses.is_in_doubt:
             self._stop_quietly()
 
     def _stop_quietly(self) -> None:
@@ -227,9 +239,9 @@ class Replayer(Recorder):
         target = self._target
         if target is None or self.failures.counted:
             return True
-        if self.rank is not None:
-            return bool(target["rank"] in (None, self.rank))
-        return target["role"] not in self._plan["seeds"] or self.role == target["role"]
+        if self.monitor.rank is not None:
+            return bool(target["rank"] in (None, self.monitor.rank))
+        return target["role"] not in self._plan["seeds"] or self.monitor.role == target["role"]
 
     def _compare_input(self) -> None:
         target, watch = self._target, self._watch
@@ -239,13 +251,9 @@ class Replayer(Recorder):
             runs_once = failed_on["first"] and not target["position"] and watch.runs == 1
             self._goal.same_input |= runs_once or watch.saw(failed_on)
 
-    def check_losses(self, now: bool) -> None:
-        with inspection.paused():
-            super().check_losses(now=True)
-
     def _on_watched_error(self, error: BaseException) -> None:
         if self._plan["until"] == "verdict":
-            self.swallow(error)
+            self.monitor.swallow(error)
 
     def on_survived(self, failure: Failure) -> None:
         if failure["key"] == NON_FINITE and self._focus.inspector:
@@ -253,7 +261,7 @@ class Replayer(Recorder):
             failure["observation"] = observation and {**observation, "inspected": True}
         self._note_input()
         self._goal.note_failure(failure["step"])
-        super().on_survived(failure)
+        self.monitor.keep_run_up(failure)
 
     def _note_input(self) -> None:
         step = self.tracker.step
@@ -262,24 +270,15 @@ class Replayer(Recorder):
             self._facts.setdefault("input", self._watch.inputs[-1])
 
     def on_end(self, error: BaseException) -> None:
-        super().on_end(error)
-        if is_failure(error) and self.is_own_process and "torch" in sys.modules:
+        self.monitor.on_end(error)
+        if is_failure(error) and self.monitor.is_own_process and "torch" in sys.modules:
             self.print_error(error)
             self._stop()
 
-    def adopt_fork(self) -> bool:
-        self._process, self.writer = (
-            os.getpid(),
-            ReportWriter(self._folder, self.manifest, self.inputs),
-        )
-        self.tracker.feeds.thread, self.tracker.listener = get_ident(), self
-        return True
-
     def on_hang(self, failure: Failure) -> None:
-        self.failures.add(failure)
-        self.rank = self.job.rank
+        self.monitor.note_hang(failure)
         try:
-            self._save_at_exit()
+            self.monitor.save_at_exit()
         finally:
             tell(self._folder, "done")
 
@@ -291,7 +290,7 @@ class Replayer(Recorder):
         return bool(self.failures.counted) or "torch" in sys.modules
 
     def finish(self) -> None:
-        if self.is_own_process:
+        if self.monitor.is_own_process:
             for loop in self.tracker.stack:
                 self._goal.note_exit(loop)
                 self._note_exit(loop, is_left=False)
@@ -300,11 +299,10 @@ class Replayer(Recorder):
             self._note_input()
             self._focus.end_capture()
             self._focus.inspect(False)
-            self._survey_data()
-        super().finish()
-        self.tell_needs()
+            self.monitor.guard(self._survey_data)
+        self.monitor.finish()
+        self.monitor.guard(self.tell_needs)
 
-    @guarded
     def _survey_data(self) -> None:
         enquiries = self._focus.inspector and self._focus.inspector.enquiries
         if enquiries and self._plan["shows_values"]:
@@ -312,10 +310,9 @@ class Replayer(Recorder):
             with hooks.suspended():
                 enquiries.answer(filter(None, observations), self.project, self._plan["scratch"])
 
-    @guarded
     def tell_needs(self) -> None:
         """Apart from the report, which may become a recording, as variables can be secret."""
-        if self.is_own_process and self.failures.counted and "torch" in sys.modules:
+        if self.monitor.is_own_process and self.failures.counted and "torch" in sys.modules:
             tell(self._folder, f"needs-{os.getpid()}", self._needs.so_far())
 
     def _stop(self, **facts: Any) -> NoReturn:
@@ -332,12 +329,15 @@ class Replayer(Recorder):
         time.sleep(60)
         os._exit(1)
 
-    def write_report(self, report: dict[str, Any]) -> None:
+    def save(self, status: str, with_snapshots: bool) -> None:
+        report = self.report(status)
         with storage.admitting_failure(self._folder):
-            self.writer.write_report(report)
+            self.monitor.writer.write_report(report)
+        if with_snapshots:
+            self.monitor.write_snapshots(report)
 
     def report(self, status: str) -> dict[str, Any]:
-        report, watch, goal = super().report(status), self._watch, self._goal
+        report, watch, goal = self.monitor.report(status), self._watch, self._goal
         if self._plan["device"] not in (None, "any"):
             report["device"] = self._plan["device"]
         elif devices.cuda_requested():

@@ -11,7 +11,8 @@ import sys
 from collections import deque
 from typing import Any
 
-from ..recording import peeking, snapshot_files, unpacking
+from .. import peeking
+from ..recording import snapshot_files, unpacking
 from ..recording.capturing import Node
 from ..recording.health import local_part, sharding_of
 from ..recording.state import attributes, category

@@ -11,6 +11,7 @@ from .. import inspection
 from ..project import callers
 from ..recording.state import category, variables
 from ..tracking import randomness
+from ..tracking.hooks import StatementListener
 from ..tracking.loops import Tracker, holds_tensor
 from ..tracking.rewriting import blocks, hook, hook_statement
 from .digests import digest
@@ -18,7 +19,7 @@ from .goal import Goal
 from .messages import tell
 
 
-class Watch:
+class Watch(StatementListener):
     """`place` has the statement's `path` and `line`. `inputs` describe its runs near the goal.
 
     `chances` counts turns of its loop, or calls of its function, and `bad_losses_skipped` those

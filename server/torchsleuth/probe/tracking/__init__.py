@@ -1,1 +1,1 @@
-"""Knows where the program is in its loops, and where its iterators are in their data."""
+"""Knows where the program is in its loops and its data, and which errors it has hit there."""

@@ -15,15 +15,34 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 from ..interception import hide_own_frames
 
 if TYPE_CHECKING:
-    from ..resuming.passes import Passes
-    from ..resuming.watching import Watch
     from .loops import Tracker
 
 NAME = "__torchsleuth__"
 
+
+class StatementListener:
+    """Hears of the one statement that a replay watches."""
+
+    def on_chance(self) -> None:
+        """The block that holds the statement has been entered."""
+
+    def on_reached(self, names: tuple[str, ...]) -> None:
+        """The statement is about to run, and reads the variables with these names."""
+
+    def on_raised(self) -> None:
+        """The statement has raised an exception."""
+
+
+class GuardListener:
+    """Hears of the guards that an edit has added."""
+
+    def on_diverted(self, leaves: bool) -> None:
+        """A guard skips the rest of the turn, and perhaps `leaves` the loop."""
+
+
 tracker = cast("Tracker", None)
-watch = cast("Watch", None)
-passes = cast("Passes", None)
+watch = StatementListener()
+passes = GuardListener()
 
 # A class, since torch.compile accepts no module among the built-ins.
 _published = type(NAME, (), {})

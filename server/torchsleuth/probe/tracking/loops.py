@@ -14,8 +14,8 @@ from itertools import chain, islice, repeat
 from threading import get_ident
 from typing import Any
 
+from .. import peeking
 from ..interception import hide_own_frames
-from ..recording import peeking
 from . import hooks
 from .feeds import Feed, Feeds
 

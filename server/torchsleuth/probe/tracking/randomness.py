@@ -8,10 +8,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from .. import peeking
 from ..interception import after_import
 from ..interception.capture import is_capturing_graph
 from ..project import Project
-from ..recording import peeking
 
 _GENERATORS = {
     ("random", "Random"), ("numpy", "RandomState"), ("numpy", "Generator"), ("torch", "Generator"),

@@ -1,1 +1,1 @@
-"""Makes it cheap to try an edit: a process that has the libraries loaded forks for each one."""
+"""Replays of which only the outcome is wanted, made cheap enough to try many edits."""

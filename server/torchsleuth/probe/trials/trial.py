@@ -9,12 +9,11 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from ..recording.failures import is_failure
-from ..recording.recorder import guarded
 from ..resuming.messages import tell
 from ..resuming.replayer import Replayer
 from ..secrecy.known import KNOWN
 from ..secrecy.reports import without_secrets
+from ..tracking.failures import is_failure
 from ..tracking.importing import Importer
 from .compiling import CachingImporter
 
@@ -48,10 +47,9 @@ class Trial(Replayer):
         watch, guards = self._plan["watch"], (self._target or {}).get("guards", {})
         return watch if watch.get("path") == path else None, guards.get(path) or None
 
-    @guarded
     def tell_needs(self) -> None:
         """The warm process has those of the run that failed, but for the user's own modules."""
-        if self._is_fork and self.is_own_process:
+        if self._is_fork and self.monitor.is_own_process:
             self._importer.keep_what_was_found()
 
     def save(self, status: str, with_snapshots: bool) -> None:
@@ -76,7 +74,7 @@ class Trial(Replayer):
 
     def _skip_teardown(self) -> None:
         """Taking torch apart takes longer than most trials do."""
-        if self._has_ended_well and self.is_own_process:
+        if self._has_ended_well and self.monitor.is_own_process:
             os._exit(0)
 
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ... import peeking
 from ...project import callers
-from ...recording import health, peeking
+from ...recording import health
 from ..cast import variables_of
 from .ledger import Site
 

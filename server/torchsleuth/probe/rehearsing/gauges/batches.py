@@ -9,9 +9,9 @@ import weakref
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from ... import peeking
 from ...inspection.pausing import plain_torch
 from ...interception import Patches, after_import
-from ...recording import peeking
 from .. import fingerprints
 from ..gauge import Call, Gauge
 from ..targets import ClassLoss, hear_class_losses

@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from typing import Any
 
+from ... import peeking
 from ...inspection.pausing import plain_torch
-from ...recording import peeking
 from ..flow.shifts import find_shift
 from ..gauge import Call, Gauge
 from ..targets import ClassLoss, hear_class_losses, starts_late

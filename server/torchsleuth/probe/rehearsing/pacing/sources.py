@@ -16,8 +16,8 @@ from threading import get_ident
 from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
+from ... import peeking
 from ...interception import Patches
-from ...recording import peeking
 
 _TRANSPARENT = (enumerate, zip, map, islice)
 _OPAQUE = (GeneratorType, cycle, chain, filter)

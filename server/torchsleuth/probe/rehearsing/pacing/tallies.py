@@ -12,9 +12,9 @@ from itertools import cycle, islice
 from types import FrameType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from ... import peeking
 from ...interception import Patches
 from ...project import Project, callers
-from ...recording import peeking
 from .rewriting import FRAMEWORKS
 
 # Every whole number that these keep may be a counter.

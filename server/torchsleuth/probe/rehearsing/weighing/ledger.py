@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from ...peeking import container_base, items
 from ...recording.checksums import checksum, plain_values
-from ...recording.peeking import container_base, items
 from ...resuming.register import holdings, own_weights
 from ..cast import Cast, Stack
 from .births import Birth, Births

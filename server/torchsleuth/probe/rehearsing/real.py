@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...tracking.loops import FEW_STEPS, Loop, Tracker
-from .course import Course
+from ..tracking.loops import FEW_STEPS, Loop, Tracker
+from .pacing.course import Course
 
 
 class RealRun:

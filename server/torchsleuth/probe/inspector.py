@@ -1,23 +1,23 @@
-"""What the rest of the probe asks of inspection."""
+"""The way into `inspection/` and `data/`: switches them on, and has them describe a failure."""
 
 from __future__ import annotations
 
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..interception import Patches, after_import
-from .debugger import suspend_at
-from .describing import FROM_WORKER, Description
-from .failed_frames import FailedFrames
-from .pausing import has_torch, plain_torch
-from .settings import Settings
-from .sites import Sites
-from .syntax import Json, Reader, Sources
-from .tracing import Capture, Tracer, Watch
+from .inspection.debugger import suspend_at
+from .inspection.describing import FROM_WORKER, Description
+from .inspection.failed_frames import FailedFrames
+from .inspection.pausing import has_torch, plain_torch
+from .inspection.settings import Settings
+from .inspection.sites import Sites
+from .inspection.syntax import Json, Reader, Sources
+from .inspection.tracing import Capture, Tracer, Watch
+from .interception import Patches, after_import
 
 if TYPE_CHECKING:
-    from ..data.enquiries import Enquiries
-    from .tracker import Tracker
+    from .data.enquiries import Enquiries
+    from .inspection.tracker import Tracker
 
 
 def install(root: str, device: str = "", read_source: Reader | None = None) -> Inspector:
@@ -47,7 +47,7 @@ class Inspector:
     def tracker(self) -> Tracker:
         """The part that needs torch."""
         if self._tracker is None:
-            from .tracker import Tracker
+            from .inspection.tracker import Tracker
 
             self._tracker = Tracker(self._sites, self._sources, self._listeners)
         return self._tracker
@@ -57,8 +57,8 @@ class Inspector:
         after_import("torch", self._hook_torch)
 
     def _hook_torch(self, torch: Any) -> None:
-        from ..data.enquiries import Enquiries
-        from .loaders import Loaders
+        from .data.enquiries import Enquiries
+        from .inspection.loaders import Loaders
 
         self.tracker.layers.hook(self._patches)
         loaders = Loaders(self.tracker, self._sites, self._sources, self.describe)
@@ -95,7 +95,7 @@ class Inspector:
         if remote is not None:
             observation = {**remote, "stack": observation["stack"] + remote["stack"]}
         elif has_torch():
-            from .describing_torch import TorchDescription
+            from .inspection.describing_torch import TorchDescription
 
             description = TorchDescription(error, failed, self._sources, self.tracker)
 
@@ -119,7 +119,7 @@ class Inspector:
         """The observation of the first NaN or infinite loss that went into a backward pass."""
         if self._tracker is None:
             return None
-        from .describing_torch import describe_bad_loss
+        from .inspection.describing_torch import describe_bad_loss
 
         with plain_torch():
             observation = self._tracker.guarded(describe_bad_loss, self._tracker, self._sources)

@@ -19,7 +19,7 @@ import warnings
 from typing import IO, Any
 
 from .. import protection, storage
-from .compiling import take_in
+from ..trials.compiling import take_in
 from .loading import load
 
 _SET_CHILD_SUBREAPER = 36

@@ -14,8 +14,8 @@ from typing import Any
 from ..collecting import making_lasting_objects
 from ..project import Project
 from ..rehearsing.pacing.rewriting import FRAMEWORKS, prepare_framework
+from ..resuming.needs import loaded_modules
 from ..tracking.importing import Importer
-from .needs import loaded_modules
 
 _PROBE = __name__.partition(".")[0]
 # An optimizer loads the compiler, which takes as long as torch itself.

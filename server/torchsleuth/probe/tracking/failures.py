@@ -11,8 +11,8 @@ from typing import Any, Callable
 
 from ..interception import is_own_file
 from ..project import Project, callers
-from ..tracking.loops import Tracker
 from . import skipped
+from .loops import Tracker
 
 Failure = Any  # A JSON object, described in docs/recording-format.md.
 
