@@ -12,12 +12,12 @@ from .inspection.pausing import has_torch, plain_torch
 from .inspection.settings import Settings
 from .inspection.sites import Sites
 from .inspection.syntax import Json, Reader, Sources
-from .inspection.tracing import Capture, Tracer, Watch
+from .inspection.tracing import LineCapture, LineTracer, LineWatch
 from .interception import Patches, after_import
 
 if TYPE_CHECKING:
     from .data.enquiries import Enquiries
-    from .inspection.tracker import Tracker
+    from .inspection.tracker import OperationTracker
 
 
 def install(root: str, device: str = "", read_source: Reader | None = None) -> Inspector:
@@ -35,21 +35,21 @@ class Inspector:
         self._sites = Sites(root)
         self._sources = Sources(self._sites, read_source)
         self._settings = Settings(self._sites, self._sources)
-        self._tracer = Tracer(self._sites)
+        self._tracer = LineTracer(self._sites)
         self._listeners: list[Any] = [self._tracer.operation_ends, self._note_bad_loss]
         self._patches = Patches()
-        self._tracker: Tracker | None = None
+        self._tracker: OperationTracker | None = None
         self.enquiries: Enquiries | None = None
         self._wanted = False
         self._settings_at_bad_loss: list[Json] | None = None
 
     @property
-    def tracker(self) -> Tracker:
+    def tracker(self) -> OperationTracker:
         """The part that needs torch."""
         if self._tracker is None:
-            from .inspection.tracker import Tracker
+            from .inspection.tracker import OperationTracker
 
-            self._tracker = Tracker(self._sites, self._sources, self._listeners)
+            self._tracker = OperationTracker(self._sites, self._sources, self._listeners)
         return self._tracker
 
     def hook(self) -> None:
@@ -133,13 +133,13 @@ class Inspector:
         if self._settings_at_bad_loss is None and self.tracker.first_bad_loss is not None:
             self._settings_at_bad_loss = self._settings.reachable(self._sites.user_frames())
 
-    def watch(self, path: str, first_line: int, last_line: int = 0) -> Watch:
-        watch = Watch(self._tracer, path, first_line, last_line)
+    def watch(self, path: str, first_line: int, last_line: int = 0) -> LineWatch:
+        watch = LineWatch(self._tracer, path, first_line, last_line)
         self._tracer.add(watch)
         return watch
 
-    def capture(self, path: str | None = None, line: int = 0) -> Capture:
-        capture = Capture(self._tracer, self._sources, path, line)
+    def capture(self, path: str | None = None, line: int = 0) -> LineCapture:
+        capture = LineCapture(self._tracer, self._sources, path, line)
         self._tracer.add(capture)
         return capture
 

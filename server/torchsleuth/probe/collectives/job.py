@@ -13,7 +13,7 @@ from typing import Any, Callable
 from ..interception import Patches
 from ..tracking.failures import Failure, Failures, is_failure
 from . import calls, stalls
-from .ledger import LEFT, Ledger, Mismatch
+from .ledger import LEFT, CollectiveLedger, Mismatch
 from .whereabouts import Entry, Places, Whereabouts, places_of
 
 EXCEPTION = "CollectiveMismatch"
@@ -38,7 +38,7 @@ class Job:
         self._failures, self._on_hang = failures, on_hang
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._ledger: Ledger | None = None
+        self._ledger: CollectiveLedger | None = None
         self._numbers: dict[str, int] = {}
         self._c10d: Any = None
         self.is_exact = self._is_unlisted = False
@@ -77,7 +77,7 @@ class Job:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(f"{stem}-{self.rank}", os.O_CREAT | os.O_EXCL, 0o600))
                 break
-        ledger = self._ledger = Ledger(stem, self.rank, self.size)
+        ledger = self._ledger = CollectiveLedger(stem, self.rank, self.size)
         self._numbers, self._is_unlisted = {}, False
         threading.Thread(target=self._watch, args=[ledger], name="torchsleuth", daemon=True).start()
 
@@ -142,7 +142,7 @@ class Job:
             self._ledger.close()
             self._ledger = None
 
-    def _watch(self, ledger: Ledger) -> None:
+    def _watch(self, ledger: CollectiveLedger) -> None:
         """A rank that waits runs no Python. Of those that wait, the lowest reports for all."""
         stalled, since = stalls.Stalls(), None
         while self._ledger is ledger:
@@ -165,7 +165,7 @@ class Job:
         is_time = seconds >= (least if len(found.row) >= size else _STRAGGLER_SECONDS)
         return is_time and min(waiting) == self.rank
 
-    def _look(self, ledger: Ledger) -> Mismatch | None:
+    def _look(self, ledger: CollectiveLedger) -> Mismatch | None:
         if self.is_exact:
             return ledger.mismatch()
         # Only stalls are written down, so one counts only while it lasts.
@@ -179,7 +179,7 @@ class Job:
                 ledger.write({**entry, "size": size})
         return ledger.mismatch(among=current)
 
-    def _failure(self, found: Mismatch, ledger: Ledger) -> Failure:
+    def _failure(self, found: Mismatch, ledger: CollectiveLedger) -> Failure:
         own = found.row[self.rank]
         arrivals = [entry for _, entry in sorted(found.row.items())]
         message = "the ranks wait for each other: " + "; ".join(map(_told, arrivals))

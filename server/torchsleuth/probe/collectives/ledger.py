@@ -27,7 +27,7 @@ class Mismatch(NamedTuple):
     first: Row
 
 
-class Ledger:
+class CollectiveLedger:
     """Not for two threads at once. A line of a file has what differs from the line before."""
 
     def __init__(self, stem: str, rank: int, size: int) -> None:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, Dict, List, Tuple
 
 from ..project import Project, callers
-from ..tracking.loops import Loop, Tracker
+from ..tracking.loops import Loop, LoopTracker
 
 # What a rank has come to, as `Arrival` of `replay.observations` reads it.
 Entry = Dict[str, Any]
@@ -30,7 +30,7 @@ def main_frame() -> FrameType | None:
 
 
 class Whereabouts:
-    def __init__(self, project: Project, tracker: Tracker) -> None:
+    def __init__(self, project: Project, tracker: LoopTracker) -> None:
         self._project, self._tracker = project, tracker
         self._headers: dict[str, dict[str, Any] | None] = {}
         self._ended: dict[str, tuple[list[Any], bool]] = {}

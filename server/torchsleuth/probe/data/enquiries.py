@@ -11,7 +11,7 @@ from ..inspection.loaders import Loaders
 from ..inspection.pausing import paused
 from ..inspection.sites import Sites
 from ..inspection.syntax import Json
-from ..inspection.tracker import Tracker
+from ..inspection.tracker import OperationTracker
 from ..interception import Patches
 from ..project import Project
 from .leads import Lead, Leads
@@ -25,7 +25,9 @@ _MOST_OPEN = 32
 class Enquiries:
     """Each question gives an object for the observation, which stays empty until `answer`."""
 
-    def __init__(self, tracker: Tracker, loaders: Loaders, sites: Sites, patches: Patches) -> None:
+    def __init__(
+        self, tracker: OperationTracker, loaders: Loaders, sites: Sites, patches: Patches
+    ) -> None:
         lineage = Lineage()
         lineage.hook(patches)
         self._tracker, self._sites = tracker, sites

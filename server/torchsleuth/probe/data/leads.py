@@ -17,7 +17,7 @@ from ..inspection.history import History
 from ..inspection.loaders import FAILED_DRAW, Loaders
 from ..inspection.steps import Step
 from ..inspection.summaries import leaves
-from ..inspection.tracker import FAILED_CALL, Call
+from ..inspection.tracker import FAILED_CALL, OperationCall
 from ..interception.tensors import tensors_in
 from .checks import BadBoxes, Bounds, Check, NotFinite, OddSize, OutOfRange, Raises, Unstackable
 from .lineage import Lineage
@@ -54,7 +54,7 @@ class Leads:
         mapping = self._lineage.failed_mapping(error)
         if mapping:
             return Lead(Samples(mapping[0]), Raises(type(error).__name__), mapping[1])
-        if not isinstance(call, Call):
+        if not isinstance(call, OperationCall):
             return None
         arguments = dict(call.arguments())
         operands = filter(None, map(self._history.steps.get, tensors_in(arguments.values())))

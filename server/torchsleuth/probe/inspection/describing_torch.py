@@ -23,7 +23,7 @@ from .sizes import Sizes
 from .steps import Fault, Step
 from .summaries import leaves, short_name
 from .syntax import Json, Sources
-from .tracker import FAILED_CALL, Call, Tracker
+from .tracker import FAILED_CALL, OperationCall, OperationTracker
 from .unused import unused_parts
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory", re.I)
@@ -34,7 +34,11 @@ _NOT_WATCHING = "The inspector was off when this failed, so the tensors' origins
 
 class TorchDescription(Description):
     def __init__(
-        self, error: BaseException, failed: FailedFrames, sources: Sources, tracker: Tracker
+        self,
+        error: BaseException,
+        failed: FailedFrames,
+        sources: Sources,
+        tracker: OperationTracker,
     ) -> None:
         super().__init__(error, failed, sources)
         self._tracker = tracker
@@ -43,7 +47,7 @@ class TorchDescription(Description):
         stack = tuple(site for _, site in reversed(failed.users))
         self._place = Place(stack, False, self._modules[-1] if self._modules else None, False)
         call = vars(error).get(FAILED_CALL)
-        self._call = call if isinstance(call, Call) else self._call_from_frames()
+        self._call = call if isinstance(call, OperationCall) else self._call_from_frames()
         self._steps: list[Step] = []
 
     def parts(self) -> list[Any]:
@@ -53,7 +57,7 @@ class TorchDescription(Description):
             *(self._memory, self._unused, self._surroundings, self._closing),
         ]
 
-    def _call_from_frames(self) -> Call | None:
+    def _call_from_frames(self) -> OperationCall | None:
         """The last of torch's Python functions that was given a tensor."""
         frames = [
             f for f in self._failed.below if str(f.f_globals.get("__name__")).startswith("torch.")
@@ -70,7 +74,7 @@ class TorchDescription(Description):
             if tensors_in(given.values()):
                 name = type(owner).__name__.lower() if is_module(owner) else frame.f_code.co_name
                 function = frame.f_globals.get(name)
-                return Call(
+                return OperationCall(
                     name_of(function) if function else name, inspect.unwrap, (), given, self._place
                 )
         return None
@@ -241,7 +245,7 @@ class TorchDescription(Description):
         return _closing(self._origins, limits + sorted(self._tracker.troubles))
 
 
-def describe_bad_loss(tracker: Tracker, sources: Sources) -> Json | None:
+def describe_bad_loss(tracker: OperationTracker, sources: Sources) -> Json | None:
     if tracker.first_bad_loss is None:
         return None
     place, loss = tracker.first_bad_loss

@@ -21,7 +21,7 @@ from .sites import USER, Place, Site, Sites
 from .steps import Fault, Step, portable
 from .summaries import leaves, setting, summarize
 from .syntax import FUNCTIONS, Json, Sources
-from .tracker import Tracker
+from .tracker import OperationTracker
 
 FAILED_BATCH = "_torchsleuth_batch"
 # On an exception: the `Draw`, whether it was being collated, and the name of the first exception.
@@ -75,7 +75,11 @@ class Loaders:
     """`latest_fields` are the steps of the last few tensors that loaders gave, newest first."""
 
     def __init__(
-        self, tracker: Tracker, sites: Sites, sources: Sources, describe: Callable[[Any], Any]
+        self,
+        tracker: OperationTracker,
+        sites: Sites,
+        sources: Sources,
+        describe: Callable[[Any], Any],
     ) -> None:
         self._tracker = tracker
         self._sites = sites

@@ -22,7 +22,7 @@ _MOST_EXECUTIONS = 100_000
 class Follower:
     """Hears of the lines of one file, or with no `file`, of all the user's."""
 
-    def __init__(self, tracer: Tracer, file: str | None) -> None:
+    def __init__(self, tracer: LineTracer, file: str | None) -> None:
         self._tracer = tracer
         self.file = file and os.path.realpath(file)
 
@@ -36,10 +36,10 @@ class Follower:
         """The inspector saw an operation."""
 
 
-class Watch(Follower):
+class LineWatch(Follower):
     """`executions` holds each torch operation of these lines: name, fingerprint, completed."""
 
-    def __init__(self, tracer: Tracer, file: str, first: int, last: int) -> None:
+    def __init__(self, tracer: LineTracer, file: str, first: int, last: int) -> None:
         super().__init__(tracer, file)
         self._lines = range(first, max(first, last) + 1)
         self.reached = 0
@@ -63,10 +63,10 @@ class Watch(Follower):
         self._tracer.remove(self)
 
 
-class Capture(Follower):
+class LineCapture(Follower):
     """The values named by each statement, or only by the one on `line`, just after it ran."""
 
-    def __init__(self, tracer: Tracer, sources: Sources, file: str | None, line: int) -> None:
+    def __init__(self, tracer: LineTracer, sources: Sources, file: str | None, line: int) -> None:
         super().__init__(tracer, file)
         self._sources = sources
         self._line = line
@@ -114,7 +114,7 @@ class Capture(Follower):
         return [self._captured[key] for key in sorted(self._captured)]
 
 
-class Tracer:
+class LineTracer:
     """Owns `sys.settrace` while anyone follows, unless a debugger has it."""
 
     def __init__(self, sites: Sites) -> None:

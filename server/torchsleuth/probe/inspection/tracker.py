@@ -34,10 +34,10 @@ _PLAIN = (bool, int, float, str, torch.dtype, torch.device)
 _ERA_LENGTH = 50_000
 _MOST_HASHED = 1 << 16
 
-Listener = Callable[["Call", bool], None]
+Listener = Callable[["OperationCall", bool], None]
 
 
-class Call(NamedTuple):
+class OperationCall(NamedTuple):
     """An operation as it was called. A failed one rides on its exception."""
 
     name: str
@@ -65,7 +65,7 @@ class Call(NamedTuple):
         return f"{shapes.hexdigest()[:12]}-{integers.hexdigest()[:12]}"
 
 
-class Tracker:
+class OperationTracker:
     """`listeners` hear of each operation and whether it completed.
 
     `first_bad_loss` is the first call of `backward` on a NaN or infinity, and `last_bad_value` the
@@ -116,7 +116,7 @@ class Tracker:
         is_question = name in _QUESTIONS or (name[:1] == "." and name not in _TENSOR_ATTRIBUTES)
         if is_question or pausing.local.paused or torch._C._get_tracing_state():
             return calls.proceed(name, function, args, kwargs)
-        call = Call(name, function, args, kwargs, self._sites.here(with_sizes=True))
+        call = OperationCall(name, function, args, kwargs, self._sites.here(with_sizes=True))
         operands = tensors_in(args) + tensors_in(kwargs.values())
         if call.place.in_optimizer:
             result = self._run(call, operands)
@@ -130,7 +130,7 @@ class Tracker:
                 self.guarded(self._record, call, operands, before, result)
         return result
 
-    def _run(self, call: Call, operands: list[Any]) -> Any:
+    def _run(self, call: OperationCall, operands: list[Any]) -> Any:
         try:
             if call.name in ranges.LIMITS and self._needs_checking(operands):
                 limit = ranges.broken_limit(call.name, dict(call.arguments()))
@@ -153,7 +153,7 @@ class Tracker:
             return self.checks_cpu_operands and len(set(kinds)) == 1
         return bool(kinds) and kinds[0] != "meta"
 
-    def _run_backward(self, call: Call) -> Any:
+    def _run_backward(self, call: OperationCall) -> Any:
         roots = tensors_in(call.args[:1])
         hooks = self.guarded(self._before_backward, roots, call.place) or ()
         try:
@@ -171,7 +171,7 @@ class Tracker:
                 self.first_bad_loss = (place, step)
         return self.backward.prepare(roots)
 
-    def _after_backward(self, call: Call, roots: list[Any], gradients: Any) -> None:
+    def _after_backward(self, call: OperationCall, roots: list[Any], gradients: Any) -> None:
         parents = tuple(self.history.step_of(root, call.place) for root in roots)
         for gradient in tensors_in([gradients]):
             step = self.history.outline(gradient, call.name, call.place, parents=parents)
@@ -184,7 +184,7 @@ class Tracker:
         self.backward.finish(call.place.stack[0] if call.place.stack else None, root, frees)
         self._count = 0
 
-    def _note_update(self, call: Call) -> None:
+    def _note_update(self, call: OperationCall) -> None:
         if writes_in_place(call.name):
             for weight in tensors_in(call.args[:1]):
                 if weight.requires_grad:
@@ -196,7 +196,7 @@ class Tracker:
         return [(self.history.step_of(tensor, place), version_of(tensor)) for tensor in operands]
 
     def _record(
-        self, call: Call, operands: list[Any], before: list[tuple[Step, int]], result: Any
+        self, call: OperationCall, operands: list[Any], before: list[tuple[Step, int]], result: Any
     ) -> None:
         name, history = call.name, self.history
         parents = tuple(step for step, _ in before)

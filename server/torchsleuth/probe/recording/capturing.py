@@ -26,7 +26,7 @@ from .packing import Packer, entries, holds_objects
 from .spool import TooLargeError
 from .state import attributes, category
 
-__all__ = ["Capture", "Node", "PostponedError", "TooLargeError"]
+__all__ = ["Node", "PostponedError", "StateCapture", "TooLargeError"]
 
 Node = Any
 
@@ -49,7 +49,7 @@ class PostponedError(Exception):
     """Long containers have begun to change, and copying them takes longer than was foreseen."""
 
 
-class Capture:
+class StateCapture:
     """With `measuring`, nothing is copied: the baseline is filled in and the size estimated.
 
     `patience` is the seconds that long containers may take.

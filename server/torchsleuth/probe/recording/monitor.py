@@ -26,7 +26,7 @@ from ..tracking.entry import MainScript
 from ..tracking.failures import AT_RISK, LOST, Failure, Failures, is_failure
 from ..tracking.feeds import Feeds
 from ..tracking.importing import Importer
-from ..tracking.loops import BOOKKEEPING, Followed, Listener, Loop, Tracker
+from ..tracking.loops import BOOKKEEPING, Followed, Listener, Loop, LoopTracker
 from ..tracking.portability import Originals
 from ..tracking.randomness import Seeding
 from . import uncompiled
@@ -126,7 +126,7 @@ class Monitor:
         self._driver, self._manifest = driver, manifest
         self._is_exact, self._unobserved = is_exact, unobserved
         self.project = Project(manifest["root"])
-        self.tracker = Tracker(driver)
+        self.tracker = LoopTracker(driver)
         self.failures = Failures(self.project, self.tracker, driver.describe)
         self.losses = Losses(self.tracker, self.failures.stack)
         self.inputs = Inputs(self.project)
@@ -190,7 +190,7 @@ class Monitor:
 
     @guarded
     def on_torch(self, torch: Any) -> None:
-        passing = [*self.losses.install(torch), hooks, Tracker, Followed, Feeds]
+        passing = [*self.losses.install(torch), hooks, LoopTracker, Followed, Feeds]
         closed = [Losses.keep, Loop, Feeds.mark, Feeds.feed_of, hide_own_frames, *BOOKKEEPING]
         after_import("torch._dynamo", lambda dynamo: uncompiled.exempt(dynamo, passing, closed))
         self.inputs.watch_checkpoints(torch)

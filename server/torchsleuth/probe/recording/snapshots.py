@@ -13,9 +13,9 @@ from ..interception.capture import is_capturing_graph
 from ..project import Project, callers
 from ..secrecy.known import KNOWN
 from ..tracking import randomness
-from ..tracking.loops import FEW_STEPS, Tracker
+from ..tracking.loops import FEW_STEPS, LoopTracker
 from .baseline import Baseline
-from .capturing import Capture, PostponedError
+from .capturing import PostponedError, StateCapture
 from .contents import Contents, CopyError
 from .memory import Memory
 from .modes import NoModes
@@ -49,7 +49,7 @@ def _budget(memory: int) -> int:
 class Snapshots:
     """`pinned` are those from before a failure that the program survived."""
 
-    def __init__(self, project: Project, tracker: Tracker) -> None:
+    def __init__(self, project: Project, tracker: LoopTracker) -> None:
         self._project, self._tracker = project, tracker
         self._spacing = _setting("TORCHSLEUTH_SNAPSHOT_SPACING", _SPACING)
         self._memory: Memory | None = None
@@ -122,7 +122,7 @@ class Snapshots:
         # Twice what the wait has paid for, so that attempts which are given up cost little.
         earned = 2 * (time.perf_counter() - self._last_time) / max(self._spacing, 1e-9)
         patience = max(earned, _LEAST_PATIENCE_SECONDS)
-        capture = Capture(self._baseline, tracker.feeds, contents, spool is None, patience)
+        capture = StateCapture(self._baseline, tracker.feeds, contents, spool is None, patience)
         found = scopes(self._project)
         variables = {name: capture.variables(peeking.named(own), name) for name, _, own in found}
         tracker.feeds.generators = capture.generators

@@ -16,7 +16,7 @@ _MOST_ENTRIES = 2048
 _MOST_OTHERS = 64
 
 
-class Weight(NamedTuple):
+class SavedWeight(NamedTuple):
     """`group` has the keys under which its dictionary lies in the checkpoint."""
 
     key: str
@@ -25,20 +25,20 @@ class Weight(NamedTuple):
     is_exact: bool
     group: tuple[str, ...] = ()
 
-    def equals(self, other: Weight) -> bool:
+    def equals(self, other: SavedWeight) -> bool:
         """Allows for a cast to half precision."""
         if self.shape != other.shape or (self.is_exact and other.is_exact):
             return self.shape == other.shape and self.numbers == other.numbers
         return all(abs(a - b) <= abs(a) / 100 + 1e-6 for a, b in zip(self.numbers, other.numbers))
 
-    def fits(self, other: Weight) -> bool:
+    def fits(self, other: SavedWeight) -> bool:
         """Whether it is the same layer's, but for the prefix."""
         ours, theirs = self.key.split("."), other.key.split(".")
         shared = min(len(ours), len(theirs), 2)
         return self.shape == other.shape and ours[-shared:] == theirs[-shared:]
 
 
-def weight_of(key: str, tensor: Any, group: tuple[str, ...] = ()) -> Weight | None:
+def weight_of(key: str, tensor: Any, group: tuple[str, ...] = ()) -> SavedWeight | None:
     """Only of a matrix that can be told from others: not of a bias, a mask or zeros."""
     numbers = fingerprints.sample(tensor, _SAMPLED)
     if not numbers or not tensor.is_floating_point() or tensor.dim() < 2:
@@ -46,14 +46,14 @@ def weight_of(key: str, tensor: Any, group: tuple[str, ...] = ()) -> Weight | No
     if len(set(numbers)) < min(3, len(numbers)):
         return None
     is_exact = tensor.dtype == sys.modules["torch"].float32
-    return Weight(key, tuple(tensor.shape), numbers, is_exact, group)
+    return SavedWeight(key, tuple(tensor.shape), numbers, is_exact, group)
 
 
-def weights_of(module: Any) -> list[Weight]:
+def weights_of(module: Any) -> list[SavedWeight]:
     return [weight for weight in (weight_of(*p) for p in module.named_parameters()) if weight]
 
 
-def weights_in(content: Any, group: tuple[str, ...] = ()) -> Iterator[Weight]:
+def weights_in(content: Any, group: tuple[str, ...] = ()) -> Iterator[SavedWeight]:
     torch = sys.modules["torch"]
     if isinstance(content, torch.nn.Module):
         yield from (weight._replace(group=group) for weight in weights_of(content))
@@ -67,22 +67,22 @@ def weights_in(content: Any, group: tuple[str, ...] = ()) -> Iterator[Weight]:
                 yield from weights_in(value, (*group, key))
 
 
-class Weights:
+class SavedWeights:
     """A set of them, to be searched by value or by name."""
 
-    def __init__(self, weights: list[Weight]) -> None:
+    def __init__(self, weights: list[SavedWeight]) -> None:
         self.all = weights
-        self._by_shape: dict[tuple[int, ...], list[Weight]] = {}
+        self._by_shape: dict[tuple[int, ...], list[SavedWeight]] = {}
         for weight in weights:
             self._by_shape.setdefault(weight.shape, []).append(weight)
 
     def has_shape(self, shape: Any) -> bool:
         return tuple(shape) in self._by_shape
 
-    def equal_to(self, weight: Weight) -> Weight | None:
+    def equal_to(self, weight: SavedWeight) -> SavedWeight | None:
         return next((w for w in self._by_shape.get(weight.shape, ()) if w.equals(weight)), None)
 
-    def fitting(self, weight: Weight) -> Weight | None:
+    def fitting(self, weight: SavedWeight) -> SavedWeight | None:
         """The one whose name has the longest end in common."""
         found = [own for own in self._by_shape.get(weight.shape, ()) if own.fits(weight)]
         whole = [w for w in found if w.key.endswith(weight.key) or weight.key.endswith(w.key)]
@@ -97,23 +97,23 @@ class Checkpoint:
     weight arrived in, by the receiver's name for that weight.
     """
 
-    def __init__(self, name: str, stack: Stack, weights: list[Weight]) -> None:
-        self.weights = Weights(weights)
+    def __init__(self, name: str, stack: Stack, weights: list[SavedWeight]) -> None:
+        self.weights = SavedWeights(weights)
         self.facts: dict[str, Any] = {"name": name, "read": stack}
         self.receiver: Any = None
-        self.lacking: list[Weight] = []
+        self.lacking: list[SavedWeight] = []
         self.redrawn: dict[str, Stack] = {}
         self.layers: dict[str, Any] = {}
         self.is_used = False
         self.is_judged = False
         self.steps = 0
 
-    def note_arrival(self, receiver: Any, arrived: list[Weight]) -> None:
+    def note_arrival(self, receiver: Any, arrived: list[SavedWeight]) -> None:
         self.receiver = weakref.ref(receiver)
         layers = dict(receiver.named_modules())
         self.layers = {w.key: weakref.ref(layers[_layer_name(w.key)]) for w in arrived}
 
-    def gap(self, is_loaded: Callable[[Weight], bool], cast: Cast) -> dict[str, Any] | None:
+    def gap(self, is_loaded: Callable[[SavedWeight], bool], cast: Cast) -> dict[str, Any] | None:
         """The receiver's weights that it has values for and did not fill, but for the last ones.
 
         Those are a head, which may be meant to start anew.
@@ -122,10 +122,10 @@ class Checkpoint:
         if receiver is None or not self.layers:
             return None
         own, layers = weights_of(receiver), dict(receiver.named_modules())
-        filled, present = [is_loaded(weight) for weight in own], Weights(own)
+        filled, present = [is_loaded(weight) for weight in own], SavedWeights(own)
         last = max((at for at, is_filled in enumerate(filled) if is_filled), default=-1)
-        unused = Weights([w for w in self.weights.all if not present.equal_to(w)])
-        found: dict[str, list[tuple[int, Weight]]] = {}
+        unused = SavedWeights([w for w in self.weights.all if not present.equal_to(w)])
+        found: dict[str, list[tuple[int, SavedWeight]]] = {}
         for at, weight in enumerate(own[: last + 1]):
             saved = None if filled[at] else unused.fitting(weight)
             before = self.layers.get(weight.key)

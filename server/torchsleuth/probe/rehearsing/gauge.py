@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from .stage import Stage
 
 
-class Call:
+class ModuleCall:
     """One call of a module. That of a model has no `parent`. `output` is set once it returns."""
 
     __slots__ = ("args", "kwargs", "module", "output", "parent")
 
-    def __init__(self, module: Any, args: Any, kwargs: Any, parent: Call | None) -> None:
+    def __init__(self, module: Any, args: Any, kwargs: Any, parent: ModuleCall | None) -> None:
         self.module, self.args, self.kwargs, self.parent = module, args, kwargs, parent
         self.output: Any = None
 
@@ -40,10 +40,10 @@ class Gauge:
     def install(self, torch: Any) -> None:
         """For what else it has to hear of; see `Stage.measuring`."""
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         """Comes for every layer, so it has to be quick."""
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         """The call has returned."""
 
     def before_backward(self, losses: list[Any]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..tracking.loops import FEW_STEPS, Loop, Tracker
+from ..tracking.loops import FEW_STEPS, Loop, LoopTracker
 from .pacing.course import Course
 
 
@@ -13,7 +13,7 @@ class RealRun:
     `epoch_steps` is that of the first pass through an inner loop that trains.
     """
 
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: LoopTracker) -> None:
         self._tracker = tracker
         self.courses: dict[Loop, Course] = {}
         self.skipped_steps = self.skipped_updates = 0

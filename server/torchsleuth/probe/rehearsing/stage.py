@@ -14,9 +14,9 @@ from ..interception import Patches
 from ..interception.capture import is_capturing_graph
 from ..project import Project
 from ..tracking import hooks
-from ..tracking.loops import Tracker
+from ..tracking.loops import LoopTracker
 from .cast import Cast
-from .gauge import Call, Gauge
+from .gauge import Gauge, ModuleCall
 from .real import RealRun
 
 
@@ -31,13 +31,13 @@ class Stage:
     (with repeats) and its schedulers' `last_epoch`, so the rate may jump at the next step.
     """
 
-    def __init__(self, project: Project, tracker: Tracker, options: dict[str, Any]) -> None:
+    def __init__(self, project: Project, tracker: LoopTracker, options: dict[str, Any]) -> None:
         self.project, self.tracker, self.options = project, tracker, options
         self.cast = Cast(project)
         self.real = RealRun(tracker)
         self.gauges: list[Gauge] = []
         self.faults: dict[str, str] = {}
-        self.call: Call | None = None
+        self.call: ModuleCall | None = None
         self.updates = 0
         self.has_values = True
         self.is_measuring = False
@@ -104,7 +104,7 @@ class Stage:
         self, original, module, args = given[0], given[1], given[2], given[3:]
         if not self.is_programs_turn:
             return original(module, *args, **kwargs)
-        call = Call(module, args, kwargs, self.call)
+        call = ModuleCall(module, args, kwargs, self.call)
         self.tell("before_call", call)
         self.call = call
         try:

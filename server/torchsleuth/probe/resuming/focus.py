@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ..project import Project
-from ..tracking.loops import Tracker
+from ..tracking.loops import LoopTracker
 from .goal import Goal
 
 # With no known step to aim at, the first steps are inspected: that is where most runs fail.
@@ -18,7 +18,7 @@ class Focus:
     """`since` is the step at which inspection began, or None. `values` are those captured."""
 
     def __init__(
-        self, plan: dict[str, Any], project: Project, tracker: Tracker, goal: Goal
+        self, plan: dict[str, Any], project: Project, tracker: LoopTracker, goal: Goal
     ) -> None:
         self._plan, self._target, self._cursor = plan, plan["target"], plan["cursor"]
         self._project, self._tracker, self._goal = project, tracker, goal

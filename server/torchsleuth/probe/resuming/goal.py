@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any
 
-from ..tracking.loops import FEW_STEPS, Loop, Tracker
+from ..tracking.loops import FEW_STEPS, Loop, LoopTracker
 
 # The inspector is on for this many steps either side of the failing one.
 MARGIN = 2
@@ -21,7 +21,7 @@ class Goal:
     not past its `deadline`. It has to get to the failing step, unless that `is_cleared` already.
     """
 
-    def __init__(self, until: str, target: dict[str, Any] | None, tracker: Tracker) -> None:
+    def __init__(self, until: str, target: dict[str, Any] | None, tracker: LoopTracker) -> None:
         self._until, self._target, self._tracker = until, target, tracker
         self.same_input = False
         self.whole_pass = False

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..interception import Patches
 from ..tracking.hooks import GuardListener
-from ..tracking.loops import Loop, Tracker, first_tensor
+from ..tracking.loops import Loop, LoopTracker, first_tensor
 from ..tracking.rewriting import blocks, hook_statement
 
 _WRAPPERS = (enumerate, zip, map)
@@ -42,7 +42,7 @@ class Passes(GuardListener):
     many times, which `abandoned` so many turns.
     """
 
-    def __init__(self, tracker: Tracker, guards: dict[str, list[list[int]]]) -> None:
+    def __init__(self, tracker: LoopTracker, guards: dict[str, list[list[int]]]) -> None:
         self._tracker, self._guards = tracker, guards
         self._open: dict[Loop, _Pass] = {}
         self._turns: dict[str, Counter[tuple[bool, int]]] = defaultdict(Counter)

@@ -30,7 +30,7 @@ from .passes import Passes
 from .restoring import ResumeError
 from .resumer import Resumer
 from .sweep import Sweep
-from .watching import Watch
+from .watching import StatementWatch
 
 _PROGRESS_SECONDS = 0.5
 
@@ -56,7 +56,7 @@ class Replayer(Driver):
         monitor.seed = plan["seeds"].get(monitor.role, monitor.seed)
         monitor.takes_snapshots = plan["records"]
         self._goal = Goal(plan["until"], self._target, self.tracker)
-        self._watch = Watch(
+        self._watch = StatementWatch(
             plan["watch"], self.tracker, self._goal, self._folder, self._on_watched_error
         )
         self._resumer: Resumer | None = None

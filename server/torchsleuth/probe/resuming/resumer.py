@@ -11,7 +11,7 @@ from ..recording import snapshot_files
 from ..recording.state import scopes
 from ..tracking import randomness
 from ..tracking.feeds import ORIGIN, Feed
-from ..tracking.loops import Loop, Tracker
+from ..tracking.loops import Loop, LoopTracker
 from . import shards
 from .pairing import MISSING, Pair, Pairing
 from .restoring import Changes, Restorer, ResumeError
@@ -22,7 +22,7 @@ class Resumer:
     """`entry` is a snapshot as the recording lists it, with its file's full path."""
 
     def __init__(
-        self, project: Project, tracker: Tracker, entry: dict[str, Any], seek: bool
+        self, project: Project, tracker: LoopTracker, entry: dict[str, Any], seek: bool
     ) -> None:
         self._project, self._tracker, self._entry, self._seek = project, tracker, entry, seek
         self.changes = Changes(entry.get("changes"))

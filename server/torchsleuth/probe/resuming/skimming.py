@@ -12,7 +12,7 @@ from typing import Any, Callable
 from .. import inspection
 from ..interception import hide_own_frames
 from ..recording.state import attributes, category
-from ..tracking.loops import Tracker
+from ..tracking.loops import LoopTracker
 
 # Codes for classes are told apart one by one, and wider ranges only by their ends.
 _MOST_CODES = 4096
@@ -105,7 +105,7 @@ class Skimmer:
 
     def __init__(
         self,
-        tracker: Tracker,
+        tracker: LoopTracker,
         is_wanted: Callable[[], bool],
         on_skip: Callable[[], None],
         on_end: Callable[[], None],

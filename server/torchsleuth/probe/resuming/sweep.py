@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable
 
 from ..interception import Patches
-from ..tracking.loops import FEW_STEPS, Loop, Tracker
+from ..tracking.loops import FEW_STEPS, Loop, LoopTracker
 from .focus import Focus
 from .goal import Goal
 from .passes import Passes, length_of
@@ -25,7 +25,7 @@ class Sweep:
     def __init__(
         self,
         data_loop: str | None,
-        tracker: Tracker,
+        tracker: LoopTracker,
         goal: Goal,
         focus: Focus,
         stop: Callable[[], None],

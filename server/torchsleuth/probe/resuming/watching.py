@@ -12,14 +12,14 @@ from ..project import callers
 from ..recording.state import category, variables
 from ..tracking import randomness
 from ..tracking.hooks import StatementListener
-from ..tracking.loops import Tracker, holds_tensor
+from ..tracking.loops import LoopTracker, holds_tensor
 from ..tracking.rewriting import blocks, hook, hook_statement
 from .digests import digest
 from .goal import Goal
 from .messages import tell
 
 
-class Watch(StatementListener):
+class StatementWatch(StatementListener):
     """`place` has the statement's `path` and `line`. `inputs` describe its runs near the goal.
 
     `chances` counts turns of its loop, or calls of its function, and `bad_losses_skipped` those
@@ -30,7 +30,7 @@ class Watch(StatementListener):
     def __init__(
         self,
         place: dict[str, Any],
-        tracker: Tracker,
+        tracker: LoopTracker,
         goal: Goal,
         folder: str,
         on_error: Callable[[BaseException], None],

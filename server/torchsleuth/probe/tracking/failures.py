@@ -12,7 +12,7 @@ from typing import Any, Callable
 from ..interception import is_own_file
 from ..project import Project, callers
 from . import skipped
-from .loops import Tracker
+from .loops import LoopTracker
 
 Failure = Any  # A JSON object, described in docs/recording-format.md.
 
@@ -38,7 +38,7 @@ class Failures:
     """
 
     def __init__(
-        self, project: Project, tracker: Tracker, describe: Callable[[BaseException], Any]
+        self, project: Project, tracker: LoopTracker, describe: Callable[[BaseException], Any]
     ) -> None:
         self._project, self._tracker, self._describe = project, tracker, describe
         self.counted: dict[str, Failure] = {}

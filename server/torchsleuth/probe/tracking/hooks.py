@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 from ..interception import hide_own_frames
 
 if TYPE_CHECKING:
-    from .loops import Tracker
+    from .loops import LoopTracker
 
 NAME = "__torchsleuth__"
 
@@ -40,7 +40,7 @@ class GuardListener:
         """A guard skips the rest of the turn, and perhaps `leaves` the loop."""
 
 
-tracker = cast("Tracker", None)
+tracker = cast("LoopTracker", None)
 watch = StatementListener()
 passes = GuardListener()
 

@@ -55,7 +55,7 @@ class Listener:
         """The turn that was `at_risk` is ending, and no backward pass has run in it."""
 
 
-class Site:
+class LoopSite:
     """What is known of one loop in the source, over all the times that it was entered."""
 
     __slots__ = ("entries", "has_batches", "is_idle", "longest", "name", "trains")
@@ -76,7 +76,7 @@ class Site:
 class Loop:
     """One execution of a loop. `entry` counts those of its site in the enclosing turn."""
 
-    def __init__(self, tracker: Tracker, site: Site, entry: int) -> None:
+    def __init__(self, tracker: LoopTracker, site: LoopSite, entry: int) -> None:
         self.tracker, self.site, self.entry = tracker, site, entry
         self.index = -1
         self.draws_before = 0
@@ -105,7 +105,7 @@ class Loop:
 class Followed:
     """No generator, which would turn a StopIteration from `__iter__` into a RuntimeError."""
 
-    def __init__(self, tracker: Tracker, loop: Loop, box: list[Any]) -> None:
+    def __init__(self, tracker: LoopTracker, loop: Loop, box: list[Any]) -> None:
         self._tracker, self._loop, self._box = tracker, loop, box
 
     def __iter__(self) -> Iterator[Any]:
@@ -117,12 +117,12 @@ class Followed:
         return chain.from_iterable(self._tracker._stretches(self._loop, self._box))
 
 
-class Tracker:
+class LoopTracker:
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
         self.feeds = Feeds()
         self.stack: list[Loop] = []
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, LoopSite] = {}
         self.step = 0
         self.keeps_items = False
         self.backward_passes = 0
@@ -143,8 +143,8 @@ class Tracker:
     def has_turn_trained(self) -> bool:
         return bool(self.stack) and self.stack[-1].passes_before != self.all_passes
 
-    def _site(self, name: str) -> Site:
-        site = self.sites.get(name) or self.sites.setdefault(name, Site(name))
+    def _site(self, name: str) -> LoopSite:
+        site = self.sites.get(name) or self.sites.setdefault(name, LoopSite(name))
         site.entries += 1
         if site.entries > _IDLE_ENTRIES and not site.trains and not site.is_idle:
             site.let_go()
@@ -293,12 +293,12 @@ class Tracker:
 
 # These run none of the program's code.
 BOOKKEEPING = (
-    Tracker.enter,
-    Tracker.turn_while,
-    Tracker.caught,
-    Tracker._start,
-    Tracker._turn,
-    Tracker._is_data,
+    LoopTracker.enter,
+    LoopTracker.turn_while,
+    LoopTracker.caught,
+    LoopTracker._start,
+    LoopTracker._turn,
+    LoopTracker._is_data,
 )
 
 

@@ -16,7 +16,7 @@ from ...interception.tensors import storage_of, tensors_in
 from . import operations
 from .growth import Growths
 from .kernels import Kernels, Region
-from .ledger import ACTIVATIONS, OTHER, WEIGHTS, Entry, Ledger, Site
+from .ledger import ACTIVATIONS, OTHER, WEIGHTS, Allocation, AllocationLedger, Site
 from .shapes import Shapes
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Accountant:
     def __init__(self, gauge: Gauge) -> None:
         self._gauge, self._stage = gauge, gauge.stage
         self.growths = Growths(gauge.stage)
-        self.ledger = Ledger(_users_of)
+        self.ledger = AllocationLedger(_users_of)
         self.is_supposed = True
         self.is_real = False
         self.forward: Forward | None = None
@@ -78,7 +78,7 @@ class Accountant:
         self._is_simulated = devices.is_simulated()
         self._nodes: dict[int, _Node] = {}
         self._paths: dict[str, str | None] = {}
-        self._last_empty: Entry | None = None
+        self._last_empty: Allocation | None = None
 
     def install(self) -> None:
         patches = Patches()
@@ -107,7 +107,7 @@ class Accountant:
             frame = frame.f_back
         return (*found, ("", route))
 
-    def entry_of(self, tensor: Any) -> Entry | None:
+    def entry_of(self, tensor: Any) -> Allocation | None:
         storage = storage_of(getattr(tensor, "_local_tensor", tensor))
         return None if storage is None else self.ledger.entries.get(storage._cdata)
 
@@ -167,7 +167,9 @@ class Accountant:
             size = hollow or storage.nbytes()
             entry = self._same_as(operation, operands, sources, tensor, node.region)
             if entry is None:
-                entry = Entry(node.region.size_of(tensor, size) if node.region else size, node.site)
+                entry = Allocation(
+                    node.region.size_of(tensor, size) if node.region else size, node.site
+                )
                 entry.kind, entry.recorded, entry.forward = kind, is_recorded, node.forward
                 entry.shape, entry.dtype = () if tensor.is_nested else tensor.shape, tensor.dtype
                 if tensor.is_cuda:
@@ -202,9 +204,9 @@ class Accountant:
 
     def _same_as(
         self, operation: Any, operands: list[Any], sources: list[Any], result: Any, region: Any
-    ) -> Entry | None:
+    ) -> Allocation | None:
         """The allocation that a GPU would use in place of a new one."""
-        source: Entry | None = sources[0] if sources else None
+        source: Allocation | None = sources[0] if sources else None
         if source and region and region.is_copy(operation):
             return source
         if source and operation is _CAST and self._is_simulated and result.dtype in _HALVES:
@@ -232,7 +234,7 @@ class Accountant:
             self._place(entry)
 
     def _note_blow_up(
-        self, operation: Any, entry: Entry, operands: list[Any], sources: Any
+        self, operation: Any, entry: Allocation, operands: list[Any], sources: Any
     ) -> None:
         """A layer that widens its input does what it is meant to."""
         has_weights = any(source and source.kind is WEIGHTS for source in sources)
@@ -242,7 +244,7 @@ class Accountant:
             shapes = [list(tensor.shape) for tensor in operands if tensor.dim()][:2]
             self.blow_ups.setdefault(entry.shape.numel(), BlowUp(entry.site, entry.shape, shapes))
 
-    def _place(self, entry: Entry) -> None:
+    def _place(self, entry: Allocation) -> None:
         entry.spreads = True
         self.ledger.count(entry, entry.size)
 
@@ -255,11 +257,11 @@ class Accountant:
                 size = min(source.size, tensor.numel() * tensor.element_size())
                 self.ledger.count(source, max(source.counted, size))
 
-    def _adopt(self, storage: Any, site: Site) -> Entry:
+    def _adopt(self, storage: Any, site: Site) -> Allocation:
         """One that no operation was seen to make, such as a checkpoint's or an array's."""
         entry = self.ledger.entries.get(storage._cdata)
         if entry is None:
-            entry = Entry(storage.nbytes(), site)
+            entry = Allocation(storage.nbytes(), site)
             self.ledger.add(storage, entry, 0)
         return entry
 

@@ -18,7 +18,7 @@ _BLOCK = 512
 _SMALLEST_LOAN = 8 * _BLOCK
 
 
-class Entry:
+class Allocation:
     """One allocation. It takes `counted` bytes of the card, which is 0 while it is on the host.
 
     Several storages stand for it where the CPU makes copies that a GPU would not. It is `recorded`
@@ -39,10 +39,10 @@ class Entry:
         self.shape: Any = ()
         self.dtype: Any = ""
         self.forward: Any = None
-        self.cast: Entry | None = None
+        self.cast: Allocation | None = None
 
 
-class Ledger:
+class AllocationLedger:
     """`total` is on the card now, and `real` in this machine's memory. `high` may be reset.
 
     `users_of` counts the tensors that share a tensor's storage.
@@ -53,12 +53,12 @@ class Ledger:
         self._loans: dict[int, list[Any]] = {}
         self.total = self.real = self.high = self._peak = 0
         self.by_site: dict[Site, int] = defaultdict(int)
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, Allocation] = {}
         self._watches: dict[int, Any] = {}
         self._clock = self._peak_clock = 0
-        self._gone: list[tuple[Entry, int]] = []
+        self._gone: list[tuple[Allocation, int]] = []
 
-    def add(self, storage: Any, entry: Entry, real: int) -> None:
+    def add(self, storage: Any, entry: Allocation, real: int) -> None:
         address = storage._cdata
         self.entries[address] = entry
         entry.storages += 1
@@ -95,7 +95,7 @@ class Ledger:
                 del self._loans[address]
                 self._strike(address)
 
-    def count(self, entry: Entry, size: int) -> None:
+    def count(self, entry: Allocation, size: int) -> None:
         """Says how much of it is on the card from now on."""
         size = -(-size // _BLOCK) * _BLOCK
         if size == entry.counted:
@@ -122,7 +122,7 @@ class Ledger:
         self.high = self._peak = self._peak_clock = 0
         self._gone = []
 
-    def at_peak(self) -> list[tuple[Entry, int]]:
+    def at_peak(self) -> list[tuple[Allocation, int]]:
         self.settle()
         alive = {e for e in list(self.entries.values()) if e.counted and e.born <= self._peak_clock}
         return [*self._gone, *((entry, entry.counted) for entry in alive)]

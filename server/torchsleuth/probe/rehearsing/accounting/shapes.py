@@ -17,7 +17,7 @@ import torch
 
 from ...interception.tensors import tensors_in
 from ...recording.memory import Memory
-from .ledger import Ledger
+from .ledger import AllocationLedger
 
 LIMIT_VARIABLE = "TORCHSLEUTH_REHEARSAL_MB"
 
@@ -33,7 +33,9 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 class Shapes:
     """`on_hollow` is called once, before the first operation that is not computed."""
 
-    def __init__(self, ledger: Ledger, card: int | None, on_hollow: Callable[[], None]) -> None:
+    def __init__(
+        self, ledger: AllocationLedger, card: int | None, on_hollow: Callable[[], None]
+    ) -> None:
         self.is_hollow = False
         # The true size of each result of the latest operation that takes no memory, by address.
         self.hollow_sizes: dict[int, int] = {}

@@ -9,7 +9,7 @@ import torch
 
 from .accountant import Accountant
 from .growth import stack_json
-from .ledger import ACTIVATIONS, Entry
+from .ledger import ACTIVATIONS, Allocation
 
 _MOST_HOLDINGS = 200
 
@@ -40,8 +40,8 @@ def _matters(growth: dict[str, Any], card: int | None) -> bool:
     return not growth["turns"] or growth["per_step"] * growth["turns"] >= growth["start"] // 100
 
 
-def _holdings(held: list[tuple[Entry, int]]) -> list[dict[str, Any]]:
-    groups: dict[Any, list[tuple[Entry, int]]] = defaultdict(list)
+def _holdings(held: list[tuple[Allocation, int]]) -> list[dict[str, Any]]:
+    groups: dict[Any, list[tuple[Allocation, int]]] = defaultdict(list)
     for entry, size in held:
         groups[entry.kind, entry.owner[:1]].append((entry, size))
     ranked = sorted(groups, key=lambda key: -sum(size for _, size in groups[key]))
@@ -64,7 +64,7 @@ def _holdings(held: list[tuple[Entry, int]]) -> list[dict[str, Any]]:
     return sorted(holdings, key=lambda holding: -holding["size"])
 
 
-def _blow_up(accountant: Accountant, held: list[tuple[Entry, int]]) -> dict[str, Any] | None:
+def _blow_up(accountant: Accountant, held: list[tuple[Allocation, int]]) -> dict[str, Any] | None:
     sizes: Any = Counter()
     for entry, size in held:
         if entry.shape and entry.shape.numel() in accountant.blow_ups:
@@ -76,7 +76,7 @@ def _blow_up(accountant: Accountant, held: list[tuple[Entry, int]]) -> dict[str,
     return {"size": size, "stack": stack_json(site), "shape": list(shape), "operands": operands}
 
 
-def _unused_graph(held: list[tuple[Entry, int]]) -> dict[str, Any] | None:
+def _unused_graph(held: list[tuple[Allocation, int]]) -> dict[str, Any] | None:
     idle = [(e.forward, size) for e, size in held if e.recorded and e.forward]
     idle = [(forward, size) for forward, size in idle if not forward.is_used]
     if not idle:
@@ -85,7 +85,7 @@ def _unused_graph(held: list[tuple[Entry, int]]) -> dict[str, Any] | None:
     return {"size": sum(size for _, size in idle), "stack": stack_json(site)}
 
 
-def _batch(held: list[tuple[Entry, int]]) -> dict[str, Any] | None:
+def _batch(held: list[tuple[Allocation, int]]) -> dict[str, Any] | None:
     """That of the call which holds the most."""
     sizes: Any = Counter()
     for entry, size in held:

@@ -19,7 +19,7 @@ def weights_of(holder: Any) -> list[Any]:
     return list(holder.parameters())
 
 
-class Watched:
+class WatchedWeights:
     """Weights are known by number, and reached through their holders, so none is kept alive."""
 
     def __init__(self) -> None:

@@ -9,8 +9,8 @@ import torch
 from .masks import mask_on
 from .rerun import GOLDEN, along, replaced, rerun
 from .shifts import Shift, cubic, find_shift
-from .step import CLASS_LOSSES, Comparison, Step, operands_of
-from .tape import MOVES, Op, Value, lineage
+from .step import CLASS_LOSSES, Comparison, TapedStep, operands_of
+from .tape import MOVES, Op, TapedValue, lineage
 
 # A model's input may be these away from the sequence that its target is cut from.
 _PREPARING = {*MOVES, "one_hot", "add", "sub", "mul", "div", "layer_norm", "normalize"}
@@ -24,8 +24,8 @@ _MASKING = {"mul", "mul_", "where", "getitem", "masked_select", "masked_fill", "
 class Task(NamedTuple):
     """The target of `comparison` is `source`, shifted. `entry` is what the first layer gets."""
 
-    entry: Value
-    source: Value
+    entry: TapedValue
+    source: TapedValue
     comparison: Comparison
     shift: Shift
 
@@ -38,7 +38,7 @@ class Task(NamedTuple):
         return self.source.shape[self.shift.input_axes[2]]
 
 
-def tasks_of(step: Step) -> list[Task]:
+def tasks_of(step: TapedStep) -> list[Task]:
     """Those whose target is their input as it stands come only if there are no others."""
     unshifted: list[Task] = []
     for comparison in step.comparisons[:_MOST_COMPARISONS]:
@@ -50,7 +50,7 @@ def tasks_of(step: Step) -> list[Task]:
     return unshifted
 
 
-def _task(entry: Value, comparison: Comparison) -> list[Task]:
+def _task(entry: TapedValue, comparison: Comparison) -> list[Task]:
     """With the earliest form of the input that fits, so that its preparation is measured too."""
     found: list[Task] = []
     source, ignored = entry, _ignored(comparison)
@@ -75,7 +75,7 @@ def _ignored(comparison: Comparison) -> int | None:
 class Leaking:
     """`has_measured` says whether a change of the input ever reached a prediction."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: TapedStep) -> None:
         self._step = step
         self.has_measured = False
 
@@ -98,7 +98,7 @@ class Leaking:
         (_, prediction, target, classes), shift = task.comparison, task.shift
         found = [torch.zeros(task.rows, task.places)]
 
-        def see(value: Value, compare: Any) -> None:
+        def see(value: TapedValue, compare: Any) -> None:
             change = compare() if value is prediction else None
             if change is None:
                 return
@@ -168,9 +168,9 @@ class Leaking:
 
     def _located(self, task: Task, cut: int, distance: float) -> dict[str, Any] | None:
         """At the operation after which the change is never again confined to the later places."""
-        loose: set[Value] = set()
+        loose: set[TapedValue] = set()
 
-        def see(value: Value, compare: Any) -> None:
+        def see(value: TapedValue, compare: Any) -> None:
             change = compare()
             if change and not _is_confined(change.moved[0], task.places, cut):
                 loose.add(value)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .step import ATTENTION, SOFTMAXES, Step
-from .tape import Op, Value, lineage
+from .step import ATTENTION, SOFTMAXES, TapedStep
+from .tape import Op, TapedValue, lineage
 
 _FUSED = "scaled_dot_product_attention"
 _PRODUCTS = {"matmul", "bmm", "einsum", "baddbmm"}
@@ -19,18 +19,20 @@ _HIDING = -20.0
 _MOST_STEPS = 5
 
 
-def mask_on(path: list[Value], places: int, step: Step) -> tuple[Op, dict[str, Any] | None]:
+def mask_on(
+    path: list[TapedValue], places: int, step: TapedStep
+) -> tuple[Op, dict[str, Any] | None]:
     """The operation that attends, and its mask. If none attends, the first on the path."""
     ops = [value.op for value in path if value.op]
     first = ops[0]
     if first.name in (ATTENTION, _FUSED):
         mask = first.argument(3 if first.name == _FUSED else 16, "attn_mask")
-        if not isinstance(mask, Value):
+        if not isinstance(mask, TapedValue):
             return first, {"effect": "absent"}
         return first, _described(first, mask, step)
     square = (places, places)
 
-    def is_scores(value: Value) -> bool:
+    def is_scores(value: TapedValue) -> bool:
         return value.is_learned and value.shape[-2:] == square and not _is_product(value)
 
     # A mask that hides the wrong places confines the change, until the softmax or after it.
@@ -52,11 +54,11 @@ def mask_on(path: list[Value], places: int, step: Step) -> tuple[Op, dict[str, A
     return weights, masks[0] if masks else {"effect": "absent"}
 
 
-def _is_product(value: Value) -> bool:
+def _is_product(value: TapedValue) -> bool:
     return value.op is not None and value.op.name in _PRODUCTS
 
 
-def _is_weighted(value: Value) -> bool:
+def _is_weighted(value: TapedValue) -> bool:
     """Whether it is what a softmax gave, perhaps after dropout."""
     for _ in range(_MOST_STEPS):
         if value.op is None or not value.op.operands or _is_product(value):
@@ -67,7 +69,7 @@ def _is_weighted(value: Value) -> bool:
     return False
 
 
-def _described(use: Op, mask: Value, step: Step, is_late: bool = False) -> dict[str, Any]:
+def _described(use: Op, mask: TapedValue, step: TapedStep, is_late: bool = False) -> dict[str, Any]:
     made = lineage([mask], lambda value: not value.is_learned)
     ops = [value.op for value in made if value.op and not value.is_learned and value.op.frames]
     shaping = [op for op in ops if op.name in _TRIANGLES] or [

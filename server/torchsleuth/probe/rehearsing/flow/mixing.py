@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .rerun import GOLDEN, Change, along, rerun, varied
-from .step import ATTENTION, CLASS_LOSSES, RECURRENT, SOFTMAXES, Step, as_given, operands_of
-from .tape import MOVES, RESHAPES, TRANSPOSITIONS, Value, lineage
+from .step import ATTENTION, CLASS_LOSSES, RECURRENT, SOFTMAXES, TapedStep, as_given, operands_of
+from .tape import MOVES, RESHAPES, TRANSPOSITIONS, TapedValue, lineage
 
 _POOLING = {"mean", "sum", "max", "amax", "min", "amin", "norm", "normalize", "logsumexp"}
 _SPREADS = {"std", "var", "std_mean", "var_mean"}
@@ -17,12 +17,12 @@ _JOINS = {"cat", "concat", "stack", "vstack", "repeat", "repeat_interleave", "ti
 _SPREADING = {*MOVES, "expand", "expand_as", "repeat", "mean"}
 
 
-class Batch(NamedTuple):
+class SampleLayout(NamedTuple):
     """What is known of the samples: how many there may be, and their axis in some inputs."""
 
     sizes: set[int]
     shuffled_sizes: set[int]
-    axes: dict[Value, int]
+    axes: dict[TapedValue, int]
 
 
 class _Spread(NamedTuple):
@@ -41,7 +41,7 @@ class Mixing:
     mistake. It is false if they mix in a way that may be meant, or their axis is in doubt.
     """
 
-    def __init__(self, step: Step, batch: Batch) -> None:
+    def __init__(self, step: TapedStep, batch: SampleLayout) -> None:
         self._step, self._batch = step, batch
         scores = [c.prediction for c in step.comparisons if c.op.name in CLASS_LOSSES]
         self._ends = list(dict.fromkeys([*step.outputs, *scores]))
@@ -56,7 +56,7 @@ class Mixing:
                 return fault
         return None
 
-    def _pieces(self, entry: Value) -> list[Value]:
+    def _pieces(self, entry: TapedValue) -> list[TapedValue]:
         """The views or copies of the batch that were put end to end for it, if it was so made."""
         joined = entry
         while joined.op and joined.op.name not in _JOINS:
@@ -78,7 +78,7 @@ class Mixing:
         is_sample = any(_has_samples(shape, times, False) for shape in shapes)
         return list(dict.fromkeys(pieces)) if is_batch and not is_sample else []
 
-    def _fault_in(self, sources: list[Value]) -> tuple[dict[str, Any] | None, bool]:
+    def _fault_in(self, sources: list[TapedValue]) -> tuple[dict[str, Any] | None, bool]:
         """Without a sure sign of the samples' axis, any axis that stays apart may be theirs."""
         source = sources[0]
         shape, batch = source.shape, self._batch
@@ -123,7 +123,7 @@ class Mixing:
                 found = found or fault
         return found, found is not None
 
-    def _has_places_second(self, source: Value) -> bool:
+    def _has_places_second(self, source: TapedValue) -> bool:
         """Whether a table with one row for each place on axis 1 is added, as positions are."""
         for value in self._step.values:
             is_sum = value.op is not None and value.op.name in ("add", "add_")
@@ -134,13 +134,13 @@ class Mixing:
         return False
 
     def _spreads(
-        self, sources: list[Value], axis: int, wanted: set[Value] | None
-    ) -> dict[Value, _Spread]:
+        self, sources: list[TapedValue], axis: int, wanted: set[TapedValue] | None
+    ) -> dict[TapedValue, _Spread]:
         # A pattern with a period would survive a reshape by that period.
         some = torch.arange(sources[0].shape[axis]) * GOLDEN % 1 < 1 / 3
         spreads = {}
 
-        def see(value: Value, compare: Any) -> None:
+        def see(value: TapedValue, compare: Any) -> None:
             change = compare() if wanted is None or value in wanted else None
             if change is not None:
                 spreads[value] = _spread(change)
@@ -150,7 +150,7 @@ class Mixing:
         return spreads
 
     def _first_fault(
-        self, sources: list[Value], axis: int, end: Value, is_random: bool
+        self, sources: list[TapedValue], axis: int, end: TapedValue, is_random: bool
     ) -> dict[str, Any] | None:
         """None if the first operation that mixes is one that people mix with on purpose."""
         spreads, count = self._spreads(sources, axis, None), sources[0].shape[axis]
@@ -174,7 +174,12 @@ class Mixing:
         }
 
     def _kind(
-        self, mixed: Value, end: Value, spreads: dict[Value, _Spread], count: int, is_random: bool
+        self,
+        mixed: TapedValue,
+        end: TapedValue,
+        spreads: dict[TapedValue, _Spread],
+        count: int,
+        is_random: bool,
     ) -> str:
         op = mixed.op
         if op is None or not _axes_into(mixed, spreads, count):
@@ -193,7 +198,9 @@ class Mixing:
         is_fault = _rejoins(mixed, end, spreads) and not self._is_statistic(mixed, spreads, count)
         return "pooling" if is_fault else ""
 
-    def _is_statistic(self, pooled: Value, spreads: dict[Value, _Spread], count: int) -> bool:
+    def _is_statistic(
+        self, pooled: TapedValue, spreads: dict[TapedValue, _Spread], count: int
+    ) -> bool:
         """Batch norm by hand also takes a spread, or keeps a running mean.
 
         A GAN's critic appends what it pooled, and quantisation scales by one number.
@@ -231,7 +238,7 @@ def _spread(change: Change) -> _Spread:
     return _Spread(is_mixed, bool(some.any() and others.any()), apart, float(distance))
 
 
-def _rejoins(pooled: Value, end: Value, spreads: dict[Value, _Spread]) -> bool:
+def _rejoins(pooled: TapedValue, end: TapedValue, spreads: dict[TapedValue, _Spread]) -> bool:
     """Whether what was pooled goes back to each sample."""
     joins = (value for value in lineage([end]) if value in spreads and spreads[value].is_mixed)
     return any(
@@ -246,16 +253,18 @@ def _has_samples(shape: tuple[int, ...], count: int, is_known: bool) -> bool:
     return count in shape[: 1 + (len(shape) > 2)] or (is_known and shape[0] % count == 0)
 
 
-def _axes_into(value: Value, spreads: dict[Value, _Spread], count: int) -> list[int]:
+def _axes_into(value: TapedValue, spreads: dict[TapedValue, _Spread], count: int) -> list[int]:
     """Those of its operands that have one place for each sample."""
     operands = [operand for operand in operands_of(value) if operand in spreads]
     return [a for operand in operands for a in spreads[operand].axes if operand.shape[a] == count]
 
 
-def _scrambling(last: Value, spreads: dict[Value, _Spread], count: int) -> Value | None:
+def _scrambling(
+    last: TapedValue, spreads: dict[TapedValue, _Spread], count: int
+) -> TapedValue | None:
     """The reshape that dealt the samples out over other axes, unless they were put back."""
 
-    def is_orderly(value: Value) -> bool:
+    def is_orderly(value: TapedValue) -> bool:
         spread = spreads.get(value)
         return spread is None or any(value.shape[axis] == count for axis in spread.axes)
 
@@ -269,7 +278,7 @@ def _scrambling(last: Value, spreads: dict[Value, _Spread], count: int) -> Value
     return None
 
 
-def _transposition(value: Value) -> Value | None:
+def _transposition(value: TapedValue) -> TapedValue | None:
     """The program's own, just before the layer."""
     assert value.op is not None
     earlier = value.op.operands[0]
@@ -280,7 +289,7 @@ def _transposition(value: Value) -> Value | None:
     return None
 
 
-def _drawn_sizes(source: Value) -> set[int]:
+def _drawn_sizes(source: TapedValue) -> set[int]:
     """How many rows were picked at random for it, as in `data[order[:32]]`."""
     while source.op and source.op.name in MOVES:
         source = source.op.operands[0]

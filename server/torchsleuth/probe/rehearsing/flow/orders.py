@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .step import Step, operands_of
-from .tape import COPIES, RESHAPES, Value
+from .step import TapedStep, operands_of
+from .tape import COPIES, RESHAPES, TapedValue
 
 _ROW_BY_ROW = {
     *RESHAPES, *COPIES, "squeeze", "unsqueeze", "linear", "log_softmax", "softmax", "log",
@@ -13,7 +13,7 @@ _ROW_BY_ROW = {
 }  # fmt: skip
 
 
-def misorder_in(step: Step) -> dict[str, Any] | None:
+def misorder_in(step: TapedStep) -> dict[str, Any] | None:
     for comparison in step.comparisons:
         ours, theirs = _flattening(comparison.prediction), _flattening(comparison.target)
         if not (ours and theirs and ours.op and theirs.op and theirs.op.frames):
@@ -31,7 +31,7 @@ def misorder_in(step: Step) -> dict[str, Any] | None:
     return None
 
 
-def _flattening(value: Value) -> Value | None:
+def _flattening(value: TapedValue) -> TapedValue | None:
     """The earliest reshape that merged two axes into its rows, which have stayed in order since."""
     rows, found = value.shape[:1], None
     while value.op and value.op.name in _ROW_BY_ROW and value.op.operands:

@@ -9,7 +9,7 @@ import torch
 
 from ...interception.tensors import tensors_in
 from ...tracking import randomness
-from .tape import Op, Value, is_readable, lineage, mapped, results_of
+from .tape import Op, TapedValue, is_readable, lineage, mapped, results_of
 
 # A buffer such as a running mean is written with no trace, so whatever is this small is copied.
 _MOST_COPIED = 1 << 14
@@ -47,7 +47,7 @@ def replaced(tensor: Any, where: Any) -> Any:
     return torch.where(where.to(tensor.device), other.view(tensor.shape), tensor)
 
 
-def rerun(variants: dict[Value, list[Any]], ends: list[Value], see: Any) -> None:
+def rerun(variants: dict[TapedValue, list[Any]], ends: list[TapedValue], see: Any) -> None:
     """Calls `see(value, change)` for each value that the varied ones reach, up to the ends.
 
     `change` is a function, as comparing costs as much as computing. Every operation gets the same
@@ -58,12 +58,14 @@ def rerun(variants: dict[Value, list[Any]], ends: list[Value], see: Any) -> None
         if value.op and not reached.isdisjoint(value.op.operands) and not _is_mask(value):
             reached.add(value)
     values = lineage(ends, lambda v: v not in variants and (v.held is None or v in reached))
-    results: dict[Op, list[Value]] = {}
+    results: dict[Op, list[TapedValue]] = {}
     for value in values:
         if value.op and value not in variants and (value.held is None or value in reached):
             results.setdefault(value.op, []).append(value)
     last_use = {operand: op for op in results for operand in op.operands}
-    lanes: dict[Value, _Lanes] = {source: [source.held, *own] for source, own in variants.items()}
+    lanes: dict[TapedValue, _Lanes] = {
+        source: [source.held, *own] for source, own in variants.items()
+    }
     count = max(map(len, lanes.values()))
     for source in variants:
         see(source, partial(_change, lanes[source]))
@@ -84,12 +86,12 @@ def rerun(variants: dict[Value, list[Any]], ends: list[Value], see: Any) -> None
         randomness.apply(states, {})
 
 
-def _is_mask(value: Value) -> bool:
+def _is_mask(value: TapedValue) -> bool:
     return value.held is not None and value.held.dtype == torch.bool
 
 
-def _run_lanes(op: Op, lanes: dict[Value, _Lanes], count: int, states: Any) -> list[Any]:
-    def operand(value: Value, lane: int) -> Any:
+def _run_lanes(op: Op, lanes: dict[TapedValue, _Lanes], count: int, states: Any) -> list[Any]:
+    def operand(value: TapedValue, lane: int) -> Any:
         own = lanes.get(value, [value.held] * count)
         tensor = own[0] if own[lane] is None else own[lane]
         if not is_readable(tensor):
@@ -103,8 +105,8 @@ def _run_lanes(op: Op, lanes: dict[Value, _Lanes], count: int, states: Any) -> l
             outcomes.append(None)
             continue
         own = partial(operand, lane=lane)
-        args = mapped(op.args, Value, own)
-        kwargs = {key: mapped(given, Value, own) for key, given in op.kwargs.items()}
+        args = mapped(op.args, TapedValue, own)
+        kwargs = {key: mapped(given, TapedValue, own) for key, given in op.kwargs.items()}
         randomness.apply(states, {})
         if op.name == "batch_norm":
             outcomes.append([_with_fixed_statistics(operand(op.operands[0], 0), op, args, kwargs)])

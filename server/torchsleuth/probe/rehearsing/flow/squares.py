@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .step import PAIRED_LOSSES, Step, operands_of
-from .tape import COPIES, MOVES, Value, lineage
+from .step import PAIRED_LOSSES, TapedStep, operands_of
+from .tape import COPIES, MOVES, TapedValue, lineage
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "where", "min", "max", "minimum", "maximum"}
 _ELEMENTWISE = {
@@ -16,7 +16,7 @@ _ELEMENTWISE = {
 _TOTALS = {"mean", "sum", "nanmean", "norm"}
 
 
-def square_in(step: Step) -> dict[str, Any] | None:
+def square_in(step: TapedStep) -> dict[str, Any] | None:
     crossed = {value: pair for value in step.values for pair in [_crossed(value)] if pair}
     # A tensor that is set against itself can only be meant for every pair.
     suspects = {v: pair for v, pair in crossed.items() if _origin(pair[0]) is not _origin(pair[1])}
@@ -39,7 +39,7 @@ def square_in(step: Step) -> dict[str, Any] | None:
     return None
 
 
-def _crossed(value: Value) -> tuple[Value, Value] | None:
+def _crossed(value: TapedValue) -> tuple[TapedValue, TapedValue] | None:
     """Such as (N, 1) with (N,), or (N, 1, H, W) with (N, H, W)."""
     if value.op is None or value.op.name not in _ARITHMETIC | PAIRED_LOSSES:
         return None
@@ -59,7 +59,12 @@ def _core(shape: tuple[int, ...]) -> list[int]:
 
 
 def _is_slip(
-    square: Value, column: Value, flat: Value, squares: set[Value], step: Step, is_pairwise: bool
+    square: TapedValue,
+    column: TapedValue,
+    flat: TapedValue,
+    squares: set[TapedValue],
+    step: TapedStep,
+    is_pairwise: bool,
 ) -> bool:
     """A column that the program stood up itself may be meant, unless a loss says otherwise."""
     if square.op and square.op.name in PAIRED_LOSSES:
@@ -86,18 +91,18 @@ def _is_slip(
     return is_compared or not (is_stood_up and is_pairwise)
 
 
-def _is_stood_up(column: Value) -> bool:
+def _is_stood_up(column: TapedValue) -> bool:
     earlier = lineage([column], _only_moves)
     return any(len(value.shape) < len(column.shape) and value.shape for value in earlier)
 
 
-def _origin(value: Value) -> Value:
+def _origin(value: TapedValue) -> TapedValue:
     while value.op and _only_moves(value):
         value = value.op.operands[0]
     return value
 
 
-def _only_moves(value: Value) -> bool:
+def _only_moves(value: TapedValue) -> bool:
     if value.op is None or not value.op.operands:
         return False
     is_whole = _core(value.op.operands[0].shape) == _core(value.shape)

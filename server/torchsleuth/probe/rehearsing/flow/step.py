@@ -9,7 +9,7 @@ import torch
 from ...inspection.sites import Sites
 from ..cast import forward_code
 from ..stage import Stage
-from .tape import MOVES, RESHAPES, Op, Tape, Value, lineage
+from .tape import MOVES, RESHAPES, Op, Tape, TapedValue, lineage
 
 CLASS_LOSSES = {"cross_entropy", "nll_loss"}
 PAIRED_LOSSES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss"}
@@ -26,18 +26,18 @@ class Comparison(NamedTuple):
     """`classes` is the axis along which the prediction has a score for each, if it has."""
 
     op: Op
-    prediction: Value
-    target: Value
+    prediction: TapedValue
+    target: TapedValue
     classes: int | None
 
 
-class Step:
+class TapedStep:
     """`values` are all that its losses were computed from, earliest first."""
 
     def __init__(self, tape: Tape, stage: Stage) -> None:
         self._stage, self._sites = stage, Sites(stage.project.root)
         self.values = lineage(tape.losses)
-        self.users: dict[Value, list[Value]] = {}
+        self.users: dict[TapedValue, list[TapedValue]] = {}
         for value in self.values:
             for operand in value.op.operands if value.op else ():
                 self.users.setdefault(operand, []).append(value)
@@ -49,7 +49,7 @@ class Step:
         self._before_layers = set(lineage(layers))
 
     @property
-    def entries(self) -> list[Value]:
+    def entries(self) -> list[TapedValue]:
         """The data that first meets weights, largest first."""
         found = {
             operand: None
@@ -99,11 +99,11 @@ class Step:
         return {**described, "layer": layer}
 
 
-def _is_dense(value: Value) -> bool:
+def _is_dense(value: TapedValue) -> bool:
     return bool(value.held.layout == torch.strided)
 
 
-def _comparison(op: Op, prediction: Value, target: Value) -> Comparison:
+def _comparison(op: Op, prediction: TapedValue, target: TapedValue) -> Comparison:
     """Of the whole sequences, if a mask picked the places that count."""
     classes = op.argument(1, "dim") if op.name == "gather" else None
     classes = 1 if op.name in CLASS_LOSSES else classes
@@ -113,17 +113,17 @@ def _comparison(op: Op, prediction: Value, target: Value) -> Comparison:
     return Comparison(op, prediction, target, classes)
 
 
-def _is_picked(value: Value) -> bool:
+def _is_picked(value: TapedValue) -> bool:
     masks = [index.held for index in operands_of(value)[1:] if index.held is not None]
     is_masked = len(masks) == 1 and masks[0].dtype == torch.bool
     return is_masked and value.op is not None and value.op.name == "getitem"
 
 
-def operands_of(value: Value) -> list[Value]:
+def operands_of(value: TapedValue) -> list[TapedValue]:
     return value.op.operands if value.op else []
 
 
-def as_given(entry: Value) -> Value:
+def as_given(entry: TapedValue) -> TapedValue:
     """The input before the program laid it out for its first layer."""
     while entry.op and entry.op.name in MOVES and entry.op.operands:
         earlier = entry.op.operands[0]

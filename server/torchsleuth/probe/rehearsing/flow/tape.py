@@ -33,7 +33,7 @@ _MOST_HISTORY = 1 << 22
 _LONGEST_LIST = 4096
 
 
-class Value:
+class TapedValue:
     """One tensor at one time. `held` has its elements, unless it takes weights to compute them.
 
     `is_learned` says that it depends on weights, and `is_data` that it depends on the batch.
@@ -77,8 +77,8 @@ class Op:
         self.name, self.function, self.order, self.module = name, function, order, module
         self.args: Any = ()
         self.kwargs: dict[str, Any] = {}
-        self.operands: list[Value] = []
-        self.written: list[Value] = []
+        self.operands: list[TapedValue] = []
+        self.written: list[TapedValue] = []
         self.frames: list[tuple[Any, int, int]] = []
 
     def argument(self, position: int, name: str) -> Any:
@@ -90,7 +90,7 @@ class Tape:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._values: ObjectNotes[Value] = ObjectNotes()
+        self._values: ObjectNotes[TapedValue] = ObjectNotes()
         self._attributes = {
             id(member): name
             for module in stage.cast.modules
@@ -99,9 +99,9 @@ class Tape:
         }
         self.length = 0
         self.outputs: set[tuple[int, int]] = set()
-        self.losses: list[Value] = []
+        self.losses: list[TapedValue] = []
 
-    def known(self, tensor: Any) -> Value | None:
+    def known(self, tensor: Any) -> TapedValue | None:
         """None too if it was written through another view, which the tape cannot repeat."""
         value = self._values.get(tensor)
         return value if value and value.version == _version(tensor) else None
@@ -114,7 +114,7 @@ class Tape:
         values = (self.known(tensor) for tensor in tensors)
         self.outputs.update((v.op.order, v.index) for v in values if v and v.op and v.shape)
 
-    def is_output(self, value: Value) -> bool:
+    def is_output(self, value: TapedValue) -> bool:
         return value.op is not None and (value.op.order, value.index) in self.outputs
 
     def before(self, name: str, function: Any, args: Any, kwargs: Any) -> Op | None:
@@ -158,8 +158,8 @@ class Tape:
             if _is_plain(tensor) and not is_untouched:
                 self._values.set(tensor, _result(tensor, op, index))
 
-    def _enter(self, tensor: Any) -> Value:
-        value = Value(tensor)
+    def _enter(self, tensor: Any) -> TapedValue:
+        value = TapedValue(tensor)
         value.held = tensor.detach()
         value.attribute = self._attributes.get(id(tensor), "")
         value.is_learned = isinstance(tensor, torch.nn.Parameter)
@@ -170,8 +170,8 @@ class Tape:
         return value
 
 
-def _result(tensor: Any, op: Op, index: int) -> Value:
-    value, name = Value(tensor, op, index), op.name
+def _result(tensor: Any, op: Op, index: int) -> TapedValue:
+    value, name = TapedValue(tensor, op, index), op.name
     sources = op.operands[:1] if name in _OF_THE_FIRST else op.operands
     if name.endswith("_like") or name.startswith("new_"):
         sources = []
@@ -207,9 +207,11 @@ def mapped(given: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return given
 
 
-def lineage(ends: Iterable[Value], through: Callable[[Value], bool] | None = None) -> list[Value]:
+def lineage(
+    ends: Iterable[TapedValue], through: Callable[[TapedValue], bool] | None = None
+) -> list[TapedValue]:
     """The values and all that they were computed from, earliest first."""
-    found: dict[Value, None] = {}
+    found: dict[TapedValue, None] = {}
     pending = list(ends)
     while pending:
         value = pending.pop()

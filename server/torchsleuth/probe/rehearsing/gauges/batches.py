@@ -13,7 +13,7 @@ from ... import peeking
 from ...inspection.pausing import plain_torch
 from ...interception import Patches, after_import
 from .. import fingerprints
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..targets import ClassLoss, hear_class_losses
 from ..worker_draws import WorkerDraws
 
@@ -204,7 +204,7 @@ class Batches(Gauge):
                     entry["step"] = step
         return original(*args, **kwargs)
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         if call.parent is not None:
             return
         if not self._torch.is_grad_enabled():

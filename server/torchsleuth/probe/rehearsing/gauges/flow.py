@@ -11,13 +11,13 @@ import torch
 
 from ...interception import Patches, calls
 from ..flow.leaking import Leaking, tasks_of
-from ..flow.mixing import Batch, Mixing
+from ..flow.mixing import Mixing, SampleLayout
 from ..flow.orders import misorder_in
 from ..flow.rerun import Unrepeatable
 from ..flow.squares import square_in
-from ..flow.step import Step
+from ..flow.step import TapedStep
 from ..flow.tape import UNTAPED, Tape
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..stage import Stage
 
 _MOST_TAPES = 3
@@ -56,7 +56,7 @@ class FlowGauge(Gauge):
                 self._sizes.setdefault(len(order or ()) % size, False)
         return original(iterator)
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         if call.parent is not None or next(call.module.parameters(), None) is None:
             return
         if self._tape is not None:
@@ -81,7 +81,7 @@ class FlowGauge(Gauge):
         if tape is not None:
             with calls.unobserved(), torch.no_grad(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._is_due = not self._measure(Step(tape, self.stage))
+                self._is_due = not self._measure(TapedStep(tape, self.stage))
             self._wait = _STEPS_BETWEEN
         elif self._is_due and self._wait <= 0 and self._tapes < _MOST_TAPES:
             self._tapes += 1
@@ -110,7 +110,7 @@ class FlowGauge(Gauge):
                 tape.after(op, args, kwargs, result)
         return result
 
-    def _measure(self, step: Step) -> bool:
+    def _measure(self, step: TapedStep) -> bool:
         """Whether a change of the input could be followed to a prediction."""
         if not any(value.op for value in step.values):
             return False
@@ -119,7 +119,10 @@ class FlowGauge(Gauge):
         rows = {task.source: task.shift.input_axes[0] for task in tasks if task.shift.distance}
         shuffled = {size for size, is_shuffled in self._sizes.items() if is_shuffled}
         axes = {source: axis for source, axis in rows.items() if axis < len(source.shape)}
-        mixing, leaking = Mixing(step, Batch(set(self._sizes), shuffled, axes)), Leaking(step)
+        mixing, leaking = (
+            Mixing(step, SampleLayout(set(self._sizes), shuffled, axes)),
+            Leaking(step),
+        )
         with contextlib.suppress(Unrepeatable):
             # One sequence alone has no samples to mix.
             fault = mixing.fault() if len(axes) == len(rows) else None

@@ -9,7 +9,7 @@ from typing import Any
 from ... import peeking
 from ...inspection.pausing import plain_torch
 from ..flow.shifts import find_shift
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..targets import ClassLoss, hear_class_losses, starts_late
 
 _MOST_BATCHES = 256
@@ -53,7 +53,7 @@ class Labels(Gauge):
         self._has_trained = self._has_sampled = False
         hear_class_losses(self, torch, self._hear)
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         is_lookup = isinstance(call.module, self._torch.nn.Embedding)
         if (call.parent is not None and not is_lookup) or self._counts["batches"] >= _MOST_BATCHES:
             return
@@ -156,7 +156,7 @@ class Labels(Gauge):
                 batch.distances.add(1 if 1 in known else known[0])
                 return
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         """A library's model may work out its loss in pieces, or in a kernel of its own."""
         labels, batch = call.kwargs.get("labels"), self._batch
         if labels is None or not self._torch.is_grad_enabled():

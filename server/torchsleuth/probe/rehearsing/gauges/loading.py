@@ -10,8 +10,8 @@ from typing import Any
 from ...inspection.pausing import plain_torch
 from ...interception import Patches, after_import
 from ...interception.patching import wrapping
-from ..checkpoints import Checkpoint, Weight, Weights, weight_of, weights_in, weights_of
-from ..gauge import Call, Gauge
+from ..checkpoints import Checkpoint, SavedWeight, SavedWeights, weight_of, weights_in, weights_of
+from ..gauge import Gauge, ModuleCall
 
 _MOST_CHECKPOINTS = 16
 _MOST_LOADS = 8
@@ -27,7 +27,7 @@ class Loading(Gauge):
         self._loads = 0
         self._is_within = False
         # What `load_state_dict` has put anywhere, perhaps after the program had converted it.
-        self._given: list[Weights] = []
+        self._given: list[SavedWeights] = []
         self._looks: dict[int, int] = {}
         self._called: Any = weakref.WeakValueDictionary()
         self._draws = Patches()
@@ -49,7 +49,7 @@ class Loading(Gauge):
     def _open(self) -> list[Checkpoint]:
         return [checkpoint for checkpoint in self._checkpoints if not checkpoint.is_judged]
 
-    def _add(self, name: Any, weights: list[Weight]) -> Checkpoint:
+    def _add(self, name: Any, weights: list[SavedWeight]) -> Checkpoint:
         is_path = isinstance(name, (str, os.PathLike))
         name = os.path.basename(os.fspath(name).rstrip("/")) if is_path else ""
         checkpoint = Checkpoint(name, self.stage.cast.stack(), weights)
@@ -78,9 +78,9 @@ class Loading(Gauge):
         if not self._listens or (self._loads >= _MOST_LOADS and not self._open):
             return original(module, *args, **kwargs)
         is_own = bool(self.stage.project.relative(sys._getframe(2).f_code.co_filename))
-        before = Weights([])
+        before = SavedWeights([])
         with self.stage.measuring(self), plain_torch():
-            before = Weights(weights_of(module))
+            before = SavedWeights(weights_of(module))
         result = original(module, *args, **kwargs)
         with self.stage.measuring(self), plain_torch():
             self._loads += 1
@@ -89,7 +89,7 @@ class Loading(Gauge):
         return result
 
     def _note_load(
-        self, module: Any, before: Weights, state: Any, result: Any, is_own: bool
+        self, module: Any, before: SavedWeights, state: Any, result: Any, is_own: bool
     ) -> None:
         own, given = weights_of(module), list(weights_in(state))
         missing = set(getattr(result, "missing_keys", ()))
@@ -98,8 +98,10 @@ class Loading(Gauge):
         sources = [c for c in self._open if any(map(c.weights.equal_to, given))]
         if not sources and own and not matched and (is_own or not state):
             sources = self._open[-1:] if self._open and not given else [self._add(None, given)]
-        self._given.append(Weights([weight for weight in matched if not before.equal_to(weight)]))
-        lacking = Weights([weight for weight in own if weight.key in missing])
+        self._given.append(
+            SavedWeights([weight for weight in matched if not before.equal_to(weight)])
+        )
+        lacking = SavedWeights([weight for weight in own if weight.key in missing])
         strays = [w for w in given if not w.group and w.key in unexpected and lacking.fitting(w)]
         # The model is handed its own values back if a filter has kept nothing of the file.
         is_idle = bool(matched) and not self._given[-1].all
@@ -115,9 +117,9 @@ class Loading(Gauge):
                     matched=len(state) - len(unexpected),
                     strays=len(strays),
                     is_given=bool(sources),
-                    **_renaming(Weights(strays or checkpoint.weights.all), lacking.all or own),
+                    **_renaming(SavedWeights(strays or checkpoint.weights.all), lacking.all or own),
                 )
-                checkpoint.lacking = list(filter(Weights(strays).fitting, lacking.all))
+                checkpoint.lacking = list(filter(SavedWeights(strays).fitting, lacking.all))
 
     def _resume(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         for checkpoint in self._open[-1:]:
@@ -177,7 +179,7 @@ class Loading(Gauge):
                         checkpoint.redrawn.setdefault(known.key, self.stage.cast.stack())
         return original(*args, **kwargs)
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         if call.parent is not None or all(c.is_used for c in self._checkpoints):
             return
         looks = self._looks[id(call.module)] = self._looks.get(id(call.module), 0) + 1
@@ -208,16 +210,16 @@ class Loading(Gauge):
         parts = {id(module) for module in called}
         return [m for m in self.stage.cast.models if any(id(p) in parts for p in m.modules())]
 
-    def _is_loaded(self, weight: Weight) -> bool:
+    def _is_loaded(self, weight: SavedWeight) -> bool:
         known = [*self._given, *(checkpoint.weights for checkpoint in self._checkpoints)]
         return any(weights.equal_to(weight) for weights in known)
 
-    def _judge(self, checkpoint: Checkpoint, models: list[tuple[Any, list[Weight]]]) -> None:
+    def _judge(self, checkpoint: Checkpoint, models: list[tuple[Any, list[SavedWeight]]]) -> None:
         weights, facts = checkpoint.weights, checkpoint.facts
-        present = Weights([weight for _, own in models for weight in own])
+        present = SavedWeights([weight for _, own in models for weight in own])
         checkpoint.is_used |= any(map(present.equal_to, weights.all)) and not checkpoint.redrawn
         fresh = [(m, [w for w in own if not self._is_loaded(w)]) for m, own in models]
-        unloaded = Weights([weight for _, own in fresh for weight in own])
+        unloaded = SavedWeights([weight for _, own in fresh for weight in own])
         model, fitting = max(
             ((m, [w for w in own if weights.fitting(w)]) for m, own in fresh),
             key=lambda pair: len(pair[1]),
@@ -265,7 +267,7 @@ class Loading(Gauge):
         return {"checkpoints": judged} if judged else None
 
 
-def _renaming(saved: Weights, own: list[Weight]) -> dict[str, Any]:
+def _renaming(saved: SavedWeights, own: list[SavedWeight]) -> dict[str, Any]:
     """What the checkpoint and the model call one same weight."""
     for weight in own:
         found = saved.fitting(weight)

@@ -10,7 +10,7 @@ from ...interception import Patches
 from ...resuming.register import own_tensors
 from ...tracking.loops import first_tensor
 from ..accounting.ledger import GRADIENTS, STATE, WEIGHTS, Site
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 
 if TYPE_CHECKING:
     from ..accounting.accountant import Accountant
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FIRST_STEPS = 3
 
 
-class Memory(Gauge):
+class MemoryGauge(Gauge):
     name = "memory"
     _accountant: Accountant | None = None
 
@@ -60,7 +60,7 @@ class Memory(Gauge):
             self._loader = self._loaders.get(iterator)
         return batch
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         accountant = self._accountant
         if call.parent is not None or accountant is None or self.stage.is_in_backward:
             return
@@ -74,7 +74,7 @@ class Memory(Gauge):
             rows = int(given.shape[0]) if given is not None and given.shape else 0
             accountant.forward = Forward(accountant.site(), rows, self._loader)
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         if call.parent is None and self._accountant:
             self._accountant.forward = None
 

@@ -10,7 +10,7 @@ from ...tracking.loops import first_tensor
 from ..cast import forward_code
 from ..cycle.hearing import Places, around
 from ..cycle.watched import weights_of
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..stage import Stage
 
 
@@ -102,11 +102,11 @@ class Modes(Gauge):
         is_below = is_pair and end[-1]["line"] > start[-1]["line"]
         return switch.is_by_flag and is_below and switch.module() is first.module()
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         if call.parent is None:
             self._place = None
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         layer = self._layer(call.module)
         if layer is None or self.stage.is_in_backward:
             return
@@ -129,12 +129,12 @@ class Modes(Gauge):
                 layer.runs.pop(place, None)
                 layer.runs[place] = weakref.ref(root.module)
 
-    def _outer_place(self, call: Call) -> int:
+    def _outer_place(self, call: ModuleCall) -> int:
         """Where the model was called, without the frames of its `forward` methods."""
         if self._place is not None:
             return self._place
         codes = set()
-        link: Call | None = call
+        link: ModuleCall | None = call
         while link is not None:
             codes.add(forward_code(link.module))
             link = link.parent

@@ -11,7 +11,7 @@ from ...collectives import calls
 from ...interception import Patches
 from ...recording.ranks import current_rank
 from ..cast import Stack
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 
 _MOST_WEIGHTS = 48
 _MOST_PASSES = 160
@@ -99,7 +99,7 @@ class Replicas(Gauge):
         if size > _NUMBER_BYTES and made not in known and len(known) < _SHOWN:
             known.append(made)
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         is_wrapper = isinstance(call.module, self._wrapper)
         if not (self._wrappings and (is_wrapper or call.parent is None)):
             return

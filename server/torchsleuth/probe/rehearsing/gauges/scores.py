@@ -12,7 +12,7 @@ from typing import Any
 from ...tracking.loops import first_tensor
 from ..cycle.hearing import Places, heard
 from ..cycle.marks import mark
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..stage import Stage
 
 _CALLS_FOLLOWED = 2
@@ -73,7 +73,7 @@ class Scores(Gauge):
 
         self._torch, self._calls, self._tensors_in = torch, calls, tensors.tensors_in
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         model, loops = call.module, self.stage.tracker.stack
         if call.parent is not None or self.stage.is_in_backward or not _has_weights(model):
             return
@@ -159,14 +159,14 @@ class Scores(Gauge):
         is_squared = name == "mul" and stages == [_DIFFERENCE, _DIFFERENCE]
         return _COMPARISON if stage == _DIFFERENCE and (name in _SIZING or is_squared) else stage
 
-    def _note_layer(self, use: _Use, name: str, call: Call) -> None:
+    def _note_layer(self, use: _Use, name: str, call: ModuleCall) -> None:
         drops = name != "batch_norm"
         if "layer" not in use.facts or (drops and not use.facts["drops"]):
             layer, cast = call.module, self.stage.cast
             use.facts.update(layer=id(layer), drops=drops, is_layer_training=bool(layer.training))
             use.facts["operation"] = cast.stack()
 
-    def after_call(self, call: Call) -> None:
+    def after_call(self, call: ModuleCall) -> None:
         use = self._following
         if call.parent is None and use is not None:
             self._following = None
@@ -183,7 +183,7 @@ class Scores(Gauge):
             if not self._derived:
                 self._stop()
 
-    def _is_sure_to_train(self, call: Call) -> bool:
+    def _is_sure_to_train(self, call: ModuleCall) -> bool:
         return bool(self._torch.is_grad_enabled() and not self.stage.updates)
 
     def before_backward(self, losses: list[Any]) -> None:

@@ -9,7 +9,7 @@ from ...recording import health
 from ..cycle.hearing import around, heard, scaler_class
 from ..cycle.marks import SPOILED, mark, spread
 from ..cycle.watched import weights_of
-from ..gauge import Call, Gauge
+from ..gauge import Gauge, ModuleCall
 from ..stage import Stage
 
 _WATCHED = 6
@@ -37,7 +37,7 @@ class Spoiling(Gauge):
     def _on_new_scale(self, args: Any, kwargs: Any) -> None:
         self._scale = float(args[0].get_scale())
 
-    def before_call(self, call: Call) -> None:
+    def before_call(self, call: ModuleCall) -> None:
         is_wanted = self._in_a_row in (_TRACED_PASS, 2 * _TRACED_PASS)
         if is_wanted != self._is_tracing and call.parent is None and not self.stage.is_in_backward:
             self._is_tracing = is_wanted

@@ -15,7 +15,7 @@ from ...recording import health
 from ...tracking.loops import Loop
 from ..cycle.hearing import Places, around, heard, scaler_class
 from ..cycle.marks import SPOILED, mark
-from ..cycle.watched import Watched, weights_of
+from ..cycle.watched import WatchedWeights, weights_of
 from ..gauge import Gauge
 from ..stage import Stage
 
@@ -28,7 +28,7 @@ class Timeline(Gauge):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._events: list[dict[str, Any]] = []
-        self._places, self._watched = Places(self), Watched()
+        self._places, self._watched = Places(self), WatchedWeights()
         self._optimizers: Any = weakref.WeakKeyDictionary()
         self._optimizer_names: list[str] = []
         self._weight_names: dict[int, str] = {}

@@ -12,8 +12,8 @@ from ...resuming.register import holdings
 from ..gauge import Gauge
 from ..stage import Stage
 from ..weighing.births import Birth, Births
-from ..weighing.cuts import Tracer
-from ..weighing.ledger import Account, Ledger, Stepper
+from ..weighing.cuts import CutTracer
+from ..weighing.ledger import Account, Stepper, WeightLedger
 from ..weighing.rounding import Rounding
 
 _FIRST_PASSES = 6
@@ -25,16 +25,16 @@ _MOST_REPORTED = 2000
 _MOST_CUTS = 4
 
 
-class Weights(Gauge):
+class WeightsGauge(Gauge):
     name = "weights"
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._births = Births(stage, self._on_wrap)
-        self._ledger = Ledger(stage.cast, self._births)
+        self._ledger = WeightLedger(stage.cast, self._births)
         self._roundings: dict[Stepper, Rounding] = {}
         self._passes = self._traces = self._traced_steps = 0
-        self._tracer: Tracer | None = None
+        self._tracer: CutTracer | None = None
         self._patches = Patches()
         self._traced: dict[int, Account] = {}
         self._passing: Counter[tuple[Any, ...]] = Counter()
@@ -78,7 +78,7 @@ class Weights(Gauge):
         self._counted |= births
         self._passing.update({(_frozen(birth.stack), birth.is_passing) for birth in births})
 
-    def _note_cuts(self, tracer: Tracer, losses: list[Any]) -> None:
+    def _note_cuts(self, tracer: CutTracer, losses: list[Any]) -> None:
         """Those of the last loss before an update count, as a GAN's first is rightly cut."""
         found: dict[int, list[Any]] = {}
         for key, cut in tracer.reaching(losses):
@@ -156,7 +156,7 @@ class Weights(Gauge):
         is_due = any(account.starved >= _PATIENCE for account in self._traced.values())
         if is_due and self._traces < _MOST_TRACES:
             self._traces, self._traced_steps = self._traces + 1, 0
-            self._tracer = Tracer(self.stage, list(self._traced))
+            self._tracer = CutTracer(self.stage, list(self._traced))
             self._ledger.describe()
         else:
             self._traced = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...tracking.loops import Loop
 from .gates import Atom, Gate
-from .sources import Loaders, Source
+from .sources import DataSource, LoaderIterators
 from .tallies import Tally, add_to
 from .ties import Ties
 from .trends import Rate, Trend
@@ -50,7 +50,7 @@ class Course:
     `quiet_turns` have gone by without a step or a skip.
     """
 
-    def __init__(self, loop: Loop, route: Route, loaders: Loaders) -> None:
+    def __init__(self, loop: Loop, route: Route, loaders: LoaderIterators) -> None:
         self.loop, self.route, self._loaders = loop, route, loaders
         # By which the ranks know that they speak of the same pass.
         self.origin: object = loop.entry
@@ -61,7 +61,7 @@ class Course:
         self.is_leaving = self.is_dried = False
         self._trends: dict[Any, Trend] = {}
         self._gates: dict[Gate, tuple[int, bool]] = {}
-        self._sources: list[Source] = []
+        self._sources: list[DataSource] = []
         self._tallies: list[Tally] = []
         # The containers' lengths as a turn began.
         self._lengths: tuple[int, dict[str, int]] = (-1, {})
@@ -176,7 +176,7 @@ class Course:
                 found.append(source.left)
         return min(found, default=None)
 
-    def streams(self) -> list[Source]:
+    def streams(self) -> list[DataSource]:
         """Those that feed it, whose batches cannot be skipped."""
         return [s for s in self._sources if self._loaders.is_stream(s) and self._steady(s.key)]
 

@@ -23,7 +23,7 @@ from .choosing import INFERS, LEAVE, SHORT_INFERENCE, TRAINS, WARM_UP, WARMS_UP,
 from .course import STEPS, UPDATES, Course, Route
 from .coverage import Coverage
 from .gates import Gate, Gates
-from .sources import Loaders
+from .sources import LoaderIterators
 from .tallies import Tallies, most_repeats
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Pacer:
         self._stage, self._tracker, self._real = stage, stage.tracker, stage.real
         self._options, self._stop = stage.options, stop
         self.accord = Accord(folder)
-        self._loaders, self._tallies = Loaders(), Tallies(stage.project)
+        self._loaders, self._tallies = LoaderIterators(), Tallies(stage.project)
         self._gates = Gates(self._is_heard, self._on_gate)
         self._coverage = Coverage()
         self._routes: dict[tuple[str, str], Route] = {}

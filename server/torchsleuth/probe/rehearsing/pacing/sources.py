@@ -27,7 +27,7 @@ _DEEPEST = 8
 _LONGEST_DRAIN = 50_000_000
 
 
-class Source(NamedTuple):
+class DataSource(NamedTuple):
     """`place` grows with each draw. `left` is None where unknown.
 
     The loop ends with a source that `is_decisive`, and may end with any other.
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     is_decisive: bool
 
 
-class Loaders:
+class LoaderIterators:
     """The loaders' iterators that have been drawn from, however they are wrapped."""
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class Loaders:
         """Its stream ends at the next draw."""
         self._dried.add(iterator)
 
-    def sources(self, iterator: Any) -> list[Source]:
+    def sources(self, iterator: Any) -> list[DataSource]:
         """Of a loop over `iterator`, which is None for a `while` loop."""
         found = {id(part): (key, part, sure) for key, part, sure in _parts(iterator, "", True, 0)}
         for loader in list(self._live.values()):
@@ -102,10 +102,10 @@ class Loaders:
                     key, counts = f"loader {id(part._dataset)}{key}", _count_loader(part)
                 else:
                     counts = _count(part)
-                sources += [Source(key, part, *counts, is_decisive)] if counts else []
+                sources += [DataSource(key, part, *counts, is_decisive)] if counts else []
         return sources
 
-    def advance(self, source: Source, draws: int) -> None:
+    def advance(self, source: DataSource, draws: int) -> None:
         iterator = source.iterator
         if source.left is not None:
             draws = min(draws, source.left)
@@ -122,7 +122,7 @@ class Loaders:
         elif draws <= _LONGEST_DRAIN:
             deque(islice(iterator, draws), maxlen=0)
 
-    def is_stream(self, source: Source) -> bool:
+    def is_stream(self, source: DataSource) -> bool:
         return isinstance(source.iterator, self.kind) and bool(source.iterator._dataset_kind)
 
 

@@ -52,7 +52,7 @@ class Escape(NamedTuple):
     place: Any
 
 
-class Tracer:
+class CutTracer:
     """`weights` has the `id` of each one to follow. It holds no tensor."""
 
     def __init__(self, stage: Stage, weights: list[int]) -> None:

@@ -76,7 +76,7 @@ class Stepper:
         self.models: set[int] = set()
 
 
-class Ledger:
+class WeightLedger:
     def __init__(self, cast: Cast, births: Births) -> None:
         self._cast, self._births = cast, births
         self._loose: dict[int, Any] = {}
