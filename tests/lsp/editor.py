@@ -49,6 +49,7 @@ class Editor:
             types.WINDOW_SHOW_MESSAGE_REQUEST: lambda params: self._asked(params),
             types.CLIENT_REGISTER_CAPABILITY: lambda params: self.registrations.append(params),
             types.WORKSPACE_APPLY_EDIT: lambda params: self._applied(params),
+            types.WINDOW_SHOW_DOCUMENT: lambda params: self._shown(params),
             types.WORKSPACE_CODE_LENS_REFRESH: lambda params: None,
             "torchsleuth/saveFiles": lambda params: self._saved(params),
             **{f"torchsleuth/{name}": self._keeper(name) for name in _OWN_NOTIFICATIONS},
@@ -181,6 +182,12 @@ class Editor:
                 text = text[:start] + each.new_text + text[end:]
             self.type(uri, text)
 
+    async def take(self, action):
+        """Carries out a code action: its edit, and then its command."""
+        if action.edit:
+            self.apply(action.edit)
+        await self.press(action.command)
+
     async def execute(self, name, **argument):
         command = types.Command("", command=f"torchsleuth.{name}", arguments=[argument])
         return await self.press(command)
@@ -227,6 +234,10 @@ class Editor:
     def _applied(self, params):
         self.apply(params.edit)
         return types.ApplyWorkspaceEditResult(applied=True)
+
+    def _shown(self, params):
+        self.latest["showDocument"] = params
+        return types.ShowDocumentResult(success=True)
 
     def _saved(self, params):
         for uri in params["uris"]:

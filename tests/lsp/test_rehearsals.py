@@ -81,7 +81,7 @@ async def test_fixes_are_tried_and_say_that_they_were_rehearsed(write_project, f
         assert statuses(run)[question] == "failed"
         assert run["causes"][0]["fixes"][0]["outcome"] == "passed"
         titles = [action.title for name in files for action in await editor.actions(root / name)]
-        assert any("(rehearsed: passed)" in title for title in titles)
+        assert any(title.startswith("Rehearsed, passed: ") for title in titles)
 
 
 @in_session

@@ -60,10 +60,12 @@ async def test_replay_then_try_a_fix_then_apply_and_verify_it(editor, open_folde
     assert other["title"] != first["title"]
     assert await editor.execute("applyFix", **first) == {"applied": False}
     assert all(value["stale"] for value in editor.latest["observed"]["values"])
+    await editor.edit(train, "lr=0.1", "lr=0.2")
     editor.answer = lambda choices: "Save and Replay"
     run = (await editor.execute("replay"))["run"]
     assert (run["replay"]["outcome"], run["causes"]) == ("passed", [])
     assert len(editor.questions) == 1
+    assert editor.messages[-1] == "The replay passed on CPU: the failure is gone."
 
 
 async def test_replay_to_cursor_uses_the_command_of_a_run_that_did_not_fail(editor, open_folder):

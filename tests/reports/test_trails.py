@@ -11,6 +11,7 @@ from torchsleuth.findings import Edit, Finding, Fix, Location, Outcome, Stop
 from torchsleuth.lsp.features import actions, hover
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.options import Options
+from torchsleuth.lsp.runs.tried import Tried
 from torchsleuth.lsp.workspace.folders import Workspace
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.reports import wording
@@ -91,12 +92,13 @@ def test_a_shared_trail_holds_no_secret(project):
 
 def test_the_editor_links_the_trail_and_says_which_fix_was_tried(project):
     workspace = Workspace(Positions(), Options())
-    mark = Mark("one", workspace.add(project.root), FINDING)
+    tried = {FIXES[0].title: Tried("passed", is_stale=False)}
+    mark = Mark("one", workspace.add(project.root), FINDING, tried=tried)
     mark.folder.contents["data.py"] = project.text("data.py")
     text = "\n".join(hover._fault(mark, workspace, is_brief=True))
     assert "data.py#L1) `x.view(4, 6)`: (4, 6)" in text and "3 more places" in text
     assert text.count("Replayed with this edit: passed") == 1
     assert [actions._title(fix, mark) for fix in FIXES] == [
-        "Make 8 columns (replay: passed) (unsafe: rows have 8 features)",
+        "Tried, passed: Make 8 columns (unsafe: rows have 8 features)",
         "Flatten (unsafe: there is one row)",
     ]

@@ -74,7 +74,7 @@ wait_for('quickfix list', function()
   return #vim.fn.getqflist() == 2
 end)
 
--- A fix, which the replay saves and verifies.
+-- A fix, which is saved at once, and which the replay verifies.
 vim.api.nvim_set_current_win(window)
 vim.api.nvim_win_set_cursor(window, { mark().lnum + 1, mark().col })
 vim.lsp.buf.code_action({
@@ -86,9 +86,11 @@ vim.lsp.buf.code_action({
 wait_for('end of the mark', function()
   return mark() == nil
 end)
+wait_for('saved fix', function()
+  return not vim.bo[buffer].modified
+end)
 vim.cmd.TorchsleuthReplay()
 wait_to_be_told('passed')
-assert(not vim.bo[buffer].modified)
 
 -- A run from the editor is marked with no further action.
 vim.api.nvim_buf_set_lines(buffer, 0, 0, true, { 'import os', 'os.environ["NO_SUCH_VARIABLE"]' })

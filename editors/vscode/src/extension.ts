@@ -1,5 +1,5 @@
 import * as vscode from "vscode";
-import { resumeWalkthrough } from "./commands/example";
+import { resumeWalkthrough, watchForPassingRun } from "./commands/example";
 import { registerCommands } from "./commands/register";
 import { watchDebugSessions } from "./runs/debugSessions";
 import { watchNotebooks } from "./runs/notebooks";
@@ -34,6 +34,7 @@ export function activate(context: vscode.ExtensionContext): void {
     watchTerminals(server),
     watchDebugSessions(server),
     watchNotebooks(server),
+    watchForPassingRun(),
     watchShellIntegration(context.globalState),
     recordEveryRun(server, context.environmentVariableCollection, log),
     registerCommands({ context, log, interpreters, server, failures, recordings }),

@@ -55,7 +55,7 @@ export interface Finding {
   location: Location | null;
   place: string;
   raisedAt: Location | null;
-  related: { location: Location | null; message: string }[];
+  related: { location: Location | null; message: string; isSuspect: boolean }[];
   trail: { location: Location | null; expression: string; value: string }[];
   evidence: { witness: "source" | "log" | "replay" | "rehearsal"; message: string }[];
   advice: string[];
@@ -65,16 +65,32 @@ export interface Finding {
 
 export interface Fix {
   title: string;
+  label: string;
+  location: Location | null;
+  place: string;
   safety: "safe" | "unsafe";
   assumption: string | null;
   outcome: string | null;
   tried: Replay | null;
+  nextFailure: NextFailure | null;
 }
+
+export interface ListedFix extends Fix {
+  findingId: string;
+  fix: number;
+  runId: string | null;
+  folder: string;
+  canTry: boolean;
+}
+
+export type NextFailure = Pick<Finding, "message" | "location" | "place">;
 
 export interface Replay {
   outcome: string;
   summary: string;
+  notes: string[];
   device: string;
+  editWorked: boolean;
 }
 
 export interface Recording {
@@ -92,6 +108,7 @@ export interface Reply {
   message: string;
   run: Run | null;
   replay?: Replay | null;
+  nextFailure?: NextFailure | null;
 }
 
 export interface Report {
@@ -145,7 +162,9 @@ export interface Commands {
   replayToCursor: Reply;
   debugFailingStep: Reply;
   cancel: null;
+  listFixes: { fixes: ListedFix[] };
   applyFix: { applied: boolean };
+  finishFix: null;
   dismiss: null;
   markdownReport: { markdown: string } | null;
   showReport: null;

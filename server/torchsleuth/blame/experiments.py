@@ -16,6 +16,7 @@ from torchsleuth.source.project import Project
 
 _MOST_TRIED = 150
 _MOST_VARIED = 24
+_FAILURES: tuple[Outcome, ...] = ("reproduced", "next-failure", "hidden")
 
 
 class Trials(Protocol):
@@ -91,7 +92,7 @@ def _vary(guess: Guess, variations: Sequence[Edit], trials: Trials, project: Pro
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:
     """The outcomes to show. Each fix that passed its screen gets a full verdict, in their order."""
-    verdicts: dict[Guess, Outcome] = {g: g.outcome for g in guesses if g.outcome == "next-failure"}
+    verdicts: dict[Guess, Outcome] = {g: g.outcome for g in guesses if g.outcome in _FAILURES}
     while trials.may_judge():
         suspects = ranked(guesses)
         # The likeliest may be listed only once it has a verdict.
@@ -102,6 +103,6 @@ def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Gu
             break
         trials.report(f"Testing the edit on {guess.place}")
         verdicts[guess] = trials.judge(texts_after(guess.edits, project) or {})
-        if verdicts[guess] in ("reproduced", "next-failure", "hidden"):
+        if verdicts[guess] in _FAILURES:
             guess.learn(verdicts[guess], is_real=True)
     return verdicts

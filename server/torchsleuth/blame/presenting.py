@@ -52,6 +52,7 @@ def presented(
         related=(*others, *related),
         evidence=(*finding.evidence, *_evidence(top, witness, since)),
         fixes=fixes,
+        failed_fixes=tuple(_failed_repairs(verdicts, fixes))[:_MOST_OTHERS],
         trail=trail_from(top, cut),
     )
 
@@ -135,6 +136,18 @@ def _fixes(
             yield Fix(
                 guess.candidate.title or f"Change {old} to {new}", guess.edits, assumption, outcome
             )
+
+
+def _failed_repairs(verdicts: Mapping[Guess, Outcome], listed: Sequence[Fix]) -> Iterator[Fix]:
+    titles = {fix.title for fix in listed}
+    for guess, outcome in verdicts.items():
+        if (
+            guess.repair
+            and outcome in ("reproduced", "hidden")
+            and guess.repair.title not in titles
+        ):
+            titles.add(guess.repair.title)
+            yield replace(guess.repair, outcome=outcome)
 
 
 def _quoted(text: str) -> str:

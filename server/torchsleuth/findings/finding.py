@@ -47,7 +47,8 @@ class Finding:
     `location` is the place to change, and `certainty` says how sure that blame is. `raised_at` is
     the innermost line of the user's code that raised or, from the source alone, would raise.
     `label` is a few words for beside the underline, and `advice` holds next steps that are no edit.
-    `trail` leads from the place to change to the one that raises.
+    `trail` leads from the place to change to the one that raises. `failed_fixes` are those of
+    the rule that a replay tried, and that did not help.
 
     The engine fills in the rest for a run: `incident` identifies the failure across better
     evidence, `caused_by` is the incident that fallout follows from, and `count` its repeats.
@@ -69,6 +70,7 @@ class Finding:
     caused_by: str | None = None
     count: int = 1
     trail: tuple[Stop, ...] = ()
+    failed_fixes: tuple[Fix, ...] = ()
 
     @property
     def places(self) -> list[Location]:
@@ -80,14 +82,19 @@ class Finding:
 
     def relocated(self, move: Callable[[Location], Location]) -> Finding:
         """The same finding with every place in it passed through `move`."""
+
+        def moved(fixes: tuple[Fix, ...]) -> tuple[Fix, ...]:
+            return tuple(
+                replace(fix, edits=tuple(Edit(move(e.location), e.text) for e in fix.edits))
+                for fix in fixes
+            )
+
         return replace(
             self,
             location=self.location and move(self.location),
             raised_at=self.raised_at and move(self.raised_at),
             related=tuple(Related(move(r.location), r.message) for r in self.related),
             trail=tuple(replace(stop, location=move(stop.location)) for stop in self.trail),
-            fixes=tuple(
-                replace(fix, edits=tuple(Edit(move(e.location), e.text) for e in fix.edits))
-                for fix in self.fixes
-            ),
+            fixes=moved(self.fixes),
+            failed_fixes=moved(self.failed_fixes),
         )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from torchsleuth.findings import Finding, Fix, Location, Outcome
 from torchsleuth.lsp.runs.run import Cause, Run, short_id
 from torchsleuth.lsp.runs.store import Runs
+from torchsleuth.lsp.runs.tried import FixReplay, Tried
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
 from torchsleuth.lsp.workspace.tracking import Revision
+
+# By the id of the mark and the title of the fix.
+FixReplays = dict[tuple[str, str], FixReplay]
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Mark:
 
     A cause `is_edited` once its line changed or its fault left the source: it is then no longer
     underlined, and waits for a replay. `repeats` is the id of a newer mark for the same fault.
+    `tried` has the verdicts on its fixes, by title.
     """
 
     id: str
@@ -28,6 +33,7 @@ class Mark:
     cause: Cause | None = None
     is_edited: bool = False
     repeats: str | None = None
+    tried: Mapping[str, Tried] = field(default_factory=dict)
 
     @property
     def is_shown(self) -> bool:
@@ -42,9 +48,9 @@ class Mark:
         return self.run is not None and self.run.kind == "rehearsal"
 
     def outcome_of(self, fix: Fix) -> Outcome | None:
-        """A replay that the user asked for is later than one that came with the finding."""
-        tried = self.cause.tried.get(fix.title) if self.cause else None
-        return tried.outcome if tried else fix.outcome
+        """None once the code that it was tried on has been edited."""
+        tried = self.tried.get(fix.title)
+        return tried.outcome if tried and not tried.is_stale else None
 
     def is_in(self, folder: Folder, text: Location) -> bool:
         """Whether it is in the same file, or the same cell, as that place."""
@@ -52,14 +58,30 @@ class Mark:
         return place is not None and (place.path, place.cell) == (text.path, text.cell)
 
 
-def join_marks(workspace: Workspace, runs: Runs) -> list[Mark]:
+def join_marks(workspace: Workspace, runs: Runs, replays: FixReplays) -> list[Mark]:
     """A fault in a folder within another is found by both, and marked by the inner one."""
     marks: list[Mark] = []
     for folder in sorted(workspace, key=lambda folder: -len(folder.root.parts)):
         inner = {_fault(mark) for mark in marks if mark.folder.root.is_relative_to(folder.root)}
         own = _marks_in(folder, workspace, runs)
         marks += [mark for mark in own if mark.run or not inner or _fault(mark) not in inner]
-    return marks
+    return [_with_verdicts(mark, replays, workspace) for mark in marks]
+
+
+def _with_verdicts(mark: Mark, replays: FixReplays, workspace: Workspace) -> Mark:
+    """A verdict on the code as it is now comes first, and then one that the user asked for."""
+    verdicts = {}
+    for fix in mark.finding.fixes:
+        known = []
+        if replay := replays.get((mark.id, fix.title)):
+            is_stale = workspace.revision(mark.folder, replay.basis).has_changes
+            known.append(Tried(replay.result.outcome, is_stale, replay))
+        if fix.outcome and mark.cause:
+            is_stale = workspace.revision(mark.folder, mark.cause.basis).has_changes
+            known.append(Tried(fix.outcome, is_stale))
+        if known:
+            verdicts[fix.title] = min(known, key=lambda tried: tried.is_stale)
+    return replace(mark, tried=verdicts) if verdicts else mark
 
 
 def _fault(mark: Mark) -> object:
@@ -73,12 +95,12 @@ def _marks_in(folder: Folder, workspace: Workspace, runs: Runs) -> Iterator[Mark
     for run in runs:
         for cause in run.causes if run.folder is folder else ():
             mark = _mark_of(cause, run, sourced, workspace.revision(folder, cause.basis))
-            newer = (other.id for other in shown if _is_same(mark.finding, other.finding))
+            newer = (other.id for other in shown if is_same_fault(mark.finding, other.finding))
             mark = replace(mark, repeats=next(newer, None))
             shown += [mark] if mark.is_shown else []
             yield mark
     for finding in sourced:
-        if not any(_is_same(finding, sharper.finding) for sharper in shown):
+        if not any(is_same_fault(finding, sharper.finding) for sharper in shown):
             yield Mark(short_id(folder.root, finding.rule, finding.location), folder, finding)
 
 
@@ -93,8 +115,13 @@ def _source_findings(folder: Folder, workspace: Workspace) -> Iterator[Finding]:
 
 
 def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision) -> Mark:
-    finding = revision.finding(cause.finding)
-    twin = next((other for other in sourced if _is_same(finding, other)), None)
+    failed = [
+        fix
+        for fix in cause.finding.failed_fixes
+        if all(edit.location.path in cause.basis for edit in fix.edits)
+    ]
+    finding = revision.finding(replace(cause.finding, fixes=(*cause.finding.fixes, *failed)))
+    twin = next((other for other in sourced if is_same_fault(finding, other)), None)
     cause.source_backed |= twin is not None
     place = cause.finding.location or cause.finding.raised_at
     is_edited = (
@@ -109,7 +136,7 @@ def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision)
     return Mark(cause.id, run.folder, finding, fallout, run, cause, is_edited)
 
 
-def _is_same(one: Finding, other: Finding) -> bool:
+def is_same_fault(one: Finding, other: Finding) -> bool:
     """Better evidence may change a fault's rule or its line, but not both."""
     agreements = (
         one.rule == other.rule,

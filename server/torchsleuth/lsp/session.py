@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from torchsleuth.findings import Fix
 from torchsleuth.lsp.checking import Checker
 from torchsleuth.lsp.client import Client
-from torchsleuth.lsp.marks import Mark, join_marks
+from torchsleuth.lsp.marks import FixReplays, Mark, join_marks
 from torchsleuth.lsp.runs.run import Run
 from torchsleuth.lsp.runs.store import Runs
+from torchsleuth.lsp.runs.tried import FixReplay
 from torchsleuth.lsp.worker.handle import Worker
 from torchsleuth.lsp.worker.jobs import Analysis, ForgetFolder, Job, Snapshot
 from torchsleuth.lsp.workspace.documents import Content, Document
@@ -26,6 +28,7 @@ class Session:
         self.workspace = workspace
         self.analyst = analyst
         self.runs = Runs()
+        self.fix_replays: FixReplays = {}
         self.checkers: dict[Folder, Checker] = {}
         self.on_refresh: Callable[[], None] = lambda: None
         self._marks: list[Mark] | None = None
@@ -34,11 +37,18 @@ class Session:
     @property
     def marks(self) -> list[Mark]:
         if self._marks is None:
-            self._marks = join_marks(self.workspace, self.runs)
+            self._marks = join_marks(self.workspace, self.runs, self.fix_replays)
         return self._marks
 
     def mark(self, mark_id: str) -> Mark | None:
         return next((mark for mark in self.marks if mark.id == mark_id), None)
+
+    def remember(self, mark: Mark, fix: Fix, replay: FixReplay) -> None:
+        """Also forgets the replays of marks that have gone."""
+        known = {each.id for each in self.marks}
+        kept = {key: each for key, each in self.fix_replays.items() if key[0] in known}
+        self.fix_replays = {**kept, (mark.id, fix.title): replay}
+        self.refresh()
 
     def checker(self, folder: Folder) -> Checker:
         if folder not in self.checkers:
@@ -53,8 +63,7 @@ class Session:
 
     def is_stale(self, run: Run) -> bool:
         """Whether a file that its latest replay or rehearsal looked at has been edited."""
-        revision = self.workspace.revision(run.folder, run.replay_basis)
-        return any(map(revision.has_changed, run.replay_basis))
+        return self.workspace.revision(run.folder, run.replay_basis).has_changes
 
     def changed(self, folder: Folder, *, relist: bool = False, at_once: bool = False) -> None:
         """`relist` says that files may have come or gone."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from torchsleuth.findings import Outcome
+from torchsleuth.findings import Finding, Location, Outcome
 from torchsleuth.logs import Incident
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.request import Device
@@ -40,6 +40,9 @@ class ReplayResult:
     were not sent, each with its count. `files_read` are the project's, from the root.
     `notebooks` have only the cells that ran. Where a rehearsal stood in for a replay, `readings`
     are its own, and `card` is the size of the GPU that had run out of memory.
+
+    `edit_worked` says of a `next-failure` that the edit cleared the failure that it was judged
+    against, and that nothing ties the new one to the `edited` spans.
     """
 
     outcome: Outcome
@@ -62,3 +65,19 @@ class ReplayResult:
     notebooks: Mapping[str, Notebook] = field(default_factory=dict)
     readings: tuple[Json, ...] = ()
     card: int | None = None
+    edit_worked: bool = False
+    edited: tuple[Location, ...] = ()
+
+    def in_view_of(self, cause: Finding) -> ReplayResult:
+        """An edit has not worked if the blame for the next failure leads back to it."""
+        overlaps = (_overlap(place, span) for place in cause.places for span in self.edited)
+        if not (self.edit_worked and any(overlaps)):
+            return self
+        summary = "The run now fails in another way, and what the edit wrote has a part in that."
+        return replace(self, edit_worked=False, summary=summary)
+
+
+def _overlap(place: Location, span: Location) -> bool:
+    if not (place.touches(span) and place.column and place.last_line == place.line):
+        return place.touches(span)
+    return place.column <= span.end_column and span.column <= place.end_column

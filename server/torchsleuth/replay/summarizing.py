@@ -9,6 +9,7 @@ from torchsleuth.findings import Location
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt, Runner
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging.next_failure import edited_spans
 from torchsleuth.replay.judging.outcomes import Verdict, describe_exit
 from torchsleuth.replay.observations import LineValues, parse_line_values, parse_observation
 from torchsleuth.replay.recordings import Recording
@@ -59,6 +60,8 @@ def build_result(
         output=attempt.ending.output,
         held_back=attempt.held_back,
         files_read=tuple(attempt.run.files),
+        edit_worked=verdict.edit_worked,
+        edited=edited_spans(edits) if edits and verdict.edit_worked else (),
     )
 
 

@@ -25,6 +25,15 @@ export async function openExample(context: vscode.ExtensionContext): Promise<voi
   }
 }
 
+/** Ticks the walkthrough's last step. */
+export function watchForPassingRun(): vscode.Disposable {
+  return vscode.window.onDidEndTerminalShellExecution(({ execution, exitCode }) => {
+    if (exitCode === 0 && /python.*\btrain\.py\b/.test(execution.commandLine.value)) {
+      void vscode.commands.executeCommand("setContext", "torchsleuth.hasPassed", true);
+    }
+  });
+}
+
 /** In the window that has just opened the example, carries the walkthrough on beside its code. */
 export async function resumeWalkthrough(context: vscode.ExtensionContext): Promise<void> {
   const folder = exampleFolder(context);

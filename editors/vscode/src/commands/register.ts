@@ -10,6 +10,7 @@ import { Item } from "../views/item";
 import type { Recordings } from "../views/recordings";
 import { openExample } from "./example";
 import { Explainer } from "./explain";
+import { applyFix } from "./fixes";
 import { runWithRecording } from "./record";
 import { rehearse } from "./rehearse";
 import { Replayer } from "./replay";
@@ -51,7 +52,8 @@ export function registerCommands(parts: Parts): vscode.Disposable {
     tryFix: (target) => replayer.tryFix(target),
     debugFailingStep: (target) => replayer.debug(target),
     cancel: (target) => server.execute("cancel", target),
-    applyFix: (target) => server.execute("applyFix", target),
+    applyFix: (target) => applyFix(server, target),
+    finishFix: (target) => server.execute("finishFix", target),
     dismiss: (target) => server.execute("dismiss", target),
     dismissAll: () => server.execute("dismiss"),
     showReport: (target) => server.execute("showReport", target),

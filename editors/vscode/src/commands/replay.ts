@@ -1,12 +1,13 @@
 /** The commands that replay a run. */
 import * as vscode from "vscode";
-import { messageOf, withoutIcons } from "../text";
-import { type Buttons, running, tell, UserError } from "../messages";
-import type { Notifications, Reply, Run, Target } from "../protocol";
+import { messageOf } from "../text";
+import { running, tell, UserError } from "../messages";
+import type { Notifications, Run, Target } from "../protocol";
 import { PYTHON_DEBUGGERS } from "../runs/debugSessions";
 import type { Server } from "../server/server";
 import { folderOf } from "../settings";
 import type { Failures } from "../views/failures";
+import { announceVerdict, pickFix } from "./fixes";
 import { type CommandPrompt, requireTrust } from "./training";
 
 type Replaying = "replay" | "tryFix" | "replayToCursor" | "debugFailingStep";
@@ -25,7 +26,7 @@ export class Replayer {
   }
 
   async tryFix(target: Target): Promise<void> {
-    const fix = target.fix === undefined ? await this.pickFix() : target;
+    const fix = target.fix === undefined ? await pickFix(this.server, "try") : target;
     if (fix) {
       await this.run("tryFix", fix);
     }
@@ -84,50 +85,14 @@ export class Replayer {
         reply = await this.server.execute(command, { ...request, commandLine });
       }
     }
-    if (reply.status === "done" && reply.run) {
-      announceVerdict(reply, reply.run, target);
+    if (reply.status === "done") {
+      announceVerdict(reply, target);
     }
   }
 
   private replayable(): Run[] {
     return this.failures.runs.filter(({ kind }) => kind !== "rehearsal");
   }
-
-  private async pickFix(): Promise<Target | undefined> {
-    const choices = this.replayable().flatMap(({ runId, causes }) =>
-      causes.flatMap(({ findingId, place, fixes }) =>
-        fixes.map(({ title, assumption }, fix) => ({
-          label: withoutIcons(title),
-          description: withoutIcons(place),
-          detail: withoutIcons(assumption ?? ""),
-          target: { runId, findingId, fix, title },
-        })),
-      ),
-    );
-    if (choices.length === 0) {
-      throw new UserError("No failure has a fix to try.");
-    }
-    const title = "Replay with a fix, without changing your files";
-    return (await vscode.window.showQuickPick(choices, { title }))?.target;
-  }
-}
-
-/** Offers the next step: the fix that has just passed, or else the evidence. */
-function announceVerdict(reply: Reply, run: Run, { findingId, fix, title }: Target): void {
-  const { runId, causes } = run;
-  const cause = causes.find((each) => each.findingId === findingId);
-  // An installed server may be too old to send the replay with its reply.
-  const replay = reply.replay ?? (fix === undefined ? run.replay : cause?.fixes[fix]?.tried);
-  const buttons: Buttons = {};
-  if (fix === undefined) {
-    buttons["Show Report"] = running("torchsleuth.showReport", { runId });
-  } else if (replay?.outcome === "passed") {
-    buttons["Apply Fix"] = running("torchsleuth.applyFix", { runId, findingId, fix, title });
-  } else {
-    buttons["Try Another Fix"] = running("torchsleuth.tryFix");
-  }
-  const isGood = replay?.outcome === "passed" || replay?.outcome === "completed";
-  tell(isGood ? "information" : "warning", reply.message, buttons);
 }
 
 function installedDebugger(): string | undefined {

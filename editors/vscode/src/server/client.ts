@@ -18,6 +18,7 @@ import {
   type WorkspaceMiddleware,
 } from "vscode-languageclient/node";
 import { ask, type Level, tell } from "../messages";
+import { saveFiles, showDocument } from "./documents";
 import { ProgressDisplay } from "./progress";
 
 // Without schemes, the terminal's input line would be sent as a Python file too.
@@ -64,18 +65,13 @@ export class Client extends LanguageClient {
       initializationOptions: configuration,
       // The caller of `start` reports the failure, once.
       initializationFailedHandler: () => false,
-      middleware: { workspace: { handleApplyEdit: unlessUnsaved } },
+      middleware: { workspace: { handleApplyEdit: unlessUnsaved }, window: { showDocument } },
       outputChannel: log,
       revealOutputChannelOn: RevealOutputChannelOn.Never,
     });
     this.registerFeature(this.additions());
     this.showMessagesAsPlainText();
-    this.onRequest("torchsleuth/saveFiles", async ({ uris }: { uris: string[] }) => {
-      const saved = await Promise.all(
-        uris.map(async (uri) => vscode.workspace.save(vscode.Uri.parse(uri))),
-      );
-      return saved.every(Boolean);
-    });
+    this.onRequest("torchsleuth/saveFiles", saveFiles);
   }
 
   /** The extension registers the commands itself, so that they answer while the server is down. */

@@ -26,6 +26,7 @@ const SEVERITIES: Record<Finding["severity"], Look> = {
 };
 
 const UNTRIED: Look = ["lightbulb", "editorLightBulb.foreground"];
+const WORKED: Look = ["arrow-circle-right", "testing.iconPassed"];
 const EDITED: Look = ["edit", "descriptionForeground"];
 
 const CERTAINTIES: Record<Finding["certainty"], string> = {
@@ -34,13 +35,13 @@ const CERTAINTIES: Record<Finding["certainty"], string> = {
   unknown: "line not known yet",
 };
 
-/** Only a pass is green. Every outcome that shows nothing gets a question mark. */
+/** Only a pass gets a tick. Every outcome that shows nothing gets a question mark. */
 const OUTCOMES: Partial<Record<string, Look>> = {
   passed: ["pass-filled", "testing.iconPassed"],
   completed: ["circle-large-outline"],
   reproduced: ["debug-restart", "testing.iconFailed"],
   failed: ["debug-restart", "testing.iconFailed"],
-  "next-failure": ["arrow-circle-right", "problemsWarningIcon.foreground"],
+  "next-failure": ["warning", "problemsWarningIcon.foreground"],
 };
 
 const ANSWERS: Record<Answer["status"], Look> = {
@@ -82,7 +83,9 @@ function answerItem({ title, status, text, details, failedBy }: Answer, run: Run
 
 function verdictItem(replay: Replay, { runId }: Run): Item {
   const [icon, colour] = lookOf(replay);
-  const item = new Item(`Replay: ${outcomeOf(replay)}`, icon, colour, { runId });
+  const failed = replay.editWorked ? "your edit worked, next failure below" : "a new failure";
+  const said = replay.outcome === "next-failure" ? failed : outcomeOf(replay);
+  const item = new Item(`Replay: ${said}`, icon, colour, { runId });
   item.description = item.tooltip = replay.summary;
   item.command = { title: "Show", command: "torchsleuth.showReport", arguments: [{ runId }] };
   return item.offering({ verdict: true });
@@ -105,13 +108,18 @@ function causeItem(cause: Finding, run: Run): Item {
   const trail = cause.trail.map(({ location, expression, value }) =>
     detailItem(`${expression}: ${value}`, "arrow-down", placeOf(location)).opening(location),
   );
+  const suspects = cause.related.filter(({ isSuspect }) => isSuspect).map(suspectItem);
+  const suspectsItem = detailItem("Other suspects", "search", `${suspects.length}`);
   const details = [
     ...cause.fixes.map((fix, index) =>
       fixItem(fix, { ...target, fix: index, title: fix.title }, isRehearsed),
     ),
-    ...cause.related.map(({ location, message }) =>
-      detailItem(message, "references", placeOf(location)).opening(location),
-    ),
+    ...(suspects.length > 0 ? [suspectsItem.holding(suspects, "Expanded")] : []),
+    ...cause.related
+      .filter(({ isSuspect }) => !isSuspect)
+      .map(({ location, message }) =>
+        detailItem(message, "references", placeOf(location)).opening(location),
+      ),
     ...cause.advice.map((advice) => detailItem(advice, "comment", "")),
     ...folded("Trail", "git-commit", trail),
     ...folded("Evidence", "eye", evidence),
@@ -123,23 +131,32 @@ function causeItem(cause: Finding, run: Run): Item {
     .holding(details, "Expanded");
 }
 
-function fixItem(
-  { title, safety, assumption, outcome, tried }: Fix,
-  target: Target,
-  isRehearsed: boolean,
-): Item {
-  const [icon, colour] = outcome ? lookOf({ outcome }) : UNTRIED;
-  const item = new Item(
-    tried ? `Tried, ${outcomeOf(tried)}: ${title}` : title,
-    icon,
-    colour,
-    target,
-  );
-  const how = isRehearsed ? "rehearsed" : "replay";
-  const replayed = outcome && !tried ? `${how}: ${outcomeOf({ outcome })}` : "";
-  item.description = joined(replayed, `${safety} fix`);
-  item.tooltip = [title, assumption, tried?.summary ?? replayed].filter(Boolean).join("\n");
-  return item.offering({ fix: true, triable: !isRehearsed });
+function fixItem(fix: Fix, target: Target, isRehearsed: boolean): Item {
+  const { title, label, place, location, safety, assumption, outcome, tried, nextFailure } = fix;
+  const [icon, colour] = outcome ? lookOf(tried ?? { outcome }) : UNTRIED;
+  const item = new Item(label, icon, colour, target);
+  // Without a new id, a row that gains its next failure would stay folded.
+  item.id = JSON.stringify([target, title, nextFailure !== null]);
+  item.description = joined(place, `${safety} fix`);
+  const verdict = tried ? [tried.summary, ...tried.notes] : [];
+  item.tooltip = [label, place, assumption, ...verdict].filter(Boolean).join("\n");
+  const heading = tried?.editWorked ? "Next failure" : "New failure";
+  const next = nextFailure && [
+    detailItem(`${heading}: ${nextFailure.message}`, "arrow-right", nextFailure.place).opening(
+      nextFailure.location,
+    ),
+  ];
+  return item
+    .offering({ fix: true, triable: !isRehearsed })
+    .opening(location)
+    .holding(next ?? [], "Expanded");
+}
+
+function suspectItem({ location, message }: Finding["related"][number]): Item {
+  const why = message.replace(/^another suspect:? ?/, "");
+  const item = detailItem(placeOf(location), "go-to-file", why);
+  item.tooltip = message;
+  return item.opening(location);
 }
 
 function falloutItem(finding: Finding): Item {
@@ -159,8 +176,10 @@ function detailItem(message: string, icon: string, description: string): Item {
   return item;
 }
 
-function lookOf({ outcome }: Pick<Replay, "outcome">): Look {
-  return OUTCOMES[outcome] ?? ["question", "problemsWarningIcon.foreground"];
+function lookOf({ outcome, editWorked }: { outcome: string; editWorked?: boolean }): Look {
+  return editWorked
+    ? WORKED
+    : (OUTCOMES[outcome] ?? ["question", "problemsWarningIcon.foreground"]);
 }
 
 function outcomeOf({ outcome }: Pick<Replay, "outcome">): string {

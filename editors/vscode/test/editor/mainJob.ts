@@ -99,24 +99,20 @@ step("Debug Failing Step stops on the failing line", async (editor) => {
   await editor.status("1 failure").waitFor();
 });
 
-step("trying a fix gives a verdict, and changes no file", async (editor) => {
-  const before = fs.readFileSync(data, "utf8");
-  await editor.press(editor.row("unsafe fix"), "Try This Fix");
-  await editor.row("Tried, passed").waitFor();
-  assert.match(await (await editor.notification("Apply Fix")).innerText(), /passed/);
-  assert.equal(fs.readFileSync(data, "utf8"), before);
-  assert.equal(await editor.textOf(data), before);
-});
-
-step("the quick fix repairs the line, and the mark goes", async (editor) => {
-  await editor.command("notifications.clearAll");
-  await editor.open(data, guilty.text);
-  const before = await editor.textOf(data);
-  await editor.quickFix();
-  await editor.unmarked("data.py");
-  assert.equal(await editor.textOf(data), before.replace(guilty.text, `${guilty.text} - 1`));
-  await editor.command("workbench.action.files.revert");
-});
+step(
+  "the light bulb says which fix the replay has tried, and saves the one taken",
+  async (editor) => {
+    await editor.command("notifications.clearAll");
+    await editor.open(data, guilty.text);
+    const before = fs.readFileSync(data, "utf8");
+    await editor.quickFix("Tried, passed");
+    await editor.unmarked("data.py");
+    const fixed = before.replace(guilty.text, `${guilty.text} - 1`);
+    await eventually("the saved fix", () => fs.readFileSync(data, "utf8") === fixed);
+    await editor.replace(data, `${guilty.text} - 1`, guilty.text);
+    await editor.command("workbench.action.files.save");
+  },
+);
 
 scenario("Cancel ends a replay with its whole process tree", async (editor) => {
   const tag = `${workspace.root}-endless`;

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from lsprotocol import types
-
-from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands.context import Call
-from torchsleuth.lsp.features.edits import workspace_edit
 from torchsleuth.lsp.features.payloads import Json, runs_payload
 
 
@@ -29,15 +25,3 @@ async def dismiss(call: Call) -> None:
             run.dismiss(lambda cause: cause.id in chosen)
     call.session.runs.prune()
     call.session.refresh()
-
-
-async def apply_fix(call: Call) -> Json:
-    mark, fix = call.fix()
-    if fix.command:
-        raise InputError(f"that fix changes your command, and no file: {fix.title}")
-    edit = workspace_edit(call.session, mark.folder, fix.edits)
-    if edit is None:
-        raise InputError("that fix cannot be applied until its files are open and checked again")
-    params = types.ApplyWorkspaceEditParams(edit, label="torchsleuth fix")
-    answer = await call.session.client.request(types.WORKSPACE_APPLY_EDIT, params)
-    return {"applied": bool(answer and answer.applied)}

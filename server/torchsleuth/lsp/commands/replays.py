@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -12,19 +12,22 @@ from typing import TYPE_CHECKING
 
 from lsprotocol import types
 
-from torchsleuth.findings import InputError, Location
+from torchsleuth.findings import Finding, InputError, Location
 from torchsleuth.findings.command_line import as_replacement
 from torchsleuth.lsp.commands.choosing import run_to_cursor, run_to_replay, run_to_try
 from torchsleuth.lsp.commands.context import Call
+from torchsleuth.lsp.features import verdicts
 from torchsleuth.lsp.features.edits import project_as_edited
-from torchsleuth.lsp.features.payloads import Json, replay_payload
-from torchsleuth.lsp.options import DEVICE_NAMES
+from torchsleuth.lsp.features.payloads import Json, failure_payload, replay_payload
+from torchsleuth.lsp.marks import Mark, is_same_fault
 from torchsleuth.lsp.runs.investigation import investigate
 from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.runs.tried import FixReplay
 from torchsleuth.lsp.text import located
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainReplay
 from torchsleuth.lsp.workspace.documents import Content
+from torchsleuth.lsp.workspace.tracking import Revision
 
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
@@ -61,18 +64,46 @@ async def replay_to_cursor(call: Call) -> Json:
 async def try_fix(call: Call) -> Json:
     from torchsleuth.engine.fixing import fixed_contents
 
-    mark, fix = call.fix()
-    contents = fixed_contents(fix.edits, project_as_edited(call.session, mark.folder))
+    session, (mark, fix) = call.session, call.fix()
+    contents = fixed_contents(fix.edits, project_as_edited(session, mark.folder))
     texts = {path: text for path, text in contents.items() if isinstance(text, str)}
     texts |= as_replacement(fix.command)
     fixed = {path: new for path, new in contents.items() if not isinstance(new, str)}
     run = await run_to_try(call, mark)
     async with _planned(call, "Try the fix", run) as plan:
+        saved = {**session.workspace.saved_texts(mark.folder), **plan.notebooks}
+        unfixed = {**mark.folder.contents, **saved}
         notebooks = {**plan.notebooks, **fixed}
         result = await call.launcher.replay(replace(plan, replacements=texts, notebooks=notebooks))
-        if mark.cause:
-            mark.cause.tried[fix.title] = result
-        return _verdict(call, plan.run, result, f'With "{fix.title}"')
+        failure = None
+        if result.failures:
+            job = ExplainReplay(session.snapshot_of(mark.folder, {**saved, **contents}), result)
+            # Not adopted by the folder, since no file has these texts.
+            analysis = await session.analyst.do(job)
+            result, failure = _beside_the_mark(mark, result, analysis, unfixed)
+        ran = {path: unfixed[path] for path in (*result.files_read, *contents) if path in unfixed}
+        session.remember(mark, fix, FixReplay(result, ran, failure))
+        reply = _verdict(call, plan.run, result, verdicts.on_fix(result, fix.title, failure))
+        return {**reply, "nextFailure": failure_payload(failure, mark, session.workspace)}
+
+
+def _beside_the_mark(
+    mark: Mark, result: ReplayResult, analysis: Analysis, unfixed: Mapping[str, Content]
+) -> tuple[ReplayResult, Finding | None]:
+    """The verdict on a fix whose replay failed, and the failure if it is not the mark's own."""
+    if not analysis.findings:
+        return result, None
+    found = analysis.findings[0]
+    failure = replace(found, fixes=()).relocated(Revision(analysis.contents, unfixed.get).place)
+    for path in analysis.contents.keys() - unfixed.keys():
+        mark.folder.contents[path] = analysis.contents[path]
+    if result.outcome == "next-failure":
+        return result.in_view_of(found), failure
+    if result.outcome == "reproduced" and not mark.run and not is_same_fault(mark.finding, failure):
+        # A finding from the source was tried in a run that stops at some other fault.
+        summary = f"The run fails elsewhere, with or without it: {located(failure)}"
+        return replace(result, outcome="not-reached", summary=summary), None
+    return result, None
 
 
 async def cancel(call: Call) -> None:
@@ -110,9 +141,12 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
     snapshot = session.snapshot_of(run.folder, dict(as_run))
     showing: Future[None] | None = None
     investigated: Analysis | None = None
+    taken: ReplayResult | None = None
 
     def take(result: ReplayResult, analysis: Analysis) -> None:
-        run.take_replay(result, analysis, as_run)
+        nonlocal taken
+        taken = result.in_view_of(analysis.findings[0]) if analysis.findings else result
+        run.take_replay(taken, analysis, as_run)
         if run.cell and result.outcome in ("failed", "next-failure"):
             call.follower.place_in_notebook(run, str(run.identity))
         if run not in session.runs:
@@ -131,19 +165,19 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
     result = await call.launcher.replay(replace(plan, investigate=try_edits))
     await (asyncio.wrap_future(showing) if showing else show(result))
     # The user may have dismissed the finding meanwhile.
-    if investigated and run.replay is result:
+    if investigated and run.replay is taken:
         take(result, session.adopt(run.folder, investigated))
     cause = run.causes[0].finding if run.causes and result.failures else None
-    return _verdict(call, run, result, "Replay", located(cause) if cause else "")
+    result = taken or result
+    return _verdict(call, run, result, verdicts.on_replay(result, cause))
 
 
-def _verdict(call: Call, run: Run, result: ReplayResult, subject: str, cause: str = "") -> Json:
-    verdict = f"{subject} on {DEVICE_NAMES[result.device]}: {result.outcome}."
-    message = f"{verdict} {result.summary} {cause}".rstrip()
+def _verdict(call: Call, run: Run, result: ReplayResult, message: str) -> Json:
     session = call.session
     if not session.client.adds("verdicts"):
-        (session.client.tell if result.outcome in _GOOD_NEWS else session.client.warn)(message)
-    for note in result.notes:
+        is_good = result.outcome in _GOOD_NEWS or result.edit_worked
+        (session.client.tell if is_good else session.client.warn)(message)
+    for note in (result.summary, *result.notes):
         session.client.log(note)
     session.refresh()
     return {**call.reply("done", message, run), "replay": replay_payload(result)}

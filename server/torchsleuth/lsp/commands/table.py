@@ -6,7 +6,15 @@ from collections.abc import Awaitable, Callable
 
 from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError
-from torchsleuth.lsp.commands import explaining, failures, recordings, rehearsals, replays, reports
+from torchsleuth.lsp.commands import (
+    explaining,
+    failures,
+    fixes,
+    recordings,
+    rehearsals,
+    replays,
+    reports,
+)
 from torchsleuth.lsp.commands.choosing import NoCommandError
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.runs.launching import DeclinedError
@@ -24,7 +32,9 @@ _WITH_REPLY: dict[str, Command] = {
 COMMANDS: dict[str, Command] = {
     **_WITH_REPLY,
     "torchsleuth.cancel": replays.cancel,
-    "torchsleuth.applyFix": failures.apply_fix,
+    "torchsleuth.listFixes": fixes.list_fixes,
+    "torchsleuth.applyFix": fixes.apply_fix,
+    "torchsleuth.finishFix": fixes.finish_fix,
     "torchsleuth.dismiss": failures.dismiss,
     "torchsleuth.listRuns": failures.list_runs,
     "torchsleuth.listCommands": rehearsals.list_commands,

@@ -8,8 +8,14 @@ from lsprotocol import types
 
 from torchsleuth.findings import Fix, Location
 from torchsleuth.lsp.features.diagnostics import diagnostic, underlined
-from torchsleuth.lsp.features.edits import project_as_edited, workspace_edit
+from torchsleuth.lsp.features.edits import (
+    edited_files,
+    main_edit,
+    project_as_edited,
+    workspace_edit,
+)
 from torchsleuth.lsp.features.offers import can_replay, offer, replay_offers
+from torchsleuth.lsp.features.verdicts import fix_label
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.text import notice, one_line, plain
@@ -56,16 +62,18 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
     at = underlined(mark, session.workspace)
     about = [diagnostic(mark, at, session.workspace)] if at else None
     fixes = mark.finding.fixes
-    for rank, fix in enumerate(fixes):
-        if edit := workspace_edit(session, mark.folder, fix.edits):
-            title = _title(fix, mark)
-            yield types.CodeAction(title, QUICK_FIX, about, is_preferred=rank == 0, edit=edit)
+    ranked = sorted(fixes, key=lambda fix: _standing(fix, mark))
+    for fix in ranked:
+        if action := _applying(session, mark, fix):
+            action.diagnostics = about
+            action.is_preferred = fix is ranked[0] and _standing(fix, mark) <= 0
+            yield action
     commands = []
     if can_replay(session, mark):
         commands += replay_offers(session, mark)
-        for rank, fix in enumerate(fixes):
-            which = {"findingId": mark.id, "fix": rank, "title": plain(fix.title)}
-            commands.append(offer(f"Try in a replay: {fix.title}", "tryFix", mark, **which))
+        for fix in ranked:
+            verb = "Try again" if fix.title in mark.tried else "Try in a replay"
+            commands.append(offer(f"{verb}: {fix.title}", "tryFix", mark, **_naming(fix, mark)))
     if mark.is_rehearsed and session.workspace.options.trusted:
         commands.append(offer("Rehearse again", "rehearse", mark))
     if mark.run:
@@ -78,12 +86,35 @@ def _quick_fixes(session: Session, mark: Mark) -> Iterator[types.CodeAction]:
         yield types.CodeAction(silencer.title, QUICK_FIX, about, edit=edit)
 
 
+def _standing(fix: Fix, mark: Mark) -> int:
+    """Below 0 for a fix that worked, and above for one that failed."""
+    tried = mark.tried.get(fix.title)
+    return tried.failed - tried.worked if tried else 0
+
+
+def _naming(fix: Fix, mark: Mark) -> dict[str, object]:
+    return {"findingId": mark.id, "fix": mark.finding.fixes.index(fix), "title": plain(fix.title)}
+
+
+def _applying(session: Session, mark: Mark, fix: Fix) -> types.CodeAction | None:
+    edit = workspace_edit(session, mark.folder, fix.edits)
+    if edit is None:
+        return None
+    title = _title(fix, mark)
+    files = (mark.folder.root / each.location.path for each in fix.edits)
+    if session.client.adds("saveFiles") and not all(map(session.workspace.documents.at, files)):
+        # The client may hold unsaved changes to such a file, and can then refuse the request.
+        apply = offer(fix.title, "applyFix", mark, **_naming(fix, mark))
+        return types.CodeAction(title, QUICK_FIX, command=apply)
+    finish = offer(fix.title, "finishFix", mark, files=edited_files(session, mark, fix))
+    return types.CodeAction(title, QUICK_FIX, edit=edit, command=finish)
+
+
 def _title(fix: Fix, mark: Mark) -> str:
-    outcome = mark.outcome_of(fix)
-    # A menu cuts off the end of a long title.
-    how = "rehearsed" if mark.is_rehearsed else "replay"
-    notes = [outcome and f"{how}: {outcome}", fix.assumption and f"unsafe: {fix.assumption}"]
-    return notice(one_line(" ".join([fix.title, *(f"({note})" for note in notes if note)])))
+    place = main_edit(fix.edits, mark).location
+    elsewhere = "" if mark.place and mark.place.touches(place) else f" ({place})"
+    assumption = f" (unsafe: {fix.assumption})" if fix.assumption else ""
+    return notice(one_line(f"{fix_label(mark, fix)}{elsewhere}{assumption}"))
 
 
 def _suppression(session: Session, mark: Mark) -> Fix | None:

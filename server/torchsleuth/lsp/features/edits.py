@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from lsprotocol import types
 
-from torchsleuth.findings import Edit, InputError
+from torchsleuth.findings import Edit, Fix, InputError
+from torchsleuth.lsp.marks import Mark
+from torchsleuth.lsp.runs.run import short_id
 from torchsleuth.lsp.session import Session
+from torchsleuth.lsp.workspace.documents import Content
 from torchsleuth.lsp.workspace.folders import Folder
+from torchsleuth.lsp.workspace.positions import lines_of
 from torchsleuth.source.project import Project
 
 
@@ -50,6 +55,41 @@ def workspace_edit(
             for uri, own in changes.items()
         ]
     )
+
+
+def edited_files(session: Session, mark: Mark, fix: Fix) -> list[dict[str, Any]]:
+    """Each file of a fix, with the lines to show once it is applied. The main one comes last."""
+    workspace, folder, files = session.workspace, mark.folder, []
+    for path in {edit.location.path for edit in fix.edits}:
+        own = sorted({edit for edit in fix.edits if edit.location.path == path})
+        edit = main_edit(own, mark)
+        at, content = workspace.locate(folder, edit.location), workspace.content(folder, path)
+        if at is None or content is None:
+            continue
+        above = (e for e in own[: own.index(edit)] if e.location.cell == edit.location.cell)
+        line = at.range.start.line + sum(
+            e.text.count("\n") - (e.location.last_line - e.location.line) for e in above
+        )
+        document = workspace.documents.at(folder.root / path)
+        file = {
+            "uri": document.uri if document else at.uri,
+            "before": fingerprint(content),
+            "textUri": at.uri,
+            "line": line,
+            "endLine": line + edit.text.rstrip(" ").removesuffix("\n").count("\n") + 1,
+        }
+        files.append((edit == main_edit(fix.edits, mark), path, file))
+    return [file for *_, file in sorted(files)]
+
+
+def main_edit(edits: Iterable[Edit], mark: Mark) -> Edit:
+    """The one on the marked line, or else the last, since an import would come first."""
+    return max(edits, key=lambda e: (bool(mark.place and mark.place.touches(e.location)), e))
+
+
+def fingerprint(content: Content) -> str:
+    """Of the code alone, whatever an editor does to line ends and a kernel to outputs."""
+    return short_id(lines_of((content if isinstance(content, str) else content.text).rstrip()))
 
 
 def _is_on_disk(folder: Folder, path: str) -> bool:

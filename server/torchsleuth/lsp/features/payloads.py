@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from torchsleuth.findings import Finding
+from torchsleuth.findings import Finding, Fix
+from torchsleuth.lsp.features.edits import main_edit
 from torchsleuth.lsp.features.observed import observed_lines
+from torchsleuth.lsp.features.verdicts import fix_label
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.runs.run import Run, short_id
 from torchsleuth.lsp.session import Session
@@ -81,7 +83,7 @@ def _cause(mark: Mark, workspace: Workspace) -> Json:
 
 
 def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> Json:
-    folder, tried = mark.folder, mark.cause.tried if mark.cause else {}
+    folder = mark.folder
     place = finding.location or finding.raised_at
     return {
         "findingId": name,
@@ -95,7 +97,11 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
         "place": one_line(str(place or "")),
         "raisedAt": workspace.locate(folder, finding.raised_at),
         "related": [
-            {"location": workspace.locate(folder, each.location), "message": plain(each.message)}
+            {
+                "location": workspace.locate(folder, each.location),
+                "message": plain(each.message),
+                "isSuspect": each.message.startswith("another suspect"),
+            }
             for each in finding.related
         ],
         "trail": [
@@ -108,17 +114,37 @@ def _finding(finding: Finding, name: str, mark: Mark, workspace: Workspace) -> J
         ],
         "evidence": [{"witness": e.witness, "message": plain(e.message)} for e in finding.evidence],
         "advice": [plain(advice) for advice in finding.advice],
-        "fixes": [
-            {
-                "title": plain(fix.title),
-                "safety": fix.safety,
-                "assumption": fix.assumption and plain(fix.assumption),
-                "outcome": mark.outcome_of(fix),
-                "tried": replay_payload(tried.get(fix.title)),
-            }
-            for fix in finding.fixes
-        ],
+        "fixes": [fix_payload(fix, mark, workspace) for fix in finding.fixes],
         "fallout": [],
+    }
+
+
+def fix_payload(fix: Fix, mark: Mark, workspace: Workspace) -> Json:
+    place = main_edit(fix.edits, mark).location if fix.edits else None
+    tried = mark.tried.get(fix.title)
+    replay = tried.replay if tried and not tried.is_stale else None
+    return {
+        "title": plain(fix.title),
+        "label": plain(fix_label(mark, fix)),
+        "location": workspace.locate(mark.folder, place),
+        "place": one_line(str(place or "")),
+        "safety": fix.safety,
+        "assumption": fix.assumption and plain(fix.assumption),
+        "outcome": mark.outcome_of(fix),
+        "tried": replay_payload(replay.result if replay else None),
+        "nextFailure": failure_payload(replay.failure if replay else None, mark, workspace),
+    }
+
+
+def failure_payload(failure: Finding | None, mark: Mark, workspace: Workspace) -> Json | None:
+    """One that a replay with the mark's fix met."""
+    if failure is None:
+        return None
+    place = failure.location or failure.raised_at
+    return {
+        "message": plain(failure.message),
+        "location": workspace.locate(mark.folder, place),
+        "place": one_line(str(place or "")),
     }
 
 
@@ -153,4 +179,5 @@ def replay_payload(result: ReplayResult | None) -> Json | None:
         "device": result.device,
         "failingStep": result.failing_step,
         "stepsExecuted": result.steps_executed,
+        "editWorked": result.edit_worked,
     }

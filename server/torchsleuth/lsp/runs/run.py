@@ -34,7 +34,7 @@ class Cause:
     """`basis` holds the texts that its places refer to.
 
     It is `source_backed` once the source check has shown the same fault, and can then tell when
-    that is repaired. `tried` holds the replays of its fixes, by title.
+    that is repaired.
     """
 
     id: str
@@ -42,7 +42,6 @@ class Cause:
     fallout: tuple[Finding, ...]
     basis: Mapping[str, Content]
     source_backed: bool = False
-    tried: dict[str, ReplayResult] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -120,8 +119,7 @@ class Run:
         read against the new source, unless they are printed again.
         """
         for cause in self.causes:
-            since = Revision(cause.basis, analysis.contents.get)
-            if any(map(since.has_changed, cause.basis)):
+            if Revision(cause.basis, analysis.contents.get).has_changes:
                 self.settled.setdefault(cause.finding.incident, cause.finding.count)
         for incident in self.incidents:
             if not incident.swallowed and incident.count > self.settled.get(incident.key, 0):
@@ -170,13 +168,10 @@ class Run:
         self.earlier_texts = {path: text for path, text in texts.items() if isinstance(text, str)}
 
     def _causes_in(self, analysis: Analysis) -> list[Cause]:
-        tried = {cause.id: cause.tried for cause in self.causes}
         seen: Counter[str | None] = Counter()
         causes = []
         for finding, fallout in with_fallout(analysis.findings):
             seen[finding.incident] += 1
             name = short_id(self.id, finding.incident, seen[finding.incident])
-            causes.append(
-                Cause(name, finding, tuple(fallout), analysis.contents, tried=tried.get(name, {}))
-            )
+            causes.append(Cause(name, finding, tuple(fallout), analysis.contents))
         return causes

@@ -45,6 +45,10 @@ class Revision:
             moved = _found_again(before, moved.line, _text(old), _text(new))
         return moved if isinstance(new, str) or not new.cells else new.to_cell(moved)
 
+    @property
+    def has_changes(self) -> bool:
+        return any(map(self.has_changed, self._basis))
+
     def has_changed(self, path: str) -> bool:
         return self._change(path) is not None
 

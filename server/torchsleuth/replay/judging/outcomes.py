@@ -11,6 +11,7 @@ from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.judging import next_failure
 from torchsleuth.replay.judging.harm import Harm, batch_growth, harm_to_data, harm_to_learning
 from torchsleuth.replay.judging.sameness import is_compiled, is_late, is_same_failure
 from torchsleuth.replay.records import FailureRecord
@@ -34,6 +35,7 @@ class Verdict:
     outcome: Outcome
     summary: str
     notes: tuple[str, ...] = ()
+    edit_worked: bool = False
 
 
 VANISHED = Verdict("not-reached", "The training process died without a word, which shows nothing.")
@@ -79,7 +81,7 @@ def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incid
     if same:
         return _judge_same(rung, same)
     if others:
-        return Verdict("next-failure", another_failure(others[0]))
+        return _judge_other(rung, edits, attempt, others[0])
     if attempt.signalled("raised"):
         return Verdict("hidden", "The operation still fails, but a worker now swallows the error.")
     if attempt.ending.exit_code:
@@ -114,6 +116,19 @@ def _judge_same(rung: Rung, failure: FailureRecord) -> Verdict:
     moved = f", where it was at step {step:,}" if failure.position and failure.step != step else ""
     summary = f"After the edit, it still fails in the same way, {where(failure)}{moved}."
     return Verdict("reproduced", summary)
+
+
+def _judge_other(rung: Rung, edits: Edits, attempt: Attempt, failure: FailureRecord) -> Verdict:
+    if not next_failure.has_got_past(rung, attempt, failure):
+        doubt = "It was not seen to get past the recorded failure."
+    elif next_failure.is_dodged(rung, edits, attempt):
+        doubt = "The edit only avoids the recorded failure."
+    elif depends_on_training(failure) or next_failure.involves_edit(edits, failure):
+        doubt = "The edit may be the cause."
+    else:
+        summary = f"The edit cleared the failure. The run then met another, {where(failure)}."
+        return Verdict("next-failure", summary, edit_worked=True)
+    return Verdict("next-failure", f"The run now fails in another way, {where(failure)}. {doubt}")
 
 
 def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:

@@ -62,6 +62,21 @@ def may_lie_behind(earlier: Incident, now: Incident) -> bool:
     return is_under_call and now.exception.rpartition(".")[2] in _TORCH_ERRORS
 
 
+def shows(earlier: Incident, now: Incident) -> bool:
+    """Whether `now` can be the error that a log showed, wherever it was raised."""
+    return reads_alike(earlier, now) or may_lie_behind(earlier, now)
+
+
+def is_raised_elsewhere(earlier: Incident, recorded: Incident) -> bool:
+    """Whether a traceback that quotes its source lacks the statement where `recorded` failed."""
+    site = site_of(recorded)
+    if site is None or any(is_late(each) or is_compiled(each) for each in (earlier, recorded)):
+        return False
+    quoted = {frame.source.strip().partition("\n")[0] for frame in earlier.frames} - {""}
+    is_quoted = site.source.strip().partition("\n")[0] in quoted
+    return bool(quoted) and not is_quoted and _place(site) not in map(_place, earlier.frames)
+
+
 def _place(frame: Frame) -> tuple[str, int]:
     """A log spells folders in its own way."""
     return PureWindowsPath(frame.path).name, frame.line

@@ -112,6 +112,7 @@ class NotebookReplay:
             summary=self.worded(result.summary),
             notes=(*map(self.worded, result.notes), *self._notes()),
             values=tuple(values),
+            edited=tuple(map(self._in_cell, result.edited)),
             notebooks={self.path: self.notebook.only(self.order.cells)},
         )
         if result.outcome != "not-reproduced" or result.recording or result.failures:
@@ -130,9 +131,7 @@ class NotebookReplay:
         if cause is None or not frames or cause.incident.swallowed:
             return
         incident = cause.incident
-        if earlier and any(
-            test(earlier, incident) for test in (sameness.reads_alike, sameness.may_lie_behind)
-        ):
+        if earlier and sameness.shows(earlier, incident):
             return
         outer, inner = (notebook.to_cell(Location(self.path, frames[i].line)) for i in (0, -1))
         said = f"cell {inner.cell}, line {inner.line} gives {incident.headline[:_LONGEST_QUOTE]}"

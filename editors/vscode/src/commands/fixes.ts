@@ -1,0 +1,61 @@
+/** Choosing a fix, and saying what a replay showed with the next step as a button. */
+import * as vscode from "vscode";
+import { type Buttons, running, tell, UserError } from "../messages";
+import type { ListedFix, Reply, Target } from "../protocol";
+import type { Server } from "../server/server";
+import { withoutIcons } from "../text";
+import { open } from "../views/item";
+
+export async function applyFix(server: Server, target: Target): Promise<void> {
+  const fix = target.fix === undefined ? await pickFix(server, "apply") : target;
+  if (fix) {
+    await server.execute("applyFix", fix);
+  }
+}
+
+/** Offers the fixes of failures, and those that the source check found before any run. */
+export async function pickFix(
+  server: Server,
+  purpose: "try" | "apply",
+): Promise<Target | undefined> {
+  const isUsable = (fix: ListedFix) => (purpose === "try" ? fix.canTry : fix.location !== null);
+  const { fixes } = await server.execute("listFixes");
+  const choices = fixes.filter(isUsable).map((listed) => {
+    const { label, place, assumption, runId, folder, findingId, fix, title } = listed;
+    return {
+      label: withoutIcons(label),
+      description: withoutIcons(place),
+      detail: withoutIcons(assumption ?? ""),
+      target: { runId: runId ?? undefined, folder, findingId, fix, title },
+    };
+  });
+  if (choices.length === 0) {
+    throw new UserError(`There is no fix to ${purpose}.`);
+  }
+  const title =
+    purpose === "try"
+      ? "Replay with a fix, without changing your files"
+      : "Apply a fix and save it";
+  return (await vscode.window.showQuickPick(choices, { title, matchOnDescription: true }))?.target;
+}
+
+export function announceVerdict({ message, run, replay, nextFailure }: Reply, asked: Target): void {
+  const worked = replay?.outcome === "passed" || replay?.editWorked === true;
+  const buttons: Buttons = {};
+  if (asked.fix === undefined) {
+    buttons["Show Report"] = running("torchsleuth.showReport", { runId: run?.runId });
+  } else if (worked) {
+    buttons["Apply Fix"] = running("torchsleuth.applyFix", asked);
+  } else {
+    buttons["Try Another Fix"] = running("torchsleuth.tryFix");
+  }
+  const next = nextFailure?.location;
+  if (next) {
+    buttons[worked ? "Show Next Failure" : "Show Failure"] = async () => {
+      await open(next);
+      // Pressing a button closes the notification, and its first offer still stands.
+      announceVerdict({ status: "done", message, run, replay }, asked);
+    };
+  }
+  tell(worked || replay?.outcome === "completed" ? "information" : "warning", message, buttons);
+}

@@ -1,0 +1,45 @@
+"""What replays with a fix have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchsleuth.findings import Finding, Outcome
+from torchsleuth.lsp.workspace.documents import Content
+
+if TYPE_CHECKING:
+    from torchsleuth.replay.result import ReplayResult
+
+
+@dataclass(frozen=True)
+class FixReplay:
+    """One that the user asked for. `basis` holds the files that it ran, without the fix.
+
+    `failure` is a new one that the run met, with its places in those files.
+    """
+
+    result: ReplayResult
+    basis: Mapping[str, Content]
+    failure: Finding | None = None
+
+
+@dataclass(frozen=True)
+class Tried:
+    """The latest word on a fix. It has no `replay` if the fix was tried without being asked for."""
+
+    outcome: Outcome
+    is_stale: bool
+    replay: FixReplay | None = None
+
+    @property
+    def worked(self) -> bool:
+        """Whether it cleared its failure, even if another lies behind that one."""
+        is_cleared = self.outcome == "passed" or (self.replay and self.replay.result.edit_worked)
+        return bool(is_cleared) and not self.is_stale
+
+    @property
+    def failed(self) -> bool:
+        is_judged = self.outcome in ("reproduced", "hidden", "next-failure", "failed")
+        return is_judged and not (self.worked or self.is_stale)
