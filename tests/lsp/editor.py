@@ -17,7 +17,14 @@ from pytest_lsp.client import DEFAULT_CLIENT_FEATURES, register_lsp_features
 
 SERVE = (sys.executable, "-m", "torchsleuth", "serve")
 PATIENCE_SECONDS = int(os.environ.get("TORCHSLEUTH_TEST_PATIENCE", "120"))
-_OWN_NOTIFICATIONS = ("runsChanged", "status", "observed", "debugReady", "showReport")
+_OWN_NOTIFICATIONS = (
+    "runsChanged",
+    "status",
+    "observed",
+    "debugReady",
+    "showReport",
+    "reportChanged",
+)
 
 
 def _plain_converter():

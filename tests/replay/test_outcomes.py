@@ -67,7 +67,7 @@ def test_each_edit_gets_its_outcome_without_a_file_being_changed(recorded):
     assert (site.path, site.line) == ("train.py", recorded.line(LOSS) + 2)
     assert results["half the batch size"].failing_step == 75
     assert "same input" in results["the label ignored"].summary
-    assert "the whole run went by" in results["the label ignored"].summary
+    assert "The whole run went by" in results["the label ignored"].summary
     assert results["more classes"].method == "start"
     assert "model.weight" in results["more classes"].notes[0]
     assert "did not come up again" in results["the data repaired"].summary
@@ -182,7 +182,7 @@ for update in range(10**9):
 
 @pytest.mark.parametrize(
     ("program", "share"),
-    [(SLICED, "one pass over the training"), (GROUPED, "an unknown share of the")],
+    [(SLICED, "One pass over the training"), (GROUPED, "An unknown share of the")],
 )
 def test_an_epoch_is_a_whole_pass_but_one_updates_batches_are_not(
     project, monkeypatch, program, share

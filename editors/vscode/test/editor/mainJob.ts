@@ -74,7 +74,7 @@ step("with no GPU, a CUDA replay says so and offers another device", async (edit
 step("the report draws the evidence, and its links work by keyboard", async (editor) => {
   await editor.press(editor.row("python train.py"), "Show Report");
   const link = editor.report().locator('a[data-path="model.py"]').first();
-  assert.match(await editor.report().locator("h1").first().innerText(), /reproduced/i);
+  assert.match(await editor.report().locator(".verdict").innerText(), /reproduced/i);
   await link.press("Enter");
   await eventually("the layer", async () => (await editor.cursor()).text?.startsWith("self.head"));
   await editor.command("workbench.action.closeEditorsInOtherGroups");

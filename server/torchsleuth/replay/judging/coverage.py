@@ -14,21 +14,21 @@ def extent_of(attempts: Sequence[Attempt]) -> str:
     """The last attempt began at step 0; one before it may have resumed from a snapshot."""
     last = attempts[-1]
     if not last.facts.get("stopped"):
-        return f"the whole run {_WENT_BY}"
+        return f"The whole run {_WENT_BY}"
     sweeps = [sweep for attempt in attempts if (sweep := attempt.facts.get("sweep"))]
     how = f"{counted(last.steps_executed, 'step')} from the start {_WENT_BY}"
     if sweeps and sweeps[-1]["skipped"]:
         how += f", and {sweeps[-1]['skipped']:,} more held no new value, shape or type"
     if last.facts.get("whole_pass") or any(sweep["is_finished"] for sweep in sweeps[-1:]):
-        return f"one pass over the training data was covered, {_share_of_run(last)}: {how}"
+        return f"One pass over the training data was covered, {_share_of_run(last)}: {how}"
     length = max((sweep["length"] for sweep in sweeps), default=0)
     if not length:
-        return f"an unknown share of the data was covered, as it has no length: {how}"
+        return f"An unknown share of the data was covered, as it has no length: {how}"
     covered = end = 0
     for first, turns in sorted((sweep["first_turn"], sweep["turns"]) for sweep in sweeps):
         covered, end = covered + max(0, turns - max(first, end)), max(end, turns)
     percent = min(100, 100 * covered // length)
-    return f"{f'{percent}%' if percent else 'under 1%'} of the data was covered: {how}"
+    return f"{f'{percent}%' if percent else 'Under 1%'} of the data was covered: {how}"
 
 
 def _share_of_run(attempt: Attempt) -> str:

@@ -169,7 +169,7 @@ class Verification:
 
 
 def _passed(attempts: list[Attempt]) -> str:
-    watched = attempts[0].plan.watched
+    watched, extent = attempts[0].plan.watched, extent_of(attempts)
     if watched and any(attempt.facts.get("same_input") for attempt in attempts):
-        return f"{watched.path}:{watched.line} ran on the same input, and {extent_of(attempts)}."
-    return f"The input that failed did not come up again, and {extent_of(attempts)}."
+        return f"{extent}. {watched.path}:{watched.line} ran on the same input that had failed."
+    return f"{extent}. The input that had failed did not come up again."
