@@ -6,35 +6,44 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
-from torchsleuth.findings import Finding, Fix, Location, Related
+from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.provenance.sharing import Passes
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.values import Span
-from torchsleuth_rules.autograd.carried_values import carried_value
+from torchsleuth_rules.autograd.carried_states import (
+    carried_finding,
+    carried_headline,
+    possible_passes,
+)
+from torchsleuth_rules.autograd.carried_values import carried_suspicions
+from torchsleuth_rules.autograd.naming import made_name, name_of
+from torchsleuth_rules.autograd.recomputing import step_between
+from torchsleuth_rules.autograd.two_losses import fix_for, place_of, recomputing
 from torchsleuth_rules.autograd.unreset_terms import (
     UnresetTerms,
     lists_never_emptied,
     totals_never_reset,
 )
-from torchsleuth_rules.support import arguments, edits, statements
+from torchsleuth_rules.support import edits, statements
 from torchsleuth_rules.support.blame import amended
 from torchsleuth_rules.support.examples import REGRESSION
 from torchsleuth_rules.support.observed import seen
 from torchsleuth_rules.support.places import (
     child,
     in_same_function,
-    is_part_of,
     span_at,
     statement_of,
 )
-from torchsleuth_rules.support.steps import STEPS
 from torchsleuth_rules.support.wording import code
 
 if TYPE_CHECKING:
-    from torchsleuth.provenance.graph import Reuse
-    from torchsleuth.provenance.routes import Route
+    from torchsleuth.replay.observations import FreedGraph
 
-_FROZEN = "what computes it is not meant to be trained"
-_TRUNCATED = "gradients need not flow back into earlier steps"
+_FREED_BEFORE = "which {} has already freed"
+_TWO_LOSSES_ADVICE = (
+    "If both losses train the part that they share, add them and call `backward()` once.",
+    "If one of them should not train it, call `detach()` on the shared tensor in that loss.",
+)
 
 RECURRENT = """
 import torch
@@ -74,7 +83,12 @@ class BackwardTwice(Rule):
 
     A tensor from an earlier step, such as a recurrent state or a running total, still carries
     that step's graph. `retain_graph=True`, which the message suggests, is rarely the repair: it
-    keeps every step's graph alive.
+    keeps every step's graph alive. Every tensor of a state needs detaching: an LSTM's `c` as well
+    as its `h`.
+
+    Two losses can also share a graph, as in a GAN. The shared tensor is then detached in the loss
+    whose optimizer does not update what produced it. If both need it, and an optimizer steps
+    between them, the second loss is computed after that step.
     """
 
     name = "backward-twice"
@@ -124,11 +138,8 @@ class BackwardTwice(Rule):
                 fixes=[_emptying(terms)],
             )
         for conflict in facts.conflicts(self.name):
-            backward, first = conflict.operation, conflict.others[0]
-            if backward.span not in unreset:
-                between = backward.trace.operations[first.order : backward.order]
-                is_stepped = any(operation.name in STEPS for operation in between)
-                yield self._freed(backward.span, first.span, is_stepped=is_stepped)
+            if conflict.operation.span not in unreset:
+                yield self._from_source(Passes(conflict.others[0], conflict.operation))
 
     def diagnose(self, failure: Failure) -> Finding:
         graph = failure.observation.freed_graph if failure.observation else None
@@ -138,61 +149,58 @@ class BackwardTwice(Rule):
             evidence = [seen(f"the graph of {made} was freed at {graph.freed_at}")]
         if failure.suspects:
             return amended(failure.suspects[0], evidence=evidence)
+        if passes := possible_passes(failure):
+            return amended(self._from_source(passes), evidence=evidence)
         backward = span_at(failure.facts, failure.site)
         first = span_at(failure.facts, graph.freed_at) if graph else None
         if graph and backward and first:
-            freed = self._freed(backward, first, is_stepped=not graph.same_step)
-            return amended(freed, evidence=evidence)
+            return amended(self._from_replay(failure, graph, backward, first), evidence=evidence)
         unread = "`backward()` runs through a graph that an earlier call has freed"
         return self.finding(unread, failure.site, certainty="unknown", evidence=evidence)
 
-    def _freed(self, backward: Span, first: Span, *, is_stepped: bool) -> Finding:
-        """With a step between them, as in a GAN, two losses train different models."""
-        is_repeat = first.location.touches(backward.location)
-        who = "its own earlier call" if is_repeat else code(first)
+    def _from_source(self, passes: Passes) -> Finding:
+        first, second = passes.first.span, passes.second.span
+        if passes.is_repeat:
+            return carried_finding(self, passes, _FREED_BEFORE.format(code(second)))
+        name = name_of(passes.ways_in) if passes.ways_in else ""
+        fix = fix_for(passes)
         return self.finding(
-            f"{code(backward)} needs a graph that {who} has already freed",
-            backward.location if is_repeat or is_stepped else first.location,
-            raised_at=backward.location,
-            related=[] if is_repeat else [Related(first.location, "this call frees the graph")],
-            fixes=[] if is_repeat or is_stepped else [_retention(first)],
+            _shared_headline(name, first, second),
+            place_of(fix, passes.steps[-1].span if passes.steps and fix else first),
+            raised_at=second.location,
+            related=[Related(first.location, "this call frees the graph")],
+            fixes=[fix],
+            advice=() if fix else _TWO_LOSSES_ADVICE,
+        )
+
+    def _from_replay(
+        self, failure: Failure, graph: FreedGraph, backward: Span, first: Span
+    ) -> Finding:
+        made = graph.made_by
+        if first == backward:
+            name = graph.kept.name if graph.kept else made_name(failure.facts, made, backward)
+            message = carried_headline(name, _FREED_BEFORE.format(code(backward)))
+            return self.finding(message, backward.location)
+        shared = (origin for origin in (made.ancestry() if made else ()) if origin.requires_grad)
+        places = [p for origin in shared for p in (origin.location, *origin.callers) if p]
+        step = step_between(first, backward)
+        fix = recomputing(step, backward, places) if step else None
+        return self.finding(
+            _shared_headline(made_name(failure.facts, made, backward), first, backward),
+            (step if step and fix else backward).location,
+            related=[Related(first.location, "this call frees the graph")],
+            fixes=[fix],
+            advice=() if fix else _TWO_LOSSES_ADVICE,
         )
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        reuse = site.cut.graph.reuse
-        if reuse is None or reuse.is_carried:
-            yield from carried_value(site)
-        if reuse is None or not site.reach.is_node or site.reach.node is not reuse.user:
-            return
-        route = site.cut.route(reuse.user, reuse.source)
-        entry, store = route.entry, route.store
-        if _is_collected(site, reuse):
-            return
-        carried = site.cut.carried_argument(reuse) if reuse.is_carried and not store else None
-        scopes = map(site.cut.flow.scope_of, route.spans)
-        # A way that never comes out to the training loop is one within a single step.
-        if carried and site.cut.flow.scope_of(carried) not in scopes:
-            fix = _state_detachment(carried, site)
-            yield Suspicion("links one step to the next", fix, carried.location, strength=2)
-        elif entry is None:
-            return
-        elif not reuse.is_carried:
-            fix = edits.make_fix(
-                "Detach it for the first loss",
-                edits.append_call(entry, "detach()"),
-                assumption="the first loss is not meant to train what produced it",
-            )
-            yield Suspicion("shared by both losses", fix, entry.location)
-        elif store and (store == entry or not is_part_of(entry, store)):
-            fix = _detachment(store, site, reuse, route)
-            yield Suspicion("kept for later steps, with its graph", fix, store.location)
-        elif _is_made_once(route):
-            made = route.spans[-1]
-            fix = _detach(edits.append_call(made, "detach()"), _FROZEN)
-            yield Suspicion("computed once, and used in every step", fix, made.location)
-        else:
-            fix = _detachment(entry, site, reuse, route)
-            yield Suspicion("links one step to the next", fix, entry.location)
+        return carried_suspicions(site)
+
+
+def _shared_headline(name: str, first: Span, second: Span) -> str:
+    if not name:
+        return f"{code(second)} needs a graph that {code(first)} has already freed"
+    return f"{code(second)} needs the graph of {code(name)}, which {code(first)} has already freed"
 
 
 def _emptying(terms: UnresetTerms) -> Fix | None:
@@ -209,64 +217,4 @@ def _emptying(terms: UnresetTerms) -> Fix | None:
         f"Reset {code(use)} after each backward pass",
         statements.insert_after(child(backward.span, block[-1]), reset),
         assumption="each update is meant to use only what was collected since the last one",
-    )
-
-
-def _is_collected(site: Site, reuse: Reuse) -> bool:
-    """Whether it is in a list with this step's terms, which need their graphs."""
-    alike = [n for n in site.cut.graph.crash.ancestry() if n.place == reuse.source.place]
-    latest = max(alike, key=lambda node: node.order, default=reuse.source)
-    is_joined = reuse.user.operation in ("stack", "cat") and latest in reuse.user.inputs
-    return reuse.is_carried and is_joined and latest.order > reuse.source.order
-
-
-def _is_made_once(route: Route) -> bool:
-    """Whether a name is bound outside the loops in which it is read."""
-    if len(route.spans) < 2 or not isinstance(route.index.parent(route.spans[-1]), ast.Assign):
-        return False
-    reading, making = (
-        {node for node in route.index.ancestors(span) if isinstance(node, ast.For | ast.While)}
-        for span in route.spans[-2:]
-    )
-    return bool(reading) and not making
-
-
-def _detachment(span: Span, site: Site, reuse: Reuse, route: Route) -> Fix | None:
-    user = reuse.user
-    runs = (n for n in site.cut.graph.crash.ancestry() if n.order >= user.order)
-    # In a loop over time steps, it would cut the gradient inside each training step too.
-    if len({n.order for n in runs if (n.place, n.callers) == (user.place, user.callers)}) > 1:
-        return None
-    way = route.spans[: route.spans.index(span)]
-    is_pair = "lstm" in user.operation
-    span = next((part for part in way if is_pair and isinstance(part.node, ast.Tuple)), span)
-    if not isinstance(span.node, ast.Name | ast.Attribute | ast.Tuple):
-        return None if is_pair else _detach(edits.append_call(span, "detach()"))
-    name = span.text
-    detached = f"tuple(t.detach() for t in {name})" if is_pair else f"{name}.detach()"
-    return _detach(edits.replace(span, _unless_none(span, detached, site, user.callers)))
-
-
-def _state_detachment(name: Span, site: Site) -> Fix | None:
-    """Only of a plain tensor, since a state may be nested in any way."""
-    if f"{name.text}.shape" not in site.cut.sizes_at(next(iter(site.cut.reached.values()))):
-        return None
-    return _detach(edits.replace(name, _unless_none(name, f"{name.text}.detach()", site, ())))
-
-
-def _unless_none(span: Span, detached: str, site: Site, callers: tuple[Location, ...]) -> str:
-    values = (link.span.node for link in site.cut.flow.links(span, callers, site.reach.node.owner))
-    may_be_none = any(isinstance(value, ast.Constant) and value.value is None for value in values)
-    return f"None if {span.text} is None else {detached}" if may_be_none else detached
-
-
-def _detach(change: edits.Edits, assumption: str = _TRUNCATED) -> Fix | None:
-    return edits.make_fix("Detach it from the earlier step", change, assumption=assumption)
-
-
-def _retention(first: Span | None) -> Fix | None:
-    return edits.make_fix(
-        "Keep the graph for the second call",
-        arguments.set_argument(first, "retain_graph", "True"),
-        assumption="both losses are meant to train the part that they share",
     )

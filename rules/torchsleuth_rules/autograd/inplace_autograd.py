@@ -9,8 +9,23 @@ from torchsleuth.blame.site import Site, Suspicion
 from torchsleuth.engine.advice import When
 from torchsleuth.engine.rule import Example, Failure, Rule, Signature
 from torchsleuth.findings import Finding, Fix, Related
+from torchsleuth.provenance.sharing import Passes
 from torchsleuth.source.facts import Conflict, Facts
 from torchsleuth.source.values import Span, Tensor
+from torchsleuth_rules.autograd.carried_states import (
+    carried_finding,
+    carried_headline,
+    possible_passes,
+)
+from torchsleuth_rules.autograd.carried_values import carried_suspicions
+from torchsleuth_rules.autograd.naming import (
+    assigned_name,
+    made_name,
+    name_at,
+    result_name,
+    spans_of,
+)
+from torchsleuth_rules.autograd.two_losses import fix_for, place_of, recomputing, shared_depth
 from torchsleuth_rules.autograd.writes import (
     ONLY_READ,
     Write,
@@ -23,13 +38,14 @@ from torchsleuth_rules.support import observed
 from torchsleuth_rules.support.blame import amended, apart_from, failing_operations, report
 from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.names import short_name
-from torchsleuth_rules.support.places import is_part_of, statement_of
-from torchsleuth_rules.support.wording import code, shape_text
+from torchsleuth_rules.support.places import in_same_function, is_part_of, span_at, statement_of
+from torchsleuth_rules.support.wording import callee, code, named, shape_text
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Origin, Overwrite
 
 _STEP = "Optimizer.step"
+_CHANGED_SINCE = "whose weights {} has changed since"
 _STEP_ADVICE = (
     "Call every `backward()` that needs these weights before the optimizer steps, or run the "
     "forward pass again after the step.",
@@ -56,6 +72,10 @@ class InplaceAutograd(Rule):
     Operations save tensors to compute their gradients later. `+=`, `*=`, slice assignment,
     `inplace=True` and methods ending in `_` overwrite them, also through views. The error comes
     at `backward()`, long after the line that wrote.
+
+    An optimizer's step is such a write too. A loss that was computed before the step must be
+    computed after it, or be detached from the weights that changed. With `retain_graph=True`, a
+    recurrent state that is not wholly detached also ends in this error.
     """
 
     name = "inplace-autograd"
@@ -121,20 +141,56 @@ class InplaceAutograd(Rule):
 
     def check(self, facts: Facts) -> Iterator[Finding]:
         for conflict in facts.conflicts(self.name):
-            yield self._from_source(conflict)
+            passes = Passes.of(conflict)
+            yield self._stepped(conflict, passes) if passes else self._from_source(conflict)
 
     def diagnose(self, failure: Failure) -> Finding:
         seen = failure.observation
-        if seen and seen.overwrite and seen.overwrite.written_by:
-            return self._from_replay(failure, seen.overwrite, seen.overwrite.written_by)
+        overwrite = seen.overwrite if seen else None
+        if overwrite and overwrite.written_by:
+            return self._from_replay(failure, overwrite, overwrite.written_by)
+        is_at_backward = "version" in failure.details or "modified by" in failure.incident.message
         if failure.suspects:
-            return amended(failure.suspects[0], evidence=observed.operand_evidence(seen))
-        if "version" in failure.details or "modified by" in failure.incident.message:
+            # The operand of `backward()` is the loss, which is not the tensor at fault.
+            evidence = [] if is_at_backward else observed.operand_evidence(seen)
+            return amended(failure.suspects[0], evidence=evidence)
+        if is_at_backward and (carried := self._carried(failure)):
+            return carried
+        if is_at_backward:
             shape = failure.details.get("shape")
             tensor = f"a tensor of shape ({shape})" if shape else "a tensor"
+            producer = re.sub(r"Backward\w*$", "", failure.details.get("producer") or "")
+            tensor += f" from `{producer}`" if producer else ""
             message = f"{tensor} that the backward pass needs was overwritten in place"
             return self.finding(message, failure.site, certainty="unknown")
         return amended(self._forbidden(failure), evidence=observed.operand_evidence(seen))
+
+    def _stepped(self, conflict: Conflict, passes: Passes) -> Finding:
+        """The write is an optimizer's step between two backward passes."""
+        step, saver = conflict.others
+        if passes.is_repeat:
+            return carried_finding(self, passes, _CHANGED_SINCE.format(code(step.span)))
+        depth = min(shared_depth(saver, passes.second), len(saver.context.stack))
+        call = spans_of(saver)[depth]
+        fix = fix_for(passes)
+        place = place_of(fix, step.span)
+        related = [
+            Related(step.location, "the weights change here"),
+            Related(call.location, "this call saves them for the backward pass"),
+            Related(passes.second.location, "the backward pass needs them here"),
+        ]
+        message = _step_headline(step.span, call, result_name(saver, depth))
+        advice = () if fix else _STEP_ADVICE
+        return report(self, conflict, message, place, related=related, fixes=[fix], advice=advice)
+
+    def _carried(self, failure: Failure) -> Finding | None:
+        """For a graph that `retain_graph` keeps across a step, on some path through the source."""
+        passes = possible_passes(failure)
+        if passes is None or not (passes.is_repeat and passes.steps):
+            return None
+        if "retain_graph" not in passes.first.operands:
+            return None
+        return carried_finding(self, passes, _CHANGED_SINCE.format(code(passes.steps[0].span)))
 
     def _from_source(self, conflict: Conflict) -> Finding:
         writer = conflict.others[0] if conflict.others else conflict.operation
@@ -150,7 +206,7 @@ class InplaceAutograd(Rule):
         else:
             saver = conflict.others[-1]
             name = saver.layer.name if saver.layer else short_name(saver)
-            message = _saved_headline(write, name)
+            message = _saved_headline(write, name, name_at(writer, tensor) if tensor else "")
             related.append(Related(saver.location, f"`{name}` saves it here"))
             related.append(Related(conflict.operation.location, "the backward pass needs it here"))
         return report(
@@ -182,20 +238,45 @@ class InplaceAutograd(Rule):
         shape = f"the {tensor.dtype} {shape_text(tensor.shape)} result" if tensor else "a result"
         made = f"{shape} of `{tensor.operation}`" if tensor else shape
         story = f"`{saved_by}` saved {made}, and `{writer.operation}` then changed it"
-        is_step = bool(write and write.is_step)
+        if write and write.is_step:
+            finding = self._replayed_step(failure, write.span, saver)
+            return amended(finding, evidence=[observed.seen(story)])
+        name = made_name(failure.facts, tensor, write.span) if write else ""
         return self.finding(
-            _saved_headline(write, saved_by),
+            _saved_headline(write, saved_by, name),
             location,
-            certainty="proven" if write and writer.grad_enabled and not is_step else "likely",
+            certainty="proven" if write and writer.grad_enabled else "likely",
             label="writes in place",
             related=apart_from(location, related),
             evidence=[observed.seen(story)],
             fixes=write.fixes(saved_at=saver.location if saver else None) if write else (),
-            advice=_STEP_ADVICE if is_step else (),
+        )
+
+    def _replayed_step(self, failure: Failure, step: Span, saver: Origin | None) -> Finding:
+        """The source knows what each optimizer trains, so its account is preferred."""
+        if known := next(iter(failure.suspects), None) or self._carried(failure):
+            return known
+        graph = failure.observation.freed_graph if failure.observation else None
+        if graph and graph.kept:
+            message = carried_headline(graph.kept.name, _CHANGED_SINCE.format(code(step)))
+            return self.finding(message, failure.site)
+        places = (saver.location, *saver.callers) if saver else ()
+        calls = [call for place in places if (call := span_at(failure.facts, place))]
+        call = next((c for c in calls if in_same_function(c, step)), next(iter(calls), None))
+        backward = span_at(failure.facts, failure.site)
+        fix = recomputing(step, backward, [call.location]) if call and backward else None
+        return self.finding(
+            _step_headline(step, call, assigned_name(call)),
+            step.location,
+            related=[Related(call.location, "this call saves the weights")] if call else [],
+            fixes=[fix],
+            advice=() if fix else _STEP_ADVICE,
         )
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         """Where no witness saw the write: any on the slice whose tensor fits the one in the log."""
+        if site.cut.graph.reuse is not None:
+            yield from carried_suspicions(site)
         details, form = site.violation.details, site.reach.node.form
         if site.cut.graph.events or "version" not in details or form.requires_grad is False:
             return
@@ -244,13 +325,23 @@ def _subject(write: Write | None) -> str:
     return code(write.target) if write and write.target else "a tensor"
 
 
-def _saved_headline(write: Write | None, saver: str) -> str:
+def _step_headline(step: Span, call: Span | None, result: str) -> str:
+    weights = f"the weights of {callee(call)}" if call else "weights"
+    return (
+        f"{code(step)} changes {weights} after {named(result, 'a loss')} is computed with them, "
+        "and before its backward pass"
+    )
+
+
+def _saved_headline(write: Write | None, saver: str, name: str) -> str:
+    """`name` is for a write whose text does not name its tensor, such as an in-place layer."""
     needed = f"that `{saver}` saved for the backward pass" if saver else "that backward needs"
     if write and write.is_step:
         return f"{code(write.span)} changes weights {needed}"
     if write and write.target:
         return f"{_subject(write)} is overwritten in place, but holds values {needed}"
-    return f"{code(write.span) if write else 'an in-place operation'} overwrites values {needed}"
+    values = f"the values of {code(name)}" if name else "values"
+    return f"{code(write.span) if write else 'an in-place operation'} overwrites {values} {needed}"
 
 
 def _leaf_headline(write: Write | None) -> str:

@@ -33,7 +33,7 @@ class Guesser:
     ) -> None:
         configured = self._configured = Configured(cut, project)
         in_force = [reach for reach in cut.reached.values() if not configured.overrides(reach)]
-        self._sites = [Site(reach, cut) for reach in in_force[:_MOST_EDITED]]
+        self._sites = [Site(reach, cut, finding.fixes) for reach in in_force[:_MOST_EDITED]]
         self._suspicions = [
             (site, own)
             for site in self._sites
@@ -137,7 +137,8 @@ class Guesser:
         places = [
             edit.location for edit in fix.edits if "\n" not in (edit.text[:1], edit.text[-1:])
         ]
-        if named is not None and (not places or any(map(named.touches, places))):
+        edited = (edit.location for edit in fix.edits)
+        if named is not None and (not places or any(map(named.touches, edited))):
             return named
         on_slice = [place for place in places if line_of(place) in self._nearest]
         place = (on_slice or places or [fix.edits[-1].location])[0]

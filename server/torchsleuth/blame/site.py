@@ -67,10 +67,13 @@ class Suspicion:
 
 
 class Site:
-    """`reach.node` is the operation that the expression is, or feeds."""
+    """`reach.node` is the operation that the expression is, or feeds.
 
-    def __init__(self, reach: Reach, cut: Slice) -> None:
-        self.reach, self.cut = reach, cut
+    `repairs` are the fixes that the rule's finding already has.
+    """
+
+    def __init__(self, reach: Reach, cut: Slice, repairs: tuple[Fix, ...] = ()) -> None:
+        self.reach, self.cut, self.repairs = reach, cut, repairs
         self.span, self.node = reach.span, reach.span.node
         self.violation = cut.violation
         self.index = cut.flow.index.of(reach.span.file.path)

@@ -91,12 +91,14 @@ class Reuse:
     """`user` takes `source`, whose graph two backward passes run through.
 
     With `is_carried` they are those of two steps, and `user` is of the later. Otherwise they are
-    those of two losses, and `user` is of the first.
+    those of two losses, and `user` is of the first. With `is_trained`, an optimizer is known to
+    update weights that `source` comes from.
     """
 
     user: Node
     source: Node
     is_carried: bool
+    is_trained: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,13 @@ from itertools import islice
 from torchsleuth.findings import Location
 from torchsleuth.provenance.batches import inferred_batch
 from torchsleuth.provenance.graph import BUILDING, MOST_NODES, PARAMETER, Form, Graph, Node, Reuse
-from torchsleuth.provenance.sharing import way_in
+from torchsleuth.provenance.sharing import (
+    Passes,
+    ancestry,
+    optimizers_after,
+    readers_of,
+    weights_of,
+)
 from torchsleuth.provenance.variables import Variables, shape_of
 from torchsleuth.source import values
 from torchsleuth.source.trace import Conflict, Operation, Trace
@@ -20,7 +26,6 @@ from torchsleuth.source.values import Instance, Tensor, tensors_in
 
 _MOST_RIVALS = 12
 _WEIGHTS = ("weight", "bias", "running_")
-_FREED = "backward-twice"
 _WRITTEN = ("literal", "default", "config")
 # These only pass on what something else made.
 _RELAYS = ("DataLoader.", "Module.", "python.")
@@ -40,7 +45,7 @@ def inferred(
     crash.building = rivals[0].building
     twin = maker.twin_of(first) if conflict else None
     events = tuple(maker.call(other) for other in conflict.others[:1]) if conflict else ()
-    reuse = maker.reuse(conflict) if conflict and conflict.kind == _FREED else None
+    reuse = maker.reuse(Passes.of(conflict)) if conflict else None
     events = (reuse.user,) if reuse else events
     maker.finish()
     crash.inputs = list(dict.fromkeys(node for rival in rivals for node in rival.inputs))
@@ -133,12 +138,14 @@ class _Maker:
         nearest = [other for other in alike if other.layer is failing.layer] or alike
         return self.call(nearest[-1]) if nearest else None
 
-    def reuse(self, conflict: Conflict) -> Reuse | None:
-        first, second = conflict.others[0], conflict.operation
-        if (way := way_in(first, second)) is None:
+    def reuse(self, passes: Passes | None) -> Reuse | None:
+        if passes is None or not passes.ways_in:
             return None
-        user = self.call(way[0])
-        return Reuse(user, self._input(way[1], way[0], user), first.span == second.span)
+        operation, _, tensor = passes.ways_in[0]
+        user = self.call(operation)
+        weights = weights_of(optimizers_after(passes.first))
+        is_trained = bool(readers_of(weights, ancestry(tensor)))
+        return Reuse(user, self._input(tensor, operation, user), passes.is_repeat, is_trained)
 
     def finish(self) -> None:
         for node, operation in islice(self._unfinished, MOST_NODES):

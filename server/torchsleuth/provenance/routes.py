@@ -41,6 +41,17 @@ class Route:
         """The value that is put into an attribute or a container, for the user to find there."""
         return next(filter(self._is_stored, self.spans), None)
 
+    @property
+    def is_made_once(self) -> bool:
+        """Whether a name is bound outside the loops in which it is read."""
+        if len(self.spans) < 2 or not isinstance(self.index.parent(self.spans[-1]), ast.Assign):
+            return False
+        reading, making = (
+            {node for node in self.index.ancestors(span) if isinstance(node, ast.For | ast.While)}
+            for span in self.spans[-2:]
+        )
+        return bool(reading) and not making
+
     def _is_stored(self, span: Span) -> bool:
         match self.index.parent(span):
             case ast.Assign([ast.Attribute() | ast.Subscript(), *_], value):

@@ -115,7 +115,10 @@ def detachments(site: Site) -> Iterator[Candidate]:
     form, reuse = site.reach.form, site.cut.graph.reuse
     if reuse is None or not reuse.is_carried or form is None or not form.requires_grad:
         return
-    is_traced = bool(site.cut.route(reuse.user, reuse.source).spans)
+    route = site.cut.route(reuse.user, reuse.source)
+    if reuse.is_trained and route.is_made_once:
+        return  # Those weights would never learn.
+    is_traced = bool(route.spans)
     is_kept = site.reach.node.order <= reuse.source.order or not is_traced
     if is_kept and site.is_read and not site.reach.is_condition:
         is_stored = isinstance(site.parent, ast.Assign) and not site.reach.is_node

@@ -103,18 +103,16 @@ class BackwardPasses:
         if root.era <= era:
             shared = self._shared_with_earlier_loss(root, steps)
             return {**shared, "freed_at": freed_at, "same_step": True}
-        recent = [step for step in steps if step.era > era]
-        for step in recent:
-            for parent in step.parents:
-                if parent.era <= era and parent.requires_grad and not parent.is_leaf:
-                    return {
-                        "made_by": parent,
-                        "reused_by": step,
-                        "freed_at": next(at for when, at in self._freeing if when >= parent.era),
-                        "kept": step.kept,
-                        "same_step": all(other.stack != parent.stack for other in recent),
-                    }
-        return {"freed_at": freed_at}
+        found = _joint(steps, era)
+        if found:
+            freed_at = next(at for when, at in self._freeing if when >= found["made_by"].era)
+        return {**found, "freed_at": freed_at}
+
+    def retained_graph(self, root: Step) -> dict[str, Any]:
+        """The same for the graph of an earlier step, which `retain_graph` has kept."""
+        steps = [step for step in root.ancestry(_MOST_STEPS) if step.requires_grad]
+        found = _joint(steps, root.era - 1)
+        return {**found, "freed_at": None} if found and not found["same_step"] else {}
 
     def _shared_with_earlier_loss(self, root: Step, steps: list[Step]) -> dict[str, Step]:
         earlier = set(self._last_root.ancestry(_MOST_STEPS)) if self._last_root else set()
@@ -141,12 +139,36 @@ class BackwardPasses:
             statement = source.statement_on(site.line)
             for part in parts_of(statement) if statement else ():
                 name = name_of(part)
-                if name and any(leaf is tensor for _, leaf in leaves(evaluate(part, frame))):
+                held = list(leaves(evaluate(part, frame))) if name else []
+                if name and any(leaf is tensor for _, leaf in held):
                     computed = [b for b in bindings(source, part, name) if _is_computed(b.value)]
                     # What carries a value to the next step is assigned at or after its use.
                     later = [b for b in computed if b.value.lineno >= statement.lineno]
-                    yield from (binding.as_json(source) for binding in (later or computed)[:1])
+                    for binding in (later or computed)[:1]:
+                        entry = binding.as_json(source)
+                        yield {**entry, "name": entry["name"] + _only_with_graph(held)}
                     break
+
+
+def _joint(steps: list[Step], era: int) -> dict[str, Any]:
+    """The latest step after that era which builds on a result from before it."""
+    recent = [step for step in steps if step.era > era]
+    for step in recent:
+        for parent in step.parents:
+            if parent.era <= era and parent.requires_grad and not parent.is_leaf:
+                return {
+                    "made_by": parent,
+                    "reused_by": step,
+                    "kept": step.kept,
+                    "same_step": all(other.stack != parent.stack for other in recent),
+                }
+    return {}
+
+
+def _only_with_graph(held: list[tuple[str, Any]]) -> str:
+    """Such as `[1]`, if just one of a container's tensors still has a graph."""
+    paths = [path for path, leaf in held if any(t.grad_fn is not None for t in tensors_in([leaf]))]
+    return paths[0] if len(paths) == 1 else ""
 
 
 def _is_computed(node: Any) -> bool:

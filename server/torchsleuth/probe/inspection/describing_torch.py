@@ -127,16 +127,22 @@ class TorchDescription(Description):
             return {}
         roots = tensors_in(value for _, value in self._call.arguments()[:1])
         backward, message = self._tracker.backward, str(self._error)
+        root = self._step(roots[0]) if roots else None
         overwrite = backward.overwrite(roots, message)
         if overwrite is not None:
-            return {"overwrite": {key: self._origins.add(step) for key, step in overwrite.items()}}
-        root = self._step(roots[0]) if roots else None
-        if root is None or "a second time" not in message:
+            origins = {key: self._origins.add(step) for key, step in overwrite.items()}
+            is_old = root is not None and overwrite["saved_by"].era < root.era
+            retained = backward.retained_graph(root) if root and is_old else {}
+            return {"overwrite": origins, **self._reused(retained)}
+        is_freed = "a second time" in message
+        return self._reused(backward.freed_graph(root)) if root and is_freed else {}
+
+    def _reused(self, graph: dict[str, Any]) -> Json:
+        if not graph:
             return {}
-        freed = backward.freed_graph(root)
-        for key in ("made_by", "reused_by"):
-            freed[key] = self._origins.add(freed.get(key))
-        return {"freed_graph": {**freed, "freed_at": self._sources.location(freed["freed_at"])}}
+        origins = {key: self._origins.add(graph.get(key)) for key in ("made_by", "reused_by")}
+        freed_at = self._sources.location(graph["freed_at"])
+        return {"freed_graph": {**graph, **origins, "freed_at": freed_at}}
 
     def _batch(self) -> Json:
         failed = vars(self._error).get(FAILED_BATCH)

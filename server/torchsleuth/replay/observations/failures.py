@@ -142,7 +142,8 @@ class FreedGraph:
 
     `kept` is the assignment that carried the tensor over. With no `reused_by`, the very same
     result went backward twice. `same_step` says that `made_by` and `reused_by` belong to one
-    forward pass, as when two losses share it.
+    forward pass, as when two losses share it. Beside an `Overwrite` there is no `freed_at`: the
+    graph is that of an earlier step, which was retained.
     """
 
     made_by: Origin | None = None
