@@ -41,7 +41,10 @@ class _Hunk:
 
 
 def changes_between(path: str, earlier: str, now: str) -> list[Change]:
-    """In order. Comments, docstrings and layout do not count, nor does Python with open ends."""
+    """Returns the changes in source order.
+
+    Comments, docstrings and layout are ignored. Text that cannot be tokenized gives no changes.
+    """
     if earlier == now:
         return []
     try:
@@ -53,7 +56,8 @@ def changes_between(path: str, earlier: str, now: str) -> list[Change]:
         undone = apply_edits(now, (edit for change in changes for edit in change.undo))
         if not changes or Text(path, undone).structure == old.structure:
             return changes
-    # Blocks are laid out unevenly, so restored lines would not fit among those that stay.
+    # The undo edits did not restore the earlier structure, because the two texts indent their
+    # blocks differently. Compare them again, this time with their layout.
     return _Comparison(path, old.with_layout(), new.with_layout()).changes()
 
 
@@ -75,7 +79,7 @@ class _Comparison:
         return [self._old.lines[i] for i in hunk.old], [self._new.lines[i] for i in hunk.new]
 
     def _split(self, hunk: _Hunk) -> Iterator[_Hunk]:
-        """Into single statements, as far as each can be undone by itself."""
+        """Splits a hunk into single statements, as far as each can be undone by itself."""
         old, new = self._lines(hunk)
         if list(map(_outline, old)) == list(map(_outline, new)):
             for i, j in zip(hunk.old, hunk.new, strict=True):
@@ -92,7 +96,11 @@ class _Comparison:
             yield hunk
 
     def _parts_of_others(self) -> Iterator[tuple[_Hunk, _Hunk]]:
-        """Where a moved statement came from, and the comma that a new last item of JSON needs."""
+        """Pairs hunks that must be undone together.
+
+        These are the two ends of a moved statement, and a new last JSON item with the comma that it
+        added to the line before.
+        """
         is_json = self._path.endswith(".json")
         added = {_meaning(self._lines(h)[1]): h for h in self._hunks if not h.old}
         for hunk, following in zip(self._hunks, [*self._hunks[1:], None], strict=False):
@@ -135,7 +143,7 @@ class _Comparison:
         return dedent("\n".join(self._old.rows[first - 1 : last])).strip()
 
     def _restored(self, line: Line, at: int) -> str:
-        """As whole rows, indented like the lines that are around index `at` now."""
+        """Returns an earlier line as whole rows, indented like today's lines near index `at`."""
         indent = line.indent
         if self._is_reindented:
             lines = self._new.lines
@@ -153,7 +161,7 @@ class _Comparison:
 
 
 def _hunks(old: list[Line], new: list[Line]) -> Iterator[_Hunk]:
-    """Clauses are matched, so that a line cut in two is no change, but hunks are whole lines."""
+    """Yields the differing runs of whole lines. Matching by clause ignores a split line."""
     first, second = ([clause for line in side for clause in line.clauses] for side in (old, new))
     old_at, new_at = (
         {start: i for i, start in enumerate(accumulate((len(x.clauses) for x in side), initial=0))}
@@ -200,7 +208,7 @@ def _closest_pair(old: list[Line], new: list[Line]) -> tuple[int, int] | None:
 
 
 def _indents_differ(old: list[Line], new: list[Line]) -> bool:
-    """Whether some depth has no indentation in common any more."""
+    """Whether, at some nesting depth, the two texts use entirely different indentation."""
     first, second = ({(line.depth, line.indent) for line in side} for side in (old, new))
     depths = {depth for depth, _ in first} & {depth for depth, _ in second}
     return depths != {depth for depth, _ in first & second}
@@ -215,7 +223,7 @@ def _meaning(lines: list[Line]) -> str:
 
 
 def _middle(line: Line, head: int, tail: int) -> tuple[Point, Point]:
-    """What lies between its first `head` words and its last `tail`."""
+    """Returns the range between the line's first `head` words and its last `tail` words."""
     words = line.words
     return (
         words[head - 1].end if head else words[0].start,
@@ -224,5 +232,5 @@ def _middle(line: Line, head: int, tail: int) -> tuple[Point, Point]:
 
 
 def _beside(line: Line, index: int) -> tuple[Word, ...]:
-    """The word that stands for words missing at `index`."""
+    """Returns the word to underline when the words at `index` are missing."""
     return line.words[index : index + 1] or line.words[-1:]

@@ -1,4 +1,4 @@
-"""Sets a failure beside its healthy twins: the same call going well, and the source that worked."""
+"""Compares a failure with the same call when it worked, and with the source that last worked."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Earlier(Protocol):
 
 
 class Twin:
-    """What went into the same call when it last went well."""
+    """The inputs of the failing call on the last occasion that it succeeded."""
 
     def __init__(self, cut: Slice) -> None:
         twin = self._twin = cut.graph.twin
@@ -47,7 +47,7 @@ class Twin:
 
     @property
     def is_same_call(self) -> bool:
-        """Whether the very layer or line has worked, so that another input is what fails."""
+        """Whether this same layer or line has succeeded before, which points to its input."""
         crash, twin = self._cut.graph.crash, self._twin
         return twin is not None and (twin.building, twin.owner) == (crash.building, crash.owner)
 
@@ -75,13 +75,13 @@ def _key(node: Node) -> tuple[object, ...]:
 
 
 def changes_on(cut: Slice, project: Project, earlier: Earlier) -> Iterator[tuple[Change, Reach]]:
-    """What has changed on the slice since the source last worked, each with its nearest part."""
+    """Yields each change since the source last worked that touches the slice, with its reach."""
     settings = dict.fromkeys(cut.graph.settings, next(iter(cut.reached.values())))
     for tie in reversed(ties_on(cut)):
         spans = filter(None, (tie.setting.span, tie.setting.alias))
         settings.update((span.location, tie.reach) for span in spans)
     for path in dict.fromkeys([*cut.paths, *(place.path for place in settings)]):
-        # Of a file that is new, every line has changed, which tells nothing.
+        # In a new file every line has changed, so its changes point to nothing.
         if path == COMMAND_LINE or not (before := earlier.text(path)):
             continue
         try:
@@ -101,7 +101,10 @@ def changes_on(cut: Slice, project: Project, earlier: Earlier) -> Iterator[tuple
 
 
 def _concerns(change: Change, reach: Reach, cut: Slice) -> bool:
-    """A statement that is gone, or only calls something, is tied in by the names it acts on."""
+    """Whether a change bears on a reached expression.
+
+    A change that does not overlap it, such as a deletion, counts if it binds or calls its name.
+    """
     node = reach.span.node
     place = reach.span.location
     if not change.is_deletion and not hasattr(node, "body") and place.touches(change.location):

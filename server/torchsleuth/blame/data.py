@@ -1,4 +1,4 @@
-"""Writes the sample that a failure came from into its finding, and blames a stray row."""
+"""Adds the failing sample to a finding, and blames its row if it is one of a few bad ones."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def outweighs_code(data: BadSamples) -> bool:
 def with_samples(
     finding: Finding, data: BadSamples, project: Project, trials: Trials | None
 ) -> Finding:
-    """`finding` has the code's likeliest line, which gives way to a guilty row unless proven."""
+    """Moves the finding from the likeliest line of code to a guilty row, unless it is proven."""
     is_stray = data.is_stray and finding.certainty != "proven"
     row = _guilty_row(data, project) if is_stray else None
     removal = tuple(_removal(data, project, trials)) if row else ()
@@ -169,7 +169,7 @@ def _advice(data: BadSamples) -> Iterator[str]:
 
 
 def _removal(data: BadSamples, project: Project, trials: Trials | None) -> Iterator[Fix]:
-    """Only if it takes out every bad sample that is known, and leaves the others as they are."""
+    """Offers to remove the stray rows, if that removes every known bad sample and no other."""
     rows = _stray_rows(data)
     if data.has_foreign_rows:
         is_every = len(rows) == data.candidates == data.bad

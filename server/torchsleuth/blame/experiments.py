@@ -40,7 +40,7 @@ class Trials(Protocol):
 
 
 def texts_after(edits: Iterable[Edit], project: Project) -> dict[str, str] | None:
-    """None if the edits cannot be made."""
+    """Returns the edited files' new texts, or None if the edits cannot be made."""
     by_path: dict[str, list[Edit]] = defaultdict(list)
     for edit in edits:
         by_path[edit.location.path].append(edit)
@@ -53,7 +53,7 @@ def texts_after(edits: Iterable[Edit], project: Project) -> dict[str, str] | Non
 def screen(
     guesses: Sequence[Guess], trials: Trials, feedback: Feedback, project: Project, effort: Effort
 ) -> None:
-    """`feedback` changes the guesses on the way."""
+    """Screens guesses in turn. `feedback` reweighs the untried ones after each result."""
     tried: set[tuple[tuple[str, str], ...]] = set()
     varied = 0
     fullest_undoing = max(
@@ -72,13 +72,13 @@ def screen(
         if guess.outcome == "passed" and varied < _MOST_VARIED:
             varied += _vary(guess, feedback.variations_of(guess), trials, project)
         if guess is fullest_undoing and guess.outcome == "reproduced":
-            # The source failed like this before those changes too.
+            # Undoing every change did not help, so the changes are not the cause.
             for other in guesses:
                 other.forget("changed")
 
 
 def _vary(guess: Guess, variations: Sequence[Edit], trials: Trials, project: Project) -> int:
-    """Tries an edit that passed with other settings, and says how many runs that took."""
+    """Retries a passing edit with other settings, and returns how many runs that took."""
     for number, variation in enumerate(variations):
         texts = texts_after([*guess.edits, variation], project)
         if texts is None or not trials.may_screen():
@@ -91,11 +91,11 @@ def _vary(guess: Guess, variations: Sequence[Edit], trials: Trials, project: Pro
 
 
 def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Guess, Outcome]:
-    """The outcomes to show. Each fix that passed its screen gets a full verdict, in their order."""
+    """Gives each fix that passed its screen a full verdict, and returns the outcomes to show."""
     verdicts: dict[Guess, Outcome] = {g: g.outcome for g in guesses if g.outcome in _FAILURES}
     while trials.may_judge():
         suspects = ranked(guesses)
-        # The likeliest may be listed only once it has a verdict.
+        # The likeliest fix may not be listed until it has a verdict, so it is judged first.
         passed = (g for s in suspects for g in s.guesses if g.outcome == "passed" and g.is_offered)
         due = [*islice(passed, 1), *offered(suspects, verdicts)]
         guess = next((g for g in due if g.outcome == "passed" and g not in verdicts), None)

@@ -1,4 +1,4 @@
-"""The features of a guess that come from its place. Those of an edit come with the edit."""
+"""Computes the features that a guess gets from its place. An edit brings its own."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Describer:
         crash, sizes = cut.graph.crash, set(cut.violation.sizes or ())
         shapes = [(n.operation == PARAMETER, n.form.shape) for n in crash.inputs if n.form.shape]
         data = [shape for is_weight, shape in shapes if not is_weight]
-        # The layer's own size is there, on another axis, or an axis of one is missing.
+        # The expected size is present on another axis, or an axis of size one is missing.
         self._is_misplaced = any(sizes and sizes <= set(shape[1:]) for shape in data) or (
             1 in sizes and any(len(own) < len(other) for own in data for _, other in shapes)
         )
@@ -87,13 +87,13 @@ class Describer:
         features["patches_name"] = bool(_PATCHING & candidate.traits) and self._around.is_local(
             reach
         )
-        # Every setting is written as the others are.
+        # Settings all look alike, so how usual a new number is says nothing.
         if not (features["edits_setting"] and candidate.text.isdecimal()):
             features["was_usual"], features["is_usual"] = self._usualness(candidate)
         return {**features, **dict.fromkeys(candidate.traits, 1)}
 
     def of_other_fault(self, place: Location, reach: Reach | None) -> Features:
-        """With no edit to speak for it, some things about a place count differently."""
+        """Returns the features of the guess that a place is wrong in a way that has no edit."""
         features = self.of_place(place, reach)
         is_failing = features["failing_line"]
         is_bare = reach is not None and isinstance(reach.span.node, ast.Name | ast.Attribute)

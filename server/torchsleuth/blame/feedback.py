@@ -1,4 +1,4 @@
-"""What one experiment says about the guesses that have not been tried."""
+"""Updates the untried guesses from the result of one experiment."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_COUNTED = 3
 
 
 class Feedback:
-    """Keeps `guesses` up to date. `renew` makes the edits to one sum or product afresh."""
+    """Keeps `guesses` up to date. `renew` regenerates the edits to one sum or product."""
 
     def __init__(
         self, guesses: list[Guess], cut: Slice, renew: Callable[[ast.AST], Iterable[Guess]]
@@ -73,7 +73,11 @@ class Feedback:
 
 
 def _lesson(setback: Setback | None) -> str:
-    """An expression that earlier code relies on is `pinned`, and so is probably right."""
+    """Classifies a failed trial by how its failure compares with the original one.
+
+    `inert` is the same failure, `sways` has other sizes, and `clears` comes later. `pinned` comes
+    earlier: earlier code relies on the expression, so it is probably right.
+    """
     if setback is None:
         return ""
     if setback.when == "then":

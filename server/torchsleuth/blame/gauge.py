@@ -12,18 +12,18 @@ _NUMBER = re.compile(r"(?<![\d.])\d+(?![\d.])")
 
 @dataclass(frozen=True)
 class Gauge:
-    """The sizes would meet if the number were `root`. Each 1 moves them by `slope`."""
+    """The sizes would be equal at the number `root`. Adding 1 changes their gap by `slope`."""
 
     root: float
     slope: float
 
     def closes(self, number: int) -> bool:
-        """A size that was rounded on its way, as by a stride, leaves several numbers open."""
+        """Whether the number closes the gap. Rounding, as by a stride, lets several do so."""
         return abs((number - self.root) * self.slope) < 1
 
 
 def gauged(setback: Setback, sizes: tuple[int, int], old: int, new: int) -> Gauge | None:
-    """From a failure whose message had `sizes` with the `old` number, and now has others."""
+    """Fits a gauge to the sizes in the error message with the `old` and the `new` number."""
     before, after = (_NUMBER.findall(text) for text in (setback.before, setback.after))
     if len(before) != len(after) or old == new:
         return None
@@ -35,7 +35,7 @@ def gauged(setback: Setback, sizes: tuple[int, int], old: int, new: int) -> Gaug
 
 
 def _moved(size: int, moves: list[tuple[int, int]], is_printed: bool) -> float:
-    """A size that the message does not print is the product of some that it does."""
+    """Returns a size's new value. One that is not printed is taken as a product of printed ones."""
     if is_printed:
         return next((now for was, now in moves if was == size), size)
     factors = [now / was for was, now in moves if was and not size % was]

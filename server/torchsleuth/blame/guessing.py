@@ -59,7 +59,7 @@ class Guesser:
         return [*known, *distinct.values(), *self._others()]
 
     def edits_within(self, whole: ast.AST) -> list[Guess]:
-        """Those to the numbers of one sum or product."""
+        """Returns the guesses that edit a number of one sum or product."""
         sites = [site for site in self._sites if site.whole is whole]
         return list(self._distinct(g for g in self._small_edits(sites) if g.shift).values())
 
@@ -68,7 +68,7 @@ class Guesser:
         return {self._result_of(guess.edits): guess for guess in in_order}
 
     def _result_of(self, edits: Sequence[Edit]) -> object:
-        """The same for edits that leave a line reading the same."""
+        """Returns a key that is equal for edits that produce the same line."""
         path, line = edits[0].location.path, edits[0].location.line
         places = [edit.location for edit in edits]
         syntax = self._cut.flow.index.syntax(path)
@@ -82,7 +82,7 @@ class Guesser:
         return path, line, text
 
     def _undoings(self) -> Iterator[Guess]:
-        """Each by itself, and last all of them together, since a fault may take several."""
+        """Yields the undoing of each change, then of all together, as a fault may span several."""
         undoings = [(change, reach, change.undo) for change, reach in self._changes]
         if len(undoings) > 1:
             every = tuple(sorted({edit for change, _ in self._changes for edit in change.undo}))
@@ -97,7 +97,7 @@ class Guesser:
             yield Guess(change.location, features, reach, edits, change=change)
 
     def _repairs(self, small: dict[object, Guess]) -> Iterator[Guess]:
-        """One that is also a small edit takes that one's place, and its features."""
+        """Yields the rules' repairs. One that equals a small edit takes over its features."""
         offers = [(fix, self._place_of(fix), None, "") for fix in self._finding.fixes]
         suspected = [
             (found.fix, found.place or site.span.location, site.reach, found.note)
@@ -132,7 +132,7 @@ class Guesser:
         return edit.text.isdecimal() and is_named
 
     def _place_of(self, fix: Fix) -> Location:
-        """Where the rule says, if the fix edits there or only adds lines; else its main edit."""
+        """Returns the rule's place if the fix edits there or adds lines, else its main edit's."""
         named = self._finding.location
         places = [
             edit.location for edit in fix.edits if "\n" not in (edit.text[:1], edit.text[-1:])
@@ -148,7 +148,7 @@ class Guesser:
     def _config_edits(
         self, known: set[tuple[Edit, ...]], small: dict[object, Guess]
     ) -> Iterator[Guess]:
-        """Where the call has worked, a new size may only dodge, so it stays a small edit."""
+        """Yields edits to settings. If the call has worked before, they stay small edits."""
         for fix, reach, traits in self._configured.resettings():
             same = small.get(fix.edits)
             if fix.edits in known or (same and same.features["may_dodge"]):
@@ -162,7 +162,8 @@ class Guesser:
             yield Guess(place, features, reach, fix.edits, repair=fix)
 
     def _small_edits(self, sites: Iterable[Site]) -> Iterator[Guess]:
-        # Where a rule withholds `reshape`, any copy would pass and lose a write through the view.
+        # If the rule offers no `reshape`, a write goes through the view. Any copy would pass, and
+        # lose that write.
         if self._cut.violation.property == "layout" and not self._finding.fixes:
             return
         for site in sites:
@@ -174,7 +175,7 @@ class Guesser:
                 yield Guess(place, features, site.reach, edits, candidate=candidate)
 
     def _others(self) -> Iterator[Guess]:
-        """One for each line: that it is wrong in a way for which there is no edit."""
+        """Yields, for each line, the guess that it is wrong in a way that has no edit."""
         graph, violation = self._cut.graph, self._cut.violation
         sliced = [*self._places.values(), *graph.settings]
         changed = [change.location for change, _ in self._changes]
@@ -202,7 +203,7 @@ class Guesser:
             yield Guess(place, features, reach, note=sign.note if sign else "")
 
     def _calls_leaving_a_default(self) -> dict[tuple[str, int], tuple[Location, Reach]]:
-        """Where that default is one of the two sizes."""
+        """Finds the calls that leave a parameter at a default equal to one of the two sizes."""
         sizes = self._cut.violation.sizes or ()
         calls = ((s.omitting_call, s.reach) for s in reversed(self._sites) if s.number in sizes)
         return {line_of(call.location): (call.location, reach) for call, reach in calls if call}

@@ -1,4 +1,4 @@
-"""Failures deep inside a library, under a line of the user's that only set it going."""
+"""Handles failures deep inside a library, where the user's line only started the work."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Handover:
     runner: Span | None
 
     def suspecting(self, by_rule: Suspecting) -> Suspecting:
-        """All that the library does happens on the runner's line, which says nothing against it."""
+        """Wraps a rule's suspicions, sparing the runner's line: everything runs under it."""
 
         def suspect(site: Site) -> Iterator[Suspicion]:
             for found in by_rule(site):
@@ -49,7 +49,7 @@ class Handover:
         return ends_after or not place.column
 
     def tempered(self, finding: Finding, best: Guess) -> Finding:
-        """Being the nearest of the lines that fed a library is no reason to be sure."""
+        """Lowers the certainty if the line was chosen only as the library's nearest input."""
         has = best.features.get
         is_known = has("known_sign", 0) >= _VALUE or has("named_by_rule")
         reach = best.reach
@@ -64,7 +64,7 @@ class Handover:
         )
 
     def _named(self, site: Site) -> Iterator[Suspicion]:
-        """A library that rejects a setting most often says which."""
+        """Suspects a keyword or a string that the library's message names."""
         match site.node:
             case ast.keyword(str(name)) if self._says(name):
                 yield Suspicion(f"the error names `{name}`", strength=_KEYWORD)
@@ -72,7 +72,7 @@ class Handover:
                 yield Suspicion("the error names this value", strength=_VALUE)
 
     def _says(self, text: str) -> bool:
-        """A plain word may be there by chance, unless it is quoted."""
+        """Whether the message names the text. A plain word counts only if it is quoted."""
         if len(text) < 2 or text not in self.message:
             return False
         word = re.escape(text)
@@ -82,7 +82,7 @@ class Handover:
 
 
 def library_frames(incident: Incident) -> tuple[Frame, ...]:
-    """Those below the user's innermost."""
+    """Returns the frames below the user's innermost one."""
     last = max((at for at, frame in enumerate(incident.frames) if frame.is_user), default=-1)
     return incident.frames[last + 1 :]
 
@@ -90,9 +90,9 @@ def library_frames(incident: Incident) -> tuple[Frame, ...]:
 def handover_in(
     incident: Incident, site: Location, facts: Facts, *, is_unread: bool
 ) -> Handover | None:
-    """The library's words count only if no rule has read them."""
+    """Returns None unless a library raised. Its message is used only if no rule recognised it."""
     is_inside = any(_PACKAGE.search(frame.path) for frame in library_frames(incident))
-    # A constructor that refuses a keyword has no frame yet.
+    # A constructor that rejects a keyword fails before it has a frame.
     if not is_inside and "__init__() got an unexpected keyword" not in incident.message:
         return None
     runner = runner_at(site, facts)

@@ -1,4 +1,4 @@
-"""How usual a piece of code is in its own project, where a slip tends to stand alone."""
+"""Measures how usual a piece of code is in its project. A slip tends to occur only once."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Idiom:
         self._totals: dict[_Phrase, int] = {}
 
     def usualness(self, before: str, after: str) -> tuple[float, float]:
-        """How much of what an edit takes from a line, and of what it brings, others have too."""
+        """Returns the shares of the removed and of the added phrases that other lines also have."""
         old, new = _phrases_of_line(before), set(_phrases(_PROSE.sub("", after)))
         return self._share(old.keys() - new, old), self._share(new - old.keys(), old)
 

@@ -88,12 +88,12 @@ class Text:
 
     @property
     def structure(self) -> tuple[list[tuple[int, str]], int]:
-        """Its clauses, and how many lines are indented under one that opens no block."""
+        """Its clauses, and the number of lines that are indented under one that opens no block."""
         strays = sum(b.depth > a.depth and not a.opens_block for a, b in pairwise(self.lines))
         return [clause for line in self.lines for clause in line.clauses], strays
 
     def with_layout(self) -> Text:
-        """The same text, in which indentation and the ends of lines are part of the meaning."""
+        """Returns a copy in which indentation and line breaks count when lines are compared."""
         text = copy(self)
         text.heeds_layout = True
         text.lines = [
@@ -142,7 +142,7 @@ class Text:
 
 
 def _spelling(token: tokenize.TokenInfo) -> str:
-    """The same for either kind of quotes."""
+    """Returns the token's text, with a simple string always in double quotes."""
     is_plain = token.type == tokenize.STRING and not re.search(r"""\\|['"]""", token.string[1:-1])
     return f'"{token.string[1:-1]}"' if is_plain else token.string
 
@@ -164,8 +164,8 @@ def _clauses(words: list[Word]) -> Iterator[list[Word]]:
 
 @lru_cache(maxsize=4096)
 def _read(clause: str) -> tuple[str, frozenset[str]]:
-    """Its meaning, or nothing if it does not parse, and the names that it acts on."""
-    # Python 3.10 dies of a long enough chain, where later ones raise.
+    """Returns the clause's dumped tree, or "" if it does not parse, and the names it acts on."""
+    # Python 3.10 crashes on a very long expression, where later versions raise an error.
     for surrounding in _SURROUNDINGS if len(clause) < 10_000 else ():
         with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError):
             warnings.simplefilter("ignore")

@@ -35,7 +35,8 @@ def presented(
     is_settled = cut.violation.property is None and top.best.change is None
     certainty = finding.certainty if is_settled else _certainty(finding, top, is_as_named)
     if cut.violation.property == "any" and not (top.best.note or top.best.is_offered):
-        certainty = "unknown"  # A short slice is no reason to be sure.
+        # For an unrecognised error, having few suspects is no reason to be sure.
+        certainty = "unknown"
     rivals = [s for s in suspects[1 : _MOST_OTHERS + 1] if s.chance and certainty != "proven"]
     others = [Related(s.best.place, _why(s, finding, cut, since)) for s in rivals]
     listed = {(r.location.path, r.location.line) for r in others} | {top.best.line}
@@ -58,7 +59,7 @@ def presented(
 
 
 def _certainty(finding: Finding, top: Suspect, is_as_named: bool) -> Certainty:
-    """An edit that passes proves nothing: several may. Undoing a change that way does."""
+    """A passing edit proves nothing, since several may pass. A passing undo of a change does."""
     is_undone = top.best.change is not None and "passed" in top.best.features
     is_shown = (is_as_named and finding.certainty == "proven") or is_undone
     if top.chance >= _PROVEN and is_shown:
@@ -101,7 +102,7 @@ def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
 
 
 def offered(suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome]) -> Iterator[Guess]:
-    """Those that are listed as fixes, in their order."""
+    """Yields the guesses that are listed as fixes, in the order in which they are shown."""
     small_edits = 0
     for suspect in suspects:
         own = (guess for guess in suspect.guesses if guess.is_offered)

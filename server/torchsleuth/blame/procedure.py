@@ -1,4 +1,4 @@
-"""The one procedure, for `check`, `explain` and `replay` alike."""
+"""The blame procedure, which `check`, `explain` and `replay` share."""
 
 from __future__ import annotations
 

@@ -12,10 +12,15 @@ from torchsleuth.provenance.flow import Callers
 from torchsleuth.provenance.graph import Form, Node
 from torchsleuth.source.values import Span
 
-# What an operation does with the property: it is the one that `raises`, or it `passes` a tensor
-# on as it is, `keeps` the property but changes others, `moves` it to another axis, or `decides`
-# it. It `creates` a tensor from none, or a `layer` is built there. `unseen` stands where no tensor
-# is known.
+# What an operation does with the offending property.
+# raises: it is the one that fails.
+# passes: it hands the tensor on unchanged.
+# keeps: it keeps the property, and changes others.
+# moves: it moves the property to another axis.
+# decides: it sets the property.
+# creates: it makes a tensor from no other.
+# layer: a layer is built there.
+# unseen: no tensor is known there.
 Role = Literal["raises", "passes", "keeps", "moves", "decides", "creates", "layer", "unseen"]
 
 
@@ -47,7 +52,7 @@ class Reach:
 
     @property
     def operand_strand(self) -> Strand:
-        """What the operand that it leads to has, as the failure saw it."""
+        """The offending size, dtype or the like of the failing operand that this leads to."""
         return next((r.strand for r in [*self.way_back()][-2::-1] if r.is_node), None)
 
     @property
@@ -55,7 +60,7 @@ class Reach:
         return self.steps + self.hops
 
     def way_back(self) -> Iterator[Reach]:
-        """From here to the failure."""
+        """Yields the reaches from this one to the failure."""
         reach: Reach | None = self
         while reach is not None:
             yield reach

@@ -13,10 +13,10 @@ from torchsleuth.source.trace import Conflict, Operation, Trace
 from torchsleuth.source.values import Number, Unknown, tensors_in
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
-# For each conflict, the changed lines that did not clear it, and the steps that showing it took.
+# For each conflict, the edits that did not clear it, with the interpreter steps that each cost.
 Memory = dict[object, dict[object, tuple[Outcome, Setback | None, float]]]
 
-_STEPS_OF_A_PARSE = 0.015  # For each character.
+_STEPS_OF_A_PARSE = 0.015  # The cost of parsing one character, in interpreter steps.
 _KNOWN_SHARE = 0.9
 _MOST_REMEMBERED = 32
 
@@ -91,7 +91,7 @@ class Rereading:
         return not conflict.operation.context.speculative and _key(conflict) not in self._tolerated
 
     def _is_cleared(self, trace: Trace) -> bool:
-        """An edit that only makes values unknown, or skips the operation, has shown nothing."""
+        """Whether the operation still runs, with values that are as well known as before."""
         failing = self._conflict.operation
         allowed = _unknowns(failing)
 
@@ -125,7 +125,7 @@ def _entry(trace: Trace) -> object:
 
 
 def _place(operation: Operation) -> tuple[object, ...]:
-    """Without lines, which an edit may move."""
+    """Identifies an operation without its line number, which an edit may change."""
     function = operation.context.function
     name = getattr(function.node, "name", "") if function else ""
     return operation.span.file.path, name, operation.name
@@ -144,7 +144,7 @@ def _disagreement(conflict: Conflict) -> str:
 
 
 def _raises(trace: Trace) -> bool:
-    """Whether the program's own check stops it."""
+    """Whether one of the program's own `raise` statements is sure to run."""
     return any(op.name == "python.raise" and op.context.sure for op in trace.operations)
 
 
@@ -155,7 +155,7 @@ def _origins(conflict: Conflict) -> set[object]:
 
 
 def _difference(before: str, after: str) -> tuple[str, ...]:
-    """What tells an edit apart, and stays the same when the lines around it change."""
+    """Returns a key for an edit that stays the same when the lines around it change."""
     old, new = before.splitlines(), after.splitlines()
     pairs = enumerate(zip(old, new, strict=False))
     first = next((at for at, (one, other) in pairs if one != other), 0)

@@ -19,7 +19,7 @@ Side = Literal["elements", "bound", ""]
 
 _SELECTING = ("getitem", "index_select", "gather", "take", "masked_select", "setitem")
 _FILLING = ("pad", "pad_sequence", "masked_fill", "where", "setitem", "clamp", "clip", "dropout")
-# Their results hold elements of their inputs, or of what they are handed, unchanged.
+# Operations whose results hold their inputs' or arguments' elements unchanged.
 _KEEPING = frozenset(
     (
         *_SELECTING,
@@ -40,7 +40,7 @@ _LONGEST_CHAIN = 12
 
 def keeps_elements(node: Node, breach: Breach) -> bool:
     name = node.operation.rstrip("_")
-    if name == "mul" and breach.is_probability:  # By a mask or a weight.
+    if name == "mul" and breach.is_probability:  # A product with a mask or a weight.
         return len({breach.may_be_in(source.form) for source in node.inputs}) == 2
     return name in _KEEPING
 
@@ -56,13 +56,13 @@ def carriers(node: Node, breach: Breach) -> list[Node]:
 
 
 def is_decided_by(node: Node, breach: Breach) -> bool:
-    """Whether it computes the element, or fills it in where no input has it."""
+    """Whether the node computes the offending element, or fills it in where no input has it."""
     is_filled = node.operation.rstrip("_") in _FILLING and not carriers(node, breach)
     return is_filled or not keeps_elements(node, breach)
 
 
 def side_of(link: Link, reach: Reach, links: Sequence[Link], breach: Breach) -> Side:
-    """That of an expression which the text links to one on the slice."""
+    """Returns the side of an expression that the source links to one on the slice."""
     node, part = reach.span.node, link.span.node
     if link.kind == "condition" or isinstance(node, ast.Compare):
         return ""
@@ -84,7 +84,7 @@ def side_of(link: Link, reach: Reach, links: Sequence[Link], breach: Breach) -> 
 
 
 def entry_among(reaches: Sequence[Reach], breach: Breach) -> Reach | None:
-    """Where the element first is: what computes it, else parses it, else makes it a tensor."""
+    """Finds where the element arises: what computes it, else parses it, else makes it a tensor."""
     own = [reach for reach in reaches if reach.side == "elements"]
     nodes = [reach for reach in own if reach.is_node and reach.role != "layer"]
     nodes = [reach for reach in nodes if reach.node.operation != "collate"]
@@ -103,7 +103,7 @@ def _parses(node: ast.AST) -> bool:
 
 
 def definition_of(span: Span, reach: Reach, flow: Flow) -> Span:
-    """What a name near the reach stands for, through other names, arguments and flags."""
+    """Follows a name to its definition, through other names, arguments and flags' defaults."""
     callers = reach.callers
     for _ in range(_LONGEST_CHAIN):
         node = span.node

@@ -23,7 +23,7 @@ from torchsleuth.source.values import Span
 
 
 class Shift(NamedTuple):
-    """What an edit makes of the `whole` sum or product that it is in, where that is known."""
+    """The value of the enclosing sum or product, `whole`, before and after an edit, if known."""
 
     whole: ast.AST
     old: int | None
@@ -42,7 +42,7 @@ class Candidate:
     text: str
     traits: frozenset[str]
     shift: Shift | None = None
-    turn: tuple[Shape, Shape] | None = None  # What an added call makes of a shape.
+    turn: tuple[Shape, Shape] | None = None  # The shape before and after an added call.
     place: Location | None = None
     title: str = ""
 
@@ -103,7 +103,7 @@ class Site:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """Of the tensor that the expression gives."""
+        """The shape of the tensor that the expression gives, if it is known."""
         if self.reach.form is not None and self.reach.form.shape is not None:
             return self.reach.form.shape
         shape = self.sizes.get(f"{name}.shape") if (name := spelling(self.node)) else None
@@ -111,7 +111,7 @@ class Site:
 
     @property
     def is_read(self) -> bool:
-        """Whether it is a value that is used as it is, and not called or merely measured."""
+        """Whether the value is used as it is: not called, assigned to or asked for its shape."""
         parent, node = self.parent, self.node
         if not isinstance(node, ast.expr) or isinstance(node, ast.Starred | ast.Slice):
             return False
@@ -122,7 +122,7 @@ class Site:
 
     @cached_property
     def is_only_use(self) -> bool:
-        """Whether a variable or an attribute would be left that nothing reads."""
+        """Whether replacing it would leave a variable or an attribute that nothing reads."""
         names = (part.id for part in ast.walk(self.node) if isinstance(part, ast.Name))
         is_member = isinstance(self.node, ast.Attribute) and self.index.members[self.node.attr]
         if is_member and len(self.index.attributes_read[last_name(self.node)]) == 1:
@@ -130,7 +130,7 @@ class Site:
         return any(self.reads_of(name) == 1 for name in names if name not in vars(builtins))
 
     def reads_of(self, name: str) -> int:
-        """In its function, or in its file at the top level. It is -1 for a name from outside."""
+        """Counts the reads of a name in the site's scope. Returns -1 if it is bound outside."""
         scope, index = self.index.scopes[self.node], self.index
         if (scope, name) not in self.cut.memory:
             mentions = [node for node in index.names[name] if scope in index.ancestors(node)]
@@ -161,11 +161,11 @@ class Site:
 
     @property
     def is_entry(self) -> bool:
-        """Whether the offending element of a breach first is here."""
+        """Whether the offending element of a breach arises here."""
         return self.cut.entry is not None and self.cut.entry.span.node is self.node
 
     def definition_of(self, part: Span) -> Span:
-        """What a part of it stands for, through names, arguments and flags' defaults."""
+        """Follows a part of the expression to its definition."""
         return definition_of(part, self.reach, self.cut.flow)
 
     def text_of(self, node: ast.AST) -> str:

@@ -32,21 +32,21 @@ _ONWARD: dict[Role, float] = {
     "layer": 0,
     "unseen": 0.4,
 }
-_BYSTANDER = 1.5  # An input that does not have the property.
+_BYSTANDER = 1.5  # The extra distance of an input that does not have the property.
 _HOPS = {"part": 0, "same": 0.5, "piece": 0.7, "guess": 1.5, "condition": 1.5}
 _NEAR, _FARTHEST = 3, 12
 WINDOW = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _MOST_REACHED = 1500
-_MOST_CONTEXTS = 4  # Of one expression, under different calls.
+_MOST_CONTEXTS = 4  # How often one expression is followed under different calls.
 
 
 class Slice:
-    """`reached` has each expression once, nearest first."""
+    """The expressions that feed a failure. `reached` has each once, nearest first."""
 
     def __init__(self, graph: Graph, start: Node, violation: Violation, flow: Flow) -> None:
         self.graph, self.violation, self.flow = graph, violation, flow
         self.reached: dict[ast.AST, Reach] = {}
-        self.memory: dict[object, Any] = {}  # For what edits work out about it.
+        self.memory: dict[object, Any] = {}  # A cache for what the edits compute from the slice.
         self.gauges: dict[ast.AST, Gauge] = {}  # What experiments have measured.
         self._sided: list[Reach] = []
         self._pending: list[tuple[float, int, Reach]] = []
@@ -72,7 +72,7 @@ class Slice:
         return self._sizes[scope, reach.node, line]
 
     def learn_size(self, reach: Reach, name: str, size: int) -> None:
-        """For what the sizes around an expression do not show, such as a member of a config."""
+        """Records a size that the graph does not have, such as a member of a config."""
         key = (self.flow.scope_of(reach.span), reach.node, getattr(reach.span.node, "lineno", 0))
         self._sizes[key] = {**self.sizes_at(reach), name: size}
 
@@ -82,12 +82,12 @@ class Slice:
 
     @cached_property
     def names_near_operands(self) -> set[str]:
-        """The names that lead to the operands, as opposed to those that only have a like value."""
+        """The names that feed the failing operands closely."""
         near = (r for r in self.reached.values() if not r.is_condition and r.distance <= _NEAR)
         return {spelling(reach.span.node).rpartition(".")[2] for reach in near} - {""}
 
     def route(self, user: Node, source: Node) -> Route:
-        """How the text hands the result of `source` to `user`."""
+        """Returns the route by which the source hands the result of `source` to `user`."""
         key = (Route, user, source)
         if key not in self.memory:
             self.memory[key] = route(user, source, self.flow, self.span_at)
@@ -108,7 +108,7 @@ class Slice:
 
     @cached_property
     def entry(self) -> Reach | None:
-        """Where the offending element of a breach first is."""
+        """Where the offending element of a breach arises."""
         breach = self.violation.breach
         return sides.entry_among(self._sided, breach) if breach else None
 
@@ -229,7 +229,7 @@ class Slice:
             self._enter(node.building, None, steps, reach, None, reach.side)
 
     def _follow_elements(self, reach: Reach, breach: Breach) -> None:
-        """The element is followed to the node that first has it, and its bound as a size."""
+        """Follows the offending element to the node where it arises, and its bound as a size."""
         node, steps = reach.node, reach.steps + _ONWARD[reach.role]
         is_crash = reach.role == "raises"
         holders = self.offenders if is_crash else sides.carriers(node, breach)
@@ -285,7 +285,10 @@ class Slice:
                 self._push(further)
 
     def _sizes_another_axis(self, link: Link, layer: Reach) -> bool:
-        """A layer's window decides the length of its output, and its other arguments the width."""
+        """Whether this argument of a convolution sizes an axis other than the offending one.
+
+        Kernel, stride and padding decide the output's length, and the other arguments its channels.
+        """
         use = layer.previous
         if not (layer.is_node and layer.role == "layer" and link.kind == "part" and use):
             return False
@@ -301,7 +304,7 @@ class Slice:
         return is_width == is_window
 
     def _meet(self, reach: Reach, made: list[Node]) -> None:
-        """The text has led to an operation of the graph, which knows better from there on."""
+        """Continues along the graph when the source leads to one of its operations."""
         earlier = [node for node in made if node.order <= reach.node.order] or made
         inputs = [node for node in earlier if node in reach.node.inputs]
         node = max(inputs or earlier, key=lambda node: node.order)
@@ -314,7 +317,7 @@ class Slice:
 
 
 def _consumed(source: Node, result: Node) -> list[Strand]:
-    """The sizes of an input that its result has lost, from which a new size was worked out."""
+    """Returns the input's sizes that the result lacks, from which its new size was computed."""
     lost = Counter(source.form.shape or ()) - Counter(result.form.shape or ())
     sizes = [size for size in lost if size not in (None, 1)]
     return [] if source.operation == PARAMETER else list(sizes)

@@ -1,4 +1,4 @@
-"""What the text around an expression on the slice says about the part that it plays."""
+"""Classifies an expression on the slice by the source around it."""
 
 from __future__ import annotations
 
@@ -38,24 +38,24 @@ class Surroundings:
         return next(calls, "") in _DRAWING and not any(type(n) is ast.ClassDef for n in around)
 
     def is_in_body(self, reach: Reach) -> bool:
-        """Of a function, as opposed to its defaults."""
+        """Whether it is in a function's body, and not among its defaults."""
         is_default = isinstance(self._flow.index.parent(reach.span), ast.arguments)
         return isinstance(self._flow.scope_of(reach.span), ast.FunctionDef) and not is_default
 
     def is_local(self, reach: Reach) -> bool:
-        """Whether it is a variable that its function assigns, where an edit would sooner go."""
+        """Whether it is a local variable, which is better edited where it is assigned."""
         flow, scope = self._flow, self._flow.scope_of(reach.span)
         is_name = isinstance(reach.span.node, ast.Name)
         links = flow.links(reach.span, reach.callers, reach.node.owner) if is_name else []
         return any(link.kind == "same" and flow.scope_of(link.span) is scope for link in links)
 
     def is_plain_store(self, reach: Reach) -> bool:
-        """As in `self.width = width`, which is hardly ever wrong."""
+        """Whether it is like `self.width = width`, which is hardly ever wrong."""
         parent, name = self._flow.index.parent(reach.span), spelling(reach.span.node)
         return isinstance(parent, ast.Assign) and spelling(parent.targets[0]) == f"self.{name}"
 
     def is_top_level(self, reach: Reach) -> bool:
-        """Outside any loop or function, or a plain value: where settings and data are laid down."""
+        """Whether it looks like a setting: a constant, a default, or at the top level."""
         index = self._flow.index
         parent = index.parent(reach.span)
         is_looked_up = reach.previous is not None and reach.previous.link != "part"

@@ -31,9 +31,9 @@ def line_of(place: Location) -> tuple[str, int]:
 
 @dataclass(eq=False)
 class Guess:
-    """That `place` is wrong: in a way that `edits` mend or, without any, in some other way.
+    """The guess that `place` is wrong: in a way that `edits` mend or, without any, some other way.
 
-    The edits are those of a rule's `repair`, a `candidate`'s, or the undoing of a `change`.
+    The edits come from a rule's `repair`, from a `candidate`, or from undoing a `change`.
     """
 
     place: Location
@@ -69,10 +69,10 @@ class Guess:
 
     @property
     def is_offered(self) -> bool:
-        """A small edit has to have passed, and to be one that a person would write."""
+        """Whether it is shown as a fix. A small edit must have passed, and be a natural one."""
         if self.candidate is not None:
             is_natural = not self.dodges and not any(map(self.features.get, _UNWRITABLE))
-            # Where the source sees a failure on some steps only, it may lose sight of it.
+            # If only some steps fail, an edit may just hide the failure from the interpreter.
             is_natural &= not all(map(self.features.get, _UNSEEN_DODGE))
             return self.outcome == "passed" and is_natural and self.odds >= _LEAST_ODDS_OFFERED
         return bool(self.edits) and self.outcome not in ("reproduced", "hidden")
@@ -103,7 +103,7 @@ class Guess:
             self.odds = 0
 
     def _worth_of_a_pass(self) -> Features:
-        """One far from the failure is less often chance, and so tells more."""
+        """Returns a pass's features. One far from the failure is less often chance."""
         has = self.features.get
         return {
             "passed_by_dodging": self.dodges,
@@ -141,6 +141,6 @@ def ranked(guesses: Iterable[Guess]) -> list[Suspect]:
 
 
 def _odds_of(guesses: Sequence[Guess]) -> float:
-    """Several edits that pass on one line are mostly one mend in several spellings."""
+    """Returns a line's odds. Its passing edits count once, as they are mostly one fix reworded."""
     passed = [guess.odds for guess in guesses if guess.outcome == "passed"]
     return max(passed, default=0) + sum(g.odds for g in guesses if g.outcome != "passed")

@@ -1,7 +1,7 @@
-"""Which key of a config, or word of the command, gives an expression on the slice its value.
+"""Finds the config key or command-line argument that gives an expression its value.
 
-Libraries carry a value from there to the code by ways that no text shows, but they keep its name.
-So the two are tied by name and by value.
+Libraries carry such values in ways that the source does not show, but they keep the name. So a
+setting and an expression are tied by name and by value.
 """
 
 from __future__ import annotations
@@ -27,9 +27,10 @@ _MOST_RIVALS = 3
 
 
 class Tie(NamedTuple):
-    """With `is_named`, the expression is the value, and not what holds it or is built from it.
+    """A setting, and the expression that it feeds.
 
-    Unless it `is_certain`, other keys would explain the value as well.
+    With `is_named`, the expression is the value itself, not a container or something built from it.
+    Without `is_certain`, other keys would explain the value as well.
     """
 
     reach: Reach
@@ -39,7 +40,7 @@ class Tie(NamedTuple):
 
 
 def ties_on(cut: Slice) -> list[Tie]:
-    """Nearest first."""
+    """Returns the slice's ties, nearest first."""
     if Tie not in cut.memory:
         cut.memory[Tie] = list(_Tier(cut).ties()) if cut.graph.given else []
     ties: list[Tie] = cut.memory[Tie]
@@ -47,7 +48,7 @@ def ties_on(cut: Slice) -> list[Tie]:
 
 
 def overridden_on(cut: Slice) -> dict[ast.AST, Tie]:
-    """The defaults on the slice, and their parts, that a tied value takes the place of."""
+    """Returns the defaults on the slice, and their parts, that a setting has replaced."""
     tied = {tie.reach: tie for tie in ties_on(cut) if tie.is_named and tie.is_certain}
     found = {}
     for reach in cut.reached.values() if tied else ():
@@ -58,7 +59,7 @@ def overridden_on(cut: Slice) -> dict[ast.AST, Tie]:
 
 
 def _is_default(span: Span, cut: Slice) -> bool:
-    """Of a flag, a parameter or a field."""
+    """Whether it is the default of a flag, a parameter or a field."""
     if isinstance(span.node, ast.Call) and last_name(span.node.func) in _DECLARING:
         return True
     parent, outer, *_ = (*islice(cut.flow.index.ancestors(span), 2), None, None)
@@ -87,7 +88,10 @@ class _Tier:
                 yield from (Tie(reach, s, False, _is_one_key(built)) for s in built)
 
     def _names_read(self, reach: Reach) -> tuple[str, ...]:
-        """`("cfg", "model", "width")`, or a class and its parameter; none if the text says more."""
+        """Returns the path read, such as `("cfg", "width")`, or a class and its parameter.
+
+        It is empty if the source itself shows where the value comes from.
+        """
         flow, node = self._cut.flow, reach.span.node
         names = _path_of(node)
         if not names or names[-1] not in self._by_name:
@@ -105,7 +109,7 @@ class _Tier:
         return (owner, names[0]) if names[0] in parameters and not is_given else ()
 
     def _is_argument(self, span: Span, callees: tuple[str, str]) -> bool:
-        """The first argument of `instantiate(cfg.model)` is not the constructor's."""
+        """Whether it goes to the callee, unlike `cfg.model` in `instantiate(cfg.model)`."""
         call = self._cut.flow.index.parent(span)
         if not isinstance(call, ast.Call) or last_name(call.func) in callees:
             return True
@@ -151,7 +155,7 @@ class _Tier:
         return [*chosen.values()][::-1][:_MOST_RIVALS]
 
     def _is_on_its_side(self, reach: Reach, setting: Setting) -> bool:
-        """With no value to go by, a layer has the expected size, and its input the other."""
+        """Matches by size alone: a layer has the expected size, and its input the other."""
         if type(setting.value) is not int or setting.value not in self._sizes:
             return False
         if self._cut.graph.settings:  # The source shows the failure, and where its sizes are set.
@@ -164,7 +168,7 @@ class _Tier:
         )
 
     def _of_layer(self, reach: Reach) -> list[Setting]:
-        """Those that name its class, as `_target_` does, or that `**` spreads into it."""
+        """Returns the settings of a layer: those under its `_target_`, or passed to it by `**`."""
         kind = (reach.node.building or reach.node).kind
         spread = [k.value for k in getattr(reach.span.node, "keywords", ()) if k.arg is None]
         groups = {names[-1] for names in map(_path_of, spread) if names}

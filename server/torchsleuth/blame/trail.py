@@ -19,7 +19,7 @@ _LONGEST_EXPRESSION = 80
 
 
 def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
-    """One stop for each line. Those that only pass the value on are the first to be left out."""
+    """Returns one stop for each line. A long trail leaves out those that only pass the value on."""
     start = suspect.best.reach or next((g.reach for g in suspect.guesses if g.reach), None)
     start = start or next(iter(cut.reached.values()))
     stops: list[tuple[Stop, bool]] = []
@@ -44,7 +44,7 @@ def trail_from(suspect: Suspect, cut: Slice) -> tuple[Stop, ...]:
 
 
 def _is_loaders_work(reach: Reach) -> bool:
-    """A library's dataset has no line of the user's, so its samples are placed at the loop."""
+    """Whether this is a library dataset's work, which is placed at the user's loop."""
     return isinstance(reach.span.node, ast.For) and reach.node.operation in ("getitem", "sample")
 
 
@@ -67,7 +67,7 @@ def _stop(reach: Reach, cut: Slice) -> Stop:
 
 
 def _described(operand: Node, cut: Slice) -> str:
-    """Of the operand that bounds an element, it is the shape that matters."""
+    """Describes an operand. For the one that bounds an index, the shape is given."""
     breach = cut.violation.breach
     is_bound = breach and not breach.is_probability and operand not in cut.offenders
     return (Violation("size") if is_bound else cut.violation).describe(operand.form)

@@ -1,4 +1,4 @@
-"""Which edit is tried next, and when no other is worth it."""
+"""Chooses the edit to try next, and decides when no other is worth trying."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from torchsleuth.blame.weights import WEIGHTS
 # An edit is left untried if a pass would give it less than this share of the leader's odds.
 _WORTH_TRYING = 0.03
 _WORTH_TRYING_UNASKED = 0.15
-_WORTH_RESPELLING = 0.3  # On the line where the leader has passed.
-# Of a line's odds of being wrong in some other way, what the first edit to a number there gets.
+_WORTH_RESPELLING = 0.3  # The same, on the line where the leader has passed.
+# The first edit to a number gets this share of its line's odds of being wrong in some other way.
 _PROBE_SHARE = 0.3
 # Edits to one line tend to fail together: after this many, the next has half the urgency.
 _PATIENCE = 3
 
 
 class Effort(NamedTuple):
-    """With `is_real` the program itself is run. With `is_asked`, someone has a failure at hand."""
+    """With `is_real` the program itself is run. With `is_asked` a user is waiting on a failure."""
 
     is_real: bool
     is_asked: bool
 
 
 def in_turn(guesses: Sequence[Guess], effort: Effort) -> Iterator[Guess]:
-    """What may be offered as a fix comes first. The odds may change between two turns."""
+    """Yields known repairs first, then small edits by their odds, which may change meanwhile."""
     known = [guess for guess in guesses if guess.edits and guess.candidate is None]
     yield from sorted(known, key=lambda guess: -guess.odds)
     gain = math.exp(WEIGHTS["passed" if effort.is_real else "passed_in_source"])
@@ -46,7 +46,7 @@ def in_turn(guesses: Sequence[Guess], effort: Effort) -> Iterator[Guess]:
         best, most = None, 0.0
         for guess in guesses:
             promise, shift = guess.odds, guess.shift
-            # The first edit to a number also shows what that would have to be.
+            # The first edit to a number also measures what the number should be.
             if shift and shift.new is not None and shift.whole not in probed:
                 promise += bonuses.get(guess.line, 0)
             if promise < least or promise <= most * _PATIENCE or guess in done:

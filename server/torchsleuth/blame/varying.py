@@ -1,4 +1,4 @@
-"""Other values for the settings behind an edit. One that passed by coincidence fails with them."""
+"""Varies the settings behind a passing edit, to expose one that passed by coincidence."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OFTEN_EQUAL = 4  # Two settings as small as this may well be equal by chance.
 
 
 def variations_of(guess: Guess, cut: Slice) -> list[Edit]:
-    """Each doubles what a name stands for that the edit brings in, or else takes away."""
+    """Returns edits that each double the value of a name that the guess adds or removes."""
     candidate, reach = guess.candidate, guess.reach
     new = parsed(candidate.text) if candidate and candidate.shift else None
     if candidate is None or reach is None or new is None:
@@ -38,7 +38,7 @@ def variations_of(guess: Guess, cut: Slice) -> list[Edit]:
 
 
 def _is_tied(setting: Span, cut: Slice) -> bool:
-    """To the data, or to the same number written elsewhere: then the right edit would fail too."""
+    """Whether the data or another literal has the same value, so that doubling it always fails."""
     value = vars(setting.node)["value"]
     given = (node for node in cut.graph.crash.ancestry() if node.operation != PARAMETER)
     if any(value in (node.form.shape or ())[1:] for node in given if not node.inputs):

@@ -9,8 +9,10 @@ from typing import Literal
 from torchsleuth.blame.breach import Breach
 from torchsleuth.provenance.graph import Form
 
-# layout: the order of elements in memory. gradient: the link to the weights, cut or kept too
-# long. storage: memory that was written to while something else needed it. any: it is not known.
+# layout: the order of elements in memory.
+# gradient: the link to the weights, which was cut or kept too long.
+# storage: memory that was overwritten while something else needed it.
+# any: the property is not known.
 Property = Literal["size", "dtype", "device", "values", "layout", "gradient", "storage", "any"]
 # What is followed back: a size, a dtype, a device, an extreme element, or whether it has a link.
 Strand = int | float | str | bool | None
@@ -31,10 +33,10 @@ class Violation:
     variant: str = ""
     details: Mapping[str, str] = field(default_factory=dict)
     breach: Breach | None = None
-    is_occasional: bool = False  # Most samples or steps are known to get by.
+    is_occasional: bool = False  # Most samples or steps are known not to fail.
 
     def strands_of(self, form: Form) -> list[Strand]:
-        """What about this operand offends; nothing if it has no part, or too little is known."""
+        """Returns the operand's offending values, if it is involved and they are known."""
         match self.property:
             case "dtype":
                 return [form.dtype] if form.dtype else []
@@ -48,7 +50,7 @@ class Violation:
         return list(self._sizes_in(form))
 
     def carries(self, form: Form, strand: Strand) -> bool | None:
-        """Whether an earlier tensor has the same thing. None if that is not known."""
+        """Whether an earlier tensor has the offending value too. None if that is not known."""
         if isinstance(strand, str):
             own = form.dtype if self.property == "dtype" else form.device
             return own == strand if own else None

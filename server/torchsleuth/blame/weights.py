@@ -6,12 +6,12 @@ docs/blame.md says how they were found.
 PLACE = {
     "steps": -1.3,  # For each step of the way through tensors.
     "hops": -1.0,  # For each step of the way through Python's names.
-    "carrying_hops": 0.25,  # For each of those, if the name holds a tensor on its way.
+    "carrying_hops": 0.25,  # For each of those hops, if the name holds a tensor.
     "condition": 0.0,  # It decides only whether, or how often, something runs.
     "failing_line": 0.1,
     "top_level": -1.7,  # A setting, or data that the script lays down.
     "setting": 0.8,  # One of the values that disagree is written here.
-    # The roles of `slicing.Role`.
+    # The values of `reach.Role`.
     "raises": -0.5,
     "passes": -0.9,
     "keeps": -0.2,
@@ -20,16 +20,16 @@ PLACE = {
     "creates": -0.4,
     "layer": -0.2,
     "unseen": -0.4,
-    # Against the same call when it last went well.
-    "off_twin": 0.9,  # That one did not come this way.
-    "parts_from_twin": 1.4,  # The inputs agree, and the result does not.
-    "worked": -0.8,  # It gave the same then.
-    "raised_once": -0.1,  # It is part of that very call.
+    # Compared with the twin: the same call when it last went well.
+    "off_twin": 0.9,  # The twin's inputs did not come through this expression.
+    "parts_from_twin": 1.4,  # Its inputs were the same for the twin, but its result differs.
+    "worked": -0.8,  # Its result was the same for the twin.
+    "raised_once": -0.1,  # It is part of the call that worked before.
     "named_by_rule": 2.0,
     "proven_by_rule": 2.3,
 }
 
-# That a line is wrong in a way for which there is no edit.
+# Features of the guess that a line is wrong in a way that has no edit.
 OTHER = {
     "other": -1.2,
     "other_steps": 0.7,
@@ -37,10 +37,10 @@ OTHER = {
     "other_decides": 0.2,
     "other_holds_size": 0.1,
     "other_moves_nothing": -1.1,  # Only a name is passed on.
-    "other_leaves_default": 0.9,  # A call, whose function's default is one of the two sizes.
+    "other_leaves_default": 0.9,  # The call leaves a default that is one of the two sizes.
     "other_by_loose_end": 0.4,  # Its function has a name that nothing reads.
     "other_at_failing_line": 0.0,
-    "other_unrecognized": 1.5,  # The same, for an error that no rule knows.
+    "other_unrecognized": 1.5,  # The failing line, for an error that no rule knows.
     "other_named_by_rule": 2.4,
     "known_sign": 3.7,  # A rule's suspicion, times its strength.
 }
@@ -52,7 +52,7 @@ REPAIR = {
     "safe_repair": 1.5,
     "config_value": -0.5,  # A key of a file holds one of the two sizes, and gets the other.
     "config_shared": -1.5,  # The slice reads the key in several places, which rely on it.
-    "config_doubt": -2.5,  # Of an interpolation and the key that it names, the less likely.
+    "config_doubt": -2.5,  # The less likely of an interpolation and the key it names.
     "later_repair": -0.7,
     "repair_apart": -0.4,  # It is not on the line that its rule named.
 }
@@ -103,10 +103,10 @@ KIND = {
 # Whether a small edit is going to pass. Once it has, these no longer count.
 FORECASTS = {
     "meets": 2.3,  # It turns one of the two sizes that disagree into the other.
-    "scales": 0.9,  # By their ratio.
-    "shifts": 0.6,  # By their difference.
-    "inverse": -0.4,  # But the other way.
-    "touches": 0.3,  # It moves one of them.
+    "scales": 0.9,  # It changes a number by the ratio of the two sizes.
+    "shifts": 0.6,  # It changes a number by their difference.
+    "inverse": -0.4,  # It scales or shifts in the opposite direction.
+    "touches": 0.3,  # It swaps one of the two sizes to another place.
     "fits_partner": 1.2,
     "fits_rank": 1.9,
     "unexplained": -1.3,
@@ -114,8 +114,8 @@ FORECASTS = {
     # What other edits to the same number have shown.
     "solved": 2.8,  # It gives the value at which the two sizes would meet.
     "unsolved": -2.0,
-    "pinned": -1.5,  # For each that failed earlier.
-    "inert": -2.1,  # For each that changed nothing.
+    "pinned": -1.5,  # For each edit that failed earlier.
+    "inert": -2.1,  # For each edit that left the failure as it was.
     "value_failed": -3.1,
     "value_passed": 3.5,
 }
@@ -136,13 +136,13 @@ EFFECT = {
     "setting_in_function": 1.3,
 }
 
-# Whether a person would have meant it.
+# Features that say whether a person would have meant the new code.
 MANNER = {
     "written_nearby": 1.1,  # The function has the new expression elsewhere.
     "is_usual": 2.3,  # The share of its new phrases that the project has elsewhere.
     "was_usual": -1.1,  # The same for those that it takes away.
     "neutral_else": 3.0,  # Set, not fitted: `a * 2 if c else 1`, whose 1 was meant as a factor.
-    "same_operand": 0.2,  # The line that it borrows from does so to the very same expression.
+    "same_operand": 0.2,  # It copies what another line does to the very same expression.
     "same_function": 0.2,
     "did_nothing": 2.1,  # The old call left its input as it was.
     "edits_plain_store": -2.1,
@@ -151,13 +151,13 @@ MANNER = {
     "loses_arithmetic": -1.6,
     "stranger": -1.6,  # The new name feeds neither side.
     "measured": -0.3,  # The new expression is an axis of a tensor.
-    "was_repeated": 1.7,  # The old one is given twice to the same call.
-    "is_repeated": -0.9,  # The new one would be.
+    "was_repeated": 1.7,  # The old expression is given twice to the same call.
+    "is_repeated": -0.9,  # The new expression would be given twice.
     "patches_variable": -0.5,
     "patches_setting": -2.5,  # Set, not fitted: it adds to a value that a config could give.
     "patches_name": -0.6,  # It adds a call to a variable, and not where that is assigned.
     "within_sum": -1.0,
-    "bound": 2.7,  # Of a slice, a range or a comparison.
+    "bound": 2.7,  # It edits the bound of a slice, a range or a comparison.
     "window": 1.7,
     "next_axis": 1.1,
     "squeezes": 0.9,
@@ -183,8 +183,8 @@ OUTCOME = {
     "next_failure_of_repair": -2.1,
     # For the guess that a line is wrong in some other way.
     "line_sways": 1.4,  # An edit to it changed the sizes that disagree.
-    "line_clears": 0.4,  # One took the program further.
-    "line_pinned": -0.2,  # One made it fail earlier.
+    "line_clears": 0.4,  # An edit to it took the program further.
+    "line_pinned": -0.2,  # An edit to it made the program fail earlier.
 }
 
 # These are set and not fitted, as the faults of the fit have no history.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-# Its path. No reported place has it.
+# The path of that text. It never appears in a reported location.
 COMMAND_LINE = "<command line>"
 
 
@@ -34,7 +34,7 @@ def command_text(words: Iterable[str]) -> str:
 
 
 def word_on(text: str, line: int) -> Rewording:
-    """That word of a command's text, left as it is."""
+    """Returns the word on a line of a command's text, as a rewording that changes nothing."""
     flag, word = ["", *text.split("\n")][line - 1 : line + 1]
     is_value = flag.startswith("-") and "=" not in flag + word and not word.startswith("--")
     return Rewording(word, word, flag if is_value else "")
@@ -48,6 +48,6 @@ def rewordings(before: str, after: str) -> tuple[Rewording, ...]:
 
 
 def as_replacement(changes: Iterable[Rewording]) -> dict[str, str]:
-    """What a replay takes, among the texts that stand in for files, to run with them."""
+    """Encodes the changes as one of the replacement texts that a replay takes."""
     listed = [asdict(change) for change in changes]
     return {COMMAND_LINE: json.dumps(listed)} if listed else {}

@@ -1,4 +1,4 @@
-"""How a run with an edit failed, beside how it failed without."""
+"""How a run with an edit failed, compared with the run without it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Setback:
-    """`when` is against the unedited failure, whose message is `before`."""
+    """`when` compares it with the original failure. `before` and `after` are the messages."""
 
     when: Literal["earlier", "then", "later"]
     before: str = ""

@@ -19,7 +19,7 @@ _LONGEST_CHAIN = 8
 
 
 def wraps_another(event: Event, *, is_glued: bool) -> bool:
-    """Whether the traceback that follows is the real one, and this only carries it."""
+    """Whether this error only wraps the traceback that follows it."""
     if event.message.count("\n") > 3:
         return False
     return bool(

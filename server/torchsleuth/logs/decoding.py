@@ -31,7 +31,7 @@ _ENCODINGS = [
 
 
 class LogDecoder(codecs.IncrementalDecoder):
-    """Asks for each block's encoding, until one settles it: most logs begin in plain ASCII."""
+    """Detects each block's encoding until it is certain, since most logs begin in ASCII."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,16 +51,17 @@ class LogDecoder(codecs.IncrementalDecoder):
 
 
 def decoder_for(head: bytes) -> codecs.IncrementalDecoder:
-    """For any part of the file that starts with `head`."""
+    """Returns a decoder for any part of the file that starts with `head`."""
     decoder = LogDecoder()
     decoder.decode(_whole_characters(head))
     return decoder
 
 
 def _whole_characters(data: bytes) -> bytes:
-    """A block may begin or end inside a character, which no encoding would accept.
+    """Returns the data without partial characters, which would mislead the detection.
 
-    Ranks that write at once tear a few more, which would turn all of their UTF-8 into a code page.
+    A block may begin or end inside a character. Ranks that write at once also split a few, and
+    their UTF-8 would then be taken for a code page.
     """
     intact = data.decode("utf_8", "ignore").encode()
     if len(intact) - len(intact.decode("ascii", "ignore")) > _INTACT_PER_TORN * (

@@ -13,7 +13,7 @@ from torchsleuth.logs.notices import COLLECTIVE_TIMEOUT
 
 
 class Distance(IntEnum):
-    """How far an error is from a cause. One follows from any that is nearer, in either order."""
+    """How far an error is from a root cause. It is fallout of any nearer one, even a later."""
 
     CAUSE = 0
     REPORTED = 1  # A line from native code about an error that Python may also raise.
@@ -81,7 +81,7 @@ def _distance_by_wording(headline: str) -> Distance | None:
 
 
 def is_cuda_error(event: Event) -> bool:
-    """Whether a CUDA context that an earlier error has killed would explain it."""
+    """Whether the error could be explained by a CUDA context that an earlier one has killed."""
     headline = event.headline
     return bool(_CUDA_ERROR.search(headline)) and "out of memory" not in headline
 

@@ -127,7 +127,7 @@ def _with_kernel_assertions(
             continue
         if owner is None:
             owner = errors[0] if errors else entry
-        elif owner.event.end < entry.event.start:  # Another run, if it has an error of its own.
+        elif owner.event.end < entry.event.start:  # This is another run, if it has its own error.
             later = (e for e in errors if e.event.start > entry.event.start and e.event.has_header)
             owner = next(later, owner) if owner.key in keys else owner
         if owner.key not in assertions and entry.event.start < owner.event.start:

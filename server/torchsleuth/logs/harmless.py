@@ -1,4 +1,4 @@
-"""Tells the errors that a program survived, and those of them that are no failure at all."""
+"""Recognises the errors that a program survived, and those that are no failure at all."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def is_harmless(entry: Entry, entries: Sequence[Entry], last_progress: int) -> b
     if event.kind is Kind.UNSUPPORTED_GPU:
         return went_on
     if event.kind is Kind.NOTICE and is_cuda_error(event):
-        # A real one would have killed the context. Other frameworks print these as they start.
+        # A real one would have ended the run. Other frameworks print these as they start.
         return went_on and "assert" not in event.message
     if event.kind is Kind.NAN_METRIC and event.message.lower().startswith("grad"):
         return entry.count < _OVERFLOWS_IN_A_ROW or "nan" not in event.headline.lower()
@@ -57,7 +57,7 @@ def is_harmless(entry: Entry, entries: Sequence[Entry], last_progress: int) -> b
 
 
 def was_swallowed(entry: Entry, entries: Sequence[Entry], last_progress: int) -> bool:
-    """A traceback that a handler prints starts at that handler, not at the top of the program."""
+    """Whether the program went on. A caught error's traceback starts at its handler."""
     event = entry.event
     if event.kind is Kind.SKIPPED_STEP:
         return True

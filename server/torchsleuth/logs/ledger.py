@@ -86,7 +86,7 @@ class Ledger:
             self.entries[key] = replace(entry, count=entry.count + counts[key])
 
     def holds_whole_of(self, event: Event) -> bool:
-        """Whether this is only a piece of a known failure, as where a flood of it was cut."""
+        """Whether the event is only a piece of a known failure, as where skimming cut a flood."""
         if key_of(event) in self.entries:
             return False
         is_unfinished = event.message == CUT_OFF or wraps_another(event, is_glued=False)
@@ -100,7 +100,7 @@ class Ledger:
         )
 
     def loss_recovered(self, name: str, line: int) -> None:
-        """A loss that is finite again was no failure: mixed precision skips such steps."""
+        """Forgets a NaN loss that is finite again, since mixed precision skips such steps."""
         key = _digest(Kind.NAN_METRIC.name, name)
         if key in self.entries and self.entries[key].last < line:
             del self.entries[key]

@@ -8,7 +8,7 @@ LONGEST_LINE = 2**18  # Also the size of a block, which then stays in the proces
 
 
 class LineBuffer:
-    """A progress bar's carriage return ends a line too."""
+    """Splits text into lines. A progress bar's carriage return ends a line too."""
 
     def __init__(self) -> None:
         self.has_broken_a_line = False
@@ -18,7 +18,7 @@ class LineBuffer:
         self._ended_with_return = False
 
     def write(self, text: str) -> Iterator[str]:
-        """The blocks that `text` fills."""
+        """Adds text, and yields each block that it fills."""
         start = 0
         while start < len(text):
             end = start + LONGEST_LINE - self._size
@@ -29,7 +29,7 @@ class LineBuffer:
                 yield self.take(is_last=not self._has_line_end)
 
     def take(self, *, is_last: bool = False) -> str:
-        """The whole lines so far. With `is_last`, the unended one is ended."""
+        """Removes and returns the whole lines so far. With `is_last`, also the unfinished one."""
         if not (self._has_line_end or is_last):
             return ""
         text = "".join(self._parts)

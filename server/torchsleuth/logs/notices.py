@@ -83,7 +83,7 @@ def step_in(text: str) -> int | None:
 
 
 def _kernel_assertion(text: str) -> str | None:
-    """The line without the block and thread, which are all that its repeats differ in."""
+    """Returns a kernel's assertion without its block and thread, so that repeats are equal."""
     assertion = KERNEL_ASSERTION.search(text) if "Assertion" in text else None
     if assertion is None:
         return None

@@ -17,7 +17,7 @@ from torchsleuth.logs.tracebacks import TracebackParser
 
 _MOST_STREAMS = 4096
 _MOST_READINGS = 16  # Of losses in one line.
-_GAP = 100  # Keeps what is on either side of a skipped stretch from being neighbours.
+_GAP = 100  # Added to the position after a skipped stretch, so that its two sides are not adjacent.
 _FROM_BACKWARD = re.compile(r"backward|gradient|returned nan", re.IGNORECASE)
 
 
@@ -32,7 +32,7 @@ class Parser:
         self._is_excerpt = False
 
     def read(self, passage: Passage, default_stream: str = "") -> int:
-        """Returns how many lines it had, once those that were glued together were cut apart."""
+        """Parses a passage, and returns how many lines it had after cleaning."""
         self.ledger.repeat(self._tally.start(passage))
         self._is_excerpt = passage.is_excerpt
         lines = clean(passage.lines)
@@ -46,13 +46,13 @@ class Parser:
         return len(lines)
 
     def close(self, *, is_final: bool) -> None:
-        """Only when `is_final` is a traceback with no error message taken to have been cut off."""
+        """Ends the open tracebacks. With `is_final`, one without a message counts as cut off."""
         self._position += _GAP
         for tracebacks in self._tracebacks.values():
             tracebacks.close(is_final=is_final)
             self._collect(tracebacks)
         self._tracebacks.clear()
-        self._refusals = Refusals()  # What is passed over may hold another command.
+        self._refusals = Refusals()  # The skipped stretch may hold another command.
 
     def _read_line(self, line: Line) -> None:
         if line.stream not in self._tracebacks:

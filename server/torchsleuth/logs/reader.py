@@ -58,7 +58,9 @@ class LogReader:
         """The failures so far, in the order in which the run hit them."""
         self._skim(self._buffer.take())
         self._parse(self._skimmer.catch_up())
-        self._allowance.renew()  # Whoever asks is keeping up, and a terminal may be open for weeks.
+        # A caller that asks as it goes may feed one terminal for weeks, so it gets a fresh
+        # allowance.
+        self._allowance.renew()
         if self._incidents is None:
             parser = deepcopy(self._parser)
             parser.read(self._skimmer.open_passage, self._stream)

@@ -1,4 +1,4 @@
-"""What Hydra and parsers of flags print in place of a traceback, and the run's command."""
+"""Reads the errors that Hydra and argument parsers print without a traceback, and the command."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _REFUSAL = re.compile(
 
 
 class Refusals:
-    """`command` is the latest that a prompt shows, or an empty word and Hydra's overrides."""
+    """`command` is the last one after a prompt, or an empty string and Hydra's overrides."""
 
     def __init__(self) -> None:
         self.command: tuple[str, ...] = ()

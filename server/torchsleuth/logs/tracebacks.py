@@ -82,7 +82,7 @@ class TracebackParser:
         return True
 
     def close(self, *, is_final: bool) -> None:
-        """Gives up what is held back. Only when `is_final` will no error message follow frames."""
+        """Emits the pending events. With `is_final`, frames without a message are one too."""
         stack = self._stack
         if stack and stack.headers and stack.frames and not stack.is_forward and is_final:
             outer = self._wrapper

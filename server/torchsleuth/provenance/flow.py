@@ -164,9 +164,7 @@ class Flow:
         return [link for m in seeing for link in self._changes(m, ()) if link.kind == "piece"]
 
     def _is_before(self, mention: Span, reading: Span) -> bool:
-        """A statement reads its value before it binds its targets, whatever their order in the
-        text.
-        """
+        """Whether the mention runs first. A statement reads its value before it binds targets."""
         statement = next(n for n in self.index.ancestors(mention) if isinstance(n, ast.stmt))
         is_simple = not hasattr(statement, "body")
         is_within = is_simple and statement in self.index.ancestors(reading)

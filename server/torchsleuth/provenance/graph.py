@@ -1,4 +1,4 @@
-"""Values at places, and what each was made from."""
+"""The graph of a failure: values at places in the source, and what each was made from."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # A size that is not known is None.
 Shape = tuple[int | None, ...]
-# By their spelling in the source: `width`, `self.heads`, `x.shape`, `len(rows)`.
+# Integers and shapes, keyed by their spelling: `width`, `self.heads`, `x.shape`, `len(rows)`.
 Sizes = Mapping[str, int | Shape]
 
 MOST_NODES = 600
@@ -125,4 +125,4 @@ class Graph:
     given: Sequence[Setting] = ()
     seen: Collection[tuple[str, object]] = ()
     is_measured: bool = False
-    samples: BadSamples | None = None  # Those of the dataset that the failure came from.
+    samples: BadSamples | None = None  # The dataset's samples that the failure came from.

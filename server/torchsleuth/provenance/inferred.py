@@ -1,4 +1,4 @@
-"""The graph of what the interpreter inferred."""
+"""Builds a failure's graph from what the interpreter inferred."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _RELAYS = ("DataLoader.", "Module.", "python.")
 def inferred(
     stack: Sequence[Location], failing: Sequence[Operation], conflict: Conflict | None = None
 ) -> Graph:
-    """`stack` ends where it raised. Without a `conflict`, any of `failing` may be what did."""
+    """Builds the graph of a failure at the end of `stack`.
+
+    Without a `conflict`, any of the `failing` operations may be the one that raised.
+    """
     crash = Node("", stack[-1], tuple(stack[-2::-1]))
     if not failing:
         return Graph(crash, lambda moment: {})
@@ -104,7 +107,7 @@ def _places_of_operands(operation: Operation) -> Iterator[Location]:
 
 
 class _Maker:
-    """Inputs are filled in by `finish`, nearest first, until there are enough nodes."""
+    """Makes the nodes. `finish` fills in their inputs, nearest first, up to a limit."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -164,7 +167,7 @@ class _Maker:
         return self.call(maker, tensor)
 
     def _maker(self, tensor: Tensor, user: Operation) -> Operation | None:
-        """A tensor that stands for several, after a branch or a loop, is known by its origins."""
+        """Finds the operation that made a tensor. One merged from branches is found by origin."""
         origins = ((o.span, o.note) for o in reversed(tensor.origins) if o.role == "operation")
         for key in (tensor.identity, *origins):
             orders = self._orders.get(key, ())
@@ -174,7 +177,7 @@ class _Maker:
 
     @cached_property
     def _orders(self) -> dict[object, list[int]]:
-        """Of the operations that made each tensor, and of those at each place."""
+        """The operations' positions in the trace, by the tensor that they made and by place."""
         orders: dict[object, list[int]] = defaultdict(list)
         for operation in self._trace.operations:
             if operation.name.startswith(_RELAYS) or operation.name.endswith("DataLoader"):
@@ -200,7 +203,7 @@ class _Maker:
 
     @cached_property
     def _holders(self) -> dict[int, Instance]:
-        """The library's layer, subclassed or not, that made each weight."""
+        """Maps each weight to the library layer, subclassed or not, that made it."""
         return {
             weight.identity: layer
             for layer in self._constructions

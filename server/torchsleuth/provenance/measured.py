@@ -1,4 +1,4 @@
-"""The graph of what a replay measured."""
+"""Builds a failure's graph from what a replay measured."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def measured(observation: Observation, inferred: Graph) -> Graph:
 
 
 def _unstacked(observation: Observation) -> list[Value]:
-    """The field in which samples that could not be collated differ, once for each shape."""
+    """Returns the field that could not be collated, once for each of its shapes."""
     samples = observation.batch.samples if observation.batch else ()
     for fields in zip(*(sample.fields for sample in samples), strict=False):
         by_shape = {field.shape: field for field in fields if field.is_tensor}
@@ -82,7 +82,7 @@ def _events(observation: Observation) -> Iterator[Origin | None]:
 
 
 class _Maker:
-    """Inputs are filled in by `finish`, since a history is deeper than Python's stack."""
+    """Makes the nodes. `finish` fills in their inputs, since recursion would be too deep."""
 
     def __init__(self) -> None:
         self._nodes: dict[Origin, Node] = {}
@@ -139,7 +139,7 @@ class _Maker:
         return self._nodes[origin]
 
     def reuse(self, observation: Observation) -> Reuse | None:
-        """Only from one step to the next: the graph of an earlier loss is not measured."""
+        """Returns the reuse of a graph across steps. One between two losses is not measured."""
         freed, site = observation.freed_graph, observation.site
         if freed is None or (freed.same_step and freed.kept is None):
             return None
@@ -153,7 +153,7 @@ class _Maker:
             self._nodes[origin].inputs = list(filter(None, map(self.node, origin.inputs)))
 
     def sizes_at(self, moment: Moment) -> Sizes:
-        """From the same run of the function if there is one, just after the line if possible."""
+        """Returns the nearest measured sizes: from the same call, just after the line, if any."""
         function, near = moment.function, moment.node
         own = (near, near.building, near.owner)
 

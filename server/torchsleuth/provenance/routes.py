@@ -18,14 +18,14 @@ _ADDING = ("append", "appendleft", "extend", "insert", "add")
 
 @dataclass(frozen=True)
 class Route:
-    """`spans` lead from the operand, as its user writes it, back to what made it."""
+    """`spans` lead from the operand, as written where it is used, back to what made it."""
 
     spans: tuple[Span, ...]
     index: Index
 
     @property
     def entry(self) -> Span | None:
-        """The outermost name under which it was handed down to its user."""
+        """The outermost name under which the tensor was passed to the operation that uses it."""
         entry = self.spans[0] if self.spans else None
         for span in self.spans[1:]:
             parent = self.index.parent(span)
@@ -38,7 +38,7 @@ class Route:
 
     @property
     def store(self) -> Span | None:
-        """The value that is put into an attribute or a container, for the user to find there."""
+        """The expression that stores the tensor in an attribute or a container, if one does."""
         return next(filter(self._is_stored, self.spans), None)
 
     @property
@@ -64,7 +64,7 @@ class Route:
 def route(
     user: Node, source: Node, flow: Flow, span_at: Callable[[Location], Span | None]
 ) -> Route:
-    """The shortest that the text shows. Without one, it has at most a write to an item."""
+    """Finds the shortest route in the source. Failing that, it is at most a write to an item."""
     start = span_at(user.place)
     places = (source.place, *(place for place in source.callers if place not in user.callers))
     ends = {_value_of(span, flow.index).node: span for span in filter(None, map(span_at, places))}
@@ -85,10 +85,10 @@ def route(
 def carried_argument(
     user: Node, source: Node, crash: Node, index: Index, span_at: Callable[[Location], Span | None]
 ) -> Span | None:
-    """A name that a call on the way to `user` is given, and that one on the way to `source` set.
+    """Finds a variable that a call leading to `source` sets, and one leading to `user` gets.
 
-    Both are in a function that is still running at the `crash`, so this needs no way through the
-    containers in which the callee keeps the value.
+    Both calls are in a function that is still running at the `crash`. So there is no need to follow
+    the containers in which the callee keeps the value.
     """
 
     def within(scope: ast.AST, node: Node) -> list[Span]:
@@ -108,7 +108,7 @@ def carried_argument(
 
 
 def _value_of(span: Span, index: Index) -> Span:
-    """A write to an item is placed at its target or its statement, and links lead to its value."""
+    """Returns the assigned value of a write to an item, which is where links lead."""
     is_target = isinstance(getattr(span.node, "ctx", None), ast.Store)
     statement = index.parent(span) if is_target else span.node
     return Span(span.file, statement.value) if isinstance(statement, ast.Assign) else span

@@ -1,4 +1,4 @@
-"""The settings of a run that failed: those that the source explains, and any others that it had."""
+"""Collects the settings of a failed run, from its source, config files and command."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def configured(
 def _settings_of_run(
     facts: Facts, script: str, files_read: Collection[str] | None
 ) -> list[Setting]:
-    """Without a replay to say which files were read, the source or the command may name them."""
+    """Collects the settings. Without a replay, the files that were read are guessed by name."""
     project = facts.project
     trace = next((t for t in facts.traces if t.is_script and t.path == script), None)
     known = settings_in(trace) if trace else []

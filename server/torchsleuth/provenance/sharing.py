@@ -31,7 +31,7 @@ class Passes:
 
     @staticmethod
     def of(conflict: Conflict) -> Passes | None:
-        """Those of a freed graph, or of weights that an optimizer changed too early."""
+        """Returns the two passes behind a freed graph, or behind a step taken too early."""
         if conflict.kind == "backward-twice":
             return Passes(conflict.others[0], conflict.operation)
         if conflict.kind != "inplace-autograd" or not conflict.others:
@@ -42,7 +42,7 @@ class Passes:
 
     @staticmethod
     def ending_in(second: Operation) -> Passes | None:
-        """With the pass before it, if the two may share a graph on some path."""
+        """Pairs a pass with the one before it, if the two may share a graph on some path."""
         first = _backward_before(second)
         return Passes(first, second) if first and graph_of(first) & graph_of(second) else None
 
@@ -65,7 +65,7 @@ class Passes:
 
     @cached_property
     def is_repeat(self) -> bool:
-        """Whether they are one loss in two steps. One helper may also serve two models in turn."""
+        """Whether they are the same loss in two steps, and not one helper serving two models."""
         first, second = self.first, self.second
         is_same_call = first.context.stack == second.context.stack
         return first.span == second.span and (
@@ -81,7 +81,8 @@ class Passes:
         earlier, later = self.earlier, self.later
         if not self.is_repeat:
             return uses(earlier - later, earlier & later)
-        # A running average of the last step's output is as old, though no part of its loss.
+        # What was computed before the first pass, such as a running average, is also from the
+        # earlier step, even if its loss does not use it.
         older = {n for n in later if n.operation and n.operation.order < self.first.order}
         made = {n for n in later if n.operation} - older
         older |= later - descendants(made, later)
@@ -128,7 +129,7 @@ def descendants(roots: set[GraphNode], graph: set[GraphNode]) -> set[GraphNode]:
 
 
 def optimizers_after(backward: Operation) -> list[Instance]:
-    """Those that step after it, and before the next backward pass that follows a step."""
+    """Returns the optimizers that step between this backward pass and the next round's."""
     found: list[Instance] = []
     for operation in backward.trace.operations[backward.order + 1 :]:
         if operation.name == _BACKWARD and found:

@@ -29,7 +29,7 @@ def shape_of(tensor: Tensor) -> Shape | None:
 
 
 def size_of(number: Number) -> int | None:
-    """One that varies, as a batch's does, is taken at its usual value."""
+    """Returns the number's value. One that varies, like a batch size, gives its usual value."""
     symbol = number.symbol
     usual = symbol.choices[0] if symbol and symbol.varies and symbol.choices else number
     return usual.integer if usual.kind != "bool" else None
@@ -52,7 +52,7 @@ class Variables:
         return self._first_seen.get(instance, (0, ()))
 
     def sizes_at(self, moment: Moment) -> Sizes:
-        """Names that were bound only after the line are left out."""
+        """Returns the sizes that names held at a moment, without those bound later."""
         function = moment.function
         top = self._by_place.get((function.path, 0), [])
         own = self._by_place.get((function.path, function.line), []) if function.column else []
@@ -71,7 +71,7 @@ class Variables:
 
     @cached_property
     def _by_place(self) -> dict[tuple[str, int], list[Variable]]:
-        """By file and a function's first line, which is 0 for the top level."""
+        """The variables by file and by their function's first line, which is 0 at the top level."""
         found = defaultdict(list)
         for entry in self._trace.variables:
             scope = entry[0]

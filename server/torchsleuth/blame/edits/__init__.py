@@ -63,7 +63,7 @@ _FAMILIES: dict[Property | None, tuple[_Family, ...]] = {
 
 def candidates_at(site: Site) -> Iterator[Candidate]:
     crash = site.cut.graph.crash
-    # With no operand and no size to meet, as for an empty range, any larger number would pass.
+    # With no operand and no size to match, as for an empty range, any larger number would pass.
     is_aimless = crash.operation and not crash.inputs and not site.violation.sizes
     if (is_aimless and site.violation.property == "size") or _is_in_a_check(site):
         return
@@ -77,14 +77,14 @@ def candidates_at(site: Site) -> Iterator[Candidate]:
 
 
 def _only_makes_room(candidate: Candidate) -> bool:
-    """Any table takes an id once it is large enough, so that passing would show nothing."""
+    """Whether the edit just enlarges a table. Any id fits a large one, so a pass shows nothing."""
     traits = candidate.traits
     is_scaled = "factor_added" in traits or "divisor_added" in traits
     return "hard_coded" in traits or (is_scaled and "meets" not in traits)
 
 
 def _is_in_a_check(site: Site) -> bool:
-    """Nearly any edit passes that loosens the test of an `assert`, or of an `if` that raises."""
+    """Whether the site is in an `assert`, a `raise` or its guard, where loosening always passes."""
     inner = site.node
     for node in site.index.ancestors(site.node):
         if isinstance(node, ast.Assert | ast.Raise):

@@ -13,7 +13,7 @@ from torchsleuth.provenance.graph import Shape
 from torchsleuth.provenance.index import last_name
 
 _AXIS_KEYWORD = re.compile(r"(?:start_|end_)?dim[012]?|axis[12]?|dims|axes|dimension")
-# Their first whole numbers are axes.
+# Functions whose first integer arguments are axes.
 _TAKING_AXES = re.compile(
     r"(?:log_?)?softm(?:ax|in)|(?:cum|nan)?(?:sum|prod|mean)|a?(?:arg)?(?:max|min)|logsumexp|std|var"
     r"|(?:un)?squeeze_?|expand_dims|(?:un)?flatten|(?:con)?cat(?:enate)?|stack|size|transpose_?"
@@ -93,14 +93,14 @@ def _measured(site: Site, call: ast.AST) -> Shape | None:
 
 
 def _input_shape(site: Site) -> Shape | None:
-    """Of the operation that the expression is written in."""
+    """Returns the shape of the first input of the operation that the expression is written in."""
     node = site.reach.node
     is_inside = not site.reach.hops and site.reach.role != "layer" and node.inputs
     return node.inputs[0].form.shape if is_inside else None
 
 
 def _exchange(site: Site, first: int | None, second: int | None) -> set[str]:
-    """How two sizes that would change places bear on the two that disagree."""
+    """Returns the traits of swapping two sizes: whether they are the two that disagree, or one."""
     sizes = set(site.violation.sizes or ())
     if first is None or second is None or not sizes:
         return set()
@@ -148,7 +148,7 @@ def other_orders(site: Site) -> Iterator[Candidate]:
 
 
 def _trade(site: Site, names: Sequence[str]) -> set[str]:
-    """How two tensors that would change places bear on the sizes that disagree."""
+    """Returns the traits of swapping two tensors, from the sizes in which their shapes differ."""
     first, second = (site.sizes.get(f"{name}.shape") for name in names)
     if not (isinstance(first, tuple) and isinstance(second, tuple)):
         return set()
@@ -161,7 +161,7 @@ def _is_fraction(node: ast.expr) -> bool:
 
 
 def other_patterns(site: Site) -> Iterator[Candidate]:
-    """Of einsum and einops."""
+    """Swaps neighbouring axes in an einsum or einops pattern."""
     node, text = site.node, site.span.text
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and "->" in text):
         return
@@ -183,7 +183,7 @@ def other_patterns(site: Site) -> Iterator[Candidate]:
 
 
 def other_unpackings(site: Site) -> Iterator[Candidate]:
-    """Of a value that is taken apart: by an assignment, or by a loop."""
+    """Swaps neighbouring targets of an unpacking assignment or loop, or reverses an iterable."""
     parent = site.parent
     if isinstance(parent, ast.Assign | ast.For) and site.node is _assigned(parent):
         target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
@@ -206,7 +206,7 @@ def _assigned(statement: ast.Assign | ast.For) -> ast.expr:
 
 
 def other_functions(site: Site) -> Iterator[Candidate]:
-    """One that is easily taken for it."""
+    """Replaces a function by one that is often confused with it, such as `stack` by `cat`."""
     function = site.node.func if isinstance(site.node, ast.Call) else None
     if isinstance(function, ast.Attribute):
         for other in _CONFUSED.get(function.attr, ()):

@@ -1,4 +1,4 @@
-"""Edits that take from other lines what they do with the same thing."""
+"""Edits that copy what other lines do with the same variable or call."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _RESHAPING = frozenset(
 
 
 def borrowed_steps(site: Site) -> Iterator[Candidate]:
-    """A call or an index that follows the same name, or the same method, elsewhere."""
+    """Adds a reshaping call or an index that other lines apply to the same name or method."""
     for candidate, use in _borrowed(site):
         if not isinstance(use, ast.BinOp) and site.number is None:
             yield candidate
@@ -67,7 +67,7 @@ def _key(node: ast.AST) -> tuple[type, str] | None:
 
 
 def _uses(site: Site) -> dict[object, list[_Use]]:
-    """Each expression of one line that does something to an inner one, by that one's key."""
+    """Indexes the one-line expressions that transform an operand, by that operand's key."""
     if _uses not in site.cut.memory:
         found: dict[object, list[_Use]] = defaultdict(list)
         for index in map(site.cut.flow.index.of, site.cut.paths):
@@ -93,7 +93,7 @@ def _operands(node: ast.AST) -> tuple[ast.AST, ...]:
 
 
 def _is_known(name: ast.AST, site: Site) -> bool:
-    """Whether a name that another line uses stands for something at the site too."""
+    """Whether a name that another line uses is also defined at the site."""
     if isinstance(name, ast.Attribute) and spelling(name.value) == "self":
         return any(isinstance(node, ast.Attribute) for node in site.index.members[name.attr])
     return not isinstance(name, ast.Name) or _is_bound(name.id, site.node, site.index)
@@ -114,7 +114,7 @@ def _is_variable(name: str, at: ast.AST, index: FileIndex) -> bool:
 
 
 def namesakes(site: Site) -> Iterator[Candidate]:
-    """A keyword gets the variable or attribute of its own name, as most do."""
+    """Gives a keyword argument the variable or attribute of the same name, as in `dim=self.dim`."""
     keyword = site.parent
     if isinstance(keyword, ast.keyword) and keyword.arg and site.is_read:
         own = {spelling(node) for node in ast.walk(site.node)}
@@ -125,7 +125,7 @@ def namesakes(site: Site) -> Iterator[Candidate]:
 
 
 def omitted_arguments(site: Site) -> Iterator[Candidate]:
-    """A default is in force, though the caller has something of the parameter's name."""
+    """Passes an argument that was left at its default, if the caller has a value of that name."""
     call, reading = site.omitting_call, site.reach.previous
     name = spelling(reading.span.node) if reading else ""
     if not (name and call and isinstance(call.node, ast.Call)):
@@ -150,7 +150,7 @@ def _is_idle(text: str, at: ast.AST, index: FileIndex) -> bool:
 
 
 def _called(name: str, at: ast.AST, index: FileIndex) -> Iterator[str]:
-    """The ways to write what goes by that name there."""
+    """Yields `name` and `self.name`, each if it is defined at `at`."""
     if _is_variable(name, at, index):
         yield name
     home = next((node for node in index.ancestors(at) if isinstance(node, ast.ClassDef)), None)

@@ -1,4 +1,4 @@
-"""Edits to what a tensor is rather than to its shape: its dtype, its memory and its history."""
+"""Edits to a tensor's dtype, memory layout or autograd history."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def dropped_calls(site: Site) -> Iterator[Candidate]:
 
 
 def _is_idle(site: Site, kept: ast.AST) -> bool:
-    """Whether only `x = x` would be left."""
+    """Whether dropping the call would leave only `x = x`."""
     parent = site.parent
     targets = parent.targets if isinstance(parent, ast.Assign) else []
     return [site.text_of(target) for target in targets] == [site.text_of(kept)]
@@ -69,7 +69,7 @@ def flipped_flags(site: Site) -> Iterator[Candidate]:
 
 
 def _chooses_a_number(site: Site) -> bool:
-    """If a size is wrong for one value of a flag, the other value leaves that fault in place."""
+    """Whether the flag selects a size. Flipping it would then only avoid the wrong size."""
     parents = ((r.span.node, site.cut.flow.index.parent(r.span)) for r in site.reach.way_back())
     choices = (up for node, up in parents if isinstance(up, ast.IfExp) and up.test is node)
     is_setting = isinstance(site.parent, ast.Assign | ast.AnnAssign | ast.Tuple)
@@ -111,7 +111,7 @@ def copies(site: Site) -> Iterator[Candidate]:
 
 
 def detachments(site: Site) -> Iterator[Candidate]:
-    """Only for a graph that is kept too long: cutting one mends nothing else."""
+    """Adds `detach()`, but only where a graph outlives its step: it mends nothing else."""
     form, reuse = site.reach.form, site.cut.graph.reuse
     if reuse is None or not reuse.is_carried or form is None or not form.requires_grad:
         return

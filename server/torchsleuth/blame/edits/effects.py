@@ -1,4 +1,4 @@
-"""How a new value for a number bears on the two sizes that disagree."""
+"""Works out what a new value for a number would do to the two sizes that disagree."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ TELLING = frozenset({"solved", "meets", "scales", "shifts"})
 
 
 def effect_of(site: Site, new: int | None) -> set[str]:
-    """By what an experiment has measured, and else by the numbers alone."""
+    """Returns the new value's traits: from a measured gauge if there is one, else estimated."""
     old, sizes = site.number, site.violation.sizes
     if old is None or new is None or sizes is None:
         return {"effect_unknown"}
@@ -27,9 +27,9 @@ def effect_of(site: Site, new: int | None) -> set[str]:
             return {"solved", *traits}
         traits.add("unsolved")
     pairs = [sizes, sizes[::-1]]
-    # The side that the expression feeds has to become the other.
+    # The size that this expression feeds must become equal to the other size.
     ahead = [pair for pair in pairs if pair[0] == site.side] or pairs
-    # The side of a square counts twice.
+    # The number may be the side of a square, such as an image, so its square is tried too.
     if any(change in ahead for change in (*changes, (before**2, after**2))):
         return {"meets", *traits}
     for wanted, more in ((ahead, traits), (pairs, {"inverse", *traits})):
@@ -41,7 +41,7 @@ def effect_of(site: Site, new: int | None) -> set[str]:
 
 
 def _collapses(site: Site, before: int, after: int) -> bool:
-    """A size of one broadcasts and an empty loop does nothing: both pass for the wrong reason."""
+    """Whether the edit leaves a size of one or an empty loop, which pass for the wrong reason."""
     user = site.index.parents.get(site.whole)
     is_count = isinstance(user, ast.Call) and spelling(user.func) == "range" and not user.args[1:]
     is_width = isinstance(user, ast.Assign | ast.Tuple | ast.List) and not site.is_window
@@ -55,7 +55,7 @@ def shift_of(site: Site, new: int | None) -> Shift:
 
 
 def wanted_at(site: Site, value: int) -> set[int]:
-    """What the number would be if it made up the whole difference, as a factor or as a term."""
+    """Returns the values that would make up the whole difference, as a factor or as a term."""
     if gauge := site.cut.gauges.get(site.whole):
         one, two = (shift_of(site, number).new or 0 for number in (value, value + 1))
         return {value + round((gauge.root - one) / (two - one))} if one != two else set()
@@ -71,7 +71,7 @@ def wanted_at(site: Site, value: int) -> set[int]:
 
 
 def _enclosing_changes(site: Site, new: int) -> Iterator[tuple[int, int]]:
-    """What each sum or product around the expression is worth, before and after."""
+    """Yields the value of each enclosing sum or product, before and after the edit."""
     node: ast.AST = site.node
     value: int | None = new
     while node is not site.whole and value is not None:

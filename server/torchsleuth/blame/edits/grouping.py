@@ -1,4 +1,4 @@
-"""Parentheses that were left out, so that an operator binds other operands than were meant."""
+"""Edits that add parentheses, for an operator that binds the wrong operands."""
 
 from __future__ import annotations
 

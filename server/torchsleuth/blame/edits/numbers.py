@@ -24,7 +24,7 @@ _SIGNS: dict[type[ast.operator], str] = {
 _STRICTNESS: dict[type[ast.cmpop], str] = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}
 _SMALL_FACTORS = (2, 3, 4)
 _LARGEST_SLIP = 8
-_CHANCE_DIFFERENCE = 2  # Some name is always this near.
+_CHANCE_DIFFERENCE = 2  # A difference this small is matched by some name by chance.
 
 
 def other_numbers(site: Site) -> Iterator[Candidate]:
@@ -39,7 +39,7 @@ def _value_of(candidate: Candidate, site: Site) -> int | None:
 
 
 def _must_be_positive(site: Site) -> bool:
-    """A layer's width, kernel or stride: with 0 the interpreter would find nothing to object to."""
+    """Whether this is a layer's width, kernel or stride. The interpreter would accept 0 there."""
     keyword = site.parent if isinstance(site.parent, ast.keyword) else None
     call = site.index.parents[keyword] if keyword else site.parent
     name = last_name(call.func).lower() if isinstance(call, ast.Call) else ""
@@ -69,7 +69,7 @@ def _other_numbers(site: Site) -> Iterator[Candidate]:
 
 
 def _unseen_numbers(site: Site, node: ast.expr) -> Iterator[Candidate]:
-    """Of a value that was not seen, or a tensor of indices, only its place says what it is."""
+    """Edits a number whose value was not seen, or a tensor of indices, judging by its place."""
     if isinstance(node, ast.Constant | ast.Tuple | ast.List) or site.whole is not node:
         return
     if (_is_count(site) or _is_index(site)) and not _ends_in_a_literal(node):
@@ -85,7 +85,7 @@ def _is_literal(node: ast.AST) -> bool:
 
 
 def _is_index(site: Site) -> bool:
-    """Of an element, where one is out of range."""
+    """Whether the site is a subscript, in a failure about a value out of range."""
     index = site.parent if isinstance(site.parent, ast.Tuple) else site.node
     is_index = index is not None and getattr(site.index.parents.get(index), "slice", 0) is index
     return is_index and site.violation.property == "values"
@@ -99,7 +99,7 @@ def other_comparisons(site: Site) -> Iterator[Candidate]:
 
 
 def _is_count(site: Site) -> bool:
-    """Whether only a whole number can stand there."""
+    """Whether the site is an argument of `range` or a bound of a slice."""
     parent = site.parent
     is_range = isinstance(parent, ast.Call) and spelling(parent.func) == "range"
     return is_range or isinstance(parent, ast.Slice)
@@ -146,7 +146,7 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
         yield site.replaced("0", {literal, *effect_of(site, 0), *window})
     for wanted in wanted_at(site, value):
         if abs(wanted - value) > 1 and (wanted >= 0 or value < 0):
-            # Outside a layer, a 0 or a 1 is no size that someone mistook for a large one.
+            # Outside a layer's arguments, a number up to 2 is hardly a slip for a large size.
             is_leap = abs(value) <= 2 and wanted > _LARGEST_SLIP
             is_leap &= site.reach.role != "layer" or isinstance(site.parent, ast.IfExp)
             kind_of_edit = "hard_coded" if is_leap or not _is_literal(node) else literal
@@ -154,7 +154,7 @@ def _nearby(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
 
 
 def _ends_in_a_literal(node: ast.expr) -> bool:
-    """Such as `n - 1`, whose literal gets the edit."""
+    """Whether it is like `n - 1`, where the literal is edited in place of the whole sum."""
     is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
     return is_sum and isinstance(vars(node)["right"], ast.Constant)
 
@@ -181,7 +181,7 @@ def _renamed(site: Site, node: ast.expr, value: int) -> Iterator[Candidate]:
 
 
 def _texts_given_beside(site: Site) -> list[str]:
-    """A copied line that was only half adapted gives a call one thing twice."""
+    """Returns the call's other arguments. A half-adapted copy often passes one value twice."""
     call = site.index.parents[site.parent] if isinstance(site.parent, ast.keyword) else site.parent
     given = [*call.args, *(k.value for k in call.keywords)] if isinstance(call, ast.Call) else []
     return [site.text_of(node) for node in given if node is not site.node]
@@ -223,7 +223,7 @@ def _with_more_terms(site: Site, node: ast.expr, value: int) -> Iterator[Candida
 
 
 def _patching(site: Site) -> set[str]:
-    """Arithmetic on a variable that was worked out elsewhere would rather belong there."""
+    """Marks arithmetic added to a computed variable, which would better be edited at its source."""
     links = site.cut.flow.links(site.span, site.reach.callers, site.reach.node.owner)
     values = [link.span.node for link in links if link.kind == "same"]
     is_worked_out = any(not isinstance(value, ast.Constant) for value in values)

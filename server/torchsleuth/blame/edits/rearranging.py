@@ -12,7 +12,7 @@ from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.provenance.arithmetic import spelling
 from torchsleuth.provenance.graph import PARAMETER, Shape
 
-# Farther off, a call is added only if its result is seen to fit.
+# Farther than this from the failure, a call is added only if its result is seen to fit.
 _BLIND_DISTANCE = 1.5
 
 
@@ -69,7 +69,7 @@ def _product(sizes: Shape) -> int | None:
 
 
 def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
-    """Whether the new shape suits the failing operation where the old one did not."""
+    """Returns traits for each way in which the new shape fits the failure and the old did not."""
     traits = set()
     operands = site.cut.graph.crash.inputs
     others = [o.form.shape for o in operands if o.form.shape not in (old, None)]
@@ -78,10 +78,11 @@ def _fit(site: Site, old: Shape, new: Shape) -> set[str]:
     aligned = [*zip(old, new, strict=False), *zip(old[::-1], new[::-1], strict=False)]
     if any(pair in (sizes, sizes[::-1]) and None not in pair for pair in aligned):
         traits.add("meets")
-    # Only a tensor that reaches the failure in this shape can be held against its partners.
+    # Only a tensor that reaches the failure in this shape can be compared with the other operands.
     partners = [shape for shape in others if shape is not None and shape in data and old in data]
     for other in partners:
-        is_within = len(new) <= max(len(old), len(other), 2)  # Else any two tensors broadcast.
+        # With enough extra axes, any two tensors broadcast.
+        is_within = len(new) <= max(len(old), len(other), 2)
         is_aligned = len(new) == len(other) != len(old) and new[:1] == other[:1]
         if is_aligned or (is_within and _broadcast(new, other) and not _broadcast(old, other)):
             traits.add("fits_partner")
@@ -100,12 +101,12 @@ def _broadcast(first: Shape, second: Shape) -> bool:
 
 
 def other_tensors(site: Site) -> Iterator[Candidate]:
-    """Another variable of the function, whose shape would suit."""
+    """Replaces a variable by another one of the same function whose shape would fit."""
     shape, name = site.shape, spelling(site.node)
     if not name or shape is None or not site.is_read:
         return
     line = getattr(site.node, "lineno", 0)
-    # One that is there already fits itself, as in `x + x`, and drops what stood in its place.
+    # Skip variables that are already in the expression: `x + x` always fits, but drops an operand.
     is_operand = isinstance(site.parent, ast.BinOp | ast.Call | ast.List)
     present = set(map(spelling, ast.walk(site.parent))) if site.parent and is_operand else {name}
     for key, other in site.sizes.items():

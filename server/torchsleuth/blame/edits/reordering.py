@@ -15,7 +15,7 @@ _LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Raise, ast.Yield, ast.Yield
 
 
 def moved_statements(site: Site) -> Iterator[Candidate]:
-    """None in a notebook, where cells and magics may stand between two statements."""
+    """Yields the moves. Notebooks get none, since cells and magics may separate statements."""
     is_notebook = site.span.file.path.endswith(".ipynb")
     if not isinstance(site.node, ast.Name) or site.reach.is_condition or is_notebook:
         return
@@ -44,7 +44,11 @@ def _block_of(statement: ast.stmt, site: Site) -> list[ast.stmt]:
 
 
 def _overwriting(name: str, statement: ast.stmt, earlier: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """As far up as it can go without coming past what needs it, or past what else it needs."""
+    """Returns the earlier statements that overwrite `name` and that `statement` can move above.
+
+    The search stops at a statement that uses its result, assigns another of its inputs, or leaves
+    the block.
+    """
     own, needed = _names(statement, ast.Store), _names(statement, ast.Load) - {name}
     found = []
     for other in earlier:
@@ -59,7 +63,7 @@ def _overwriting(name: str, statement: ast.stmt, earlier: Sequence[ast.stmt]) ->
 
 
 def _following(statement: ast.stmt, site: Site) -> Iterator[ast.stmt]:
-    """In its block, and then in those around it within its function."""
+    """Yields the later statements of its block, then of the enclosing blocks of its function."""
     for node in (statement, *site.index.ancestors(statement)):
         if isinstance(node, SCOPES):
             return
@@ -69,7 +73,7 @@ def _following(statement: ast.stmt, site: Site) -> Iterator[ast.stmt]:
 
 
 def _is_put_to_use(name: str, following: Iterator[ast.stmt]) -> bool:
-    """If it is not, the move would only leave out the step that overwrites it."""
+    """Whether the overwritten value is read later. If not, the move would just skip that step."""
     for statement in following:
         is_read, is_stored = (name in _names(statement, kind) for kind in (ast.Load, ast.Store))
         if is_read != is_stored:
@@ -104,7 +108,7 @@ def _moved(site: Site, statement: ast.stmt, other: ast.stmt) -> Candidate:
 
 
 def _first_line(statement: ast.stmt, site: Site) -> int:
-    """The comments directly above it belong to it."""
+    """Returns the statement's first line, including the comments directly above it."""
     line, lines = statement.lineno, site.index.syntax.lines
     while line > 1 and lines[line - 2].lstrip().startswith("#"):
         line -= 1

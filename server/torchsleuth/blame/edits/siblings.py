@@ -1,4 +1,4 @@
-"""Edits that take something from a sibling: a like call's option, another key, an idle layer."""
+"""Edits taken from nearby code: a similar call's option, another key, an unused layer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_SIBLINGS = 8
 
 
 def like_siblings(site: Site) -> Iterator[Candidate]:
-    """The two differ in their data, which comes first, and in one option."""
+    """Copies an option from a call that differs only in its first argument and that option."""
     call = site.node
     if not isinstance(call, ast.Call) or not (call.keywords or call.args[1:]):
         return
@@ -26,7 +26,7 @@ def like_siblings(site: Site) -> Iterator[Candidate]:
         differing = [
             key for key in own.keys() | theirs.keys() if _dumped(own, key) != _dumped(theirs, key)
         ]
-        # A layer's sizes differ from its neighbours' as a matter of course.
+        # Layers normally differ from their neighbours in their positional sizes.
         if len(differing) != 1 or (site.reach.role == "layer" and isinstance(differing[0], int)):
             continue
         (key,) = differing
@@ -42,7 +42,7 @@ def like_siblings(site: Site) -> Iterator[Candidate]:
 
 
 def other_keys(site: Site) -> Iterator[Candidate]:
-    """A string that the file also uses as a key, in place of one."""
+    """Replaces a string key by another key of a dict that defines it."""
     node, members = site.node, site.index.members
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value):
         return
@@ -63,7 +63,7 @@ def other_keys(site: Site) -> Iterator[Candidate]:
 
 
 def idle_layers(site: Site) -> Iterator[Candidate]:
-    """One that the class builds and never uses, in place of another or around a tensor."""
+    """Uses a layer that the class builds but never reads, in place of another or on a tensor."""
     is_called = isinstance(site.parent, ast.Call) and site.parent.func is site.node
     is_layer = is_called and spelling(site.node).startswith("self.")
     if not (is_layer or (site.is_read and site.shape is not None)):

@@ -1,4 +1,4 @@
-"""The whole numbers that a function could write at a site: its names, and its own expressions."""
+"""Lists the integer expressions that an edit could write at a site."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from torchsleuth.provenance.arithmetic import spelling, whole_number
 from torchsleuth.provenance.graph import Shape
 
 _NUMERIC_NODES = (ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.Call)
-_NEARBY = 250  # Expressions on either side.
+_NEARBY = 250  # How many expressions on either side are considered.
 _LONGEST_TERM = 40
 
 
 class Term(NamedTuple):
-    """Something that the function could write, and what it is worth there."""
+    """An expression that could be written at the site, and its value there."""
 
     text: str
     value: int
@@ -65,7 +65,7 @@ def _terms_in(site: Site, scope: ast.AST) -> Iterator[Term]:
 
 
 def _measures(site: Site, name: str, shape: Shape) -> Iterator[Term]:
-    """Those axes of a tensor that have one of the two sizes, and would follow it as it varies."""
+    """Yields `x.shape[i]` for each axis that has one of the two disagreeing sizes."""
     is_fed = name.removesuffix(".shape") in site.cut.names_near_operands
     for axis, size in enumerate(shape) if is_fed else ():
         text = f"{name}[{axis}]"
@@ -74,7 +74,7 @@ def _measures(site: Site, name: str, shape: Shape) -> Iterator[Term]:
 
 
 def _outline(site: Site, scope: ast.AST) -> tuple[dict[str, int], list[ast.expr]]:
-    """The line on which each name is first bound, and the expressions that have names, in order."""
+    """Returns the line that first binds each name, and the non-literal expressions in order."""
     if scope not in site.cut.memory:
         first_bound: dict[str, int] = {}
         expressions = []
@@ -91,7 +91,7 @@ def _outline(site: Site, scope: ast.AST) -> tuple[dict[str, int], list[ast.expr]
 
 
 def _kinship(site: Site, term: ast.expr) -> set[str]:
-    """A name that feeds neither side has the right value only by chance."""
+    """Marks a term that feeds neither operand, since its value is then right only by chance."""
     names = {spelling(part).rpartition(".")[2] for part in ast.walk(term)} - {"", "self", "len"}
     last = spelling(term).rpartition(".")[2]
     return (

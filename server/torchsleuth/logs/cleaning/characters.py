@@ -18,7 +18,7 @@ _PLAIN = str.maketrans(
     "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u00a0\u3000\uff0c\uff1a\uff08\uff09",
     '\'\'"""""  ,:()',
 )
-# A folder's name keeps its typography, which a mistaken code page also makes out of other letters.
+# Folder names are left alone: their odd characters may be real, or come of a wrong code page.
 _OUTSIDE_FOLDERS = re.compile(r"(?<=[\\/])(?:(?!, |\.py)[^\\/\"]){1,80}(?=[\\/])|([^\x00-\x7f])")
 _LINK = re.compile(
     r"\[((?:[^\[\]]|\[\d{1,6}\]){1,400})\]\((?:https?|file|vscode[\w-]{0,30}):[^\s)]{0,900}\)"

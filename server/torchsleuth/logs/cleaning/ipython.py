@@ -73,7 +73,7 @@ def rewrite_ipython(lines: list[Line]) -> Iterator[Line]:
 
 
 def _without_title_names(lines: list[Line]) -> Iterator[Line]:
-    """The exception's name stands before the header too, where it is not yet the error."""
+    """Drops the exception's name from the title line, so that it is not read as the error."""
     for line, following in pairwise([*lines, Line("", 0)]):
         is_title = following.glued and following.text.endswith("call last)")
         if not (is_title and line.text.isidentifier()):

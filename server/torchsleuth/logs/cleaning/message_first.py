@@ -22,7 +22,7 @@ def rewrite_message_first(lines: list[Line]) -> Iterator[Line]:
 
 
 def _debugger(lines: list[Line], start: int) -> tuple[list[Line], int] | None:
-    """It lists the innermost frame first, and its newer versions repeat the error below."""
+    """Rewrites the debugger's format: innermost frame first, and the error perhaps repeated."""
     title = _DEBUGGER.match(lines[start].text)
     if title is None:
         return None

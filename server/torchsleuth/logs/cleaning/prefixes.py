@@ -19,7 +19,7 @@ _KNOWN_START = re.compile(
 _LONGEST_PREFIX = 160
 _MOST_PREFIXES = 8
 _VARYING = re.compile(r" *\d+")
-# It takes all the digits or none, or several in a row would try every way to share them out.
+# It matches a run of digits only as a whole, which prevents catastrophic backtracking.
 _ANY_NUMBER = r" {0,40}\d{1,40}(?!\d)"
 _ALWAYS_A_PREFIX = re.compile(r"(?:> ?)+(?![ \d>])|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z ")
 _RANK_TAG = re.compile(
@@ -40,7 +40,7 @@ def strip_prefixes(lines: list[Line]) -> Iterator[Line]:
         return
     prefixes = [learned.match(line.text) for line in lines]
     streams = [_stream(prefix[0]) if prefix else "" for prefix in prefixes]
-    # An editor's line numbers look like `srun --label`, but no number comes twice.
+    # An editor's line numbers look like the task numbers of `srun --label`, but never repeat.
     has_streams = max(Counter(filter(None, streams)).values(), default=0) > 1
     for line, prefix, stream in zip(lines, prefixes, streams, strict=True):
         if prefix:
@@ -84,7 +84,7 @@ def _learn(lines: list[Line]) -> re.Pattern[str] | None:
 
 
 def _starts_whole_traceback(prefix: re.Pattern[str], lines: list[Line], known_starts: int) -> bool:
-    """Source text or a progress bar that is glued to a frame does not also start the next line."""
+    """Whether the prefix also starts the following lines, unlike text glued to one frame."""
     followers = 0
     has_other_lines = False
     previous_was_start = False

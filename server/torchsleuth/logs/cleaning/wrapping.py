@@ -46,7 +46,7 @@ def unwrap(lines: list[Line]) -> Iterator[Line]:
 
 
 def join_broken_frames(lines: list[Line]) -> Iterator[Line]:
-    """Mends a frame that is broken where no width gives the break away."""
+    """Rejoins a frame line that was broken at no common width."""
     index = 0
     while index < len(lines):
         line, used = lines[index], 1

@@ -1,4 +1,4 @@
-"""Bounds the lines that are looked at closely to a small share of a log, whatever it holds."""
+"""Limits the lines that are parsed to a small share of a log, whatever it holds."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def effort(lines: Sequence[str]) -> int:
 
 
 class Allowance:
-    """Once it is spent, only new kinds of failure are read; once it is overdrawn, none are."""
+    """A parsing budget. Once spent, only new kinds of failure are read; once overdrawn, none."""
 
     def __init__(self) -> None:
         self.was_spent = False

@@ -1,8 +1,8 @@
-"""The words that make a template worth a look, as they are spelled in one.
+"""The words that mark a template as a possible failure, spelled as they are in templates.
 
 Each pattern is one pass over the log, and is fast only if it starts with a literal. Ordinary words
-come with the company that they keep in a failure, so that prose seldom has a clue. A clue must fit
-every line that `syntax`, `notices` or `metrics` accepts: `test_skimming.py` holds them together.
+are matched with the context that they have in a failure, so that prose seldom matches. A clue must
+match every line that `syntax`, `notices` or `metrics` accepts, which `test_skimming.py` checks.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ FRAME = re.compile(rb"\.py(?:" + _FRAME + rb")")
 TERMINATED = re.compile(rb"terminate called after")
 LISTING = re.compile(rb"\.py:: ?$")
 
-# Each start, and the ways in which it goes on. Several words share a rare letter's pass.
+# Each literal start, with its continuations. Words that share a rare letter share one pass.
 _SPELLINGS = {
     b"k": (
         rb"ip",
@@ -64,7 +64,7 @@ _SPELLINGS = {
 
 
 def pattern_of(word: bytes, *endings: bytes) -> re.Pattern[bytes]:
-    """A match runs on for a few words, which tell one kind of failure from another."""
+    """Compiles a clue. A match includes the next few words, to tell kinds of failure apart."""
     return re.compile(re.escape(word) + rb"(?:" + b"|".join(endings) + rb")[a-z ]{0,24}")
 
 

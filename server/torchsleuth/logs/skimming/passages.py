@@ -1,4 +1,4 @@
-"""Stretches of a log that are worth parsing, unless a later one only says the same again."""
+"""The stretches of a log that are worth parsing, and the dropping of repeated ones."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ _MOST_POSTPONED = 16
 
 @dataclass
 class Passage:
-    """Consecutive lines. After `is_last` some were passed over.
+    """Consecutive lines. With `is_last`, the lines after them were skipped.
 
-    `seen` counts the signs since the previous passage, both in its lines and before them.
-    `repeats` are the familiar signs that it was cut out for, and `is_news` says that it has more
-    than those. `is_excerpt` says that it may start or end in the middle of a traceback.
+    A sign is a template that may belong to a failure. `seen` counts the signs since the previous
+    passage, both in these lines and before them. `repeats` are the familiar signs for which it was
+    cut out, and `is_news` says that it also has others. With `is_excerpt`, it may start or end in
+    the middle of a traceback.
     """
 
     lines: list[str] = field(default_factory=list)
@@ -27,13 +28,13 @@ class Passage:
 
 
 class Postponed:
-    """Of the passages that repeat a failure, only the last is needed: it shows the last step."""
+    """Holds back passages that repeat a failure, to parse only the one with the last step."""
 
     def __init__(self) -> None:
         self._passages: list[Passage] = []
 
     def add(self, passage: Passage) -> Iterator[Passage]:
-        """The passages that can wait no longer, in order."""
+        """Adds a passage, and yields those that must be parsed now, in order."""
         kept, later = [passage], set(passage.repeats)
         for earlier in reversed(self._passages):
             if earlier.repeats <= later:

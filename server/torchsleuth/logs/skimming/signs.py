@@ -16,9 +16,9 @@ from torchsleuth.logs.skimming.templates import Block, reduced
 from torchsleuth.logs.syntax import find_exception
 
 MOST_TEMPLATES = 10_000
-_LINES_CHECKED = 4  # Of one template, whose numbers may matter: `skipped 0 batches`.
+_LINES_CHECKED = 4  # For each template, since its numbers may matter: `skipped 0 batches`.
 _LONGEST_CHECKED = 4000
-_MOST_A_BLOCK = 16  # Of the templates that a flood may have without end.
+_MOST_A_BLOCK = 16  # A flood may have endlessly many different templates.
 _MOST_LOST_LOSSES = 4
 _FINITE_AFTER = rb"""(?<![a-z_/]%s)[ :='"\[]{1,12}(?:tensor)?\."""
 _READING = re.compile(r" ?\d+\.\d")  # As in `MeanAbsoluteError: 0.31`.
@@ -84,7 +84,7 @@ class SignFinder:
         return signs
 
     def _recoveries(self, block: Block, signs: dict[bytes, Sign]) -> dict[bytes, Sign]:
-        """A loss that is finite again was no failure, however much later that is printed."""
+        """Finds the lines where a NaN loss is finite again, which cancels that failure."""
         lost = sorted({name for sign in signs.values() for name in sign.lost})
         watched = list(dict.fromkeys([*lost, *self._lost_losses]))[:_MOST_LOST_LOSSES]
         recoveries: dict[bytes, Sign] = {}

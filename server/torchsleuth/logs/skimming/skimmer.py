@@ -12,17 +12,18 @@ from torchsleuth.logs.skimming.tally import SAMPLES
 from torchsleuth.logs.skimming.templates import Block
 
 _LINES_BEFORE = 12
-_ALWAYS_READ = 200  # At each end. So a paste is read whole, however damaged its keywords are.
+_ALWAYS_READ = 200  # Lines at each end, so that a paste is read whole even if it is damaged.
 _KEPT_CHARACTERS = 2**16
-_LONG_LINE = 2000  # A longer line uses up the reach of several.
-_READ_IN_FULL = 1_000_000  # Of the allowance, before any repeat is only counted.
+_LONG_LINE = 2000  # A longer line counts as several.
+_READ_IN_FULL = 1_000_000  # Parsing effort, after which repeats are only counted.
 _PASSAGE_LINES = 1000
 _PASSAGE_CHARACTERS = 2**20
 
 
 class Skimmer:
-    """A diverged run prints `nan` on every line for days, and a handler a traceback on every step.
+    """Chooses the lines to parse.
 
+    A diverged run may print `nan` on every line for days, and a handler a traceback on every step.
     So once a sign is familiar, its lines are only counted, and just the last of them is read.
     """
 
@@ -39,7 +40,7 @@ class Skimmer:
         self._is_thinning = False
 
     def skim(self, text: str) -> Iterator[Passage]:
-        """The passages that `text`, which is whole lines ended by line feeds, completes."""
+        """Takes whole lines, each ended by a line feed, and yields the passages they complete."""
         self._allowance.earn(text)
         block = Block(text)
         signs = self._finder.signs_in(block)
@@ -58,17 +59,17 @@ class Skimmer:
         yield from self._advance(block, signs, done, len(block.lines))
 
     def catch_up(self) -> Iterator[Passage]:
-        """All that is postponed. Only `open_passage` is then still to be parsed."""
+        """Yields every postponed passage. Only `open_passage` then remains to be parsed."""
         return self._postponed.release()
 
     def finish(self) -> Iterator[Passage]:
-        """The last lines show whether the run got over its troubles."""
+        """Ends the log. Its last lines are always read, to see whether the run recovered."""
         self._look_back(_ALWAYS_READ)
         self.open_passage.is_news = True
         return self._close(is_last=False)
 
     def _chosen(self, block: Block, signs: dict[bytes, Sign]) -> Iterator[tuple[int, bool]]:
-        """The index of each sign to read, and whether it is news."""
+        """Yields the index of each sign to read, and whether it is still unfamiliar."""
         if len(self._times_read) > MOST_TEMPLATES:
             self._times_read.clear()
         last = {indexes[0] for indexes in block.last_indexes(signs, 1).values()}
@@ -116,7 +117,7 @@ class Skimmer:
             yield from self._close(is_last=True)
 
     def _look_back(self, most: int) -> None:
-        """It goes further if need be, since a new error may end a familiar traceback."""
+        """Reads the last `most` skipped lines, or from a traceback's header if one is nearby."""
         if not self._passed:
             return
         lines = self._passed.split("\n")[-_ALWAYS_READ - 1 : -1]
@@ -130,7 +131,7 @@ class Skimmer:
         self._size += sum(map(len, lines))
 
     def _close(self, *, is_last: bool) -> Iterator[Passage]:
-        # The parts of a longer passage cannot be left out one by one.
+        # A passage that was cut only for its length counts as news, so that no part is dropped.
         passage, self.open_passage = self.open_passage, Passage(is_news=not is_last)
         passage.is_last, passage.is_excerpt = is_last, self._is_thinning
         passage.is_news |= not is_last

@@ -1,4 +1,4 @@
-"""Learns which failures a sign stands for, so that lines which are passed over still count."""
+"""Learns which failures a sign stands for, so that skipped lines still count as repeats."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from torchsleuth.logs.skimming.signs import MOST_TEMPLATES
 from torchsleuth.logs.skimming.templates import Block
 
 SAMPLES = 24  # Divides evenly where two, three, four or eight ranks print one failure.
-_LONGEST_HELD = 1000  # Signs that may come between an exception's name and its being entered.
+# How many signs may come between an exception's name and its entry in the ledger.
+_LONGEST_HELD = 1000
 
 
 class _Mark(NamedTuple):
@@ -59,7 +60,7 @@ class Tally:
             self._failures[mark.template] = (*self._failures.get(mark.template, ()), key)
 
     def usual_at(self, position: int) -> Counter[str]:
-        """What that line would have counted for, had it been passed over."""
+        """Returns the failures that the line would have counted as, had it been skipped."""
         mark = self._by_position.get(position)
         return self._shares(mark.template, 1) if mark else Counter()
 

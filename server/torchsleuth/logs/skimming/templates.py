@@ -1,4 +1,4 @@
-"""Lines without their numbers. A healthy log, and a flood of one failure, is a handful of those."""
+"""Reduces lines to templates, without their numbers. Even a huge log has only a few."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ class Block:
 
     @cached_property
     def searchable(self) -> bytes:
-        """Every template at least once, and just once where that makes it much shorter."""
+        """The text to search for clues: every template, without repeats if there are many."""
         sample = self._reduced[:_SAMPLE_BYTES].split(b"\n")
         if sum(map(len, set(sample))) > _SAMPLE_BYTES * 3 // 4:
             return self._reduced
         return b"\n".join([*set(self.templates), b""])
 
     def last_indexes(self, templates: Collection[bytes], most: int) -> dict[bytes, list[int]]:
-        """Where each last stands, latest first. In a flood, the search ends after a few lines."""
+        """Returns the last `most` line indexes of each template, latest first."""
         found: dict[bytes, list[int]] = {template: [] for template in templates}
         wanted = set(templates)
         for back, template in enumerate(reversed(self.templates) if wanted else (), 1):
