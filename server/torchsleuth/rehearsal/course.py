@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass, replace
 
 from torchsleuth.findings import Location
-from torchsleuth.replay.observations.decoding import Decoder
-from torchsleuth.replay.observations.values import Origin
+from torchsleuth.replay.decoding import salvage
 from torchsleuth.replay.records import FailureRecord, RunRecord
 from torchsleuth.replay.result import ReplayResult
 
@@ -93,7 +92,7 @@ class Course:
         ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.pid))
         process = run.main if run.cause else next(iter(ordered), None)
         facts = process.replay.get("course") if process else None
-        return Decoder(Origin, None).decode(cls, facts) or cls()
+        return salvage(cls, facts) or cls()
 
     def real_step(self, step: int) -> int:
         ahead = (at.real - at.step for at in reversed(self.landings) if at.step <= step)

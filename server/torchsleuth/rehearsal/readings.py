@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 from torchsleuth.findings import Location
+from torchsleuth.replay.decoding import salvage
 from torchsleuth.replay.documents import Json
-from torchsleuth.replay.observations.decoding import Decoder
-from torchsleuth.replay.observations.values import Origin
 from torchsleuth.replay.records import RunRecord
 
 # The user's frames, outermost first. Only their lines are known.
@@ -46,8 +45,7 @@ class Readings:
         return {name for process in self.processes for name in process}
 
     def each(self, kind: type[_Kind]) -> list[_Kind]:
-        decoder = Decoder(Origin, None)
-        decoded = (decoder.decode(kind, process.get(kind.gauge)) for process in self.processes)
+        decoded = (salvage(kind, process.get(kind.gauge)) for process in self.processes)
         return [reading for reading in decoded if reading is not None]
 
     def first(self, kind: type[_Kind]) -> _Kind | None:

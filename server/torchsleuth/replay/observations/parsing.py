@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchsleuth.findings import InputError
-from torchsleuth.replay.observations.decoding import Decoder
+from torchsleuth.replay.decoding import salvage, salvage_graph
 from torchsleuth.replay.observations.failures import Observation
 from torchsleuth.replay.observations.values import LineValues, Origin
 
@@ -14,12 +14,9 @@ def parse_observation(document: object) -> Observation:
     """A malformed field is dropped; another version is refused."""
     if not isinstance(document, dict) or document.get("version") != VERSION:
         raise InputError("the replay's observation was written by another version of torchsleuth")
-    decoder = Decoder(Origin, document.get("origins"))
-    return decoder.decode(Observation, document) or Observation()
+    return salvage_graph(Observation, document, Origin, document.get("origins")) or Observation()
 
 
 def parse_line_values(document: object) -> tuple[LineValues, ...]:
     """Reads what the probe captured line by line, leaving out whatever is malformed."""
-    decoder = Decoder(Origin, None)
-    entries = document if isinstance(document, list) else []
-    return tuple(filter(None, (decoder.decode(LineValues, entry) for entry in entries)))
+    return salvage(tuple[LineValues, ...], document) or ()

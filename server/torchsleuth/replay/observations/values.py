@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 from torchsleuth.findings import Location
 
 Number = int | float
 Scalar = bool | int | float | str
-Sizes = dict[str, int | tuple[int, ...]]
+
+
+def _read_sizes(data: Any) -> dict[str, int | tuple[int, ...]]:
+    """Leaves out a malformed shape whole, since a shape with an axis missing would mislead."""
+    return {
+        name: tuple(size) if isinstance(size, list) else size
+        for name, size in data.items()
+        if type(size) is int or (type(size) is list and all(type(n) is int for n in size))
+    }
+
+
+Sizes = Annotated[dict[str, int | tuple[int, ...]], _read_sizes]
 
 
 @dataclass(frozen=True)
