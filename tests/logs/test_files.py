@@ -149,3 +149,10 @@ def test_follow_sees_appends_split_characters_and_truncation(tmp_path):
     assert next(chunks) == "\u00e9\n"
     file.write_text("new\n")
     assert next(chunks) == "new\n"
+    file.write_text("a longer one, written over it\n")
+    assert next(chunks) == "a longer one, written over it\n"
+    with file.open("a") as appended:
+        appended.write("last words\n")
+    file.rename(tmp_path / "log.1")
+    file.write_text("rotated\n")
+    assert (next(chunks), next(chunks)) == ("last words\n", "rotated\n")

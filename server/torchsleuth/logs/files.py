@@ -14,6 +14,7 @@ from torchsleuth.findings import InputError
 from torchsleuth.logs.decoding import CHUNK_BYTES, decoded, unpacked
 from torchsleuth.logs.incident import Incident
 from torchsleuth.logs.reader import LogReader
+from torchsleuth.logs.tail import Tail
 
 StrPath = str | os.PathLike[str]
 
@@ -46,15 +47,18 @@ def follow(path: StrPath) -> Iterator[str]:
     A file that is truncated or replaced is read again from its start.
     """
     while True:
-        with _opened(path) as file:
+        with _opened(path, buffering=0) as file:
             yield from decoded(_growing(file, path), os.fspath(path))
 
 
 def _growing(file: IO[bytes], path: StrPath) -> Iterator[bytes]:
+    """Ends once the file is rewritten, or has been read to its end after another took its name."""
+    tail = Tail()
     while True:
         is_last = _was_replaced(file, path)
-        yield from _chunks(file)
-        if is_last:
+        while data := tail.read_on(file, CHUNK_BYTES):
+            yield data
+        if is_last or data is None:
             return
         yield b""
         time.sleep(_POLL_SECONDS)
@@ -62,17 +66,20 @@ def _growing(file: IO[bytes], path: StrPath) -> Iterator[bytes]:
 
 def _was_replaced(file: IO[bytes], path: StrPath) -> bool:
     try:
-        now = os.stat(path)
+        return os.stat(path).st_ino != os.fstat(file.fileno()).st_ino
     except FileNotFoundError:
         return False
-    return now.st_ino != os.fstat(file.fileno()).st_ino or now.st_size < file.tell()
 
 
 @contextmanager
-def _opened(path: StrPath) -> Iterator[IO[bytes]]:
+def _opened(path: StrPath, buffering: int = -1) -> Iterator[IO[bytes]]:
     try:
         is_standard_input = os.fspath(path) == "-"
-        with nullcontext(sys.stdin.buffer) if is_standard_input else open(path, "rb") as file:
+        with (
+            nullcontext(sys.stdin.buffer)
+            if is_standard_input
+            else open(path, "rb", buffering) as file
+        ):
             yield file
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file") from error

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchsleuth.logs.decoding import decoder_for
+from torchsleuth.logs.tail import Tail
 from torchsleuth.lsp.runs.following import RunFollower
 from torchsleuth.lsp.runs.intake import Stream
 from torchsleuth.lsp.workspace.folders import Folder, Workspace
@@ -21,17 +22,13 @@ MAX_FOLLOWED_LOGS = 16
 _POLL_SECONDS = 1.0
 _FRESH_SECONDS = 24 * 3600
 _TAIL_BYTES = 4 * 2**20
-_HEAD_BYTES = 256
 _MOST_BYTES_A_POLL = 16 * 2**20
 
 
 @dataclass
 class _Log:
-    """`head` is how the file began, which tells a rewritten log from one that grew."""
-
     stream: Stream
-    offset: int
-    head: bytes = b""
+    tail: Tail
     decoder: codecs.IncrementalDecoder | None = None
 
 
@@ -70,26 +67,26 @@ class LogWatcher:
 
     async def _read_on(self, folder: Folder, file: Path, status: os.stat_result) -> None:
         log, size = self._logs.get(file), status.st_size
-        head = await asyncio.to_thread(_read, file, 0, _HEAD_BYTES)
-        if log is None or size < log.offset or not head.startswith(log.head):
-            seen = self._idle_sizes.get(file, 0)
-            log = self._start(folder, file, max(seen if seen <= size else 0, _tail_of(size)))
-        log.head, log.stream.run.written_at = head, status.st_mtime
         # The file itself holds what the reader is not ready for.
-        if size > log.offset and head and not log.stream.backlog.is_long:
-            length = min(size - log.offset, _MOST_BYTES_A_POLL)
-            data = await asyncio.to_thread(_read, file, log.offset, length)
-            log.offset += len(data)
-            log.decoder = log.decoder or decoder_for(head)
+        most = 0 if log and log.stream.backlog.is_long else _MOST_BYTES_A_POLL
+        data = await asyncio.to_thread(_read, file, log.tail, most) if log else None
+        if log is None or data is None:
+            seen = self._idle_sizes.get(file, 0)
+            tail = Tail(max(seen if seen <= size else 0, _tail_of(size)))
+            data = await asyncio.to_thread(_read, file, tail, _MOST_BYTES_A_POLL)
+            log = self._start(folder, file, tail)
+        log.stream.run.written_at = status.st_mtime
+        if data:
+            log.decoder = log.decoder or decoder_for(log.tail.head)
             log.stream.write(log.decoder.decode(data))
 
-    def _start(self, folder: Folder, file: Path, offset: int) -> _Log:
+    def _start(self, folder: Folder, file: Path, tail: Tail) -> _Log:
         if earlier := self._logs.get(file):
             earlier.stream.run.dismiss(lambda cause: True)
             earlier.stream.close()
         run = self._follower.new_run("log", folder.path_of(file), folder)
         run.cwd = file.parent
-        self._logs[file] = _Log(self._follower.follow(run), offset)
+        self._logs[file] = _Log(self._follower.follow(run), tail)
         return self._logs[file]
 
 
@@ -117,7 +114,6 @@ def _matches(root: Path, patterns: Sequence[str]) -> Iterator[Path]:
             yield from root.glob(pattern)
 
 
-def _read(file: Path, start: int, length: int) -> bytes:
+def _read(file: Path, tail: Tail, most: int) -> bytes | None:
     with file.open("rb") as opened:
-        opened.seek(start)
-        return opened.read(length)
+        return tail.read_on(opened, most)
