@@ -13,7 +13,6 @@ from torchsleuth.rehearsal.running import RehearsalRunner, without_failures
 from torchsleuth.rehearsal.suspicion import Suspicion
 from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.judging import sameness
-from torchsleuth.replay.observations import parse_observation
 from torchsleuth.replay.records import FailureRecord
 
 # What a confirmation may add to the set-up, and its share of what is left of the budget.
@@ -186,7 +185,7 @@ class Confirming:
 
 def _parted_though_cut_alike(attempt: Attempt, cause: FailureRecord) -> bool:
     """Ranks that left out the same turns, and ended their loops together, parted by themselves."""
-    parting = parse_observation(cause.observation).parting if cause.observation else None
+    parting = cause.observation.parting if cause.observation else None
     ranks = [
         p.replay["pacing"]
         for p in attempt.run.processes

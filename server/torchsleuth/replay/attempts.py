@@ -83,7 +83,7 @@ class Attempt:
 
     @property
     def steps_executed(self) -> int:
-        told = self.ending.progress.get("executed", 0)
+        told = self.ending.progress.executed if self.ending.progress else 0
         return int(max(self.facts.get("steps_executed", 0), told))
 
     @property

@@ -17,6 +17,7 @@ from typing import (
     TYPE_CHECKING,
     Annotated,
     Any,
+    Literal,
     TypeVar,
     Union,
     get_args,
@@ -86,12 +87,20 @@ def _converter(is_lenient: bool) -> Converter:
     register(is_dataclass, lambda kind: _dataclass(kind, converter, ignored))
     register(_is_a(tuple), lambda hint: _tuple(hint, converter, ignored))
     register(_is_a(Union, UnionType), lambda hint: _union(hint, converter))
+    converter.register_structure_hook_func(_is_a(Literal), _literal)
     register(_is_a(Annotated), lambda hint: _reader(hint.__metadata__[0]))
     return converter
 
 
 def _is_a(*origins: object) -> Callable[[Any], bool]:
     return lambda hint: get_origin(hint) in origins
+
+
+def _literal(data: Any, hint: Any) -> Any:
+    """cattrs' own hook raises an error that is not one of `MALFORMED`."""
+    if data not in get_args(hint):
+        raise ValueError(data)
+    return data
 
 
 def _reader(read: Callable[[object], Any]) -> Hook:

@@ -10,9 +10,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 
 from torchsleuth.findings import InputError
+from torchsleuth.replay.decoding import MALFORMED, decode, exactly
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -20,7 +21,6 @@ Json = dict[str, Any]
 LARGEST_DOCUMENT = 64 * 2**20
 FILE_NAME = re.compile(r"[\w-][\w.-]*")
 _NO_SURPRISES = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK"))
-_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError)
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def reading(name: str) -> Iterator[None]:
     """Turns whatever damage to the recording of that name causes into one message."""
     try:
         yield
-    except (FileNotFoundError, NotADirectoryError, *_DAMAGE) as error:
+    except (FileNotFoundError, NotADirectoryError, *MALFORMED) as error:
         raise InputError(f"the recording {name} is damaged") from error
     except OSError as error:
         raise InputError(f"the recording {name} cannot be read: {reason(error)}") from error
@@ -54,36 +54,30 @@ def read_member(path: Path) -> bytes:
 
 
 def read_document(path: Path) -> Json:
-    return typed(json.loads(read_member(path)), dict)
+    return exactly(json.loads(read_member(path)), dict)
 
 
-def typed(value: object, kind: type[T]) -> T:
-    if type(value) is not kind:
-        raise TypeError(value)
-    return value
+def read_message(kind: type[T], path: Path) -> T:
+    return decode(kind, read_document(path))
 
 
 def count(value: object) -> int:
-    number = typed(value, int)
+    number = exactly(value, int)
     if not 0 <= number < 2**63:
         raise ValueError(value)
     return number
 
 
-def moment(value: object) -> float:
+def _moment(value: object) -> float:
     """Seconds since 1970."""
     if not isinstance(value, int | float) or not math.isfinite(value) or not 0 <= value < 2**37:
         raise ValueError(value)
     return float(value)
 
 
-def texts(value: object) -> tuple[str, ...]:
-    return tuple(typed(item, str) for item in typed(value, list))
-
-
-def system_text(value: object) -> str:
+def _system_text(value: object) -> str:
     """Text that can be given to the system, as a path, an argument or a variable."""
-    text = typed(value, str)
+    text = exactly(value, str)
     if b"\0" in os.fsencode(text):
         raise ValueError(value)
     return text
@@ -91,7 +85,13 @@ def system_text(value: object) -> str:
 
 def file_name(value: object) -> str:
     """A name that does not lead out of its folder."""
-    name = typed(value, str)
+    name = exactly(value, str)
     if not FILE_NAME.fullmatch(name):
         raise ValueError(value)
     return name
+
+
+Count = Annotated[int, count]
+Moment = Annotated[float, _moment]
+SystemText = Annotated[str, _system_text]
+FileName = Annotated[str, file_name]

@@ -95,9 +95,7 @@ class _HealthyRun:
         with suppress(InputError):
             content = self._recording.kept_file(path)
             # Going back to such a copy would put the gap in place of the user's secret.
-            has_gaps = self.paths[path].get("has_gaps") and spotting.REMOVED.encode() in (
-                content or b""
-            )
+            has_gaps = self.paths[path].has_gaps and spotting.REMOVED.encode() in (content or b"")
             return None if has_gaps else content
         return None
 

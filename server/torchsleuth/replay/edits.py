@@ -85,7 +85,7 @@ class Edits:
             old = recording.kept_file(path)
             new = (replacements[path] or b"") if path in replacements else None
             if old is None:
-                recorded = (entry.get("size"), entry.get("modified"))
+                recorded = (entry.size, entry.modified)
                 if new is not None or stamp(root / path) != recorded:
                     self.unkept.append(path)
             elif old != (new := _read(root / path) if new is None else new):

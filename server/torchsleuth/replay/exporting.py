@@ -19,7 +19,9 @@ from torchsleuth.probe import storage
 from torchsleuth.probe.secrecy import commands, copies, names, reports
 from torchsleuth.probe.secrecy.known import Secrets, is_secret_value
 from torchsleuth.replay import documents
+from torchsleuth.replay.decoding import decode
 from torchsleuth.replay.documents import Json
+from torchsleuth.replay.messages import FileEntry
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import REPORTS
 
@@ -66,9 +68,9 @@ class Export:
             known.learn_file(str(recording.root / path))
         for process in recording.run.processes:
             for path, entry in process.files.items():
-                if "sha256" in entry and names.holds_secrets(path):
+                if entry.sha256 and names.holds_secrets(path):
                     known.learn_content(recording.copy(entry))
-                elif "sha256" in entry and not copies.study(path, recording.copy(entry), known):
+                elif entry.sha256 and not copies.study(path, recording.copy(entry), known):
                     self._uncleanable.add(path)
 
     def _choose_snapshots(self) -> None:
@@ -120,9 +122,10 @@ class Export:
             "notes": list(dict.fromkeys([*report["notes"], *self._notes])),
         }
 
-    def _file(self, path: str, entry: Json) -> Json:
-        if "sha256" not in entry:
-            return entry
+    def _file(self, path: str, written: Json) -> Json:
+        entry = decode(FileEntry, written)
+        if not entry.sha256:
+            return written
         kept = self._recording.copy(entry)
         is_left_out = names.holds_secrets(path) or path in self._uncleanable
         copy = None if is_left_out else copies.without_secrets(kept, self._known)
@@ -131,7 +134,7 @@ class Export:
         digest = sha256(copy).hexdigest()
         self.contents[f"{storage.FILES}/{digest}"] = copy
         # The original's hash stays here, as a weak password could be guessed from it.
-        has_gaps = copy != kept or entry.get("has_gaps")
+        has_gaps = copy != kept or entry.has_gaps
         return {"sha256": digest, "has_gaps": True} if has_gaps else {"sha256": digest}
 
 

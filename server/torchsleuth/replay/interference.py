@@ -88,7 +88,8 @@ def _exit_of(ending: Ending) -> FailureRecord | None:
 def _is_own(failure: FailureRecord, known: Collection[Incident]) -> bool:
     incident = failure.incident
     innermost = incident.frames[-1].path if incident.frames else ""
-    is_torchs = (failure.observation or {}).get("operation") or _COMPUTING.search(innermost)
+    operation = failure.observation and failure.observation.operation
+    is_torchs = operation or _COMPUTING.search(innermost)
     is_plain = not incident.exception or incident.exception in _MISTAKES
     return bool(is_torchs) or is_plain or any(_is_alike(incident, other) for other in known)
 

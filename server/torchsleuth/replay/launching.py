@@ -16,7 +16,8 @@ from typing import IO, Any
 from torchsleuth.findings import InputError
 from torchsleuth.probe import storage
 from torchsleuth.probe.protection import journal
-from torchsleuth.replay.documents import Json
+from torchsleuth.replay.decoding import salvage
+from torchsleuth.replay.messages import Progress
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _POLL_SECONDS = 0.02
@@ -41,7 +42,7 @@ class Ending:
     exit_code: int | None
     was_cut_short: bool
     output: str
-    progress: Json
+    progress: Progress | None
 
 
 class Supervised:
@@ -123,8 +124,8 @@ class Launch:
                 return True
             if time.monotonic() - started > _HANDSHAKE_SECONDS and not self._word("run/handshake"):
                 break
-            if (progress := self._word("run/progress")) and progress["step"] != step:
-                self.on_step(step := progress["step"])
+            if (progress := self._progress()) and progress.step != step:
+                self.on_step(step := progress.step)
             if self.on_imports and (imports := self.work / "run" / "imports").exists():
                 self.on_imports(imports)
             if on_port and (port := self._word("run/debug-port")):
@@ -140,7 +141,10 @@ class Launch:
     def ending(self, exit_code: int | None, was_cut_short: bool, output: str) -> Ending:
         if self._has_write_failed():
             raise NoRoomError(self.work)
-        return Ending(exit_code, was_cut_short, output, self._word("run/progress") or {})
+        return Ending(exit_code, was_cut_short, output, self._progress())
+
+    def _progress(self) -> Progress | None:
+        return salvage(Progress, self._word("run/progress"))
 
     def _has_write_failed(self) -> bool:
         return not (self.work / "run" / storage.NO_WRITE_FAILED).exists()

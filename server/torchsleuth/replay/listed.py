@@ -9,7 +9,8 @@ from pathlib import Path
 
 from torchsleuth.findings import Fix, InputError
 from torchsleuth.probe import storage
-from torchsleuth.replay.documents import read_document, reading, texts
+from torchsleuth.replay.decoding import decode
+from torchsleuth.replay.documents import read_document, reading
 from torchsleuth.replay.recordings import Store
 
 _FILE = "listed-fixes.json"
@@ -24,7 +25,8 @@ def remember(root: Path, recording: str, fixes: Sequence[Fix]) -> None:
 def recall(root: Path, recording: str, fixes: Sequence[Fix], number: int) -> Fix | None:
     """The one of `fixes` that was last listed with that number, from 1."""
     with suppress(InputError), reading(recording):
-        listed = texts(read_document(Store(root).get(recording).folder / _FILE)["fixes"])
+        document = read_document(Store(root).get(recording).folder / _FILE)
+        listed = decode(tuple[str, ...], document["fixes"])
         return next((fix for fix in fixes if _digest(fix) in listed[number - 1 : number]), None)
     return None
 

@@ -5,22 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torchsleuth.logs import Frame, Incident
-from torchsleuth.replay.documents import (
-    Json,
-    count,
-    file_name,
-    moment,
-    read_document,
-    reading,
-    system_text,
-    texts,
-    typed,
+from torchsleuth.replay.documents import Json, read_message, reading
+from torchsleuth.replay.messages import (
+    FailureEntry,
+    FileEntry,
+    Position,
+    ProcessReport,
+    SnapshotEntry,
 )
 
-Position = tuple[tuple[str, int, int], ...]
+if TYPE_CHECKING:
+    from torchsleuth.replay.observations import Observation
 
 REPORTS = "process-*.json"
 
@@ -40,7 +38,14 @@ class FailureRecord:
     position: Position = ()
     time: float = 0.0
     role: str = ""
-    observation: Json | None = None
+    raw_observation: Json | None = None
+
+    @cached_property
+    def observation(self) -> Observation | None:
+        # Imported here, as listing recordings needs none of these classes.
+        from torchsleuth.replay.observations import parse_observation
+
+        return parse_observation(self.raw_observation) if self.raw_observation else None
 
     @property
     def site(self) -> Frame | None:
@@ -52,18 +57,11 @@ class FailureRecord:
 
     @property
     def was_inspected(self) -> bool:
-        return bool(self.observation and self.observation.get("inspected"))
+        return bool(self.observation and self.observation.inspected)
 
     @property
     def shown_step(self) -> int | None:
         return self.step if self.position or self.step else None
-
-
-@dataclass(frozen=True)
-class SnapshotRecord:
-    step: int
-    position: Position
-    file: str
 
 
 @dataclass(frozen=True)
@@ -82,8 +80,8 @@ class ProcessRecord:
     data_loops: tuple[str, ...]
     losses: tuple[tuple[int, float], ...]
     failures: tuple[FailureRecord, ...]
-    snapshots: tuple[SnapshotRecord, ...]
-    files: dict[str, Json]
+    snapshots: tuple[SnapshotEntry, ...]
+    files: dict[str, FileEntry]
     created: tuple[str, ...]
     outside: tuple[str, ...]
     notes: tuple[str, ...]
@@ -134,7 +132,7 @@ class RunRecord:
         return max((process.steps for process in self.processes), default=0)
 
     @property
-    def files(self) -> dict[str, Json]:
+    def files(self) -> dict[str, FileEntry]:
         return {path: entry for p in self.processes for path, entry in p.files.items()}
 
 
@@ -151,65 +149,44 @@ def _linked(failure: FailureRecord, earlier: list[FailureRecord]) -> FailureReco
 def read_run(folder: Path) -> RunRecord:
     with reading(folder.name):
         reports = sorted(folder.glob(REPORTS))
-        return RunRecord(tuple(_process(read_document(report)) for report in reports))
+        return RunRecord(tuple(_process(read_message(ProcessReport, report)) for report in reports))
 
 
-def _process(data: Json) -> ProcessRecord:
-    role, rank = typed(data["role"], str), None if data["rank"] is None else count(data["rank"])
-    for path, entry in data["files"].items():
-        system_text(path)
-        file_name(entry.get("sha256", "unkept"))
+def _process(report: ProcessReport) -> ProcessRecord:
     return ProcessRecord(
-        role=role,
-        rank=rank,
-        pid=count(data["pid"]),
-        born=typed(data.get("born", ""), str),
-        has_ended={"running": False, "ended": True}[data["status"]],
-        seed=count(data["seed"]),
-        python=system_text(data["python"]),
-        device=typed(data["device"], str),
-        steps=count(data["steps"]),
-        data_loops=texts(data["data_loops"]),
-        losses=tuple((count(step), float(loss)) for step, loss in typed(data["losses"], list)),
-        failures=tuple(_failure(entry, role, rank) for entry in typed(data["failures"], list)),
-        snapshots=tuple(map(_snapshot, typed(data["snapshots"], list))),
-        files=data["files"],
-        created=tuple(map(system_text, texts(data["created"]))),
-        outside=tuple(map(system_text, texts(data.get("outside", [])))),
-        notes=texts(data["notes"]),
-        replay=typed(data.get("replay", {}), dict),
+        role=report.role,
+        rank=report.rank,
+        pid=report.pid,
+        born=report.born,
+        has_ended=report.status == "ended",
+        seed=report.seed,
+        python=report.python,
+        device=report.device,
+        steps=report.steps,
+        data_loops=report.data_loops,
+        losses=report.losses,
+        failures=tuple(_failure(entry, report) for entry in report.failures),
+        snapshots=report.snapshots,
+        files=report.files,
+        created=report.created,
+        outside=report.outside,
+        notes=report.notes,
+        replay=report.replay,
     )
 
 
-def _snapshot(data: Json) -> SnapshotRecord:
-    position = read_position(data["position"])
-    return SnapshotRecord(count(data["step"]), position, file_name(data["file"]))
-
-
-def read_position(data: Any) -> Position:
-    loops = typed(data, list)
-    return tuple((typed(site, str), count(entry), typed(turn, int)) for site, entry, turn in loops)
-
-
-def _frame(data: Json) -> Frame:
-    path, line = system_text(data["path"]), typed(data["line"], int)
-    function, source = typed(data["function"], str), typed(data["source"], str)
-    return Frame(path, line, function, source, typed(data["user"], bool))
-
-
-def _failure(data: Json, role: str, rank: int | None) -> FailureRecord:
-    step, last_step = count(data["step"]), count(data["last_step"])
-    position = read_position(data["position"])
+def _failure(entry: FailureEntry, report: ProcessReport) -> FailureRecord:
+    step, last_step, position = entry.step, entry.last_step, entry.position
     incident = Incident(
-        key=typed(data["key"], str),
-        exception=typed(data["exception"], str),
-        message=typed(data["message"], str),
-        frames=tuple(map(_frame, typed(data["frames"], list))),
-        count=max(1, count(data["count"])),
+        key=entry.key,
+        exception=entry.exception,
+        message=entry.message,
+        frames=tuple(Frame(f.path, f.line, f.function, f.source, f.user) for f in entry.frames),
+        count=max(1, entry.count),
         steps=(step, last_step) if position or step else None,
-        rank=rank,
-        swallowed=typed(data["swallowed"], bool),
+        rank=report.rank,
+        swallowed=entry.swallowed,
     )
-    observation = typed(data.get("observation") or {}, dict) or None
-    time = moment(data["time"])
-    return FailureRecord(incident, step, last_step, position, time, role, observation)
+    return FailureRecord(
+        incident, step, last_step, position, entry.time, report.role, entry.observation
+    )

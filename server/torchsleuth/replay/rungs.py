@@ -11,9 +11,10 @@ from torchsleuth import __version__
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
 from torchsleuth.probe import storage
+from torchsleuth.replay.decoding import decode
 from torchsleuth.replay.documents import Json, read_document, reading
+from torchsleuth.replay.messages import Position
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import read_position
 from torchsleuth.replay.result import Method
 
 
@@ -70,7 +71,7 @@ def recall(recording: Recording, device: str) -> Rung | None:
             incident = Incident(
                 seen["key"], seen["exception"], seen["message"], frames, swallowed=seen["swallowed"]
             )
-            target = {**data["target"], "position": read_position(data["target"]["position"])}
+            target = {**data["target"], "position": decode(Position, data["target"]["position"])}
             return Rung(data["method"], data["changes"], incident, target)
     return None
 

@@ -11,9 +11,8 @@ from torchsleuth.replay.attempts import Attempt, Runner
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.judging.next_failure import edited_spans
 from torchsleuth.replay.judging.outcomes import Verdict, describe_exit
-from torchsleuth.replay.observations import LineValues, parse_line_values, parse_observation
+from torchsleuth.replay.observations import LineValues, parse_line_values
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device, ReplayRequest, device_named
 from torchsleuth.replay.result import ReplayedFailure, ReplayResult
 
@@ -77,12 +76,7 @@ def _failures(attempt: Attempt) -> tuple[ReplayedFailure, ...]:
     code = attempt.ending.exit_code
     if code and not attempt.run.failures:
         return (ReplayedFailure(Incident("exit", "", f"the command {describe_exit(code)}")),)
-    return tuple(map(_replayed, attempt.run.failures))
-
-
-def _replayed(failure: FailureRecord) -> ReplayedFailure:
-    observation = parse_observation(failure.observation) if failure.observation else None
-    return ReplayedFailure(failure.incident, observation)
+    return tuple(ReplayedFailure(f.incident, f.observation) for f in attempt.run.failures)
 
 
 def _uncleared(

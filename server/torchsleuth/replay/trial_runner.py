@@ -14,8 +14,9 @@ from torchsleuth.logs import Incident
 from torchsleuth.probe.recording.memory import Memory
 from torchsleuth.replay.attempts import Attempt, Plan, Runner, writing_scratch
 from torchsleuth.replay.commands import obstacle
-from torchsleuth.replay.documents import Json, read_document, reading
+from torchsleuth.replay.documents import Json, read_message, reading
 from torchsleuth.replay.judging import sameness
+from torchsleuth.replay.messages import Needs
 from torchsleuth.replay.records import RunRecord
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.warm import WarmProcess, can_be_warm
@@ -41,7 +42,7 @@ class TrialRunner(Runner):
         self._parent, self.hash_seed = parent, parent.hash_seed
         self._warm: WarmProcess | None = None
         self._shown: Attempt | None = None
-        self._needs: Json = {}
+        self._needs = Needs()
         self._memory = Memory()
         self._limit = self._least_free = 0
         self._deadline = self._allowance = math.inf
@@ -71,23 +72,23 @@ class TrialRunner(Runner):
         if self._memory.room().free < _LEAST_BYTES_FOR_WARMTH:
             return
         with suppress(OSError, InputError):
-            variables = self._needs.get("before_torch", {})
+            variables = self._needs.before_torch
             self._warm = WarmProcess(self, self._request.root.resolve(), variables)
             self._parent.on_imports = self._keep_up
 
     def _keep_up(self, imports: Path) -> None:
         with suppress(InputError), reading(imports.name):
-            if not self._needs:
-                self._needs = read_document(imports)
+            if self._needs == Needs():
+                self._needs = read_message(Needs, imports)
                 self._start_like_program()
             if self._warm and self._warm.is_idle:
-                so_far = read_document(imports)
+                so_far = read_message(Needs, imports)
                 imports.unlink()
-                self._warm.load_ahead(so_far["modules"], so_far["variables"])
+                self._warm.load_ahead(so_far.modules, so_far.variables)
 
     def _start_like_program(self) -> None:
         """Torch reads some variables only as it is imported."""
-        if self._warm and self._warm.variables != self._needs.get("before_torch", {}):
+        if self._warm and self._warm.variables != self._needs.before_torch:
             self.cool_down()
         self.warm_up()
 
@@ -101,19 +102,19 @@ class TrialRunner(Runner):
         """Takes `shown` for the run to vary. False if there is no room in memory for it."""
         self._shown, main, self.recording = shown, shown.run.main, self._parent.recording
         with suppress(InputError), reading(shown.folder.name):
-            self._needs = read_document(shown.folder / f"needs-{main and main.pid}")
-        peak, free = self._needs.get("peak", 0), self._memory.room().free
+            self._needs = read_message(Needs, shown.folder / f"needs-{main and main.pid}")
+        peak, free = self._needs.peak, self._memory.room().free
         spare = int(free * _MEMORY_SHARE) - peak * len(shown.run.processes)
         growth = min(spare, _GROWTH * peak + _LEEWAY_BYTES) if peak else spare
-        self._limit = max(self._needs.get("reserved", 0), peak) + growth
+        self._limit = max(self._needs.reserved, peak) + growth
         # The limit is each process's own, and shared memory escapes it.
         self._least_free = int(free * (1 - _MEMORY_SHARE) / 2)
-        return bool(spare > 0)
+        return spare > 0
 
     def load_libraries(self) -> None:
         """Waits until the warm process has those of the run, or else does without it."""
         self._start_like_program()
-        modules, variables = self._needs.get("modules", {}), self._needs.get("variables", {})
+        modules, variables = self._needs.modules, self._needs.variables
         if self._warm and not self._warm.load(modules, variables, self.should_stop):
             self.cool_down()
 

@@ -12,7 +12,7 @@ from torchsleuth.replay.edits import Edits, Files
 from torchsleuth.replay.judging import outcomes, sameness
 from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.judging.verification import Verification
-from torchsleuth.replay.observations import parse_observation
+from torchsleuth.replay.observations import Observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device
@@ -109,7 +109,7 @@ class Ladder:
             return None
         cause, facts = self._cause, attempt.facts
         # Nothing is inspected in a trial.
-        failure = replace(failure, observation=failure.observation or cause.observation)
+        failure = replace(failure, raw_observation=failure.raw_observation or cause.raw_observation)
         is_watched = failure.site == cause.site or failure.step == cause.step
         target = target_of(failure, attempt.run, facts.get("input") if is_watched else None)
         ran, chances = facts.get("watched_share", (0, 0))
@@ -131,7 +131,7 @@ class Ladder:
 
 def _is_about_data(failure: FailureRecord) -> bool:
     """Whether a batch can be what brought it about, unlike a schedule that runs out."""
-    seen = parse_observation(failure.observation or {})
+    seen = failure.observation or Observation()
     return bool(seen.tensors or seen.batch or seen.non_finite)
 
 
@@ -139,7 +139,7 @@ def _had_varied_targets(failure: FailureRecord, facts: Json) -> bool:
     """In the steps before the failure, or else in the call that failed."""
     if distinct := facts.get("learning", {}).get("distinct_targets"):
         return bool(distinct > 1)
-    target = parse_observation(failure.observation or {}).operand("target", "index")
+    target = (failure.observation or Observation()).operand("target", "index")
     return target is not None and target.minimum != target.maximum
 
 

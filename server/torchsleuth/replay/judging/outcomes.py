@@ -55,7 +55,7 @@ def why_device_hides(incident: Incident, device: str) -> str | None:
 
 def depends_on_training(failure: FailureRecord) -> bool:
     """Whether restored weights could bring the failure back although the fix is good."""
-    has_origin = bool(failure.observation and failure.observation.get("non_finite"))
+    has_origin = bool(failure.observation and failure.observation.non_finite)
     return has_origin or bool(_NON_FINITE.search(failure.incident.message))
 
 

@@ -30,6 +30,7 @@ class Observation:
     `fingerprint` is equal for executions of an operation on equal inputs. `twin` is the same
     call when it last went well. `frames`, `building` and `owner` are as an `Origin`'s.
     `unused_parameters` are the parts of a `DistributedDataParallel`'s model that got no gradient.
+    `inspected` says that the inspector followed the whole of the failing step.
     """
 
     exception: str = ""
@@ -60,6 +61,7 @@ class Observation:
     device: str = ""
     torch_version: str = ""
     limits: tuple[str, ...] = ()
+    inspected: bool = False
 
     @property
     def site(self) -> Location | None:
