@@ -6,31 +6,34 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from torchsleuth.findings import InputError, split_lines
+from torchsleuth.probe import storage
 from torchsleuth.source.notebook import Notebook
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content, decode, read_bytes, source_encoding
 
 _CHANGED = "it changed while it was being checked"
+_DRAFT = ".torchsleuth-fix"
 
 
 def save_all(contents: Mapping[str, Content], analysed: Project) -> None:
     """Writes every file, or none if one cannot be written or changed since it was analysed."""
     with ExitStack() as clean_up:
-        staged: list[tuple[str, Path, Path, bytes]] = []
+        staged: list[tuple[str, str, Path, bytes]] = []
         for path, content in contents.items():
             with _explained(path, "Nothing was changed."):
                 target = (analysed.root / path).resolve()
                 original = read_bytes(target)
                 if decode(path, original) != analysed.content(path):
                     raise InputError(_CHANGED)
-                draft = _draft_beside(target)
-                clean_up.callback(draft.unlink, missing_ok=True)
+                if not os.access(target, os.W_OK):
+                    raise InputError("it is read-only")
+                # The file's own name may be too long to add to.
+                draft = clean_up.enter_context(storage.drafting(str(target.with_name(_DRAFT))))
                 _write_draft(draft, target, _encoded(content, original))
                 staged.append((path, draft, target, original))
         # Writing the drafts to disk takes long enough for an editor to save in between.
@@ -41,7 +44,7 @@ def save_all(contents: Mapping[str, Content], analysed: Project) -> None:
         for count, (path, draft, target, _) in enumerate(staged):
             done = ", ".join(list(contents)[:count])
             with _explained(path, f"Already fixed: {done}." if done else "Nothing was changed."):
-                os.replace(draft, target)
+                storage.put_in_place(draft, str(target))
 
 
 @contextmanager
@@ -53,16 +56,8 @@ def _explained(path: str, outcome: str) -> Iterator[None]:
         raise InputError(f"{path} could not be fixed: {reason}. {outcome}") from error
 
 
-def _draft_beside(target: Path) -> Path:
-    if not os.access(target, os.W_OK):
-        raise InputError("it is read-only")
-    handle, name = tempfile.mkstemp(prefix=".torchsleuth-", dir=target.parent)
-    os.close(handle)
-    return Path(name)
-
-
-def _write_draft(draft: Path, target: Path, data: bytes) -> None:
-    with draft.open("wb") as file:
+def _write_draft(draft: str, target: Path, data: bytes) -> None:
+    with storage.open_private(draft) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

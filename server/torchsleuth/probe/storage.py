@@ -172,17 +172,24 @@ def open_private(path: str) -> IO[bytes]:
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that appears whole or not at all. A link at `path` is replaced, not followed."""
-    draft = draft_name(path)
-    try:
+    with drafting(path) as draft:
         with open_private(draft) as file:
             yield file
-        _replace(draft, path)
+        put_in_place(draft, path)
+
+
+@contextlib.contextmanager
+def drafting(path: str) -> Iterator[str]:
+    """The name for a draft beside `path`. A draft that was not put in place is removed."""
+    draft = draft_name(path)
+    try:
+        yield draft
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
 
 
-def _replace(draft: str, path: str) -> None:
+def put_in_place(draft: str, path: str) -> None:
     """Windows refuses for as long as anyone reads the old file, and the server polls some."""
     deadline = time.monotonic() + _READER_SECONDS
     while True:
