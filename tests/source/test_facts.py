@@ -97,7 +97,11 @@ def test_pinned_versions(tmp_path, path, text, pinned):
     assert str(Versions(Project(tmp_path)).pinned("torch")) == pinned
 
 
-def test_the_installed_version_is_read_beside_the_interpreter(tmp_path):
-    (tmp_path / "env/lib/python3.7/site-packages/torch-1.7.1+cpu.dist-info").mkdir(parents=True)
+@pytest.mark.parametrize(
+    "entry",
+    ["torch-1.7.1+cpu.dist-info", "torch-1.7.1a0+git57bf.dist-info", "torch-1.7.1-py3.7.egg-info"],
+)
+def test_the_installed_version_is_read_beside_the_interpreter(tmp_path, entry):
+    (tmp_path / "env/lib/python3.7/site-packages" / entry).mkdir(parents=True)
     versions = Versions(Project(tmp_path, python=str(tmp_path / "env/bin/python")))
     assert (versions.installed("torch"), versions.installed("numpy")) == ((1, 7, 1), None)

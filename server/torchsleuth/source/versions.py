@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import packaging.version
+
 from torchsleuth.findings import Location
 from torchsleuth.source.project import Project
 
@@ -25,6 +27,8 @@ _REQUIREMENT_FILES = (
     "Pipfile",
 )
 _PROJECT_ENVIRONMENTS = (".venv", "venv", "env", ".env")
+# The numbers only: conda and Poetry allow endings, such as `1.4*`, that are no version.
+_CLAUSE = r"([=<>~!^]*)\s*(\d+(?:\.\d+)*)[\w.+*]*"
 _CONDA_NAMES = {"torch": "(?:py)?torch"}
 
 
@@ -40,9 +44,11 @@ class Pin(NamedTuple):
 
 
 def parse_version(text: str) -> Version:
-    """`(2, 13, 0)` for `2.13.0+cpu`."""
-    match = re.match(r"\d{1,9}(?:\.\d{1,9})*", text)
-    return tuple(map(int, match[0].split("."))) if match else ()
+    """`(2, 13, 0)` for `2.13.0+cpu` and for its nightly builds, and `()` for what is no version."""
+    try:
+        return packaging.version.parse(text).release
+    except ValueError:
+        return ()
 
 
 def format_version(version: Version) -> str:
@@ -61,7 +67,7 @@ class Versions:
         if name not in self._installed:
             stem = re.sub(r"[-.]", "_", name)
             found = (
-                parse_version(entry.name[len(stem) + 1 :])
+                parse_version(entry.stem.split("-")[1])
                 for folder in self.package_folders
                 for entry in sorted(folder.glob(f"{stem}-[0-9]*-info"))
             )
@@ -138,7 +144,7 @@ class Versions:
         for path in self._requirement_files:
             for number, line in enumerate(self._project.lines(path), 1):
                 match = requirement.search(line[:1000].partition("#")[0])
-                clauses = re.findall(r"([=<>~!^]*)\s*(\d[\w.+*]*)", match[1]) if match else []
+                clauses = re.findall(_CLAUSE, match[1]) if match else []
                 for operator, version in clauses:
                     operator = {"": "==", "=": "==", "===": "==", "^": ">="}.get(operator, operator)
                     yield Pin(operator, parse_version(version), Location(path, number))
