@@ -29,12 +29,10 @@ from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
 from torchsleuth.source.values import Number
-from torchsleuth.source.workspace import LARGE_PROJECT_FILES
 
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 # In the interpreter's steps, so that the answer does not depend on the machine.
 _STEPS_FOR_A_UNIT = 150_000
-_STEPS_IN_A_LARGE_PROJECT = 15_000  # Many of its scripts may meet one fault.
 _STEPS_FOR_A_FAILURE = 250_000
 _MOST_BLAMED_IN_A_UNIT = 8
 # Python names the line, and no value has led there.
@@ -75,9 +73,7 @@ class Blamer:
         met.sort(key=lambda entry: entry[0].order)
         placed: Placed = {}
         cleared: set[Conflict] = set()
-        is_main = unit.is_script and "/" not in unit.path
-        is_large = not is_main and len(self._project.paths) > LARGE_PROJECT_FILES
-        steps: float = _STEPS_IN_A_LARGE_PROJECT if is_large else _STEPS_FOR_A_UNIT
+        steps: float = _STEPS_FOR_A_UNIT
         for failing, conflict, breach, rule, finding in met[:_MOST_BLAMED_IN_A_UNIT]:
             if conflict in cleared:
                 continue

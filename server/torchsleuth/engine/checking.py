@@ -57,9 +57,9 @@ class SourceCheck:
         self._narrower: dict[tuple[str, ...], SourceCheck] = {}
 
     def around(self, stack: Sequence[Location]) -> SourceCheck:
-        """The check of a traceback's files alone, if it starts in a script of a large project."""
+        """The check of a traceback's files alone, if it starts in a script."""
         paths = tuple(sorted({place.path for place in stack}.intersection(self._paths)))
-        if len(self._paths) < LARGE_FILES or not stack or stack[0].path not in paths:
+        if not stack or stack[0].path not in paths:
             return self
         parsed = self._analyzer.workspace(self.project).parsed(stack[0].path)
         if parsed is None or parsed.syntax.function_at(stack[0]):
@@ -78,8 +78,7 @@ class SourceCheck:
         return self._narrower[paths]
 
     def facts(self, about: Collection[str] = ()) -> Facts:
-        """Of the units that run code in these files; with none, or in a small project, of all."""
-        about = about if len(self._paths) >= LARGE_FILES else ()
+        """Of the units that run code in these files; with none, of all."""
         units = tuple(
             assessment.unit
             for assessment in self.assessments

@@ -50,7 +50,7 @@ class Engine:
         return any(names_failure(rule, message) for rule in self.registry.rules.values())
 
     def facts(self, project: Project, about: Collection[str] = ()) -> Facts:
-        """In a large project, naming the files of interest saves most of the time and memory."""
+        """Naming the files of interest saves most of the time and memory."""
         return self._source(project).facts(about)
 
     def check(self, project: Project, settings: Settings) -> Report:

@@ -7,7 +7,9 @@ mentions is live, a class with all of its methods, and every doubt counts as lif
 
 from __future__ import annotations
 
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +26,7 @@ from torchsleuth.source.workspace import Workspace
 
 Cuts = dict[str, tuple[str, list[Passage]]]
 
-_MOST_OTHER_FILES = 5000
+_MOST_CONFIGS_IN_A_FOLDER = 500  # More files of one kind are data, and name no code.
 _TEST = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 _TOOLING = ("setup.py", "conf.py", "noxfile.py")
 _PROGRAM_NAME = re.compile(r"main|train|finetun|eval|infer|predict|^run|^cli$")
@@ -53,7 +55,7 @@ class Liveness:
         if _TEST.search(place.path):
             return placed
         before = [p for p in self._passages(place.path) if p.line <= place.line]
-        if not before or len(self._others) > _MOST_OTHER_FILES:
+        if not before:
             return placed
         if self._is_met_by_a_script(finding) or before[-1] in self._spread.live:
             return placed
@@ -109,7 +111,12 @@ class Liveness:
 
     @cached_property
     def _others(self) -> list[str]:
-        return [p for p in self._workspace.project.survey if not self._is_python(p)]
+        kinds = defaultdict(list)
+        for path in self._workspace.project.survey:
+            if not self._is_python(path):
+                kinds[posixpath.dirname(path), posixpath.splitext(path)[1]].append(path)
+        few = (paths for paths in kinds.values() if len(paths) <= _MOST_CONFIGS_IN_A_FOLDER)
+        return [path for paths in few for path in paths]
 
     def _is_python(self, path: str) -> bool:
         if PurePosixPath(path).suffix:

@@ -6,7 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 from torchsleuth.source.syntax import DEFINITIONS, FUNCTIONS, Syntax
 from torchsleuth.source.values import Span
@@ -120,11 +120,33 @@ class Index:
 
     @cached_property
     def _imported(self) -> list[str]:
-        """Files whose names the running ones import, which is near enough to their imports."""
-        imports = (self._files[path].imports.values() for path in self._running)
-        words = {word for names in imports for name in names for word in name.split(".")}
-        named = (p for p in self._files if p.removesuffix(".py").rpartition("/")[2] in words)
-        return [path for path in named if path not in self._running and self._files.get(path)]
+        """For each part of a name that a running file imports, the files that it fits best."""
+        namesakes = defaultdict(list)
+        for path in self._files:
+            namesakes[_parts(path)[-1]].append(path)
+        found: set[str] = set()
+        for importer in self._running:
+            for name in self._files[importer].imports.values():
+                words = name.split(".")
+                for count, word in enumerate(words, 1):
+                    fits = {p: _fit(p, words[:count], importer) for p in namesakes.get(word, ())}
+                    best = max(fits.values(), default=None)
+                    found.update(path for path, fit in fits.items() if fit == best)
+        return [path for path in sorted(found - {*self._running}) if self._files.get(path)]
+
+
+def _parts(path: str) -> list[str]:
+    return path.removesuffix(".py").split("/")
+
+
+def _fit(path: str, module: list[str], importer: str) -> tuple[int, int]:
+    """How many parts of the module's name the path ends with, and then how near it lies."""
+    parts = _parts(path)
+    return _shared(parts[::-1], module[::-1]), _shared(parts[:-1], _parts(importer)[:-1])
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def last_name(node: ast.AST) -> str:

@@ -144,20 +144,8 @@ def _is_script(reader: Reader, parsed: Parsed) -> bool:
         is_entry = not folder or "__main__" in parsed.syntax.text
         if not (is_entry and reader.ask(Workspace.uses_torch)):
             return False
-        if reader.ask(Workspace.is_large) and not _imports_from_project(reader, parsed):
-            return False
     in_package = folder and reader.ask(Workspace.is_package, folder)
     return parsed.outline.looks_like_script if in_package else parsed.outline.runs_code
-
-
-def _imports_from_project(reader: Reader, parsed: Parsed) -> bool:
-    folder = parsed.syntax.path.rpartition("/")[0]
-    tops = {name.partition(".")[0] for name in parsed.syntax.imports.values()}
-    return (
-        parsed.outline.extends_path
-        or not tops.isdisjoint(("", "importlib"))  # A relative import starts with a dot.
-        or any(reader.ask(Workspace.top_module, folder, folder, top) for top in sorted(tops))
-    )
 
 
 def _facts(

@@ -19,8 +19,6 @@ from torchsleuth.source.search_paths import module_on_extended_path
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.versions import Version, Versions
 
-LARGE_PROJECT_FILES = 80
-_FEW_SCRIPTS = 8
 _KEPT_CHARACTERS = 1_000_000  # Their syntax trees take some forty times as many bytes.
 MAX_CONFIG_BYTES = 64 * 1024
 _SIGNS_OF_TORCH = ("torch", "transformers", "lightning", ".backward(", ".cuda(", ".zero_grad(")
@@ -201,22 +199,6 @@ class Workspace:
     def libraries(self) -> tuple[str, ...]:
         return self.versions.sources
 
-    def is_large(self) -> bool:
-        return len(self.project.paths) > LARGE_PROJECT_FILES
-
-    def is_among_few_scripts(self, path: str) -> bool:
-        """Whether it is one of few files outside packages or in the root, beside a library."""
-        loose = self._loose_files
-        if len(loose) > _FEW_SCRIPTS and "/" not in path:
-            loose = [other for other in loose if "/" not in other]
-        return len(loose) <= _FEW_SCRIPTS and path in loose
-
-    @cached_property
-    def _loose_files(self) -> list[str]:
-        paths = self.project.paths
-        packages = tuple(p.removesuffix("__init__.py") for p in paths if p.endswith("/__init__.py"))
-        return [path for path in paths if not path.startswith(packages)]
-
     def version(self, name: str) -> Version | None:
         return self.versions.effective(name)
 
@@ -235,8 +217,6 @@ _ABOUT_LAYOUT = _names(
     Workspace.submodule,
     Workspace.exists,
     Workspace.is_package,
-    Workspace.is_large,
-    Workspace.is_among_few_scripts,
     Workspace.libraries,
     Workspace.lacks,
 )

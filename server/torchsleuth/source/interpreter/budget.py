@@ -35,23 +35,18 @@ class _Terms(NamedTuple):
     steps_per_layer: int = 0
 
 
-# By whether it is for a script, and whether the project is large.
-_TERMS = {
-    (True, False): _Terms(limit=60_000, advance=6000, steps_per_line=2, steps_per_layer=40),
-    (False, False): _Terms(limit=12_000, advance=600, steps_per_line=1.5),
-    (True, True): _Terms(limit=8000, advance=600, steps_per_line=0.7),
-    (False, True): _Terms(limit=4000, advance=20, steps_per_line=0.7),
-}
+_FOR_A_SCRIPT = _Terms(limit=60_000, advance=6000, steps_per_line=2, steps_per_layer=40)
+_FOR_FUNCTIONS = _Terms(limit=12_000, advance=600, steps_per_line=1.5)
 
 
 class Budget:
     """For a script, or else for all the functions of the file at `path`."""
 
-    def __init__(self, path: str, *, is_script: bool, is_large: bool) -> None:
+    def __init__(self, path: str, *, is_script: bool) -> None:
         self.spent = 0
         self.limit = 0
         self._path = None if is_script else path
-        self._terms = _TERMS[is_script, is_large]
+        self._terms = _FOR_A_SCRIPT if is_script else _FOR_FUNCTIONS
         self._earned: float = self._terms.advance
         self._costs: dict[ast.AST, int] = {}
         self._called: set[Instance] = set()
@@ -66,11 +61,15 @@ class Budget:
     def has_spare(self) -> bool:
         return self.spent < self._earned
 
-    def meet_layer(self, called: Instance | None = None) -> None:
-        """A module is built, or `called`, which counts once in each training step."""
+    def meet_layer(self, context: Context, called: Instance | None = None) -> None:
+        """A module is built, or `called`, which counts once in each training step.
+
+        Choices within choices multiply the layers of a model, so those earn nothing.
+        """
         if self._terms.steps_per_layer and called not in self._called:
             self.layers_met += 1
-            self._earned += self._terms.steps_per_layer
+            if len(context.within("choice")) < 2:
+                self._earned += self._terms.steps_per_layer
             if called is not None:
                 self._called.add(called)
 

@@ -47,7 +47,7 @@ def blank(
     instance = Instance(cls, kinds, arguments.span, {}, {}, origins)
     if MODULE in kinds:
         machine.store(instance.attributes, "training", TRUE)
-        machine.budget.meet_layer()
+        machine.budget.meet_layer(machine.context)
     if cls is not None and cls.opaque:
         machine.store(instance.attributes, OPAQUE, TRUE)
     return instance
@@ -166,7 +166,7 @@ def initialize_library_part(machine: Machine, instance: Instance, arguments: Arg
 
 def call_module(machine: Machine, module: Instance, arguments: Arguments) -> Value:
     receiver = Operand(module, arguments.span)
-    machine.budget.meet_layer(module)
+    machine.budget.meet_layer(machine.context, module)
     if HOOKED in module.attributes:
         # A hook may replace the input, the output or the weights.
         for value in arguments.values:

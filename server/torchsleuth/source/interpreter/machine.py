@@ -39,7 +39,7 @@ from torchsleuth.source.values import (
     Value,
     new_identity,
 )
-from torchsleuth.source.workspace import Reader, Workspace
+from torchsleuth.source.workspace import Reader
 
 _EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
     **dict.fromkeys(ast.expr.__subclasses__(), lambda machine, node: Unknown()),
@@ -77,10 +77,7 @@ class Machine(Heap):
         self.reader = reader
         self.script_folder = path.rpartition("/")[0]
         self.is_script = is_script
-        is_large = reader.ask(Workspace.is_large)
-        if is_large and is_script:
-            is_large = not reader.ask(Workspace.is_among_few_scripts, path)
-        self.budget = Budget(path, is_script=is_script, is_large=is_large)
+        self.budget = Budget(path, is_script=is_script)
         self.trace = Trace(path)
         self.context = Context()
         self.modules: dict[str, Module] = {}
