@@ -43,6 +43,15 @@ def test_a_pass_sounds_like_one_in_a_document(write, project):
     assert "The failure is gone." in text and "math.pi" not in text
 
 
+@pytest.mark.parametrize("write", [terminal_text, markdown_report, html_report])
+def test_an_edit_that_worked_is_told_apart_from_the_failure_behind_it(write, project):
+    summary = "The edit cleared the failure."
+    replay = ReplayResult("next-failure", "start", "cpu", summary, edit_worked=True)
+    finding = Finding("missing-file", "no such folder", Location("train.py", 1))
+    text = str(write(Report((finding,), replay=replay), project))
+    assert text.index(summary) < text.rindex("no such folder")
+
+
 def test_json_has_the_values_on_the_trail_or_all_under_the_cursor():
     def lines(report):
         return [value["line"] for value in report_to_json(report)["replay"]["values"]]

@@ -14,6 +14,7 @@ from torchsleuth.findings.phrases import size_text
 from torchsleuth.reports import answers, escaping, trails, wording
 from torchsleuth.reports.previews import changes, quoted_lines
 from torchsleuth.reports.redaction import redacted
+from torchsleuth.reports.standing import FixTrial, Standing
 from torchsleuth.source.project import Project
 
 if TYPE_CHECKING:
@@ -23,15 +24,22 @@ if TYPE_CHECKING:
 _MOST_MEMORY_LINES = 6
 
 
-def markdown_report(report: Report, project: Project) -> str:
-    blocks: list[str] = []
+def markdown_report(report: Report, project: Project, standing: Standing | None = None) -> str:
+    standing, replay = standing or Standing(), report.replay
+    blocks = (
+        [_prose(f"Out of date. {wording.edited_since(standing.edited)}")] if standing.edited else []
+    )
+    # A reader has to know that the failure below is not the one that the edit was for.
+    leads = bool(replay and replay.edit_worked)
+    if replay and leads:
+        blocks += _replay(replay)
     for finding, fallout in wording.with_fallout(report.findings):
-        blocks += _finding(finding, fallout, project, bool(report.rehearsal))
+        blocks += _finding(finding, fallout, project, standing, bool(report.rehearsal))
     if report.rehearsal:
         blocks += _rehearsal(report.rehearsal)
     elif not (report.findings or report.replay):
         blocks.append("No failure was found.")
-    if replay := report.replay:
+    if replay and not leads:
         blocks += _replay(replay)
     return "\n\n".join([*blocks, f"<sub>Written by torchsleuth {__version__}.</sub>"]) + "\n"
 
@@ -42,7 +50,7 @@ def _command(run: ReplayResult) -> list[str]:
 
 def _replay(replay: ReplayResult) -> Iterator[str]:
     yield f"### Replay: {replay.outcome}"
-    yield _prose(" ".join(wording.verdict(replay)))
+    yield _prose(" ".join(wording.verdict(replay, ())))
     yield from _listed("", [*_command(replay), wording.replay_particulars(replay), *replay.notes])
 
 
@@ -68,7 +76,11 @@ def _rehearsal(rehearsal: Rehearsal) -> Iterator[str]:
 
 
 def _finding(
-    finding: Finding, fallout: Sequence[Finding], project: Project, is_rehearsed: bool
+    finding: Finding,
+    fallout: Sequence[Finding],
+    project: Project,
+    standing: Standing,
+    is_rehearsed: bool,
 ) -> Iterator[str]:
     yield f"### {_prose(finding.rule)}: {_prose(wording.headline(finding))}"
     if place := finding.location:
@@ -85,11 +97,11 @@ def _finding(
     yield from _listed("Related", (f"`{r.location}`: {r.message}" for r in finding.related))
     yield from _listed("Fallout", (f"{f.rule}: {wording.headline(f)}" for f in fallout))
     for fix in finding.fixes:
-        yield from _fix(fix, project, is_rehearsed)
+        yield from _fix(fix, standing.trial_of(finding, fix), project, is_rehearsed)
     yield from _listed("Next steps", finding.advice)
 
 
-def _fix(fix: Fix, project: Project, is_rehearsed: bool) -> Iterator[str]:
+def _fix(fix: Fix, trial: FixTrial | None, project: Project, is_rehearsed: bool) -> Iterator[str]:
     assumption = f" Assumption: {_prose(fix.assumption)}" if fix.assumption else ""
     yield f"**Fix:** {_prose(wording.fix_headline(fix))}.{assumption}"
     lines = []
@@ -99,7 +111,9 @@ def _fix(fix: Fix, project: Project, is_rehearsed: bool) -> Iterator[str]:
     if lines:
         yield _fenced("diff", "\n".join(lines))
     if fix.outcome:
-        yield f"{wording.fix_trial(fix.outcome, is_rehearsed)}."
+        yield f"{wording.fix_trial(fix.outcome, is_rehearsed, bool(trial and trial.worked))}."
+    if trial and trial.failure:
+        yield _prose(wording.other_failure(trial.failure, trial.worked))
 
 
 def _listed(title: str, items: Iterable[str]) -> Iterator[str]:

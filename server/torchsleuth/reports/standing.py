@@ -4,10 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from torchsleuth.replay.result import ReplayResult
+from torchsleuth.findings import Finding, Fix
+
+
+@dataclass(frozen=True)
+class FixTrial:
+    """A replay with a fix, which `worked` if it cleared its failure.
+
+    `failure` is another that the run met, placed in the files as they are now.
+    """
+
+    summary: str
+    worked: bool
+    failure: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -15,11 +26,14 @@ class Standing:
     """`title` names the run, and `activity` is what is being done with it, such as `Replaying`.
 
     It is `closed_by` a later run that did not fail, or by the user. `edited` are the files that
-    have changed since its verdict. `tried` are the replays of fixes, by incident and title.
+    have changed since its verdict. `trials` are keyed by a fix's incident and title.
     """
 
     title: str = ""
     activity: str = ""
     closed_by: Literal["pass", "dismissal"] | None = None
     edited: tuple[str, ...] = ()
-    tried: Mapping[tuple[str | None, str], ReplayResult] = field(default_factory=dict)
+    trials: Mapping[tuple[str | None, str], FixTrial] = field(default_factory=dict)
+
+    def trial_of(self, finding: Finding, fix: Fix) -> FixTrial | None:
+        return self.trials.get((finding.incident, fix.title))

@@ -49,7 +49,7 @@ def terminal_text(report: Report, project: Project, spell: Spell = str) -> Text:
         for finding, fallout in wording.with_fallout(report.findings)
     ]
     if report.replay:
-        blocks.append(Text("\n").join(_verdict(report.replay, spell)))
+        blocks.append(Text("\n").join(_verdict(report.replay, report.findings, spell)))
     if report.rehearsal:
         blocks += (Text("\n").join(lines) for lines in _rehearsal(report.rehearsal, spell))
     return Text("\n\n").join(blocks)
@@ -166,9 +166,9 @@ def _fix(
         yield _line((f"  {lead}", "dim"), (wording.trial(fix.outcome), colour))
 
 
-def _verdict(replay: ReplayResult, spell: Spell) -> Iterator[Text]:
-    headline, *details = wording.verdict(replay)
-    colour = _TONES[wording.tone(replay.outcome)]
+def _verdict(replay: ReplayResult, findings: Sequence[Finding], spell: Spell) -> Iterator[Text]:
+    headline, *details = wording.verdict(replay, findings)
+    colour = _TONES[wording.tone(replay.outcome, replay.edit_worked)]
     yield _line((f"replay[{replay.outcome}]", colour), (f": {headline}", "bold"))
     for detail in (*details, wording.replay_particulars(replay), *replay.notes):
         yield _line(f"  {detail}")

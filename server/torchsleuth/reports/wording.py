@@ -25,7 +25,7 @@ _METHODS = {
 }
 _TRIALS: dict[Outcome, str] = {
     "passed": "passed",
-    "next-failure": "got past this failure, and met another",
+    "next-failure": "another failure came up",
     "reproduced": "failed as before",
     "hidden": "the failure was only hidden",
     "not-reached": "did not get as far as the failure",
@@ -34,6 +34,7 @@ _TRIALS: dict[Outcome, str] = {
     "completed": "ran to its end",
 }
 _TONES = {"passed": "good", "completed": "good", "reproduced": "bad", "failed": "bad"}
+_MOST_NAMED_FILES = 2
 _DOUBTS = {
     "likely": "this is the likeliest line, but it is not proven",
     "unknown": "the line to change is not known yet",
@@ -65,17 +66,33 @@ def fix_headline(fix: Fix) -> str:
     return f"{fix.title} ({fix.safety} fix)"
 
 
-def trial(outcome: Outcome) -> str:
-    """What came of a replay that tried a fix."""
-    return _TRIALS[outcome]
+def trial(outcome: Outcome, worked: bool = False) -> str:
+    """What came of a replay that tried a fix. It `worked` if it is known to clear its failure."""
+    is_behind = worked and outcome == "next-failure"
+    return "it worked, and the run gets further" if is_behind else _TRIALS[outcome]
+
+
+def failure_lead(worked: bool) -> str:
+    return "The next failure: " if worked else "The edit may have caused it: "
+
+
+def other_failure(failure: Finding, worked: bool) -> str:
+    """Names the failure that a run with an edit met."""
+    where = f"{failure.location}: " if failure.location else ""
+    return failure_lead(worked) + where + failure.message
+
+
+def edited_since(files: Sequence[str]) -> str:
+    others = " and more" if len(files) > _MOST_NAMED_FILES else ""
+    return f"Edited since: {', '.join(files[:_MOST_NAMED_FILES])}{others}."
 
 
 def trial_lead(is_rehearsed: bool) -> str:
     return f"{'Rehearsed' if is_rehearsed else 'Replayed'} with this edit: "
 
 
-def fix_trial(outcome: Outcome | None, is_rehearsed: bool) -> str:
-    return trial_lead(is_rehearsed) + trial(outcome) if outcome else ""
+def fix_trial(outcome: Outcome | None, is_rehearsed: bool, worked: bool = False) -> str:
+    return trial_lead(is_rehearsed) + trial(outcome, worked) if outcome else ""
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -90,14 +107,16 @@ def replay_particulars(replay: ReplayResult) -> str:
     return f"{step}on {replay.device}, {_METHODS[replay.method]}, {steps} in {replay.seconds:.1f} s"
 
 
-def verdict(replay: ReplayResult) -> list[str]:
+def verdict(replay: ReplayResult, findings: Sequence[Finding]) -> list[str]:
     """A headline, and any sentence that goes under it."""
+    if replay.edit_worked and findings:
+        return [replay.summary, other_failure(findings[0], worked=True)]
     return [PASSED, replay.summary] if replay.outcome == "passed" else [replay.summary]
 
 
-def tone(outcome: Outcome) -> str:
+def tone(outcome: Outcome, worked: bool = False) -> str:
     """Whether it is `good` news, `bad` news or `unsure`."""
-    return _TONES.get(outcome, "unsure")
+    return "good" if worked else _TONES.get(outcome, "unsure")
 
 
 def with_fallout(findings: Sequence[Finding]) -> Iterator[tuple[Finding, list[Finding]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Finding, Fix, Related, Stop
@@ -11,11 +12,10 @@ from torchsleuth.reports.page import charts
 from torchsleuth.reports.page.markup import Html, bullets, folded, prose, section, signed, tag
 from torchsleuth.reports.page.sources import Sources
 from torchsleuth.reports.previews import Change, changes, marked_lines, quoted_lines
-from torchsleuth.reports.standing import Standing
+from torchsleuth.reports.standing import FixTrial, Standing
 
 if TYPE_CHECKING:
     from torchsleuth.replay.observations import Observation
-    from torchsleuth.replay.result import ReplayResult
 
 _MOST_STOPS = 13
 _LONGEST_EXPRESSION = 80
@@ -32,8 +32,7 @@ def finding_article(
 ) -> Html:
     link = sources.link
     fixes = (
-        _fix(fix, standing.tried.get((finding.incident, fix.title)), sources, is_rehearsed)
-        for fix in finding.fixes
+        _fix(fix, standing.trial_of(finding, fix), sources, is_rehearsed) for fix in finding.fixes
     )
     suspects = [each for each in finding.related if each.message.startswith(_SUSPECT)]
     related = (
@@ -74,21 +73,27 @@ def _cause(finding: Finding, sources: Sources) -> Iterator[Html]:
     yield tag("p", " · ".join(filter(None, [finding.rule, wording.doubt(finding)])), class_="quiet")
 
 
-def _fix(fix: Fix, tried: ReplayResult | None, sources: Sources, is_rehearsed: bool) -> Html:
+def _fix(fix: Fix, trial: FixTrial | None, sources: Sources, is_rehearsed: bool) -> Html:
     parts = [tag("h3", prose(fix.title))]
     for change in changes(fix, sources.project):
         parts += [sources.link(change.location), _difference(change, sources)]
     if fix.outcome:
-        lead, outcome = wording.trial_lead(is_rehearsed), wording.trial(fix.outcome)
-        parts.append(signed(wording.tone(fix.outcome), lead, tag("strong", outcome)))
-    if tried:
-        parts.append(tag("p", prose(tried.summary), class_="detail"))
-        parts += (
-            tag("p", tag("code", failure.incident.headline), class_="detail")
-            for failure in tried.failures[:1]
-        )
+        worked = bool(trial and trial.worked)
+        outcome = tag("strong", wording.trial(fix.outcome, worked))
+        tone = wording.tone(fix.outcome, worked)
+        parts.append(signed(tone, wording.trial_lead(is_rehearsed), outcome))
+    if trial:
+        parts.append(tag("p", *_aftermath(trial, sources), class_="detail"))
     safety = ["Unsafe fix. It assumes: ", prose(fix.assumption)] if fix.assumption else ["Safe fix"]
     return tag("div", *parts, tag("p", *safety, class_="quiet"), class_="fix")
+
+
+def _aftermath(trial: FixTrial, sources: Sources) -> list[str]:
+    if trial.failure is None:
+        return [prose(trial.summary)]
+    unmoved, place = replace(sources, moved=lambda place: place), trial.failure.location
+    where = [unmoved.link(place), " "] if place else []
+    return [wording.failure_lead(trial.worked), *where, prose(trial.failure.message)]
 
 
 def _difference(change: Change, sources: Sources) -> Html:

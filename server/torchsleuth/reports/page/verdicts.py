@@ -17,8 +17,6 @@ from torchsleuth.reports.standing import Standing
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
 
-_MOST_NAMED_FILES = 2
-
 
 def notice(report: Report, standing: Standing) -> Html:
     """Stays in view while the page is scrolled, since it qualifies all the rest."""
@@ -26,10 +24,8 @@ def notice(report: Report, standing: Standing) -> Html:
     if standing.activity:
         told = [signed("busy", f"{standing.activity}…")]
     elif standing.edited:
-        files = ", ".join(standing.edited[:_MOST_NAMED_FILES])
-        others = " and more" if len(standing.edited) > _MOST_NAMED_FILES else ""
         again = "Rehearse" if report.rehearsal else "Replay or run"
-        text = f" You have since edited {files}{others}. {again} again to test that."
+        text = f" {wording.edited_since(standing.edited)} {again} again to test the edit."
         told = [signed("unsure", tag("strong", "Out of date."), text)]
     return tag("div", *told, class_="notice", role="status")
 
@@ -46,9 +42,18 @@ def verdict(report: Report, standing: Standing) -> Html:
     elif report.rehearsal:
         told = [overview(report.rehearsal)]
     elif replay:
-        headline, *details = wording.verdict(replay)
+        # A next failure needs no mention here, as it is the page's headline.
+        headline, *details = wording.verdict(replay, ())
         outcome = tag("span", f"replay: {replay.outcome}", class_="outcome")
-        told = [signed(wording.tone(replay.outcome), prose(headline), " ", outcome, name=name)]
+        told = [
+            signed(
+                wording.tone(replay.outcome, replay.edit_worked),
+                prose(headline),
+                " ",
+                outcome,
+                name=name,
+            )
+        ]
         told += (tag("p", prose(detail), class_="detail") for detail in details)
     else:
         is_empty = not (report.findings or standing.activity)
