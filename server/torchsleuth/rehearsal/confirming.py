@@ -187,15 +187,13 @@ def _parted_though_cut_alike(attempt: Attempt, cause: FailureRecord) -> bool:
     """Ranks that left out the same turns, and ended their loops together, parted by themselves."""
     parting = cause.observation.parting if cause.observation else None
     ranks = [
-        p.replay["pacing"]
+        Course.of_process(p)
         for p in attempt.run.processes
-        if p.rank is not None and "pacing" in p.replay
+        if p.rank is not None and p.replay.course
     ]
     if parting is None or len(ranks) < len(parting.arrivals):
         return False
-    skips = {
-        (loop["site"], loop["skipped"], loop["was_left"]) for r in ranks for loop in r["loops"]
-    }
+    skips = {(loop.site, loop.skipped, loop.was_left) for r in ranks for loop in r.loops}
     ends = {
         ((e.header, e.execution), e.turn) for a in parting.arrivals for e in a.ended if e.header
     }

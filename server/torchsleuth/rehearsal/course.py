@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from torchsleuth.findings import Location
 from torchsleuth.replay.decoding import salvage
-from torchsleuth.replay.records import FailureRecord, RunRecord
+from torchsleuth.replay.records import FailureRecord, ProcessRecord, RunRecord
 from torchsleuth.replay.result import ReplayResult
 
 
@@ -91,8 +91,11 @@ class Course:
         # A launcher only waits, and is the first process.
         ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.pid))
         process = run.main if run.cause else next(iter(ordered), None)
-        facts = process.replay.get("course") if process else None
-        return salvage(cls, facts) or cls()
+        return cls.of_process(process) if process else cls()
+
+    @classmethod
+    def of_process(cls, process: ProcessRecord) -> Course:
+        return salvage(cls, process.replay.course) or cls()
 
     def real_step(self, step: int) -> int:
         ahead = (at.real - at.step for at in reversed(self.landings) if at.step <= step)

@@ -26,9 +26,7 @@ def _is_unanswered(attempt: Attempt) -> bool:
     if course.asked is None or course.asked.step < attempt.run.steps:
         return False
     if cause is None:
-        return bool(
-            attempt.ending.exit_code or attempt.facts.get("stopped") or not attempt.run.steps
-        )
+        return bool(attempt.ending.exit_code or attempt.facts.stopped or not attempt.run.steps)
     if cause.incident.exception.rpartition(".")[2] in _UNANSWERED:
         return True
     # What reads the stream itself gets an empty text, and soon trips over that.

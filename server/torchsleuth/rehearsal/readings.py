@@ -38,7 +38,7 @@ class Readings:
     @classmethod
     def of(cls, run: RunRecord) -> Readings:
         ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.steps))
-        return cls(tuple(p.replay["readings"] for p in ordered if p.replay.get("readings")))
+        return cls(tuple(p.replay.readings for p in ordered if p.replay.readings))
 
     @property
     def gauges(self) -> set[str]:

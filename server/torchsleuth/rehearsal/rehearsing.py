@@ -18,11 +18,12 @@ from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.rehearsal.result import Rehearsal
 from torchsleuth.rehearsal.running import RehearsalRunner
 from torchsleuth.rehearsal.trying import RehearsalTrialRunner
-from torchsleuth.replay.attempts import Attempt, Plan, target_of
+from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.edits import encoded
 from torchsleuth.replay.judging import sameness
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.summarizing import build_result
+from torchsleuth.replay.targets import target_of
 from torchsleuth.replay.trials import Trials, trial_seconds
 
 BUDGET = 600.0
@@ -113,7 +114,7 @@ def _summed_up(
 ) -> Rehearsal:
     course, measured = Course.of(shown.run), settled.measured.run
     run = course.in_real_steps(build_result(request, runner, verdict_of(shown), shown, None))
-    faults = {k: v for p in measured.processes for k, v in p.replay.get("faults", {}).items()}
+    faults = {k: v for p in measured.processes for k, v in p.replay.faults.items()}
     rehearsal = Rehearsal(
         replace(run, summary=_reworded(run.summary)),
         Readings.of(measured),

@@ -72,8 +72,7 @@ class RehearsalRunner(Runner):
 def without_failures(attempt: Attempt) -> Attempt:
     """As if the probe had ended it where it failed."""
     processes = tuple(
-        replace(process, failures=(), has_ended=True, replay={**process.replay, "stopped": True})
-        for process in attempt.run.processes
+        replace(process.as_if_stopped(), has_ended=True) for process in attempt.run.processes
     )
     ending = replace(attempt.ending, exit_code=None)
     return replace(attempt, run=RunRecord(processes), ending=ending)

@@ -25,11 +25,13 @@ from torchsleuth.replay.commands import obstacle, probe_environment, with_interp
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Files, Watched
 from torchsleuth.replay.launching import Ending, Launch, NoRoomError
+from torchsleuth.replay.measurements import ReplayFacts
 from torchsleuth.replay.network.gateway import Gateway
 from torchsleuth.replay.recordings import Recording
-from torchsleuth.replay.records import FailureRecord, RunRecord, read_run
+from torchsleuth.replay.records import RunRecord, read_attempt
 from torchsleuth.replay.request import DeviceUnavailableError, ReplayRequest
 from torchsleuth.replay.result import Method
+from torchsleuth.replay.targets import Target
 
 FIRST_ANSWER = "Past the failing step; checking the rest of the run"
 _LEAST_FREE_BYTES = 2**20
@@ -49,16 +51,21 @@ class Plan:
     until: str
     method: Method = "start"
     resume: Mapping[str, Json] = field(default_factory=dict)
-    target: Json | None = None
+    target: Target | None = None
     watched: Watched | None = None
     files: Files = field(default_factory=dict)
     shown: bool = True
     records: bool = False
     rewinds: bool = True
 
+    @property
+    def is_cleared(self) -> bool:
+        """Whether the failing step has already passed from a snapshot."""
+        return self.target is not None and self.target.is_cleared
+
     def progress_at(self, step: int) -> str:
-        target = self.target or {}
-        is_past = "patience" in target and step > target["step"]
+        target = self.target
+        is_past = target and target.patience is not None and step > target.step
         return f"{FIRST_ANSWER if is_past else self.purpose}: step {step:,}"
 
 
@@ -74,17 +81,17 @@ class Attempt:
     interference: str | None = None
 
     @property
-    def facts(self) -> Json:
-        return self.run.main.replay if self.run.main else {}
+    def facts(self) -> ReplayFacts:
+        return self.run.main.replay if self.run.main else ReplayFacts()
 
     @property
     def method(self) -> Method:
-        return self.plan.method if "resumed_at" in self.facts else "start"
+        return "start" if self.facts.resumed_at is None else self.plan.method
 
     @property
     def steps_executed(self) -> int:
         told = self.ending.progress.executed if self.ending.progress else 0
-        return int(max(self.facts.get("steps_executed", 0), told))
+        return max(self.facts.steps_executed, told)
 
     @property
     def has_vanished(self) -> bool:
@@ -94,31 +101,12 @@ class Attempt:
 
     @property
     def resume_problem(self) -> str | None:
-        return self.said("resume_problem")
-
-    def said(self, fact: str) -> str | None:
-        return next((p.replay[fact] for p in self.run.processes if fact in p.replay), None)
+        problems = (process.replay.resume_problem for process in self.run.processes)
+        return next(filter(None, problems), None)
 
     def signalled(self, event: str) -> bool:
         """Whether the watched statement was `reached`, or `raised`, in any process."""
         return (self.folder / event).exists()
-
-
-def target_of(failure: FailureRecord, run: RunRecord, failed_on: Json | None = None) -> Json:
-    process = next((p for p in run.processes if p.role == failure.role), None)
-    data_loops = process.data_loops if process else ()
-    enclosing = [site for site, _, _ in failure.position if site in data_loops]
-    return {
-        "step": failure.step,
-        "last_step": max(other.step for other in (failure, *run.failures)),
-        "position": failure.position,
-        "data_loop": next(iter(enclosing or data_loops), None),
-        "role": failure.role,
-        "rank": failure.incident.rank,
-        "exception": failure.incident.exception.rpartition(".")[2],
-        "tolerates_earlier": any(other.time < failure.time for other in run.failures),
-        "input": failed_on,
-    }
 
 
 class Runner:
@@ -193,7 +181,7 @@ class Runner:
 
     def _conclude(self, plan: Plan, launch: Launch, ending: Ending) -> Attempt:
         held, folder = journal.read(launch.scratch), launch.work / "run"
-        attempt = Attempt(plan, folder, read_run(folder), ending, interference.listed(held))
+        attempt = Attempt(plan, folder, read_attempt(folder), ending, interference.listed(held))
         _check_room(attempt)
         _check_environment(attempt)
         return self._without_own_doing(attempt, held)
@@ -265,7 +253,7 @@ class Runner:
         return {"PYTHONHASHSEED": self.hash_seed, **present, **recorded}
 
     def _instructions(self, plan: Plan) -> Json:
-        request, recording, target = self._request, self.recording, plan.target or {}
+        request, recording, target = self._request, self.recording, plan.target
         device: str | None = request.device or "any"
         if recording and not request.device:
             device = recording.forced_device or (
@@ -275,7 +263,7 @@ class Runner:
         watched = asdict(plan.watched) if plan.watched else {}
         debugpy = find_spec("debugpy") if request.debug and plan.shown else None
         debug = {
-            "role": target.get("role"),
+            "role": target and target.role,
             "package": debugpy and os.path.dirname(debugpy.origin or ""),
             "path": watched.get("path"),
             "line": watched.get("line"),
@@ -287,12 +275,12 @@ class Runner:
             "rewordings": json.loads(plan.files.get(COMMAND_LINE) or b"[]"),
             "rehearsal": request.rehearsal,
             "until": plan.until,
-            "target": plan.target,
+            "target": target and asdict(target),
             "resume": plan.resume,
             "seeks": plan.method == "snapshot",
             "records": plan.records,
             "announces_imports": self.on_imports is not None,
-            "watch": {**watched, "exception": target.get("exception")},
+            "watch": {**watched, "exception": target and target.exception},
             "cursor": cursor and {"path": cursor.path, "line": cursor.line},
             "shows_values": (plan.shown or plan.records) and request.debug is None,
             "debug": debug if request.debug and plan.shown else None,
@@ -316,10 +304,13 @@ def _check_room(attempt: Attempt) -> None:
 
 
 def _check_environment(attempt: Attempt) -> None:
-    if problem := attempt.said("device_problem"):
-        raise DeviceUnavailableError(f"there is no GPU to replay on: {problem}")
-    if problem := attempt.said("debug_problem"):
-        raise InputError(f"debugpy could not be started in the program's interpreter: {problem}")
+    for facts in (process.replay for process in attempt.run.processes):
+        if problem := facts.device_problem:
+            raise DeviceUnavailableError(f"there is no GPU to replay on: {problem}")
+        if problem := facts.debug_problem:
+            raise InputError(
+                f"debugpy could not be started in the program's interpreter: {problem}"
+            )
     cause, main = attempt.run.cause, attempt.run.main
     if cause and main and cause.incident.message == "No module named 'torch'":
         raise InputError(f"{main.python} has no torch; choose the interpreter that you train with")
@@ -330,4 +321,4 @@ def _check_environment(attempt: Attempt) -> None:
 def _had_gpu(recording: Recording) -> bool:
     """Or was told so, being itself a replay on the CPU of a run that had one."""
     main = recording.run.main
-    return recording.device != "cpu" or bool(main and main.replay.get("had_gpu"))
+    return recording.device != "cpu" or bool(main and main.replay.had_gpu)

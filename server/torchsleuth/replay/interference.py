@@ -53,7 +53,7 @@ def without_own_doing(
     `known` are the failures of the real run, which are the program's own whatever came before.
     """
     is_traced = sys.platform == "linux" and not any(
-        process.replay.get("unprotected") for process in run.processes
+        process.replay.unprotected for process in run.processes
     )
     failure = run.cause or _exit_of(ending)
     if failure is None or _is_own(failure, known):

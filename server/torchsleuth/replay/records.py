@@ -7,8 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.replay.decoding import MALFORMED, decode, salvage
 from torchsleuth.replay.documents import Json, read_message, reading
+from torchsleuth.replay.measurements import ReplayFacts
 from torchsleuth.replay.messages import (
     FailureEntry,
     FileEntry,
@@ -85,12 +88,16 @@ class ProcessRecord:
     created: tuple[str, ...]
     outside: tuple[str, ...]
     notes: tuple[str, ...]
-    replay: Json
+    replay: ReplayFacts
 
     @property
     def name(self) -> str:
         """What the same process is known by in another run of the command."""
         return self.role if self.rank is None else str(self.rank)
+
+    def as_if_stopped(self) -> ProcessRecord:
+        """The same process without its failures, as if the probe had ended it."""
+        return replace(self, failures=(), replay=replace(self.replay, stopped=True))
 
 
 @dataclass(frozen=True)
@@ -122,9 +129,7 @@ class RunRecord:
         """The process that failed first, else the one that trained longest."""
         cause = self.cause
         failed = (p for p in self.processes if cause and cause.time in {f.time for f in p.failures})
-        busiest = max(
-            self.processes, key=lambda p: (bool(p.replay.get("stopped")), p.steps), default=None
-        )
+        busiest = max(self.processes, key=lambda p: (p.replay.stopped, p.steps), default=None)
         return next(failed, busiest)
 
     @property
@@ -147,12 +152,29 @@ def _linked(failure: FailureRecord, earlier: list[FailureRecord]) -> FailureReco
 
 
 def read_run(folder: Path) -> RunRecord:
+    """For a recording. Another release may have measured a replay otherwise, which is no damage."""
     with reading(folder.name):
-        reports = sorted(folder.glob(REPORTS))
-        return RunRecord(tuple(_process(read_message(ProcessReport, report)) for report in reports))
+        reports = _reports(folder)
+    return RunRecord(
+        tuple(_process(r, salvage(ReplayFacts, r.replay) or ReplayFacts()) for r in reports)
+    )
 
 
-def _process(report: ProcessReport) -> ProcessRecord:
+def read_attempt(folder: Path) -> RunRecord:
+    """For a run that has just ended. Every measurement must fit, as a verdict depends on them."""
+    try:
+        return RunRecord(
+            tuple(_process(r, decode(ReplayFacts, r.replay)) for r in _reports(folder))
+        )
+    except (OSError, *MALFORMED) as error:
+        raise InputError("what the replay reported is damaged, so there is no verdict") from error
+
+
+def _reports(folder: Path) -> list[ProcessReport]:
+    return [read_message(ProcessReport, file) for file in sorted(folder.glob(REPORTS))]
+
+
+def _process(report: ProcessReport, facts: ReplayFacts) -> ProcessRecord:
     return ProcessRecord(
         role=report.role,
         rank=report.rank,
@@ -171,7 +193,7 @@ def _process(report: ProcessReport) -> ProcessRecord:
         created=report.created,
         outside=report.outside,
         notes=report.notes,
-        replay=report.replay,
+        replay=facts,
     )
 
 

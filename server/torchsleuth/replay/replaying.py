@@ -11,7 +11,7 @@ from torchsleuth.findings import InputError
 from torchsleuth.logs import Incident
 from torchsleuth.probe import storage
 from torchsleuth.replay import rungs
-from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
+from torchsleuth.replay.attempts import Attempt, Plan, Runner
 from torchsleuth.replay.documents import reason
 from torchsleuth.replay.edits import Edits, encoded
 from torchsleuth.replay.judging import outcomes, sameness
@@ -28,6 +28,7 @@ from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.rungs import Rung
 from torchsleuth.replay.summarizing import build_result
+from torchsleuth.replay.targets import target_of
 from torchsleuth.replay.trial_runner import TrialRunner
 from torchsleuth.replay.trials import Trials, trial_seconds
 
@@ -169,7 +170,7 @@ class _Replay:
         if main is None or not attempt.run.failures:
             return None
         file = attempt.folder / storage.MANIFEST
-        forced = self._request.device or ("cpu" if main.replay.get("cuda_requested") else None)
+        forced = self._request.device or ("cpu" if main.replay.cuda_requested else None)
         manifest = {**json.loads(file.read_bytes()), "device": forced}
         recording = replace(read_recording(attempt.folder, self._store.root), forced_device=forced)
         try:
@@ -280,12 +281,12 @@ class _Replay:
     def _to_cursor(self, recording: Recording | None) -> ReplayResult:
         for plan in self._ways_to_cursor(recording):
             attempt = self._runner.attempt(plan)
-            if attempt.facts.get("values") or attempt.ending.was_cut_short:
+            if attempt.facts.values or attempt.ending.was_cut_short:
                 break
         place = self._request.cursor
         if attempt.run.cause:
             verdict = self._judge_failure_at_cursor(recording, attempt.run.cause)
-        elif attempt.facts.get("values"):
+        elif attempt.facts.values:
             verdict = Verdict("completed", f"The run came to {place}.")
         else:
             verdict = Verdict("not-reached", f"The run did not come to {place}.")
@@ -310,7 +311,7 @@ class _Replay:
             nothing = Incident("", "", "", rank=main.rank)
             last = FailureRecord(nothing, max(0, main.steps - 1), role=main.role)
             target = target_of(recording.run.cause or last, recording.run)
-            resume = rungs.snapshots_before(recording, target["step"])
+            resume = rungs.snapshots_before(recording, target.step)
             yield replace(plan, target=target, method="snapshot", resume=resume)
         yield plan
 

@@ -9,13 +9,13 @@ from hashlib import sha256
 
 from torchsleuth import __version__
 from torchsleuth.findings import InputError
-from torchsleuth.logs import Frame, Incident
+from torchsleuth.logs import Incident
 from torchsleuth.probe import storage
 from torchsleuth.replay.decoding import decode
 from torchsleuth.replay.documents import Json, read_document, reading
-from torchsleuth.replay.messages import Position
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.result import Method
+from torchsleuth.replay.targets import Target
 
 
 def snapshots_before(recording: Recording, step: int) -> dict[str, Json]:
@@ -46,7 +46,7 @@ class Rung:
     method: Method
     changes: dict[str, Json]
     incident: Incident
-    target: Json
+    target: Target
 
     def resuming(self, snapshots: dict[str, Json]) -> dict[str, Json]:
         """For an edit: only what the loop had changed is restored, so the edit is not undone."""
@@ -64,15 +64,8 @@ def remember(recording: Recording, device: str, rung: Rung) -> None:
 def recall(recording: Recording, device: str) -> Rung | None:
     with suppress(InputError), reading(recording.id):
         document = read_document(recording.folder / f"rung-{device}.json")
-        data = document["rung"]
-        if document["seal"] == _seal(data):
-            seen = data["incident"]
-            frames = tuple(Frame(**frame) for frame in seen["frames"])
-            incident = Incident(
-                seen["key"], seen["exception"], seen["message"], frames, swallowed=seen["swallowed"]
-            )
-            target = {**data["target"], "position": decode(Position, data["target"]["position"])}
-            return Rung(data["method"], data["changes"], incident, target)
+        if document["seal"] == _seal(document["rung"]):
+            return decode(Rung, document["rung"])
     return None
 
 

@@ -66,7 +66,7 @@ def build_result(
 
 def _values(request: ReplayRequest, attempt: Attempt) -> Iterator[LineValues]:
     watched = attempt.plan.watched
-    for line in parse_line_values(attempt.facts.get("values")):
+    for line in parse_line_values(attempt.facts.values):
         places = (line.location, *(value.location for value in line.values if value.location))
         has_failed = watched and any(map(Location(watched.path, watched.line).touches, places))
         yield replace(line, role="cursor" if request.cursor else "failed" if has_failed else "")
@@ -89,7 +89,7 @@ def _uncleared(
 
 def _losses(recording: Recording | None, attempt: Attempt) -> tuple[tuple[int, float], ...]:
     recorded = recording.run.main.losses if recording and recording.run.main else ()
-    before = [point for point in recorded if point[0] < attempt.facts.get("resumed_at", 0)]
+    before = [point for point in recorded if point[0] < (attempt.facts.resumed_at or 0)]
     return (*before, *(attempt.run.main.losses if attempt.run.main else ()))
 
 
@@ -99,27 +99,23 @@ def _notes(
     facts = attempt.facts
     if attempt.method != "start":
         how = "" if attempt.method == "snapshot" else ", loading and discarding the earlier batches"
-        yield f"Resumed from the snapshot at step {facts['resumed_at']:,}{how}."
+        yield f"Resumed from the snapshot at step {facts.resumed_at:,}{how}."
         if attempt.plan.until == "verdict":
             yield "The steps before it were not run with the edit."
     if recording and recording.device != device and "cuda" in (recording.device, device):
         yield f"It was recorded on {recording.device}: random streams and rounding differ here."
-    if (
-        facts.get("cuda_requested")
-        and device == "cpu"
-        and verdict.outcome in ("completed", "passed")
-    ):
+    if facts.cuda_requested and device == "cpu" and verdict.outcome in ("completed", "passed"):
         yield "The program asks for CUDA. The CPU hides device mismatches; try simulated-cuda."
     cause = attempt.run.cause if device == "cpu" and not attempt.steps_executed else None
     if cause and verdict.outcome == "failed" and "gpu" in cause.incident.message.lower():
         yield "Libraries find no GPU on the CPU device; try simulated-cuda."
     for run in (recording.run, attempt.run) if recording else (attempt.run,):
         yield from run.main.notes if run.main else ()
-    if remark := facts.get("still_weights"):
+    if remark := facts.still_weights:
         yield remark
     if held := attempt.held_back:
         shown = [what if n == 1 else f"{what} ({n:,} times)" for what, n in held[:_MOST_SHOWN]]
         more = f"; and {len(held) - len(shown):,} more" if len(held) > len(shown) else ""
         yield f"Held back: {'; '.join(shown)}{more}."
-    if gaps := facts.get("unprotected"):
+    if gaps := facts.unprotected:
         yield f"Not protected: {' '.join(gaps)}"

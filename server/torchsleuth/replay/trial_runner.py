@@ -143,7 +143,7 @@ class TrialRunner(Runner):
 
     def _on_step(self, plan: Plan, step: int) -> None:
         """The run that failed did not show how long the few steps after that take."""
-        if plan.until == "step" and plan.target and step > plan.target["step"]:
+        if plan.until == "step" and plan.target and step > plan.target.step:
             self.allow(self._allowance)
 
     def _within_bounds(self, attempt: Attempt) -> Attempt:

@@ -225,7 +225,7 @@ class Trials:
 
 
 def _runs_of_failing_statement(attempt: Attempt) -> int:
-    return int(attempt.facts.get("watched_share", (0, 0))[0])
+    return attempt.facts.watched_share[0]
 
 
 def _seconds_to_fail(recording: Recording) -> float:

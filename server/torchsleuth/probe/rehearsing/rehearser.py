@@ -104,7 +104,7 @@ class Rehearser(Replayer):
     def _stop_if_done(self) -> None:
         has_failed, non_finite = bool(self.failures.counted), self.monitor.losses.non_finite
         # A verdict on an edit takes in every phase.
-        if self._target and (has_failed or "patience" not in self._target):
+        if self._target and (has_failed or self._target["patience"] is None):
             super()._stop_if_done()
         elif non_finite and self.tracker.step > non_finite[0].step + MARGIN:
             self._give_up("non-finite" if self._stage.has_values else "hollow")
@@ -149,7 +149,6 @@ class Rehearser(Replayer):
         report, stage = super().report(status), self._stage
         readings = stage.readings() if status == "ended" else {}
         report["replay"].update(readings=readings, faults=stage.faults, updates=stage.updates)
-        report["replay"]["pacing"] = self._pacer.facts()
         if not stage.has_values:
             # Made-up values may be all that is wrong, and a closer look would need true ones.
             report.update(failures=[], losses=[])

@@ -132,9 +132,10 @@ class Passes(GuardListener):
             if is_abandoned and not length:
                 length = _length_by_drawing(current.own_iterator, turns)
         counts = self.sites.setdefault(loop.site.name, {"left": 0, "abandoned": 0})
-        greatest = {"length": length, "rows": current.rows, "turns": turns, "trains": loop.trains}
+        greatest = {"length": length, "rows": current.rows, "turns": turns}
         for name, value in greatest.items():
             counts[name] = max(counts.get(name, 0), value)
+        counts["trains"] = counts.get("trains", False) or loop.trains
         counts["is_outermost"] = loop is self._tracker.stack[0]
         counts["left"] += is_abandoned
         counts["abandoned"] += is_abandoned * max(0, length - turns)

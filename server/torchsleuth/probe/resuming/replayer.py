@@ -70,12 +70,12 @@ class Replayer(Driver):
         self._needs = Needs(self.project, announce if plan["announces_imports"] else None)
         if self._target:
             self.failures.awaited = self._target["exception"]
-        if self._target and "patience" in self._target:
+        if self._target and self._target["patience"] is not None:
             data_loop = self._target["data_loop"]
             self._sweep = Sweep(
                 data_loop, self.tracker, self._goal, self._focus, self._stop_quietly
             )
-            self._sweep.may_skim = self._target.get("is_about_data", False)
+            self._sweep.may_skim = self._target["is_about_data"]
 
     def install(self) -> None:
         tell(self._folder, "handshake", sys.executable)

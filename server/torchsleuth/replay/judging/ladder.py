@@ -6,18 +6,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from torchsleuth.replay.attempts import Attempt, Plan, Runner, target_of
+from torchsleuth.replay.attempts import Attempt, Plan, Runner
 from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits, Files
 from torchsleuth.replay.judging import outcomes, sameness
 from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.judging.verification import Verification
+from torchsleuth.replay.measurements import ReplayFacts
 from torchsleuth.replay.observations import Observation
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.request import Device
 from torchsleuth.replay.result import Method
 from torchsleuth.replay.rungs import Rung, snapshots_before
+from torchsleuth.replay.targets import Target, target_of
 
 # Where a value came from is followed over this many steps before the failing one.
 _RUN_UP = 2
@@ -48,7 +50,7 @@ class Ladder:
         plan = Plan(
             "Checking the recorded source" if edits else "Replaying",
             "step" if is_hidden else "verdict",
-            target={**known.target, "input": None} if known else self.target,
+            target=replace(known.target, input=None) if known else self.target,
             watched=edits.watched_before(incident),
             files=edits.before,
             shown=not edits,
@@ -63,7 +65,7 @@ class Ladder:
             if rung or attempt.ending.was_cut_short or (is_hidden and is_quiet):
                 return attempt, rung
             reason = reason or "resuming did not bring the failure back"
-            if not attempt.facts.get("has_loaders"):
+            if not attempt.facts.has_loaders:
                 # Without a DataLoader, draining is what has just been tried.
                 break
         attempt = self._start_again(plan, reason)
@@ -84,7 +86,7 @@ class Ladder:
         return verification.judge(self.snapshots, files)
 
     @property
-    def target(self) -> Json:
+    def target(self) -> Target:
         return target_of(self._cause, self._recording.run)
 
     @property
@@ -111,21 +113,24 @@ class Ladder:
         # Nothing is inspected in a trial.
         failure = replace(failure, raw_observation=failure.raw_observation or cause.raw_observation)
         is_watched = failure.site == cause.site or failure.step == cause.step
-        target = target_of(failure, attempt.run, facts.get("input") if is_watched else None)
-        ran, chances = facts.get("watched_share", (0, 0))
+        target = target_of(failure, attempt.run)
+        ran, chances = facts.watched_share
         is_comparable = self._device == self._recording.device == "cpu"
-        target.update(
-            data_loop=self.target["data_loop"] or target["data_loop"],
+        target = replace(
+            target,
+            input=facts.input if is_watched else None,
+            data_loop=self.target.data_loop or target.data_loop,
             always_ran=ran >= chances,
-            learning=facts.get("learning", {}),
-            passes=facts.get("passes", {}),
-            watched_rows=facts.get("watched_rows", 0),
+            learning=facts.learning,
+            passes=facts.passes,
+            watched_rows=facts.watched_rows,
             is_about_data=_is_about_data(failure),
             had_varied_targets=_had_varied_targets(failure, facts),
             is_erratic=is_comparable and failure.step != cause.step,
         )
-        resumed = (process for process in attempt.run.processes if "changes" in process.replay)
-        changes = {process.name: process.replay["changes"] for process in resumed}
+        changes = {
+            p.name: p.replay.changes for p in attempt.run.processes if p.replay.changes is not None
+        }
         return Rung(attempt.method, changes, failure.incident, target)
 
 
@@ -135,10 +140,10 @@ def _is_about_data(failure: FailureRecord) -> bool:
     return bool(seen.tensors or seen.batch or seen.non_finite)
 
 
-def _had_varied_targets(failure: FailureRecord, facts: Json) -> bool:
+def _had_varied_targets(failure: FailureRecord, facts: ReplayFacts) -> bool:
     """In the steps before the failure, or else in the call that failed."""
-    if distinct := facts.get("learning", {}).get("distinct_targets"):
-        return bool(distinct > 1)
+    if distinct := facts.learning.distinct_targets:
+        return distinct > 1
     target = (failure.observation or Observation()).operand("target", "index")
     return target is not None and target.minimum != target.maximum
 

@@ -32,27 +32,27 @@ def has_got_past(rung: Rung, attempt: Attempt, failure: FailureRecord) -> bool:
     watched, target, facts = attempt.plan.watched, rung.target, attempt.facts
     if watched is None or not attempt.signalled("reached"):
         return False
-    rows = facts.get("watched_rows", 0)
+    rows = facts.watched_rows
     # Smaller batches take more steps to come to the same sample.
-    stretch = max(1, target.get("watched_rows", 0) / rows) if rows else 1
-    if failure.step >= (target["step"] + 1) * stretch:
+    stretch = max(1, target.watched_rows / rows) if rows else 1
+    if failure.step >= (target.step + 1) * stretch:
         return True
     frames = {(frame.path, frame.line) for frame in failure.incident.frames}
     if (watched.path, watched.line) in frames or attempt.signalled("raised"):
         return False
-    if facts.get("same_input"):
+    if facts.same_input:
         return True
     # Within one step, the count of its runs tells apart layers that share their code.
-    is_comparable = facts.get("resumed_at", 0) == target.get("resumed_at")
-    is_same_step = failure.step == target["step"] and (stretch == 1 or not failure.step)
-    return is_comparable and is_same_step and _runs(attempt)[0] >= target["watched_runs"]
+    is_comparable = (facts.resumed_at or 0) == target.resumed_at
+    is_same_step = failure.step == target.step and (stretch == 1 or not failure.step)
+    return is_comparable and is_same_step and facts.watched_share[0] >= target.watched_runs
 
 
 def is_dodged(rung: Rung, edits: Edits, attempt: Attempt) -> bool:
     """Whether the edit has only silenced the old failure."""
-    ran, chances = _runs(attempt)
+    ran, chances = attempt.facts.watched_share
     # The new failure may have cut the last turn short.
-    is_skipped = rung.target.get("always_ran") and ran < (chances - 1) / 2
+    is_skipped = rung.target.always_ran and ran < (chances - 1) / 2
     harms = [*harm_to_data(rung, attempt)]
     if attempt.steps_executed >= _STEPS_TO_LEARN:
         harms += harm_to_learning(rung, edits, attempt)
@@ -104,8 +104,3 @@ def _differences(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int
 
 def _text(content: bytes) -> str:
     return content.decode("utf-8-sig", errors="replace")
-
-
-def _runs(attempt: Attempt) -> tuple[int, int]:
-    ran, chances = attempt.facts.get("watched_share", (0, 0))
-    return ran, chances

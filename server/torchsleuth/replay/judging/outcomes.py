@@ -9,11 +9,11 @@ from torchsleuth.findings import Outcome
 from torchsleuth.findings.phrases import counted
 from torchsleuth.logs import Incident
 from torchsleuth.replay.attempts import Attempt
-from torchsleuth.replay.documents import Json
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.judging import next_failure
 from torchsleuth.replay.judging.harm import Harm, batch_growth, harm_to_data, harm_to_learning
 from torchsleuth.replay.judging.sameness import is_compiled, is_late, is_same_failure
+from torchsleuth.replay.measurements import ReplayFacts
 from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.rungs import Rung
 
@@ -89,7 +89,7 @@ def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incid
     verdict = VANISHED if attempt.has_vanished else _judge_quiet(rung, edits, attempt)
     if verdict.outcome == "passed" and edits.is_cosmetic:
         return Verdict("not-reproduced", "Nothing failed, but the edit changes no code.")
-    if verdict.outcome == "passed" and rung.target.get("is_erratic"):
+    if verdict.outcome == "passed" and rung.target.is_erratic:
         caveat = "The failure moves from run to run, so a quiet run is weaker evidence than usual."
         return replace(verdict, notes=(*verdict.notes, caveat))
     return verdict
@@ -112,7 +112,7 @@ def _judge_same(rung: Rung, failure: FailureRecord) -> Verdict:
         return Verdict(
             "hidden", f"It still fails {where(failure)}, but the error is now swallowed."
         )
-    step = rung.target["step"]
+    step = rung.target.step
     moved = f", where it was at step {step:,}" if failure.position and failure.step != step else ""
     summary = f"After the edit, it still fails in the same way, {where(failure)}{moved}."
     return Verdict("reproduced", summary)
@@ -143,9 +143,9 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
             "hidden", "The check that failed has been removed, so nothing can show the fault."
         )
     # The failing step has been tested from a snapshot, and this attempt need not get to it.
-    is_cleared = (attempt.plan.target or {}).get("is_cleared") and facts.get("stopped")
+    is_cleared = attempt.plan.is_cleared and facts.stopped
     line = f"{watched.path}:{watched.line}" if watched else ""
-    if not (is_cleared or facts.get("same_input")):
+    if not (is_cleared or facts.same_input):
         if watched and not attempt.signalled("reached"):
             summary = f"{line} no longer runs on any step, so the failure is skipped, not fixed."
             return Verdict("hidden", summary)
@@ -153,39 +153,39 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
             summary = "The run, or its data, now ends short of where it failed."
             return Verdict("not-reached", summary)
     harms = [*harm_to_learning(rung, edits, attempt), *harm_to_data(rung, attempt)]
-    ran, chances = facts.get("watched_share", (0, 0))
-    if 0 < ran < chances and rung.target.get("always_ran"):
+    ran, chances = facts.watched_share
+    if 0 < ran < chances and rung.target.always_ran:
         skipped = f"A guard skipped {line} {counted(chances - ran, 'time')} out of {chances:,}."
         # What a new guard costs the steps has been measured, and it may only spare a minor term.
-        is_measured = facts.get("diversions", 0) >= chances - ran and _was_training(rung, facts)
+        is_measured = facts.diversions >= chances - ran and _was_training(rung, facts)
         harms.insert(0, Harm(skipped, ran < chances * (_RARELY if is_measured else _MOSTLY)))
     if ruin := next((harm for harm in harms if harm.is_ruinous), None):
         return Verdict("hidden", ruin.sentence)
     notes = [harm.sentence for harm in harms]
     if not watched:
         notes.append("The statement that failed is gone.")
-    if rung.target["position"] and 0 < rung.target["step"] == attempt.run.steps:
+    if rung.target.position and 0 < rung.target.step == attempt.run.steps:
         notes.append("The run now ends at the step where it failed.")
     return Verdict("passed", "Nothing failed.", tuple(notes))
 
 
-def _was_training(rung: Rung, facts: Json) -> bool:
-    sites = [site for site, _, _ in rung.target["position"][-1:]]
-    return any(facts.get("passes", {}).get(site, {}).get("trains") for site in sites)
+def _was_training(rung: Rung, facts: ReplayFacts) -> bool:
+    sites = [site for site, _, _ in rung.target.position[-1:]]
+    return any(facts.passes_of(site).trains for site in sites)
 
 
 def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
     """False if the edit only shortened the run or its data. Larger batches shorten both."""
     target, facts, main = rung.target, attempt.facts, attempt.run.main
-    if main is None or (target["step"] and not main.steps):
+    if main is None or (target.step and not main.steps):
         return False
-    for level, (site, _, turn) in enumerate(target["position"]):
+    for level, (site, _, turn) in enumerate(target.position):
         growth = batch_growth(rung, attempt, site) or 1
-        slices_by_hand = level and not target["data_loop"] and turn >= _FEW_STEPS
-        if site == target["data_loop"] or slices_by_hand:
-            turns = facts.get("passes", {}).get(site, {}).get("turns", 0)
+        slices_by_hand = level and not target.data_loop and turn >= _FEW_STEPS
+        if site == target.data_loop or slices_by_hand:
+            turns = facts.passes_of(site).turns
             if 0 < turns * growth < _SHORTEST_PASS * turn:
                 return False
-        elif level == 0 and facts.get("last_turn") is not None and facts["last_turn"] < turn:
-            return growth > 1 and not target["data_loop"]
+        elif level == 0 and facts.last_turn is not None and facts.last_turn < turn:
+            return growth > 1 and not target.data_loop
     return True

@@ -17,6 +17,7 @@ from torchsleuth.replay.judging.outcomes import Verdict
 from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import FailureRecord, RunRecord
 from torchsleuth.replay.rungs import Rung
+from torchsleuth.replay.targets import Target
 
 _PATIENCE_SECONDS = 60.0
 # Of the patience, what goes to the steps after the failing one when step 0 is too far from it.
@@ -85,9 +86,14 @@ class Verification:
         onward = replace(plan, purpose=FIRST_ANSWER)
         return self._from_start(onward, cleared_by=attempt if is_far else None)
 
-    def _target(self, patience: float, **more: object) -> Json:
-        timing = {"patience": patience, "deadline": self._deadline}
-        return {**self._rung.target, **timing, "guards": self._edits.guards, **more}
+    def _target(self, patience: float, is_cleared: bool = False) -> Target:
+        return replace(
+            self._rung.target,
+            patience=patience,
+            deadline=self._deadline,
+            guards=self._edits.guards,
+            is_cleared=is_cleared,
+        )
 
     def _try(self, plan: Plan) -> Judged:
         attempt = self._without_effects_of_skimming(self._runner.attempt(plan))
@@ -95,14 +101,11 @@ class Verification:
 
     def _without_effects_of_skimming(self, attempt: Attempt) -> Attempt:
         """What follows a skimmed pass may count on every batch, so only the old error counts."""
-        if not (attempt.facts.get("sweep") or {}).get("has_ended_short"):
+        if not (attempt.facts.sweep and attempt.facts.sweep.has_ended_short):
             return attempt
         if any(sameness.reads_alike(self._rung.incident, f.incident) for f in attempt.run.failures):
             return attempt
-        processes = tuple(
-            replace(process, failures=(), replay={**process.replay, "stopped": True})
-            for process in attempt.run.processes
-        )
+        processes = tuple(process.as_if_stopped() for process in attempt.run.processes)
         ending = replace(attempt.ending, exit_code=None)
         return replace(attempt, run=RunRecord(processes), ending=ending)
 
@@ -132,8 +135,8 @@ class Verification:
         plan = replace(plan, target=self._target(patience, is_cleared=bool(cleared_by)))
         attempt, verdict = self._try(replace(plan, rewinds=False))
         notes = [f"Started again from step 0, {why}."] if why else []
-        is_short = attempt.ending.exit_code == 0 and attempt.run.steps <= self._rung.target["step"]
-        spoiled = attempt.facts.get("learning", {}).get("spoiled")
+        is_short = attempt.ending.exit_code == 0 and attempt.run.steps <= self._rung.target.step
+        spoiled = attempt.facts.learning.spoiled
         left = self._left_behind(attempt)
         if spoiled and is_short and not attempt.run.steps:
             verdict = Verdict("hidden", f"{spoiled} is NaN before the edit has a chance to run.")
@@ -154,7 +157,7 @@ class Verification:
         if verdict.outcome == "passed":
             seen = [cleared_by, attempt] if cleared_by else [attempt]
             verdict = replace(verdict, summary=_passed(seen))
-            if cleared_by and attempt.facts.get("stopped") and not attempt.facts.get("same_input"):
+            if cleared_by and attempt.facts.stopped and not attempt.facts.same_input:
                 notes.append("The failing step ran from the old code's snapshot.")
         return attempt, replace(verdict, notes=(*notes, *verdict.notes))
 
@@ -170,6 +173,6 @@ class Verification:
 
 def _passed(attempts: list[Attempt]) -> str:
     watched, extent = attempts[0].plan.watched, extent_of(attempts)
-    if watched and any(attempt.facts.get("same_input") for attempt in attempts):
+    if watched and any(attempt.facts.same_input for attempt in attempts):
         return f"{extent}. {watched.path}:{watched.line} ran on the same input that had failed."
     return f"{extent}. The input that had failed did not come up again."
