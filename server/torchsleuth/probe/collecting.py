@@ -10,14 +10,16 @@ from .interception import during_import
 
 
 def spare_imports() -> None:
-    """It takes a quarter of the time of the largest imports."""
+    """Pauses garbage collection while torch is imported, where it takes a quarter of the time."""
     for name in ("torch", "torch._dynamo"):
         during_import(name, making_lasting_objects)
 
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Many new objects would set off a collection of the whole heap, at many times their cost."""
+    """Pauses garbage collection. Many new objects would trigger a scan of the whole heap, which
+    costs many times more than making them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -29,7 +31,7 @@ def uncollected() -> Iterator[None]:
 
 @contextlib.contextmanager
 def making_lasting_objects() -> Iterator[None]:
-    """They become old at once, without being walked once for each generation."""
+    """Moves new objects straight to the oldest generation, which saves a scan per generation."""
     with uncollected():
         yield
         if not gc.get_freeze_count():

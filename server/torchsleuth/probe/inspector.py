@@ -1,4 +1,4 @@
-"""The way into `inspection/` and `data/`: switches them on, and has them describe a failure."""
+"""The entry point to `inspection/` and `data/`: turns them on and has them describe a failure."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def install(root: str, device: str = "", read_source: Reader | None = None) -> Inspector:
-    """An inspector that is off, but already notes where layers, loaders and flags are made."""
+    """The inspector starts off, but notes where layers, loaders and flags are made."""
     inspector = Inspector(root, device, read_source)
     inspector.hook()
     return inspector
 
 
 class Inspector:
-    """`read_source` gives the text that runs as a file, where that is not the file's own."""
+    """`read_source` gives the text that really runs for a file, if that differs from the file."""
 
     def __init__(self, root: str, device: str = "", read_source: Reader | None = None) -> None:
         self._device = device
@@ -45,7 +45,7 @@ class Inspector:
 
     @property
     def tracker(self) -> OperationTracker:
-        """The part that needs torch."""
+        """Created on first use, because it needs torch."""
         if self._tracker is None:
             from .inspection.tracker import OperationTracker
 
@@ -129,7 +129,7 @@ class Inspector:
         return observation and {**observation, "device": self._device, "settings": settings}
 
     def _note_bad_loss(self, call: Any, completed: bool) -> None:
-        """By the time that anyone asks about it, its frames are gone."""
+        """Reads the settings at the first bad loss, as its frames are gone when it is described."""
         if self._settings_at_bad_loss is None and self.tracker.first_bad_loss is not None:
             self._settings_at_bad_loss = self._settings.reachable(self._sites.user_frames())
 

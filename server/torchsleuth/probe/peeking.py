@@ -18,7 +18,7 @@ namespace: Callable[[type], Any] = _OF_CLASS["__dict__"].__get__
 
 
 def class_name(kind: type) -> tuple[str, str]:
-    """Its module and its qualified name."""
+    """Returns the class's module and qualified name."""
     try:
         module = _OF_CLASS["__module__"].__get__(kind)
     except AttributeError:
@@ -36,7 +36,7 @@ def inherited(kind: type, name: str) -> Any:
 
 
 def dict_reader(kind: type) -> Callable[[Any], dict[Any, Any]] | None:
-    """The interpreter's own way to an instance's `__dict__`, if it has one."""
+    """Returns CPython's own getter for an instance's `__dict__`, or None if there is none."""
     for base in ancestors(kind):
         found = namespace(base).get("__dict__")
         if type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType:
@@ -45,13 +45,13 @@ def dict_reader(kind: type) -> Callable[[Any], dict[Any, Any]] | None:
 
 
 def instance_dict(value: Any) -> dict[Any, Any]:
-    """The real one, to be read and written through `dict`'s own methods."""
+    """Returns the object's real `__dict__`. Read and write it only through `dict`'s methods."""
     read = dict_reader(type(value))
     return read(value) if read else {}
 
 
 def named(values: dict[Any, Any]) -> dict[str, Any]:
-    # Listed at once, as another thread may be changing it.
+    # Copied to a list in one call, as another thread may be changing the dict.
     return {name: value for name, value in list(dict.items(values)) if type(name) is str}
 
 
@@ -71,7 +71,7 @@ def container_base(kind: type) -> Any:
 
 
 def items(container: Any) -> list[Any]:
-    """As they lie in it. Those of a mapping are its keys."""
+    """Returns a container's items, or a mapping's keys, bypassing any overridden `__iter__`."""
     return list(container_base(type(container)).__iter__(container))
 
 

@@ -25,7 +25,7 @@ class Project:
         self._modules: tuple[int, dict[str, dict[str, Any]]] = (0, {})
 
     def adopt(self, script: str) -> None:
-        """A script that is run from outside the root is the user's too, with its neighbours."""
+        """Treats the folder of a script that lies outside the root as the user's code too."""
         folder = os.path.dirname(os.path.realpath(script))
         if not self.relative(script) and os.path.basename(folder) not in ("bin", "Scripts"):
             self._folders += (os.path.join(folder, ""),)
@@ -36,12 +36,12 @@ class Project:
         if "site-packages" in filename:
             return None
         if filename not in self._known:
-            # Compiled extensions give their frames relative names, of files that are not there.
+            # Frames of compiled extensions have relative names of files that do not exist.
             self._known[filename] = self.locate(filename) if os.path.exists(filename) else None
         return self._known[filename]
 
     def remember(self, filename: str, path: str) -> None:
-        """Takes another process's word for what `relative` gives."""
+        """Stores a result of `relative` that another process has already worked out."""
         self._known[filename] = path
 
     def absolute(self, path: str) -> str:
@@ -61,7 +61,7 @@ class Project:
         if self._modules[0] != len(sys.modules):
             found = {}
             for module in list(sys.modules.values()):
-                # Libraries put lazy stand-ins here, which import when they are asked anything.
+                # Libraries put lazy modules here, which start an import on any attribute access.
                 namespace = vars(module) if type(module) is ModuleType else {}
                 is_main = namespace.get("__name__") == "__main__"
                 file = (is_main and self.notebook) or namespace.get("__file__")
@@ -72,7 +72,7 @@ class Project:
 
 
 def callers(frame: FrameType | None) -> list[FrameType]:
-    """`frame` and those that led to it, outermost first, without the probe's own."""
+    """Returns `frame` and its callers, outermost first, without the probe's own frames."""
     frames = []
     while frame is not None:
         if not is_own_file(frame.f_code.co_filename):

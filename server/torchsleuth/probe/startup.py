@@ -13,7 +13,7 @@ from .secrecy.known import KNOWN
 
 
 def start() -> None:
-    # The programs that a trial starts are no warm processes.
+    # Removed, so that programs which a trial starts do not become warm processes themselves.
     warm = os.environ.pop(storage.WARM_VARIABLE, None)
     if warm:
         from .warm.forking import serve
@@ -28,7 +28,7 @@ def start() -> None:
 
         _prepare(manifest)
         folder = os.path.join(storage.recordings_folder(manifest["root"]), manifest["id"])
-        # Their hash is kept, and a weak password could be guessed from it.
+        # The arguments' hash is recorded, and a weak password could be guessed from it.
         Recorder(manifest, folder, commands.without_secrets(_arguments())).install()
 
 
@@ -41,7 +41,7 @@ def _replay(is_fork: bool) -> None:
         from .resuming.rewording import reword
 
         reword(plan["rewordings"])
-    # A recording may also know the process by its arguments as they are.
+    # A recording may identify the process by its arguments with the secrets left in.
     if storage.role_of(plan["manifest"]["root"], arguments) not in plan["seeds"]:
         arguments = commands.without_secrets(arguments)
     is_rehearsal = plan.get("rehearsal") is not None
@@ -65,7 +65,7 @@ def _replay(is_fork: bool) -> None:
 
 def _prepare(manifest: dict[str, Any]) -> None:
     _keep_empty_entry(manifest)
-    # Now, since a careful program takes its secrets out of the environment.
+    # Done this early because a careful program removes its secrets from the environment.
     KNOWN.learn_environment(os.environ)
     KNOWN.learn_file(os.path.join(manifest["root"], storage.DOTENV))
     for command in (manifest["command"], _arguments()):
@@ -73,9 +73,11 @@ def _prepare(manifest: dict[str, Any]) -> None:
 
 
 def _keep_empty_entry(manifest: dict[str, Any]) -> None:
-    """With none set, `PYTHONPATH=$PYTHONPATH:src` has an empty entry, for the working folder.
+    """Puts the working folder on `sys.path` if a plain run would have had it there.
 
-    The probe has taken that entry's place. It goes last, since the script may have avoided it.
+    When PYTHONPATH is unset, `PYTHONPATH=$PYTHONPATH:src` yields an empty entry, which means the
+    working folder. Under the probe, the probe's folder fills that entry. The working folder goes
+    last, because the script may have avoided the empty entry.
     """
     was_extended = storage.users_search_path(os.environ.get("PYTHONPATH", ""))
     if was_extended and "PYTHONPATH" not in manifest["environment"] and os.getcwd() not in sys.path:
@@ -83,7 +85,7 @@ def _keep_empty_entry(manifest: dict[str, Any]) -> None:
 
 
 def _manifest() -> dict[str, Any] | None:
-    """The run that this process is part of. In a recording terminal, each command begins one."""
+    """Returns this process's manifest. In a recording terminal, each command is a new run."""
     if storage.RUN_VARIABLE in os.environ:
         return dict(json.loads(os.environ[storage.RUN_VARIABLE]))
     root = os.path.realpath(os.environ.get(storage.ROOT_VARIABLE, ""))

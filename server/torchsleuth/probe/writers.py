@@ -1,4 +1,4 @@
-"""Tells whether the process that wrote something is still there to finish it."""
+"""Tells whether the process that began writing a file is still alive to finish it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _QUERY_LIMITED_INFORMATION, _ACCESS_DENIED, _STILL_ACTIVE = 0x1000, 5, 259
 
 
 def draft_name(path: str) -> str:
-    """Where this process writes what is to appear at `path`. Nobody can foresee the name."""
+    """Returns an unpredictable temporary name under which this process writes `path`."""
     return f"{path}.{_machine()}-{os.getpid()}-{os.urandom(4).hex()}.part"
 
 
@@ -21,7 +21,7 @@ def is_draft(name: str) -> bool:
 
 
 def is_abandoned(name: str) -> bool:
-    """Whether this is the draft of a process that has died. Another machine's cannot be told."""
+    """Whether the draft's writer has died. False for another machine's, which cannot be checked."""
     draft = _DRAFT.search(name)
     return draft is not None and draft[1] == _machine() and not is_alive(int(draft[2]))
 
@@ -32,7 +32,7 @@ def _machine() -> str:
 
 
 def birth(pid: int) -> str:
-    """What tells a process from others that get its number. Empty where the system does not say."""
+    """Returns a start time that tells apart processes with the same pid, or "" if unavailable."""
     if os.name == "nt":
         return _ask_windows(pid)[1]
     try:
@@ -48,7 +48,7 @@ def is_alive(pid: int, born: str = "") -> bool:
     if pid <= 0:
         return False
     try:
-        # On Windows, signal 0 is not a harmless question.
+        # On Windows, `os.kill(pid, 0)` sends a real signal instead of only checking.
         if os.name != "nt":
             os.kill(pid, 0)
         elif not _ask_windows(pid)[0]:

@@ -1,4 +1,4 @@
-"""What the program held when its training began, by which a snapshot tells what has changed."""
+"""The program's state when training began. Snapshots compare against it to find what changed."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _LONGEST_LABEL = 200
 
 
 class Baseline:
-    """`signatures` are of large values and `lengths` of sequences, by `id`.
+    """`signatures` holds a signature per large value and `lengths` a length per sequence, by `id`.
 
-    `placed` has a hash of each text with the place that held it. `words` come from the texts that
-    are written in the project's functions.
+    `placed` holds a hash of each string together with the variable or key that held it. `words` are
+    the words of the string literals in the project's functions.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Baseline:
         self._add_constants(code.co_consts)
 
     def add_definitions(self, namespace: dict[str, Any]) -> None:
-        """A module's own functions, and the methods of its own classes."""
+        """Adds the literals of a module's own functions, and of its own classes' methods."""
         module = dict.get(namespace, "__name__")
         for value in peeking.named(namespace).values():
             is_own_class = issubclass(type(value), type) and peeking.class_name(value)[0] == module
@@ -53,11 +53,15 @@ class Baseline:
                 self.add_code(constant)
 
     def is_from_code(self, text: str) -> bool:
-        """The first step may have put such a text in its place, and it tells nothing new."""
+        """Whether the text is made only of words from the code, and so reveals nothing private.
+
+        Such a text is kept even if unchanged, since the first step may have assigned it.
+        """
         if len(text) > _LONGEST_LABEL:
             return False
         words = _WORD.findall(text)
         if all(word in self.words or (word.isdigit() and len(word) < 3) for word in words):
             return True
-        # A library's literals are too many to collect, but the compiler interns those like names.
+        # A library's literals are too many to collect, but Python interns those that look like
+        # names.
         return _NAME_LIKE.issuperset(text) and sys.intern(text.encode().decode()) is text

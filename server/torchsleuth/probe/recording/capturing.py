@@ -1,8 +1,9 @@
 """Describes a program's state as a graph of plain dicts that mirrors its objects.
 
-A node's `kind` is its category, or `bulk` for a long container; None stands for a value that is
-left out. Data sets are as reachable as weights, and so are passwords. So what is large, and any
-text, is copied only if it has changed since the `baseline`, which is taken after the first step.
+A node's `kind` is its category, or `bulk` for a long container. None stands for a value that is
+left out. The program's variables lead to data sets and passwords as well as to weights. So large
+values and all text are copied only if they have changed since the `baseline`, which is taken after
+the first step.
 
 None of the program's code may run in here: objects are read through `peeking`.
 """
@@ -30,7 +31,7 @@ __all__ = ["Node", "PostponedError", "StateCapture", "TooLargeError"]
 
 Node = Any
 
-# A text that the replay's own set-up is expected to make.
+# Marks a text that is left out because the replay's own set-up will create it again.
 _LEFT_OUT = {"kind": "opaque", "is_text": True}
 
 _LARGE_BYTES = 256 * 2**10
@@ -41,12 +42,12 @@ _MOST_NODES = 500_000
 _NODE_BYTES = 600
 _DEEPEST = 80
 _SAMPLE = 4096
-# From lazy and freed tensors, and from objects that cannot be made again.
+# Raised by lazy and freed tensors, and by objects that cannot be rebuilt.
 _OUT_OF_REACH = (RuntimeError, TypeError, ValueError, AttributeError, pickle.PicklingError)
 
 
 class PostponedError(Exception):
-    """Long containers have begun to change, and copying them takes longer than was foreseen."""
+    """Long containers have begun to change, and copying them exceeds the time allowed."""
 
 
 class StateCapture:
@@ -68,7 +69,7 @@ class StateCapture:
         self.generators: dict[int, Any] = {}
 
     def variables(self, values: dict[str, Any], owner: int | str) -> dict[str, Node]:
-        """`owner` tells their scope or object from any other."""
+        """`owner` uniquely identifies the scope or object that holds the `values`."""
         nodes = ((n, self._node(v, owner, n)) for n, v in values.items() if n[:2] != "__")
         return {name: node for name, node in nodes if node is not None}
 
@@ -107,17 +108,17 @@ class StateCapture:
             if not all(bound is None or type(bound) is int for bound in bounds):
                 return None
         elif issubclass(type(value), (str, bytes)):
-            # NumPy's own.
+            # NumPy's string scalars.
             node = self._text(value.item(), owner, name)
             if node is None or node is _LEFT_OUT:
                 return node
         return {"kind": "atom", "value": value}
 
     def _text(self, value: Any, owner: int | str | None, name: Any) -> Node:
-        """With no `owner` it is a key, without which its value could not be found again."""
+        """`owner` is None for a mapping's key. It is kept even if unchanged, to find the value."""
         baseline = self._baseline
         if len(value) > _LARGE_BYTES and self._is_unchanged(value, len(value)):
-            # Such as a whole corpus.
+            # A large unchanged text, such as a whole corpus.
             return None
         place, is_str = hash((owner, name, value)), type(value) is str
         if type(name) is str and is_secret_value(name, value):
@@ -133,7 +134,8 @@ class StateCapture:
         if KNOWN.occur_in(value):
             return None
         if is_str and value in baseline.texts:
-            # Such as a temporary folder's name, of which the replay has its own.
+            # It existed before training, like a temporary folder's name, so the replay keeps its
+            # own.
             return {"kind": "atom", "value": value, "constant": True}
         return {"kind": "atom", "value": value}
 
@@ -143,7 +145,7 @@ class StateCapture:
 
     def _generator(self, value: Any) -> Node:
         self.generators[id(value)] = value
-        # A subclass may keep its place in attributes of its own.
+        # A subclass may keep more state in its own attributes.
         return {"id": id(value), "state": randomness.state_of(value), **self._object(value)}
 
     def _iterator(self, value: Any) -> Node:
@@ -208,7 +210,7 @@ class StateCapture:
             return self._bulk(value, length, base.__iter__(value))
         if self._measuring:
             self._baseline.lengths[id(value)] = length
-        # The loop adds to this one, and its first step may have added what is in there.
+        # If the loop appends to this sequence, its baseline items may be from the first step.
         self._is_in_grown |= self._baseline.lengths.get(id(value), length) != length
         items = enumerate(peeking.items(value))
         return {
@@ -269,7 +271,7 @@ class StateCapture:
 
 
 def _signature(tensor: Any) -> tuple[int, int]:
-    """From a few thousand elements from all over, read on the host."""
+    """Returns the version and a hash of a few thousand evenly spread elements, read on the CPU."""
     check_readable(tensor)
     per_side = max(2, int(_SAMPLE ** (1 / tensor.dim())))
     sizes = [min(side, per_side) for side in tensor.shape]

@@ -24,7 +24,7 @@ def plain_values(tensor: Any) -> Any:
 
 
 def checksum(tensor: Any) -> float | None:
-    """A sum of the bits, as one of the values would round a small change away."""
+    """Sums the bit patterns, because a sum of the values would round a small change away."""
     values, torch = plain_values(tensor), sys.modules["torch"]
     if values is None:
         return None

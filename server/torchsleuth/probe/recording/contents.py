@@ -1,6 +1,6 @@
-"""The numbers of a snapshot: a series of entries, each a small header and then raw bytes.
+"""Stores a snapshot's bulk data as a series of entries, each a small header and then raw bytes.
 
-A tensor is copied a chunk at a time, so neither its device nor the host ever holds a second one.
+A tensor is copied one chunk at a time, so no second whole copy exists on its device or the host.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ _LENGTH = struct.Struct("<I")
 
 
 class CopyError(Exception):
-    """A device would not give up a tensor, as when its context is dead or its memory full."""
+    """A tensor could not be copied from its device, which may have crashed or be full."""
 
 
 class Stored:
-    """Stands for an entry, or with no `index` for the list of all of them."""
+    """A reference to one entry, or to the list of all entries if `index` is None."""
 
     __slots__ = ("index",)
 
@@ -62,7 +62,7 @@ class Contents:
         check_readable(tensor)
         shape, order = tuple(tensor.shape), None
         if not tensor.is_contiguous():
-            # Such as `channels_last`, which a fused optimizer expects of its state too.
+            # Keeps layouts such as `channels_last`, which a fused optimizer requires of its state.
             axes = sorted(range(len(shape)), key=tensor.stride, reverse=True)
             if tensor.permute(axes).is_contiguous():
                 tensor, order = tensor.permute(axes), axes
@@ -82,7 +82,7 @@ class Contents:
                 for chunk in chunks:
                     self._spool.write(chunk)
             except RuntimeError as error:
-                # Unlike a value that is left out, half of one spoils the entries after it.
+                # A half-written entry would corrupt all later ones, so the snapshot is given up.
                 raise TooLargeError(f"a tensor could not be copied ({error})") from None
         self._count += 1
         return Stored(self._count - 1)
@@ -93,7 +93,7 @@ def check_readable(tensor: Any) -> None:
     if is_odd or tensor.layout is not sys.modules["torch"].strided:
         raise TypeError("its elements are not plain numbers")
     if tensor.device.type in ("cpu", "cuda", "meta") and tensor.numel():
-        # Sharding frees a storage under its tensor, and reading that would end the process.
+        # Sharding can free a live tensor's storage, and reading that would crash the process.
         storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else None
         if not (tensor.data_ptr() if storage is None else storage.data_ptr()):
             raise ValueError("it has no memory")
@@ -124,7 +124,7 @@ def _array_chunks(array: Any) -> Iterator[bytes]:
 
 
 def _parts(whole: Any, size: int) -> Iterator[Any]:
-    """Views along the first axis, of a chunk each where its rows are small enough."""
+    """Splits along the first axis into views of about `CHUNK` bytes, or into single larger rows."""
     rows = whole.shape[0]
     together = CHUNK * rows // size
     for start in range(0, rows, together or 1):

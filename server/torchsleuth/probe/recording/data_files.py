@@ -1,4 +1,4 @@
-"""Knows which of the files that a process opens may hold its samples."""
+"""Tracks which of the files that a process opens may hold its samples."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def suffix_of(path: str) -> str:
 
 
 class DataFiles:
-    """`tables` were read, in that order, and `written` are those that the process wrote."""
+    """`tables` are the tabular files read, in order, and `written` those that were written."""
 
     def __init__(self) -> None:
         self.tables: dict[str, None] = {}
@@ -43,7 +43,7 @@ class DataFiles:
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[list[str]]:
-        """Gives the files of any kind that are read meanwhile."""
+        """Collects the paths of all files, of any type, that are read inside the block."""
         self._opened = []
         try:
             yield self._opened
@@ -52,7 +52,7 @@ class DataFiles:
 
 
 def watch_datasets(on_read: Callable[[str], None]) -> None:
-    """`datasets` does not open a file that it has in its cache, but the run depends on it."""
+    """Reports the source files of Hugging Face `datasets`, which it does not open once cached."""
 
     def build(original: Any, builder: Any, *args: Any, **kwargs: Any) -> None:
         original(builder, *args, **kwargs)

@@ -1,7 +1,7 @@
-"""Tells whether a loss that was not finite has left its mark on the weights.
+"""Tells whether a NaN or infinite loss has corrupted the weights.
 
-Weights are known by `id`: holding one would keep its memory, and torch refuses to swap a tensor
-that is referred to weakly.
+Weights are identified by `id`. A reference would keep their memory alive, and torch refuses to swap
+a tensor that has a weak reference.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _MOST_NODES = 50_000
 
 
 def local_part(tensor: Any) -> Any:
-    """Asking a sharded tensor about the whole would wait for the other ranks."""
+    """Returns this rank's part of a sharded tensor. Reading it whole would wait for other ranks."""
     return tensor._local_tensor if peeking.inherited(type(tensor), "to_local") else tensor
 
 
@@ -31,7 +31,7 @@ def sharding_of(tensor: Any) -> str:
 
 
 def is_wrapper(tensor: Any) -> bool:
-    """Such a tensor may have no memory of its own, and can only be read through its class."""
+    """Whether it overrides `__torch_dispatch__`, and so may have no memory that can be read."""
     name, plain = "__torch_dispatch__", sys.modules["torch"].Tensor
     return peeking.inherited(type(tensor), name) is not peeking.inherited(plain, name)
 
@@ -53,7 +53,10 @@ def leaves(loss: Any) -> set[int]:
 
 
 def examine(known: set[int]) -> str:
-    """It is `PENDING` while only gradients are spoiled. This searches the heap, so ask rarely."""
+    """Checks the weights with these ids. `PENDING` means that only gradients are not finite.
+
+    This searches the whole heap, so call it rarely.
+    """
     torch: Any = sys.modules["torch"]
     kinds = (torch.Tensor, torch.nn.Module)
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
@@ -61,14 +64,14 @@ def examine(known: set[int]) -> str:
         with NoModes():
             tensors = [each for each in found if issubclass(type(each), torch.Tensor)]
             weights = [t for t in tensors if id(t) in known and t.requires_grad and t.is_leaf]
-            # Running statistics are spoiled by the forward pass. A mask may hold infinities.
+            # The forward pass spoils running statistics. Only NaN counts, as masks hold infinities.
             buffers = [buffer for each in found for buffer in _buffers(each, known)]
             if not all(map(_is_finite, weights)) or any(_values(b).isnan().any() for b in buffers):
                 return SPOILED
             if not all(_is_finite(weight.grad) for weight in weights if weight.grad is not None):
                 return PENDING
     except Exception:
-        # Freed shards, and a device that has died.
+        # Raised for freed shards, and by a device that has crashed.
         return UNKNOWN
     return SOUND if weights else UNKNOWN
 

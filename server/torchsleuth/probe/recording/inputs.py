@@ -29,14 +29,14 @@ _MOST_SECRETS_FILES = 50
 
 
 def _plain_path(argument: Any) -> Any:
-    """The call and its observer share the answer, so that `__fspath__` runs once, as it would."""
+    """Resolves a path object once, so that `__fspath__` runs no more often than in a plain run."""
     if type(argument) is str or peeking.inherited(type(argument), "__fspath__") is None:
         return argument
     return os.fspath(argument)
 
 
 class _Observed:
-    """An object, because a Python function would be bound when a class keeps it."""
+    """Wraps a built-in. A Python function would become a method when a class stores it."""
 
     def __init__(self, original: Any, observe: Callable[..., None]) -> None:
         functools.update_wrapper(self, original, updated=())
@@ -64,7 +64,7 @@ class Inputs:
         self.created: list[str] = []
         self._stamps: dict[str, dict[str, int]] = {}
         self._contents: dict[str, bytes] = {}
-        # By path: how many secrets were known when its entry and its copy were made.
+        # By path: the number of secrets known when the copy was made, its entry, and the copy.
         self._kept: dict[str, tuple[int, dict[str, Any], bytes | None]] = {}
         self._secrets_files: set[str] = set()
         self._seen: set[str] = set()
@@ -86,7 +86,7 @@ class Inputs:
         watch_datasets(self._on_open)
 
     def watch_checkpoints(self, torch: Any) -> None:
-        """`torch.save` opens its file in C++."""
+        """Hooks `torch.save` separately, because it opens its file in C++."""
         writer = getattr(torch.serialization, "_open_zipfile_writer", None)
         if writer is not None:
             torch.serialization._open_zipfile_writer = _Observed(writer, self._on_write)
@@ -102,12 +102,12 @@ class Inputs:
             self._stamps[path] = _stamp(os.stat(self._project.absolute(path)))
 
     def learn_secrets(self) -> None:
-        """Those that came by another way than a file."""
+        """Learns the secrets in the environment and in the program's variables."""
         KNOWN.learn_environment(os.environ)
         learn_from_variables(self._project)
 
     def files(self) -> dict[str, tuple[dict[str, Any], bytes | None]]:
-        """By path from the root, its entry in the report, and the copy of it to keep, if any."""
+        """Maps each path from the root to its entry in the report and its copy, if one is kept."""
         self._forget_outputs()
         found = {}
         for path, stamp in list(self._stamps.items()):
@@ -118,7 +118,7 @@ class Inputs:
         return found
 
     def outside(self) -> list[str]:
-        """Data files that the run read elsewhere. Hidden folders hold caches and settings."""
+        """Lists data files read outside the root. Hidden folders hold only caches and settings."""
         read = (path for path in list(DATA_FILES.tables) if path not in DATA_FILES.written)
         elsewhere = (path for path in read if not path.startswith(self._project.root + os.sep))
         shown = (path for path in elsewhere if not names.is_private(path.replace(os.sep, "/")))
@@ -129,7 +129,7 @@ class Inputs:
             table.pop(path, None)
 
     def _forget_outputs(self) -> None:
-        """Native code writes unseen, so a binary file that has changed is the run's own doing."""
+        """Forgets binary files that changed in the run: native code writes without `open`."""
         for path in self._binary & self._stamps.keys():
             with contextlib.suppress(OSError):
                 if os.stat(os.path.join(self._project.root, path)).st_mtime >= self._started:
@@ -145,7 +145,7 @@ class Inputs:
         self._note(dst, writes=True)
 
     def _on_move(self, src: Any = None, dst: Any = None, *rest: Any, **options: Any) -> None:
-        # An older file that the run only moved could not be made again by its replay.
+        # A file from before the run does not count as created: a replay could not make it again.
         with contextlib.suppress(Exception):
             if os.lstat(src).st_mtime >= self._started:
                 self._note(dst, writes=True)
@@ -165,15 +165,15 @@ class Inputs:
             if is_followed and not name.endswith(".py"):
                 self._note_path(name, writes)
         except Exception:
-            # The program's own call is about to report it, or Python is shutting down.
+            # The program's own call is about to raise the same error, or Python is shutting down.
             pass
         finally:
             self._busy = False
 
     def _note_secrets(self, name: str) -> None:
-        """Wherever the file is: `~/.netrc` can end up in an error as well as `.env` can."""
+        """Learns from a secrets file anywhere: `~/.netrc` can leak into an error like `.env`."""
         if len(self._secrets_files) < _MOST_SECRETS_FILES and name not in self._secrets_files:
-            # The root's own name says nothing about the files in it.
+            # Only the part below the root is checked, so that the root's own name cannot match.
             path = name[len(self._project.root) :] if name.startswith(self._project.root) else name
             if names.holds_secrets(path.replace(os.sep, "/")):
                 self._secrets_files.add(name)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _UNKNOWN_MACHINE = 32 * 2**30
-# The files with a group's limits and its use, and the part of that which the kernel can take back.
+# By cgroup version: the limit files, the usage file, and the statistic for reclaimable cache.
 _GROUP_FILES = {
     "cgroup2": (("memory.max", "memory.high"), "memory.current", "inactive_file"),
     "cgroup": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"),
@@ -19,7 +19,7 @@ _WANTED = re.compile(r"\n(MemAvailable|Commit\w+|Vm\w+|(?:total_)?inactive_file)
 
 
 class Room(NamedTuple):
-    """In bytes. It `is_capped` if somebody has given the run less than the machine has."""
+    """Sizes are in bytes. `is_capped` means that the run is limited to part of the machine."""
 
     total: int
     free: int
@@ -45,7 +45,7 @@ class Memory:
         return Room(total, max(0, free), bool(caps))
 
     def holds_files_of(self, folder: str) -> bool:
-        """Whether the folder is on a disk that is itself memory."""
+        """Whether the folder is on a file system that lives in memory."""
         device = os.stat(folder).st_dev
         name = f"{os.major(device)}:{os.minor(device)}" if hasattr(os, "major") else ""
         return any(m[2] == name and m[-3] in ("tmpfs", "ramfs") for m in self._mounts())
@@ -55,7 +55,7 @@ class Memory:
         return [fields for fields in (line.split(" ") for line in lines) if len(fields) >= 10]
 
     def _find_groups(self) -> Iterator[tuple[str, str]]:
-        """The folders of the process's control group and of those above it, with their version."""
+        """Yields the folder and version of the process's cgroup and of each of its ancestors."""
         paths = {}
         for line in _read(f"{self._proc}/self/cgroup").splitlines():
             controllers, _, path = line.partition(":")[2].partition(":")
@@ -89,7 +89,7 @@ class Memory:
 
 
 def own_use() -> tuple[int, int]:
-    """The most memory that this process has held, and what it has asked for now; 0 if unknown."""
+    """Returns this process's peak resident memory and its current data size, or 0 if unknown."""
     status = _numbers("/proc/self/status")
     return status.get("VmHWM", status.get("VmRSS", 0)) * 1024, status.get("VmData", 0) * 1024
 

@@ -7,20 +7,20 @@ from typing import Any, Callable
 
 
 def counters(torch: Any) -> list[Callable[[], int]]:
-    """Each tells how many modes of one kind are on, which is cheaper than shutting them out."""
+    """Returns functions that count the active torch modes, which is cheaper than disabling them."""
     names = ("_len_torch_function_stack", "_len_torch_dispatch_stack")
     return [getattr(torch._C, name, int) for name in names]
 
 
 class NoModes:
-    """The program's `__torch_function__` and `__torch_dispatch__` would see every call."""
+    """Disables the program's `__torch_function__` and `__torch_dispatch__` inside the block."""
 
     def __enter__(self) -> None:
         native: Any = sys.modules["torch"]._C
         names = ("DisableTorchFunction", "_DisableTorchDispatch")
         self._guards = [getattr(native, name)() for name in names if hasattr(native, name)]
         for guard in self._guards:
-            # In some releases a guard acts for as long as it lives.
+            # In some torch releases a guard is no context manager, and is active until it is freed.
             if hasattr(guard, "__enter__"):
                 guard.__enter__()
 

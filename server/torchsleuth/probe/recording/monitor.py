@@ -1,6 +1,7 @@
 """Follows one process's steps, losses and failures, and takes its snapshots.
 
-A recording and a replay each have a monitor. A fault in it costs the snapshots, never the run.
+Both a recording and a replay use a monitor. An error in it turns snapshots off, and never reaches
+the program.
 """
 
 from __future__ import annotations
@@ -42,14 +43,14 @@ Method = TypeVar("Method", bound=Callable[..., None])
 
 NON_FINITE = "non-finite loss"
 _DISK_BYTES_PER_SECOND = 100e6
-# A run that is killed outright leaves what it last wrote, so it writes now and then.
+# A killed run keeps only what it last wrote, so the recording is saved periodically.
 _SAVE_SECONDS = 60.0
 _SAVE_SPACING = 500
 _LARGEST_UNASKED = 256 * 2**20
 
 
 def guarded(method: Method) -> Method:
-    """Times the monitor's work, and turns its faults into a note."""
+    """Times a method of the monitor, and turns any exception in it into a note."""
 
     @functools.wraps(method)
     def safely(self: Monitor, *args: Any) -> None:
@@ -64,9 +65,9 @@ def guarded(method: Method) -> Method:
 
 
 class Driver(Listener, ABC):
-    """Runs a process for one purpose. It passes the loops' events on to its monitor.
+    """The base of `Recorder` and `Replayer`, which pass the loops' events on to their monitor.
 
-    These are the decisions that the monitor leaves to it.
+    The monitor calls the methods below wherever the two behave differently.
     """
 
     @abstractmethod
@@ -79,7 +80,7 @@ class Driver(Listener, ABC):
 
     @abstractmethod
     def on_hang(self, failure: Failure) -> None:
-        """The ranks wait for each other in vain. This is called from another thread."""
+        """The ranks are deadlocked. This is called from another thread."""
 
     @abstractmethod
     def on_end(self, error: BaseException) -> None:
@@ -87,7 +88,7 @@ class Driver(Listener, ABC):
 
     @abstractmethod
     def on_still_weights(self, remark: str) -> None:
-        """At the end of the run. The `remark` is empty if the weights have moved."""
+        """Called at the end of the run. The `remark` is empty if the weights have changed."""
 
     @abstractmethod
     def finish(self) -> None:
@@ -109,9 +110,9 @@ class Driver(Listener, ABC):
 
 
 class Monitor:
-    """`unobserved` hides the monitor's own tensor operations from whoever inspects the program.
+    """`unobserved` hides the monitor's own tensor operations from the inspector.
 
-    One that `is_exact` waits for each loss, and follows every collective and each forked rank.
+    With `is_exact`, it waits for each loss's value, and follows every collective and forked rank.
     """
 
     def __init__(
@@ -160,7 +161,7 @@ class Monitor:
         originals.install()
         MainScript(self.project, importer, self._driver.on_end).install()
         after_import("torch", self._driver.on_torch)
-        # These run last to first, and after all of the program's own.
+        # These run in reverse order, after all of the program's own exit handlers.
         for action in (
             originals.lend_hooks,
             self.tracker.stop,
@@ -178,7 +179,7 @@ class Monitor:
         return Importer(self.project, self.inputs.add_source, prepare)
 
     def _exit_at_once(self, original: Any, status: int) -> None:
-        """Programs end this way so as not to wait for threads, and it is no crash."""
+        """Treats `os._exit(0)` as a normal end: programs use it to avoid waiting for threads."""
         if status == 0:
             self.job.leave()
             self._driver.finish()
@@ -203,7 +204,7 @@ class Monitor:
             after_import("torch._dynamo", _ask_dynamo)
 
     def _adopt_fork(self) -> bool:
-        """Whether a forked process that has become a rank is followed from here on."""
+        """Starts following a forked process that has become a rank. False if that is not wanted."""
         if self._is_exact:
             self._process = os.getpid()
             self.writer = ReportWriter(self.writer.folder, self._manifest, self.inputs)
@@ -212,7 +213,7 @@ class Monitor:
 
     @guarded
     def guard(self, action: Callable[[], None]) -> None:
-        """Runs a driver's work as the monitor's own."""
+        """Runs a driver's `action`, timed and with its exceptions turned into a note."""
         action()
 
     def _on_fault(self, error: Exception) -> None:
@@ -250,12 +251,12 @@ class Monitor:
 
     @guarded
     def take_snapshot(self) -> None:
-        """Takes the one that is due, if this turn allows it."""
+        """Takes a snapshot if one is due and the program could be resumed from this point."""
         if self.is_snapshot_due and self.snapshots.can_take():
             self.is_snapshot_due = False
             self.check_losses(now=True)
             if self.losses.is_in_doubt:
-                # A new snapshot would evict those from before the loss in question.
+                # A new snapshot would evict those from before the suspicious loss.
                 return
             self.snapshots.take()
             size = sum(snapshot["size"] for snapshot in self.snapshots.recent)
@@ -270,7 +271,7 @@ class Monitor:
     def _check_losses(self, now: bool) -> None:
         self.losses.read(now)
         if self.failures.awaited == "":
-            # A replay of a non-finite loss looks closely only near that step.
+            # A replay of a non-finite loss inspects only nearby steps, so it must decide early.
             self.losses.hurry()
         if self.losses.non_finite and NON_FINITE not in self.failures.counted:
             origin, loss = self.losses.non_finite
@@ -298,7 +299,7 @@ class Monitor:
         self.check_losses(now=True)
         self.failures.escape(error)
         if self.failures.escaped and self.has_trained and not self._has_saved_escape:
-            # NCCL's watchdog may abort the process while the error is still on its way out.
+            # NCCL's watchdog may abort the process while the exception is still propagating.
             self.save("running", with_snapshots=False)
 
     @guarded
@@ -354,7 +355,7 @@ class Monitor:
                 self.check_losses(now=False)
             self.failures.end_with(error)
             if is_failure(error) and self.has_trained:
-                # The snapshots wait until the traceback has been printed.
+                # Snapshots are written later, once the traceback has been printed.
                 self.save("running", with_snapshots=False)
 
     @guarded
@@ -368,7 +369,7 @@ class Monitor:
         uncaught = getattr(sys, "last_value", None)
         if uncaught is not None and not is_fatal:
             self.failures.end_with(uncaught)
-        # A launcher such as Hydra may have caught it, printed it and exited.
+        # Counts an error that left a loop, which a launcher such as Hydra may print and swallow.
         self.failures.counted = {failure["key"]: failure for failure in self.failures.all()}
         self.losses.close(has_crashed=bool(self.failures.counted))
         self.check_losses(now=False)

@@ -1,4 +1,4 @@
-"""Pickles values without asking them how: no `__reduce__` or `__getstate__` of the program's runs.
+"""Pickles values without running any `__reduce__` or `__getstate__` of the program's.
 
 `unpacking` reads the result. Tensors and arrays go to the snapshot's `Contents`.
 """
@@ -18,20 +18,20 @@ from .state import category, is_foreign
 
 Reducer = Callable[[Any], Any]
 
-# What these libraries' own classes do when they are pickled is known, and harmless.
+# The pickling code of these libraries' classes is known to be harmless, so it may run.
 _PICKLE_THEMSELVES = {
     "argparse", "array", "datetime", "decimal", "fractions", "numpy", "pathlib", "random", "uuid",
 }  # fmt: skip
 _FACTORIES = (dict, float, int, list, set)
-# The pickler remembers every object that it has seen, in more bytes than it writes for it.
+# The pickler's memo of seen objects takes more memory than the pickle itself.
 _WORKSPACE_PER_BYTE = 8
 _WORKSPACE_PER_OBJECT = 400
 
 
 class Packer:
-    """The pickler's file and its table of reducers in one.
+    """Serves as both the pickler's output file and its `dispatch_table`.
 
-    The pickler does built-in types itself, and at speed. Bytes that are `refused` end the attempt.
+    Built-in types take the pickler's own fast path. A chunk that is `refused` aborts the pickling.
     """
 
     def __init__(self, contents: Contents, refused: Callable[[bytes], bool]) -> None:
@@ -67,7 +67,7 @@ class Packer:
 
         def once(value: Any) -> Any:
             if id(value) in self._reduced:
-                # The pickler asks only once for an object that it has finished.
+                # A finished object is memoized, so a second request for it means a cycle.
                 raise ValueError("it contains itself")
             self._reduced.add(id(value))
             self._contents.use_workspace(_WORKSPACE_PER_OBJECT)
@@ -105,7 +105,7 @@ class Packer:
 
 
 def holds_objects(array: Any) -> bool:
-    """Text counts, as it must be searched for secrets."""
+    """String arrays count as holding objects, because they must be searched for secrets."""
     return bool(array.dtype.hasobject or array.dtype.kind in "SUT")
 
 

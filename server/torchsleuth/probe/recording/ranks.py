@@ -23,7 +23,7 @@ def current_rank() -> int | None:
 
 
 class Peers:
-    """A rank that waits in a collective runs no Python, so a thread listens for it."""
+    """Watches for another rank's failure in a thread, as a collective may block the main one."""
 
     def __init__(self, folder: str, rank: int, write: Callable[[], None]) -> None:
         self._folder, self._write = folder, write

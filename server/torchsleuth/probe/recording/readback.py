@@ -10,17 +10,17 @@ from typing import Any
 from ..interception.capture import is_capturing_graph
 
 _SLOTS = 256
-# What a slot holds until its value lands. Single precision has it exactly, and no loss is it.
+# Marks a slot whose value has not arrived. It is exact in float32, and no real loss equals it.
 _EMPTY = -1.25 * 2.0**120
 _PATIENCE_SECONDS = 2.0
 _OTHER_DEVICES_BATCH = 64
 
 
 class Readback:
-    """Each scalar comes out with its `label`, in the order in which it went in.
+    """A queue of scalars, each of which comes out with its `label`, in order.
 
-    From CUDA they are copied into pinned memory as the stream gets to them, so those that came
-    before a device-side assert can still be read after it.
+    CUDA scalars are copied to pinned memory asynchronously, so those that came before a device-side
+    assert can still be read after it.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Readback:
         elif getattr(scalar, "is_cpu", False) or scalar.device.type == "cpu":
             self._pending.append((label, scalar.item()))
         else:
-            # A reduced loss may share the storage of the unreduced one.
+            # Cloned, since a reduced loss may share, and keep alive, the unreduced one's storage.
             self._pending.append((label, scalar.detach().clone()))
 
     def _send(self, label: Any, scalar: Any) -> None:
@@ -56,7 +56,7 @@ class Readback:
         self._gpu = scalar.device
 
     def take(self, wait: bool) -> list[tuple[Any, float]]:
-        """Those that have arrived. With `wait`, all that a working device still owes."""
+        """Returns the scalars that have arrived. With `wait`, first waits for the pending ones."""
         if wait and self._pending and self._gpu is not None:
             self._wait()
         pending, arrived = self._pending, []
@@ -72,7 +72,7 @@ class Readback:
         return arrived
 
     def _wait(self) -> None:
-        """Not for ever, as the stream may be stuck in a collective."""
+        """Waits for the stream with a timeout, as it may be stuck in a collective."""
         cuda: Any = sys.modules["torch"].cuda
         deadline = time.monotonic() + _PATIENCE_SECONDS
         try:

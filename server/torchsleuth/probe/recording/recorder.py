@@ -40,7 +40,7 @@ class Recorder(Driver):
     def on_step(self) -> None:
         monitor = self._monitor
         monitor.failures.escaped = None
-        # Between two steps the processor's caches are cold, and even a little Python shows.
+        # The CPU's caches are cold between steps, so even a little Python here is measurable.
         if not monitor.has_trained or monitor.tracker.step % FEWEST_STEPS_APART == 0:
             monitor.take_stock()
             self.wants_turns = monitor.is_snapshot_due
@@ -61,7 +61,7 @@ class Recorder(Driver):
         self._monitor.guard(lambda: self._save_hang(failure))
 
     def _save_hang(self, failure: Failure) -> None:
-        """The run is left to hang, and may be killed at any time."""
+        """Saves at once, since the hung run is not stopped and may be killed at any time."""
         monitor = self._monitor
         monitor.note_hang(failure)
         monitor.save("running", with_snapshots=False)
@@ -79,7 +79,7 @@ class Recorder(Driver):
         _print(note)
 
     def on_still_weights(self, remark: str) -> None:
-        """It is not among the notes, which a replay would repeat after the fault was mended."""
+        """Only prints the remark. A replay would repeat a note even after the fault was fixed."""
         if remark and not self._has_remarked:
             self._has_remarked = True
             _print(remark)
@@ -97,7 +97,7 @@ class Recorder(Driver):
             monitor.writer.write_report(report)
         except OSError:
             if status == "ended" and not report["failures"]:
-                # Left as `running`, this healthy run would pass for one that was killed.
+                # A report left as `running` would make this healthy run look killed.
                 monitor.writer.withdraw()
             raise
         if with_snapshots:
@@ -105,7 +105,7 @@ class Recorder(Driver):
 
 
 def _print(note: str) -> None:
-    # Unbuffered, since text that a full disk refuses at exit would change the exit code.
+    # Unbuffered, since a flush that fails at exit on a full disk would change the exit code.
     with contextlib.suppress(OSError, ValueError, AttributeError):
         stream: Any = sys.__stderr__
         os.write(stream.fileno(), f"torchsleuth: {note}\n".encode(errors="replace"))

@@ -18,7 +18,7 @@ from .spool import require_disk
 
 
 class ReportWriter:
-    """The JSON is written first and last, so it never names a snapshot that is not whole."""
+    """Writes the JSON before and after the snapshots, so it never names an incomplete one."""
 
     def __init__(self, folder: str, manifest: dict[str, Any], inputs: Inputs) -> None:
         self.folder, self._manifest, self._inputs = folder, manifest, inputs
@@ -38,12 +38,13 @@ class ReportWriter:
             try:
                 self._write_json(report)
             except OSError:
-                # What happened matters more than a shortcut to it, so the snapshots make room.
+                # The report matters more than the snapshots, so they are deleted to make room for
+                # it.
                 self._remove(*(self._snapshots.pop(step)["file"] for step in list(self._snapshots)))
                 self._write_json(report)
 
     def write_snapshots(self, report: dict[str, Any], wanted: list[Any]) -> None:
-        """They replace those on disk."""
+        """Writes the `wanted` snapshots, and deletes all others from disk."""
         with self._lock:
             for snapshot in reversed(wanted):
                 if snapshot["step"] not in self._snapshots:
@@ -63,14 +64,14 @@ class ReportWriter:
                 os.unlink(os.path.join(self.folder, name))
 
     def _create(self) -> None:
-        """Also when the recording was removed while the run went on."""
+        """Creates the recording's folder, or recreates it if it was removed during the run."""
         if not os.path.exists(os.path.join(self.folder, f"{self._stem}.json")):
             self._snapshots, self._copies, self._secrets_known = {}, set(), 0
         if not os.path.isdir(self.folder):
             storage.create_recording(self._manifest)
 
     def _clean_command(self) -> None:
-        """Only the program shows that the word after `-p` is a password."""
+        """Removes newly learnt secrets from the command, such as a password that follows `-p`."""
         if self._secrets_known == len(KNOWN):
             return
         self._secrets_known = len(KNOWN)
@@ -79,12 +80,13 @@ class ReportWriter:
             written, status = json.load(file), os.fstat(file.fileno())
             command = commands.without_secrets(written["command"], KNOWN)
             if command != written["command"] and storage.PLAN_VARIABLE in os.environ:
-                # The server still runs this command, and cleans it if it keeps the recording.
+                # The server still needs the real command. It swaps this in if it keeps the
+                # recording.
                 storage.write_json(path, {**written, storage.CLEANED_COMMAND: command})
             elif command != written["command"]:
                 storage.set_secrets_aside(self._manifest, self.folder, KNOWN)
                 storage.write_json(path, {**written, "command": command})
-                # Recordings are ordered by it.
+                # Recordings are ordered by the manifest's modification time, so that is restored.
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _write_copies(self) -> None:

@@ -28,21 +28,21 @@ def load(file: Any) -> Any:
         if storage.SNAPSHOT_MEMBER in archive.namelist():
             with archive.open(storage.SNAPSHOT_MEMBER) as packed:
                 entries = read_entries(packed)
-            # The last entry lists those that hold the state.
+            # The last entry lists the indices of the entries that make up the state's pickle.
             chunks = [entries[int(index)] for index in entries[-1].split()]
             return unpack(chunks, entries, lambda node: node["data"])
     return load_saved_by_torch(file)
 
 
 def load_saved_by_torch(file: Any) -> Any:
-    """The other layout that the format allows."""
+    """Loads the format's other layout, a single `torch.save`."""
     torch: Any = sys.modules["torch"]
     release = tuple(int(part) for part in torch.__version__.split(".")[:2])
     return torch.load(file, **({"weights_only": False} if release >= (1, 13) else {}))
 
 
 def is_whole(path: str) -> bool:
-    """Asked first, as neither layout has its checksums looked at before it is unpickled."""
+    """Verifies the zip's checksums, which neither layout's loader does before it unpickles."""
     import zipfile
 
     try:

@@ -41,13 +41,13 @@ def _setting(name: str, default: float) -> float:
 
 
 def _budget(memory: int) -> int:
-    """For one snapshot. The ranks on a machine share its memory, in a replay too."""
+    """Returns one snapshot's size limit. A machine's ranks share its memory, in a replay too."""
     share = memory / 8 / max(1.0, _setting("LOCAL_WORLD_SIZE", 1))
     return int(_setting("TORCHSLEUTH_SNAPSHOT_MB", min(share, _LARGEST_BUDGET) / 2**20) * 2**20)
 
 
 class Snapshots:
-    """`pinned` are those from before a failure that the program survived."""
+    """`pinned` holds the snapshot from before a failure that the program survived."""
 
     def __init__(self, project: Project, tracker: LoopTracker) -> None:
         self._project, self._tracker = project, tracker
@@ -72,12 +72,13 @@ class Snapshots:
         steps, waited = tracker.step - self._last_step, now - self._last_time
         if not in_step_with_ranks:
             return waited >= self._wait and steps > 1
-        # Ranks must resume from one step, but cannot confer. Multiples of powers of two coincide.
+        # All ranks need a snapshot of the same step, without communicating. Each rounds its
+        # interval up to a power of two, so their steps coincide.
         wanted = max(FEWEST_STEPS_APART, int(self._wait * steps / max(waited, 1e-9)))
         return tracker.step % (1 << (wanted - 1).bit_length()) == 0
 
     def _make_room(self) -> None:
-        """The run may have grown since there was room for these."""
+        """Moves snapshots to disk if the run has grown and now needs their memory."""
         spools = [kept["spool"] for kept in self.kept() if kept["spool"].held > CHUNK]
         for spool in spools:
             if self._memory and spool.held > allowance(self._memory.room()):
@@ -104,12 +105,12 @@ class Snapshots:
             except PostponedError:
                 dearness = 2
             except CopyError:
-                # Without its weights it would be of no use, and half a baseline would mislead.
+                # The snapshot is useless without its weights, and an incomplete baseline is redone.
                 self._outermost = None if is_first else self._outermost
             except MemoryError:
                 raise TooLargeError("too little memory is free") from None
             self._last_step, self._last_time = self._tracker.step, time.perf_counter()
-            # Time spent waiting for a busy processor says nothing about the next snapshot.
+            # Counts CPU time, as waiting for a busy CPU does not predict the next snapshot's cost.
             busy = time.process_time() - start_busy + (spool.disk_seconds if spool else 0.0)
         unpaid = contents.size / _COPY_BYTES_PER_SECOND if is_first else 0.0
         self._wait = self._spacing * (dearness * min(self._last_time - start, busy) + unpaid)
@@ -119,7 +120,8 @@ class Snapshots:
         tracker = self._tracker
         if spool is None:
             self._outermost, self._baseline = tracker.stack[0], self._new_baseline()
-        # Twice what the wait has paid for, so that attempts which are given up cost little.
+        # Allows twice the time that the wait since the last snapshot justifies, which keeps
+        # abandoned attempts cheap.
         earned = 2 * (time.perf_counter() - self._last_time) / max(self._spacing, 1e-9)
         patience = max(earned, _LEAST_PATIENCE_SECONDS)
         capture = StateCapture(self._baseline, tracker.feeds, contents, spool is None, patience)
@@ -149,7 +151,7 @@ class Snapshots:
         return baseline
 
     def pin(self, step: int) -> None:
-        """Keeps the way back to a failure at `step` for as long as the program goes on."""
+        """Keeps a snapshot from before the failure at `step` for the rest of the run."""
         earlier = [snapshot for snapshot in self.recent if snapshot["step"] < step - 1]
         self.pinned = self.pinned or earlier[-1:]
 

@@ -1,6 +1,6 @@
-"""Holds a snapshot's bytes: in memory while they are few, and otherwise in a file with no name.
+"""Holds a snapshot's bytes: in memory while they are few, and otherwise in an unlinked file.
 
-Nobody knows how much memory a run will need later, and what is on disk takes none of it.
+Large ones go to disk because the run may need the memory later.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class TooLargeError(Exception):
 
 
 def require_disk(folder: str, size: int, memory: Memory) -> None:
-    """The last of the disk belongs to the user's checkpoints."""
+    """Raises unless plenty of space would remain, so that the user's checkpoints still fit."""
     if shutil.disk_usage(folder).free < _DISK_MARGIN * size:
         raise OSError("the disk is nearly full")
     if memory.holds_files_of(folder) and size > allowance(memory.room()):
@@ -38,14 +38,14 @@ def require_disk(folder: str, size: int, memory: Memory) -> None:
 
 
 def allowance(room: Room) -> int:
-    """What one snapshot may hold in memory. Where that is capped, runs are sized to fill it."""
+    """Returns the bytes that a snapshot may keep in memory: fewer under a cap, as runs fill it."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     sharing = max(1, int(ranks)) if ranks.isdigit() else 1
     return room.free // (512 if room.is_capped else 32) // sharing
 
 
 class Spool:
-    """`held` of its `size` are in memory. It has waited `disk_seconds` for its file."""
+    """Of its `size` bytes, `held` are in memory. `disk_seconds` is the time spent writing."""
 
     def __init__(self, root: str, memory: Memory, most_held: int) -> None:
         self._file: int | None = None
@@ -53,7 +53,7 @@ class Spool:
         self._allowance = most_held
         self._pieces: list[Any] = []
         self._checked_at = 0
-        # Another thread saves it when another rank fails.
+        # When another rank fails, a second thread reads the spool to save it.
         self._lock = threading.RLock()
         self.size = self.held = 0
         self.disk_seconds = 0.0
@@ -109,7 +109,7 @@ class Spool:
 
 
 def _nameless_file(folder: str) -> int:
-    """It goes with the process, however that ends."""
+    """Opens a file that disappears when the process ends, even if it is killed."""
     path = writers.draft_name(os.path.join(folder, "snapshot"))
     file = os.open(path, _OWN_FILE, storage.PRIVATE_FILE)
     if sys.platform != "win32":

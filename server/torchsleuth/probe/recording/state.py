@@ -20,7 +20,7 @@ _MOST_CLASSES = 4096
 _IS_FUNCTION = 0x1
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _PLAIN_HOLDERS = {"Namespace", "SimpleNamespace"}
-# Libraries whose objects stand for things outside the process, or hold data that never changes.
+# Libraries whose objects are not saved: they represent external things or constant data.
 _FOREIGN = (
     "PIL", "accelerate.state", "clearml", "comet_ml", "datasets", "h5py", "hydra", "loguru",
     "matplotlib", "mlflow", "neptune", "omegaconf", "pandas", "pyarrow", "rich", "scipy",
@@ -30,7 +30,7 @@ _FOREIGN = (
 )  # fmt: skip
 
 
-# By `id`, as a metaclass decides how its classes are hashed. Holding the class keeps its `id`.
+# Keyed by `id`, as a metaclass can override hashing. Storing the class stops reuse of its `id`.
 _categories: dict[int, tuple[str, type]] = {}
 
 
@@ -56,10 +56,10 @@ def _category(kind: type) -> str:
     if randomness.is_generator(kind):
         return "generator"
     if module == "numpy":
-        # The others include `memmap`, which may stand for more data than the machine has memory.
+        # Other NumPy types are left out. A `memmap` may be larger than the machine's memory.
         is_scalar = any(base.__name__ == "generic" for base in kind.__mro__) and name != "void"
         return "array" if name == "ndarray" else "atom" if is_scalar else "opaque"
-    # Not `issubclass`, which asks an abstract base, and so hashes the class.
+    # Not `issubclass`, which would hash the class when it checks an abstract base.
     lineage = set(map(id, peeking.ancestors(kind)))
     for bases, found in (
         ((torch.utils.data.dataloader._BaseDataLoaderIter,), "loader"),
@@ -78,7 +78,7 @@ def _category(kind: type) -> str:
 
 
 def is_foreign(module: str) -> bool:
-    """Whether it is one of those libraries, or Python's own."""
+    """Whether the module is in `_FOREIGN` or in the standard library."""
     if module == "__main__":
         return False
     if any(module == name or module.startswith(name + ".") for name in _FOREIGN):
@@ -92,17 +92,17 @@ def attributes(value: Any) -> dict[str, Any]:
     found = peeking.named(peeking.instance_dict(value))
     module = peeking.class_name(type(value))[0]
     if module.startswith(("torch.nn.parallel", "torch._dynamo", "torch.jit")):
-        # The rest of a wrapper mirrors native objects that a new process builds for itself.
+        # A wrapper's other attributes mirror native objects, which a new process rebuilds.
         return {name: found[name] for name in ("training", "_modules") if name in found}
     kept = {k: v for k, v in found.items() if "hook" not in k and not k.startswith("_torchsleuth")}
     if "param_groups" in kept and "state" in kept:
-        # An optimizer's state is keyed by the parameters in its groups.
+        # An optimizer's `state` is keyed by the parameters in its groups, so it goes last.
         kept["state"] = kept.pop("state")
     return kept
 
 
 def scopes(project: Project) -> Iterator[tuple[str, FrameType | None, dict[str, Any]]]:
-    """The running functions' variables and the modules' globals, under names that last."""
+    """Yields running functions' variables and modules' globals, named alike in every run."""
     seen: dict[str, int] = {}
     for frame in callers(sys._getframe()):
         module = dict.get(frame.f_globals, "__name__")
@@ -123,7 +123,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
     # More references mean that the program holds it too, from `locals()`.
     if type(live) is dict and live is not frame.f_globals and sys.getrefcount(live) <= 3:
         code = frame.f_code
-        # What else is in there was put by `exec`, and is kept nowhere else.
+        # Only real variables are cleared. Other keys were set by `exec` and exist nowhere else.
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             live.pop(name, None)
     return found

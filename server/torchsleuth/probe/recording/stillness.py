@@ -1,8 +1,8 @@
-"""Notices weights that never change, at the cost of a few looks in a whole run.
+"""Notices weights that never change, by checking them a few times in a whole run.
 
-Nothing is patched for this, so it cannot know what a rehearsal does, such as which weights were
-loaded. It keeps to what is never meant: an optimizer that holds the weights of a layer which is
-gone, while those of the model stay as they are, and optimizers that change nothing at all.
+Nothing is patched for this, so it knows less than a rehearsal, such as which weights were loaded.
+It reports only two cases that are never intended: an optimizer holds the weights of a removed layer
+while the model's own stay unchanged, or the optimizers change nothing at all.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .state import scopes
 
 _FIRST_LOOK, _SPACING = 4, 4
 _FEWEST_STEPS = 8
-# More than any accumulation or warm-up, for a run that is stopped before its loop ends.
+# The steps needed while the loop still runs: more than any accumulation or warm-up takes.
 _MANY_STEPS = 1000
 _MOST_FOLLOWED = 8
 _STRAYS = "the optimizer holds weights that are no longer in the model"
@@ -44,7 +44,7 @@ class Weight(NamedTuple):
 
 
 class Stillness:
-    """`due` is the step of the next look. Weights are known by `id`."""
+    """`due` is the step of the next check. Weights are identified by `id`."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -62,12 +62,12 @@ class Stillness:
             self._look(step, has_ended=False)
 
     def on_loop_end(self, step: int) -> None:
-        """The model may be freed after this, so a question that is still open is settled now."""
+        """Checks once more if still undecided, since the model may be freed after its loop."""
         if self._is_in_doubt and step - self._looked_at > self._looked_at // 16:
             self._look(step, has_ended=True)
 
     def last_word(self, step: int) -> str:
-        """The one update may have come after the loop."""
+        """Returns the final remark. It checks again, as the only update may come after the loop."""
         if self._remark:
             self._look(step, has_ended=True)
         return self._remark
@@ -76,7 +76,7 @@ class Stillness:
         if is_capturing_graph():
             return
         self._looked_at, self._is_in_doubt = step, False
-        # An unusual model costs the remark, and never the recording.
+        # An error on an unusual model only loses the remark, and must not stop the recording.
         with contextlib.suppress(Exception), NoModes():
             weights, optimizers = _members(self._project)
             groups = [group for optimizer in optimizers for group in optimizer["param_groups"]]
@@ -111,7 +111,7 @@ class Stillness:
     def _look_for_life(self, held: list[Any], has_rate: bool, step: int, has_ended: bool) -> None:
         followed = _spread([weight for weight in held if weight.requires_grad])
         steps = self._still_for(followed, step)
-        # Weights that are put back between two looks have been written to.
+        # Version counters also reveal weights that were changed and restored between two checks.
         versions = sum(weight._version for weight in held)
         was_written, self._versions = self._versions not in (None, versions), versions
         self._has_learned = steps < 0 or (has_rate and was_written)
@@ -124,7 +124,7 @@ class Stillness:
             self._say(f"The optimizer's weights never changed in {steps:,} steps", why)
 
     def _still_for(self, tensors: list[Any], step: int) -> int:
-        """The steps for which all have stayed as they are, or -1 if one has ever changed."""
+        """Returns for how many steps all have been unchanged, or -1 if one has ever changed."""
         since = 0
         for tensor in tensors:
             now = None if id(tensor) in self._moved else checksum(tensor)
@@ -162,7 +162,7 @@ def _members(project: Project) -> tuple[dict[int, Weight], list[dict[str, Any]]]
             if issubclass(kind, torch.nn.Module):
                 _add_weights(value, name, id(value), weights, seen)
             elif issubclass(kind, torch.Tensor):
-                # A parameter that has a name is not gone.
+                # A parameter that a variable still holds is in use, even outside a module.
                 weights.setdefault(id(value), Weight(value, name, 0, False))
                 continue
             elif issubclass(kind, torch.optim.Optimizer):

@@ -10,8 +10,10 @@ from ..interception import is_own_file
 
 
 def exempt(dynamo: Any, passing: list[Any], closed: list[Any]) -> None:
-    """Both list functions, classes and modules. What is `passing` also calls the program's code,
-    which must be compiled as ever. Nothing that is called from what is `closed` is compiled.
+    """Stops dynamo from compiling the given functions, classes and modules.
+
+    Those in `passing` call the program's code, which must still be compiled. For those in `closed`,
+    nothing that they call is compiled either.
     """
     frames: Any = getattr(dynamo, "eval_frame", None)
     if not hasattr(frames, "skip_code"):

@@ -1,4 +1,4 @@
-"""Reads what `packing` wrote. Snapshots on disk call these functions by name, so names stay."""
+"""Reads what `packing` wrote. Saved snapshots call these functions by name: never rename them."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def build(kind: Any, items: list[Any], values: list[Any], setting: Any) -> Any:
 
 
 def refill(container: Any, items: list[Any], values: list[Any]) -> None:
-    """Through the built-in's methods, as the items were read."""
+    """Replaces the contents through the built-in type's methods, bypassing any overrides."""
     is_ordered = issubclass(type(container), OrderedDict)
     base: Any = OrderedDict if is_ordered else peeking.container_base(type(container))
     base.clear(container)

@@ -20,7 +20,7 @@ def wait_for_debugger(folder: str, fallback: str | None) -> None:
             spec.loader.exec_module(sys.modules["debugpy"])
     import debugpy
 
-    # The adapter is a Python process too, but no part of the program.
+    # debugpy's adapter is a Python process too, and must not be replayed.
     plan = os.environ.pop(storage.PLAN_VARIABLE)
     try:
         debugpy.configure(subProcess=False)

@@ -1,4 +1,4 @@
-"""Turns torch.compile off, since compiled code hides its operations, and its lines."""
+"""Turns torch.compile off, since compiled code hides its operations and line numbers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def install() -> None:
 
 
 def _keep_wrappers(dynamo: Any) -> None:
-    """Turned off, it returns a model as it is: with no `_orig_mod`, and other keys in its state."""
+    """Keeps compiled models wrapped, or they would lack `_orig_mod` and have other state keys."""
     frames = getattr(dynamo, "eval_frame", None)
 
     def decorate(original: Any, decorator: Any, compiled: Any) -> Any:

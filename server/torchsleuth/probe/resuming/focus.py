@@ -35,7 +35,7 @@ class Focus:
 
     @property
     def _is_exploring(self) -> bool:
-        """Any step may be the one that fails, so each early one has its values captured anew."""
+        """Whether the failing step is unknown. Values are then captured at each early step."""
         return self._target is None and not self._cursor
 
     def on_torch(self) -> None:

@@ -17,8 +17,9 @@ _FALLOUT_SECONDS = 15.0
 class Goal:
     """`until` is `step` (just past the target's), `verdict`, `line` (the cursor's) or `end`.
 
-    A verdict on an edit goes on for the target's `patience`, in seconds from the first step, but
-    not past its `deadline`. It has to get to the failing step, unless that `is_cleared` already.
+    A run that judges an edit lasts for the target's `patience`, in seconds from the first step, but
+    not past its `deadline`. It must reach the failing step, unless the target `is_cleared`, which
+    means that the step has already passed from a snapshot.
     """
 
     def __init__(self, until: str, target: dict[str, Any] | None, tracker: LoopTracker) -> None:
@@ -48,7 +49,7 @@ class Goal:
 
     @property
     def patience_spent(self) -> float:
-        """As a share."""
+        """The share of the patience that is used up, from 0 to 1."""
         spent = 0.0 if self._began is None else time.time() - self._began
         return spent / max(spent + self.seconds_left, 1e-9)
 
@@ -61,14 +62,14 @@ class Goal:
 
     @property
     def may_skip_steps(self) -> bool:
-        """Those before the failing one may be what brings it about."""
+        """Steps before the failing one are never skipped, since they may be what causes it."""
         target = self._target
         if target is None or self._failed is not None or self.is_close:
             return False
         return bool(target.get("is_cleared")) or self._is_past_step(target)
 
     def note_failure(self, step: int) -> None:
-        """The program goes on after it, and may soon show its fallout."""
+        """Notes a survived failure. The replay goes on briefly, to see its fallout."""
         target = self._target
         is_old = target and target["tolerates_earlier"] and step < target["step"] - MARGIN
         if self._failed is None and not is_old:
@@ -86,7 +87,7 @@ class Goal:
             self._count_epochs()
 
     def _count_epochs(self) -> None:
-        """Where batches are sliced or drawn by hand, a whole turn of the epoch loop is the pass."""
+        """Counts a whole epoch as a pass over the data, for programs that slice batches by hand."""
         stack = self._tracker.stack
         if stack and stack[0].trains and _EPOCHS.search(stack[0].site.name):
             start = stack[0].index + any(loop.resumed for loop in stack[1:])
@@ -114,7 +115,7 @@ class Goal:
         return self._until == "step" or self.same_input or has_covered
 
     def _is_past_step(self, target: dict[str, Any]) -> bool:
-        """Smaller batches take more steps to come to the same sample."""
+        """Whether the failing step is behind us. Smaller batches need more steps to get there."""
         rows_then = target.get("watched_rows", 0)
         stretch = 1 if self.same_input or not self.rows else max(1, rows_then / self.rows)
         return bool(self._tracker.step >= (target["step"] + 1) * stretch + MARGIN)

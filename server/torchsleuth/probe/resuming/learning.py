@@ -1,4 +1,4 @@
-"""Measures whether the model learns, since some edits silence an error by giving up on that."""
+"""Measures whether the model learns, since some edits silence an error by stopping the learning."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FIRST_PASSES = 4
 
 
 class Learning:
-    """Each question is None until it can be asked, and is dropped once the answer is yes."""
+    """Each flag is None until it can be measured, and is no longer measured once it is true."""
 
     def __init__(self) -> None:
         self._weights = Weights()
@@ -66,13 +66,13 @@ class Learning:
                     self._note_targets(node)
 
     def _note_targets(self, node: Any) -> None:
-        """torch's losses keep their targets for the backward pass, as `gather` does for others."""
+        """Reads the targets that a torch loss, or `gather` in a custom loss, saved for backward."""
         name = "_saved_index" if type(node).__name__.startswith("Gather") else "_saved_target"
         if hasattr(type(node), name):
             targets = getattr(node, name).detach()
             ignored = getattr(node, "_saved_ignore_index", None)
             if ignored is not None:
-                # It is handed over as an unsigned number.
+                # torch gives `ignore_index` as an unsigned 64-bit number.
                 targets = targets[targets != (ignored - 2**64 if ignored >= 2**63 else ignored)]
             if targets.numel():
                 self._targets.update((targets.min().item(), targets.max().item()))
@@ -124,7 +124,7 @@ class Learning:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Unusual tensors and a dead device cost a measurement, never the replay."""
+    """Ignores errors from unusual tensors or a crashed device, which only lose a measurement."""
     with inspection.paused(), contextlib.suppress(Exception):
         yield
 

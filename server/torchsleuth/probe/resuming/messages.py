@@ -1,4 +1,4 @@
-"""Word from a replay's processes to the server, as small files in the replay's folder."""
+"""Sends messages from a replay's processes to the server, as small files in the replay's folder."""
 
 from __future__ import annotations
 

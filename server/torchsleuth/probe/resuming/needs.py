@@ -1,4 +1,4 @@
-"""What a run needed, for a warm process to get ready: its libraries, variables and memory."""
+"""Notes a run's libraries, environment variables and memory use, to prepare a warm process."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _namespace_of = vars(ModuleType)["__dict__"].__get__
 
 
 def loaded_modules() -> dict[str, str]:
-    """The file of each, in the order of their loading. A lazy stand-in is asked nothing."""
+    """Maps modules to their files, in import order, without triggering any lazy module."""
     found = {}
     for name, module in list(sys.modules.items()):
         is_module = issubclass(type(module), ModuleType)
@@ -29,7 +29,7 @@ def loaded_modules() -> dict[str, str]:
 
 
 class Needs:
-    """`announce` is given those so far, now and then while the program imports."""
+    """`announce` is called with the needs so far, periodically while the program imports."""
 
     def __init__(self, project: Project, announce: Callable[[object], None] | None) -> None:
         self._project, self._announce = project, announce
@@ -42,7 +42,7 @@ class Needs:
 
     def _set_variable(self, original: Any, environment: Any, key: Any, value: Any) -> None:
         original(environment, key, value)
-        # What a library sets as it is imported, it will set in the warm process too.
+        # Skips variables that a library sets on import, as it sets them in the warm process too.
         if not any(map(self._is_library_loading, callers(sys._getframe()))):
             self._variables[os.fsdecode(key)] = os.fsdecode(value)
 
@@ -58,7 +58,7 @@ class Needs:
             sys.meta_path.insert(0, finder)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        """Only sees each import go by."""
+        """Finds no module. It is on `sys.meta_path` only to be called at each import."""
         is_due = time.monotonic() - self._announced_at > _ANNOUNCING_SECONDS
         if is_due and self._announce and os.getpid() == self._process:
             self._announced_at = time.monotonic()

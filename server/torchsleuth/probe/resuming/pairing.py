@@ -1,4 +1,4 @@
-"""Finds, for each node of a snapshot, the object that plays its part in this process."""
+"""Matches each node of a snapshot with the corresponding live object in this process."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Pair(NamedTuple):
 
 
 class Pairing:
-    """Reads only. Each node and each object is paired once, along the first path that finds it."""
+    """Pairs each node and object once, by the first path that reaches it. It changes nothing."""
 
     def __init__(self) -> None:
         self.pairs: dict[int, Pair] = {}
@@ -43,7 +43,7 @@ class Pairing:
             self.add(child, value, f"{path}/{name}")
 
     def children(self, node: Node, live: Any) -> Iterator[tuple[str, Node, Any]]:
-        """Each child's name in a path, its node, and what stands in its place now."""
+        """Yields each child's name in a path, its node, and the live value now in its place."""
         if "attributes" in node:
             own = peeking.instance_dict(live)
             for name, child in node["attributes"].items():

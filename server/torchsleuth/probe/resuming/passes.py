@@ -35,11 +35,9 @@ class _Pass:
 
 
 class Passes(GuardListener):
-    """`guards` are the places, by path, where an edit lets the program step around its work.
+    """`guards` are the positions, by path, of the jumps and conditions that an edit has added.
 
-    `sites` holds for each loop the `length` of a pass, the `rows` of a batch, and the most `turns`
-    that a pass took. Of the turns `taken` in all, a guard `skipped` some. It `left` the loop so
-    many times, which `abandoned` so many turns.
+    `sites` holds each loop's counts, which the server's `LoopPasses` describes.
     """
 
     def __init__(self, tracker: LoopTracker, guards: dict[str, list[list[int]]]) -> None:
@@ -59,7 +57,7 @@ class Passes(GuardListener):
                 hook(self._count_update)
 
     def _count_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        # The inspector sends the call round again, at some steps only.
+        # Only the outermost call counts, as the inspector re-enters `backward` on some steps.
         is_outermost, self._is_in_backward = not self._is_in_backward, True
         try:
             return original(*args, **kwargs)
@@ -83,7 +81,7 @@ class Passes(GuardListener):
 
     def on_diverted(self, leaves: bool) -> None:
         torch: Any = sys.modules.get("torch")
-        # Validation has no step to lose.
+        # A guard during validation skips no training step.
         is_training = torch is not None and torch.is_grad_enabled()
         drawing = self._tracker.stack[-1:] if self._tracker.feeds.current else []
         self.diversions += 1
@@ -93,10 +91,10 @@ class Passes(GuardListener):
             current.is_ended_in_draw |= leaves and loop in drawing
 
     def start(self, loop: Loop) -> None:
-        """Comes before a snapshot moves its iterator."""
+        """Must be called before resuming advances the loop's iterator."""
         current = self._open[loop] = _Pass()
         if sys.getrefcount(loop.iterator) <= 2:
-            # Nothing else will draw from it, so what is left in it can be counted.
+            # Only this loop holds the iterator, so it is safe to drain it to count what is left.
             current.own_iterator = loop.iterator
         with contextlib.suppress(Exception):
             current.length = length_of(loop.iterator)
@@ -160,7 +158,7 @@ def _remaining_in(generator: Any) -> int:
 
 
 def _length_by_drawing(iterator: Any, drawn: int) -> int:
-    """0 unless it soon ends."""
+    """Finds an iterator's length by draining it. Returns 0 if that takes too long."""
     deadline = time.monotonic() + _DRAWING_SECONDS
     with contextlib.suppress(Exception):
         while time.monotonic() < deadline:
@@ -186,7 +184,7 @@ def length_of(iterator: Any) -> int:
         lengths = [length_of(part) for part in parts if hasattr(type(part), "__next__")]
         return min(filter(None, lengths), default=0)
     if type(iterator) is GeneratorType:
-        # As tqdm and accelerate wrap a loader.
+        # tqdm and accelerate wrap a loader in an `__iter__` generator.
         frame = iterator.gi_frame
         if frame is None or frame.f_code.co_name != "__iter__":
             return 0

@@ -10,14 +10,14 @@ from ..interception import Patches
 
 
 class Register:
-    """It hears of modules itself, and is told of optimizers. Nothing is kept alive by it."""
+    """Finds modules as they are made. Optimizers must be added. It holds only weak references."""
 
     def __init__(self) -> None:
         self._modules: Any = weakref.WeakValueDictionary()
         self._optimizers: Any = weakref.WeakValueDictionary()
 
     def install(self, torch: Any) -> None:
-        # A deep copy, such as a moving average, is never constructed.
+        # A deep copy, such as a moving average, runs `__setstate__` instead of `__init__`.
         for name in ("__init__", "__setstate__"):
             Patches().wrap(torch.nn.Module, name, self._make_module)
 
@@ -41,12 +41,12 @@ class Register:
 
     @property
     def weights(self) -> list[Any]:
-        """Those of the modules."""
+        """The weights of all modules."""
         return [weight for module in self.modules for weight in own_weights(module).values()]
 
     @property
     def held(self) -> list[Any]:
-        """Those of the optimizers."""
+        """The weights that the optimizers hold."""
         return [weight for each in self.optimizers for weight, _ in holdings(each)]
 
 
@@ -55,7 +55,7 @@ def own_weights(module: Any) -> dict[str, Any]:
 
 
 def own_tensors(module: Any) -> dict[str, Any]:
-    """Its weights and its buffers."""
+    """Returns the module's own weights and buffers."""
     return {**own_weights(module), **_table(module, "_buffers")}
 
 
@@ -64,11 +64,11 @@ def children(module: Any) -> dict[str, Any]:
 
 
 def _table(module: Any, name: str) -> dict[str, Any]:
-    """A scripted module's is no `dict`."""
+    """Uses only `.items()`, since a scripted module's tables are not dicts."""
     return {key: part for key, part in list(vars(module).get(name, {}).items()) if part is not None}
 
 
 def holdings(optimizer: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each weight with its group. An optimizer that has been freed is None, and has none."""
+    """Yields each weight with its parameter group. `optimizer` is None if it has been freed."""
     groups = getattr(optimizer, "param_groups", ())
     return ((weight, group) for group in groups for weight in group["params"])

@@ -36,7 +36,7 @@ _PROGRESS_SECONDS = 0.5
 
 
 class Replayer(Driver):
-    # Where no device is named, and there is no GPU.
+    # The device to use if none is named and there is no GPU.
     stand_in = "cpu"
 
     def __init__(self, plan: dict[str, Any], arguments: list[str]) -> None:
@@ -134,7 +134,7 @@ class Replayer(Driver):
             self._focus.inspector.stop_before(self.project.absolute(debug["path"]), debug["line"])
 
     def on_still_weights(self, remark: str) -> None:
-        # A rehearsal's rules say it better.
+        # A rehearsal has rules that report this in more detail.
         if self._plan.get("rehearsal") is None:
             self._facts["still_weights"] = remark
 
@@ -223,7 +223,7 @@ class Replayer(Driver):
             progress = {"step": self.tracker.step, "executed": self._facts["steps_executed"]}
             tell(self._folder, "progress", progress)
         if self._sweep and self.monitor.rank is not None:
-            # Each rank would skip other batches, and they would fall out of step.
+            # Each rank would skip different batches, and the ranks would fall out of step.
             self._sweep.may_skim = False
         self._stop_if_done()
 
@@ -235,7 +235,7 @@ class Replayer(Driver):
         self._stop(stopped=True)
 
     def _decides(self) -> bool:
-        """Of several ranks, or of several programs in a script, the one that failed does."""
+        """Whether this process may end the replay. Of several, that is the one that had failed."""
         target = self._target
         if target is None or self.failures.counted:
             return True
@@ -311,7 +311,7 @@ class Replayer(Driver):
                 enquiries.answer(filter(None, observations), self.project, self._plan["scratch"])
 
     def tell_needs(self) -> None:
-        """Apart from the report, which may become a recording, as variables can be secret."""
+        """Sends the needs apart from the report, which may be kept: variables can hold secrets."""
         if self.monitor.is_own_process and self.failures.counted and "torch" in sys.modules:
             tell(self._folder, f"needs-{os.getpid()}", self._needs.so_far())
 
@@ -325,7 +325,7 @@ class Replayer(Driver):
         self.await_end()
 
     def await_end(self) -> NoReturn:
-        """The server ends the whole tree, so that a shell script does not run its next line."""
+        """Waits for the server to kill all processes, so a shell script runs no more lines."""
         time.sleep(60)
         os._exit(1)
 

@@ -1,7 +1,8 @@
-"""Writes a snapshot's values into the live objects, in place wherever others may hold them.
+"""Writes a snapshot's values into the live objects, in place where they may be shared.
 
-On the recorded source, whatever differs from the snapshot is what the loop changed; `Changes`
-learns those places. After an edit only they are written, so the edit is not undone.
+On the recorded source, whatever differs from the snapshot was changed by the training loop, and
+`Changes` notes those places. After an edit only those places are written, so the edit is not
+undone.
 """
 
 from __future__ import annotations
@@ -26,14 +27,14 @@ class ResumeError(Exception):
 
 
 class Changes:
-    """Maps each place that the loop changed to a digest of what it held before the loop did."""
+    """Maps each place that the loop changed to a digest of its value before the change."""
 
     def __init__(self, known: dict[str, str] | None) -> None:
         self._is_learning = known is None
         self.places = known or {}
 
     def allow(self, path: str, before: Any) -> bool:
-        """An empty path is a part of something new, which is already allowed."""
+        """Whether `path` may be written. An empty path is inside a new object, and always may."""
         if not path:
             return True
         if self._is_learning:
@@ -59,11 +60,11 @@ class Restorer:
         self._values[id(node)] = value
 
     def value(self, node: Node, live: Any, path: str) -> Any:
-        """What belongs in the place that now holds `live`."""
+        """Returns the value to put in the place that now holds `live`."""
         if node is None or node["kind"] == "opaque":
             return live
         if node["kind"] == "tensor" and category(type(live)) == "shard":
-            # It was gathered just then. Its shard is restored through the optimizer.
+            # The snapshot caught it gathered. Its shard is restored through the optimizer.
             return live
         if node["kind"] == "atom":
             wanted = node["value"]
@@ -95,7 +96,7 @@ class Restorer:
             if value is not MISSING:
                 dict.__setitem__(own, name, value)
         if not path and isinstance(live, self._torch.nn.Module):
-            # Hooks are not kept, but a module cannot be called without their tables.
+            # Snapshots omit hooks, but a module needs its empty hook tables to be called.
             blank = self._torch.nn.Module()
             vars(live).update({k: v for k, v in vars(blank).items() if k not in attributes(blank)})
         return live
@@ -129,7 +130,7 @@ class Restorer:
         try:
             value = self._whole(node)
         except Exception:
-            # Its class may have been edited away.
+            # An edit may have removed its class.
             return live
         if live is MISSING or issubclass(type(live), tuple):
             return value
@@ -185,7 +186,7 @@ class Restorer:
     def _shard(self, node: Node, live: Any, path: str) -> Any:
         data = node["data"]
         if live is MISSING:
-            # Such as an optimizer's state, which is split as its weight is.
+            # A new shard, such as optimizer state, takes the layout of a weight sharded alike.
             others = (pair.live for pair in self._pairing.of_kind("shard"))
             self._layouts = self._layouts or {sharding_of(other): other for other in others}
             model = self._layouts.get(node["sharding"])
@@ -204,12 +205,12 @@ class Restorer:
         return live
 
     def _may_reshape(self, live: Any, path: str) -> bool:
-        """Asked under the name of an update in place, so that an edited layer is noticed."""
+        """Checks the same path as an in-place update does, so that an edited layer is noticed."""
         return self._changes.allow(path and f"{path}/data", live)
 
     def _new_tensor(self, node: Node) -> Any:
         data, device = node["data"], node["device"]
-        # What lay beside the weights follows them, but for counters such as Adam's step.
+        # It moves to the device that the weights are on now. CPU counters, like Adam's step, stay.
         if data.dim() or device != "cpu":
             device = self._devices.get(device, device)
         tensor = data.to(device, copy=True)
@@ -219,7 +220,9 @@ class Restorer:
 
 
 def _lacks_text(node: Node) -> bool:
-    """The program can make such an object again, but would trip over half of one."""
+    """Whether a text of it was left out. Restoring it incomplete would break the program, which can
+    make it again.
+    """
     parts = [value for _, value in node["items"]] if node["kind"] == "mapping" else []
     return any(p and p.get("is_text") for p in (*parts, *node.get("attributes", {}).values()))
 

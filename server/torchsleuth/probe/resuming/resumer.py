@@ -81,7 +81,7 @@ class Resumer:
         self._tracker.feeds.generators = {
             pair.node["id"]: pair.live for pair in pairing.of_kind("generator")
         }
-        # Drawing moves other state on, so the iterators go first.
+        # Iterators are advanced first, because that also changes other state.
         before = randomness.capture({})
         moved = [(p.node, self._move(p, pairing)) for p in pairing.of_kind("iterator", "loader")]
         randomness.apply(before, {})
@@ -121,7 +121,7 @@ class Resumer:
         try:
             advance(feeds, _following(feed, node["marks"]), iterator, node["draws"], self._seek)
         except StopIteration:
-            # The recorded run had drawn past the end too.
+            # The recorded run had also called `next` past the end.
             feed.draws = node["draws"]
         feed.following = False
         return iterator

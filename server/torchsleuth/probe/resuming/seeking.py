@@ -8,12 +8,12 @@ from typing import Any
 from ..interception import Patches
 from ..tracking.feeds import Feed, Feeds
 
-# Wrappers look ahead, so the last few draws must be real.
+# Wrappers prefetch, so the last few batches must really be loaded.
 _REAL_DRAWS = 3
 
 
 def advance(feeds: Feeds, feed: Feed, iterator: Any, draws: int, seek: bool) -> None:
-    """Draws until `feed` has had `draws`. With `seek`, loaders only move their samplers."""
+    """Advances until `feed` has made `draws` draws. With `seek`, only samplers are advanced."""
     outer, feeds.current = feeds.current, feed
     skipping = _Skipping()
     try:
@@ -36,7 +36,7 @@ def _draw(feed: Feed, iterator: Any, draws: int) -> None:
 
 
 class _Skipping:
-    """A loader's first batch stands in for those skipped, so code around it still gets a batch."""
+    """Returns a loader's first batch for each skipped one, as wrappers still need a batch."""
 
     def __init__(self) -> None:
         self._patches = Patches()

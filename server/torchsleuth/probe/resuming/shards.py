@@ -9,7 +9,7 @@ from ..recording.health import local_part
 
 
 def reshard() -> None:
-    """After a forward pass with no backward, `fully_shard` leaves whole weights in the layers."""
+    """Shards weights again that `fully_shard` left gathered after a forward with no backward."""
     registry = sys.modules.get("torch.distributed._composable_state")
     kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
     for module in list(getattr(registry, "_module_state_mapping", ())):
@@ -18,7 +18,7 @@ def reshard() -> None:
 
 
 def filled_like(model: Any, data: Any) -> Any:
-    """Only a live tensor knows the process groups, so it lends its layout."""
+    """Makes a `DTensor` of `data` with the layout and process groups of the live tensor `model`."""
     made = sys.modules["torch"].empty_like(model.detach(), dtype=data.dtype)
     local_part(made).copy_(data)
     return made

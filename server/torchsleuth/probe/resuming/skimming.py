@@ -1,7 +1,7 @@
-"""Goes through data faster than the model can, by running only the batches that bring news.
+"""Gets through data faster than the model can, by running only batches that hold something new.
 
-An error that the data causes comes from a value, shape or type that is out of bounds. A batch that
-stays within what has already run cannot break a bound that those kept.
+An error caused by data comes from a value, shape or type that is out of bounds. A batch that stays
+within the range of the batches that have already run cannot cause one.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from ..interception import hide_own_frames
 from ..recording.state import attributes, category
 from ..tracking.loops import LoopTracker
 
-# Codes for classes are told apart one by one, and wider ranges only by their ends.
+# Integers within this range are tracked one by one, and wider ranges only by their ends.
 _MOST_CODES = 4096
 _MOST_COLUMNS = 64
 _DEEPEST = 6
@@ -22,7 +22,7 @@ _FURTHEST_AHEAD = 256
 
 
 class Envelope:
-    """What the batches so far have held, field by field."""
+    """The values, shapes and types that the batches so far have held, field by field."""
 
     def __init__(self) -> None:
         self._seen: set[Any] = set()
@@ -31,16 +31,16 @@ class Envelope:
         self._ranks: list[int] = []
 
     def widen(self, batch: Any) -> bool:
-        """Takes the batch in, and says whether it held anything new."""
+        """Adds the batch, and returns whether it held anything new."""
         known = (len(self._seen), dict(self._ranges))
         try:
             with inspection.paused():
                 self._ranks = []
                 self._add(batch, "", _DEEPEST)
         except Exception:
-            # What cannot be read cannot be vouched for.
+            # A batch that cannot be read might hold anything, so it is run.
             return True
-        # A lone vector is likely to hold indices, which say nothing of the rows behind them.
+        # A lone vector probably holds indices into unseen rows, so it is always run.
         return self._ranks in ([], [0], [1]) or known != (len(self._seen), self._ranges)
 
     def _add(self, value: Any, field: str, depth: int) -> None:
@@ -82,7 +82,7 @@ class Envelope:
             self._seen.update((field, code, None) for code in distinct.tolist())
 
     def _add_columns(self, values: Any, field: str) -> None:
-        """Each column of a table of categories has a bound of its own."""
+        """Tracks each column's range separately, as each categorical feature has its own bound."""
         for index, column in enumerate(zip(*values.reshape(-1, values.shape[-1]).tolist())):
             if max(column) < _MOST_CODES:
                 self._stretch(f"{field}:{index}", min(column), max(column))
@@ -97,10 +97,10 @@ def _fields(kind: str, value: Any) -> Any:
 
 
 class Skimmer:
-    """Passes over a batch with no news while that `is_wanted`. `on_skip` hears of each.
+    """Skips batches that hold nothing new, while `is_wanted` says so, and calls `on_skip` for each.
 
-    Programs draw ahead, so a batch with news only counts as run once the draws that it may be
-    waiting behind have been made.
+    Programs prefetch, so after a new batch nothing is skipped for enough draws that it has surely
+    reached the model.
     """
 
     def __init__(

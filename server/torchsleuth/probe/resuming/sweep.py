@@ -1,4 +1,4 @@
-"""Takes a verdict on through the rest of the data, for as long as the user can be kept waiting."""
+"""Continues the test of an edit through the rest of the data, within the time allowed."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from .goal import Goal
 from .passes import Passes, length_of
 from .skimming import Skimmer
 
-# Of the patience. Only real steps show a failure that builds up from one to the next.
+# The share of the time in which no batch is skipped, as some failures build up over real steps.
 _SHARE_FOR_REAL_STEPS = 0.4
 
 
 class Sweep:
-    """The data is that of the loop named `data_loop`, or of the first loader used after step 0.
+    """Follows the loop named `data_loop`, or else the first loader used after step 0.
 
-    `turns` of its `length` batches have gone by in the furthest pass. `stop` ends the replay.
+    `turns` counts the batches covered in the furthest pass, out of `length`. `stop` ends the
+    replay.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Sweep:
         self._length, self._turns, self._began = length, turns, (time.monotonic(), turns)
 
     def _next(self, original: Any, iterator: Any) -> Any:
-        """For frameworks, whose loops do not show their batches."""
+        """Wraps a loader's `__next__`, for frameworks whose loops do not expose their batches."""
         if self._dataset is None and self._tracker.step:
             self._dataset = iterator._dataset
             self._begin(length_of(iterator), iterator._num_yielded)
@@ -91,7 +92,7 @@ class Sweep:
         return needed > goal.seconds_left
 
     def _on_skip(self) -> None:
-        # A failure that is found this way would take long to get to again.
+        # Inspects every step from now on, as reaching a failure a second time would take long.
         self._focus.insist()
         self._tracker.step += 1
         if self._loop:

@@ -22,9 +22,9 @@ from .messages import tell
 class StatementWatch(StatementListener):
     """`place` has the statement's `path` and `line`. `inputs` describe its runs near the goal.
 
-    `chances` counts turns of its loop, or calls of its function, and `bad_losses_skipped` those
-    since its last run that had a NaN or infinite loss. A run or an error also leaves a file in
-    `folder`, which is all that is heard of it from a loader's worker.
+    `chances` counts the turns of its loop, or the calls of its function. `bad_losses_skipped`
+    counts those since its last run in which the loss was NaN or infinite. A run or an error also
+    leaves a file in `folder`, which is the only way that a loader's worker can report it.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class StatementWatch(StatementListener):
         self._was_skipped = True
 
     def _sees_bad_loss(self) -> bool:
-        """Validation skips the backward pass too, but not for this reason."""
+        """Tells a skip caused by a bad loss from validation, which also skips the backward pass."""
         known = variables(callers(sys._getframe())[-1])
         values = [known[name] for name in self._names if name in known]
         with inspection.paused():
@@ -110,13 +110,16 @@ def _is_same_input(one: dict[str, Any], other: dict[str, Any]) -> bool:
     def agree(part: str) -> bool:
         return bool(one[part]) and bool(one[part] == other[part])
 
-    # In `labels[start:end]` the tensor is the same at every step.
+    # In `labels[start:end]` the tensor is the same at every step, so the indices must match too.
     is_same_part = all(other["indices"].get(name, at) == at for name, at in one["indices"].items())
     return agree("random") and (agree("batch") or (agree("operands") and is_same_part))
 
 
 def _instrument(block: list[ast.stmt], line: int, branch: list[int] | None, owner: Any) -> bool:
-    """`branch` is where, in a conditional expression, the old statement's work has gone."""
+    """Adds hooks around the statement at `line`.
+
+    `branch` is the position of the old code, if an edit put it in a conditional expression.
+    """
     starts = [index for index, statement in enumerate(block) if statement.lineno <= line]
     if not starts:
         return False

@@ -13,7 +13,7 @@ from .register import Register, own_tensors
 
 
 class Weights(Register):
-    """Those of every layer and optimizer, and the leaves that a backward pass has reached."""
+    """The weights of all layers and optimizers, and the leaves that a backward pass has reached."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Weights(Register):
         return original(wrapper, *args, **kwargs)
 
     def bypasses_wrapper(self) -> bool:
-        """Whether a model learns whose `DistributedDataParallel` is never called for that."""
+        """Whether a model is trained without calling its `DistributedDataParallel` wrapper."""
         idle = [m for m in self.modules if "reducer" in vars(m) and id(m) not in self._called]
         learning = {id(weight) for weight in self.trained() if weight.grad is not None}
         return any(id(weight) in learning for wrapper in idle for weight in wrapper.parameters())
@@ -47,7 +47,7 @@ class Weights(Register):
         self._leaves[id(leaf)] = leaf
 
     def trained(self) -> list[Any]:
-        """What the optimizers hold; without any, what the loss has reached."""
+        """Returns the optimizers' weights, or else the leaves that the loss has reached."""
         # Not `held`, which may run a property of the program's.
         groups = [group for each in self.optimizers for group in vars(each).get("param_groups", ())]
         return [weight for group in groups for weight in group["params"]] or list(
@@ -62,7 +62,7 @@ class Weights(Register):
             yield "A weight", weight
 
     def note_initial(self) -> None:
-        """A mask holds infinities on purpose, and what `torch.empty` made may hold anything."""
+        """Notes which tensors start out non-finite, as masks and `torch.empty` results may."""
         for _, tensor in self._named():
             if not self._finite_at_first.get(id(tensor)):
                 self._finite_at_first[id(tensor)] = not _holds(tensor, infinities=True)
@@ -72,12 +72,12 @@ class Weights(Register):
             was_finite = self._finite_at_first.get(id(tensor))
             if was_finite is not False and _holds(tensor, infinities=bool(was_finite)):
                 return name
-        # No allocation leaves this much, but a checkpoint of a diverged run does.
+        # Uninitialized memory is never all NaN, but the checkpoint of a diverged run is.
         return "A weight" if any(map(_is_all_nan, self.trained())) else None
 
 
 def own_part(tensor: Any) -> Any:
-    """As a plain tensor."""
+    """Returns this rank's part as a plain, detached tensor."""
     return local_part(tensor).detach().as_subclass(sys.modules["torch"].Tensor)
 
 
@@ -86,10 +86,10 @@ def _is_all_nan(tensor: Any) -> bool:
 
 
 def _holds(tensor: Any, infinities: bool) -> bool:
-    """Whether it holds NaN, or also an infinity."""
+    """Whether the tensor holds a NaN or, with `infinities`, an infinity."""
     try:
         values = own_part(tensor)
         return bool(~values.isfinite().all() if infinities else values.isnan().any())
     except Exception:
-        # Lazy and meta tensors, and those of a device that has died.
+        # Raised for lazy and meta tensors, and by a device that has crashed.
         return False

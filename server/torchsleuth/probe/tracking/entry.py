@@ -1,7 +1,8 @@
 """Rewrites the main script, which no import hook sees.
 
-Python first offers a script's path to `sys.path_hooks`, in case it is an archive. Claiming it
-makes Python ask us for `__main__`; what that changes about the run is then put back.
+Python first offers a script's path to `sys.path_hooks`, in case it is an archive. Accepting the
+path makes Python ask us for `__main__`. The side effects of that, as on `sys.path`, are then
+undone.
 """
 
 from __future__ import annotations
@@ -84,7 +85,7 @@ def _is_launcher(frame: FrameType) -> bool:
 
 
 def _hide_runpy() -> None:
-    """The hook in force now, which may be the user's, gets the traceback of a plain run."""
+    """Wraps the current `sys.excepthook`, which may be the user's, to hide runpy's frames."""
     report = sys.excepthook
 
     def without_runpy(kind: Any, error: BaseException, entry: TracebackType | None) -> None:

@@ -22,7 +22,7 @@ _MOST_FAILURES = 20
 _MOST_FRAMES = 100
 _LONGEST_MESSAGE = 20_000
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, Warning)
-# With a handler of their own, these ask a question rather than report a fault.
+# When a handler names one of these, it is a test for presence, not a fault.
 _LOOKUPS = ("KeyError", "Empty", "Full")
 _TORCH_STEP = re.compile(r"torch[\\/](?:nn|autograd|optim)[\\/]")
 _RAISE = re.compile(r"(?:^|:)\s*raise\b")
@@ -34,7 +34,8 @@ _REMOTE_ERROR = re.compile(r"^([A-Za-z_][\w.]*)(?:: |$)", re.MULTILINE)
 class Failures:
     """`describe` turns an exception into an observation, or None.
 
-    An exception of the type that is `awaited` is never taken for one that the program expects.
+    `awaited` names the exception that a replay is looking for. It is never dismissed as one that
+    the program raises on purpose.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Failures:
         self.awaited: str | None = None
 
     def all(self) -> list[Failure]:
-        """As they stand if the process ends now."""
+        """Returns the failures as they would be reported if the process ended now."""
         escaped = self.escaped
         if not escaped:
             return list(self.counted.values())
@@ -62,7 +63,7 @@ class Failures:
             self.escaped = self.entry(error)
 
     def cost(self, error: BaseException, guards_step: bool, is_named: bool) -> str:
-        """What a caught error did to the step. One `AT_RISK` is lost unless `backward` follows."""
+        """Rates a caught error's effect. An `AT_RISK` step is lost unless `backward` follows."""
         escaped, self.escaped = self.escaped, None
         if not is_fault(error):
             return HARMLESS
@@ -71,7 +72,7 @@ class Failures:
             if is_named and self._is_signal(error):
                 return HARMLESS
             if escaped and "out of memory" in escaped["message"]:
-                # A search for the batch size, unless no step follows.
+                # Probably a search for the batch size. It stays a failure only if no step follows.
                 self.escaped = escaped
                 return HARMLESS
         stack, places = self._tracker.stack, _places(error)
@@ -101,7 +102,7 @@ class Failures:
         return AT_RISK if trains else HARMLESS
 
     def _is_signal(self, error: BaseException) -> bool:
-        """Whether the program raised it itself, or looked something up to see if it was there."""
+        """Whether the error is control flow: the program's own `raise`, or a failed lookup."""
         path, line, _ = _places(error)[-1]
         if type(error).__name__ in _LOOKUPS:
             return not _TORCH_STEP.search(path)
@@ -122,7 +123,7 @@ class Failures:
             self.counted.setdefault(failure["key"], failure)
 
     def end_with(self, error: BaseException) -> None:
-        """The program is ending on `error`, which may only wrap the one that matters."""
+        """Records the `error` that ends the program, or the error that it merely wraps."""
         self.escaped = None
         inner = error.__cause__ or error.__context__
         if inner is not None and is_failure(inner):
@@ -164,7 +165,7 @@ class Failures:
         return self._latest[1]
 
     def _key(self, error: BaseException) -> str:
-        # The traceback grows as the error travels outwards, but the whole stack stays the same.
+        # Uses the whole stack, which unlike the traceback stays the same as the error propagates.
         head = error.__traceback__
         outer = callers(head.tb_frame.f_back if head else None)
         places = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in outer]
@@ -219,7 +220,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def is_fault(error: BaseException) -> bool:
-    """Of one that was caught: whether it is more than a way to ask a question or to leave."""
+    """Whether a caught error is a real fault, rather than control flow such as `StopIteration`."""
     return isinstance(error, Exception) and not isinstance(error, _CONTROL_FLOW)
 
 
@@ -237,7 +238,7 @@ def _name(kind: type) -> str:
 
 
 def _message(error: BaseException) -> str:
-    """argparse prints what is wrong, and then exits with a bare status."""
+    """Returns the error's text. For argparse's bare exit, that is the message that it printed."""
     for frame, _ in traceback.walk_tb(error.__traceback__) if isinstance(error, SystemExit) else ():
         if frame.f_globals.get("__name__") == "argparse" and frame.f_code.co_name == "error":
             return str(frame.f_locals.get("message"))

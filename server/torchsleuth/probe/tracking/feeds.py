@@ -1,4 +1,4 @@
-"""Counts what is drawn from an iterator, and keeps the random state wherever it may shuffle."""
+"""Counts the items drawn from an iterator, and saves the random state wherever it may shuffle."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PASSES = "_torchsleuth_passes"
 
 
 class Feed:
-    """One iterator's history. While `following`, marks set the random state, not keep it."""
+    """One iterator's history. `marks` are saved random states, restored while `following`."""
 
     __slots__ = ("counts", "draws", "following", "marks")
 
@@ -30,9 +30,9 @@ class Feed:
 
 
 class Feeds:
-    """`current` is the feed being drawn from, or the one `entering`, whose iterable is being made.
+    """`current` is the feed being drawn from, or `entering` while its iterable is being created.
 
-    `generators` are the program's own, by `id`.
+    `generators` are the program's own random generators, by `id`.
     """
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Feeds:
             if state is not None:
                 randomness.apply(state, self.generators)
             return state
-        # A place that is passed at almost every draw does not begin a pass, and would cost time.
+        # A site that is hit at almost every draw does not start a pass, and saving there is slow.
         if count > 8 and count * 4 > feed.draws:
             return None
         if len(feed.marks) >= _MOST_MARKS:
@@ -101,22 +101,22 @@ class Feeds:
         return feed
 
     def _hold(self, iterator: Any, feed: Feed) -> None:
-        """For such as `enumerate` and `zip`, which cannot be referred to weakly."""
+        """Keeps a strong reference to iterators such as `enumerate`, which allow no weak one."""
         self.release()
         if len(self._held) >= _MOST_HELD:
             del self._held[min(self._held, key=lambda key: self._held[key][1].draws)]
         self._held[id(iterator)] = (iterator, feed)
 
     def release(self) -> None:
-        """Lets go of those that the program has dropped: they may keep a loader's workers alive."""
+        """Frees iterators that the program has dropped, which may keep loader workers alive."""
         for key in list(self._held):
             if sys.getrefcount(self._held[key][0]) <= 2:
                 del self._held[key]
 
     def draw(self, function: Any, iterator: Any, default: tuple[Any, ...]) -> Any:
-        """Stands for `next(iterator)` in the program's own code."""
+        """Replaces `next(iterator)` in the program's own code."""
         outer = self.current
-        # Within another iterator's draw, draining that one repeats this one.
+        # A draw inside another iterator's draw is not counted: advancing the outer one repeats it.
         is_nested = outer is not None and outer is not self.entering
         if function is not next or is_nested or get_ident() != self.thread:
             return function(iterator, *default)

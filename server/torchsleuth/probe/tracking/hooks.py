@@ -46,14 +46,14 @@ passes = GuardListener()
 
 # A class, since torch.compile accepts no module among the built-ins.
 _published = type(NAME, (), {})
-# Loops whose text calls for a training step. They may spin through what they skip, and then train.
+# Loops whose source has a training call. They are never idle, as they may skip turns, then train.
 stepping_sites: set[str] = set()
 _declared: set[str] = set()
 _handing_over: set[int] = set()
 
 
 def idle_flag(site: str) -> str:
-    """The attribute by which rewritten code sees that a loop has been let go."""
+    """Returns the name of the flag that tells rewritten code to run a loop untracked."""
     return f"idle_{zlib.crc32(site.encode(errors='replace')):08x}"
 
 
@@ -83,7 +83,7 @@ is_compiling: Callable[[], bool] = _never
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    """For running the program's code on the probe's own account."""
+    """Turns the hooks off while the probe itself calls the program's code."""
     global is_compiling
     before, is_compiling = is_compiling, lambda: True
     try:
@@ -105,7 +105,7 @@ def over(site: str, iterable: Any) -> Any:
 
 
 def turn(site: str, has_plain_form: bool) -> bool:
-    """False hands a `while` loop over to its plain form."""
+    """Starts a turn of a `while` loop. False makes it continue in its untracked copy."""
     if is_compiling() or tracker.turn_while(site) or not has_plain_form:
         return True
     _handing_over.add(get_ident())
@@ -161,7 +161,7 @@ def diverted(leaves: bool) -> None:
 
 
 def extend(**members: Any) -> None:
-    """For what only a rehearsal's rewriting refers to."""
+    """Publishes extra hooks, which only a rehearsal's rewriting refers to."""
     for name, value in members.items():
         setattr(_published, name, value)
 

@@ -1,4 +1,4 @@
-"""Loads the user's modules, and the frameworks' loops, rewritten. No `.pyc` is ever written."""
+"""Imports the user's modules and the frameworks' loops in rewritten form, and writes no `.pyc`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Importer:
     """`on_source` sees each of the user's files, and `prepare` may change its tree first.
 
     `frameworks` names the functions to rewrite in libraries' modules. `after_prepare` may add
-    hooks, and is not called for a file that a compiler would choke on.
+    hooks. It is not called for a file that uses Numba, which cannot compile them.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Importer:
         return spec
 
     def compile(self, filename: str, module: str) -> CodeType | None:
-        """None leaves the file to Python, which then also reports its syntax errors."""
+        """Returns None to let Python load the file itself, and report any syntax error."""
         only = self.frameworks.get(module)
         path = module if only else self._project.relative(filename)
         if path is None:
@@ -94,7 +94,7 @@ class Importer:
             return None
 
     def warn(self, source: bytes, filename: str, is_main: bool) -> None:
-        """Gives the syntax warnings of a plain run, which cached code does not give."""
+        """Emits the syntax warnings of a plain run, which has none if the module has a `.pyc`."""
         if is_main or not os.path.exists(cache_from_source(filename)):
             compile(source, filename, "exec", dont_inherit=True)
 

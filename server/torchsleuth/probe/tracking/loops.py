@@ -1,7 +1,8 @@
 """Follows the program's loops, and counts its steps.
 
-A step is a turn of a loop in which a backward pass ran, or in which the attempt was swallowed.
-Which loops train is only known once they do; those that keep not doing so are let go.
+A step is a turn of a loop in which a backward pass ran, or in which the program swallowed an error
+that prevented one. A loop is known to train only once it has. Loops that keep running without
+training are "let go": they are no longer tracked.
 """
 
 from __future__ import annotations
@@ -103,7 +104,7 @@ class Loop:
 
 
 class Followed:
-    """No generator, which would turn a StopIteration from `__iter__` into a RuntimeError."""
+    """A tracked iterable. A generator would turn `__iter__`'s StopIteration into a RuntimeError."""
 
     def __init__(self, tracker: LoopTracker, loop: Loop, box: list[Any]) -> None:
         self._tracker, self._loop, self._box = tracker, loop, box
@@ -131,7 +132,7 @@ class LoopTracker:
         self._entered: dict[str, int] = {}
 
     def stop(self) -> None:
-        """Tracks nothing from here on, as in a forked worker or after a fault of our own."""
+        """Stops all tracking, as in a forked worker or after an error in the probe."""
         self.feeds.thread = 0
         self.listener = Listener()
 
@@ -193,7 +194,7 @@ class LoopTracker:
         return Followed(self, loop, [iterable])
 
     def _stretches(self, loop: Loop, box: list[Any]) -> Iterator[Any]:
-        """The items that are counted, and then those of a loop that has been let go."""
+        """Yields the tracked iterator, then the plain one if the loop is let go midway."""
         yield self._items(loop, box)
         yield from box
 
@@ -226,15 +227,16 @@ class LoopTracker:
             raise
 
     def _is_data(self, item: Any) -> bool:
-        """Batches just taken with `next()` make up one update, not a pass over the data."""
+        """Whether the loop is a data pass. Batches just fetched by `next()` are one update."""
         are_drawn = len(self.stack) > 1 and self.stack[-2].draws_before != self.feeds.draws
         return not are_drawn and holds_tensor(item)
 
     def turn_while(self, name: str) -> bool:
-        """Whether the loop is still followed."""
+        """Starts a turn of a `while` loop, and returns whether the loop is still tracked."""
         loop = self._innermost(name)
         if loop is None:
-            # It runs within a draw or in another thread, so each turn counts towards letting go.
+            # The loop runs inside a draw or in another thread. Each turn counts towards letting it
+            # go.
             return name in hooks.stepping_sites or not self._site(name).is_idle
         if loop.index < 0:
             self._start(loop)
@@ -245,7 +247,7 @@ class LoopTracker:
         self.listener.on_start(loop)
 
     def _turn(self, loop: Loop) -> bool:
-        """Whether the loop is still followed."""
+        """Starts a turn, and returns whether the loop is still tracked."""
         if self.at_risk is loop:
             self.at_risk = None
             self.listener.on_lost_turn()
@@ -303,7 +305,7 @@ BOOKKEEPING = (
 
 
 def _as_it_stands(iterator: Any) -> Any:
-    """Calling `iter` on one of the program's own might start it again."""
+    """Wraps the remaining items, since `iter` could restart one of the program's iterators."""
     is_plain = peeking.class_name(type(iterator))[0] in ("builtins", "itertools")
     return iterator if is_plain else map(next, repeat(iterator))
 
@@ -314,10 +316,10 @@ def holds_tensor(value: Any) -> bool:
 
 
 def first_tensor(value: Any, depth: int = 5) -> Any:
-    """Runs none of the user's code."""
+    """Finds the first tensor or array inside a value, without running any of the user's code."""
     if peeking.class_name(type(value))[1] in ("Tensor", "ndarray"):
         return value
-    # Listed at once, as another thread may be changing the container.
+    # Copied to a list in one call, as another thread may be changing the container.
     parts = list(islice(_parts(value), 8)) if depth else ()
     tensors = (first_tensor(part, depth - 1) for part in parts)
     return next((tensor for tensor in tensors if tensor is not None), None)

@@ -1,4 +1,4 @@
-"""Keeps rewritten functions working where the hooks that they call are not to be had."""
+"""Keeps rewritten functions working where the hooks do not exist: once pickled, or at exit."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ _CLOUDPICKLES = ("", "joblib.externals.", "pyspark.", "ray.", "srsly.")
 
 
 class Originals:
-    """`sources` holds the text of each rewritten file, by the name that its code has."""
+    """`sources` holds the original text of each rewritten file, by its `co_filename`."""
 
     def __init__(self, sources: Mapping[str, bytes]) -> None:
         self._sources = sources
 
     def install(self) -> None:
-        """These pickle a function's code, into checkpoints and for other machines."""
+        """Makes cloudpickle and dill save original code, as it is loaded without the probe."""
         for vendor in _CLOUDPICKLES:
             after_import(f"{vendor}cloudpickle", self._adjust_cloudpickle)
         after_import("dill", self._adjust_dill)
@@ -50,7 +50,7 @@ class Originals:
         return plain.get((code.co_name, code.co_firstlineno), code)
 
     def lend_hooks(self) -> None:
-        """Python resets its built-ins before the last `__del__` methods run."""
+        """Copies the hooks into modules, as Python resets built-ins before the last `__del__`."""
         for module in list(sys.modules.values()):
             namespace = vars(module) if type(module) is ModuleType else {}
             if namespace.get("__file__") in self._sources:

@@ -1,4 +1,4 @@
-"""Gives an unseeded run a seed that can be kept, and reads and sets random generators."""
+"""Gives an unseeded run a seed that can be recorded, and reads and sets random generators."""
 
 from __future__ import annotations
 
@@ -79,13 +79,13 @@ def _short_name(kind: type) -> tuple[str, str]:
 
 
 def _library_class(value: Any) -> Any:
-    """Its methods are used in place of those that a subclass of the program's overrides."""
+    """Returns the NumPy or torch base class, whose methods bypass any override by the program."""
     lineage = peeking.ancestors(type(value))
     return next(base for base in lineage if _short_name(base)[0] in ("numpy", "torch"))
 
 
 def _bits(generator: Any) -> Any:
-    """What holds the state of one of NumPy's `Generator`s; None for any other kind."""
+    """Returns the bit generator of a NumPy `Generator`, or None for any other kind."""
     field = peeking.inherited(_library_class(generator), "bit_generator")
     return None if field is None else field.__get__(generator)
 
@@ -122,7 +122,7 @@ def _global_generators() -> dict[Any, Any]:
         if hasattr(sys.modules.get(module), name):
             found[key] = getattr(sys.modules[module], name)
     torch: Any = sys.modules.get("torch")
-    # A signal handler can get here in the middle of torch's import, when asking would crash it.
+    # A signal handler can get here during torch's import, when using torch would crash.
     if hasattr(torch, "default_generator") and not getattr(torch.__spec__, "_initializing", False):
         found["torch"] = torch.default_generator
         generators = getattr(torch.cuda, "default_generators", ())
@@ -136,7 +136,7 @@ def capture(own: Mapping[int, Any]) -> dict[Any, Any]:
     try:
         return {key: state_of(item) for key, item in {**_global_generators(), **own}.items()}
     except Exception:
-        # This runs inside the program's loops, and a device may have died under them.
+        # This runs inside the program's loops and must not raise, even if the device has crashed.
         return {}
 
 

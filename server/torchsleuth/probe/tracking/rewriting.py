@@ -31,7 +31,7 @@ _MOST_LOOPS_REPEATED = 3
 _YIELDS = (ast.Yield, ast.YieldFrom)
 _REWRITTEN_WORDS = re.compile(rb"\b(?:for|while|next|except)\b")
 _NEVER_TRAIN = {"forward", "__getitem__", "__getitems__", "__len__", "__next__"}
-# These read a function's bytecode, where the calls would be foreign.
+# These decorators compile a function's bytecode, and would fail on the inserted hooks.
 _COMPILERS = re.compile(r"jit|compile|vectorize|script|kernel|cfunc|stencil")
 _STEP_CALL = re.compile(
     r"(?:^|_)(?:backward|step|forward|loss|criterion|train|fit|learn)(?:_|$)"
@@ -84,7 +84,7 @@ class _Scope:
         self._sites: dict[str, int] = {}
 
     def _may_change(self, statement: ast.stmt) -> bool:
-        """Most cannot, and walking them all is slow. Python 3.7 does not say where one ends."""
+        """A quick filter, as walking every statement is slow. Python 3.7 has no `end_lineno`."""
         last = getattr(statement, "end_lineno", None)
         return last is None or not self._lines.isdisjoint(range(statement.lineno, last + 1))
 
@@ -160,7 +160,10 @@ def _tracked(loop: ast.stmt, site: str) -> ast.stmt:
 
 
 def _can_be_repeated(loop: ast.stmt) -> bool:
-    """Nested copies would multiply, and a name cannot be declared after it has been used."""
+    """Whether the loop can get an untracked copy.
+
+    Copies of nested loops would multiply, and a copied `global` would follow a use of its name.
+    """
     nodes = list(ast.walk(loop))
     declares = any(isinstance(node, (ast.Global, ast.Nonlocal)) for node in nodes)
     return not declares and sum(isinstance(node, _LOOPS) for node in nodes) <= _MOST_LOOPS_REPEATED

@@ -1,4 +1,4 @@
-"""Reads from the source what an error has made the program skip."""
+"""Works out from the source which training code a caught error made the program skip."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def falls_back(path: str, line: int) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def is_meant_to_train(path: str, line: int) -> bool:
-    """For a loop that has not trained yet, perhaps because every turn has failed."""
+    """Whether the loop at `line` looks like training, though every turn may have failed so far."""
     loops = _enclosing(path, line, (ast.For, ast.While))[-1:]
     return any(_is_update(node) or _TRAINS.search(_called(node)) for node in _nodes(loops))
 
 
 def _enclosing(path: str, line: int, kinds: tuple[type, ...]) -> list[Any]:
-    """Outermost first."""
+    """Returns the statements of these `kinds` whose body holds `line`, outermost first."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
