@@ -18,14 +18,14 @@ from .whereabouts import Entry, Places, Whereabouts, places_of
 
 EXCEPTION = "CollectiveMismatch"
 _POLL_SECONDS = 0.2
-# Once two ranks disagree, the others get this long to say where they are.
+# Once two ranks disagree, the others get this long to report their position.
 _STRAGGLER_SECONDS = 3.0
-# A stalled rank may be about to finish what another has just finished before leaving.
+# A grace period, as a stalled rank may be about to finish what a departed rank has finished.
 _CONFIRMING_SECONDS = 1.0
 
 
 class Job:
-    """One that `is_exact` follows every collective. `on_hang` is called from another thread."""
+    """With `is_exact`, every collective is followed. `on_hang` is called from another thread."""
 
     def __init__(
         self,
@@ -64,14 +64,14 @@ class Job:
         calls.listeners.append(self._hear)
 
     def open_ledger(self) -> None:
-        """In a terminal that records every run, there is no folder before the first step."""
+        """Safe to call again: in a recording terminal, the folder appears at the first step."""
         if self._is_unlisted:
             with contextlib.suppress(OSError):
                 self._join()
 
     def _join(self) -> None:
         port = "".join(filter(str.isdigit, os.environ.get("MASTER_PORT", "")))
-        # A command may start one job after another, and each rank counts them alike.
+        # A command may run several jobs in turn. All ranks number them in the same order.
         for count in itertools.count():
             stem = os.path.join(self._folder, f"collectives-{port}-{self.size}-{count}")
             with contextlib.suppress(FileExistsError):
@@ -94,7 +94,7 @@ class Job:
             entry.update(group=group, members=members, number=number, size=collective.size)
             entry.update(root=collective.root, blocks=collective.blocks and is_main)
             is_stuck = self._enter(entry)
-        # Entering it could abort the process, as gloo does when two sizes differ.
+        # Never enters a mismatched collective, since gloo aborts the process if sizes differ.
         while is_stuck:
             time.sleep(60)
 
@@ -107,7 +107,7 @@ class Job:
         return {**entry, "size": None, "root": None, "blocks": False}
 
     def _enter(self, entry: Entry) -> bool:
-        """Whether the ranks now disagree."""
+        """Writes the entry to the ledger, and returns whether the ranks now disagree."""
         with self._lock, contextlib.suppress(OSError, ValueError):
             if self._ledger:
                 self._ledger.write(entry)
@@ -126,7 +126,7 @@ class Job:
         return original(*args, **kwargs)
 
     def leave(self) -> None:
-        """A rank that ends on an error has not parted from the others: that error is the cause."""
+        """Notes that this rank has ended. After a crash that is no mismatch, only fallout."""
         self._is_unlisted = False
         if self._ledger is None or os.getpid() != self._process:
             return
@@ -136,14 +136,14 @@ class Job:
         entry = self._entry(LEFT, places_of(sys._getframe()))
         entry["last"] = self._ledger.latest.get(self.rank) if self.is_exact else None
         if not has_crashed and self._enter(entry):
-            # Its closed connections would end the others before they had said where they are.
+            # Exiting would close the connections and kill the others before they report.
             time.sleep(60 if self.is_exact else 0)
         with self._lock:
             self._ledger.close()
             self._ledger = None
 
     def _watch(self, ledger: CollectiveLedger) -> None:
-        """A rank that waits runs no Python. Of those that wait, the lowest reports for all."""
+        """Polls in a thread, as a waiting rank runs no Python. The lowest such rank reports."""
         stalled, since = stalls.Stalls(), None
         while self._ledger is ledger:
             time.sleep(_POLL_SECONDS)
@@ -168,7 +168,7 @@ class Job:
     def _look(self, ledger: CollectiveLedger) -> Mismatch | None:
         if self.is_exact:
             return ledger.mismatch()
-        # Only stalls are written down, so one counts only while it lasts.
+        # Here the ledger holds only stalls, and an entry counts only while its stall lasts.
         current = {(group, number) for group, number, *_ in stalls.unfinished(False)}
         if not current <= self._numbers.items():
             groups = {group.group_name: group for group in self._c10d._world.pg_group_ranks}

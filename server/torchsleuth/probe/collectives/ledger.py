@@ -1,7 +1,7 @@
-"""The collectives of all ranks, in a file for each, lined up by group and number.
+"""Records each rank's collectives in a file of its own, and matches them by group and number.
 
-A rank writes its entry and then reads the others', so of two that disagree at least one sees it
-before it enters. No clock is asked: a rank that is only slow has merely not written yet.
+A rank writes its entry before it reads the others', so if two disagree, at least one notices before
+it enters the collective. There is no timeout: a slow rank has simply not written yet.
 """
 
 from __future__ import annotations
@@ -14,21 +14,21 @@ from typing import Any, Dict, NamedTuple
 from .whereabouts import Entry
 
 LEFT = "left"
-# None of these ends on any rank before every rank has begun it.
+# No rank can finish one of these until every rank has started it.
 _NEED_ALL = ("all_reduce", "all_gather", "all_to_all", "barrier", "reduce_scatter")
 
 Row = Dict[int, Entry]
 
 
 class Mismatch(NamedTuple):
-    """`first` is where the ranks began to answer each other from different places, if earlier."""
+    """`first` is where the ranks began to make matching calls from different lines, if earlier."""
 
     row: Row
     first: Row
 
 
 class CollectiveLedger:
-    """Not for two threads at once. A line of a file has what differs from the line before."""
+    """Not thread-safe. Each line of a file holds only the fields that changed since the last."""
 
     def __init__(self, stem: str, rank: int, size: int) -> None:
         self._stem, self._rank, self._size = stem, rank, size
@@ -69,7 +69,7 @@ class CollectiveLedger:
         return has_left or any(rank in row and self._rank not in row for row in self._rows.values())
 
     def _crossing(self) -> Mismatch | None:
-        """This rank waits in one group for a rank that waits for it in another."""
+        """Finds a deadlock across groups: two ranks each wait for the other in another group."""
         own = self.latest.get(self._rank)
         for rank, other in self.latest.items():
             if own and self._awaits(own, rank) and self._awaits(other, self._rank):
@@ -108,7 +108,7 @@ class CollectiveLedger:
 
 
 def _differ(row: Row, *fields: str) -> bool:
-    """A field that is None agrees with any."""
+    """Whether the ranks differ in any of the fields. None matches every value."""
     first, *others = row.values()
     pairs = ((first[field], other[field]) for other in others for field in fields)
     return any(None not in pair and pair[0] != pair[1] for pair in pairs)

@@ -1,4 +1,4 @@
-"""What a stalled rank waits for, from the flight recorder that torch keeps in any case."""
+"""Reads what a stalled rank waits for from torch's flight recorder, which is always on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Stalls:
         self._since = self._wait = 0.0
 
     def is_due(self, step: int) -> bool:
-        """Whether the main thread stands on one instruction. It is true ever less often."""
+        """Whether the main thread is stuck at one instruction. Repeats are reported ever slower."""
         frame, now = main_frame(), time.monotonic()
         seen = frame and (step, id(frame), frame.f_lasti)
         if seen != self._seen:
@@ -34,7 +34,7 @@ class Stalls:
 
 
 def unfinished(with_frames: bool) -> Iterator[tuple[str, int, str, int | None, Places]]:
-    """The oldest collective of each group: the group, its number, name, size and frames."""
+    """Yields each group's oldest unfinished collective: group, number, name, size and frames."""
     c10d: Any = sys.modules["torch"]._C._distributed_c10d
     groups = set()
     for dump in (getattr(c10d, name) for name in _DUMPS if hasattr(c10d, name)):

@@ -11,7 +11,7 @@ from typing import Any, Dict, List, Tuple
 from ..project import Project, callers
 from ..tracking.loops import Loop, LoopTracker
 
-# What a rank has come to, as `Arrival` of `replay.observations` reads it.
+# A rank's position, in the form that `Arrival` of `replay.observations` decodes.
 Entry = Dict[str, Any]
 # A file, a line and a function each, outermost first.
 Places = List[Tuple[str, int, str]]
@@ -50,11 +50,11 @@ class Whereabouts:
         self._ended[loop.site.name] = (self._tracker.position, loop.exhausted)
 
     def header(self, site: str) -> dict[str, Any] | None:
-        """Where a loop is, if it is the user's own."""
+        """Returns a loop's path and line, or None if it is in a library."""
         return self._headers.get(site)
 
     def entry(self, places: Places) -> Entry:
-        """Autograd's own threads have no frames, so theirs are the main thread's."""
+        """Uses the main thread's frames on autograd's threads, which have none of the user's."""
         relative, position = self._project.relative, self._tracker.position
         if not any(relative(filename) for filename, _, _ in places):
             places = places_of(main_frame())
@@ -79,7 +79,7 @@ class Whereabouts:
 
 
 def _within(library: Places) -> str:
-    """`backward`, or `forward` or `wrapping` of DistributedDataParallel, or nothing."""
+    """Returns `backward`, DistributedDataParallel's `forward` or `wrapping`, or else ""."""
     if any(_AUTOGRAD in filename and "backward" in name for filename, _, name in library):
         return "backward"
     names = [name for filename, _, name in library if filename.endswith(_WRAPPER)]

@@ -1,4 +1,4 @@
-"""The tests that tell a sample which would fail as the run did from one which would not."""
+"""Checks that tell whether a sample would fail in the way that the run did."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CAST_NAN = -(2**63)
 
 
 class Check:
-    """`read` gives what matters about an item, as a few words or a number; None if it is fine."""
+    """`read` returns an item's "reading": a number or a few words on its fault, or None if fine."""
 
     kind = ""
     field = ""
@@ -32,20 +32,20 @@ class Check:
         return reading is not None
 
     def offending(self, reading: Any) -> Plain | None:
-        """What the sample's row would hold, if the value came from it unchanged."""
+        """The value to look for in the sample's row, assuming that it was loaded unchanged."""
         return None
 
     def prepare(self, samples: Samples, batch: list[Any]) -> bool:
-        """Whether the failing batch's items leave anything to look for."""
+        """Looks at the failing batch's items, and returns whether a scan is worthwhile."""
         return True
 
     def is_telling(self, bad: int, scanned: int) -> bool:
-        """Whether so many bad samples leave the check anything to do with the failure."""
+        """Whether this share of bad samples is consistent with their causing the failure."""
         return True
 
 
 class Bounds(NamedTuple):
-    """What a field may hold. With `only`, nothing is known to be invalid but that value."""
+    """A field's valid range. If `only` is set, that is the one value known to be invalid."""
 
     low: float
     high: float
@@ -58,10 +58,10 @@ class Bounds(NamedTuple):
 
 
 class OutOfRange(Check):
-    """Elements of `field` outside the bounds. `levels` counts the samples with each value.
+    """Finds elements of `field` outside the bounds. `levels` counts the samples with each value.
 
-    `part` is what failed, if that was only some of the batch's field, such as one column.
-    `is_two_tone` holds while each bad sample is an image of 0 and one other value.
+    `part` is the tensor that failed, if it was only part of the batch's field, such as one column.
+    `is_two_tone` stays true while every bad sample is an image of 0 and one other value.
     """
 
     kind = "range"
@@ -81,7 +81,7 @@ class OutOfRange(Check):
         if columns:
             self._column = columns[0]
             return True
-        # The rest of the field may have other bounds, or none.
+        # The rest of the field may have other bounds, so it must hold no further offenders.
         exclude = self._bounds.exclude
         return sum(map(exclude, part)) == sum(exclude(value) for row in rows for value in row)
 
@@ -146,7 +146,7 @@ class Raises(Check):
         return self._exception if type(error).__name__ == self._exception else None
 
     def is_telling(self, bad: int, scanned: int) -> bool:
-        """Where none can be fetched, the cause may be that the run is over, and its files gone."""
+        """If every fetch fails, the cause may only be that the ended run's files are gone."""
         return bad < scanned
 
 
@@ -164,7 +164,7 @@ class Unstackable(Check):
         for self.field in names:
             forms = [self.read(samples, item) for item in batch]
             if len(set(forms)) > 1 and samples.collate:
-                # If the like ones fail too, this raises, and the difference was not the reason.
+                # This raises if alike items fail too, which rules out the difference as the cause.
                 usual = max(forms, key=lambda form: (form != "None", forms.count(form)))
                 samples.collate([item for item, form in zip(batch, forms) if form == usual])
                 return True
@@ -188,7 +188,7 @@ class OddSize(Check):
         self.field, self._axis, self._most = field, axis, most
 
     def is_telling(self, bad: int, scanned: int) -> bool:
-        """Sizes are only guessed to be at fault, so the samples have to bear that out."""
+        """Blaming sizes is a guess, so it counts only if the odd samples are the exception."""
         return bad < scanned if self._most is not None else bad <= max(1, scanned // 10)
 
     def read(self, samples: Samples, item: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 
 def checksum_of(lines: Iterable[str]) -> int:
-    """They are without their ends."""
+    """The `lines` must have no line endings."""
     return zlib.crc32("\n".join(lines).encode(errors="replace"))
 
 

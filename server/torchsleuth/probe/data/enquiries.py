@@ -1,4 +1,4 @@
-"""Keeps each failure's lead until the run is over, and then follows it."""
+"""Keeps each failure's `Lead` until the run is over, and then searches the data with it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MOST_OPEN = 32
 
 
 class Enquiries:
-    """Each question gives an object for the observation, which stays empty until `answer`."""
+    """Each `about_` method returns an empty dict for the observation, which `answer` fills in."""
 
     def __init__(
         self, tracker: OperationTracker, loaders: Loaders, sites: Sites, patches: Patches
@@ -49,7 +49,7 @@ class Enquiries:
         return found
 
     def answer(self, observations: Iterable[Json], project: Project, scratch: str) -> None:
-        """For the first of them that has a lead, as later failures mostly follow from it."""
+        """Surveys only the first failure with a lead, as later ones mostly follow from it."""
         asked = (
             pair for seen in observations for pair in self._open if pair[0] is seen.get("data")
         )

@@ -1,4 +1,4 @@
-"""Works out, while a failure is at hand, which samples to look at and what to look for."""
+"""Works out, at the moment of a failure, which samples to check and what to look for."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TWO_SIZES = re.compile(r"\((\d+)\) must match the .{0,24}\((\d+)\)")
 
 
 class Lead(NamedTuple):
-    """`keys` are those of the failing batch. Without them, any sample that fails will do."""
+    """`keys` index the failing batch's samples. If there are none, any failing sample will do."""
 
     samples: Samples
     check: Check
@@ -63,7 +63,7 @@ class Leads:
         if limit is None:
             sizes = _TWO_SIZES.search(str(error))
             numbers = sizes.groups() if sizes else re.findall(r"\d+", str(error)[:400])
-            # A table of positions is cut to the batch's length without descending from it.
+            # A positional table is sliced to the batch's length, but the batch is not its ancestor.
             steps = [*ancestors, *(self._loaders.latest_fields if sizes else ())]
             return self._of_size(steps, [*map(int, numbers)], is_bound=bool(sizes))
         step = self._history.steps.get(limit.tensor)
@@ -77,7 +77,7 @@ class Leads:
         )
 
     def of_bad_value(self, result: Step, frames: list[FrameType]) -> Lead | None:
-        """For a NaN or an infinity that was in the data already."""
+        """Returns a lead if the NaN or infinity was already in the data."""
         ancestors = list(result.ancestry(_MOST_ANCESTORS))
         spoiled = [step for step in ancestors if not step.is_finite]
         for step in spoiled:
@@ -123,7 +123,7 @@ class Leads:
         return Lead(Samples(records), check(name, _Since()), keys) if records else None
 
     def _of_size(self, steps: Sequence[Step], numbers: list[int], is_bound: bool) -> Lead | None:
-        """Where no batch has gone through yet, only a bound can be one sample's doing."""
+        """Before any batch has passed, one sample is blamed only for exceeding a limit on size."""
         for step in steps if is_bound or self._history.era else ():
             for axis, size in enumerate(step.shape if step.draw else ()):
                 if axis and size in numbers:
@@ -134,7 +134,7 @@ class Leads:
     def _columns(
         self, holders: list[Step], ancestors: list[Step], frames: list[FrameType]
     ) -> tuple[Columns | None, str, Any]:
-        """The longest of the program's tensors that has the value, and those cut alongside it."""
+        """Finds the longest tensor that the value was sliced from, and others of its length."""
         steps, feeding = self._history.steps, set(ancestors)
         tensors = [
             (name, value)
@@ -152,14 +152,14 @@ class Leads:
 
 
 class _Since(NamedTuple):
-    """What has been added to a tensor's values since, and whether some may have been replaced."""
+    """How a tensor's values changed before the failure: an added offset, or any other change."""
 
     shift: float = 0
     is_altered: bool = False
 
 
 def _way_back(step: Step, value: float) -> dict[Step, _Since]:
-    """The steps that may have handed the value on."""
+    """Returns the earlier steps that the offending value may have come through."""
     way, queue = {step: _Since()}, [step]
     for later in queue:
         is_shift = later.operation.rstrip("_") in ("add", "sub") and len(later.parents) == 1
@@ -186,7 +186,7 @@ def _variables(frames: list[FrameType]) -> list[tuple[str, Any]]:
 
 
 def _records_behind(labels: Any, frames: list[FrameType]) -> tuple[Any, str, list[int]]:
-    """For a batch made by hand: the program's list of records, the labels' field, and its keys."""
+    """For a hand-made batch, finds the list of records, the labels' field, and the batch's keys."""
     wanted = labels.tolist() if labels.dim() == 1 else []
     lists = [v for _, v in _variables(frames) if type(v) is list and v and wanted]
     for batch in (own for own in lists if len(own) == len(wanted)):

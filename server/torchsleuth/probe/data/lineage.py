@@ -1,4 +1,4 @@
-"""The adapter for `datasets`: finds the columns that `map` has dropped, and repeats its calls."""
+"""Traces rows of Hugging Face `datasets` back past `map`, and repeats a `map` that failed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..interception import Patches, after_import
 from ..interception.tensors import ObjectNotes
 
-# These keep the stored rows in their places, and at most change which are read.
+# These methods leave the stored rows where they are, and at most change which are read.
 _IN_PLACE = (
     *("_select_with_indices_mapping", "filter", "remove_columns", "select_columns", "flatten"),
     *("rename_column", "rename_columns", "with_format", "with_transform", "cast_column"),
@@ -22,7 +22,7 @@ _REWRITING = ("map", "add_column")
 
 
 class _Parent(NamedTuple):
-    """A stored row is at `offset` further in `dataset`: as that stores it, or as it is read."""
+    """Row `i` comes from row `i + offset` of `dataset`: by stored position if `is_stored`."""
 
     dataset: Any
     is_stored: bool
@@ -30,7 +30,7 @@ class _Parent(NamedTuple):
 
 
 class Mapped:
-    """A dataset of what the function of a `map` or `filter` makes of each row by itself."""
+    """A dataset that applies the function of a `map` or `filter` to one row at a time."""
 
     def __init__(self, dataset: Any, given: Mapping[str, Any]) -> None:
         self._dataset, self._given = dataset, given
@@ -81,7 +81,7 @@ class Lineage:
         return child
 
     def failed_mapping(self, error: BaseException) -> tuple[Mapped, list[int]] | None:
-        """If the function of a `map` or `filter` raised it: that, and the rows it was given."""
+        """If a `map` or `filter` raised the error, returns its `Mapped` and the failing rows."""
         identity, mapped = self._failed
         if identity != id(error) or mapped is None or not mapped.is_repeatable:
             return None
@@ -91,7 +91,7 @@ class Lineage:
         return mapped, [rows] if isinstance(rows, int) else list(rows)
 
     def first_record(self, dataset: Any, index: Any) -> Any:
-        """The row as it was loaded, as far back as is known. None for any other kind of object."""
+        """Returns the row as it was first loaded, or None if this is no `datasets.Dataset`."""
         kind = getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ())
         if not isinstance(dataset, kind) or not hasattr(index, "__index__"):
             return None

@@ -1,7 +1,8 @@
-"""Finds a sample's row by its contents, whatever has been shuffled, split or filtered on the way.
+"""Finds a sample's row by its contents, however the data was shuffled, split or filtered.
 
-One sample could fit a row by chance. So a way of pairing clues with columns counts only if it also
-finds a row for each of several other samples, far more often than chance would.
+Clues are the values seen while a sample is fetched. One sample could match a row by chance, so a
+pairing of clues with columns counts only if it also finds rows for several other samples, far more
+often than chance would.
 """
 
 from __future__ import annotations
@@ -21,12 +22,12 @@ _FIRST_COLUMNS, _LAST_COLUMNS, _MOST_PARTS = 48, 16, 16
 _MOST_PAIRS, _MOST_SEEDS, _MOST_LEVELS = 400, 12, 2000
 _GREATEST_CHANCE = math.log(1e-5)
 _SHORTEST_PHRASE = 12
-# How far the shares of a column's values may be from those of the samples' labels.
+# The most that a column's distribution of values may differ from that of the samples' labels.
 _GREATEST_DISTANCE = 0.15
 
 
 class Match(NamedTuple):
-    """The sample is one of `rows`. `column` has its offending value as it stands, if any does."""
+    """The sample is one of `rows`. `column` is the one that holds the offending value, if any."""
 
     rows: frozenset[int]
     column: str | None = None
@@ -39,7 +40,7 @@ class _Fit(NamedTuple):
 
 
 class Index:
-    """Where the `wanted` values are. Rows are numbered through all files, and `starts` by file."""
+    """Maps the `wanted` values to rows, numbered across files. `starts` has each file's first."""
 
     def __init__(self, wanted: Iterable[Plain]) -> None:
         self.size = 0
@@ -80,14 +81,14 @@ class Index:
             is_used = column in fit.columns or offending == MISSING
             if is_used and fit.rows <= holders:
                 return Match(fit.rows, column)
-        # A window or a pair is made of several rows, and nothing says which is at fault.
+        # A sample made of several rows, such as a window, cannot be pinned to one of them.
         path = self.path_of(min(fits[0].rows)) if fits else ""
         rivals = [fit for fit in fits if self.path_of(min(fit.rows)) == path]
         is_agreed = bool(fits) and all(fit.rows & fits[0].rows for fit in rivals)
         return Match(fits[0].rows) if is_agreed else None
 
     def locate_label(self, offending: Plain, levels: Mapping[Plain, int]) -> Match | None:
-        """By the label alone, if just one column has the labels that the samples have."""
+        """Matches by the label alone, if only one column has the same labels as the samples."""
         columns = self._places.get(offending, {})
         alike = [
             (path, column)
@@ -100,7 +101,7 @@ class Index:
         return Match(frozenset(r for r in columns[column] if self.path_of(r) == path), column)
 
     def locate_gap(self, count: int) -> Match | None:
-        """By a missing number alone, if as many rows lack one as samples do."""
+        """Matches by a missing number alone, if as many rows lack one as samples do."""
         numeric = {
             column
             for (_, column), levels in self._levels.items()
@@ -111,7 +112,7 @@ class Index:
         return Match(rows, next(iter(gaps))) if len(rows) == count else None
 
     def _pairs(self, clues: Clues, others: Sequence[Clues]) -> list[tuple[str, str]]:
-        """Each clue with each column that may be its source, the most telling first."""
+        """Pairs each clue with each column that may be its source, the most selective first."""
         found = []
         for name, value in clues.items():
             values = [value, *(other[name] for other in others if name in other)]
@@ -123,7 +124,7 @@ class Index:
         return [(name, column) for _, name, column in sorted(found)[:_MOST_PAIRS]]
 
     def _grown(self, pairs: Sequence[tuple[str, str]], samples: Sequence[Clues]) -> _Fit:
-        """Takes on each pair that leaves the samples a row. The first sample is the one sought."""
+        """Greedily adds pairs while the samples still match a row. `samples[0]` is the bad one."""
         rows: dict[int, set[int]] = {}
         chances = [math.log(self.size)] * len(samples)
         names, columns = set(), set()
@@ -142,7 +143,7 @@ class Index:
                 for at in kept:
                     count = len(holders[at])
                     chances[at] += math.log(count / self.size * _rarity(samples[at][name], count))
-        # Samples that end on the same row, as by a constant, are one piece of evidence.
+        # Samples that match the same row, as through a constant, count as evidence only once.
         distinct = {min(own): min(0, chances[at]) for at, own in rows.items()}
         chance = sum(distinct.values()) if len(distinct) > 1 else 0
         return _Fit(chance, frozenset(rows[0]), frozenset(columns))
@@ -155,12 +156,12 @@ def _values_of(row: Row) -> Iterator[tuple[str, Plain]]:
 
 
 def _misses_allowed(samples: Sequence[object]) -> int:
-    """A library may read an odd cell in its own way."""
+    """A few misses are allowed, as a library may parse an unusual cell differently."""
     return len(samples) // 8
 
 
 def _rarity(value: Plain, count: int) -> float:
-    """The chance that a column which is not its source has such a value at all."""
+    """Estimates the chance that an unrelated column holds this value."""
     if isinstance(value, str):
         return 1e-3 if len(value) >= _SHORTEST_PHRASE else 1
     if isinstance(value, float):
@@ -173,5 +174,5 @@ def _is_drawn_from(levels: Mapping[Plain, int], column: Mapping[Plain, int]) -> 
     if len(levels) < 2 or any(count > column.get(value, 0) for value, count in levels.items()):
         return False
     distance = sum(abs(levels.get(value, 0) / drawn - n / total) for value, n in column.items())
-    # A column of row numbers has every value too, and each of them once.
+    # Excludes a column of row numbers, which holds every value exactly once.
     return distance / 2 <= _GREATEST_DISTANCE and max(levels.values()) > 1

@@ -1,6 +1,6 @@
-"""Whether a row is only part of its sample, and is joined to the rest by its position.
+"""Tells whether a row is only part of its sample, joined to the rest by its position.
 
-Taking such a row out raises nothing, and gives every later sample the label of another.
+Removing such a row raises no error, but gives every later sample the wrong label.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def may_be_paired(row: Row, column: str | None, index: Index, own_files: Sequenc
 
 
 def _has_twin(path: str, index: Index) -> bool:
-    """A table of as many rows, give or take a heading. One with the same headings is a shard."""
+    """Whether another table has as many rows, give or take a header, and is not just a shard."""
     ends = [*index.starts.values(), index.size][1:]
     sizes = {own: end - start for (own, start), end in zip(index.starts.items(), ends)}
     names = index.columns[path]
@@ -40,7 +40,7 @@ def _has_twin(path: str, index: Index) -> bool:
 
 def _is_named(file: str, row: Row) -> bool:
     stem = os.path.basename(file).partition(".")[0]
-    # A number may be the sample's index, which an id column only happens to equal.
+    # A numeric name may be just the sample's index, so it must match with its extension.
     name = os.path.basename(file) if stem.isdigit() and int(stem) == row.number else stem
     cells = [str(cell) for cell in row.cells.values() if len(str(cell)) > 2]
     return any(name in cell or (cell in name and not cell.isdigit()) for cell in cells)

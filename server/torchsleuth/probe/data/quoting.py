@@ -16,7 +16,7 @@ _LONGEST_CELL, _LONGEST_LINE, _LONGEST_NAME = 60, 160, 30
 
 
 def quoted(row: Row, column: str | None) -> tuple[str, bool]:
-    """The text, which always has `column`, and whether a secret is anywhere in the row."""
+    """Returns the text, which always includes `column`, and whether the row holds a secret."""
     cells = {WHOLE_LINE: row.cells[WHOLE_LINE].strip()} if WHOLE_LINE in row.cells else row.cells
     cleaned = {name: _cleaned(name, cell) for name, cell in cells.items()}
     chosen = [n for at, n in enumerate(cells) if at < _MOST_CELLS or n == column]
@@ -26,7 +26,7 @@ def quoted(row: Row, column: str | None) -> tuple[str, bool]:
 
 
 def _cleaned(name: str, cell: Any) -> Any:
-    """Before it is cut short, which would hide a secret from the search and still show part."""
+    """Removes secrets. It comes before shortening, as half a secret would not be recognised."""
     if isinstance(cell, dict):
         return {key: _cleaned(str(key), value) for key, value in cell.items()}
     if isinstance(cell, list):

@@ -51,11 +51,11 @@ class Samples:
             self._position = key
 
     def field(self, item: Any, name: str) -> Any:
-        """As the model would get it, in a batch of one."""
+        """Returns the item's field as the model would get it, in a batch of one."""
         return dict(leaves(self.collate([item]) if self.collate else item))[name]
 
     def innermost(self, key: int) -> tuple[Samples, int]:
-        """The dataset that really has the item. Its other items are made in the same way."""
+        """Unwraps `Subset` and `ConcatDataset` to the dataset that holds the item, and its key."""
         dataset, data = self.dataset, torch.utils.data
         while type(dataset) in (data.Subset, data.ConcatDataset):
             if type(dataset) is data.Subset:
@@ -67,7 +67,7 @@ class Samples:
 
 
 class Columns:
-    """A dataset for a program that cuts its batches from tensors of one length."""
+    """Presents tensors of equal length as a dataset, for programs that slice batches by hand."""
 
     def __init__(self, columns: dict[str, Any]) -> None:
         self._columns = columns
@@ -80,7 +80,7 @@ class Columns:
 
 
 class Fetched(NamedTuple):
-    """`item` is the exception, if fetching raised one. `files` were opened or named on the way."""
+    """`item` is the exception, if fetching raised one. `files` were opened or named meanwhile."""
 
     item: Any
     clues: Clues
@@ -88,7 +88,7 @@ class Fetched(NamedTuple):
 
 
 class Witness:
-    """Keeps what the user's functions hold, and hand to libraries, while an item is fetched."""
+    """Collects the values in the user's functions, and in their library calls, during a fetch."""
 
     def __init__(self, is_user: Callable[[FrameType], bool], lineage: Lineage) -> None:
         self._is_user, self._lineage = is_user, lineage
@@ -118,7 +118,7 @@ class Witness:
         return original(*args, **kwargs)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
-        # An error in here would end the fetch.
+        # An error in a profile hook would abort the fetch.
         with contextlib.suppress(Exception):
             name = frame.f_code.co_name
             if event == "call" and name == "__getitem__":

@@ -1,4 +1,4 @@
-"""Puts a dataset's samples to a check, for as long as there is time."""
+"""Runs a check on a dataset's samples until the time is up."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class OutOfTime(BaseException):
 
 @contextlib.contextmanager
 def bounded(seconds: float) -> Iterator[float]:
-    """Gives the deadline. Where there are timers, code that hangs is interrupted soon after it."""
+    """Yields the deadline. Where timers exist, code that hangs is interrupted soon after it."""
 
     def interrupt(*_: Any) -> None:
         raise OutOfTime
@@ -47,7 +47,7 @@ def bounded(seconds: float) -> Iterator[float]:
 
 
 def reading_of(samples: Samples, check: Check, item: Any) -> Any:
-    """`item` may be the exception that came in its place."""
+    """`item` is the exception, if fetching it raised one."""
     return check.read_error(item) if isinstance(item, Exception) else check.read(samples, item)
 
 
@@ -68,7 +68,7 @@ class Scan:
         self.is_complete = False
 
     def add(self, key: int, item: Any) -> None:
-        # One that cannot be collated has another fault.
+        # An item that cannot be read has a different fault, and counts as fine here.
         reading = None
         with contextlib.suppress(Exception):
             reading = reading_of(self._samples, self._check, item)
@@ -109,14 +109,14 @@ class Scan:
         return min(found, key=lambda key: key not in likeliest, default=None)
 
     def keys(self, are_bad: bool) -> list[int]:
-        """Some of each reading."""
+        """Returns the keys kept for the bad readings, or for the good ones."""
         usual, is_bad = self.usual, self._check.is_bad
         alike = (own for reading, own in self._keys.items() if is_bad(reading, usual) == are_bad)
         return [key for own in alike for key in own]
 
 
 def _spread(size: int | None) -> Iterable[int]:
-    """Every key, in an order whose beginning is a fair sample even of sorted data."""
+    """Yields every key, in an order of which any prefix is a fair sample, even of sorted data."""
     if size is None:
         return itertools.count()
     stride = next(n for n in itertools.count(int(size * 0.618) + 1) if math.gcd(n, size) == 1)

@@ -43,9 +43,9 @@ def scan_seconds() -> float:
 
 
 class Survey:
-    """Fills in `found` as it goes, so that whatever stops it costs only what was still to come.
+    """Fills in `found` step by step, so that an interruption keeps the results so far.
 
-    What lies under `temporary` is gone when the replay ends.
+    Files under `temporary` are deleted when the replay ends.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Survey:
         if self._check.prepare(self._samples, list(batch.values())):
             for key, item in batch.items():
                 self._scan.add(key, item)
-            # Where the batch shows nothing, the fault came later, as from padding.
+            # If the batch's samples are all fine, the fault arose later, as from padding.
             if not batch or any(reading is not None for reading in self._scan.counts):
                 self._scan.go_on(batch, deadline)
 
@@ -101,11 +101,11 @@ class Survey:
         culprit = self._witness.fetch(samples, keys[0])
         reading = reading_of(samples, check, culprit.item)
         if not check.is_bad(reading, self._scan.usual):
-            return  # It is drawn at random, and this is another.
+            return  # The dataset is random, and this fetch gave another sample.
         self._found["value"] = str(number(reading))
         self._found["is_at_edge"] = self._is_at_edge(keys[0])
         others = self._others(keys[0])
-        # Those of a large share are not listed.
+        # The other bad samples are listed only if they are few.
         is_few = self._scan.bad_count <= MOST_KEPT
         fellows = [self._witness.fetch(samples, key) for key in keys[1:] if is_few]
         shared = {file for other in others for file in other.files}
@@ -117,7 +117,7 @@ class Survey:
         self._find_rows(culprit, fellows, others, check.offending(reading), deadline)
 
     def _is_at_edge(self, key: int) -> bool:
-        """Whether the first or the last of the samples that are made as this one is fails too."""
+        """Whether the first or last sample of the innermost dataset has the fault too."""
         if self._samples.is_stream:
             return False
         samples, check = self._samples.innermost(key)[0], self._check
@@ -127,7 +127,7 @@ class Survey:
         return False
 
     def _others(self, key: int) -> list[Fetched]:
-        """Sound samples that are made as this one is, for comparison."""
+        """Fetches other samples of the same dataset, for comparison."""
         if self._samples.is_stream:
             samples, keys = self._samples, sorted(self._scan.keys(are_bad=False))
         else:
@@ -152,7 +152,7 @@ class Survey:
         match = index.locate(culprit.clues, clues, offending)
         if offending is not None and (match is None or match.column is None):
             match = self._by_value(index, offending) or match
-        # A stream's variables may be those of a row that waits in a buffer.
+        # In a stream, the clues may belong to another row that waits in a shuffle buffer.
         if match is None or (match.column is None and self._samples.is_stream):
             return
         column, alike = match.column, set()
@@ -185,7 +185,7 @@ class Survey:
         return index.locate_gap(self._scan.bad_count) if self._scan.is_complete else None
 
     def _read_tables(self, index: Index, deadline: float) -> bool:
-        """False if time ran out: the rest might hold a row that fits as well."""
+        """Indexes all tables. False if time ran out, since an unread row might match as well."""
         for path in list(DATA_FILES.tables):
             place = self._place(path)
             if names.holds_secrets(place["path"]) and os.path.getsize(path) < 2**16:
@@ -222,7 +222,7 @@ class Survey:
         return described
 
     def _place(self, path: str) -> dict[str, Any]:
-        """`is_made`: by the run itself, so that there is nothing to open afterwards, or to edit."""
+        """`is_made` means that the run itself made the file, so the user cannot open or edit it."""
         is_temporary = os.path.realpath(path).startswith(self._temporary)
         shown = self._project.locate(path) or (os.path.basename(path) if is_temporary else path)
         return {"path": shown, "is_made": is_temporary or path in DATA_FILES.written}

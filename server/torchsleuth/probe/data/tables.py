@@ -23,9 +23,9 @@ WHOLE_LINE = "<line>"
 
 
 class Row(NamedTuple):
-    """`number` counts from 0. `line` is 0 where there are none, as in a compressed file.
+    """`number` counts from 0. `line` is 0 if the file has no lines, as when it is compressed.
 
-    With `owns_lines`, the file is as good as before when the row's lines are taken out.
+    `owns_lines` means that the row's lines can be deleted without damaging the rest of the file.
     """
 
     path: str
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 def rows_of(path: str) -> Iterator[Row]:
-    """Raises whatever reading raises."""
+    """Errors from reading the file are passed on."""
     if not os.path.isfile(path):  # Opening a pipe would wait for ever.
         raise OSError("it is gone, or is no regular file")
     suffix, is_packed = suffix_of(path), path.lower().endswith(".gz")
@@ -61,13 +61,13 @@ def rows_of(path: str) -> Iterator[Row]:
 
 
 def _parquet(path: str) -> Iterator[dict[str, Any]]:
-    """With the library that the program has read it with."""
+    """Uses pyarrow only as the program has already imported it."""
     for batch in sys.modules["pyarrow.parquet"].ParquetFile(path).iter_batches(1024):
         yield from batch.to_pylist()
 
 
 def _is_record(line: str) -> bool:
-    """Whether it is one line of many, as opposed to a whole document or its beginning."""
+    """Whether the line is a JSON Lines record, and not a whole document or the start of one."""
     try:
         record = json.loads(line)
     except ValueError:
@@ -121,7 +121,7 @@ def _delimited(file: Any, delimiter: str) -> Iterator[Any]:
 
 
 def _records(file: Any, delimiter: str) -> Iterator[Any]:
-    """A quote that is never meant as one joins whole rows, up to the next quote."""
+    """Parses rows, allowing for a stray quote that makes `csv` join rows up to the next quote."""
     csv.field_size_limit(_LONGEST_CELL)
     parsed, raw = itertools.tee(file)
     reader, last, gaps = csv.reader(parsed, delimiter=delimiter), 0, 0

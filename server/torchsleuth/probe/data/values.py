@@ -1,4 +1,4 @@
-"""Spells a value the same way whether it is a cell of a file or a part of a sample."""
+"""Normalizes values, so that a file's cell compares equal to the same part of a sample."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _DEEPEST = 4
 
 
 def plain(value: Any) -> Plain | None:
-    """Fractions are rounded to float32, as samples mostly are. None for what is no scalar."""
+    """Floats are rounded to float32, as in most samples. Returns None for a non-scalar."""
     if isinstance(value, str):
         return _short_text(value) if len(value) <= _LONGEST_NUMBER else _text(value)
     number = as_number(value)
@@ -48,7 +48,7 @@ def _short_text(text: str) -> Plain | None:
 
 
 def parts(value: Any, name: str, most: int, depth: int = _DEEPEST) -> Iterator[tuple[str, Plain]]:
-    """The scalars in a value, each under a name of its own, and `most` from each container."""
+    """Yields a value's scalars with unique names, taking at most `most` from each container."""
     single = plain(value)
     if single is not None:
         yield name, single

@@ -34,7 +34,8 @@ class _Current:
 def install(name: str, had_gpu: bool = False) -> None:
     """Takes effect when torch is imported, or at once if it has been.
 
-    A run that `had_gpu` is told so again on the CPU, or it would take another course.
+    If the recorded run `had_gpu`, CUDA is reported as available, so the program takes the same
+    path.
     """
     if name not in NAMES:
         raise ValueError(f"unknown device {name!r}: choose one of {', '.join(NAMES)}")
@@ -60,13 +61,13 @@ def uninstall() -> None:
 
 
 def device_of(tensor: Any) -> str:
-    """The device that the program sees, even where interception is off."""
+    """Returns the device that the program sees, even while interception is off."""
     pretended = _Current.stand_in and _Current.stand_in.placement.pretended(tensor)
     return str(pretended or tensor.device)
 
 
 def cuda_requested() -> bool:
-    """Whether the program put something on CUDA that the CPU then held."""
+    """Whether the program put something on CUDA that was kept on the CPU instead."""
     return bool(_Current.stand_in and _Current.stand_in.placement.initialized)
 
 
@@ -84,7 +85,7 @@ def cuda_problem() -> str | None:
 
 
 def _ask_apart(question: Callable[[], bool]) -> bool:
-    """In a fork, as the driver reads `CUDA_VISIBLE_DEVICES` once, and it may yet be set."""
+    """Asks in a fork: the driver reads `CUDA_VISIBLE_DEVICES` once, and it may be set later."""
     if not hasattr(os, "fork"):
         return question()
     reading, writing = os.pipe()

@@ -16,7 +16,7 @@ _MISMATCH = (
 
 _MOVES_INDICES = tuple(map(int, torch.__version__.split(".")[:2])) < (1, 13)
 
-# The other tensors are only measured, or are copied across, or belong on the CPU.
+# The result follows the first tensor. The others give a shape, are copied, or belong on the CPU.
 _FOLLOW_FIRST = {
     *("copy_", "expand_as", "view_as", "reshape_as", "resize_as_", "resize_as", "is_same_size"),
     *("is_set_to", "result_type", "set_", "broadcast_tensors", "atleast_1d", "atleast_2d"),
@@ -30,7 +30,7 @@ _FOLLOW_FIRST = {
     *("view", "reshape", "expand", "repeat", "tile", "narrow", "split", "chunk", "topk", "roll"),
     *("select", "unflatten", "pad", "interpolate", "one_hot"),
 }
-# Elsewhere a single number on CUDA may just stand for a size or a fill value.
+# Only here does a CUDA scalar count as an operand. Elsewhere it may be a size or a fill value.
 _ARITHMETIC = {
     *("add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "where"),
     *("maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or"),
@@ -55,7 +55,7 @@ _CHECKED_ARGUMENT = {
 }
 _MASK = "expected self and mask to be on the same device, but got mask on {1} and self on {0}"
 _WINDOW = "stft input and window must be on the same device but got self on {0} and window on {1}"
-# What an operation says when the operands that it numbers are apart.
+# Operations with their own message. `{0}` and `{1}` are the first two operands' devices.
 _OWN_WORDING = {
     "masked_fill": _MASK,
     "masked_fill_": _MASK,
@@ -79,7 +79,7 @@ class Agreement:
         self._of = placement.of
 
     def result_device(self, name: str, tensors: list[Any], strict: bool) -> str:
-        """Where the result belongs. If `strict`, raises when the operands may not meet."""
+        """Returns the result's device. If `strict`, raises for devices that CUDA would not mix."""
         first = self._of(tensors[0])
         if name in _FOLLOW_FIRST or name.startswith("new_") or name.endswith("_like"):
             return first
@@ -117,7 +117,7 @@ class Agreement:
         return _MISMATCH.format(*distinct) + where
 
     def check_special(self, name: str, args: Any) -> None:
-        """The operations with rules of their own. At least one of their tensors is on CUDA."""
+        """Checks operations with their own device rules, given at least one tensor on CUDA."""
         if name in _INDEXING:
             self._check_indexing(name, args)
         elif name in _RECURRENT:

@@ -15,13 +15,13 @@ from .placement import CPU, Placement, is_cuda
 def adapt(placement: Placement, patches: Patches) -> None:
     _adapt_checkpoints(placement, patches)
     _adapt_default_type(placement, patches)
-    # A program may allow only a GPU's kernels for attention. The plain one stands in for those.
+    # A program may allow only GPU kernels for attention, so the math kernel is kept enabled.
     patches.wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
     if placement.simulated:
         _adapt_loaders(patches)
         _adapt_unseen_results(placement, patches)
         patches.set(torch.nn.RNNBase, "flatten_parameters", lambda module: None)
-        # Hugging Face would swap layers for a GPU's binaries from its hub.
+        # Hugging Face would replace layers with GPU binaries from its hub.
         after_import("kernels", lambda hub: patches.set(hub, "kernelize", lambda model, **_: model))
 
 
@@ -67,7 +67,7 @@ def _adapt_default_type(placement: Placement, patches: Patches) -> None:
             patches.wrap(torch.Tensor, "__new__", construct)
 
     def construct(original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
-        """`torch.Tensor(...)` follows the default type, and is no call that can be intercepted."""
+        """Places `torch.Tensor(...)` by the default type, as that call is not intercepted."""
         tensor = original(kind, *args, **kwargs)
         if not (args and isinstance(args[0], torch.Tensor)):
             with calls.unobserved():
@@ -98,7 +98,7 @@ def _adapt_loaders(patches: Patches) -> None:
 
 
 def _adapt_unseen_results(placement: Placement, patches: Patches) -> None:
-    """TorchScript's results and the gradients given to a module's hooks come from no call."""
+    """Places tensors that no intercepted call makes: TorchScript results and hooks' gradients."""
 
     def place(made: Any, device: str | None) -> None:
         with calls.unobserved():

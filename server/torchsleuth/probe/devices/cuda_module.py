@@ -55,7 +55,7 @@ _LEGACY_TYPES = (
 
 
 class _Idle:
-    """A stream or an event. On the CPU, all work is done by the time anybody waits for it."""
+    """A stream or an event. CPU work is synchronous, so there is never anything to wait for."""
 
     cuda_stream = 0
     device = torch.device("cuda", 0)
@@ -85,7 +85,7 @@ class _Idle:
 
 
 def _is_available(placement: Placement) -> bool:
-    # Told the truth, torch itself keeps to the code that runs on a CPU.
+    # torch itself is told that there is no GPU, so that it keeps to its CPU code.
     if calling_module().partition(".")[0] == "torch":
         return False
     caller = calling_frame()
@@ -96,7 +96,7 @@ def _is_available(placement: Placement) -> bool:
 
 
 def _device_count(placement: Placement) -> int:
-    """Programs divide by it, or start as many processes. Libraries take it for `is_available`."""
+    """Programs get 1, as they divide by it. Libraries treat it as `is_available`, and may get 0."""
     is_library = "-packages" in calling_frame().f_code.co_filename
     is_torch = calling_module().partition(".")[0] == "torch"
     return int((placement.claims_gpu or not is_library) and not is_torch)
@@ -150,7 +150,7 @@ def replace(placement: Placement, patches: Patches) -> None:
         "device": Selected,
         "device_of": Selected,
         "stream": lambda stream: contextlib.nullcontext(),
-        # CUDA never starts, but nobody asks about a capture unless it has.
+        # CUDA is reported as initialized only in a capture, since callers check that first.
         **dict.fromkeys(
             ("is_initialized", "is_current_stream_capturing"), lambda: placement.is_capturing
         ),

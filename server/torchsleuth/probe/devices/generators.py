@@ -1,4 +1,4 @@
-"""Random generators for CUDA, which are the CPU's."""
+"""Replaces CUDA random generators with CPU ones."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _Generator: Any = torch._C.Generator
 
 
 class _Placed(_Generator):  # type: ignore[misc]
-    """One that is known to be meant for `device`. A copy of it is not, and may serve any."""
+    """A generator that remembers its intended `device`. A copy forgets it, and is not checked."""
 
     device: Any = None
 

@@ -1,4 +1,4 @@
-"""CUDA graphs, as a list of kernels that are run again on the same memory."""
+"""Emulates CUDA graphs by recording their kernels and running them again on the same memory."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class _Graph(_Mode):  # type: ignore[misc]
         self.__exit__(None, None, None)
         self.placement.is_capturing = False
         with _bare():
-            while self._overwritten:  # On a GPU, nothing has run yet.
+            while self._overwritten:  # Undoes the writes: on a GPU, capturing runs nothing.
                 tensor, before = self._overwritten.pop()
                 tensor.copy_(before)
 
@@ -95,7 +95,7 @@ def _capturing(cuda_graph: _Graph, *args: Any, **kwargs: Any) -> Iterator[None]:
 
 
 def _frozen(value: Any) -> Any:
-    """A tensor may be given another shape or other memory later."""
+    """Detaches tensors, since the originals may later be given another shape or storage."""
     return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, value)
 
 

@@ -35,7 +35,7 @@ class Moves:
         }
 
     def _arrive(self, source: Any, result: Any, device: str) -> Any:
-        """`result` on `device`. Moving always copies, as it does between real devices."""
+        """Places `result` on `device`. A move always copies, as it does between real devices."""
         if is_cuda(device):
             self._placement.initialize()
         if not self._placement.simulated:
@@ -75,7 +75,7 @@ class Moves:
         return self._arrive(tensor, function(tensor, *args, **kwargs), CPU)
 
     def note_wanted_on_host(self, tensor: Any) -> None:
-        """For a rehearsal to hear of."""
+        """A hook that a rehearsal replaces, to learn that the program wants a tensor's values."""
 
     def _type(
         self, function: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any
@@ -103,7 +103,7 @@ class Moves:
         return tensor.clone()
 
     def without_pinning(self, args: Any, kwargs: Any, device: str | None) -> Any:
-        """The arguments of a call with `pin_memory=True`, for which there is no allocator."""
+        """Turns `pin_memory=True` off in a call's arguments, as pinning needs a real GPU."""
         device = device or next(map(self._placement.of, tensors_in(args[:1])), None)
         if self._placement.simulated and is_cuda(device):
             raise RuntimeError("Only dense CPU tensors can be pinned")
@@ -146,7 +146,7 @@ class Moves:
         if sources and _share_memory(sources[0], result):
             return self._arrive(sources[0], result, device)
         if is_cuda(device) and args and hasattr(args[0], "__array_interface__"):
-            # On the CPU, the result may be the array's own memory.
+            # The result may share the array's memory, which a CUDA tensor never does.
             result = result.detach().clone().requires_grad_(result.requires_grad)
         self._placement.put(result, device)
         return result

@@ -1,4 +1,4 @@
-"""Where each storage is meant to be."""
+"""Remembers which device each storage pretends to be on."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Placement:
         self.claims_gpu = simulated or had_gpu
         self.current_index = 0
         self.is_capturing = False
-        # False once a library that sees the real CPU has begun to move tensors about.
+        # False once a library that sees the real CPU may have moved tensors without our knowing.
         self.is_known = True
         self.default: str | None = None
         self._notes: StorageNotes[str] = StorageNotes()
@@ -81,7 +81,7 @@ class Placement:
 def _storage_of(tensor: Any) -> Any:
     if not isinstance(tensor, LAZY):
         return storage_of(tensor)
-    with calls.unobserved():  # It refuses nearly every call until it has a shape.
+    with calls.unobserved():  # A lazy tensor refuses nearly every call until it has a shape.
         return storage_of(tensor)
 
 
@@ -90,7 +90,7 @@ def is_cuda(device: str | None) -> bool:
 
 
 def calling_frame() -> Any:
-    """That of the call which is being handled."""
+    """Returns the frame that made the intercepted call."""
     frame: Any = sys._getframe(1)
     while frame.f_back and (
         is_own_file(frame.f_code.co_filename)

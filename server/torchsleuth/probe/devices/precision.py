@@ -24,8 +24,8 @@ _HALF_UNSUPPORTED = re.compile(
     r"|could not create a primitive|DNNL does not support"
 )
 
-# Autocast runs these in half precision, and those in the widest type among their operands.
-# Every other operation that it knows runs in single precision, but for one that it refuses.
+# Autocast runs `NARROWED` in half precision, and `PROMOTED` in its operands' widest type. Every
+# other operation that it knows runs in single precision, except `_REFUSED`, which raises.
 NARROWED = {
     *("_convolution", "convolution", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d"),
     *("conv_transpose2d", "conv_transpose3d", "prelu", "addmm", "addmv", "addr", "addbmm", "mm"),
@@ -44,8 +44,9 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 class Precision:
-    """Autocast's own CUDA kernels pass over tensors on the CPU, so they are replaced in torch's
-    dispatcher. There they also see the operations of which a call is composed, as on a GPU.
+    """Replaces autocast's CUDA kernels in torch's dispatcher, since they ignore CPU tensors.
+
+    In the dispatcher they also see the inner operations of a composite call, as on a GPU.
     """
 
     def __init__(self, placement: Placement, patches: Patches) -> None:
@@ -72,7 +73,7 @@ class Precision:
     def _is_autocast(self, args: Any) -> bool:
         if not (_HAS_AUTOCAST and torch.is_autocast_enabled("cuda")):
             return False
-        # A program that has fallen back to the CPU keeps the single precision that it has there.
+        # A program that has chosen the CPU stays in single precision, as it would there.
         return self._placement.initialized or any(t.dtype in _HALVES for t in tensors_in(args))
 
     def _build_autocast(
@@ -87,7 +88,8 @@ class Precision:
     ) -> None:
         is_nested = not self._placement.simulated and torch.is_autocast_enabled("cuda")
         if is_nested and device_type == CPU and not calling_module().startswith("torch."):
-            device_type = "cuda"  # It has asked a tensor for its device.
+            # The program took the device type from a tensor that would be on CUDA.
+            device_type = "cuda"
         original(region, device_type, dtype, enabled and device_type != "cuda", *args, **kwargs)
         if device_type == "cuda":
             region._enabled = enabled
@@ -101,7 +103,7 @@ class Precision:
 
 
 def _device_of_autocast(original: Any, *args: Any) -> Any:
-    """A checkpoint is recomputed under the autocast of the device that it finds its inputs on."""
+    """Makes checkpointing recompute under CUDA's autocast, though its inputs are on the CPU."""
     return "cuda" if torch.is_autocast_enabled("cuda") else original(*args)
 
 
@@ -111,7 +113,7 @@ def _replace_kernels() -> Any:
     names += [f"{name}.{overload}" for name in _RECURRENT for overload in ("input", "data")]
     kernels = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That a kernel is being overridden.
+        warnings.simplefilter("ignore")  # torch warns that a kernel is overridden.
         for full_name in names:
             name, _, overload = full_name.partition(".")
             if name != _REFUSED:
@@ -143,9 +145,9 @@ def _in_widest(operation: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _in_half(operation: Any, args: Any, kwargs: Any) -> Any:
-    """Rounds the operands and the result, and adds up in single precision, as a GPU does.
+    """Rounds the operands and the result, but accumulates in single precision, as a GPU does.
 
-    Most CPUs take many times as long over half precision itself.
+    Real half-precision arithmetic is many times slower on most CPUs.
     """
     half = torch.get_autocast_dtype("cuda")
     args = _cast(args, _CASTABLE, half)
@@ -156,11 +158,11 @@ def _in_half(operation: Any, args: Any, kwargs: Any) -> Any:
 
 
 def summed_in_single(operation: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
-    """A GPU would make none of these copies, so a rehearsal does not count them."""
+    """A rehearsal does not count this function's copies, since a GPU would not make them."""
     half = torch.get_autocast_dtype("cuda")
     if len(operands) > 1 and all(tensor.requires_grad for tensor in operands):
-        # A slope of one changes nothing, but keeps the operand for the backward pass, as the
-        # operation would have. A later change in place is then refused.
+        # `leaky_relu` with slope 1 is the identity, but saves its operand for backward as the real
+        # operation would. Autograd then still detects a later in-place change.
         args = _each(args, (half,), lambda tensor: torch.nn.functional.leaky_relu(tensor, 1.0))
     return _cast(_in_single(operation, args, kwargs), (torch.float32,), half)
 

@@ -15,7 +15,7 @@ from .moves import Moves
 from .placement import CPU, Placement, calling_module, is_cuda
 from .precision import Precision
 
-# These drive devices themselves, and work best when they see the CPU that is there.
+# These modules manage devices themselves, and work best when they see the real CPU.
 _SEE_REAL_DEVICES = (
     *("torch.utils.checkpoint", "torch.distributed", "torch.nn.parallel", "torch.serialization"),
     *("torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler", "torch.multiprocessing"),
@@ -87,7 +87,7 @@ class StandIn:
 
     @property
     def _is_sure(self) -> bool:
-        """Gradients are made where no call can be seen, so their devices are not known for sure."""
+        """Whether devices are known. Gradients are made in C++, so in backward they are not."""
         return self.placement.is_known and not calls.in_backward()
 
     def _check_generator(self, args: Any, kwargs: Any, device: str | None) -> None:
@@ -162,7 +162,7 @@ class StandIn:
         return function(tensor, place_gradient)
 
     def _parse_move(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        """What `Module.to` was given. A number is a GPU, whatever this machine has."""
+        """Parses the arguments of `Module.to`. An integer means CUDA, whatever this machine has."""
         if args and type(args[0]) is int:
             args = (f"cuda:{args[0]}", *args[1:])
         if type(kwargs.get("device")) is int:
@@ -182,7 +182,7 @@ class StandIn:
 
 
 def _is_part_of_torch(function: Any) -> bool:
-    """Nothing is known of what a library's own operation accepts."""
+    """Other libraries' operations are not checked, as their device rules are unknown."""
     module = getattr(function, "__module__", None) or "torch"
     return module.partition(".")[0] == "torch" and not module.startswith(
         ("torch._ops", "torch.distributed")

@@ -1,4 +1,4 @@
-"""Watches backward passes, and explains the two ways in which their graph can be spoiled."""
+"""Watches backward passes, and explains errors from an overwritten tensor or a freed graph."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class BackwardPasses:
         return {**found, "freed_at": freed_at}
 
     def retained_graph(self, root: Step) -> dict[str, Any]:
-        """The same for the graph of an earlier step, which `retain_graph` has kept."""
+        """As `freed_graph`, for an earlier step's graph that `retain_graph` has kept."""
         steps = [step for step in root.ancestry(_MOST_STEPS) if step.requires_grad]
         found = _joint(steps, root.era - 1)
         return {**found, "freed_at": None} if found and not found["same_step"] else {}
@@ -125,7 +125,7 @@ class BackwardPasses:
         return {}
 
     def keeper_of(self, tensor: Any, stack: tuple[Site, ...]) -> Json | None:
-        """The assignment through which a tensor of an earlier pass reaches the running line."""
+        """Finds the assignment that carries a tensor of an earlier pass to the running line."""
         if stack not in self._keepers:
             found = list(self._assignments_holding(tensor))
             attributes = [entry for entry in found if entry["name"].startswith("self.")]
@@ -142,7 +142,7 @@ class BackwardPasses:
                 held = list(leaves(evaluate(part, frame))) if name else []
                 if name and any(leaf is tensor for _, leaf in held):
                     computed = [b for b in bindings(source, part, name) if _is_computed(b.value)]
-                    # What carries a value to the next step is assigned at or after its use.
+                    # A value that is carried to the next step is assigned at or after its use.
                     later = [b for b in computed if b.value.lineno >= statement.lineno]
                     for binding in (later or computed)[:1]:
                         entry = binding.as_json(source)
@@ -151,7 +151,7 @@ class BackwardPasses:
 
 
 def _joint(steps: list[Step], era: int) -> dict[str, Any]:
-    """The latest step after that era which builds on a result from before it."""
+    """Finds the latest operation after `era` that uses a result from that era or before."""
     recent = [step for step in steps if step.era > era]
     for step in recent:
         for parent in step.parents:
@@ -166,7 +166,7 @@ def _joint(steps: list[Step], era: int) -> dict[str, Any]:
 
 
 def _only_with_graph(held: list[tuple[str, Any]]) -> str:
-    """Such as `[1]`, if just one of a container's tensors still has a graph."""
+    """Returns a subscript such as `[1]` if only that tensor of a container still has a graph."""
     paths = [path for path, leaf in held if any(t.grad_fn is not None for t in tensors_in([leaf]))]
     return paths[0] if len(paths) == 1 else ""
 

@@ -1,4 +1,4 @@
-"""Follows names back to their assignments in the text, where no tensor shows the way."""
+"""Follows names back to their assignments in the source, for values with no tensor history."""
 
 from __future__ import annotations
 

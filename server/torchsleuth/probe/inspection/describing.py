@@ -18,7 +18,7 @@ _LONGEST_MESSAGE = 4000
 
 
 class Description:
-    """One observation in the making. `TorchDescription` adds what tensors and layers show."""
+    """Builds one observation. `TorchDescription` adds what tensors and layers show."""
 
     def __init__(self, error: BaseException, failed: FailedFrames, sources: Sources) -> None:
         self._error = error
@@ -38,7 +38,7 @@ class Description:
         }
 
     def parts(self) -> list[Any]:
-        """Each adds fields, and may fail without costing the others."""
+        """Returns functions that each add fields. One may fail without affecting the others."""
         return [self._operands, self._values]
 
     def _value(self, value: Any, node: Any = None, name: str = "", expression: str = "") -> Json:

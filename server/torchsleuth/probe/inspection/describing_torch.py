@@ -58,7 +58,7 @@ class TorchDescription(Description):
         ]
 
     def _call_from_frames(self) -> OperationCall | None:
-        """The last of torch's Python functions that was given a tensor."""
+        """Rebuilds the failed call from torch's Python frames, if it was not intercepted."""
         frames = [
             f for f in self._failed.below if str(f.f_globals.get("__name__")).startswith("torch.")
         ]
@@ -165,7 +165,7 @@ class TorchDescription(Description):
         return [self._value(leaf, name=name) for name, leaf in leaves(container)][:_MOST_OPERANDS]
 
     def _batch_variable(self, ancestors: dict[Step, None]) -> Json:
-        """A local that holds several tensors: by its name, or because the operands came from it."""
+        """Finds the batch: a local with several tensors, named like one or feeding the operands."""
         steps, candidates = self._tracker.history.steps, []
         users = {frame for frame, _ in self._failed.users}
         for frame in reversed(self._failed.frames):
@@ -230,7 +230,7 @@ class TorchDescription(Description):
         }
 
     def _surroundings(self) -> Json:
-        """What the failing frames held, and the same call when it last went well."""
+        """Describes the sizes in the failing frames, and the same call's last success."""
         tracker, origins, call = self._tracker, self._origins, self._call
         layer = tracker.layers.of(self._place.module)
         frames = [

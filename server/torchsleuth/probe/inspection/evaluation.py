@@ -54,7 +54,7 @@ def members_of(value: Any) -> dict[str, Any]:
 
 
 def length_of(value: Any) -> int | None:
-    """`len`, where a built-in type or one of torch's containers answers it."""
+    """Returns `len(value)` if that runs none of the user's code, else None."""
     kind = type(value)
     if is_tensor(value) or is_array(value):
         return int(value.shape[0]) if len(value.shape) else None
@@ -74,7 +74,7 @@ def evaluate(node: Any, frame: FrameType) -> Any:
 
 
 class _Evaluation:
-    """Raises wherever the answer would take a call into unknown code."""
+    """Evaluates syntax nodes, and raises wherever that would call unknown code."""
 
     def __init__(self, frame: FrameType) -> None:
         self._names = collections.ChainMap(dict(frame.f_locals), frame.f_globals)

@@ -99,7 +99,7 @@ class FailedFrames:
             )
 
     def spellings(self, call: Any) -> dict[int, Any]:
-        """For the objects that the failing expression passed on, by identity, their nodes."""
+        """Maps the `id` of each argument of the failing call to the syntax node that gave it."""
         pairs = [(self.evaluate(part), part) for part in parts_of(self.node)] if self.node else []
         pairs = [(value, part) for value, part in pairs if is_tensor(value)]
         written = [part for name, part in self.written_arguments() if name.startswith("argument")]
@@ -144,6 +144,6 @@ def _names_something(node: Any) -> bool:
 
 
 def is_data(value: Any) -> bool:
-    """Functions, classes and Python modules tell nothing about a failure."""
+    """False for functions, classes and Python modules, which say nothing about a failure."""
     is_code = type(value).__name__ == "module" or (callable(value) and not is_module(value))
     return value is not UNKNOWN and not is_code

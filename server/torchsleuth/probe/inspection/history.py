@@ -31,7 +31,7 @@ def version_of(tensor: Any) -> int:
     try:
         return int(tensor._version)
     except RuntimeError:
-        return -1  # Tensors made in inference mode keep no count.
+        return -1  # Tensors made in inference mode have no version counter.
 
 
 def value_range(tensor: Any) -> tuple[Any, Any]:
@@ -70,7 +70,7 @@ class History:
         self._orders = itertools.count(1)
 
     def outline(self, tensor: Any, operation: str, place: Place, **details: Any) -> Step:
-        """A step with the tensor's form, but not yet its values."""
+        """Returns a step with the tensor's shape, type and device, but no value range yet."""
         return Step(
             operation=operation,
             stack=place.stack,
@@ -87,7 +87,7 @@ class History:
         )
 
     def step_of(self, tensor: Any, place: Place) -> Step:
-        """The tensor's latest step, caught up with whatever happened to it unseen."""
+        """Returns the tensor's latest step, or a new one if it was made or changed unobserved."""
         step = self.steps.get(tensor)
         if isinstance(tensor, torch.nn.Parameter):
             return self._parameter(tensor, step, place)
@@ -123,7 +123,7 @@ class History:
         return step
 
     def record(self, tensor: Any, step: Step, operands: list[Any]) -> None:
-        """Completes the step of an operation's result, whose parents are set, and files it."""
+        """Completes and stores the step of an operation's result. Its parents must be set."""
         parents = step.parents
         if parents and (step.operation in _SAME_VALUES) and parents[0].operation != "parameter":
             first = parents[0]
@@ -150,7 +150,7 @@ class History:
         writes.append((version_of(tensor), step))
 
     def check_update(self, weight: Any, step: Step) -> None:
-        """After an optimizer has written to it. The step's `field_name` is the weight's own."""
+        """Notes an optimizer's write that spoiled a weight, whose name goes in `field_name`."""
         if self.update_fault is not None:
             return
         low, high = value_range(weight)
@@ -164,13 +164,13 @@ class History:
         self.update_fault = Fault(step, "update", "nan" if math.isnan(low) else "inf")
 
     def earliest(self, fault: Fault) -> Fault:
-        """Spoiled weights make NaNs in many ways, not all of which can be followed back."""
+        """Prefers an earlier bad update, as NaNs cannot always be traced back to the weights."""
         update = self.update_fault
         is_later = update and update.step and fault.step and update.step.order < fault.step.order
         return update if update and is_later else fault
 
     def _aged(self, step: Step) -> Step:
-        """State that is carried from step to step must not keep the whole run's history."""
+        """Cuts off old ancestors, so that carried state does not keep the whole run's history."""
         if step.crossings < _MOST_CROSSINGS or step.era == self.era:
             return step
         return step.altered(parents=(), held=(), crossings=0)

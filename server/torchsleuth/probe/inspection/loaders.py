@@ -24,7 +24,7 @@ from .syntax import FUNCTIONS, Json, Sources
 from .tracker import OperationTracker
 
 FAILED_BATCH = "_torchsleuth_batch"
-# On an exception: the `Draw`, whether it was being collated, and the name of the first exception.
+# An attribute set on exceptions: the `Draw`, whether collating failed, and the error's name.
 FAILED_DRAW = "_torchsleuth_draw"
 
 _LOADER_SETTINGS = ("batch_size", "drop_last", "num_workers", "pin_memory")
@@ -35,7 +35,7 @@ _MOST_FIELDS = 16
 
 
 class Draw(NamedTuple):
-    """One batch, by the `id` of its dataset. A stream has no keys, and None is for other keys."""
+    """Identifies a batch. `keys` is empty for a stream, and None if the keys are not integers."""
 
     dataset: int
     keys: tuple[int, ...] | None
@@ -51,7 +51,7 @@ def _draw(dataset: Any, indices: Any) -> Draw:
 
 
 class FailedBatch(NamedTuple):
-    """A batch that could not be collated. Each sample is its `Sample` and what the dataset gave."""
+    """A batch that could not be collated. `samples` pairs each `Sample` with the dataset's item."""
 
     described: Json
     samples: list[tuple[Json, Any]]
@@ -120,7 +120,7 @@ class Loaders:
         self._built.set(loader, {"site": stack[:1], "settings": list(filter(None, settings))})
 
     def _begin(self, original: Any, loader: Any) -> Any:
-        # A fetcher knows only its dataset.
+        # Keyed by dataset, because a fetcher does not know its loader.
         self._by_dataset[id(loader.dataset)] = self._built.get(loader) or {}
         collate = None if loader.batch_sampler is None else loader.collate_fn
         earlier = [pair for pair in self._in_use.items() if pair[0] != id(loader.dataset)]
@@ -129,13 +129,13 @@ class Loaders:
         return original(loader)
 
     def source_of(self, draw: Draw) -> tuple[Any, Any] | None:
-        """The dataset and its collate function. A spawned worker has a copy of the latest."""
+        """Returns the dataset and collate function. A spawned worker's copy maps to the latest."""
         if draw.keys is None or not self._in_use:
             return None
         return self._in_use.get(draw.dataset) or list(self._in_use.values())[-1]
 
     def _fetch(self, original: Any, fetcher: Any, indices: Any) -> Any:
-        # A worker runs ahead of the main process, so it cannot wait to be told when to look.
+        # A worker is always inspected, as it runs ahead of the step that the main process is at.
         if torch.utils.data.get_worker_info() is not None:
             self._tracker.switch(on=True)
         collate = fetcher.collate_fn

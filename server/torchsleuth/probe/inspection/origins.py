@@ -115,7 +115,7 @@ class Origins:
         return {key: value for key, value in described.items() if value not in (None, [], "")}
 
     def _constructor(self, step: Step, feeding: list[Json]) -> Json:
-        """No hook sees `torch.LongTensor(...)`, but the text may show it near the first use."""
+        """Finds an unintercepted constructor such as `torch.LongTensor(...)` in nearby source."""
         if step.site is None:
             return {}
         source = self._sources.of(step.site.file)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 _RECURRENT = ("input", "hx", "weights", "bias", "num_layers", "dropout", "train", "bidirectional")
-# Where neither a signature nor the documentation gives them, or they differ from torch's manual.
+# Names that neither the signature nor the docstring gives, or that differ from torch's manual.
 _KNOWN = {
     "getitem": ("input", "index"),
     "setitem": ("input", "index", "value"),

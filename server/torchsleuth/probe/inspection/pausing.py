@@ -17,7 +17,7 @@ local = _Local()
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """The inspector looks away, while simulated devices still apply."""
+    """Turns the inspector off inside the block. Simulated devices still apply."""
     before, local.paused = local.paused, True
     try:
         yield
@@ -26,14 +26,14 @@ def paused() -> Iterator[None]:
 
 
 def has_torch() -> bool:
-    """Whether torch has been imported, to the end."""
+    """Whether the import of torch has finished."""
     spec = getattr(sys.modules.get("torch"), "__spec__", None)
     return spec is not None and not getattr(spec, "_initializing", False)
 
 
 @contextlib.contextmanager
 def plain_torch() -> Iterator[None]:
-    """No interception at all, for reading tensors from outside a handler."""
+    """Turns all interception off, for reading tensors from outside a handler."""
     if not has_torch():
         yield
         return

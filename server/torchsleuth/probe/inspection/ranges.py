@@ -1,4 +1,4 @@
-"""Checks the values that a CUDA kernel would assert on, which would cost the whole context."""
+"""Checks values before a CUDA kernel asserts on them, since an assert destroys the CUDA context."""
 
 from __future__ import annotations
 

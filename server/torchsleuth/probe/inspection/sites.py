@@ -1,4 +1,4 @@
-"""Tells the user's code from libraries, and says where in it a frame stands."""
+"""Tells the user's code from libraries, and finds the exact position that a frame is at."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ from .sizes import Sizes
 USER, LIBRARY, THIN, OPTIMIZER = range(4)
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
-# Calls that pass only through these files are as good as the user's own.
+# A call that passes only through these files counts as made directly by the user.
 _THIN_FILES = (
     *("torch/overrides.py", "torch/nn/functional.py", "torch/functional.py", "torch/_tensor.py"),
     *("torch/tensor.py", "torch/nn/utils/rnn.py", "torch/_jit_internal.py"),
 )
 _MOST_CALLERS = 6
-# Above this, a forked worker has only a stale copy of its parent's frames.
+# The frames above this function in a forked worker are stale copies of its parent's.
 _WORKER_LOOP = "_worker_loop"
 
 
 class Site(NamedTuple):
     """An instruction's place. `span` holds its column, last line and end column, in bytes.
 
-    Before Python 3.11 there is no span, but `rank`: the kind of instruction, which of that kind
-    on the line it is, and how many there are.
+    Before Python 3.11 there is no span. `rank` then holds the kind of instruction, its index among
+    those of that kind on the line, and their number.
     """
 
     file: str

@@ -1,4 +1,4 @@
-"""The whole numbers and shapes that a frame's names hold, without running any of its code."""
+"""Reads the integers and shapes in a frame's variables, without running any of the user's code."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ _MOST_NAMES = 120
 _MOST_ITEMS = 8
 _LONGEST_KEY = 24
 _LARGEST = 2**24  # A larger number is more often an id or a key than a size.
-_UNSHARED = 3  # The references of the frame, of a variable and of the call that counts them.
+# The reference count of an unshared `f_locals`: the frame, our variable and `getrefcount`.
+_UNSHARED = 3
 _TABLES = ("_parameters", "_buffers")
 
 
@@ -54,18 +55,18 @@ class Sizes:
 
 
 def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
-    """Before Python 3.13, asking leaves a copy on the frame, which would undo a later `del`."""
+    """Reads the locals and clears their cached copy, which before 3.13 would outlive a `del`."""
     names = frame.f_locals
     latest = _latest(names)
     is_copy = type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    # The program may hold the copy, from `locals()`, and a debugger writes it back.
+    # Not cleared if the program holds it from `locals()`, or a debugger would write it back.
     if is_copy and sys.getrefcount(names) == _UNSHARED and "pydevd" not in sys.modules:
         names.clear()
     return latest
 
 
 def _note_entries(found: dict[str, Any], name: str, table: Any, constants: Any) -> None:
-    """Only under keys that the function spells out, since any other is the user's data."""
+    """Notes only keys that are literals in the function, since others may be private data."""
     found[f"len({name})"] = len(table)
     for key in constants:
         is_word = type(key) is str and key.isidentifier() and len(key) <= _LONGEST_KEY
@@ -82,7 +83,7 @@ def _has_members(value: Any) -> bool:
 
 
 def _note(found: dict[str, Any], name: str, value: Any) -> bool:
-    """Whether the value is of a plain kind, which has no members to look into."""
+    """Notes the value's size. Returns False if it is an object whose members may have sizes."""
     kind, torch = type(value), sys.modules["torch"]
     if kind is int:
         if abs(value) < _LARGEST:

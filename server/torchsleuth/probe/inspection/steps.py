@@ -13,7 +13,7 @@ _MOST_PARENTS = 6
 
 
 class Fault(NamedTuple):
-    """The step that made a NaN or an infinity. With no step, the infinity was asked for."""
+    """The step that made a NaN or an infinity. `step` is None for a deliberate infinity."""
 
     step: Step | None
     phase: str = "forward"
@@ -89,7 +89,7 @@ class Step:
 
 
 def representatives(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Of many inputs, such as a batch's samples, the extreme ones and one of each form."""
+    """Reduces many inputs, such as a batch's samples, to the extreme ones and one of each form."""
     if len(steps) <= _MOST_PARENTS:
         return steps
     measured = [step for step in steps if step.minimum is not None and step.is_finite]

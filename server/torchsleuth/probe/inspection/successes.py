@@ -1,4 +1,4 @@
-"""Remembers each call's latest success, to set beside its failure."""
+"""Remembers each call's latest success, to compare with its failure."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MOST_KEPT = 20_000  # A loop may build new layers for ever.
 
 
 class Successes:
-    """The nearest of kin is the same layer's call, and then that of one built by the same line."""
+    """Looks up the same layer's call first, then that of a layer built by the same line."""
 
     def __init__(self) -> None:
         self._latest: dict[Any, Step] = {}

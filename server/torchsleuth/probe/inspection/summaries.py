@@ -16,7 +16,7 @@ from .syntax import Json
 
 _MOST_ITEMS = 16
 _LONGEST_STRING = 120
-_LARGEST_ID = 10**6  # `pad_token` may well be a number.
+_LARGEST_ID = 10**6  # A smaller number is never a secret, even under a name like `pad_token`.
 
 
 def number(value: Any) -> Any:

@@ -57,7 +57,7 @@ class Source:
         """The expression that the site executes, or failing that its statement."""
         statement = self.statement_on(site.line)
         if site.span is not None:
-            # A method call spread over lines is placed at the method's name, so only its end tells.
+            # A method call over several lines is reported at the method's name, so match its end.
             nearby = [
                 *self._starting.get(site.line, ()),
                 *(parts_of(statement) if statement else ()),
@@ -85,7 +85,10 @@ class Source:
         return self._found_extents.get(node)
 
     def _search_extent(self, node: Any) -> tuple[int, int, int] | None:
-        """Python 3.7 records no ends, and starts `(a + b).sum()` inside the parenthesis."""
+        """Finds the extent by parsing ever longer text.
+
+        Python 3.7 records no end positions, and starts `(a + b).sum()` inside the parenthesis.
+        """
         wanted = ast.dump(node).replace("Store()", "Load()")
         text = b"\n".join(self._lines[node.lineno - 1 : node.lineno + 8])
         earliest = len(text[: node.col_offset].rstrip(b"(["))

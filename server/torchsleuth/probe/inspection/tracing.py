@@ -20,7 +20,7 @@ _MOST_EXECUTIONS = 100_000
 
 
 class Follower:
-    """Hears of the lines of one file, or with no `file`, of all the user's."""
+    """Is told of each line that runs in `file`, or in all the user's files if that is None."""
 
     def __init__(self, tracer: LineTracer, file: str | None) -> None:
         self._tracer = tracer
@@ -115,7 +115,7 @@ class LineCapture(Follower):
 
 
 class LineTracer:
-    """Owns `sys.settrace` while anyone follows, unless a debugger has it."""
+    """Uses `sys.settrace` while there are followers, unless a debugger is using it."""
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites

@@ -38,7 +38,7 @@ Listener = Callable[["OperationCall", bool], None]
 
 
 class OperationCall(NamedTuple):
-    """An operation as it was called. A failed one rides on its exception."""
+    """An operation with its arguments. A failed one is stored on its exception."""
 
     name: str
     function: Any
@@ -53,7 +53,7 @@ class OperationCall(NamedTuple):
         return list(parameters.bind(self.name, self.function, self.args, self.kwargs))
 
     def fingerprint(self) -> str:
-        """A hash of the inputs' shapes, and one of their integers. Weights may drift freely."""
+        """Hashes the inputs' shapes and integer values. Weights and floats may differ by run."""
         shapes, integers = sha256(), sha256()
         for _, value in parameters.flatten(iter(self.arguments())):
             if isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter):
@@ -66,10 +66,11 @@ class OperationCall(NamedTuple):
 
 
 class OperationTracker:
-    """`listeners` hear of each operation and whether it completed.
+    """`listeners` are told of each operation and whether it completed.
 
     `first_bad_loss` is the first call of `backward` on a NaN or infinity, and `last_bad_value` the
-    fault behind the latest such tensor that the program read. `troubles` are the inspector's own.
+    fault behind the latest such tensor that the program read. `troubles` lists the inspector's own
+    errors.
     """
 
     def __init__(self, sites: Sites, sources: Sources, listeners: list[Listener]) -> None:
@@ -99,12 +100,12 @@ class OperationTracker:
             calls.set_inspector(None)
 
     def _from_numpy(self, original: Any, array: Any) -> Any:
-        # Function modes are not told of this one.
+        # Function modes do not see `from_numpy`, so it is wrapped by hand.
         with calls.unobserved():
             return self._handle("from_numpy", original, (array,), {})
 
     def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
-        """Nothing that goes wrong in the inspector may change the program's course."""
+        """Runs `action` and only notes any error, which must not affect the program."""
         try:
             return action(*args)
         except Exception as error:
@@ -147,7 +148,7 @@ class OperationTracker:
         return result
 
     def _needs_checking(self, operands: list[Any]) -> bool:
-        """A CPU checks for itself, and operands on different devices have another fault first."""
+        """Not on the CPU, which raises by itself, nor on mixed devices, which fail earlier."""
         kinds = [tensor.device.type for tensor in operands]
         if kinds and kinds[0] == "cpu":
             return self.checks_cpu_operands and len(set(kinds)) == 1

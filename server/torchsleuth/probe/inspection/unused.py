@@ -26,7 +26,7 @@ def unused_parts(message: str, running: list[Any]) -> list[tuple[str, Any]]:
 
 
 def _reduced_names(wrapper: Any) -> list[str]:
-    """Its buckets hold what was trainable when it was built, whatever has been frozen since."""
+    """Names the parameters in DDP's buckets: those that were trainable when it was built."""
     buckets = wrapper.reducer._get_zeros_like_grad_buckets()
     held = {id(weight) for bucket in buckets for weight in bucket.parameters()}
     weights = torch.nn.Module.named_parameters(wrapper.module)

@@ -1,4 +1,4 @@
-"""Ways of standing between the user's program and what it calls. Importing this loads no torch."""
+"""Tools for intercepting what the user's program calls. Importing this loads no torch."""
 
 from .imports import after_import, during_import
 from .patching import Patches, hide_own_frames, is_own_file, wrapping

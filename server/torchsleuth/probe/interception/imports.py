@@ -33,7 +33,7 @@ def during_import(name: str, context: Callable[[], ContextManager[None]]) -> Non
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        # Another finder may delegate to the whole list, as this one does.
+        # Guards against recursion: another finder may also search all of `sys.meta_path`.
         if name not in _waiting or name in _searching:
             return None
         _searching.add(name)

@@ -54,9 +54,10 @@ def resumed() -> Iterator[None]:
 
 
 def _place(present: bool) -> bool:
-    """Puts the mode below the program's own, which come and go at the top of the stack.
+    """Adds or removes our mode, and returns whether it was on the stack.
 
-    Only torch's default device stays lower, as it insists. Returns whether the mode was there.
+    It goes below the program's own modes, which are pushed and popped at the top. Only torch's
+    default-device mode stays lower, since torch requires it to be at the bottom.
     """
     stack = [
         torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())
@@ -76,7 +77,7 @@ def _run_thread(original: Any, thread: Thread) -> None:
 
 
 def _has_other_torch_function(original: Any, arguments: Any) -> bool:
-    """Transformer layers ask this, and would leave their fast path, which rounds differently."""
+    """Hides our mode from transformer layers, whose slow path would round differently."""
     was_present = _place(present=False)
     try:
         return bool(original(arguments))

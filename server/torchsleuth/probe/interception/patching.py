@@ -20,7 +20,10 @@ def is_own_file(filename: str) -> bool:
 
 
 def hide_own_frames(error: BaseException) -> None:
-    """Call this in an `except` block, before a bare `raise`, which adds no frame of its own."""
+    """Removes the probe's frames from the traceback.
+
+    Call this in an `except` block, before a bare `raise`, which adds no frame of its own.
+    """
     kept = []
     entry = error.__traceback__
     while entry is not None:
@@ -45,7 +48,7 @@ def _set_handled_exception(error: BaseException) -> None:
 
 
 def wrapping(original: Function, around: Function) -> Function:
-    """A function that looks like `original`, and calls `around(original, ...)` unseen."""
+    """Mimics `original`, but calls `around(original, ...)` and stays out of tracebacks."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -58,7 +61,7 @@ def wrapping(original: Function, around: Function) -> Function:
 
 
 class Patches:
-    """A set of replaced attributes that can be put back. Missing ones are passed over."""
+    """A set of replaced attributes that can be restored. Missing attributes are skipped."""
 
     def __init__(self) -> None:
         self._replaced: list[tuple[Any, str, Any]] = []
@@ -76,7 +79,7 @@ class Patches:
         if owner is not None and hasattr(owner, name):
             wrapper = wrapping(getattr(owner, name), around)
             if isinstance(owner, ModuleType):
-                # Pickle looks a function up by these, and its first home still has the original.
+                # Pickle finds a function by these. Its defining module may still hold the original.
                 wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
             is_static = isinstance(vars(owner).get(name), staticmethod)
             self.set(owner, name, staticmethod(wrapper) if is_static else wrapper)

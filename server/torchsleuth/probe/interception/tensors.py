@@ -83,7 +83,7 @@ class StorageNotes(Generic[T]):
 
 
 class ObjectNotes(Generic[T]):
-    """A note per object, by identity. An attribute would end up in the user's checkpoints."""
+    """A note per object, by identity. Kept apart, as an attribute would end up in checkpoints."""
 
     def __init__(self) -> None:
         self._notes: dict[int, tuple[Any, T]] = {}

@@ -13,7 +13,7 @@ _carriers: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = 
 
 
 def carry(topic: str, pack: Callable[[Any], Any], unpack: Callable[[Any, Any], None]) -> None:
-    """`pack(tensor)` gives a note or None in the sender; `unpack(tensor, note)` takes it in."""
+    """The sender gets a note or None from `pack`. The receiver gives it to `unpack`."""
     _carriers[topic] = (pack, unpack)
     for kind in (torch.Tensor, torch.nn.Parameter):
         ForkingPickler.register(kind, _reduce)

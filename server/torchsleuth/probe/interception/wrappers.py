@@ -52,7 +52,10 @@ def disengage() -> None:
 
 
 def _deny_being_a_sequence(kind: Any) -> None:
-    """Assigning `__getitem__` fills a C slot that makes torch read an index tensor as a tuple."""
+    """Clears the C slot that assigning `__getitem__` fills.
+
+    With that slot set, torch takes an index tensor for a sequence and reads it as a tuple.
+    """
     words = ctypes.POINTER(ctypes.c_void_p)
     methods = ctypes.cast(id(kind), words)[_SEQUENCE_METHODS]
     ctypes.cast(methods, words)[_SEQUENCE_ITEM] = None
@@ -108,7 +111,7 @@ def _wrap_all() -> None:
 
 
 def _compile_unwrapped(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """TorchScript knows torch's functions by identity."""
+    """Removes the wrappers while TorchScript compiles, as it recognises functions by identity."""
     if not _patches:
         return original(*args, **kwargs)
     disengage()

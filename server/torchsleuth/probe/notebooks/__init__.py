@@ -1,1 +1,1 @@
-"""Runs a notebook, which the server has laid over its file as a script."""
+"""Runs a notebook, whose file the server has replaced with an equivalent script for the replay."""

@@ -1,7 +1,7 @@
-"""Compiles a notebook's script, which has the cells from top to bottom, into their order.
+"""Compiles a notebook's script, reordering its cells from top-to-bottom into execution order.
 
-Each cell ends on `__end_of_cell__(turn, may_fail)`. Turns count from 1, and a cell whose turn is 0
-is commented out. A magic is a call of `__magic__` with its text.
+Each cell ends with `__end_of_cell__(turn, may_fail)`. Turns count from 1, and a cell whose turn is
+0 is commented out. A magic is a call of `__magic__` with its text.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def compile_module(tree: ast.Module, filename: str, source: bytes) -> CodeType:
 
 
 def _in_order(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """As one module, which wants `__future__` first and no `global` after a name's use."""
+    """Also moves `__future__` imports first and drops `global`, as one module requires."""
     turns: dict[int, list[ast.stmt]] = {0: []}
     cell: list[ast.stmt] = []
     for statement in statements:

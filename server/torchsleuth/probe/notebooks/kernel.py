@@ -15,7 +15,7 @@ from .cells import MAGIC
 
 
 def run(code: CodeType, namespace: dict[str, Any]) -> None:
-    # With it, a spawned worker would run the whole notebook again.
+    # With `__file__` set, a spawned worker would run the whole notebook again.
     del namespace["__file__"]
     os.environ["MPLBACKEND"] = "agg"
     sys.path[0] = ""
@@ -52,27 +52,27 @@ def _ipython(namespace: dict[str, Any]) -> Any:
 
     class Shell(InteractiveShell):  # type: ignore[misc]
         def init_virtualenv(self) -> None:
-            """A kernel keeps to its own environment too."""
+            """Does nothing, as a real kernel also ignores `VIRTUAL_ENV`."""
 
         def enable_gui(self, gui: Any = None) -> None:
-            """Nothing is shown."""
+            """Does nothing, as a replay shows no windows."""
 
         def enable_matplotlib(self, gui: Any = None) -> tuple[None, str]:
             return None, "agg"
 
         def system(self, cmd: str) -> None:
-            """Not through a terminal, which only a traced replay could hold back."""
+            """Avoids IPython's pseudo-terminal, whose commands only a traced replay can confine."""
             subprocess.call(self.var_expand(cmd, depth=1), shell=True)
 
         def showtraceback(self, *args: Any, **kwargs: Any) -> None:
-            """`%run` would print its script's error and go on."""
+            """Re-raises, since `%run` would otherwise print its script's error and go on."""
             raise
 
     config = Config({"HistoryManager": {"enabled": False}})
     before = dict(namespace)
     shell = Shell.instance(config=config, user_module=sys.modules["__main__"])
     vars(builtins)["get_ipython"] = shell.get_ipython
-    # Snapshots follow every variable, and these lead to the whole shell.
+    # Snapshots follow every variable, and these would pull in the whole shell.
     for name in {"In", "Out", "_ih", "_oh", "exit", "quit", "get_ipython"} - set(before):
         namespace.pop(name, None)
     return shell

@@ -1,7 +1,8 @@
-"""Keeps a replay from changing anything outside it, as far as its own Python has a part in that.
+"""The in-process part of keeping a replay from changing anything outside it.
 
 Where the supervisor traces system calls, little is left to do here. Elsewhere, Python's own
-functions are sent to the overlay and the gateway, and the kernel refuses whatever goes around them.
+functions are redirected to the overlay and the gateway, and the kernel refuses whatever bypasses
+them.
 """
 
 from __future__ import annotations
@@ -24,14 +25,14 @@ from .trust import trust_gateway
 
 __all__ = ["RENEWAL", "announce_renewal", "confine", "hide", "install", "remove", "seed"]
 
-# Truncating this, in the scratch folder, has the tracer forget all that it knows.
+# Truncating this file in the scratch folder makes the tracer drop its cached state.
 RENEWAL = "renewal"
 _CONFINED = "TORCHSLEUTH_CONFINED"
 _installed: dict[str, list[str]] = {}
 
 
 def install(scratch: str, writable: Sequence[str] = ()) -> list[str]:
-    """Protects this process for good, and returns a sentence on each unusual gap.
+    """Protects this process permanently, and returns a sentence on each unusual gap.
 
     Call it before any thread starts. Only `scratch` and the `writable` folders are really written.
     """
@@ -52,7 +53,7 @@ def install(scratch: str, writable: Sequence[str] = ()) -> list[str]:
 
 
 def _is_traced(scratch: str) -> bool:
-    """Only to a traced process is the overlay's upper side another name for the root."""
+    """Under the tracer, and only there, the scratch folder's `files` mirrors the whole root."""
     return os.name != "nt" and os.path.exists(os.path.join(scratch, "files", "proc", "self"))
 
 
@@ -79,7 +80,7 @@ def _protect_python(scratch: str, writable: Sequence[str], gateway: Gateway | No
 
 def confine(scratch: str, writable: Sequence[str] = ()) -> bool:
     """Has the kernel refuse other writes by this process and its children, if it can."""
-    # Children inherit the restriction, and kernels limit how often it can be laid on.
+    # Children inherit the restriction, and the kernel limits how many can be stacked.
     if os.environ.get(_CONFINED) != scratch:
         folders = [scratch, *writable]
         for folder in folders:
@@ -94,7 +95,7 @@ def confine(scratch: str, writable: Sequence[str] = ()) -> bool:
 
 
 def announce_renewal(scratch: str) -> None:
-    """For a process that outlives an attempt, once the next one's files are laid out."""
+    """Resets the tracer, for a warm process, once the next attempt's files are in place."""
     with contextlib.suppress(OSError):
         os.truncate(os.path.join(scratch, RENEWAL), 0)
 
@@ -137,7 +138,7 @@ def _provide_folder(overlay: Overlay, path: str) -> None:
 
 
 def _covered(overlay: Overlay, path: str, follow: bool = True) -> Entry:
-    """The path comes from a recording, and one through /proc could lead to any real file."""
+    """Refuses paths that bypass the overlay: a recording's path via /proc could reach any file."""
     entry = overlay.find(path, follow)
     if entry.direct:
         raise FileNotFoundError(path)

@@ -1,4 +1,4 @@
-"""Lets Python code go on with the answer that a request gets when it is held back."""
+"""Lets Python code carry on with the made-up response to a request that was held back."""
 
 from __future__ import annotations
 

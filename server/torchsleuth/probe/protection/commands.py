@@ -1,4 +1,4 @@
-"""Stands between a script and the programs that it starts, where the overlay is in Python alone.
+"""Intercepts the programs that a script starts, where system calls are not traced.
 
 Simple `mkdir`, `rm`, `cp`, `mv` and `touch` commands are carried out on the overlay. Any other
 program runs only if the kernel confines it, or it can do no harm.
@@ -19,7 +19,7 @@ from .ownership import claim
 
 _OPTIONS = {"mkdir": "pv", "rm": "rRfv", "cp": "rRafpv", "mv": "fv", "touch": ""}
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`{}~\n#]")
-# Each of these takes the program's arguments at that position.
+# Functions of `os` that start a program, with the position of their argument list.
 _STARTERS = {
     "execv": 1,
     "execve": 1,

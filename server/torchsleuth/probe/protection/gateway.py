@@ -29,7 +29,7 @@ def source_address(host: str) -> str:
 
 
 def is_local(host: str) -> bool:
-    """A link-local address counts too, since no way to it can be found without its interface."""
+    """Link-local addresses count as local, since they cannot be routed without an interface."""
     return (
         host.startswith(("127.", "fe80:"))
         or host in ("0.0.0.0", "::")
@@ -43,7 +43,7 @@ class Gateway:
 
     @classmethod
     def of(cls, scratch: str) -> Gateway | None:
-        """There is none for a replay that is allowed the network."""
+        """Returns None for a replay that is allowed to use the network."""
         try:
             with open(os.path.join(scratch, CARD), encoding="ascii") as file:
                 return cls(**json.load(file))
@@ -71,10 +71,10 @@ class Gateway:
         try:
             return str(self._ask("share_trust", certificates))
         except OSError:
-            return ""  # With no loopback interface, there is no network to be trusted on.
+            return ""  # Without a loopback interface there is no network, so no trust is needed.
 
     def _ask(self, *question: object) -> Any:
-        # The bare type, since the usual one is rerouted.
+        # Uses `_socket` directly, since `socket.socket` is rerouted.
         line = _socket.socket()
         try:
             line.connect(("127.0.0.1", self._port))

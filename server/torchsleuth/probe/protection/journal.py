@@ -12,9 +12,9 @@ _FILE = "held-back"
 
 
 class Held(NamedTuple):
-    """`kind` is `request`, `connection`, `datagram`, `signal`, `write` or `program`.
+    """`kind` is `request`, `connection`, `datagram`, `signal`, `write`, `program` or `answer`.
 
-    An `answer` is a part of a held request's answer that the program asked for, and had made up.
+    An `answer` is a field that the program read from a held request's made-up response.
     """
 
     time: float
