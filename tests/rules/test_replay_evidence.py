@@ -53,6 +53,41 @@ def test_labels_without_a_zero_are_blamed_and_both_fixes_are_offered(replayed):
     assert titles(finding) == ["Shift the labels to start at 0", "Give `head` 6 outputs"]
 
 
+@pytest.mark.parametrize(
+    ("grades", "label"),
+    [
+        ([3, 5], "the labels come from here, 5 among them"),
+        ([1, 2, 4, 5], "the labels come from here, 5 among them"),
+        ([1, 2, 4, 5, 3] * 4, "the labels seem to count from 1"),
+    ],
+)
+def test_counting_from_one_is_concluded_only_from_enough_labels(replayed, grades, label):
+    text = LABELS.format(head="", entry="  # blame", grades=grades)
+    finding = replayed(text.replace("randn(4,", f"randn({len(grades)},"))
+    assert finding.label == label
+    assert ("counting from 1" in str(evidence(finding))) == (len(grades) == 20)
+    assert titles(finding) == ["Shift the labels to start at 0", "Give `head` 6 outputs"]
+
+
+def test_a_zero_in_the_rest_of_the_labels_outweighs_a_batch_of_two(replayed):
+    text = LABELS.format(head="  # blame", entry="", grades=[5, 3, 0, 1, 2, 4])
+    finding = replayed(text.replace("(4, 3)), grades", "(2, 3)), grades[:2]"))
+    assert titles(finding) == ["Give `head` 6 outputs"]
+
+
+def test_a_few_high_labels_show_no_other_first_number(replayed):
+    finding = replayed(LABELS.format(head="  # blame", entry="", grades=[2, 3, 4, 6]))
+    assert "count from" not in str(finding)
+    assert titles(finding) == ["Give `head` 7 outputs"]
+
+
+def test_two_labels_are_not_taken_for_a_black_and_white_mask(replayed):
+    text = LABELS.format(head="", entry="", grades=[0, 255]).replace("randn(4,", "randn(2,")
+    finding = replayed(text.replace(", grades)", ", grades)  # blame"))
+    assert "brightness" not in str(finding)
+    assert titles(finding) == ["Set `ignore_index=255`"]
+
+
 def test_labels_with_a_zero_put_the_blame_on_the_layer(replayed):
     finding = replayed(LABELS.format(head="  # blame", entry="", grades=[0, 2, 6, 5]))
     assert titles(finding) == ["Give `head` 7 outputs"]

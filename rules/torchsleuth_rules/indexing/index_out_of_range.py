@@ -218,6 +218,7 @@ class IndexOutOfRange(RangeRule):
             return
         selection, index, size = breach.operation, breach.mark, breach.bound
         if not (selection and index and size):
+            breach = numbering.beyond_the_batch(site, breach)
             if breach.is_measured and numbering.first_number(breach) == 1:
                 yield from numbering.renumbered(site, breach, 1, "indices", SURE)
             # A plain number that is out of range is for blame's own edits to mend.

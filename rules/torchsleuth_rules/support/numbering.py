@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchsleuth.blame.breach import Breach
 from torchsleuth.blame.site import Site, Suspicion
@@ -12,35 +13,62 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import Edits, make_fix, shift
 from torchsleuth_rules.support.literals import literal_at, written_origins
 from torchsleuth_rules.support.places import ancestors, child, parent
-from torchsleuth_rules.support.ranges import tensor_of
-from torchsleuth_rules.support.suspicions import stands_for, suspected
-
-_FEWEST_SEEN = 4
-_BY_CHANCE = 0.05
+from torchsleuth_rules.support.ranges import tensor_of, value_text
+from torchsleuth_rules.support.suspicions import FAIR, stands_for, suspected
 
 
 def first_number(breach: Breach) -> int | None:
-    """By how much all the values seem too high. A log shows too few to rule out 1."""
+    """By how much all the values may be too high. See `is_shown` for whether they are.
+
+    A few values without a 0 leave a start at 1 open, and say nothing of any other start.
+    """
     excess, levels, tensor = breach.excess or 0, breach.levels, tensor_of(breach)
     if breach.mark and not breach.is_measured:
         is_several = tensor is not None and tensor.values.low < tensor.values.high
         lowest = tensor.values.low if tensor and is_several else 0
-    elif breach.is_measured:
-        lowest = (
-            min(levels) if len(levels) > 1 and (breach.mark or breach.seen >= _FEWEST_SEEN) else 0
-        )
     else:
-        lowest = min((1, *levels))
+        lowest = min(levels, default=1)
+        if not (breach.is_measured and _lacks_below(breach, int(min(lowest, excess)))):
+            lowest = min(1, lowest)
+        elif len(levels) == 1:  # One value throughout is no numbering.
+            lowest = 0
     if 1 < (breach.size or 0) <= lowest < excess:  # None of them is valid.
         return int(lowest)
     return excess if 0 < excess <= lowest else None
 
 
+def is_shown(breach: Breach) -> bool:
+    """Whether the source proves that first number, or enough values leave no other to chance."""
+    start, tensor = first_number(breach), tensor_of(breach)
+    if start is None:
+        return False
+    if breach.mark and tensor and tensor.values.low == start:
+        return True
+    is_filled = start in breach.levels and breach.excess == start
+    return breach.rules_out(start) and (start == 1 or is_filled or breach.rules_out(1))
+
+
 def lacks_zero(breach: Breach) -> bool:
     """Whether so many values were measured that a 0 would have been among them."""
-    return (
-        first_number(breach) == 1 and (1 - 1 / max(2, breach.size or 0)) ** breach.seen < _BY_CHANCE
-    )
+    return first_number(breach) == 1 and breach.rules_out(1)
+
+
+def beyond_the_batch(site: Site, breach: Breach) -> Breach:
+    """Adds the lowest value of the list that the batch was cut from, if a replay measured it."""
+    entry = site.cut.entry
+    if entry is None or not breach.is_measured or not breach.levels:
+        return breach
+    whole = entry.node.form
+    is_list = len(whole.shape or ()) == 1 and "int" in whole.dtype
+    if not is_list or whole.low is None or whole.low < 0 or whole.high != max(breach.levels):
+        return breach
+    return replace(breach, levels=breach.levels | {whole.low})
+
+
+def _lacks_below(breach: Breach, start: int) -> bool:
+    tensor = tensor_of(breach)
+    is_proven = breach.mark is not None and tensor is not None and tensor.values.low >= start
+    return is_proven or breach.rules_out(start)
 
 
 def offset_of(breach: Breach) -> Span | None:
@@ -78,7 +106,12 @@ def renumbered(
         edits = shift(entry.span, -1) if start == 1 else ()
     assumption = f"the {noun} count from {start}, and 0 is not used for padding"
     fix = make_fix(f"Shift the {noun} to start at 0", edits, assumption=assumption)
-    yield from suspected(f"the {noun} seem to count from {start}", strength, fix, place)
+    note = f"the {noun} seem to count from {start}"
+    if not is_shown(breach):
+        value = value_text(breach)
+        note = f"the {noun} come from here" + (f", {value} among them" if value else "")
+        strength = min(strength, FAIR)
+    yield from suspected(note, strength, fix, place)
 
 
 def _gives_them_alone(entry: Span) -> bool:

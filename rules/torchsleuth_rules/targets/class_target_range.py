@@ -112,6 +112,7 @@ class ClassTargetRange(RangeRule):
         breach = site.violation.breach
         if breach is None:
             return
+        breach = numbering.beyond_the_batch(site, breach)
         if labels.is_encoded_padding(breach):
             # The padding is meant, and a loss nearby may need it.
             if site.is_crash:
@@ -120,9 +121,11 @@ class ClassTargetRange(RangeRule):
             yield from _unmapped(site, breach)
         elif breach.is_negative:
             edits = wrap(site.span, "({} + 1) // 2") if labels.is_signed(breach) else ()
-            fix = make_fix("Map -1 and 1 to 0 and 1", edits, assumption="-1 is a class")
+            assumption = "-1 is a class, and 0 never occurs"
+            fix = make_fix("Map -1 and 1 to 0 and 1", edits, assumption=assumption)
             if fix and site.is_entry:
-                yield from suspected("gives -1 and 1", SURE, fix)
+                is_sure = not breach.is_measured or breach.mark or breach.rules_out(1)
+                yield from suspected("gives -1 and 1", SURE if is_sure else FAIR, fix)
             elif not labels.is_signed(breach):
                 yield from at_source(site, breach, "label", SURE)
         elif start := numbering.first_number(breach):

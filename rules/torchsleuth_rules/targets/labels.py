@@ -134,7 +134,8 @@ def is_brightness(breach: Breach) -> bool:
     """A mask that was saved as an image holds such levels as 128 and 255, and no class numbers."""
     size, value, levels = breach.size, breach.value or 0, breach.levels
     if breach.is_measured and levels == {0, UNLABELLED_PIXEL} and breach.mark is None:
-        return True
+        # Among more than two classes, a few labels may lack the others by chance.
+        return size is None or size <= 2 or breach.rules_out(size - 1, strays=1)
     if size is None or not max(32, 4 * size) <= value <= UNLABELLED_PIXEL:
         return False
     if value < UNLABELLED_PIXEL:

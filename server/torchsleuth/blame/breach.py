@@ -10,6 +10,8 @@ from torchsleuth.provenance.graph import Form
 from torchsleuth.source.facts import Facts, Operation
 from torchsleuth.source.values import Number
 
+_BY_CHANCE = 0.05
+
 
 @dataclass(frozen=True)
 class Breach:
@@ -58,6 +60,15 @@ class Breach:
         if self.is_bound_right or not (self.size and self.excess):
             return None
         return self.size, self.size + self.excess
+
+    def rules_out(self, count: int, strays: int = 0) -> bool:
+        """Whether so many elements were measured that chance would not hide `count` of the levels.
+
+        The levels are taken to be equally common. They are the valid ones and `strays` more, by
+        default all up to the highest. The offending element is there in any case.
+        """
+        levels = (self.size or 0) + (strays or max(1, self.excess or 0))
+        return max(0, 1 - count / levels) ** max(0, self.seen - 1) < _BY_CHANCE
 
     def may_be_in(self, form: Form) -> bool:
         low = -math.inf if form.low is None else form.low
