@@ -11,7 +11,6 @@ from torchsleuth_rules.support.names import short_name
 from torchsleuth_rules.support.places import function_of, parent, statement_of
 
 _CUTS = ("item", "tensor", "detach", "data", "argmax", "gt", "ge", "lt", "le", "eq", "ne")
-_FREEZES = ("Tensor.requires_grad_", "Module.requires_grad_")
 
 
 def left_behind(backward: Operation, loss: Tensor) -> Operation | None:
@@ -54,4 +53,15 @@ def last_freeze(backward: Operation) -> Operation | None:
     weights = (user.tensor("weight") for user in earlier_operations(backward) if user.span in spans)
     if not any(weight and weight.role == "parameter" for weight in weights):
         return None
-    return None if left_behind(backward, loss) else latest_before(backward, *_FREEZES)
+    freezes = filter(_freezes_parameters, earlier_operations(backward))
+    return None if left_behind(backward, loss) else next(freezes, None)
+
+
+def _freezes_parameters(operation: Operation) -> bool:
+    if operation.name == "Module.requires_grad_":
+        wanted = operation.number("requires_grad")
+        return wanted is not None and wanted.constant == 0
+    result = operation.result
+    if operation.name != "Tensor.requires_grad_" or not isinstance(result, Tensor):
+        return False
+    return result.role == "parameter" and result.grad.requires is False

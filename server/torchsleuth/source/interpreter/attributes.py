@@ -12,6 +12,7 @@ from torchsleuth.source.interpreter import (
     enumerations,
     failures,
     forgetting,
+    freezing,
     imports,
     misuses,
 )
@@ -274,6 +275,8 @@ def write_attribute(
     elif tensor := tensor_behind(owner):
         _write_tensor(machine, machine.refreshed(tensor), name, operand, span)
     elif type(owner) is Unknown:
+        if name == "requires_grad" and getattr(value, "constant", None) != 0:
+            freezing.doubt_all(machine)
         owner.views.setdefault(name, Unknown(name))
         machine.store(owner.views, name, value)
     elif type(owner) is Module:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import collections, module_tree
+from torchsleuth.source.interpreter import collections, freezing, module_tree
 from torchsleuth.source.interpreter.attribute_views import SHARED
 from torchsleuth.source.interpreter.classes import find_member
 from torchsleuth.source.interpreter.effects import (
@@ -218,6 +218,7 @@ def _parts(value: Value) -> tuple[Value, ...]:
 def _forget_instance(machine: Machine, instance: Instance, depth: int) -> None:
     if instance.is_module:
         module_tree.forget_placement(machine, instance)
+        freezing.doubt_module(machine, instance)
         if "<items>" in instance.attributes and depth == 0:
             machine.store(instance.attributes, OPAQUE, TRUE)
         return

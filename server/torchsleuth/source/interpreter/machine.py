@@ -35,6 +35,7 @@ from torchsleuth.source.values import (
     Origins,
     Span,
     Storage,
+    Tensor,
     Unknown,
     Value,
     new_identity,
@@ -88,6 +89,7 @@ class Machine(Heap):
         self.changed_defaults: set[str] = set()  # Of torch: `dtype`, `device`.
         self.generalizing = 0  # How many enclosing loops are in the pass that stands for all.
         self.differentiated: set[Storage] = set()
+        self.frozen: dict[int, Tensor] = {}  # Parameters that were ever frozen, by identity.
         self.halted = False
         self.on_yield: Callable[[Value], None] | None = None  # For the next generator to start.
         self.placement = Unknown()  # Replaced whenever a module moves or changes its mode.

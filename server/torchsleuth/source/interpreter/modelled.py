@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.source.arrays import asks_for_other_elements, is_numpy_name
 from torchsleuth.source.calls import MODELS, Call, Model
-from torchsleuth.source.interpreter import misuses
+from torchsleuth.source.interpreter import freezing, misuses
 from torchsleuth.source.interpreter.builtin import BUILTINS, Invocation
 from torchsleuth.source.interpreter.failures import WRONG_SORT
 from torchsleuth.source.interpreter.frames import Arguments
@@ -67,17 +67,16 @@ def call_model(
     operation = machine.record(model.name, arguments.span, operands, NONE, layer)
     operation.spelling = name
     operands = operation.operands
-    for key, operand in operands.items():
-        if type(operand.value) is Union:
-            operands[key] = Operand(_single(operand.value), operand.span)
-        elif type(operand.value) is Constant and _is_unset_flag(operand.value):
-            operands[key] = Operand(Unknown(origins=operand.value.origins), operand.span)
+    supposed = _simplify(operands)
     if layer is not None and name.endswith(".__init__"):
         remember_arguments(machine, layer, operands, arguments)
     misuses.check_input(machine, operation)
     call = Call(operation, machine, arguments.open)
     conflicts = len(machine.trace.conflicts)
     result = operation.result = model.function(call)
+    if supposed:
+        met = machine.trace.conflicts
+        met[conflicts:] = [found for found in met[conflicts:] if found.found not in supposed]
     if len(machine.trace.conflicts) == conflicts and (misplaced := misplaced_number(call)):
         key, number = misplaced
         call.conflict(WRONG_SORT, "a tensor is needed, not a number", key, found=number)
@@ -87,11 +86,28 @@ def call_model(
         contents.follow(operation, result)
     elif name == "operator.setitem" and operation.written and operation.written.listing:
         contents.follow(operation, machine.refreshed(operation.written))
+    elif model.name == "Tensor.requires_grad_":
+        freezing.follow_switch(machine, result)
     if machine.changed_defaults:
         result = operation.result = _without_defaults(machine, operation)
     if type(result) is Mapping or (type(result) is Sequence and result.kind == "list"):
         return machine.allocate(result)
     return result
+
+
+def _simplify(operands: dict[str, Operand]) -> tuple[Value, ...]:
+    """Leaves one value in each. Gives those that are a sequence on one path and unknown on others.
+
+    That such an operand is a sequence is no fault, since it may be a tensor whenever the call runs.
+    """
+    supposed: tuple[Value, ...] = ()
+    for key, operand in operands.items():
+        if type(operand.value) is Union:
+            operands[key] = Operand(single := _single(operand.value), operand.span)
+            supposed += (single,) if type(single) is Sequence else ()
+        elif type(operand.value) is Constant and _is_unset_flag(operand.value):
+            operands[key] = Operand(Unknown(origins=operand.value.origins), operand.span)
+    return supposed
 
 
 def _is_unset_flag(constant: Constant) -> bool:

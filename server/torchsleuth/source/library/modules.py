@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torchsleuth.source.calls import Call
-from torchsleuth.source.interpreter import forgetting, module_tree
+from torchsleuth.source.interpreter import forgetting, freezing, module_tree
 from torchsleuth.source.interpreter.attribute_views import attribute_view
 from torchsleuth.source.interpreter.autograd import without_grad
 from torchsleuth.source.interpreter.builtin import Handler, Invocation, builtin
@@ -25,6 +25,7 @@ from torchsleuth.source.values import (
     NO_GRAD,
     NONE,
     TRUE,
+    Autograd,
     Bound,
     Device,
     DType,
@@ -179,12 +180,17 @@ def _requires_grad(call: Invocation) -> Value:
     requires = call.flag("requires_grad", True)
     grad = ANY_GRAD if requires is None else LEAF_GRAD if requires else NO_GRAD
     call.record("Module.requires_grad_", call.receiver)
-    module_tree.change_tensors(
-        call.machine,
-        call.instance,
-        lambda tensor: tensor.updated(grad=grad) if tensor.role == "parameter" else tensor,
-    )
+    _switch_gradients(call, grad)
     return call.receiver
+
+
+def _switch_gradients(call: Invocation, grad: Autograd) -> None:
+    def switched(tensor: Tensor) -> Tensor:
+        if tensor.role != "parameter":
+            return tensor
+        return freezing.remember(call.machine, tensor.updated(grad=grad))
+
+    module_tree.change_tensors(call.machine, call.instance, switched)
 
 
 def is_complete(module: Instance) -> bool:
@@ -321,10 +327,10 @@ def _apply(call: Invocation) -> Value:
     function = call.value("fn")
     forgetting.forget(call.machine, function)
     text = function.span.text if type(function) is Function else ""
-    if any(
-        sign in text for sign in (".eval(", ".train(", ".half(", ".float(", ".to(", "requires_grad")
-    ):
+    if any(sign in text for sign in (".eval(", ".train(", ".half(", ".float(", ".to(")):
         module_tree.forget_placement(call.machine, call.instance)
+    if "requires_grad" in text:
+        _switch_gradients(call, ANY_GRAD)
     return call.receiver
 
 

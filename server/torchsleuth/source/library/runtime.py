@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchsleuth.source.calls import Call
-from torchsleuth.source.interpreter import managers
+from torchsleuth.source.interpreter import freezing, managers
 from torchsleuth.source.interpreter.autograd import run_backward
 from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.conditions import boolean
@@ -137,7 +137,7 @@ def _parameter(call: Invocation) -> Value:
     changes = {"values": ANY_RANGE, "activation": None, "presumed": False, "library": "torch"}
     parameter = data.derive(role="parameter", grad=grad, origins=origins, **changes)
     call.record(call.name, parameter)
-    return parameter
+    return freezing.remember(call.machine, parameter)
 
 
 @builtin("Tensor.backward", signature="input, gradient, retain_graph, create_graph")
