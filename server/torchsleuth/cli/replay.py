@@ -88,12 +88,12 @@ def command(
         else:
             report = replays.of_files(request, project)
     recorded = report.replay and report.replay.recording
-    if try_fix:
+    if try_fix and report.replay:
         fix = _chosen_fix(report, try_fix, root)
         click.echo(f"Trying, with your files left as they are: {printable(fix.title)}", err=True)
         with running.progress("Replaying") as show:
             replays = Replays(show, engine=replays.engine)
-            report, project = replays.of_fix(replace(request, recording=recorded), project, fix)
+            report, project = replays.of_fix(request, project, fix, report.replay)
     elif report.findings and recorded and trial_seconds() and not patch:
         listed.remember(root, recorded, report.findings[0].fixes)
     output.print_report(report, project, style)

@@ -98,6 +98,7 @@ class Engine:
         project = with_command(project, result.command)
         trials = trials and CommandTrials(trials, project)
         report = self._diagnosed(failures, project, "replay", trials, result.files_read)
+        result = result.in_view_of(report.findings[0]) if report.findings else result
         report = replace(report, replay=result)
         if result.card:
             return self._with_count(report, result, project, means)

@@ -53,13 +53,20 @@ class Replays:
         result = replay_or_count(request, self.progress, self.stop.is_set, investigate, examine)
         return explained[0] if explained else self.engine.explain_replay(result, project)
 
-    def of_fix(self, request: ReplayRequest, project: Project, fix: Fix) -> tuple[Report, Project]:
-        """The report's places are in the project that comes with it, which has the edit."""
+    def of_fix(
+        self, request: ReplayRequest, project: Project, fix: Fix, shown: ReplayResult
+    ) -> tuple[Report, Project]:
+        """`fix` is for the failure that was `shown`.
+
+        The report's places are in the project that comes with it, which has the edit.
+        """
         contents = fixed_contents(fix.edits, project)
         texts = {path: text for path, text in contents.items() if isinstance(text, str)}
         notebooks = {path: new for path, new in contents.items() if not isinstance(new, str)}
         texts |= as_replacement(fix.command)
-        result = self._run(replace(request, replacements=texts, notebooks=notebooks))
+        saved = {path: old for path in notebooks if (old := project.notebook(path))}
+        request = replace(_against(request, shown), notebooks=notebooks, earlier_notebooks=saved)
+        result = self._run(replace(request, replacements=texts))
         project = project.edited(contents)
         return self.engine.explain_replay(result, project), project
 
@@ -90,16 +97,15 @@ class Replays:
             return request, ["Your files pass without the patch too."]
         if now.outcome != "next-failure":
             return request, []
-        device = recording.forced_device or (None if now.device == "cpu" else now.device)
-        afresh = replace(
-            request,
-            afresh=True,
-            command=now.command,
-            cwd=recording.cwd,
-            device=request.device or device,
-            environment=recording.environment,
-        )
-        return afresh, ["Your edits since the recording led to a new failure, which was recorded."]
+        note = "Your edits since the recording led to a new failure, which was recorded."
+        return _against(request, now), [note]
 
     def _run(self, request: ReplayRequest) -> ReplayResult:
         return replay_or_count(request, self.progress, self.stop.is_set)
+
+
+def _against(request: ReplayRequest, shown: ReplayResult) -> ReplayRequest:
+    """Has an edit judged against the failure that was shown, which may not be the recorded one."""
+    is_new = shown.failures and shown.outcome in ("next-failure", "not-reproduced")
+    earlier = shown.failures[0].incident if is_new else request.earlier
+    return replace(request, recording=shown.recording, earlier=earlier)

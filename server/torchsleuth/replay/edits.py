@@ -69,6 +69,8 @@ class Watched:
 class Edits:
     """`before` holds the recorded content of the edited files, and `after` their content now.
 
+    `recorded` is what to lay over the files on disk to run the recorded source. It also has the
+    files whose replacement undoes an edit that was saved.
     `unkept` are files that have changed but were too large or too private to keep a copy of.
     `unread` are replacements that the run was not seen to read, such as a new module, a shell
     script or the command itself.
@@ -78,6 +80,7 @@ class Edits:
         self._recording, self._root = recording, root
         self.before: dict[str, bytes] = {}
         self.after: dict[str, bytes] = {}
+        self.recorded: dict[str, bytes] = {}
         self.unkept: list[str] = []
         unread = replacements.keys() - recording.run.files.keys()
         self.unread = [path for path in unread if not path.endswith(".ipynb")]
@@ -90,6 +93,8 @@ class Edits:
                     self.unkept.append(path)
             elif old != (new := _read(root / path) if new is None else new):
                 self.before[path], self.after[path] = old, new
+            if old is not None and (path in self.before or path in replacements):
+                self.recorded[path] = old
 
     def __bool__(self) -> bool:
         return bool(self.before or self.unkept or self.unread)

@@ -17,6 +17,7 @@ from torchsleuth.replay.edits import Edits, encoded
 from torchsleuth.replay.judging import outcomes, sameness
 from torchsleuth.replay.judging.ladder import Ladder, inspected
 from torchsleuth.replay.judging.outcomes import Verdict
+from torchsleuth.replay.judging.sameness import is_outdated
 from torchsleuth.replay.notebooks.replaying import (
     NotebookReplay,
     NotebookRunner,
@@ -87,14 +88,18 @@ def _run(
 
 
 def choose_recording(request: ReplayRequest, store: Store) -> Recording | None:
-    if request.afresh:
-        return None
     if request.recording:
-        return store.get(request.recording)
+        named = store.get(request.recording)
+        if not is_outdated(named, request.earlier):
+            return named
+        later = store.find(named.command, named.cwd)
+        if later and later.failed and not is_outdated(later, request.earlier):
+            return later
+        return named
     if request.command:
         found, earlier = store.find(request.command, request.cwd), request.earlier
         if found and earlier:
-            return found if _shows(earlier, found.run.failures) else None
+            return found if found.run.failures and not is_outdated(found, earlier) else None
         return found if found and (found.failed or request.cursor) else None
     latest = [r for r in store.list() if r.run.processes][:1] if request.cursor else []
     recording = latest[0] if latest else store.last_failure()
@@ -107,9 +112,7 @@ def choose_recording(request: ReplayRequest, store: Store) -> Recording | None:
 
 
 def _shows(earlier: Incident, failures: tuple[FailureRecord, ...]) -> bool:
-    """A log spells paths in its own way, so only the error is compared."""
-    tests = (sameness.reads_alike, sameness.may_lie_behind)
-    return any(test(earlier, failure.incident) for test in tests for failure in failures)
+    return any(sameness.shows(earlier, failure.incident) for failure in failures)
 
 
 class _Replay:
@@ -137,7 +140,7 @@ class _Replay:
         request, recording = self._request, self._runner.recording
         if request.cursor:
             return self._to_cursor(recording)
-        if recording and recording.run.cause:
+        if recording and recording.run.cause and not is_outdated(recording, request.earlier):
             return self._replay(recording, recording.run.cause)
         is_edited = bool(request.earlier_texts or request.replacements)
         if not is_edited:
@@ -157,6 +160,9 @@ class _Replay:
         files = encoded(self._request.earlier_texts, self._request.root)
         plan = Plan("Running from the start", "end", files=files, shown=False, records=True)
         killed = self._runner.recording
+        if killed and killed.run.cause:
+            # It is outdated, and lends only its command and seeds.
+            return self._runner.attempt(plan)
         if killed and not (files or Edits(killed, self._store.root, self._scripts)):
             resume = rungs.snapshots_before(killed, killed.steps)
             onward = replace(plan, purpose="Resuming", method="snapshot", resume=resume)

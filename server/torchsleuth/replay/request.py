@@ -33,14 +33,15 @@ class ReplayRequest:
 
     The run to replay is the one named by `recording`, else the latest of `command` in `cwd`, else
     the last recorded failure. A `command` that has no recording runs from the start, and is
-    compared with `earlier`, the failure that its terminal showed, if there is one. `python` is the
+    compared with `earlier`, the failure that its terminal showed, if there is one. So does a
+    named recording of some other failure than `earlier`, with its own seeds. `python` is the
     interpreter that a bare `python` in the command stands for. `device` defaults to the recorded
     one, and without a recording to CUDA where there is one.
 
     `earlier_texts` are the files edited since that failure, as they were then: with them, a run
     that had no recorder can still have its fix judged. `replacements` are texts that the program
     reads in place of the files; bytes are taken as they are, and None removes the file. Both are
-    keyed by path from the root. With `afresh`, the command's recordings are not used.
+    keyed by path from the root.
     `cursor` asks for the tensors on that line. With `debug`, the program waits for a debugger on
     the loopback port that is passed to that callback. `budget` is in seconds. `environment` holds
     the variables of the terminal that the command ran in, which are laid over our own. With
@@ -71,4 +72,3 @@ class ReplayRequest:
     cell: int | None = None
     scripts: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     rehearsal: Mapping[str, object] | None = None
-    afresh: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
 
 # The rungs of the ladder: resume and seek, resume by drawing and discarding, start from the seeds.
 Method = Literal["snapshot", "drain", "start"]
+
+_ABOUT_A_VALUE = re.compile(
+    r"tensor|array|shape|size|dim|axis|length|index|bound|range|type|device|grad|value|assert"
+    r"|\b(?:nan|inf|none|zero|empty)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,14 @@ class ReplayResult:
 
     def in_view_of(self, cause: Finding) -> ReplayResult:
         """An edit has not worked if the blame for the next failure leads back to it."""
-        overlaps = (_overlap(place, span) for place in cause.places for span in self.edited)
-        if not (self.edit_worked and any(overlaps)):
+        if not self.edit_worked:
+            return self
+        # The suspects of an unexplained error are all that feeds its line, so the model is among
+        # them even if a folder is missing. They count only if the error is about a value.
+        is_unexplained = cause.rule == "unrecognized-error"
+        is_unrelated = is_unexplained and not _ABOUT_A_VALUE.search(cause.message)
+        places = [cause.location] if is_unrelated and cause.location else cause.places
+        if not any(_overlap(place, span) for place in places for span in self.edited):
             return self
         summary = "The run now fails in another way, and what the edit wrote has a part in that."
         return replace(self, edit_worked=False, summary=summary)

@@ -52,7 +52,7 @@ class Ladder:
             "step" if is_hidden else "verdict",
             target=replace(known.target, input=None) if known else self.target,
             watched=edits.watched_before(incident),
-            files=edits.before,
+            files=edits.recorded,
             shown=not edits,
         )
         methods = _METHODS[_METHODS.index(known.method) if known else 0 : -1]
@@ -121,6 +121,8 @@ class Ladder:
             input=facts.input if is_watched else None,
             data_loop=self.target.data_loop or target.data_loop,
             always_ran=ran >= chances,
+            watched_runs=ran,
+            resumed_at=facts.resumed_at,
             learning=facts.learning,
             passes=facts.passes,
             watched_rows=facts.watched_rows,

@@ -43,7 +43,7 @@ def has_got_past(rung: Rung, attempt: Attempt, failure: FailureRecord) -> bool:
     if facts.same_input:
         return True
     # Within one step, the count of its runs tells apart layers that share their code.
-    is_comparable = (facts.resumed_at or 0) == target.resumed_at
+    is_comparable = facts.resumed_at == target.resumed_at
     is_same_step = failure.step == target.step and (stretch == 1 or not failure.step)
     return is_comparable and is_same_step and facts.watched_share[0] >= target.watched_runs
 

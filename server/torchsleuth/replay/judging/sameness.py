@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 
 from torchsleuth.logs import Frame, Incident
 from torchsleuth.replay.edits import Edits
+from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
 
 _PARTICULARS = re.compile(r"\[[^\]]*\]|\S*[/\\]\S+|-?\d[\d.e+-]*|\b(?:nan|inf)\b")
@@ -67,7 +68,17 @@ def shows(earlier: Incident, now: Incident) -> bool:
     return reads_alike(earlier, now) or may_lie_behind(earlier, now)
 
 
-def is_raised_elsewhere(earlier: Incident, recorded: Incident) -> bool:
+def is_outdated(recording: Recording, earlier: Incident | None) -> bool:
+    """Whether it recorded another failure than `earlier`, the one that the user last saw."""
+    if earlier is None or not recording.run.failures:
+        return False
+    return not any(
+        shows(earlier, each.incident) and not _is_raised_elsewhere(earlier, each.incident)
+        for each in recording.run.failures
+    )
+
+
+def _is_raised_elsewhere(earlier: Incident, recorded: Incident) -> bool:
     """Whether a traceback that quotes its source lacks the statement where `recorded` failed."""
     site = site_of(recorded)
     if site is None or any(is_late(each) or is_compiled(each) for each in (earlier, recorded)):

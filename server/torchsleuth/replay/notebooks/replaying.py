@@ -80,7 +80,9 @@ class NotebookReplay:
         kept = (recording.kept_file(path) or b"") if recording else b""
         order = scripts.order_after(kept.decode(errors="replace"), now)
         is_elsewhere = order and cell and then == now and cell not in order.cells
-        if order is None or (is_elsewhere and request.command and not request.recording):
+        is_outdated = recording is not None and sameness.is_outdated(recording, request.earlier)
+        is_other = is_elsewhere and request.command and not request.recording
+        if order is None or is_outdated or is_other:
             recording, first = None, leading_to(then, cell)
             script = scripts.script_of(path, then, first)
             order = first if then == now else scripts.order_after(script, now) or first
