@@ -23,7 +23,7 @@ class Trials(Protocol):
     """Runs the program with some files' texts replaced.
 
     `screen` is a quick look at the failing step, and `judge` the verdict that a user would get.
-    `setback` is how the latest screen failed.
+    `setback` is how the latest of either failed.
     """
 
     def screen(self, texts: Mapping[str, str]) -> Outcome: ...
@@ -68,7 +68,9 @@ def screen(
         tried.add(key)
         trials.report(f"Trying edit {len(tried)}, on {guess.place}")
         guess.learn(trials.screen(texts), is_real=effort.is_real)
-        feedback.take(guess, trials.setback())
+        setback = trials.setback()
+        guess.got_further = bool(setback and setback.is_behind)
+        feedback.take(guess, setback)
         if guess.outcome == "passed" and varied < _MOST_VARIED:
             varied += _vary(guess, feedback.variations_of(guess), trials, project)
         if guess is fullest_undoing and guess.outcome == "reproduced":
@@ -103,6 +105,9 @@ def judge(guesses: Sequence[Guess], trials: Trials, project: Project) -> dict[Gu
             break
         trials.report(f"Testing the edit on {guess.place}")
         verdicts[guess] = trials.judge(texts_after(guess.edits, project) or {})
-        if verdicts[guess] in _FAILURES:
+        setback = trials.setback()
+        guess.got_further = bool(setback and setback.is_behind)
+        # A second fault, further on, is no reason to doubt the edit.
+        if verdicts[guess] in _FAILURES and not guess.got_further:
             guess.learn(verdicts[guess], is_real=True)
     return verdicts

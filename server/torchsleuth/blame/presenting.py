@@ -124,19 +124,20 @@ def _fixes(
     suspects: Sequence[Suspect], verdicts: Mapping[Guess, Outcome], since: str
 ) -> Iterator[Fix]:
     for guess in offered(suspects, verdicts):
-        outcome = verdicts.get(guess)
-        if guess.repair is not None:
-            yield replace(guess.repair, outcome=outcome)
-        elif guess.change is not None:
-            assumption = "the change was a mistake, and nothing else relies on it"
-            what = "these changes" if guess.features["several_undone"] else "the change"
-            yield Fix(f"Undo {what} since {since}", guess.edits, assumption, outcome)
-        elif guess.candidate is not None:
-            old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
-            assumption = "this is what was meant; another edit may clear the failure too"
-            yield Fix(
-                guess.candidate.title or f"Change {old} to {new}", guess.edits, assumption, outcome
-            )
+        if fix := _fix_of(guess, since):
+            yield replace(fix, outcome=verdicts.get(guess), got_further=guess.got_further)
+
+
+def _fix_of(guess: Guess, since: str) -> Fix | None:
+    if guess.repair is None and guess.change is not None:
+        assumption = "the change was a mistake, and nothing else relies on it"
+        what = "these changes" if guess.features["several_undone"] else "the change"
+        return Fix(f"Undo {what} since {since}", guess.edits, assumption)
+    if guess.repair is None and guess.candidate is not None:
+        old, new = _quoted(guess.candidate.span.text), _quoted(guess.candidate.text)
+        assumption = "this is what was meant; another edit may clear the failure too"
+        return Fix(guess.candidate.title or f"Change {old} to {new}", guess.edits, assumption)
+    return guess.repair
 
 
 def _failed_repairs(verdicts: Mapping[Guess, Outcome], listed: Sequence[Fix]) -> Iterator[Fix]:

@@ -34,6 +34,7 @@ class Guess:
     """The guess that `place` is wrong: in a way that `edits` mend or, without any, some other way.
 
     The edits come from a rule's `repair`, from a `candidate`, or from undoing a `change`.
+    They `got_further` if a run with them got past the failure, and then met another.
     """
 
     place: Location
@@ -45,6 +46,7 @@ class Guess:
     change: Change | None = None
     note: str = ""
     outcome: Outcome | None = None
+    got_further: bool = False
     odds: float = field(init=False)
     line: tuple[str, int] = field(init=False)
     shift: Shift | None = field(init=False)

@@ -38,6 +38,7 @@ class Fix:
     A safe one keeps the program's meaning on every path and under every flag, which the values
     of one run cannot show. Any other states its `assumption`. `outcome` is that of a replay with
     these edits, or None if none has tried them. One that changes the `command` has no edits.
+    `got_further` says of a `next-failure` that the replay got past the finding's own failure.
     """
 
     title: str
@@ -45,6 +46,7 @@ class Fix:
     assumption: str | None = None
     outcome: Outcome | None = None
     command: tuple[Rewording, ...] = ()
+    got_further: bool = False
 
     @property
     def safety(self) -> Safety:

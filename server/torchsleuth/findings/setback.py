@@ -8,8 +8,12 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Setback:
-    """`when` compares it with the original failure. `before` and `after` are the messages."""
+    """`when` compares it with the original failure. `before` and `after` are the messages.
+
+    `is_behind` says that the edit cleared the original failure, and this one lay behind it.
+    """
 
     when: Literal["earlier", "then", "later"]
     before: str = ""
     after: str = ""
+    is_behind: bool = False

@@ -78,7 +78,7 @@ def _with_verdicts(mark: Mark, replays: FixReplays, workspace: Workspace) -> Mar
             known.append(Tried(replay.result.outcome, is_stale, replay))
         if fix.outcome and mark.cause:
             is_stale = workspace.revision(mark.folder, mark.cause.basis).has_changes
-            known.append(Tried(fix.outcome, is_stale))
+            known.append(Tried(fix.outcome, is_stale, got_further=fix.got_further))
         if known:
             verdicts[fix.title] = min(known, key=lambda tried: tried.is_stale)
     return replace(mark, tried=verdicts) if verdicts else mark
@@ -124,13 +124,17 @@ def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision)
     twin = next((other for other in sourced if is_same_fault(finding, other)), None)
     cause.source_backed |= twin is not None
     place = cause.finding.location or cause.finding.raised_at
+    is_applied = any(map(revision.was_applied, cause.finding.fixes))
     is_edited = (
         (place is not None and revision.was_edited(place))
         or (cause.source_backed and twin is None)
-        or any(map(revision.was_applied, cause.finding.fixes))
+        or is_applied
         or (finding.incident is None and revision.is_silenced(finding))
     )
-    if twin and not finding.fixes:
+    if is_applied:
+        # The fixes are alternatives, and a second one on top of the first would do harm.
+        finding = replace(finding, fixes=())
+    elif twin and not finding.fixes:
         finding = replace(finding, fixes=twin.fixes)
     fallout = tuple(map(revision.finding, cause.fallout))
     return Mark(cause.id, run.folder, finding, fallout, run, cause, is_edited)

@@ -13,7 +13,7 @@ from functools import cached_property
 from torchsleuth.findings import InputError, Outcome, Setback
 from torchsleuth.replay import rungs
 from torchsleuth.replay.attempts import Attempt, Plan
-from torchsleuth.replay.edits import Edits, encoded, stamp
+from torchsleuth.replay.edits import Edits, Files, encoded, stamp
 from torchsleuth.replay.judging import outcomes
 from torchsleuth.replay.judging.ladder import Ladder
 from torchsleuth.replay.notebooks.scripts import edited_script
@@ -30,7 +30,8 @@ _PATIENCE_SHARE = 1 / 6
 # An edit may take this many times as long as the unedited source, and then a little more.
 _SLOWDOWN, _LEEWAY_SECONDS = 3, 2.0
 
-_Try = Callable[[Edits, dict[str, bytes], Rung], Outcome]
+_Try = Callable[[Edits, Files, Rung], Outcome]
+_BEHIND = Setback("later", is_behind=True)
 
 
 def trial_seconds() -> float:
@@ -76,11 +77,12 @@ class Trials:
         return self._try("screen", self._screen, texts) if self.may_screen() else "not-reached"
 
     def setback(self) -> Setback | None:
-        """How the latest screen failed, if it did."""
+        """How the latest screen or verdict failed, if it did."""
         return self._setback
 
     def judge(self, texts: Mapping[str, str]) -> Outcome:
         """The verdict that a replay gives on the edit, with less patience."""
+        self._setback = None
         return self._try("judge", self._judge, texts) if self.may_judge() else "not-reached"
 
     def may_screen(self) -> bool:
@@ -178,7 +180,7 @@ class Trials:
         """A run that fails at once says little about how long its first steps take."""
         return max(self._control * _SLOWDOWN, self._reproduction / 2) + _LEEWAY_SECONDS
 
-    def _screen(self, edits: Edits, files: dict[str, bytes], rung: Rung) -> Outcome:
+    def _screen(self, edits: Edits, files: Files, rung: Rung) -> Outcome:
         watched = edits.watched_now(rung.incident)
         plan = Plan("Trying an edit", "step", target=rung.target, watched=watched, files=files)
         limit, resume = self._limit, rung.resuming(self._ladder.snapshots)
@@ -200,28 +202,32 @@ class Trials:
         self._runner.allow(limit)
         attempt = self._runner.attempt(plan)
         tolerated = [f.incident for f in self._shown.run.failures if f.time < self._cause.time]
-        outcome = outcomes.judge_edit(rung, edits, attempt, tolerated).outcome
-        self._setback = self._compare(attempt, outcome)
-        return attempt, outcome
+        verdict = outcomes.judge_edit(rung, edits, attempt, tolerated)
+        self._setback = self._compare(attempt, verdict)
+        return attempt, verdict.outcome
 
-    def _compare(self, attempt: Attempt, outcome: Outcome) -> Setback | None:
+    def _compare(self, attempt: Attempt, verdict: outcomes.Verdict) -> Setback | None:
         """The failing statement is the clock: it tells apart layers that share their code."""
         failure, runs = attempt.run.cause, _runs_of_failing_statement(attempt)
+        if verdict.edit_worked:
+            return _BEHIND
         if failure is None or not self._control_runs:
             return None
         if runs < self._control_runs:
             return Setback("earlier")
         is_there = attempt.signalled("raised")
-        if runs > self._control_runs or (outcome != "reproduced" and not is_there):
+        if runs > self._control_runs or (verdict.outcome != "reproduced" and not is_there):
             return Setback("later")
         return Setback("then", self._cause.incident.headline, failure.incident.headline)
 
-    def _judge(self, edits: Edits, files: dict[str, bytes], rung: Rung) -> Outcome:
+    def _judge(self, edits: Edits, files: Files, rung: Rung) -> Outcome:
         patience = trial_seconds() * _PATIENCE_SHARE
         left = max(self._budget - self._spent["judge"], 2 * self._limit + patience)
         seconds = min(left, self._runner.seconds_left)
         self._runner.allow(seconds)
-        return self._ladder.verify(edits, rung, files, seconds, patience)[1].outcome
+        _, verdict = self._ladder.verify(edits, rung, files, seconds, patience)
+        self._setback = _BEHIND if verdict.edit_worked else None
+        return verdict.outcome
 
 
 def _runs_of_failing_statement(attempt: Attempt) -> int:

@@ -32,6 +32,7 @@ class Tried:
     outcome: Outcome
     is_stale: bool
     replay: FixReplay | None = None
+    got_further: bool = False
 
     @property
     def worked(self) -> bool:
@@ -42,4 +43,4 @@ class Tried:
     @property
     def failed(self) -> bool:
         is_judged = self.outcome in ("reproduced", "hidden", "next-failure", "failed")
-        return is_judged and not (self.worked or self.is_stale)
+        return is_judged and not (self.worked or self.got_further or self.is_stale)
