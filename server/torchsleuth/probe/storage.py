@@ -20,7 +20,7 @@ STORE = ".torchsleuth"
 MANIFEST = "recording.json"
 FILES = "files"
 SNAPSHOT_MEMBER = "entries"
-# Beside a recording's folder, and no part of it: its command with the secrets in.
+# A file beside a recording's folder, never exported, with the command and its secrets.
 COMMAND_SUFFIX = ".command"
 CLEANED_COMMAND = "cleaned_command"
 DOTENV = ".env"
@@ -77,7 +77,7 @@ def new_manifest(
 
 
 def role_of(root: str, arguments: Sequence[str]) -> str:
-    """What the same process is known by in another run of the command."""
+    """Returns a hash that identifies the same process in another run of the command."""
     from hashlib import sha256
 
     words = [word.replace(os.path.realpath(root), "") for word in arguments]
@@ -96,7 +96,7 @@ def recordings_folder(root: str) -> str:
 
 
 def refuse_links(root: str) -> None:
-    """A repository can bring a `.torchsleuth` that points at any folder of whoever clones it."""
+    """Raises if the store is a link, which a cloned repository could point at any folder."""
     for folder in (os.path.join(root, STORE), recordings_folder(root)):
         if os.path.islink(folder):
             raise OSError(errno.ELOOP, f"{os.path.relpath(folder, root)} is a symbolic link")
@@ -114,7 +114,7 @@ def create_store(root: str) -> None:
 
 
 def make_private(root: str) -> None:
-    """For a store that is open to others, as one from an archive or a checkout is."""
+    """Removes others' permissions, which a store from an archive or a checkout has."""
     store = os.path.join(root, STORE)
     if os.name != "nt" and _close_to_others(store):
         for parent, folders, files in os.walk(store):
@@ -151,7 +151,7 @@ def create_recording(manifest: Mapping[str, Any]) -> None:
 def set_secrets_aside(
     manifest: Mapping[str, Any], folder: str, known: Secrets | None = None
 ) -> dict[str, Any]:
-    """The manifest as the recording in `folder` may hold it."""
+    """Returns the manifest without secrets, and saves the real command beside `folder`."""
     if known is None:
         known = Secrets()
         known.learn_environment(os.environ)
@@ -190,7 +190,7 @@ def drafting(path: str) -> Iterator[str]:
 
 
 def put_in_place(draft: str, path: str) -> None:
-    """Windows refuses for as long as anyone reads the old file, and the server polls some."""
+    """Retries, as Windows refuses while the old file is being read, and the server polls some."""
     deadline = time.monotonic() + _READER_SECONDS
     while True:
         try:
@@ -208,7 +208,7 @@ def write_json(path: str, document: object) -> None:
 
 @contextlib.contextmanager
 def admitting_failure(folder: str) -> Iterator[None]:
-    """For a replay's writes to its `folder`. The server hears of an error; the program does not."""
+    """Reports a failed write in `folder` to the server, and hides it from the program."""
     try:
         yield
     except OSError:

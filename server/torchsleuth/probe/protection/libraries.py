@@ -1,4 +1,4 @@
-"""Libraries that reach the disk from native code, where the overlay is in Python alone."""
+"""Redirects the paths given to libraries that write from native code, where there is no tracer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..interception import Patches, after_import
 from .operations import Operations
 
 _USUAL_TEMPORARY = "TORCHSLEUTH_USUAL_TMPDIR"
-# Compilers fill these caches from other programs, and load the results by path.
+# Caches that external compilers write to, and from which the results are loaded by path.
 _CACHES = (
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"),
     *("CUDA_CACHE_PATH", "NUMBA_CACHE_DIR"),
@@ -18,7 +18,7 @@ _CACHES = (
 
 
 class _PathArgument(NamedTuple):
-    """`use` is `read`, `write` or `update`; `by-mode` looks at the argument that follows."""
+    """`use` is `read`, `write` or `update`, or `by-mode` to decide by the next argument."""
 
     function: str
     position: int
@@ -82,7 +82,7 @@ def _redirect_library(
         try:
             Patches().wrap(owner, name, functools.partial(_call, operations, argument))
         except TypeError:
-            continue  # An immutable native class, whose writes the kernel refuses.
+            continue  # A native class that cannot be patched. The kernel refuses its writes.
 
 
 def _call(
@@ -110,7 +110,7 @@ def _translated(operations: Operations, path: Any, use: str) -> Any:
             return operations.readable_path(path)
         return operations.writable_path(path, keep_contents=use == "update")
     except OSError:
-        # The library words the failure itself, unless only the overlay knows of it.
+        # Lets the library raise its own error, unless the real path would wrongly work.
         if use != "read" and os.fspath(path) and _really_exists(os.path.dirname(path)):
             raise
         if use == "read" and _really_exists(path):
@@ -136,7 +136,7 @@ def _really_exists(path: Any, access: Any = os.access) -> bool:
 
 
 def name_private_temporary_folder(private: str) -> str:
-    """Tells other programs of it, and returns the usual one."""
+    """Points `TMPDIR` and compilers' caches at `private`, and returns the usual folder."""
     usual = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
     os.environ["TMPDIR"] = private
     os.environ.update({name: os.path.join(private, name.lower()) for name in _CACHES})
@@ -144,7 +144,7 @@ def name_private_temporary_folder(private: str) -> str:
 
 
 def use_private_temporary_folder(private: str) -> None:
-    """New temporary files are real, so sockets and native code work on them.
+    """Puts new temporary files outside the overlay, so sockets and native code work on them.
 
     `tempfile.gettempdir()` stays as it was, since programs keep data under it by name.
     """

@@ -54,7 +54,7 @@ class Operations:
         return self._overlay.prepare(entry)
 
     def own_copy(self, entry: Entry, keep_contents: bool = True) -> str:
-        """The upper side of an entry, made from the lower one if need be."""
+        """Returns the entry's writable upper path, copying the real file there if needed."""
         upper = self._overlay.prepare(entry)
         if entry.lower and not entry.changed and not entry.direct:
             if entry.is_folder:
@@ -157,7 +157,7 @@ class Operations:
         if source.changed or source.direct or source.is_folder or target.direct:
             _real.link(self.own_copy(source), place, **_LINK_ITSELF)
         else:
-            # Installers link whole environments out of their caches, so this must copy nothing.
+            # Installers hard-link whole environments from their caches, so nothing is copied here.
             self._overlay.set_lower(target, source.lower)
 
     def unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
@@ -230,7 +230,7 @@ class Operations:
             raise failure(errno.EISDIR, name)
 
     def change_attribute(self, function: Any, path: Any, *args: Any, **options: Any) -> Any:
-        """`chmod`, `utime`, `truncate` and the like, which Landlock mostly lets through."""
+        """Redirects `chmod`, `utime`, `truncate` and the like, which Landlock mostly allows."""
         if isinstance(path, int):
             if not self._is_real_file(path):
                 return function(path, *args, **options)
@@ -283,7 +283,7 @@ def _copy(source: str, target: str, keep_contents: bool = True) -> None:
 
 
 def _seek_data(file: Any) -> bool:
-    """A database may be a terabyte of holes. False when only a hole is left."""
+    """Skips a sparse file's holes, which may be a terabyte. False if no data is left."""
     try:
         file.seek(file.tell(), getattr(os, "SEEK_DATA", os.SEEK_SET))
     except OSError as error:
@@ -295,7 +295,7 @@ def _move(source: str, target: str) -> None:
     try:
         _real.replace(source, target)
     except OSError as error:
-        # Shared memory is another file system, and the first Landlock forbids every such move.
+        # EXDEV: shared memory is another file system, and Landlock 1 forbids moves across folders.
         if error.errno != errno.EXDEV or stat.S_ISDIR(_real.lstat(source).st_mode):
             raise
         _copy(source, target)

@@ -1,8 +1,8 @@
 """A writable view of the file system, kept on disk so that many processes can share it.
 
-What the program writes at `/a/b` lies at `files/a/b` in the scratch folder: the upper layer. The
-lower layer is the real file system. A mark beside an upper entry says that its lower side is
-hidden, after a removal, or lies elsewhere, after a rename, so neither copies anything.
+The lower layer is the real file system. What the program writes at `/a/b` goes to the upper layer,
+at `files/a/b` in the scratch folder. A mark file beside an upper entry says that the lower entry is
+hidden (after a removal) or is at another path (after a rename), so neither operation copies data.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _MARK = ".torchsleuth-mark-"
 _MOST_LINKS = 40
 _SYSTEM = ("/dev", "/proc", "/sys")
 SHARED_MEMORY = "/dev/shm"
-# A link in the scratch folder to the upper side of shared memory, which has to be in memory too.
+# A link in the scratch folder to the upper layer for /dev/shm, which must be in memory too.
 SHARED_MEMORY_LINK = "shm"
 # Clients of NVIDIA's multi-process service share these with its daemon.
 _DRIVER_MEMORY = "/dev/shm/cuda.shm."
@@ -58,13 +58,13 @@ class Entry(NamedTuple):
 
     @property
     def real(self) -> str:
-        """Where to read it. For a missing entry, a place where nothing is either."""
+        """The path to read it from. For a missing entry, a path that does not exist either."""
         prefer_lower = self.is_folder or not self.changed
         return self.lower if self.lower is not None and prefer_lower else self.upper
 
 
 class Overlay:
-    """One that is `exclusive` makes every change itself, and so can remember what it has found."""
+    """An `exclusive` overlay is the only one to make changes, so it can cache folder look-ups."""
 
     def __init__(self, scratch: str, writable: Sequence[str] = (), exclusive: bool = False) -> None:
         self.scratch = scratch = os.path.realpath(scratch)
@@ -94,7 +94,7 @@ class Overlay:
         return self.program_path(getcwd())
 
     def program_path(self, real: str) -> str:
-        """What the program calls a place on the upper side. Any other is returned as it is."""
+        """Maps a path in the upper layer to the program's name for it. Others are unchanged."""
         if (real + os.sep).startswith(self._memory + os.sep):
             return SHARED_MEMORY + real[len(self._memory) :]
         if not real.startswith(self.files + os.sep):
@@ -152,11 +152,11 @@ class Overlay:
     def _child(self, folder: Entry, name: str) -> Entry:
         path = folder.path.rstrip(os.sep) + os.sep + name
         if path == SHARED_MEMORY:
-            # People keep data there, so it counts as an ordinary folder.
+            # People keep data in /dev/shm, so it is overlaid like an ordinary folder.
             changed = bool(_mode(self._memory))
             return Entry(path, self._memory, path, _mode(path), changed, plain=folder.plain)
         if path in (self.files, self._memory) and os.name != "nt":
-            # Programs come by the upper side's real names, as in /proc/self/maps.
+            # Programs can learn the upper layer's real paths, as from /proc/self/maps.
             return self.find(SHARED_MEMORY if path == self._memory else "/")._replace(plain=False)
         if folder.direct or path in self._direct or path.startswith(_DRIVER_MEMORY):
             return Entry(path, path, path, _mode(path), direct=True, plain=folder.plain)
@@ -201,7 +201,7 @@ class Overlay:
 
 
 def _is_inside_system(entry: Entry) -> bool:
-    """Links there, such as /proc/self, mean something to the kernel alone."""
+    """Whether it is under /dev, /proc or /sys, whose links only the kernel can resolve."""
     return entry.direct and entry.path.startswith(tuple(top + "/" for top in _SYSTEM))
 
 

@@ -1,4 +1,4 @@
-"""Which processes and addresses are the replay's own, where no tracer is there to see it."""
+"""Records which processes and addresses belong to the replay, where there is no tracer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which programs may run where nothing can hold their writes back."""
+"""Decides which programs may run on systems that cannot confine their writes."""
 
 from __future__ import annotations
 

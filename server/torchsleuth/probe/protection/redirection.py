@@ -28,7 +28,7 @@ _PATH_TESTS = {"exists": bool, "isdir": stat.S_ISDIR, "isfile": stat.S_ISREG}
 
 
 class Replacement:
-    """Like a built-in function and unlike a Python one, it is not bound when kept in a class."""
+    """A callable object, so that like the built-in it replaces, it is not bound as a method."""
 
     def __init__(self, original: Any, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)
@@ -82,7 +82,7 @@ def redirect(operations: Operations) -> None:
 
 
 def _open_file(original: Any, operations: Operations, file: Any, *args: Any, **kwargs: Any) -> Any:
-    # Through an opener, the file object keeps the name that the program gave.
+    # With an opener, the file object keeps the name that the program gave.
     if not isinstance(file, int) and len(args) < 7 and kwargs.get("opener") is None:
         kwargs["opener"] = lambda path, flags: operations.open(path, flags, 0o666)
     return original(file, *args, **kwargs)
@@ -96,7 +96,7 @@ def _test_path(test: Callable[[int], bool], path: Any) -> bool:
 
 
 def _replace_everywhere(replacements: dict[int, Replacement]) -> None:
-    """Modules that are already loaded may hold the originals under names of their own."""
+    """Also replaces the copies that loaded modules have imported under their own names."""
     for name, module in list(sys.modules.items()):
         members = getattr(module, "__dict__", {})
         if name == "_io" or _is_part_of_overlay(members.get("__file__") or ""):

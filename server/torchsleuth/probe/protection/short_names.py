@@ -1,4 +1,7 @@
-"""A socket's path may take 104 bytes, and macOS's temporary folder alone takes over half."""
+"""Gives the scratch folder a short alias, for the sake of the sockets in it.
+
+A socket's path is limited to 104 bytes, and macOS's temporary folder alone takes over half.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ _LONGEST = 48
 
 @contextlib.contextmanager
 def giving_short_name(scratch: str) -> Iterator[None]:
-    """Only a link lies in /tmp, so the files stay on the disk that the user chose."""
+    """Puts only a link in /tmp, so the files stay on the disk that the user chose."""
     link = f"/tmp/sleuth{os.urandom(6).hex()}"
     with contextlib.ExitStack() as cleanup:
         if os.name != "nt" and len(os.fsencode(scratch)) > _LONGEST:

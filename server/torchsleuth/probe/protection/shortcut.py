@@ -1,4 +1,4 @@
-"""Spares the tracer most of the 15,000 looks that importing torch takes at installed files."""
+"""Lets most of the 15,000 file look-ups in `import torch` bypass the tracer, for speed."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ..interception import Patches
 from .overlay import library_folders
 from .redirection import CAPABILITIES, Replacement
 
-# The filter lets `stat` and `open` from this folder through. The kernel ignores it beside an
-# absolute path.
+# A fake `dir_fd` for which the seccomp filter lets `stat` and `open` through untraced. The kernel
+# ignores a `dir_fd` when the path is absolute.
 UNTRACED_FOLDER = -7000
 _stat, _open = os.stat, os.open
 
@@ -28,7 +28,7 @@ def skip_tracer(files: str) -> None:
         if type(path) is str and path.startswith("/") and os.pardir not in path:
             inner = path + "/"
             for folder, upper in libraries.items():
-                # `realpath` looks at every folder on the way.
+                # `realpath` calls `lstat` on every folder above the library too.
                 is_on_the_way = not follows and folder.startswith(inner)
                 if (is_on_the_way or inner.startswith(folder)) and not _exists(upper):
                     return True

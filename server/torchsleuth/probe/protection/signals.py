@@ -21,7 +21,7 @@ def hold_back(scratch: str) -> None:
         return True
 
     def kill(sign: int, original: Any, pid: int, number: int) -> None:
-        # On Windows, signal 0 is Ctrl-C and no harmless question.
+        # Signal 0 only tests for existence, except on Windows, where it is Ctrl-C.
         if (number == 0 and os.name != "nt") or not is_held(sign * pid):
             original(pid, number)
 
@@ -55,7 +55,7 @@ def _is_own(scratch: str, pid: int, is_group: bool) -> bool:
     try:
         session = os.getsid(pid)
     except ProcessLookupError:
-        # The real call says so, unless this is a group that has outlived its leader.
+        # The real call may go ahead and fail, but a group can outlive its leader.
         return not is_group
     except PermissionError:
         return False

@@ -24,7 +24,7 @@ def reroute(scratch: str, gateway: Gateway) -> None:
         claim(scratch, "address", _name(sock, sock.getsockname()))
 
     def send(position: int, original: Any, sock: Any, *args: Any) -> Any:
-        """The address is the last argument, if there are that many."""
+        """Reroutes the address, which is the last argument if there are more than `position`."""
         if len(args) > position and args[-1] is not None:
             args = (*args[:-1], routed(sock, args[-1]))
         return original(sock, *args)
@@ -65,7 +65,7 @@ def _routed(scratch: str, gateway: Gateway, sock: Any, address: Any) -> Any:
         return address
     found = _socket.getaddrinfo(address[0] or None, address[1], sock.family, sock.type)[0][4]
     if sock.type == _socket.SOCK_STREAM and is_local(str(found[0])):
-        # Programs look for a free port, or wait for a server, by being refused.
+        # Passes on a real refusal, which programs use to find a free port or await a server.
         with contextlib.closing(_socket.socket(sock.family)) as probe:
             probe.connect(found)
     return gateway.route(str(found[0]), address[1])
@@ -79,7 +79,7 @@ def _name(sock: Any, address: Any) -> object:
 
 
 def _is_for_debugger() -> bool:
-    """Its adapter is started outside the replay's protection, and so has claimed no port."""
+    """Whether debugpy is calling. Its adapter runs outside the replay, and has claimed no port."""
     frame: Any = sys._getframe()
     while frame and not frame.f_code.co_filename.endswith("pydevd_comm.py"):
         frame = frame.f_back

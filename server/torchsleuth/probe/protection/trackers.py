@@ -1,6 +1,7 @@
-"""Lets experiment trackers carry on without their servers.
+"""Turns experiment trackers off, or to offline mode.
 
-The gateway holds back any tracker. These would only wait or fail on its stand-in answers.
+The gateway holds back every tracker's requests, but these would hang or fail on its made-up
+answers.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _OFF = {
 def switch_off(scratch: str) -> None:
     os.environ.update(_OFF, COMET_OFFLINE_DIRECTORY=os.path.join(scratch, "tmp"))
 
-    # An argument in the script outranks the environment.
+    # A `mode` argument in the script overrides the environment, so it is replaced too.
     def force(library: str, function: str, mode: str) -> None:
         def in_mode(original: Any, *args: Any, **kwargs: Any) -> Any:
             return original(*args, **{**kwargs, "mode": mode})

@@ -41,7 +41,7 @@ class Cast(Register):
         return [module for module in modules if id(module) not in parts]
 
     def frames(self) -> list[FrameType]:
-        """The user's own that are running, outermost first."""
+        """Returns the user's running frames, outermost first."""
         relative = self._project.relative
         return [frame for frame in callers(sys._getframe()) if relative(frame.f_code.co_filename)]
 
@@ -70,7 +70,7 @@ class Cast(Register):
         return dict(reversed(list(self._variables())))
 
     def _variables(self) -> Iterator[tuple[int, str]]:
-        """The best names first: a variable's own, and then those of what it holds."""
+        """Yields ids with names, best first: variables, and then their attributes."""
         scopes = [variables_of(frame) for frame in self.frames()]
         scopes += self._project.modules().values()
         found = [item for scope in scopes for item in peeking.named(scope).items()]
@@ -84,7 +84,7 @@ class Cast(Register):
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
-    """Before Python 3.13, a function would hold on to what `f_locals` showed, tensors included."""
+    """Reads the locals, and clears the copy that would keep tensors alive before Python 3.13."""
     shown = frame.f_locals
     variables = dict(shown)
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(shown) is dict and not frame.f_trace:
@@ -103,5 +103,5 @@ def _name_parts(module: Any, name: str, names: dict[int, str]) -> None:
 
 
 def forward_code(module: Any) -> Any:
-    """None if it is not Python's. The class of a scripted module refuses to give `forward`."""
+    """Returns the code of `forward`, or None for a scripted module or a native one."""
     return getattr(getattr(type(module), "forward", None), "__code__", None)

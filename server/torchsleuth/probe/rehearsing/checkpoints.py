@@ -1,4 +1,4 @@
-"""Knows the weights that a program has read by their numbers, wherever they end up."""
+"""Recognises the weights of a loaded checkpoint by their values, wherever they end up."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_OTHERS = 64
 
 
 class SavedWeight(NamedTuple):
-    """`group` has the keys under which its dictionary lies in the checkpoint."""
+    """`group` is the path of keys to its dictionary within the checkpoint."""
 
     key: str
     shape: tuple[int, ...]
@@ -32,14 +32,14 @@ class SavedWeight(NamedTuple):
         return all(abs(a - b) <= abs(a) / 100 + 1e-6 for a, b in zip(self.numbers, other.numbers))
 
     def fits(self, other: SavedWeight) -> bool:
-        """Whether it is the same layer's, but for the prefix."""
+        """Whether it has the same shape and the same name, ignoring a prefix."""
         ours, theirs = self.key.split("."), other.key.split(".")
         shared = min(len(ours), len(theirs), 2)
         return self.shape == other.shape and ours[-shared:] == theirs[-shared:]
 
 
 def weight_of(key: str, tensor: Any, group: tuple[str, ...] = ()) -> SavedWeight | None:
-    """Only of a matrix that can be told from others: not of a bias, a mask or zeros."""
+    """Returns None unless it is a distinctive matrix: not for a bias, a mask or zeros."""
     numbers = fingerprints.sample(tensor, _SAMPLED)
     if not numbers or not tensor.is_floating_point() or tensor.dim() < 2:
         return None
@@ -68,7 +68,7 @@ def weights_in(content: Any, group: tuple[str, ...] = ()) -> Iterator[SavedWeigh
 
 
 class SavedWeights:
-    """A set of them, to be searched by value or by name."""
+    """A set of saved weights that can be searched by value or by name."""
 
     def __init__(self, weights: list[SavedWeight]) -> None:
         self.all = weights
@@ -83,18 +83,18 @@ class SavedWeights:
         return next((w for w in self._by_shape.get(weight.shape, ()) if w.equals(weight)), None)
 
     def fitting(self, weight: SavedWeight) -> SavedWeight | None:
-        """The one whose name has the longest end in common."""
+        """Finds a weight that `fits`, preferring one whose name differs only by a prefix."""
         found = [own for own in self._by_shape.get(weight.shape, ()) if own.fits(weight)]
         whole = [w for w in found if w.key.endswith(weight.key) or weight.key.endswith(w.key)]
         return next(iter(whole or found), None)
 
 
 class Checkpoint:
-    """What became of one file. `facts` are for the reading.
+    """What became of one checkpoint file. `facts` go into the gauge's reading.
 
-    `lacking` are the weights of its `receiver` that it has under other names. `redrawn` says
-    where each key's values were overwritten with random ones. `layers` has the module that each
-    weight arrived in, by the receiver's name for that weight.
+    `receiver` is the model that it was loaded into, and `lacking` are that model's weights which it
+    has under other names. `redrawn` says where each key's values were overwritten with random ones.
+    `layers` has the module that each weight arrived in, by the receiver's name for that weight.
     """
 
     def __init__(self, name: str, stack: Stack, weights: list[SavedWeight]) -> None:
@@ -114,9 +114,9 @@ class Checkpoint:
         self.layers = {w.key: weakref.ref(layers[_layer_name(w.key)]) for w in arrived}
 
     def gap(self, is_loaded: Callable[[SavedWeight], bool], cast: Cast) -> dict[str, Any] | None:
-        """The receiver's weights that it has values for and did not fill, but for the last ones.
+        """Describes the receiver's weights that the checkpoint has values for but did not fill.
 
-        Those are a head, which may be meant to start anew.
+        Unfilled weights at the end are ignored: they are a head, which may be meant to start anew.
         """
         receiver = self.receiver and self.receiver()
         if receiver is None or not self.layers:

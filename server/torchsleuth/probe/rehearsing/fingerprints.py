@@ -17,7 +17,7 @@ _MOST_IN_ROW = 128
 
 
 def sample(tensor: Any, most: int) -> list[Any] | None:
-    """Numbers from all over it. None if it has none to read: it is sharded, sparse or lazy."""
+    """Returns evenly spread elements, or None for a sharded, sparse or lazy tensor."""
     torch = sys.modules["torch"]
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
         return None
@@ -29,12 +29,12 @@ def sample(tensor: Any, most: int) -> list[Any] | None:
 
 
 def _stride(length: int, most: int) -> int:
-    """An odd one, which does not keep to one column."""
+    """Returns an odd stride, so that the sample does not stay in one column."""
     return 1 if length <= most else length // most | 1
 
 
 def tensors_of(value: Any, depth: int = 3) -> Iterator[Any]:
-    """Those of a batch, however it is packed."""
+    """Yields the tensors of a batch, however it is nested."""
     if isinstance(value, sys.modules["torch"].Tensor):
         yield value
     elif depth and not callable(value):
@@ -47,7 +47,7 @@ def tensors_of(value: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def of_batch(tensors: list[Any]) -> int | None:
-    """Equal in any process. None if every tensor is a constant, as a placeholder is."""
+    """A hash that is equal in any process, or None if every tensor is a constant placeholder."""
     samples = [sample(tensor, _MOST_IN_BATCH) or [] for tensor in tensors]
     if all(len(set(numbers)) < 2 for numbers in samples):
         return None
@@ -55,7 +55,7 @@ def of_batch(tensors: list[Any]) -> int | None:
 
 
 def of_rows(tensors: list[Any]) -> list[int]:
-    """One for each of the first samples."""
+    """Returns a hash for each of the batch's first samples."""
     rows = next((len(tensor) for tensor in tensors if tensor.dim()), 0)
     columns = []
     for tensor in tensors:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class ModuleCall:
-    """One call of a module. That of a model has no `parent`. `output` is set once it returns."""
+    """One call of a module. A model's has no `parent`. `output` is set once it returns."""
 
     __slots__ = ("args", "kwargs", "module", "output", "parent")
 
@@ -20,10 +20,10 @@ class ModuleCall:
 
 
 class Gauge:
-    """Hears what the program does, and sums it up as JSON in `reading`.
+    """Observes what the program does, and sums it up as JSON in `reading`.
 
-    No gauge hears what a gauge does. One that raises is dropped, and the report says so.
-    A rehearsal goes on a little longer for one that `wants_steps`.
+    A gauge's own torch calls are hidden from all gauges. One that raises is dropped, and the report
+    says so. A rehearsal goes on a little longer while a gauge `wants_steps`.
     """
 
     name = ""
@@ -38,7 +38,7 @@ class Gauge:
         return self.stage.is_programs_turn and self.name not in self.stage.faults
 
     def install(self, torch: Any) -> None:
-        """For what else it has to hear of; see `Stage.measuring`."""
+        """Sets up hooks for events that the stage lacks. See `Stage.measuring`."""
 
     def before_call(self, call: ModuleCall) -> None:
         """Comes for every layer, so it has to be quick."""
@@ -47,7 +47,7 @@ class Gauge:
         """The call has returned."""
 
     def before_backward(self, losses: list[Any]) -> None:
-        """Not for a pass that checkpointing nests in another."""
+        """Not called for a backward pass that checkpointing nests in another."""
 
     def after_backward(self, losses: list[Any]) -> None:
         """The gradients are in place."""
@@ -62,7 +62,7 @@ class Gauge:
         """A turn with a backward pass in it has ended."""
 
     def on_skip(self, loop: Loop) -> None:
-        """Turns are being left out, so what follows is not what would have come next."""
+        """Turns are being skipped, so the next batch is not the one that would have followed."""
 
     def reading(self) -> dict[str, Any] | None:
         """None if there was nothing to measure. It may be asked for more than once."""

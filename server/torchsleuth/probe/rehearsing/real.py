@@ -1,4 +1,4 @@
-"""Where the real run would be, and how long it would take."""
+"""Tracks where the real, unshortened run would be, and how many steps it would take."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class RealRun:
         return loop.index
 
     def turns(self, loop: Loop) -> int:
-        """Of a running loop, in all, by the length of what it goes through."""
+        """Returns a running loop's total turns, from its sources' lengths, or 0 if unknown."""
         left = self.courses[loop].turns_left() if loop in self.courses else None
         return 0 if left is None else self.turn(loop) + 1 + left
 

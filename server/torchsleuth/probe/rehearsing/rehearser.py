@@ -27,7 +27,7 @@ _MMAP_THRESHOLD, _LARGE_BYTES = -3, 2**18
 
 
 class Rehearser(Replayer):
-    """Only a run with no failure to aim at is measured, and only one with is inspected."""
+    """Without a target failure the gauges measure the run. With one, the inspector does instead."""
 
     stand_in = "simulated-cuda"
 
@@ -40,7 +40,7 @@ class Rehearser(Replayer):
         self._ending: dict[str, Any] = {}
         self._reporting = threading.Lock()
         self._ways_to_training: set[object] = set()
-        # The pacer gets through the data, and more surely.
+        # No sweep is needed, since the pacer gets through the data more reliably.
         self._sweep = None
 
     def install(self) -> None:
@@ -89,7 +89,7 @@ class Rehearser(Replayer):
         self._heed_time()
 
     def on_caught(self, error: BaseException, guards_step: bool, is_named: bool) -> None:
-        """A catch-all around `main()` only hides that the code after training fails."""
+        """Counts an error after training that a catch-all around `main()` would hide."""
         super().on_caught(error, guards_step, is_named)
         head = error.__traceback__ if is_fault(error) else None
         is_after = not (is_named or self.tracker.stack or self.failures.counted)
@@ -103,7 +103,7 @@ class Rehearser(Replayer):
 
     def _stop_if_done(self) -> None:
         has_failed, non_finite = bool(self.failures.counted), self.monitor.losses.non_finite
-        # A verdict on an edit takes in every phase.
+        # The test of an edit runs through every phase, so it stops early only on a failure.
         if self._target and (has_failed or self._target["patience"] is None):
             super()._stop_if_done()
         elif non_finite and self.tracker.step > non_finite[0].step + MARGIN:
@@ -125,7 +125,7 @@ class Rehearser(Replayer):
             self.await_end()
 
     def _report_now(self) -> None:
-        """The server ends all processes once each has reported."""
+        """Writes the report. The server ends all processes once each has reported."""
         with self._reporting:
             if not self._ending:
                 self._note_ending("time", sys._current_frames().get(self.tracker.feeds.thread))
@@ -150,7 +150,7 @@ class Rehearser(Replayer):
         readings = stage.readings() if status == "ended" else {}
         report["replay"].update(readings=readings, faults=stage.faults, updates=stage.updates)
         if not stage.has_values:
-            # Made-up values may be all that is wrong, and a closer look would need true ones.
+            # Hollow tensors' made-up values may be the only cause, so failures are not reported.
             report.update(failures=[], losses=[])
         course = {**self._pacer.facts(), **self._ending, "asked": self._waiting.asked}
         report["replay"]["course"] = course
@@ -158,15 +158,15 @@ class Rehearser(Replayer):
 
 
 class RehearsedTrial(Trial, Rehearser):
-    """An edit is tried against a rehearsal's failure at the same pace."""
+    """Tries an edit against a rehearsal's failure, with the same turns skipped."""
 
     def watch_inputs(self) -> Importer:
-        # Nothing is kept compiled, as the pacer learns from each file's source.
+        # No compiled code is cached, as the pacer must see each file's source.
         self._importer = CachingImporter(self.project, self.prepare, self._variant, None)
         return self._paced(self._importer)
 
 
 def _return_freed_tensors() -> None:
-    """What the gauges keep would pin glibc's heap, which then grows by a step's worth each step."""
+    """Makes glibc map large blocks apart, or what gauges keep would grow its heap every step."""
     if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "mallopt"):
         ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, _LARGE_BYTES)

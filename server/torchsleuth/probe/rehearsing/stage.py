@@ -56,13 +56,13 @@ class Stage:
 
     @property
     def is_programs_turn(self) -> bool:
-        """Whether what happens now is the doing of the program's main thread, and may be read."""
+        """Whether this is the program's own work, on its main thread, and safe to measure."""
         is_main = get_ident() == self.tracker.feeds.thread
         return is_main and not self.is_measuring and not is_capturing_graph()
 
     @contextlib.contextmanager
     def measuring(self, gauge: Gauge) -> Iterator[None]:
-        """For a gauge's work: nothing sees it, and a fault in it costs only that gauge."""
+        """Runs a gauge's work unobserved. An exception in it drops only that gauge."""
         before, self.is_measuring = self.is_measuring, True
         try:
             with inspection.paused(), hooks.suspended():
@@ -88,7 +88,7 @@ class Stage:
         return any(gauge.wants_steps for gauge in self.gauges if gauge.name not in self.faults)
 
     def lose_values(self, counter: Gauge) -> None:
-        """From here on tensors have only shapes, so the others would measure what is not so."""
+        """Drops all gauges but `counter`, since tensors have no real values from here on."""
         self.has_values, self.gauges, self._hearers = False, [counter], {}
 
     def readings(self) -> dict[str, Any]:
@@ -100,7 +100,7 @@ class Stage:
         return {name: reading for name, reading in found.items() if reading is not None}
 
     def _call(*given: Any, **kwargs: Any) -> Any:
-        # No names, as a model may have arguments called `module` or `original`.
+        # Takes no named parameters, as a model may have arguments called `module` or `original`.
         self, original, module, args = given[0], given[1], given[2], given[3:]
         if not self.is_programs_turn:
             return original(module, *args, **kwargs)
@@ -134,7 +134,7 @@ class Stage:
             self._wrapped.add(kind)
             marks = dict(getattr(kind.step, "__dict__", {}))
             Patches().wrap(kind, "step", self._update)
-            # Without its mark, torch would wrap it again for each new optimizer.
+            # Keeps torch's marker attribute, or it would wrap `step` again for each new optimizer.
             vars(kind.step).update({**marks, **vars(kind.step)})
         if self.is_programs_turn:
             self.cast.add_optimizer(optimizer)
@@ -156,7 +156,7 @@ class Stage:
             begin()
             return loss
 
-        # A hand-written `step` may be given the model, which has to arrive as it is.
+        # A hand-written `step` may take the model as its argument, which must not be wrapped.
         if not callable(closure) or isinstance(closure, sys.modules["torch"].nn.Module):
             begin()
         elif "closure" in kwargs:

@@ -1,4 +1,4 @@
-"""Hears what a loss over classes is asked to predict."""
+"""Observes the targets that are given to classification losses."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ _KEEPING_PLACES = (
 
 
 class ClassLoss(NamedTuple):
-    """One call of `cross_entropy` or `nll_loss`, with whole numbers for targets, or a `gather`.
+    """One call of `cross_entropy` or `nll_loss` with integer targets, or of `gather`.
 
-    Labels that are to be ignored cannot be gathered, so the program has put a `filler` for them.
+    `gather` cannot take an ignore index, so programs replace those labels with a `filler`.
     """
 
     scores: Any
@@ -33,7 +33,7 @@ class ClassLoss(NamedTuple):
 
 
 def hear_class_losses(gauge: Gauge, torch: Any, hear: Callable[[ClassLoss], None]) -> None:
-    """Of those that a backward pass could follow. `hear` runs as the gauge's own work."""
+    """Calls `hear`, as the gauge's own work, for each such loss that requires a gradient."""
     stage = gauge.stage
 
     def around(read: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +61,7 @@ def _of_kernel(result: Any, args: Any, kwargs: Any) -> ClassLoss | None:
 
 
 def _of_gather(result: Any, args: Any, kwargs: Any) -> ClassLoss | None:
-    """Of one log-probability for each place of some sequences."""
+    """Recognises a hand-written loss that gathers one log-probability for each position."""
     given = {**dict(zip(("input", "dim", "index"), args)), **kwargs}
     scores, index = given["input"], given["index"]
     if index.dim() != 3 or index.shape[2] != 1 or given["dim"] not in (2, -1):
@@ -79,7 +79,7 @@ def _kind(node: Any) -> str:
 
 
 def starts_late(scores: Any) -> bool:
-    """Whether the first places were cut off the scores, which a shift does not allow for."""
+    """Whether the scores' first positions were sliced off, which would distort the shift."""
     nodes = [scores.grad_fn]
     for node in nodes:
         kind = _kind(node)

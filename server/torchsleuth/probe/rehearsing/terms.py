@@ -1,7 +1,8 @@
-"""What the server and the probe both go by in a rehearsal. It must import nothing."""
+"""Constants that the server and the probe share in a rehearsal. It must import nothing."""
 
-# The fewest steps that run in a row before any that trains is left out.
+# The fewest training steps that run in a row before any is skipped.
 OPENING = 16
-# Files: the server asks for the reports, and a process keeps its mark until it has written one.
+# File names. The server writes the first to ask for reports. Each process keeps a file with the
+# second prefix until it has written its report.
 WRAP_UP = "wrap-up"
 UNREPORTED = "unreported-"

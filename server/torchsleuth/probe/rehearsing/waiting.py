@@ -1,4 +1,4 @@
-"""Notices a program that waits for what will not come, and a server that has waited enough."""
+"""Notices a program that waits for input or sleeps too long, and the server's request to stop."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Waiting:
         """`report_now` is called from another thread, if the program gets to no further turn."""
         Patches().wrap(builtins, "input", self._input)
         after_import("getpass", lambda module: Patches().wrap(module, "_raw_input", self._input))
-        # A built-in function is not bound when it is made a class's attribute.
+        # A callable object, so that like the built-in it is not bound when stored in a class.
         vars(time)["sleep"] = _Sleep(self._on_sleep)
         with open(self._marker, "wb"):
             pass
@@ -61,7 +61,7 @@ class Waiting:
             raise
 
     def reads_input(self, stream: Any) -> Any:
-        """Rewritten code passes `sys.stdin` through here. A pipe is the command's own."""
+        """Notes a use of `sys.stdin`, unless the command itself pipes data into it."""
         with contextlib.suppress(OSError):
             if stat.S_ISCHR(os.fstat(0).st_mode):
                 self._note_question()

@@ -16,14 +16,14 @@ _MOST_GENERATORS = 8
 
 
 class WorkerDraws:
-    """Make it before the workers are forked: they write to memory that they then share."""
+    """Create it before the workers are forked, so that they share its memory."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 2 * _SLOT)
         self._is_written = False
 
     def fetch(self, worker: int, dataset: Any, fetch: Any) -> Any:
-        """In a worker. Only its first batch is looked at."""
+        """Runs in a worker, and notes the generators that its first batch draws from."""
         if self._is_written or worker > 1:
             return fetch()
         self._is_written = True
@@ -37,7 +37,7 @@ class WorkerDraws:
         return batch
 
     def shared(self) -> str:
-        """The name of one that two workers took from one same state to another, if any."""
+        """Returns the name of a generator whose draws were the same in two workers, or ""."""
         texts = [self._memory[at : at + _SLOT].rstrip(b"\0") for at in (0, _SLOT)]
         if not all(text.endswith(b"]") for text in texts):
             return ""

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from . import spotting
 from .known import Secrets
 
-# Unlike the usual mark, a shell reads this as a plain word.
+# Used in place of `<removed>`, which a shell would read as a redirection.
 PLACEHOLDER = "removed-secret"
 
 
 def without_secrets(words: Sequence[str], known: Secrets | None = None) -> list[str]:
-    """`known` learns those that the command itself shows."""
+    """Secrets that are recognised in the command are also added to `known`."""
     known = Secrets() if known is None else known
     known.learn(value for value in spotting.in_command(words) if PLACEHOLDER not in value)
     return [word if _is_script(word) else known.without(word, PLACEHOLDER) for word in words]
@@ -24,7 +24,7 @@ def _is_script(word: str) -> bool:
 
 
 def filled_from(words: Sequence[str], given: Sequence[str]) -> list[str]:
-    """With the words of `given` wherever they fit one that lacks a secret.
+    """Fills placeholders from the matching words of `given`, the real command.
 
     The two are compared from their ends, as they may start the interpreter differently.
     """

@@ -27,13 +27,13 @@ def study(path: str, content: bytes, known: Secrets) -> bool:
     if path.endswith(".ipynb"):
         spotted = itertools.chain(spotted, _in_written_files(text))
     if "\0" in text:
-        # Random bytes spell `pw=` now and then.
+        # Binary data contains `pw=` by chance now and then, so only plausible values count.
         spotted = (value for value in spotted if len(value) >= 8 and value.isprintable())
     return known.learn(spotted, is_urgent=False)
 
 
 def _in_written_files(script: str) -> Iterator[str]:
-    """What a notebook's `%%writefile` holds is one string in its script, and often no Python."""
+    """Searches `%%writefile` cells, which are single strings in the script, often not Python."""
     for literal in _WRITTEN_FILE.findall(script):
         with contextlib.suppress(SyntaxError, ValueError):
             first, _, text = str(ast.literal_eval(literal)).partition("\n")
@@ -43,7 +43,7 @@ def _in_written_files(script: str) -> Iterator[str]:
 
 
 def without_secrets(content: bytes, known: Secrets) -> bytes | None:
-    """None if it holds a secret and is no plain text, so that a gap would spoil it."""
+    """Returns None for a binary file with a secret, which removing the secret would corrupt."""
     if b"\0" in content:
         return None if known.occur_in(as_bytes(decoded(content))) else content
     return as_bytes(known.without(as_text(content)))

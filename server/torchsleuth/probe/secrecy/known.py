@@ -13,7 +13,7 @@ from . import names, spotting
 from .spotting import REMOVED
 
 _LARGEST_FILE = 2**16
-# A file with more than this is data that only has a secret's name.
+# A file with more secrets than this is taken for data whose fields only have secret-like names.
 _MOST_FROM_A_FILE = 300
 _PLENTY = 1000
 _SHORTEST = 4
@@ -22,7 +22,7 @@ _CUT = ("...", "…", "'", '"')
 
 
 def as_text(content: bytes) -> str:
-    """Any bytes come back from this with `as_bytes`."""
+    """Decodes without loss: `as_bytes` gives back the same bytes."""
     return content.decode("utf-8", "surrogateescape")
 
 
@@ -31,7 +31,7 @@ def as_bytes(text: str) -> bytes:
 
 
 def decoded(content: bytes) -> str:
-    """For reading only. PowerShell writes its files in UTF-16."""
+    """Decodes for searching only, and also UTF-16, in which PowerShell writes its files."""
     is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     return content.decode("utf-16", "replace") if is_wide else as_text(content)
 
@@ -44,7 +44,7 @@ def is_secret_value(name: str, value: str | bytes) -> bool:
 
 class Secrets:
     def __init__(self) -> None:
-        # Replaced and never changed, as other threads read it.
+        # Replaced whole and never changed in place, as other threads read it.
         self._patterns: dict[str, str] = {}
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Secrets:
         return secrets
 
     def learn(self, values: Iterable[str], is_urgent: bool = True) -> bool:
-        """False if there are too many. Each one that is known slows every search."""
+        """Returns False and learns none if there are too many, as each slows every search."""
         new = {value for value in values if value not in self._patterns and value not in REMOVED}
         if len(new) > _MOST_FROM_A_FILE or (new and not is_urgent and len(self) > _PLENTY):
             return False
@@ -74,7 +74,7 @@ class Secrets:
 
     def learn_environment(self, environment: Mapping[str, str]) -> None:
         for name, value in list(environment.items()):
-            # The shell's own two are folders, which may since have gone.
+            # PWD and OLDPWD look like passwords by name, but are folders, perhaps deleted since.
             is_named = name not in ("PWD", "OLDPWD") and names.is_secret_variable(name, value)
             if is_named:
                 self.learn([value])
@@ -104,7 +104,7 @@ class Secrets:
             return False
         text = as_text(value) if isinstance(value, bytes) else value
         for secret, pattern in self._patterns.items():
-            # In a pickle, the bytes next to a text may be letters too.
+            # Word boundaries are ignored in bytes, where a pickle's opcodes may be letters.
             if secret in text and (text is not value or re.search(pattern, text)):
                 return True
         return len(text) >= _SHORT and any(spotting.by_shape(text))
@@ -117,7 +117,7 @@ class Secrets:
         return re.sub("|".join([mark, *map(patterns.__getitem__, present)]), mark, text)
 
     def without_beginnings(self, text: str) -> str:
-        """Also for one that was cut short, as in the summary of a variable."""
+        """Removes secrets that were cut short, as in the summary of a variable."""
         for secret in self._patterns:
             start = text.find(secret[:_SHORT]) if len(secret) > _SHORT else -1
             if start >= 0:
@@ -129,7 +129,7 @@ class Secrets:
 
 
 def _spellings(value: str) -> set[str]:
-    """As `repr`, JSON and URLs write it, and line by line."""
+    """Returns the value as `repr`, JSON and URLs write it, and each of its long lines."""
     import json
     from urllib.parse import quote, unquote
 
@@ -140,7 +140,7 @@ def _spellings(value: str) -> set[str]:
 
 
 def _pattern(secret: str) -> str:
-    """A password such as `test` is no reason to spoil `latest`."""
+    """A short secret matches only as a whole word, so that `test` does not spoil `latest`."""
     escaped = re.escape(secret)
     is_common = len(secret) < (_SHORT if secret.isalpha() else 8)
     return rf"(?<!\w){escaped}(?!\w)" if is_common else escaped

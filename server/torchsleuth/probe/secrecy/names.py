@@ -1,4 +1,4 @@
-"""Judges a value by the name that it goes under, and a file by its path."""
+"""Judges whether a value is secret by its name, and a file by its path."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CERTAIN = re.compile(
 )
 _LIKELY = re.compile(r"(?:^|_)(?:token|auth|authorization|pass|pw|pat|cookie|webhook|dsn)$")
 _POSSIBLE = re.compile(r"(?:^|_)(?:keys?|tokens|sig|signature|hook|webhook_url)$")
-# These tell where a secret is, or what it is like.
+# Names like `token_file` or `key_length` describe a secret without holding one.
 _ABOUT = re.compile(r"_(?:file|path|dir|name|env|var|len|length|size|field|column|col|type|mode)$")
 _OF_TEXT = re.compile(
     r"(?:^|_)(?:pad|[bes]o[st]|unk|sep|cls|mask|start|end|stop|special|image|next|last)_token$"
@@ -44,7 +44,7 @@ _SECRETS_MODULE = re.compile(
 
 
 def is_secret(name: str, value: str) -> bool:
-    """The surer the name, the less the value has to look the part."""
+    """The more suspicious the name, the less the value has to look like a secret."""
     level = suspicion(name)
     if not level or not _SHORTEST <= len(value) <= _LONGEST or _NO_VALUE.fullmatch(value):
         return False
@@ -56,7 +56,7 @@ def is_secret(name: str, value: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def suspicion(name: str) -> int:
-    """From 0 to 3. `pad_token`, `max_tokens` and `sort_key` are everyday names in training code."""
+    """Rates a name from 0 to 3, allowing for `pad_token`, `max_tokens`, `sort_key` and the like."""
     words = "_".join(_WORD.findall(name[-80:])).lower()
     if _ABOUT.search(words) or _OF_TEXT.search(words):
         return 0
@@ -66,7 +66,7 @@ def suspicion(name: str) -> int:
 
 
 def is_secret_variable(name: str, value: str) -> bool:
-    """Of the environment, or of a file of secrets, where a name such as `KEY` is enough."""
+    """For the environment or a file of secrets, where a name such as `KEY` is enough."""
     is_named = _IN_ENVIRONMENT.search(name) and len(value) >= _SHORTEST_UNSURE
     if not (is_secret(name, value) or (is_named and not _NUMBER.fullmatch(value))):
         return False
@@ -74,7 +74,7 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 
 def could_be_secret(value: str) -> bool:
-    """Settings such as `cuda`, `resnet50` and `0.001` lie beside secrets, and errors name them."""
+    """False for settings such as `cuda`, `resnet50` and `0.001`, which errors need to show."""
     if not _SHORTEST_UNSURE <= len(value) <= _LONGEST or _NUMBER.fullmatch(value):
         return False
     is_setting = len(value) < _LONGEST_WORDS and _is_words(value)
@@ -82,7 +82,7 @@ def could_be_secret(value: str) -> bool:
 
 
 def looks_generated(value: str) -> bool:
-    """As a key does, whatever its name; and an identifier of a run, too."""
+    """Whether the value looks like a random key. A run's random identifier does too."""
     is_one_word = bool(re.fullmatch(r"[\w+/=.-]{16,}", value))
     return is_one_word and not _is_words(value) and could_be_secret(value)
 
@@ -96,10 +96,10 @@ def _is_path(value: str) -> bool:
 
 
 def holds_secrets(path: str) -> bool:
-    """Whether that is what the file is for. The path has forward slashes."""
+    """Whether the file's name says that it is for secrets. The path has forward slashes."""
     name = path.rpartition("/")[2].lower()
     if name.endswith(".py"):
-        # `token_classifier.py` is a program, and a replay needs its lines.
+        # Stricter for source: `token_classifier.py` is a program that a replay needs.
         return bool(_SECRETS_MODULE.fullmatch(name))
     return bool(_SECRETS_FILE.search(name) or _SECRETS_FOLDER.search(path.lower()))
 

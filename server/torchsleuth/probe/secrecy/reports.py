@@ -1,4 +1,4 @@
-"""Takes the secrets out of a process's report, and leaves what the report is read by."""
+"""Removes secrets from a process's report, sparing the fields that the server matches on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .spotting import REMOVED
 
 _PROSE = ("failures", "notes", "replay")
 _PLACES = {"exception", "function", "path"}
-# Of a failure itself, and of a replay's facts.
+# Spared only at the top level of a failure, or of a replay's facts.
 _IDENTIFIERS = {"changes", "input", "key", "position"}
 _CODE = {"call", "expression", "source", "statement"}
 
@@ -28,7 +28,7 @@ def without_secrets(report: dict[str, Any], known: Secrets) -> dict[str, Any]:
             return clean_text(value, field in _CODE)
         if isinstance(value, dict):
             if isinstance(value.get("scalar"), str) and looks_generated(value["scalar"]):
-                # A variable that an observation shows, and that no error has named.
+                # Hides a variable that looks like a key, though it is not known to be one.
                 value = {**value, "scalar": REMOVED, "text": REMOVED}
             return {k: v if k in spared else clean(v, k, _PLACES) for k, v in value.items()}
         return [clean(v, field, spared) for v in value] if type(value) in (list, tuple) else value
@@ -39,7 +39,7 @@ def without_secrets(report: dict[str, Any], known: Secrets) -> dict[str, Any]:
 
 
 def _named_secrets(value: Any) -> Iterator[str]:
-    """An observation shows each value with its name or expression."""
+    """Finds secrets among an observation's values, by their names or expressions."""
     if isinstance(value, dict):
         name, shown = (
             value.get("name") or value.get("expression"),

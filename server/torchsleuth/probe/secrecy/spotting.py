@@ -79,7 +79,7 @@ def by_shape(text: str) -> Iterator[str]:
 
 
 def in_text(text: str, is_code: bool = False) -> Iterator[str]:
-    """In code, what is not in quotes is an expression and no value."""
+    """With `is_code`, only quoted values count, since anything else is an expression."""
     yield from (value for value in by_shape(text) if value != REMOVED)
     done = 0
     for start, end in _suspect_names(text):
@@ -107,7 +107,7 @@ def _rest_of_list(text: str, first: re.Match[str]) -> Iterator[str]:
 
 
 def by_look(text: str) -> Iterator[str]:
-    """Long values that look generated, under any name. Data is full of those, unlike settings."""
+    """Finds long random-looking values under any name. Only for settings: data is full of them."""
     for value in _LONG_WORD.findall(text):
         is_mixed = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
         # Unlike `Wav2Vec2ForSequenceClassification`, a key falls into very short pieces.
@@ -183,6 +183,6 @@ def in_command(words: Sequence[str]) -> Iterator[str]:
 
 
 def _is_secret_argument(name: str, value: str) -> bool:
-    """Nothing in a command is a token of a text, so even a short one counts."""
+    """In a command, `--token` never means a word of text, so a plain-looking value counts too."""
     is_token = name.lstrip("-") == "token" and len(value) >= 8
     return is_token or is_secret(name, value)

@@ -1,4 +1,4 @@
-"""Keeps where the user's modules are, and their compiled form, from one trial to the next."""
+"""Caches the locations and compiled code of the user's modules from one trial to the next."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from ..tracking import hooks
 from ..tracking.importing import CodeLoader, Importer
 
 _FOUND = "found"
-# What the warm process has taken in from its first fork, for the others to inherit.
+# What the warm process has loaded from its first fork's cache, for later forks to inherit.
 _compiled: dict[str, Any] = {}
 _places: dict[str, tuple[str, str]] = {}
 
 
 def take_in(folder: str) -> None:
-    """Every look at a file stops for the tracer, and finding a module takes a dozen."""
+    """Loads the cache into memory, since every file access is slow under the tracer."""
     with contextlib.suppress(Exception):
         kept = {name: _read(os.path.join(folder, name)) for name in os.listdir(folder)}
         places, quoted = kept.pop(_FOUND)
@@ -37,7 +37,10 @@ def take_in(folder: str) -> None:
 
 
 class CachingImporter(Importer):
-    """`variant` gives all that `prepare` makes of a path depend on. `folder` may be None."""
+    """`variant(path)` returns everything besides the source that the compiled code depends on.
+
+    With no `folder`, nothing is cached.
+    """
 
     def __init__(
         self, project: Project, prepare: Any, variant: Callable[[str], object], folder: str | None
@@ -62,13 +65,13 @@ class CachingImporter(Importer):
         return spec
 
     def keep_what_was_found(self) -> None:
-        """With the library files that tracebacks have quoted, as the next ones will too."""
+        """Saves module locations, and the library files that tracebacks quoted, for later forks."""
         if not _places:
             quoted = [name for name in list(linecache.cache) if not self._project.locate(name)]
             self._keep(_FOUND, (self._found, quoted))
 
     def warn(self, source: bytes, filename: str, is_main: bool) -> None:
-        """Nobody reads what a trial prints."""
+        """Does nothing, since nobody reads what a trial prints."""
 
     def rewritten(self, source: bytes, filename: str, path: str, only: Any) -> CodeType:
         if self._folder is None:

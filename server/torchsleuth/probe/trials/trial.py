@@ -38,7 +38,7 @@ class Trial(Replayer):
         super().install()
 
     def install_inspector(self) -> None:
-        """Nothing is shown of a trial."""
+        """Installs no inspector, since a trial's values are never shown."""
 
     def watch_inputs(self) -> Importer:
         return self._importer
@@ -48,20 +48,20 @@ class Trial(Replayer):
         return watch if watch.get("path") == path else None, guards.get(path) or None
 
     def tell_needs(self) -> None:
-        """The warm process has those of the run that failed, but for the user's own modules."""
+        """Saves only the user's module locations: the warm process knows the other needs."""
         if self._is_fork and self.monitor.is_own_process:
             self._importer.keep_what_was_found()
 
     def save(self, status: str, with_snapshots: bool) -> None:
-        """The first report shows that the process was there, should it die without a word."""
+        """Writes the last report, and the first in case the process dies without warning."""
         if status == "ended" or not self._has_reported:
             self._has_reported = True
             report = {**self.report(status), "files": {}, "created": [], "snapshots": []}
-            # Secrets are left out as they were from the failure that this is compared with.
+            # Secrets are removed as in the recorded failure, so that the two compare equal.
             tell(self._folder, f"process-{os.getpid()}.json", without_secrets(report, KNOWN))
 
     def print_error(self, error: BaseException) -> None:
-        """The report has it."""
+        """Prints nothing, since the error is in the report."""
 
     def on_end(self, error: BaseException) -> None:
         self._has_ended_well = isinstance(error, SystemExit) and not is_failure(error)
@@ -73,13 +73,13 @@ class Trial(Replayer):
         super().await_end()
 
     def _skip_teardown(self) -> None:
-        """Taking torch apart takes longer than most trials do."""
+        """Exits at once, since shutting torch down takes longer than most trials do."""
         if self._has_ended_well and self.monitor.is_own_process:
             os._exit(0)
 
 
 def _bound_memory(size: int) -> None:
-    """An absurd allocation then fails at once, and the kernel would kill a trial first."""
+    """Limits memory so a huge allocation fails at once, and has the OOM killer pick this first."""
     # Not `import resource`, which may find a module of the project's.
     libc, limits = ctypes.CDLL(None), (ctypes.c_ulong * 2)()
     if libc.getrlimit(_DATA_LIMIT, limits) == 0:

@@ -63,7 +63,7 @@ def _fork() -> int:
     # A collection in the fork would copy every page that holds an object.
     gc.freeze()
     with warnings.catch_warnings():
-        # About the threads of NumPy's BLAS, which sees to them itself.
+        # Python warns of the threads of NumPy's BLAS, which handles a fork by itself.
         warnings.simplefilter("ignore")
         child = os.fork()
     if child == 0:
@@ -72,7 +72,7 @@ def _fork() -> int:
 
 
 def _attend(child: int, orders: IO[bytes]) -> int | None:
-    """The fork's exit code, unless it had to be ended. Nothing that it started is left."""
+    """Waits for the fork and kills all it started. Returns its exit code, or None if killed."""
     while True:
         pid, status = os.waitpid(child, os.WNOHANG)
         if pid or select.select([orders], [], [], _POLL_SECONDS)[0]:
@@ -95,7 +95,7 @@ def _end_children() -> None:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(_POLL_SECONDS)
-    # The supervisor then ends them all.
+    # If some will not die, exiting makes the supervisor kill the whole tree.
     os._exit(1)
 
 

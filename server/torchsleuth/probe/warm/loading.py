@@ -18,16 +18,16 @@ from ..resuming.needs import loaded_modules
 from ..tracking.importing import Importer
 
 _PROBE = __name__.partition(".")[0]
-# An optimizer loads the compiler, which takes as long as torch itself.
+# Creating an optimizer imports dynamo, which takes as long as torch itself.
 _USUAL = ("torch", "torch._dynamo", f"{_PROBE}.trials.trial", f"{_PROBE}.devices.stand_in")
-# The first is as in any replay. Without the second, asking for a GPU spoils every fork.
+# Dynamo is off as in any replay. Checking for a GPU without NVML would break CUDA in every fork.
 _VARIABLES = {"TORCHDYNAMO_DISABLE": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 def load(
     root: str, modules: Mapping[str, str], variables: Mapping[str, str], is_rehearsal: bool
 ) -> str | None:
-    """`modules` are those of the failed run, with their files. Says why a fork would differ."""
+    """Imports the failed run's libraries. Returns why a fork would differ, or None."""
     project = Project(root)
     # The frameworks' loops are rewritten as they are imported.
     importer = Importer(project, lambda path, source: None, lambda path, tree: None)
@@ -45,7 +45,7 @@ def load(
 
 
 def _is_found(name: str, modules: Mapping[str, str]) -> bool:
-    """The program may have changed its search path to find another package of that name."""
+    """False if the program had changed `sys.path` to find another package of that name."""
     package = name.partition(".")[0]
     spec = None if package in sys.modules else find_spec(package)
     return package in sys.modules or (spec is not None and spec.origin == modules.get(package))
@@ -55,7 +55,7 @@ def _is_found(name: str, modules: Mapping[str, str]) -> bool:
 def _as_in_program(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
-    # Python 3.7 has yet to set it.
+    # Python 3.7 has not set `sys.argv` yet.
     sys.argv = getattr(sys, "argv", [""])
     yield
     for name, value in before.items():

@@ -1,4 +1,4 @@
-"""Enters each new storage in the ledger: its size, its line, and whether it is on the card."""
+"""Enters each new storage in the ledger: its size, its line, and whether it is on the GPU."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _BLOW_UP, _LEAST_BLOW_UP = 8, 2**18
 
 
 class Forward:
-    """One call of a model on `rows` rows. It `is_used` once a backward pass has gone through it."""
+    """One call of a model on `rows` rows. `is_used` is set once a backward pass goes through it."""
 
     __slots__ = ("is_used", "loader", "rows", "site")
 
@@ -50,7 +50,7 @@ class BlowUp(NamedTuple):
 
 
 class _Node(NamedTuple):
-    """What a node of a graph passes on to the operations of its backward pass."""
+    """What an autograd node's backward operations inherit from the forward one that made it."""
 
     site: Site
     region: Region | None
@@ -58,9 +58,9 @@ class _Node(NamedTuple):
 
 
 class Accountant:
-    """Until the program asks for CUDA, the card `is_supposed` to hold what its models touch.
+    """Until the program asks for CUDA, `is_supposed` is true: all that models touch is counted.
 
-    `blow_ups` go by their number of elements, which what is computed from them shares.
+    `blow_ups` are keyed by their number of elements, which tensors computed from them share.
     """
 
     def __init__(self, gauge: Gauge) -> None:
@@ -186,7 +186,7 @@ class Accountant:
             self._last_empty = entry if operation is _EMPTY_LIKE else None
 
     def _node(self, is_backward: bool, is_recorded: bool, forward: Forward | None) -> _Node:
-        """What a backward pass makes goes to the line that it differentiates."""
+        """Attributes a backward pass's allocations to the forward line being differentiated."""
         running = torch._C._current_autograd_node() if is_backward else None
         earlier = self._nodes.get(running._sequence_nr()) if running is not None else None
         if earlier and running is not None:
@@ -221,7 +221,7 @@ class Accountant:
         if entry is None:
             return
         if not entry.spreads:
-            # Only a copy crosses devices, so what DDP computes into is on the card too.
+            # Only a copy crosses devices, so a buffer that DDP computes into is on the GPU too.
             may_follow = operation is not _COPY and not (self.is_supposed or self.is_real)
             if may_follow and any(e and e.spreads for e in map(self.entry_of, operands)):
                 self._place(entry)
@@ -236,7 +236,7 @@ class Accountant:
     def _note_blow_up(
         self, operation: Any, entry: Allocation, operands: list[Any], sources: Any
     ) -> None:
-        """A layer that widens its input does what it is meant to."""
+        """Notes a result far larger than its operands, unless a layer's weights widened it."""
         has_weights = any(source and source.kind is WEIGHTS for source in sources)
         if not (operands and entry.shape) or (has_weights and _POINTWISE not in operation.tags):
             return
@@ -249,7 +249,7 @@ class Accountant:
         self.ledger.count(entry, entry.size)
 
     def _touch(self, operands: list[Any], sources: list[Any], site: Site) -> None:
-        """Of a dataset, only the slice that a model is given would be on the card."""
+        """Counts the operands as on the GPU. Of a dataset, only the slice in use is counted."""
         for tensor, source in zip(operands, sources):
             storage = None if source or tensor.is_meta else storage_of(tensor)
             source = source or (None if storage is None else self._adopt(storage, site))
@@ -258,7 +258,7 @@ class Accountant:
                 self.ledger.count(source, max(source.counted, size))
 
     def _adopt(self, storage: Any, site: Site) -> Allocation:
-        """One that no operation was seen to make, such as a checkpoint's or an array's."""
+        """Enters a storage that no observed operation made, such as a checkpoint's or array's."""
         entry = self.ledger.entries.get(storage._cdata)
         if entry is None:
             entry = Allocation(storage.nbytes(), site)
@@ -286,7 +286,7 @@ class Accountant:
         return result
 
     def _take_home(self, original: Any, moves: Any, tensor: Any) -> None:
-        """Where there is no card, `cpu` copies nothing, but says that none need keep the tensor."""
+        """Without CUDA, `cpu()` copies nothing, but shows that the tensor would leave the GPU."""
         if self.is_supposed and self._stage.call is None:
             self._remove(tensor)
 
@@ -298,7 +298,7 @@ class Accountant:
             self.ledger.count(entry, 0)
 
     def _resize(self, original: Any, storage: Any, size: int) -> Any:
-        """FSDP frees and regains the weights of a layer so."""
+        """Follows `resize_`, by which FSDP frees and reallocates a layer's weights."""
         result = original(storage, size)
         entry = self.ledger.entries.get(storage._cdata)
         if entry and entry.spreads:
@@ -315,11 +315,11 @@ class Accountant:
 def _users_of(tensor: Any) -> int:
     with calls.unobserved():
         storage = storage_of(tensor)
-    return int(torch._C._storage_Use_Count(storage._cdata)) - 1  # But for `storage` itself.
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1  # Not counting `storage` itself.
 
 
 def _distinct(tensor: Any) -> int:
-    """An expanded tensor has more elements than it holds."""
+    """Counts the elements in memory, which are fewer than `numel` for an expanded tensor."""
     count = 1
     if tensor.layout != torch.strided or tensor.is_nested:
         return int(tensor.numel())

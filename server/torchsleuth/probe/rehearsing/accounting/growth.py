@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..stage import Stage
     from .accountant import Accountant
 
-# The first turn makes gradients and the optimizer's state, so it is not among these.
+# The first turn is not counted, since it allocates gradients and the optimizer's state.
 _LEAST_RISES = 3
 _LEAST_SHARE_RISING = 0.6
 _OPENING = 4
@@ -21,10 +21,11 @@ _MOST_PASSES = 4
 
 
 class Pass:
-    """One execution of a loop. `samples` are what was alive as each turn began.
+    """One execution of a loop. `samples` hold the live bytes by site as each turn began.
 
-    For each of those it has the turn's number in the real run, its peak, and its first node in
-    autograd's graph. `starts` are the turns of the passes `around` it in which it began.
+    For each sample, `turns` has the turn's number in the real run, `highs` its peak, and `nodes`
+    its first autograd node. `starts` has the turn of each enclosing pass (`around`) in which this
+    began.
     """
 
     def __init__(self, loop: Loop, around: list[Pass]) -> None:
@@ -40,7 +41,7 @@ class Pass:
         self.last_turn = self.foreseen_turns = 0
 
     def rates(self) -> dict[Site, int]:
-        """Bytes a turn, for the lines that have never given any back and are still adding."""
+        """Returns bytes per turn for the lines whose memory never fell and is still rising."""
         samples, rates = self.samples[1:], {}
         for site in samples[-1] if len(samples) > _LEAST_RISES else ():
             if samples[-1][site] > samples[-3].get(site, 0):
@@ -49,7 +50,8 @@ class Pass:
                 rises = sorted(change for change in changes if change > 0)
                 enough = max(_LEAST_RISES, _LEAST_SHARE_RISING * len(changes))
                 if min(changes) >= 0 and len(rises) >= enough:
-                    # The median, as a skip lengthens a tensor that grows by many turns at once.
+                    # The median, since after skipped turns a growing tensor jumps by many turns'
+                    # worth.
                     rates[site] = rises[len(rises) // 2] * len(rises) // len(changes)
         return rates
 
@@ -57,14 +59,14 @@ class Pass:
 class Growths:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        # How many loops are around the model that is running. Its own are not followed.
+        # The number of loops around the running model. Loops inside it are not followed.
         self.depth = 0
         self._running: list[Pass] = []
         self._passes: dict[str, list[Pass]] = {}
         self._differentiated: dict[int, tuple[int, int]] = {}
 
     def follow(self, accountant: Accountant, node: int) -> None:
-        """Comes before each allocation. `node` numbers the next one of autograd's graph."""
+        """Called before each allocation. `node` is the number of autograd's next node."""
         loops, running = self._stage.tracker.stack, self._running
         if self._stage.call is not None:
             loops = loops[: self.depth]
@@ -102,7 +104,7 @@ class Growths:
                 each.keepers = self._keepers(accountant, each, set(each.first_rates))
 
     def _length(self, each: Pass) -> int:
-        """In the real run; 0 if that is not known."""
+        """Returns the loop's number of turns in the real run, or 0 if that is not known."""
         was_left = each.course is not None and each.course.route.was_left
         is_unfinished = was_left or each.loop in self._stage.tracker.stack
         has_no_last = each.loop.exhausted and each.index == each.loop.index
@@ -131,7 +133,7 @@ class Growths:
             rates = {site: rate for site, rate in each.first_rates.items() if site in refilled}
             rates = {s: rate for s, rate in {**rates, **each.rates()}.items() if s not in claimed}
             is_one_graph = bool(rates) and not each.loop.trains and self._is_differentiated(each)
-            # Losses that are added up could each be differentiated at once. A state cannot.
+            # In one graph, only summed losses count: each could be backpropagated at once.
             keepers = each.keepers or []
             if rates and (not is_one_graph or (keepers and all(k.is_scalar for k in keepers))):
                 claimed.update(rates)
@@ -144,7 +146,7 @@ class Growths:
         self._differentiated[task] = min(first, node), max(last, node)
 
     def _is_differentiated(self, each: Pass) -> bool:
-        """Then it builds one step's graph, as a loop over time or over losses does."""
+        """Whether one backward pass covers the loop's turns, as for a loop over time steps."""
         begin, end = each.nodes[1], each.nodes[-1]
         return any(first < end and last >= begin for first, last in self._differentiated.values())
 
@@ -177,7 +179,7 @@ class Growths:
         return found
 
     def _turns(self, each: Pass, passes: list[Pass], sites: dict[Site, int], keeper: Keeper) -> int:
-        """For how many it would go on in the real run; 0 if that is not known."""
+        """Returns for how many turns the growth would last in the real run, or 0 if unknown."""
         turns = self._length(each)
         for depth in reversed(range(len(each.around))):
             outer = each.around[depth]

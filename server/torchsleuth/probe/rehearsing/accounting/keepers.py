@@ -1,4 +1,4 @@
-"""Finds the variables that keep what piles up. It runs none of the program's code."""
+"""Finds the variables that hold on to the growing memory. It runs none of the program's code."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ _LEAST_ITEMS = 3
 
 
 class Keeper:
-    """It holds what `sites` make, for `limit` turns at most if it is bounded.
+    """A variable that holds the tensors made at `sites`, for at most `limit` turns if bounded.
 
     One that `is_keyed` may be a cache, which stops growing once it has seen every key. If it
-    `is_refilled`, a skip puts repeats in the place of what it held.
+    `is_refilled`, skipping turns replaces its contents with repeats.
     """
 
     def __init__(self, name: str, sites: set[Site]) -> None:
@@ -41,7 +41,7 @@ class Keeper:
 def find_keepers(
     stage: Stage, accountant: Accountant, sites: set[Site], nodes: list[int]
 ) -> list[Keeper]:
-    """`nodes` are the numbers that autograd had come to as each turn of the loop began."""
+    """`nodes` are the numbers of autograd's next node at the start of each turn of the loop."""
     entries = list(accountant.ledger.entries.values())
     in_graphs = {entry.site for entry in entries if entry.recorded} & sites
     lists, totals = [], []
@@ -72,7 +72,7 @@ def find_keepers(
 
 
 def _is_pile(accountant: Accountant, tensor: Any, sites: set[Site]) -> bool:
-    """Whether it is all that its line has alive, as is one that `cat` makes longer."""
+    """Whether this one tensor is most of its line's live memory, as when `cat` keeps growing it."""
     entry = accountant.entry_of(tensor)
     if entry is None or entry.site not in sites:
         return False
@@ -97,7 +97,7 @@ def _newest(value: Any) -> list[Any]:
 
 
 def _tensors(item: Any, depth: int = 2) -> Iterator[Any]:
-    """Those of one item, such as a transition. A list in it is a keeper of its own."""
+    """Yields the tensors of one item, such as a transition. A long list in it counts separately."""
     if issubclass(type(item), torch.Tensor):
         yield item
     elif depth and peeking.container_base(type(item)) not in (list, deque):
@@ -125,7 +125,7 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _reachable(stage: Stage) -> Iterator[tuple[str, Any]]:
-    """By their shortest names, first from the user's variables and then from libraries'."""
+    """Yields objects under their shortest names: the user's variables first, then libraries'."""
     own = stage.cast.frames()
     scopes = [*map(variables_of, reversed(own)), *stage.project.modules().values()]
     others = [frame for frame in callers(sys._getframe()) if frame not in own]

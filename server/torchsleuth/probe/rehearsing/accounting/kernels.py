@@ -1,4 +1,4 @@
-"""Where the CPU that stands in for a GPU allocates what the GPU's kernels would not."""
+"""Discounts memory that the CPU allocates while standing in for a GPU, where a GPU would not."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ _HALVES = (torch.float16, torch.bfloat16)
 class Region(NamedTuple):
     """Operations that are one kernel on a GPU, with their backward passes.
 
-    If it `is_widened`, single precision stands for half. `scores` are the lengths of the queries
-    and the keys of an attention, whose matrix a fused kernel never holds.
+    If it `is_widened`, its float32 tensors would be half precision on a GPU. `scores` are the query
+    and key lengths of an attention, whose score matrix a fused kernel never allocates.
     """
 
     is_widened: bool = False
     scores: tuple[int, ...] = ()
 
     def is_copy(self, operation: Any) -> bool:
-        """Whether its result stands for its first operand."""
+        """Whether the operation only makes a copy of its first operand that a GPU would not."""
         return self.is_widened and operation in _COPIES
 
     def size_of(self, tensor: Any, size: int) -> int:
@@ -44,10 +44,10 @@ class Kernels:
 
     def install(self) -> None:
         Patches().wrap(precision, "summed_in_single", self._widened)
-        # In the dispatcher, where calls from TorchScript and from torch's own layers come too.
+        # Hooked in the dispatcher, to also see calls from TorchScript and torch's own layers.
         self._library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # That a kernel is being overridden.
+            warnings.simplefilter("ignore")  # torch warns that a kernel is overridden.
             self._library.impl("scaled_dot_product_attention", self._attend, "AutogradCPU")
 
     def _within(self, region: Region | None, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +61,7 @@ class Kernels:
         return self._within(Region(is_widened=True), original, *args)
 
     def _attend(self, query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-        """The CPU has no fused kernel with dropout, for one."""
+        """Runs attention as one region, since the CPU lacks fused kernels, as for dropout."""
         region = self.region
         with calls.unobserved():
             if query.dim() == 4 and query.dtype != torch.float64 and not query.is_nested:

@@ -1,4 +1,4 @@
-"""The storages that are alive, and those that were when the card was fullest."""
+"""Tracks the live storages, and those that were alive when GPU memory peaked."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any, Callable, Tuple
 
 # The user's frames, innermost first, each as a path and a line. A last entry without a path may
-# tell apart the ways through a library, where one line of the user's does everything.
+# identify the route through library code, for when one line of the user's runs everything.
 Site = Tuple[Tuple[str, int], ...]
 
 WEIGHTS, GRADIENTS, STATE = "weights", "gradients", "optimizer state"
@@ -19,11 +19,11 @@ _SMALLEST_LOAN = 8 * _BLOCK
 
 
 class Allocation:
-    """One allocation. It takes `counted` bytes of the card, which is 0 while it is on the host.
+    """One allocation. It takes `counted` bytes on the GPU, which is 0 while it is on the host.
 
-    Several storages stand for it where the CPU makes copies that a GPU would not. It is `recorded`
-    if autograd may keep it, and `forward` is the call of a model that made it. A label may change
-    its `kind` and `owner` later, which then also holds for the peak that it was part of.
+    Several storages map to it where the CPU makes copies that a GPU would not. It is `recorded` if
+    autograd may keep it, and `forward` is the model call that made it. Its `kind` and `owner` may
+    be changed later, which also applies to a past peak that it was part of.
     """
 
     __slots__ = (
@@ -43,9 +43,9 @@ class Allocation:
 
 
 class AllocationLedger:
-    """`total` is on the card now, and `real` in this machine's memory. `high` may be reset.
+    """`total` is the bytes on the GPU now, and `real` those in this machine's memory.
 
-    `users_of` counts the tensors that share a tensor's storage.
+    `high` is a peak that callers may reset. `users_of` counts the tensors that share a storage.
     """
 
     def __init__(self, users_of: Callable[[Any], int]) -> None:
@@ -81,12 +81,12 @@ class AllocationLedger:
             self.count(entry, 0)
 
     def lend(self, address: int, alias: Any) -> None:
-        """A gauge has detached a tensor of the program's, and may keep it for longer."""
+        """Notes that a gauge holds an alias of the program's tensor, which may outlive it."""
         if address in self.entries and self.entries[address].counted >= _SMALLEST_LOAN:
             self._loans.setdefault(address, []).append(weakref.ref(alias))
 
     def strike_loans(self) -> None:
-        """Those that only gauges still hold."""
+        """Stops counting the storages that only gauges still hold."""
         for address, aliases in list(self._loans.items()):
             alive = [tensor for tensor in (alias() for alias in aliases) if tensor is not None]
             if not alive:
@@ -96,7 +96,7 @@ class AllocationLedger:
                 self._strike(address)
 
     def count(self, entry: Allocation, size: int) -> None:
-        """Says how much of it is on the card from now on."""
+        """Sets how many of the allocation's bytes are on the GPU from now on."""
         size = -(-size // _BLOCK) * _BLOCK
         if size == entry.counted:
             return
@@ -108,7 +108,7 @@ class AllocationLedger:
         entry.counted, entry.born = size, self._clock
 
     def settle(self) -> None:
-        """A peak is only taken before a release, so that a count can be corrected until then."""
+        """Updates the peak. Called only before a release, so counts can be corrected till then."""
         if self.total > self.high:
             self.strike_loans()
             self.high = max(self.high, self.total)

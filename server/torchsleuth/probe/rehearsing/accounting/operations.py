@@ -1,4 +1,4 @@
-"""Sees each operation below autograd, so also those of backward passes and inside torch's calls."""
+"""Intercepts every operation below autograd, also in backward passes and inside torch."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def effect_of(operation: Any) -> str:
     if effect is None:
         name = operation._schema.name.partition("::")[2]
         if operation.is_view or name in _VIEWS_IN_EFFECT:
-            # `lift_fresh` is the only sign of `torch.tensor`, and makes nothing itself.
+            # Includes `lift_fresh`, the only trace of `torch.tensor`, which allocates nothing.
             effect = VIEWS
         elif operation._schema.is_mutable or operation.namespace == "c10d":
             effect = VIEWS if torch.Tag.inplace_view in operation.tags else WRITES
@@ -34,11 +34,12 @@ def effect_of(operation: Any) -> str:
 
 
 def watch(handle: Handler) -> None:
-    """For this thread and autograd's, but not for a forked worker."""
+    """Applies to this thread and to autograd's threads, but not to a forked worker."""
 
     def dispatch(mode: Any, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(hasattr(kind, "__tensor_flatten__") for kind in types):
-            return NotImplemented  # A DTensor comes back here with the tensors that it wraps.
+            # A DTensor then dispatches again, with the plain tensors that it wraps.
+            return NotImplemented
         try:
             with torch._C.DisableTorchFunction():
                 if types or type(operation) is not torch._ops.OpOverload:

@@ -1,7 +1,7 @@
-"""Goes on with shapes alone once a program would take too much of this machine's memory.
+"""Continues with shapes alone once a program would take too much of this machine's memory.
 
-Large results are then hollow: ordinary tensors on the CPU, over addresses that are never written.
-So the program need not start again, and no library finds a tensor on the meta device.
+Large results are then "hollow": ordinary CPU tensors over mapped pages that are never written, and
+so take no memory. The program need not restart, and no library sees a tensor on the meta device.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .ledger import AllocationLedger
 LIMIT_VARIABLE = "TORCHSLEUTH_REHEARSAL_MB"
 
 _MB = 2**20
-# A run that is over the card is only counted, unless it is so small that values cost little.
+# A run that exceeds the GPU's size goes hollow, unless it is below this and cheap to compute.
 _ALWAYS_COMPUTED = 1024 * _MB
 _LARGE_FLOATS, _LARGE_INDICES = _MB // 4, 64 * _MB
 _BETWEEN_LOOKS = 256 * _MB
@@ -37,7 +37,7 @@ class Shapes:
         self, ledger: AllocationLedger, card: int | None, on_hollow: Callable[[], None]
     ) -> None:
         self.is_hollow = False
-        # The true size of each result of the latest operation that takes no memory, by address.
+        # The size that each hollow result of the latest operation would really have, by address.
         self.hollow_sizes: dict[int, int] = {}
         self._ledger, self._on_hollow = ledger, on_hollow
         self._memory = Memory()
@@ -52,7 +52,7 @@ class Shapes:
         self._forecasts: dict[Any, Any] = {}
 
     def run(self, operation: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
-        """For an operation that makes new tensors."""
+        """Runs an operation that makes new tensors, or fakes it if memory is short."""
         room = min(self._limit - self._ledger.real, self._card - self._ledger.total)
         if not self.is_hollow:
             size = _most_bytes(operation, args, operands)
@@ -69,7 +69,7 @@ class Shapes:
         return self._really(operation, args, kwargs, operands)
 
     def write(self, operation: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
-        """For one that writes into its operands, once tensors are hollow."""
+        """Runs an in-place operation once tensors are hollow, or skips it if they are large."""
         results = len(operation._schema.returns)
         if operation.namespace != "aten" or results > 1 or not any(map(_is_large, operands)):
             return self._really(operation, args, kwargs, operands)
@@ -81,7 +81,7 @@ class Shapes:
         return operation(*args, **kwargs)
 
     def _is_free(self, size: float) -> bool:
-        """Others use this machine too, and so does what is no tensor."""
+        """Periodically checks real free memory, which other processes and objects also use."""
         self._since_look += size
         if self._since_look < _BETWEEN_LOOKS:
             return True
@@ -113,7 +113,7 @@ class Shapes:
         return made
 
     def _mapped(self, outline: Any, size: int) -> Any:
-        """With its true strides, unless addresses are rationed too."""
+        """Makes a hollow tensor with its true strides, or None if address space is limited."""
         if self._can_map:
             with contextlib.suppress(OSError, OverflowError):
                 pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
@@ -128,12 +128,12 @@ def _bytes(tensor: Any) -> int:
 
 
 def _is_large(tensor: Any) -> bool:
-    """Token ids, masks and other indices keep their values for longer, as they steer a program."""
+    """Integer tensors keep their values up to a larger size, as ids and masks steer a program."""
     return _bytes(tensor) >= (_LARGE_FLOATS if tensor.is_floating_point() else _LARGE_INDICES)
 
 
 def _most_bytes(operation: Any, args: Any, operands: list[Any]) -> float:
-    """A bound that is quick to find, and spares most operations a forecast."""
+    """A cheap upper bound on the result's size, so that most operations need no meta run."""
     is_pointwise = torch.Tag.pointwise in operation.tags
     if is_pointwise and len({t.shape for t in operands if not t.is_nested and t.dim()}) < 2:
         return max(map(_bytes, operands), default=0)
@@ -174,7 +174,7 @@ def _on_meta(operation: Any, args: Any, kwargs: Any) -> Any:
             options["device"] = torch.device("meta")
         result = operation(*_each(args, outline), **options)
     except Exception:
-        # If the operands are at fault, the real kernel says so in the words that rules know.
+        # If the operands are wrong, the real kernel raises with the message that rules match.
         return None
     return result if all(tensor.is_meta for tensor in tensors_in([result])) else None
 

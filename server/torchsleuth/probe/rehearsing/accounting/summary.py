@@ -86,7 +86,7 @@ def _unused_graph(held: list[tuple[Allocation, int]]) -> dict[str, Any] | None:
 
 
 def _batch(held: list[tuple[Allocation, int]]) -> dict[str, Any] | None:
-    """That of the call which holds the most."""
+    """Describes the batch of the model call that holds the most activation memory."""
     sizes: Any = Counter()
     for entry, size in held:
         if entry.kind is ACTIVATIONS and entry.forward:

@@ -1,1 +1,1 @@
-"""What the gauges of a step's order use: gradients, scores and schedules."""
+"""Helpers for the gauges that check the order within a step: gradients, scores and schedules."""

@@ -1,4 +1,4 @@
-"""Lets a gauge hear of calls that the stage does not announce."""
+"""Lets a gauge observe calls for which the stage has no event."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..gauge import Gauge
 
 
 def heard(gauge: Gauge, work: Callable[..., Any], *args: Any) -> Any:
-    """Does the gauge's work, if it may."""
+    """Runs `work` as the gauge's measurement, unless the gauge may not measure now."""
     if gauge.may_measure:
         with gauge.stage.measuring(gauge):
             return work(*args)
@@ -23,7 +23,7 @@ def around(
     before: Callable[..., Any] | None = None,
     after: Callable[..., Any] | None = None,
 ) -> None:
-    """Each is given the call's positional and keyword arguments, of the outermost call only."""
+    """Hooks the outermost call of `owner.name`. `before` and `after` get its args and kwargs."""
     running: list[bool] = []
 
     def call(original: Any, *args: Any, **kwargs: Any) -> Any:

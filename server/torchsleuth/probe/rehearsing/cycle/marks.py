@@ -10,12 +10,12 @@ from ...recording.contents import check_readable
 from ...recording.modes import NoModes
 
 _MOST_VALUES = 16384
-# The mark of a tensor that holds a NaN or an infinity. A NaN would differ from itself.
+# The mark of a tensor that holds a NaN or an infinity. NaN itself would never compare equal.
 SPOILED = float("inf")
 
 
 def mark(tensor: Any) -> float:
-    """The norm of a sample of its values: 0 for none, and for one that cannot be read."""
+    """Returns the norm of a sample of its values, or 0 if it is None or cannot be read."""
     if tensor is None:
         return 0.0
     with NoModes():
@@ -24,7 +24,7 @@ def mark(tensor: Any) -> float:
         try:
             check_readable(values)
             if values.numel() > _MOST_VALUES:
-                # An odd stride, so that it does not keep to one column.
+                # An odd stride, so that the sample does not stay in one column.
                 values = values.reshape(-1)[:: values.numel() // _MOST_VALUES | 1]
             values = values.abs() if values.is_complex() else values
             norm = float(sys.modules["torch"].norm(values.cpu().double()))

@@ -12,12 +12,12 @@ from typing import Any
 _DENSE = 256
 _SPARSE = 200
 _MOST_CALLS = 20_000
-# Their rate depends on the count alone.
+# These schedulers' rates depend only on the step count, so they can jump ahead.
 _COUNTING = ("LambdaLR", "OneCycleLR", "CyclicLR")
 
 
 def parts_of(scheduler: Any, kinds: tuple[type, ...]) -> list[Any]:
-    """The schedulers that it steps in its turn."""
+    """Returns the schedulers nested in this one, which it steps itself."""
     values = list(vars(scheduler).values())
     values += [item for value in values if type(value) in (list, tuple) for item in value]
     return [value for value in values if issubclass(type(value), kinds)]

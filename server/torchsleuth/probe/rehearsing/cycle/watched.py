@@ -1,4 +1,4 @@
-"""The few weights whose gradients stand for all in the timeline."""
+"""Picks a few weights whose gradients represent the whole model in the timeline."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ _MOST = 96
 
 
 def weights_of(holder: Any) -> list[Any]:
-    """Those of an optimizer or a model."""
+    """Returns the weights of an optimizer or a model."""
     if "param_groups" in vars(holder) or not hasattr(holder, "_parameters"):
         return [weight for group in holder.param_groups for weight in group["params"]]
     return list(holder.parameters())
 
 
 class WatchedWeights:
-    """Weights are known by number, and reached through their holders, so none is kept alive."""
+    """Numbers the weights, and reaches them through their holders so as to keep none alive."""
 
     def __init__(self) -> None:
         self.numbers: dict[int, int] = {}
@@ -29,7 +29,7 @@ class WatchedWeights:
         self._sizes: dict[int, int] = {}
 
     def find(self, holders: Iterable[Any]) -> dict[int, Any]:
-        """The watched weights by number, with those of holders that are new or have grown."""
+        """Returns the watched weights by number, after adding some of new or grown holders."""
         found = {}
         for holder in holders:
             weights = weights_of(holder)
@@ -52,7 +52,7 @@ class WatchedWeights:
         return sorted({self.numbers[id(w)] for w in weights if id(w) in self.numbers})
 
     def changes(self, holders: Iterable[Any]) -> tuple[list[int], list[int]]:
-        """Whose gradients were cleared since the last look, and whose changed otherwise."""
+        """Returns the weights whose gradients were cleared since the last call, and changed."""
         cleared: list[int] = []
         changed: list[int] = []
         for number, weight in self.find(holders).items():

@@ -1,4 +1,4 @@
-"""Changes the later part of a sequence, and watches the predictions that should not know it."""
+"""Changes the later part of a sequence, and checks that earlier predictions stay the same."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from .shifts import Shift, cubic, find_shift
 from .step import CLASS_LOSSES, Comparison, TapedStep, operands_of
 from .tape import MOVES, Op, TapedValue, lineage
 
-# A model's input may be these away from the sequence that its target is cut from.
+# Operations that may lie between a model's input and the sequence that its target is cut from.
 _PREPARING = {*MOVES, "one_hot", "add", "sub", "mul", "div", "layer_norm", "normalize"}
 _MOST_COMPARISONS = 3
-# Not a half, which would also be the border between two heads or directions.
+# Where the sequence is cut. Not at half, which could be the border of two heads or directions.
 _KEPT = 0.63
 _FEWEST_CUTS, _MOST_ROUNDS = 8, 3
 _MASKING = {"mul", "mul_", "where", "getitem", "masked_select", "masked_fill", "masked_fill_"}
@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 def tasks_of(step: TapedStep) -> list[Task]:
-    """Those whose target is their input as it stands come only if there are no others."""
+    """Finds inputs whose target is a shifted copy, or failing that an unshifted one."""
     unshifted: list[Task] = []
     for comparison in step.comparisons[:_MOST_COMPARISONS]:
         tasks = [task for entry in step.entries for task in _task(entry, comparison)]
@@ -51,7 +51,7 @@ def tasks_of(step: TapedStep) -> list[Task]:
 
 
 def _task(entry: TapedValue, comparison: Comparison) -> list[Task]:
-    """With the earliest form of the input that fits, so that its preparation is measured too."""
+    """Uses the earliest form of the input that fits, so its preparation is measured too."""
     found: list[Task] = []
     source, ignored = entry, _ignored(comparison)
     while True:
@@ -80,7 +80,7 @@ class Leaking:
         self.has_measured = False
 
     def fault(self, tasks: list[Task]) -> dict[str, Any] | None:
-        """An encoder may read what resembles the target, so every input that does has to leak."""
+        """Reports a leak only if every matching input leaks, as an encoder's may just be alike."""
         if tasks and not tasks[0].shift.distance:
             return next(filter(None, map(self._copying, tasks)), None)
         leaks = [self._leak(task) for task in tasks]
@@ -94,7 +94,7 @@ class Leaking:
         rerun({task.source: [variant]}, [task.comparison.prediction], see)
 
     def _moved(self, task: Task, where: Any) -> Any:
-        """How far the prediction for each row and place moved, if its target counts."""
+        """Returns how far each row's and position's prediction moved, or 0 if it is ignored."""
         (_, prediction, target, classes), shift = task.comparison, task.shift
         found = [torch.zeros(task.rows, task.places)]
 
@@ -124,10 +124,11 @@ class Leaking:
         return (by * is_early.cpu()).max(1)[0]
 
     def _leak(self, task: Task) -> tuple[int, float]:
-        """A cut, and how far it moved earlier predictions.
+        """Returns a cut, and how far changing the input after it moved earlier predictions.
 
-        A leak within blocks, or at some places only, crosses few cuts. So each row is cut
-        elsewhere, and what shows is confirmed with all rows alike, since rows may mix by design.
+        A leak within blocks, or at some positions only, shows at few cuts, so each row is cut at a
+        different position. A hit is confirmed with one cut for all rows, since rows may mix by
+        design.
         """
         cut = _cut(task)
         distance = float(self._early(task, [cut]).max())
@@ -142,7 +143,7 @@ class Leaking:
         return cut, distance
 
     def _is_masked(self, comparison: Comparison) -> bool:
-        """Whether places may be left out after the comparison, as a prompt's are."""
+        """Whether the loss may be masked at some positions afterwards, as over a prompt."""
         after = {value for value in self._step.values if value.op is comparison.op and value.shape}
         for value in self._step.values:
             operands = operands_of(value)
@@ -154,7 +155,7 @@ class Leaking:
         return False
 
     def _copying(self, task: Task) -> dict[str, Any] | None:
-        """A model that reads only backwards is no autoencoder, so it must not see its target."""
+        """Finds a causal model whose target is its unshifted input, so it only has to copy."""
         cut = _cut(task)
         by = self._moved(task, torch.arange(task.places) == cut).max(0)[0]
         if not 0 < cut < len(by) - 1 or by[:cut].max() > 0 or not by[cut + 1 :].max() > 0:
@@ -167,7 +168,7 @@ class Leaking:
         return self._described(task, act, cut, float(by[cut])) if by[cut] > 0 else None
 
     def _located(self, task: Task, cut: int, distance: float) -> dict[str, Any] | None:
-        """At the operation after which the change is never again confined to the later places."""
+        """Blames the operation from which the change spreads for good to earlier positions."""
         loose: set[TapedValue] = set()
 
         def see(value: TapedValue, compare: Any) -> None:
@@ -200,7 +201,7 @@ def _is_slice(op: Op) -> bool:
 
 
 def _counted(task: Task) -> list[int]:
-    """The places of the input that are the target of some prediction that counts."""
+    """Returns the input positions that are the target of a prediction that is not ignored."""
     shift, ignored, target = task.shift, _ignored(task.comparison), task.comparison.target.held
     counts = (target == target if ignored is None else target != ignored).reshape(shift.shape)
     counted = along(counts, shift.target_axes[2]).nonzero().flatten() + shift.distance
@@ -208,13 +209,16 @@ def _counted(task: Task) -> list[int]:
 
 
 def _cut(task: Task) -> int:
-    """The first place that is changed. Its own prediction counts, even among padding."""
+    """Returns the first position to change, chosen among those that are not padding."""
     counted = _counted(task)
     return counted[int(len(counted) * _KEPT)]
 
 
 def _other_cuts(task: Task, count: int, is_masked: bool) -> list[int]:
-    """Two neighbours cannot both be borders of blocks. A prompt may be read both ways."""
+    """Returns more cuts to try, first the next position: two in a row cannot both border blocks.
+
+    With a mask, none is earlier than the first cut, as a prompt may be attended both ways.
+    """
     counted, cut = _counted(task), _cut(task)
     counted = [place for place in counted if place >= cut or not is_masked]
     spread = [counted[int((turn * GOLDEN + 0.2) % 1 * len(counted))] for turn in range(count)]
@@ -222,7 +226,7 @@ def _other_cuts(task: Task, count: int, is_masked: bool) -> list[int]:
 
 
 def _is_confined(moved: Any, places: int, cut: int) -> bool:
-    """Whether some axis could be that of the places, with nothing moved before the cut."""
+    """Whether some axis could be the sequence's, with nothing moved before the cut."""
     if not moved.any():
         return True
     for axis, size in enumerate(moved.shape):
@@ -231,7 +235,7 @@ def _is_confined(moved: Any, places: int, cut: int) -> bool:
         # It may be padded behind, or have a prompt or padding in front.
         if first in (cut, cut + max(size - places, 0)) and size >= places - 1:
             return True
-        # Rows and places may share the first axis, either way round.
+        # Rows and positions may be flattened into the first axis, in either order.
         for length in (places, places - 1):
             is_shared = (size == length or axis == 0) and size % length == 0
             if is_shared and ((at % length).min() >= cut or first >= cut * (size // length)):

@@ -1,4 +1,4 @@
-"""What the mask of an attention that leaks does to the later places."""
+"""Describes how the mask of a leaking attention treats the later positions."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_STEPS = 5
 def mask_on(
     path: list[TapedValue], places: int, step: TapedStep
 ) -> tuple[Op, dict[str, Any] | None]:
-    """The operation that attends, and its mask. If none attends, the first on the path."""
+    """Returns the attention on `path` and its mask, or else the path's first operation."""
     ops = [value.op for value in path if value.op]
     first = ops[0]
     if first.name in (ATTENTION, _FUSED):
@@ -35,7 +35,8 @@ def mask_on(
     def is_scores(value: TapedValue) -> bool:
         return value.is_learned and value.shape[-2:] == square and not _is_product(value)
 
-    # A mask that hides the wrong places confines the change, until the softmax or after it.
+    # A mask that hides the wrong positions shows as a leak only at the softmax or later, so look
+    # back.
     is_past_product = first.name not in _PRODUCTS or any(map(_is_weighted, first.operands))
     earlier = lineage(first.operands, is_scores) if is_past_product else []
     ops = [value.op for value in earlier if value.op and is_scores(value)] + ops

@@ -1,4 +1,4 @@
-"""Changes some samples and then the others. Whatever moves both times mixes them."""
+"""Changes one group of samples, then the other. A value that moves both times mixes samples."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SPREADING = {*MOVES, "expand", "expand_as", "repeat", "mean"}
 
 
 class SampleLayout(NamedTuple):
-    """What is known of the samples: how many there may be, and their axis in some inputs."""
+    """The possible batch sizes, those of shuffled batches, and the batch axis of some inputs."""
 
     sizes: set[int]
     shuffled_sizes: set[int]
@@ -26,7 +26,7 @@ class SampleLayout(NamedTuple):
 
 
 class _Spread(NamedTuple):
-    """How the two groups of samples lie in a value. `axes` are those that keep them apart."""
+    """How the two groups of samples affect a value. Along its `axes` they stay apart."""
 
     is_mixed: bool
     is_seen: bool
@@ -37,8 +37,9 @@ class _Spread(NamedTuple):
 class Mixing:
     """`has_reached` says whether a change of samples ever reached a prediction.
 
-    `is_decided` says that those of the largest such input were seen to stay apart, or to mix by
-    mistake. It is false if they mix in a way that may be meant, or their axis is in doubt.
+    `is_decided` says that the samples of the largest such input were seen to stay apart, or to mix
+    by mistake. It is false if they mix in a way that may be intended, or the batch axis is in
+    doubt.
     """
 
     def __init__(self, step: TapedStep, batch: SampleLayout) -> None:
@@ -57,7 +58,7 @@ class Mixing:
         return None
 
     def _pieces(self, entry: TapedValue) -> list[TapedValue]:
-        """The views or copies of the batch that were put end to end for it, if it was so made."""
+        """Returns the views or copies of the batch that were concatenated into `entry`, if any."""
         joined = entry
         while joined.op and joined.op.name not in _JOINS:
             alike = [o for o in operands_of(joined) if o.is_data and o.shape[:1] == entry.shape[:1]]
@@ -72,14 +73,14 @@ class Mixing:
         is_beside = is_stack and joined.op and joined.op.argument(1, "dim")
         if entry in self._batch.axes or is_beside or not 1 < count < rows:
             return []
-        # Each piece may also be one sample, with its frames along that axis.
+        # Not if each piece is itself one sample, with its video frames along that axis.
         shapes, times = [end.shape for end in self._ends], rows // count
         is_batch = count in (self._batch.sizes or [count]) and any(s[0] == count for s in shapes)
         is_sample = any(_has_samples(shape, times, False) for shape in shapes)
         return list(dict.fromkeys(pieces)) if is_batch and not is_sample else []
 
     def _fault_in(self, sources: list[TapedValue]) -> tuple[dict[str, Any] | None, bool]:
-        """Without a sure sign of the samples' axis, any axis that stays apart may be theirs."""
+        """If the batch axis is not known for sure, any axis that stays unmixed clears the model."""
         source = sources[0]
         shape, batch = source.shape, self._batch
         drawn = _drawn_sizes(source)
@@ -107,11 +108,11 @@ class Mixing:
             self.has_reached = self.has_reached or bool(ends)
             wrong = [end for end in ends if spreads[end].is_mixed or not spreads[end].axes]
             is_apart = len(wrong) < len(ends)
-            # Episodes that are packed again have no axis of their own, yet the layer fits them.
+            # Repacked episodes have no batch axis of their own, yet the layer handles them rightly.
             is_unmixed = bool(ends) and not any(spreads[end].is_mixed for end in ends)
             if is_unmixed and not is_apart and found and found["kind"] == "sequence":
                 return None, False
-            # A statistic for an auxiliary loss is no sample's prediction.
+            # Ignores outputs without a batch axis, such as a statistic for an auxiliary loss.
             wrong = [end for end in wrong if _has_samples(end.shape, count, is_known)]
             if is_apart and not wrong:
                 return None, is_known or found is None
@@ -124,7 +125,7 @@ class Mixing:
         return found, found is not None
 
     def _has_places_second(self, source: TapedValue) -> bool:
-        """Whether a table with one row for each place on axis 1 is added, as positions are."""
+        """Whether a positional table is added along axis 1, which makes axis 0 the batch."""
         for value in self._step.values:
             is_sum = value.op is not None and value.op.name in ("add", "add_")
             if is_sum and len(value.shape) == 3 and value.shape[:2] == source.shape[:2]:
@@ -136,7 +137,7 @@ class Mixing:
     def _spreads(
         self, sources: list[TapedValue], axis: int, wanted: set[TapedValue] | None
     ) -> dict[TapedValue, _Spread]:
-        # A pattern with a period would survive a reshape by that period.
+        # The groups follow no regular pattern, which a reshape by its period would preserve.
         some = torch.arange(sources[0].shape[axis]) * GOLDEN % 1 < 1 / 3
         spreads = {}
 
@@ -152,7 +153,7 @@ class Mixing:
     def _first_fault(
         self, sources: list[TapedValue], axis: int, end: TapedValue, is_random: bool
     ) -> dict[str, Any] | None:
-        """None if the first operation that mixes is one that people mix with on purpose."""
+        """Describes the first operation that mixes, or returns None if that is often intended."""
         spreads, count = self._spreads(sources, axis, None), sources[0].shape[axis]
         path = [value for value in lineage([end]) if value in spreads]
         mixed = next((value for value in path if spreads[value].is_mixed), None)
@@ -201,9 +202,10 @@ class Mixing:
     def _is_statistic(
         self, pooled: TapedValue, spreads: dict[TapedValue, _Spread], count: int
     ) -> bool:
-        """Batch norm by hand also takes a spread, or keeps a running mean.
+        """Whether pooling over the batch looks deliberate.
 
-        A GAN's critic appends what it pooled, and quantisation scales by one number.
+        Hand-written batch norm also takes a spread, or keeps a running mean. A GAN's critic appends
+        what it pooled, and quantisation scales by one number.
         """
         assert pooled.op is not None
         size, module = torch.Size(pooled.shape).numel(), pooled.op.module
@@ -239,7 +241,7 @@ def _spread(change: Change) -> _Spread:
 
 
 def _rejoins(pooled: TapedValue, end: TapedValue, spreads: dict[TapedValue, _Spread]) -> bool:
-    """Whether what was pooled goes back to each sample."""
+    """Whether the pooled value is combined with per-sample values again."""
     joins = (value for value in lineage([end]) if value in spreads and spreads[value].is_mixed)
     return any(
         operand in spreads and spreads[operand].axes
@@ -254,7 +256,7 @@ def _has_samples(shape: tuple[int, ...], count: int, is_known: bool) -> bool:
 
 
 def _axes_into(value: TapedValue, spreads: dict[TapedValue, _Spread], count: int) -> list[int]:
-    """Those of its operands that have one place for each sample."""
+    """Returns the axes of the value's operands that have one entry per sample."""
     operands = [operand for operand in operands_of(value) if operand in spreads]
     return [a for operand in operands for a in spreads[operand].axes if operand.shape[a] == count]
 
@@ -262,7 +264,7 @@ def _axes_into(value: TapedValue, spreads: dict[TapedValue, _Spread], count: int
 def _scrambling(
     last: TapedValue, spreads: dict[TapedValue, _Spread], count: int
 ) -> TapedValue | None:
-    """The reshape that dealt the samples out over other axes, unless they were put back."""
+    """Finds the reshape that spread the samples over other axes, unless that was undone."""
 
     def is_orderly(value: TapedValue) -> bool:
         spread = spreads.get(value)
@@ -279,7 +281,7 @@ def _scrambling(
 
 
 def _transposition(value: TapedValue) -> TapedValue | None:
-    """The program's own, just before the layer."""
+    """Finds a transposition that the program itself made just before the layer."""
     assert value.op is not None
     earlier = value.op.operands[0]
     while earlier.op and earlier.op.name in MOVES:
@@ -290,7 +292,7 @@ def _transposition(value: TapedValue) -> TapedValue | None:
 
 
 def _drawn_sizes(source: TapedValue) -> set[int]:
-    """How many rows were picked at random for it, as in `data[order[:32]]`."""
+    """Returns how many rows were picked at random for the input, as in `data[order[:32]]`."""
     while source.op and source.op.name in MOVES:
         source = source.op.operands[0]
     if source.op is None or source.op.name not in ("getitem", "index_select"):

@@ -1,4 +1,4 @@
-"""Predictions and targets whose rows and places were flattened the other way round."""
+"""Finds predictions and targets whose batch and sequence axes were flattened in opposite order."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _flattening(value: TapedValue) -> TapedValue | None:
             is_merged = (earlier.shape[0] * earlier.shape[1],) == rows
             found = value if is_merged and value.shape[:1] == rows else found
         if earlier.op and earlier.op.name in RESHAPES and earlier.shape[:1] != rows:
-            # Those two axes were themselves cut from others.
+            # The two axes came from an earlier reshape, so their order may be anything.
             return None if len(operands_of(earlier)[0].shape) <= len(earlier.shape) else found
         value = earlier
     return found

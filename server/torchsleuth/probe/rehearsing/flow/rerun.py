@@ -1,4 +1,4 @@
-"""Runs taped operations again, on the input as it was and as changed, and sees what moves."""
+"""Runs taped operations again on the original and changed inputs, and compares the results."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from ...interception.tensors import tensors_in
 from ...tracking import randomness
 from .tape import Op, TapedValue, is_readable, lineage, mapped, results_of
 
-# A buffer such as a running mean is written with no trace, so whatever is this small is copied.
+# Small tensors are copied, since a buffer such as a running mean is written without a trace.
 _MOST_COPIED = 1 << 14
 _ROUNDING = 1e-5
 _SAMPLE = 1024
-# The fractions of its multiples spread evenly, and never repeat.
+# The golden ratio: the fractional parts of its multiples spread evenly, and never repeat.
 GOLDEN = 0.618034
 
-# One value in each run: first the unchanged one. A run that has not reached it has None.
+# One value's tensor in each run, the unchanged run first. None if that run's change missed it.
 _Lanes = List[Any]
 
 
@@ -34,12 +34,12 @@ class Change(NamedTuple):
 
 
 def varied(tensor: Any, axis: int, where: Any) -> Any:
-    """At the places on the axis that `where` marks."""
+    """Returns the tensor with other values at the positions on `axis` that `where` marks."""
     return replaced(tensor, where.view([-1 if at == axis else 1 for at in range(tensor.dim())]))
 
 
 def replaced(tensor: Any, where: Any) -> Any:
-    """With other elements of its own where that is true, so all are valid."""
+    """Replaces elements where `where` is true by others of the tensor, so all stay valid."""
     flat = tensor.reshape(-1)
     other = flat.flip(0)
     for distance in (1, 3, len(flat) // 2 + 2):
@@ -119,7 +119,7 @@ def _run(op: Op, args: Any, kwargs: Any) -> list[Any]:
     try:
         return results_of(op, args, op.function(*args, **kwargs))
     except RuntimeError:
-        # Autocast reconciled them at the time.
+        # The operands' dtypes differ, which autocast reconciled in the original run.
         if len({t.dtype for t in tensors_in(args) if t.is_floating_point()}) < 2:
             raise
     args = mapped(args, torch.Tensor, _widened)
@@ -132,7 +132,7 @@ def _widened(tensor: Any) -> Any:
 
 
 def _with_fixed_statistics(unchanged: Any, op: Op, args: Any, kwargs: Any) -> Any:
-    """Batch norm mixes samples and times by design, and must not hide what else does."""
+    """Runs batch norm with fixed statistics, so its intended mixing does not hide other mixing."""
     rows = unchanged.transpose(0, 1).reshape(unchanged.shape[1], -1).float()
     mean, variance = rows.mean(1), rows.var(1, unbiased=False)
     scale = [kwargs.get(name) for name in ("weight", "bias")]
@@ -142,7 +142,7 @@ def _with_fixed_statistics(unchanged: Any, op: Op, args: Any, kwargs: Any) -> An
 
 
 def _change(lanes: _Lanes) -> Change | None:
-    """None for what cannot be compared."""
+    """Compares each changed run with the unchanged one. None if they cannot be compared."""
     before = lanes[0]
     after = [before if tensor is None else tensor for tensor in lanes[1:]]
     is_odd = before.layout != torch.strided or not before.numel()
@@ -155,7 +155,7 @@ def _change(lanes: _Lanes) -> Change | None:
     size = before.abs().float()
     flat = size.reshape(-1)
     sample = flat[:: len(flat) // _SAMPLE | 1]
-    # Masked scores say nothing of the scale.
+    # The huge values of masked scores are left out of the typical size.
     usual = torch.where(sample < 1e4, sample, torch.zeros_like(sample)).mean()
     noise = size.add_(usual).mul_(max(torch.finfo(before.dtype).eps, _ROUNDING))
     return Change([distance > noise for distance in by], by)

@@ -1,4 +1,4 @@
-"""Finds out from their elements whether a target is its input, some places on."""
+"""Finds out from their elements whether a target is its input shifted by some positions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Any, NamedTuple
 
 _MOST_ROWS, _MOST_PLACES, _MOST_FEATURES, _FARTHEST = 16, 64, 32, 24
-# A prompt that has no labels may be long.
+# Token sequences are compared further, as a prompt without labels may be long.
 _MOST_TOKENS = 4096
 # With fewer changes along the target, it could agree by chance.
 _LEAST_CHANGES = 10
@@ -30,7 +30,7 @@ def cubic(shape: Any) -> tuple[int, ...]:
 
 
 def find_shift(given: Any, target: Any, ignored: int | None) -> Shift | None:
-    """Its distance is 0 if the target is the input as it stands."""
+    """Returns the shift, with distance 0 if the target equals the input, or None if unrelated."""
     if given.dim() > 3 or not 0 < target.dim() <= 3 or target.is_sparse:
         return None
     if not (given.numel() and target.numel()):

@@ -1,4 +1,4 @@
-"""A column and a flat tensor that broadcast to a square, which the loss then only averages."""
+"""Finds a column and a flat tensor that broadcast to a square, which the loss only averages."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _TOTALS = {"mean", "sum", "nanmean", "norm"}
 
 def square_in(step: TapedStep) -> dict[str, Any] | None:
     crossed = {value: pair for value in step.values for pair in [_crossed(value)] if pair}
-    # A tensor that is set against itself can only be meant for every pair.
+    # A tensor broadcast against itself is a deliberate pairwise computation.
     suspects = {v: pair for v, pair in crossed.items() if _origin(pair[0]) is not _origin(pair[1])}
     squares = set(suspects)
     for value in step.values:
@@ -40,7 +40,7 @@ def square_in(step: TapedStep) -> dict[str, Any] | None:
 
 
 def _crossed(value: TapedValue) -> tuple[TapedValue, TapedValue] | None:
-    """Such as (N, 1) with (N,), or (N, 1, H, W) with (N, H, W)."""
+    """Returns operands shaped like (N, 1) and (N,), or (N, 1, H, W) and (N, H, W)."""
     if value.op is None or value.op.name not in _ARITHMETIC | PAIRED_LOSSES:
         return None
     operands = [operand for operand in value.op.operands if _core(operand.shape)]
@@ -66,7 +66,7 @@ def _is_slip(
     step: TapedStep,
     is_pairwise: bool,
 ) -> bool:
-    """A column that the program stood up itself may be meant, unless a loss says otherwise."""
+    """Whether it is a mistake. An explicit `unsqueeze` may be meant, except in a loss."""
     if square.op and square.op.name in PAIRED_LOSSES:
         return True
     if not (column.is_data and flat.is_data):

@@ -23,7 +23,7 @@ _MOST_ENTRIES = 3
 
 
 class Comparison(NamedTuple):
-    """`classes` is the axis along which the prediction has a score for each, if it has."""
+    """`classes` is the prediction's axis of class scores, if it has one."""
 
     op: Op
     prediction: TapedValue
@@ -32,7 +32,7 @@ class Comparison(NamedTuple):
 
 
 class TapedStep:
-    """`values` are all that its losses were computed from, earliest first."""
+    """`values` are everything that the step's losses were computed from, earliest first."""
 
     def __init__(self, tape: Tape, stage: Stage) -> None:
         self._stage, self._sites = stage, Sites(stage.project.root)
@@ -42,7 +42,7 @@ class TapedStep:
             for operand in value.op.operands if value.op else ():
                 self.users.setdefault(operand, []).append(value)
         outputs = [value for value in self.values if tape.is_output(value) and value.is_activation]
-        # What goes on into another model is no prediction.
+        # An output that feeds another model is not a prediction.
         inner = set(lineage(operand for value in outputs for operand in operands_of(value)))
         self.outputs = [value for value in outputs if value not in inner]
         layers = [v for v in self.values if any(operand.is_weight for operand in operands_of(v))]
@@ -50,7 +50,7 @@ class TapedStep:
 
     @property
     def entries(self) -> list[TapedValue]:
-        """The data that first meets weights, largest first."""
+        """The inputs of the first layers, largest first."""
         found = {
             operand: None
             for value in self.values
@@ -104,7 +104,7 @@ def _is_dense(value: TapedValue) -> bool:
 
 
 def _comparison(op: Op, prediction: TapedValue, target: TapedValue) -> Comparison:
-    """Of the whole sequences, if a mask picked the places that count."""
+    """If a mask selected the positions that count, uses the whole sequences from before it."""
     classes = op.argument(1, "dim") if op.name == "gather" else None
     classes = 1 if op.name in CLASS_LOSSES else classes
     if _is_picked(prediction) and _is_picked(target):
@@ -124,7 +124,7 @@ def operands_of(value: TapedValue) -> list[TapedValue]:
 
 
 def as_given(entry: TapedValue) -> TapedValue:
-    """The input before the program laid it out for its first layer."""
+    """Returns the input as it was before the program rearranged it for its first layer."""
     while entry.op and entry.op.name in MOVES and entry.op.operands:
         earlier = entry.op.operands[0]
         is_split = entry.op.name in RESHAPES and len(earlier.shape) < len(entry.shape)

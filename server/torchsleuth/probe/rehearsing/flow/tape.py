@@ -1,7 +1,7 @@
 """The torch operations of one step, as a graph that can be run again.
 
-Weights and data are held, and what is computed from weights is not. Each value refers only to
-what came before it, so whatever never reaches a loss is freed with its tensor.
+Weights and data are kept, but tensors computed from weights are not. Each value refers only to
+earlier ones, so whatever never reaches a loss is freed with its tensor.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ TRANSPOSITIONS = {"permute", "transpose", "t", ".T", ".mT", "movedim", "swapaxes
 COPIES = {"to", "cuda", "cpu", "float", "long", "type", "type_as", "contiguous", "clone", "detach"}
 MOVES = {*RESHAPES, *TRANSPOSITIONS, *COPIES, "squeeze", "unsqueeze"}
 
-# Only the first operand's elements go into these.
+# The results of these take their elements from the first operand only.
 _OF_THE_FIRST = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
 _PLACING = {"to", "cuda", "cpu", "type"}
 _CONSTANTS = {"arange", "linspace", "ones", "zeros", "full", "empty", "eye"}
@@ -52,7 +52,7 @@ class TapedValue:
         self.needs_grad: bool = tensor.requires_grad
         self.held: Any = None
         self.is_learned = self.is_data = False
-        # The elements that are held for its sake, and its name if a module keeps it.
+        # `history` counts the elements kept to recompute it. `attribute` is its name in a module.
         self.history = 0
         self.attribute = ""
 
@@ -66,7 +66,7 @@ class TapedValue:
 
 
 class Op:
-    """`args` and `kwargs` have values for tensors. `frames` are the user's, outermost first."""
+    """Its arguments hold `TapedValue`s for tensors. `frames` are the user's, outermost first."""
 
     __slots__ = (
         *("name", "function", "args", "kwargs", "operands", "written", "order"),
@@ -102,12 +102,12 @@ class Tape:
         self.losses: list[TapedValue] = []
 
     def known(self, tensor: Any) -> TapedValue | None:
-        """None too if it was written through another view, which the tape cannot repeat."""
+        """Returns the tensor's value, or None if unknown or since written through another view."""
         value = self._values.get(tensor)
         return value if value and value.version == _version(tensor) else None
 
     def close(self) -> None:
-        """The notes refer to themselves, so what they hold would wait for the collector."""
+        """Frees the tensors now. The notes form cycles, which would wait for the collector."""
         self._values.clear()
 
     def add_outputs(self, tensors: Iterable[Any]) -> None:
@@ -143,7 +143,7 @@ class Tape:
         is_update = op.name.startswith(("_foreach_", "_fused_"))
         if not made or is_update or kwargs.get("out") is not None:
             return
-        # A rerun knows no simulated devices, so it goes where this really went.
+        # A rerun has no simulated devices, so the real device is recorded.
         if op.name in _PLACING:
             op.function, op.args = _placed, (op.operands[0], made[0].device, made[0].dtype)
             op.kwargs = {}
@@ -163,7 +163,7 @@ class Tape:
         value.held = tensor.detach()
         value.attribute = self._attributes.get(id(tensor), "")
         value.is_learned = isinstance(tensor, torch.nn.Parameter)
-        # To ask a view for its `grad_fn` may rebuild that, which can deadlock under a mode.
+        # Asking a view for its `grad_fn` may rebuild it, which can deadlock under a mode.
         is_computed = tensor.requires_grad and (tensor._base is not None or tensor.grad_fn)
         value.is_data = not (value.is_learned or value.attribute or is_computed)
         self._values.set(tensor, value)
@@ -182,7 +182,7 @@ def _result(tensor: Any, op: Op, index: int) -> TapedValue:
     if is_learned and value.is_float:
         value.is_learned = True
         return value
-    # What a model chose, such as an expert, is held like data, so that every rerun keeps to it.
+    # A model's discrete choice, such as an expert, is kept like data, so reruns reuse it.
     value.held = tensor.detach()
     value.history = tensor.numel() + max((source.history for source in sources), default=0)
     if is_learned or value.history > _MOST_HISTORY + tensor.numel():
@@ -225,7 +225,7 @@ def lineage(
 def _version(tensor: Any) -> int:
     try:
         return int(tensor._version)
-    except RuntimeError:  # Those of inference mode keep none.
+    except RuntimeError:  # Tensors made in inference mode have no version counter.
         return 0
 
 
@@ -238,13 +238,13 @@ def _is_plain(tensor: Any) -> bool:
 
 
 def is_readable(tensor: Any) -> bool:
-    """FSDP frees the memory of weights that it has finished with."""
+    """False if its memory is freed, as FSDP does with weights that it has finished with."""
     storage = storage_of(tensor)
     return storage is not None and (storage.size() > 0 or not tensor.numel())
 
 
 def _is_foreign(function: Any) -> bool:
-    """A collective, or a library's own kernel, is not ours to run again."""
+    """Whether it is a collective or another library's kernel, which is unsafe to run again."""
     module = getattr(function, "__module__", None) or "torch"
     return module.partition(".")[0] != "torch" or module.startswith(
         ("torch._ops", "torch.distributed")

@@ -1,4 +1,4 @@
-"""Which batches come again: from a loader's workers, from step to step, or on another rank."""
+"""Finds repeated batches: across a loader's workers, from step to step, or on another rank."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class _Loader:
 
     @property
     def lacks_first(self) -> bool:
-        """A look at one batch before training does not count, once a longer pass comes."""
+        """Also true after a peek at a batch or two, which a longer pass then replaces."""
         return self.first is None or len(self.first.batches) <= 2
 
 
@@ -83,7 +83,7 @@ class Batches(Gauge):
         original(made, *args, **kwargs)
         if self.may_measure:
             with self.stage.measuring(self):
-                # A library may make the user's loader again, around the same dataset.
+                # A library may rebuild the user's loader around the same dataset.
                 same = [
                     stack
                     for other, stack in self._made.items()
@@ -109,7 +109,7 @@ class Batches(Gauge):
         return iterator
 
     def _begin(self, loader: Any) -> _Pass | None:
-        # By where it was made, as a loop may make one anew for every batch.
+        # Keyed by where it was made, as a loop may make a new loader for every batch.
         made = self._made.get(loader, [])
         key = repr((made, type(loader.dataset)))
         if key not in self._loaders:
@@ -141,7 +141,7 @@ class Batches(Gauge):
         }
 
     def _own_method(self, dataset: Any, name: str) -> Stack:
-        """That of the user's dataset, under any wrappers such as `Subset`."""
+        """Locates the method of the user's dataset, looking through wrappers such as `Subset`."""
         for _ in range(4):
             found = self._place_of(peeking.inherited(type(dataset), name))
             if found:
@@ -208,7 +208,7 @@ class Batches(Gauge):
         if call.parent is not None:
             return
         if not self._torch.is_grad_enabled():
-            # The batch was drawn to validate on, unless this is a frozen encoder.
+            # Without gradients the batch is for validation, unless this is a frozen encoder.
             if self._drawn and any(weight.requires_grad for weight in call.module.parameters()):
                 self._drawn = self._drawn[:-1]
             return
@@ -242,7 +242,7 @@ class Batches(Gauge):
         self._called = []
 
     def _is_restart(self, before: _Pass, current: _Pass) -> bool:
-        """A library may have fetched one batch ahead."""
+        """Whether a pass began again after one batch, or two if a library prefetches."""
         is_left = len(before.batches) <= 2 and not before.is_cut and not before.has_ended
         has_more = before.loader.facts.get("length", 3) > len(before.batches)
         is_next = current.passes_before - before.passes_before <= 2
@@ -273,7 +273,7 @@ class Batches(Gauge):
 
 
 def _summary(loader: _Loader, first: _Pass) -> dict[str, Any]:
-    """Workers take turns, so a batch's place tells whose it is."""
+    """Workers deliver in turn, so a batch's index tells which worker made it."""
     workers = max(1, loader.facts["workers"])
     seen: list[Counter[int]] = [Counter() for _ in range(workers)]
     for place, rows in enumerate(first.rows):

@@ -15,7 +15,7 @@ _COUNTING_SECONDS = 2.0
 
 
 class Collectives(Gauge):
-    """Shortening keeps a difference in length that it can see, so the ranks then really part."""
+    """Shortening preserves known differences in length, so uneven ranks still hang."""
 
     name = "collectives"
 
@@ -58,7 +58,7 @@ class Collectives(Gauge):
         return any(getattr(config, "enable", False) for config in configs)
 
     def _rest(self, stream: Any) -> int | None:
-        """None if it does not end soon."""
+        """Drains the stream and returns its remaining length, or None if it does not end soon."""
         generators = self.stage.tracker.feeds.generators
         state, deadline = randomness.capture(generators), time.monotonic() + _COUNTING_SECONDS
         count = 0

@@ -1,4 +1,4 @@
-"""Tapes a step, and asks of it whether samples mix, the future leaks or the loss broadcasts."""
+"""Tapes a step, and checks it for mixed samples, a leak from the future and a broadcast loss."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ..stage import Stage
 
 _MOST_TAPES = 3
 _MOST_OPERATIONS = 50_000
-# A layer that starts at zero hides what comes before it for a step or two.
+# Steps between tapes: a zero-initialised layer blocks the flow for a step or two.
 _STEPS_BETWEEN = 3
 
 
@@ -70,7 +70,7 @@ class FlowGauge(Gauge):
             self._tape.losses += filter(None, map(self._tape.known, _tensors(losses)))
 
     def before_update(self, optimizer: Any) -> None:
-        """On the tape, each weight would keep its gradient and the update's temporaries alive."""
+        """Pauses taping, which would keep each gradient and the update's temporaries alive."""
         self._is_updating = True
 
     def after_update(self, optimizer: Any) -> None:
@@ -124,7 +124,7 @@ class FlowGauge(Gauge):
             Leaking(step),
         )
         with contextlib.suppress(Unrepeatable):
-            # One sequence alone has no samples to mix.
+            # Skipped for a single sequence, which has no samples to mix.
             fault = mixing.fault() if len(axes) == len(rows) else None
             self._note("samples", mixing.is_decided, "mix", fault)
             self._found.update({"reached_samples": True} if mixing.has_reached else {})

@@ -1,4 +1,4 @@
-"""How many labels each training batch has, and how far they stand from their tokens."""
+"""Counts each training batch's labels, and measures their shift against its tokens."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Labels(Gauge):
         return not is_odd and not (is_mapped and is_mapped(value))
 
     def _current(self) -> _Batch:
-        """A batch with no label may never get to a backward pass, as the program skips it."""
+        """Returns this turn's batch. One that was skipped for lack of labels is counted here."""
         stack, batch = self.stage.tracker.stack, self._batch
         loops = [loop for loop in stack if loop.site.trains]
         loops = loops or [loop for loop in stack if loop.site.has_batches][:1] or stack[:1]
@@ -115,7 +115,7 @@ class Labels(Gauge):
                 loss.result.register_hook(lambda gradient: self._weigh(batch.weighted, gradient))
 
     def _weigh(self, weighted: list[bool], gradient: Any) -> None:
-        """A mask that is applied after the loss shows in the gradient of each place."""
+        """A mask that is applied after the loss shows as zeros in the loss's gradient."""
         with self.stage.measuring(self), plain_torch():
             if self._is_plain(gradient):
                 weighted.append(bool((gradient.abs() > 0).any()))
@@ -147,17 +147,17 @@ class Labels(Gauge):
         return not has_enough and batch.losses <= _MOST_LOSSES_ALIGNED
 
     def _align(self, batch: _Batch, targets: Any, ignored: int, further: int) -> None:
-        # A model may move its tokens before it looks them up.
+        # The tokens that were looked up come first, as a model may shift its input.
         for inputs in (batch.looked_up, batch.given):
             found = (find_shift(tokens, targets, ignored) for tokens in inputs if tokens.dim() < 3)
             known = sorted(shift.distance + further for shift in found if shift)
             if known:
-                # Of an encoder's and a decoder's tokens, those that the targets follow count.
+                # With an encoder and a decoder, the tokens that the targets follow by 1 count.
                 batch.distances.add(1 if 1 in known else known[0])
                 return
 
     def after_call(self, call: ModuleCall) -> None:
-        """A library's model may work out its loss in pieces, or in a kernel of its own."""
+        """Reads the labels of a library's model, which may compute its loss in a custom way."""
         labels, batch = call.kwargs.get("labels"), self._batch
         if labels is None or not self._torch.is_grad_enabled():
             return
@@ -183,7 +183,7 @@ class Labels(Gauge):
     def after_backward(self, losses: list[Any]) -> None:
         running = [loop.site.name for loop in self.stage.tracker.stack]
         if not self._has_trained and self._skipping and self._skipping not in running:
-            # Those were no batches, but the pieces of one loss.
+            # What was counted as skipped batches were the pieces of one loss.
             self._counts.clear()
             self._facts.pop("is_first_nan_empty", None)
         self._has_trained = True
@@ -192,10 +192,10 @@ class Labels(Gauge):
         self._batch = _Batch(self._batch.turn)
 
     def _count(self, batch: _Batch, loss: float) -> None:
-        """A batch is empty only if its loss shows that: another term may be what trains it."""
+        """A batch counts as empty only if its loss shows it, as another term may still train."""
         is_nan = math.isnan(loss)
         is_masked = len(batch.weighted) == batch.losses and not any(batch.weighted)
-        # Where the model has been sampled from, the weights are advantages, and those may be 0.
+        # After sampling from the model, the loss's weights are RL advantages, which may be 0.
         may_be_advantages = (self._has_sampled or batch.calls > 3) and not is_nan
         is_masked = is_masked and bool(batch.tokens) and not may_be_advantages
         has_none = not batch.labels or is_masked or (batch.is_nan and is_nan)

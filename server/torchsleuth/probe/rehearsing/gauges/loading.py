@@ -67,14 +67,14 @@ class Loading(Gauge):
         if self._listens and len(self._checkpoints) < _MOST_CHECKPOINTS:
             with self.stage.measuring(self), plain_torch():
                 weights = list(weights_in(content))
-                # Datasets are saved in the same way.
+                # Only what looks like a state dict counts, as data sets are saved in the same way.
                 if any("." in weight.key or "weight" in weight.key for weight in weights):
                     self._add((*args, *kwargs.values())[0], weights)
         return content
 
     def _load(self, original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         self._looks.clear()
-        # A target network is loaded again and again.
+        # Loads are capped, since a target network is loaded again and again.
         if not self._listens or (self._loads >= _MOST_LOADS and not self._open):
             return original(module, *args, **kwargs)
         is_own = bool(self.stage.project.relative(sys._getframe(2).f_code.co_filename))
@@ -103,7 +103,7 @@ class Loading(Gauge):
         )
         lacking = SavedWeights([weight for weight in own if weight.key in missing])
         strays = [w for w in given if not w.group and w.key in unexpected and lacking.fitting(w)]
-        # The model is handed its own values back if a filter has kept nothing of the file.
+        # If a key filter matched nothing in the file, the model is loaded with its own values.
         is_idle = bool(matched) and not self._given[-1].all
         for checkpoint in sources or (self._open[-1:] if is_idle else ()):
             arrived = [weight for weight in matched if checkpoint.weights.equal_to(weight)]
@@ -160,7 +160,7 @@ class Loading(Gauge):
             matched=len(arrived),
             first=arrived[0].key if arrived else "",
         )
-        # A new head is missing too, and an old one is left over, but those are few.
+        # Only if most keys differ: a replaced head also causes a few missing and unexpected ones.
         if len(arrived) * 4 < len(own) and len(unexpected) * 2 >= len(own):
             checkpoint.lacking = [weight for weight in own if weight.key in missing]
             checkpoint.facts.update(
@@ -193,7 +193,7 @@ class Loading(Gauge):
             self._called[id(call.module)] = call.module
 
     def after_backward(self, losses: list[Any]) -> None:
-        """The weights are still those of the first forward pass."""
+        """Judges now, while the weights are still those of the first forward pass."""
         if not self._open:
             return
         self._draws.undo()
@@ -206,7 +206,7 @@ class Loading(Gauge):
                 self._judge(checkpoint, models)
 
     def _wholes(self, called: list[Any]) -> list[Any]:
-        """The models that those are part of, as a trainer may call only the parts."""
+        """Returns the models around the `called` modules, as a trainer may call only parts."""
         parts = {id(module) for module in called}
         return [m for m in self.stage.cast.models if any(id(p) in parts for p in m.modules())]
 
@@ -249,7 +249,7 @@ class Loading(Gauge):
             facts.update({} if "key" in facts else _renaming(weights, fitting))
 
     def on_step(self) -> None:
-        """A moving average changes with no optimizer's help, and a teacher stays as it is."""
+        """Tells a moving average, which changes without an optimizer, from a fixed teacher."""
         for checkpoint in self._checkpoints:
             checkpoint.steps += checkpoint.is_judged
             receiver = checkpoint.receiver and checkpoint.receiver()
@@ -268,7 +268,7 @@ class Loading(Gauge):
 
 
 def _renaming(saved: SavedWeights, own: list[SavedWeight]) -> dict[str, Any]:
-    """What the checkpoint and the model call one same weight."""
+    """Returns the checkpoint's and the model's names for one same weight."""
     for weight in own:
         found = saved.fitting(weight)
         if found:

@@ -1,4 +1,4 @@
-"""What the program would hold on the card: at its peak, and more with each turn."""
+"""Measures the GPU memory that the program would use: at its peak, and its growth per turn."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..gauge import Gauge, ModuleCall
 if TYPE_CHECKING:
     from ..accounting.accountant import Accountant
 
-# Weights are labelled anew in these many first steps, as wrappers and lazy layers replace them.
+# Weights are labelled again in each of these first steps: wrappers and lazy layers replace them.
 _FIRST_STEPS = 3
 
 
@@ -25,7 +25,8 @@ class MemoryGauge(Gauge):
 
     def install(self, torch: Any) -> None:
         if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 2):
-            return  # A storage has no lasting Python object there, to tell of its release.
+            # Before torch 2.2 a storage has no lasting Python object whose release could be seen.
+            return
         from ..accounting.accountant import Accountant
 
         self._torch = torch
@@ -94,7 +95,7 @@ class MemoryGauge(Gauge):
             entry.forward, entry.recorded = None, False
 
     def _label_weights(self, modules: Any) -> bool:
-        """They go to the line that made their layer, and not to the one that moved it."""
+        """Attributes weights to the line that made their layer, not to the one that moved it."""
         has_any = False
         with self._torch._C.DisableTorchFunction():
             for module in modules:

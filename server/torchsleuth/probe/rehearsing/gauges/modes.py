@@ -76,7 +76,7 @@ class Modes(Gauge):
             names = getattr(code, "co_names", ())
             is_own = bool(names and self.stage.project.relative(code.co_filename))
             self._depends[kind] = is_own and {"training", "dropout"} <= set(names)
-        # One that holds a layer of that name is represented by that layer.
+        # A module with a `dropout` layer is left out, since that layer is tracked itself.
         return self._depends[kind] and "dropout" not in module._modules
 
     def _before_switch(self, args: Any, kwargs: Any) -> None:
@@ -95,10 +95,10 @@ class Modes(Gauge):
                 layer.switches = (layer.switches[0], switch)
 
     def _is_meant_to_undo(self, switch: _Switch, first: _Switch, latest: _Switch) -> bool:
-        """`train(was_training)` at the end of an evaluation does not say that the mode is meant."""
+        """Whether it is the `train(was_training)` that ends an evaluation, not a chosen mode."""
         end, start = (self._places.stacks[each.place] for each in (switch, first))
         is_pair = first.place == latest.place and bool(end and start) and end[:-1] == start[:-1]
-        # One that stands above the `eval()` sets the mode for the next turn's training.
+        # A call above the `eval()` is not that: it sets the mode for the next turn's training.
         is_below = is_pair and end[-1]["line"] > start[-1]["line"]
         return switch.is_by_flag and is_below and switch.module() is first.module()
 
@@ -166,7 +166,8 @@ class Modes(Gauge):
             self._left[key]["updates"] += 1
 
     def _note(self, layer: _Layer, model: Any, place: int) -> set[tuple[int, int]]:
-        # The first update may follow a validation that had gradients on, in places of its own.
+        # The first update may follow a validation with gradients on, so it counts only at a line
+        # that has trained before.
         if not layer.switches or (layer.streak < 2 and place not in layer.trained_at):
             return set()
         first, latest = layer.switches
@@ -190,7 +191,7 @@ class Modes(Gauge):
         return {key}
 
     def _evaluation(self, switch: _Switch, layer: _Layer) -> Any:
-        """The stack of the run that the switch was for, unless that was one of training."""
+        """Returns the stack of the evaluation that followed the switch, or [] if training did."""
         if switch.first_run is None:
             return []
         place, has_gradients = switch.first_run

@@ -1,4 +1,4 @@
-"""Digests of a rank's weights and gradients at each backward pass, to hold against the others'."""
+"""Digests a rank's weights and gradients at each backward pass, to compare with other ranks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NUMBER_BYTES = 8
 
 
 class _Wrapping(NamedTuple):
-    """`parts` has the model's modules and weights by `id`, and `frozen` the ids of some."""
+    """`parts` has the model's modules and weights by `id`, and `frozen` the frozen weights' ids."""
 
     wrapper: Any
     stack: Stack
@@ -31,7 +31,7 @@ class _Wrapping(NamedTuple):
 
 
 class Replicas(Gauge):
-    """It makes no collective call. A weight's place in `_weights` is its place in each digest."""
+    """Makes no collective call. A weight has the same index in `_weights` and in each digest."""
 
     name = "replicas"
 
@@ -80,7 +80,7 @@ class Replicas(Gauge):
             self._wrappings.insert(0, _Wrapping(weakref.ref(wrapper), stack, ranks, parts, frozen))
 
     def _hear(self, collective: calls.Collective) -> None:
-        """Ranks that talk within a layer each hold a part of the model."""
+        """A collective inside a layer means that each rank holds only a part of the model."""
         if collective.operation in ("broadcast", "all_reduce") and len(self._shared_sizes) < 1024:
             self._shared_sizes.add(collective.size)
         call = self.stage.call
@@ -109,7 +109,7 @@ class Replicas(Gauge):
             self._calls[id(call.module)] = {"route": route, "stack": self._outside_models()}
 
     def _outside_models(self) -> Stack:
-        """The way here, as far as the first method of a wrapped model."""
+        """Returns the user's stack, down to the first method of a wrapped model."""
         frames, stack = self.stage.cast.frames(), self.stage.cast.stack()
         for depth, frame in enumerate(frames):
             is_method = depth and frame.f_code.co_varnames[:1] == ("self",)
@@ -168,7 +168,7 @@ class Replicas(Gauge):
         return [self._digest(getattr(weight(), "grad", None)) for weight, _ in self._weights]
 
     def _choose(self) -> None:
-        """Of the weights that have begun to learn: some of those wrapped, and some of the rest."""
+        """Adds a sample of the weights that have a gradient, both inside and outside DDP."""
         cast, found = self.stage.cast, []
         for module in cast.modules:
             for name, weight in vars(module).get("_parameters", {}).items():
@@ -189,7 +189,7 @@ class Replicas(Gauge):
         key = f"{[(f['path'], f['line']) for f in made]} {name} {tuple(weight.shape)}"
         self._copies[key] = self._copies.get(key, 0) + 1
         own = next((w for w in self._wrappings if id(weight) in w.parts), None)
-        # A wrapper of other weights still tells who the peers are.
+        # For an unwrapped weight, any live wrapper still gives the group's ranks.
         wrapping = own or next((w for w in self._wrappings if w.wrapper()), None)
         was_frozen = own is not None and id(weight) in own.frozen
         size = weight.numel() * weight.element_size()
@@ -213,7 +213,7 @@ class Replicas(Gauge):
         return flat[:: max(1, len(flat) // count) | 1][:count].double().cpu()
 
     def _digest(self, tensor: Any) -> str:
-        """Empty for none, and for zeros, on which any two ranks agree."""
+        """Returns "" for a missing or all-zero tensor, on which any two ranks would agree."""
         sample = self._sample(tensor, _SAMPLE)
         size = 0.0 if sample is None else float(sample.norm())
         return _short(f"{size!r} {float(sample.sum())!r}") if 0 < size < float("inf") else ""
@@ -244,5 +244,5 @@ class Replicas(Gauge):
 
 
 def _short(text: str) -> str:
-    """Digits, since a report is cleaned of what looks like a token."""
+    """Hashes to decimal digits, since hex would be removed from the report as a secret."""
     return str(zlib.crc32(text.encode(errors="replace")))

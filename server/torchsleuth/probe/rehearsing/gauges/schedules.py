@@ -81,7 +81,7 @@ class Schedules(Gauge):
     def _copy(self, schedule: _Schedule, scheduler: Any) -> None:
         parts = projection.parts_of(scheduler, self._kinds)
         self._schedules = [each for each in self._schedules if each.scheduler() not in parts]
-        # Stepping the program's own might write to what it shares with the copy.
+        # Only torch's `step` is run on a copy. A custom one might write to shared state.
         step = getattr(type(scheduler).step, "__module__", "")
         if hasattr(scheduler, "patience"):
             schedule.facts["patience"] = int(scheduler.patience)

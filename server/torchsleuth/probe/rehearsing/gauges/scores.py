@@ -20,13 +20,13 @@ _MOST_PLACES = 48
 _OPERATIONS_AFTER = 400
 _MOST_INPUTS = 256
 
-# How far a value has come on its way to being a score.
+# The stages by which a model's output becomes a score.
 _PREDICTION, _DIFFERENCE, _COMPARISON = 1, 2, 3
 _COMPARING = ("eq", "ne", "equal", "kl_div", "bincount")
 _SIZING = ("abs", "abs_", "pow", "pow_", "square", "norm", "linalg_norm", "linalg_vector_norm")
 _SPREADS = ("std", "var", "std_mean", "var_mean", "quantile")
 _EXPORTS = ("numpy", "tolist", "__array__")
-# The position and name of the argument that says whether it trains, and of the share it drops.
+# The position and name of the argument that turns dropout on, and those of the probability.
 _DROPPING = {
     "dropout": (2, "training", 1, "p"),
     "dropout1d": (2, "training", 1, "p"),
@@ -202,7 +202,7 @@ class Scores(Gauge):
         self._stop()
 
     def _stop(self) -> None:
-        """It may be inside a torch call, so the listener stays until the next model is called."""
+        """Stops following. The listener cannot be removed inside a torch call, so that waits."""
         self._derived.clear()
         self._left = 0
 
@@ -235,7 +235,7 @@ def _has_weights(module: Any) -> bool:
 
 
 def _are_alike(one: Any, other: Any) -> bool:
-    """Whether they have a value for each of the same samples, as a mean or a bound has not."""
+    """Whether both hold one value per sample, unlike a mean or a bound."""
     if one.numel() == other.numel():
         return bool(one.numel() > 1)
     is_of_ranks = not one.is_floating_point() and not other.is_floating_point()

@@ -1,4 +1,4 @@
-"""Gradients that are not finite in pass after pass, while a scaler or a guard keeps the loss so."""
+"""Finds gradients that stay NaN or infinite while a scaler or a guard keeps the loss finite."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..gauge import Gauge, ModuleCall
 from ..stage import Stage
 
 _WATCHED = 6
-# A scaler has mostly come down far enough by this pass, which is traced.
+# The bad pass that is traced. By then a scaler has usually lowered its scale enough.
 _TRACED_PASS = 10
 _NOTE = "torchsleuth"
 
@@ -58,7 +58,7 @@ class Spoiling(Gauge):
         self._facts.pop("origin", None)
         for node in health.graph(losses):
             stack = node.metadata.get(_NOTE, [])
-            # The inner nodes of a call are made on its line.
+            # A call's inner autograd nodes inherit its line.
             for inner in filter(None, (inner for inner, _ in node.next_functions)):
                 inner.metadata.setdefault(_NOTE, stack)
             if not hasattr(type(node), "variable"):

@@ -95,7 +95,7 @@ class Timeline(Gauge):
             )
 
     def _look(self) -> None:
-        """Accounts for what the program has done by hand."""
+        """Adds events for what the program has done to the gradients by hand."""
         if not self._is_open:
             return
         cleared, changed = self._watched.changes(self._holders())
@@ -125,7 +125,7 @@ class Timeline(Gauge):
             self._has_other_use[place] = self._serves_more_than_weights(losses)
 
     def _serves_more_than_weights(self, losses: list[Any]) -> bool:
-        """As the pass of an attack or a saliency map does, or one whose readers cannot be heard."""
+        """Whether the pass also serves inputs or hooks, as for an attack or a saliency map."""
         nodes = health.graph(loss for loss in losses if hasattr(loss, "grad_fn"))
         leaves = [node.variable for node in nodes if hasattr(type(node), "variable")]
         return any(
@@ -143,7 +143,7 @@ class Timeline(Gauge):
         updates = (event for event in reversed(self._events) if event["kind"] == "update")
         update = next(updates, None) if self._is_updating else None
         if update and not update["weights"]:
-            # One that makes its own gradients needs none to start with.
+            # An optimizer with a closure computes its own gradients, and needs none before.
             update["kind"] = "gap"
         self._add("backward", reached, has_other_use=has_other_use)
         if SPOILED in self._watched.marks:
@@ -164,7 +164,7 @@ class Timeline(Gauge):
         if self._is_open:
             cleared, changed = self._changes()
             if changed:
-                # Set by hand on plain tensors, such as master copies, where that is not heard.
+                # Gradients set by hand on plain tensors, such as master copies, are not hooked.
                 self._add("change", changed, place=-1)
             self._add("clear", cleared, optimizer=self._number(args[0]))
             self._read, self._touched_at = set(), None
@@ -191,12 +191,12 @@ class Timeline(Gauge):
         self._is_updating = True
 
     def _marks_if_own(self, optimizer: Any) -> list[float]:
-        """Of the weights of an optimizer that is not torch's, whose `step` may only accumulate."""
+        """Marks a custom optimizer's weights, to see if its `step` only accumulates."""
         is_own = not type(optimizer).__module__.startswith("torch.")
         return list(map(mark, self._watched.find([optimizer]).values())) if is_own else []
 
     def _adopt(self, weights: list[Any]) -> list[int]:
-        """Watches one of these that has a gradient, as those that stood for them have none."""
+        """Starts watching a weight that has a gradient, since the watched ones have none."""
         found = next((weight for weight in weights if mark(weight.grad)), None)
         if found is None:
             return []
@@ -216,14 +216,14 @@ class Timeline(Gauge):
             self._add("clear", cleared)
 
     def _clip(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        # An optimizer that clips in its own `step`, as BertAdam does, has yet to use them.
+        # Clipping inside an optimizer's `step`, as in BertAdam, still comes before the update.
         if self._is_updating or not self.stage.is_programs_turn or not self._is_open:
             return original(*args, **kwargs)
         given: Any = args[0] if args else kwargs.get("parameters")
         if isinstance(given, self._torch.Tensor):
             weights = [given]
         elif hasattr(given, "__iter__"):
-            # torch warns of an empty generator, so it still has to be given one.
+            # torch warns about an empty generator, so it is passed a generator again.
             weights = list(given)
             given = (w for w in weights) if isinstance(given, GeneratorType) else weights
             args, kwargs = (
@@ -241,7 +241,7 @@ class Timeline(Gauge):
         self._changes()
         limit = float(limit)
         if not limit < 1e30:
-            # It only measures the norm.
+            # With an infinite limit, the call only measures the norm.
             self._add("read", self._watched.among(weights))
             return
         watched = self._watched.among(weights)

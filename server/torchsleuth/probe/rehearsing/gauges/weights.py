@@ -72,14 +72,14 @@ class WeightsGauge(Gauge):
                 self._note_cuts(self._tracer, losses)
 
     def _count_new(self, parameters: list[Any]) -> None:
-        """A line that makes a weight for each pass makes one that no account can follow."""
+        """Counts lines that make a new weight for each pass, which no `Account` can follow."""
         held = set(map(id, self.stage.cast.held))
         births = {self._births.of(w) for w in parameters if id(w) not in held} - self._counted
         self._counted |= births
         self._passing.update({(_frozen(birth.stack), birth.is_passing) for birth in births})
 
     def _note_cuts(self, tracer: CutTracer, losses: list[Any]) -> None:
-        """Those of the last loss before an update count, as a GAN's first is rightly cut."""
+        """Keeps the cuts of the last loss before an update, as a GAN's first is cut on purpose."""
         found: dict[int, list[Any]] = {}
         for key, cut in tracer.reaching(losses):
             _add(found.setdefault(key, []), cut)
@@ -138,7 +138,7 @@ class WeightsGauge(Gauge):
                 if account.starved and _is_power_of_two(account.starved):
                     account.compare(weight)
             self._steer_tracer(stepper, accounts)
-        # Only here is it certain that no call of torch's is under way.
+        # Listeners are switched here, the only point that is surely outside any torch call.
         if bool(self._patches) != (self._tracer is not None):
             self._patches.undo()
             if self._tracer:
@@ -146,7 +146,7 @@ class WeightsGauge(Gauge):
             calls.set_listening(self._hear, self._tracer is not None)
 
     def _steer_tracer(self, stepper: Stepper, accounts: list[tuple[Any, Account]]) -> None:
-        """Tracing is slow, so it lasts from one update to the next, and only for suspects."""
+        """Tracing is slow, so it runs from one update to the next, for starved weights only."""
         for account in self._traced.values():
             account.is_traced |= stepper.order in account.holders
         if self._tracer and not all(account.is_traced for account in self._traced.values()):
@@ -240,7 +240,7 @@ class WeightsGauge(Gauge):
 
 
 def _mark(weight: Any) -> tuple[int, int] | None:
-    """It differs once a backward pass has added to the gradient."""
+    """Returns a value that changes once a backward pass has added to the gradient."""
     gradient = weight.grad
     return None if gradient is None else (id(gradient), gradient._version)
 

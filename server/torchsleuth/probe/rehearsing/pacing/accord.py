@@ -1,4 +1,4 @@
-"""Has all ranks of a job take the same course, or they would wait for each other in vain."""
+"""Makes all ranks of a job skip the same turns, since they would otherwise deadlock."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PARTING_SECONDS = 20.0
 
 
 class Accord:
-    """The first proposal stands, so no rank depends on another's getting there.
+    """The first rank to propose a value decides, so no rank needs another to get there.
 
     Rank 0 has a head start, as it alone sees the branches that log, validate and save.
     """
@@ -31,7 +31,7 @@ class Accord:
         self.is_overtaken: Callable[[], bool] = bool
 
     def settle(self, occasion: object, proposal: int, is_joint: bool) -> int:
-        """A loop that `is_joint` is likely to run on every rank."""
+        """Returns the agreed value. `is_joint` says that the loop likely runs on every rank."""
         rank = current_rank()
         if rank is None:
             return proposal

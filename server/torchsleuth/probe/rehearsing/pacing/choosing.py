@@ -1,4 +1,4 @@
-"""Chooses the turns to run: by counts and never by the clock, so that a course can be repeated."""
+"""Chooses the turns to run. It goes by counts, never by the clock, so a run can be repeated."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ if TYPE_CHECKING:
 TRAINS, INFERS, WARMS_UP = "trains", "infers", "warms up"
 LEAVE = -1
 
-# The opening, in which nothing that trains is left out, ends at any of these steps and updates.
+# No training is skipped in the opening, which ends once any of these (steps, updates) is reached.
 _SHORT_OPENING = (OPENING, 4)
 _LONG_OPENINGS = ((32, 4), (48, 2), (160, 0))
-# Steps after the opening. From the first on no branch is visited twice, from the second on none
-# is sought, and from the third on the loops are left.
+# Thresholds in steps after the opening. Past the first, no branch is visited twice. Past the
+# second, no new branch is sought. Past the third, the loops are ended.
 _THRIFTY, _HURRIED, _SPENT = 24, 72, 160
-# The turns that a loop's first pass begins with, and a later one.
+# How many turns a loop runs before a skip: in its first pass, and in a later one.
 WARM_UP = 256
 _FIRST_TURNS = {TRAINS: (3, 2), INFERS: (4, 2), WARMS_UP: (WARM_UP, WARM_UP)}
-# How many more it gets when no end is in sight.
+# How many more turns it gets if its end cannot be predicted.
 _PATIENCE = {TRAINS: (12, 3), INFERS: (32, 8)}
 _EPISODE = 512
 SHORT_INFERENCE = 12
 _MOST_TRIES = 3
-# Steps in a row after a branch is first taken, for what it has changed to show.
+# Steps that run unskipped after a new branch is taken, so that its effects can show.
 _AFTERMATH = 3
-# Until this many steps after the opening, each stage of a plan is sought.
+# Until this many steps after the opening, every stage of a schedule is visited.
 _STAGED = 56
 _LONGEST_WINDOW = 8
 _MOST_TRIES_AT_AN_EXIT = 100
@@ -42,7 +42,7 @@ _MOST_TRIES_AT_AN_EXIT = 100
 class Chooser:
     """`opening` is the step at which skipping began, which the options may prescribe.
 
-    For another course, they give each pass `more_turns`, and list the turns that it `visits`.
+    To rerun with other turns, the options give each pass `more_turns`, and list turns in `visits`.
     """
 
     def __init__(self, stage: Stage, coverage: Coverage) -> None:
@@ -71,7 +71,7 @@ class Chooser:
         return step < self._stays_until
 
     def propose(self, course: Course, kind: str) -> int:
-        """How many turns to leave out now."""
+        """Returns how many turns to skip now, or `LEAVE` to end the loop."""
         route = course.route
         if kind == TRAINS and (self._is_in_aftermath() or not self._has_had_opening()):
             return 0
@@ -84,7 +84,7 @@ class Chooser:
         if course.is_settling:
             return 0
         if course.news_at == course.turn - 1 and self._spent <= _HURRIED:
-            # It takes two turns to see how a value moves.
+            # A new comparison needs two turns to show how its value moves.
             return 0
         left = None if kind == WARMS_UP else course.turns_left()
         if kind == INFERS and left is not None and course.turn + left <= SHORT_INFERENCE:
@@ -99,11 +99,11 @@ class Chooser:
             gate.tries += 1
         if left == 0 and course.streams():
             return self._wander(course, kind, is_known)
-        # An update is made of whole windows.
+        # Skips only whole windows of gradient accumulation.
         return max(0, turns - (turns % window if window <= _LONGEST_WINDOW else 0))
 
     def _visits(self, course: Course) -> Iterator[int]:
-        """The turns ahead that an error's numbers may stand for, counted from 0 or from 1."""
+        """Yields the distance to each turn that a number in an error may mean, from 0 or 1."""
         gap, steps = course.rate(STEPS)
         for number in self._options.get("visits", ()):
             ahead = [number - course.turn]
@@ -111,7 +111,7 @@ class Chooser:
             yield from (max(0, turns - 1) for turns in ahead if turns >= 0)
 
     def _wander(self, course: Course, kind: str, is_known: bool) -> int:
-        """With no end in sight, gives the loop a little time to find its own."""
+        """Gives a loop with no predictable end a few more turns, and then ends it."""
         course.aimless_turns += 1
         if kind == WARMS_UP:
             return 0
@@ -130,5 +130,5 @@ class Chooser:
             return False
         if not gate.hits or not all(map(self._coverage.has, gate.atom.arms)):
             return gate.hits < _MOST_TRIES
-        # The second checkpoint is the first to replace another.
+        # A branch is taken twice, as only the second checkpoint replaces an earlier one.
         return gate.hits < 2 and self._spent <= _THRIFTY

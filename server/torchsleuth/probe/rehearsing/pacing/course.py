@@ -1,4 +1,4 @@
-"""One pass through a loop: what moves with its turns, and which of those ahead will differ."""
+"""Follows one pass through a loop: what changes with its turns, and which turns will differ."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _SETTLING_TURNS = 5
 class Route:
     """What is known of a loop in the source, over all its passes of one `kind`.
 
-    `unruly` are the keys of what has gone back within a pass, as a cursor that wraps does.
-    `unfilled` names the containers that skipped turns would have added to. `growth` has, for each
-    statement that builds on its own last result, the periodic gates that were open whenever it ran.
+    `unruly` are the keys of values that have reversed direction within a pass, as a wrapping cursor
+    does. `unfilled` names the containers that lack what skipped turns would have added. `growth`
+    has, for each statement like `size *= 2`, the periodic gates that were open whenever it ran.
     """
 
     def __init__(self, name: str, kind: str, place: dict[str, Any] | None) -> None:
@@ -44,15 +44,15 @@ class Route:
 
 
 class Course:
-    """A skip moves the loop's `index`. Nothing is followed until the loop `is_watched`.
+    """One pass through a loop. A skip advances its `index`. Tracking starts once `is_watched`.
 
-    `news_at` is the latest turn that came to a comparison for the first time, and
-    `quiet_turns` have gone by without a step or a skip.
+    `news_at` is the latest turn that reached a comparison for the first time. `quiet_turns` counts
+    the turns since the last step or skip.
     """
 
     def __init__(self, loop: Loop, route: Route, loaders: LoaderIterators) -> None:
         self.loop, self.route, self._loaders = loop, route, loaders
-        # By which the ranks know that they speak of the same pass.
+        # Identifies this pass across ranks.
         self.origin: object = loop.entry
         self.began = time.monotonic()
         self.skips: list[tuple[int, int]] = []
@@ -79,7 +79,7 @@ class Course:
         return self.watched_turns > 0
 
     def rate(self, key: str) -> Rate:
-        """Of the `STEPS` or the `UPDATES`, even if it is rough."""
+        """Returns the rate of `STEPS` or `UPDATES`, even if it is not yet confirmed."""
         trend = self._trends.get(key)
         return (trend.gap, trend.delta) if trend and trend.delta else (1, 0)
 
@@ -97,7 +97,7 @@ class Course:
             self.route.rates[key] = (trend.gap, trend.delta)
 
     def look(self, tallies: Iterable[Tally], steps: int, updates: int) -> None:
-        """As a turn begins. What it finds is held until `let_go`."""
+        """Reads the sources and tallies as a turn begins, and holds them until `let_go`."""
         self.watched_turns += 1
         self._sources = list({s.key: s for s in self._loaders.sources(self.loop.iterator)}.values())
         self._tallies = list({tally.key: tally for tally in tallies}.values())
@@ -128,7 +128,7 @@ class Course:
         if self._gates.get(gate, (-1,))[0] != self.turn:
             trend, before = self._trends.get(gate), self._gates.get(gate, (0,))[0]
             if trend and trend.is_sure and before < self._landing and trend.at(self.turn) != value:
-                # A skip does not move it.
+                # The last skip failed to advance this value.
                 self.route.misses[gate] += 1
                 del self._trends[gate]
             if gate.atom not in self.route.atoms:
@@ -145,7 +145,7 @@ class Course:
             self.route.growth[place] = self.route.growth.get(place, gates) & gates
 
     def compounds(self, gate: Gate) -> bool:
-        """Whether each opening adds to the last, and too seldom for a tally to follow."""
+        """Whether the gate guards a cumulative change that is too rare for a tally to follow."""
         is_rare = gate.period > self.rate(UPDATES)[0]
         return is_rare and any(gate in gates for gates in self.route.growth.values())
 
@@ -155,7 +155,7 @@ class Course:
 
     @property
     def is_settling(self) -> bool:
-        """Whether something has begun to move at a rate that another turn or two will tell."""
+        """Whether a value has begun to move, and another turn or two will tell its rate."""
         keys = [source.key for source in self._sources]
         keys += [tally.key for tally in self._tallies if tally.key in self.route.rates]
         unsure = (
@@ -164,7 +164,7 @@ class Course:
         return self.watched_turns <= _SETTLING_TURNS and any(trend.moves for trend in unsure)
 
     def turns_left(self, only_decisive: bool = False) -> int | None:
-        """Until one of its sources runs out."""
+        """Returns the turns until one of its sources runs out, or None if unknown."""
         found = []
         for source in self._sources or self._loaders.sources(self.loop.iterator):
             trend = self._steady(source.key)
@@ -177,7 +177,7 @@ class Course:
         return min(found, default=None)
 
     def streams(self) -> list[DataSource]:
-        """Those that feed it, whose batches cannot be skipped."""
+        """Returns the sources that are iterable data sets, whose batches cannot be skipped."""
         return [s for s in self._sources if self._loaders.is_stream(s) and self._steady(s.key)]
 
     def openings(self, is_wanted: Callable[[Gate], bool]) -> list[tuple[int, Gate]]:
@@ -204,7 +204,7 @@ class Course:
         return found
 
     def awaited(self, is_wanted: Callable[[Gate], bool]) -> list[int]:
-        """The turns until each gate of an earlier pass first shows where it stands in this one."""
+        """Returns the turns until each gate known from an earlier pass is first evaluated."""
         return [
             phase - self.turn
             for gate, phase in self.route.phases.items()
@@ -212,7 +212,7 @@ class Course:
         ]
 
     def _fill(self, tally: Tally, then: int) -> bool:
-        """Whether it has all that the turns until `then` would have added."""
+        """Adds what the turns until `then` would have added. False if that is not possible."""
         tied = [g for g in self._gates if tally.key in g.fills and g.leader is None]
         for gate in sorted(tied, key=lambda gate: -gate.period):
             moving, each = self._steady(gate), gate.fills[tally.key]

@@ -1,4 +1,4 @@
-"""Tells which branches the training came to, and never took."""
+"""Tells which branches the training reached but never took."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ _MOST_LISTED = 200
 
 
 class Coverage:
-    """Rewritten code enters the mark of each block that it runs in one of the two dicts."""
+    """Rewritten code adds each block's mark to `marks`, or to `marks_in_training`, as it runs."""
 
     def __init__(self) -> None:
         self.blocks: list[dict[str, Any]] = []

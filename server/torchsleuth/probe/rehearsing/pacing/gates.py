@@ -1,4 +1,4 @@
-"""Watches the program's comparisons of whole numbers, to foresee when one will come out anew."""
+"""Watches the program's integer comparisons, to predict when one will have a new outcome."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .trends import Trend
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _CONTAINERS = (list, tuple, set, frozenset, dict, range)
 _MOST_MEMBERS = 1000
-# A comparison with more bounds than this is one of data.
+# A comparison with more distinct bounds than this compares data, not a counter.
 _MOST_BOUNDS = 12
 MOST_STAGES = 8
 _LONGEST_SEARCH = 100_000
@@ -32,8 +32,8 @@ class Atom(NamedTuple):
 class Gate:
     """A comparison of a moving value with one `bound`, or with one remainder of `period`.
 
-    `hits` counts the turns in which it came out the rare way. One that is only evaluated behind
-    another, of the same value, has that as its `leader`.
+    It "opens" when it has its rare outcome, and `hits` counts those turns. If it is evaluated only
+    when another gate on the same value has opened, that one is its `leader`.
     """
 
     def __init__(self, atom: Atom, test: str, bound: Any, period: int) -> None:
@@ -44,7 +44,7 @@ class Gate:
         self.value: int | None = None
 
     def see(self, value: int) -> bool:
-        """Whether this is a hit."""
+        """Notes the value, and returns whether it opens the gate."""
         before, self.value = self.value, value
         if self.test in ("%", "in", "=="):
             is_hit = self.first_from(value, 1) == 0
@@ -70,7 +70,7 @@ class Gate:
         return int(-(-distance // abs(delta))) if distance > 0 else None
 
     def openings_between(self, trend: Trend, now: int, then: int, is_nested: bool) -> int:
-        """Of a periodic gate, in the turns from `now` until `then`."""
+        """Counts how often a periodic gate opens in the turns from `now` until `then`."""
         behind, ahead = (-(-(turn - trend.turn) // trend.gap) for turn in (now, then))
         delta, moves = trend.delta, ahead - behind
         if is_nested:
@@ -80,7 +80,10 @@ class Gate:
         return 0 if first is None or first >= moves else (moves - first - 1) // stride + 1
 
     def turn_to_open(self, trend: Trend, earliest: int, is_nested: bool) -> int | None:
-        """Of a gate that `is_nested` in an inner loop, `trend` has each turn's first value."""
+        """Returns the next turn in which the gate opens.
+
+        If it `is_nested` in an inner loop, `trend` has each outer turn's first value.
+        """
         behind = max(0, -(-(earliest - trend.turn) // trend.gap))
         start = trend.value + behind * trend.delta
         if is_nested:
@@ -111,8 +114,9 @@ def _moves_to_multiple(value: int, delta: int, period: int) -> int | None:
 
 
 class Gates:
-    """Rewritten code passes each operand of a comparison through `operand`, and the last through
-    `compared`. `on_value` hears of each gate, if `is_heard`.
+    """Rewritten code passes a comparison's last operand to `compared`, and the others to `operand`.
+
+    `on_value` is called with each gate and its value, while `is_heard` returns true.
     """
 
     def __init__(self, is_heard: Callable[[], bool], on_value: Callable[[Gate, int], None]) -> None:
@@ -134,7 +138,7 @@ class Gates:
         return other
 
     def looked_up(self, place: str, table: Any, key: Any) -> Any:
-        """The turns differ at which a table gives something new."""
+        """Treats a table indexed by the turn as a gate that opens where its entries change."""
         is_numeral = type(key) is str and len(key) < 16 and key.isdecimal()
         value = int(key) if is_numeral else _whole(key)
         if value is not None and self._is_heard():
@@ -154,7 +158,7 @@ class Gates:
         return key
 
     def _see_stages(self, atom: Atom, value: int, table: Any, read: Callable[[Any], Any]) -> None:
-        """Of many, the first few are sought, and the last, whose effect stays."""
+        """Of many stages, only the first few are visited, and the last, whose effect stays."""
         mark, starts = self._tables.get(atom.place, (None, ()))
         size = len(table) if type(table) in _CONTAINERS else 0
         # A vocabulary is looked up too often to be read each time.

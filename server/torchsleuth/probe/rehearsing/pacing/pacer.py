@@ -29,10 +29,10 @@ from .tallies import Tallies, most_repeats
 if TYPE_CHECKING:
     from ..stage import Stage
 
-# Of a loop that a library keeps to itself.
+# Beyond this many backward passes in one turn, the training loop is in an untracked library.
 _MOST_PASSES_IN_A_TURN = 100
 _MOST_NOTED = 40
-# By whether the first attempt got to a stream's end: the others have to take its course.
+# By whether the first attempt reached a stream's end, since later attempts must do the same.
 _DRAIN_SECONDS = {None: 2.0, True: 20.0, False: 0.0}
 
 
@@ -48,7 +48,7 @@ class Pacer:
         self._coverage = Coverage()
         self._routes: dict[tuple[str, str], Route] = {}
         self._latest_kinds: dict[str, str] = {}
-        # Of each running loop: the inferences and the loaders' draws before it, and its grad mode.
+        # For each running loop: the counts of inferences and draws at its start, and its grad mode.
         self._before: dict[Loop, tuple[int, int, bool]] = {}
         self._gathered: dict[str, Course] = {}
         self._is_trained: dict[tuple[int, int], bool] = {}
@@ -85,7 +85,7 @@ class Pacer:
         Patches().wrap(torch.optim.lr_scheduler.OneCycleLR, "get_lr", self._get_rate)
 
     def _get_rate(self, original: Any, scheduler: Any) -> Any:
-        """The one scheduler that raises once it has run out."""
+        """Adds a gate for `OneCycleLR`, the only scheduler that raises past its last step."""
         self._gates.operand("OneCycleLR", 0, scheduler.last_epoch)
         self._gates.compared(("OneCycleLR", ">", True, ()), scheduler.total_steps)
         return original(scheduler)
@@ -107,7 +107,7 @@ class Pacer:
         return original(*given[2:], **kwargs)
 
     def _makes_data(self, module: Any) -> bool:
-        """Before training, any model does but the one that is to be trained."""
+        """Whether the call prepares data: before training, any untrained model's call does."""
         stack = self._tracker.stack
         if self._tracker.all_passes or (stack and self._is_frameworks(stack[-1])):
             return False
@@ -122,7 +122,7 @@ class Pacer:
         return not self._is_trained[key]
 
     def _is_over_batches(self) -> bool:
-        """A model with gradients may be unrolling one step, unless each turn has its own batch."""
+        """Whether the loop draws batches. If not, a model with gradients may be unrolling."""
         before = self._before.get(self._tracker.stack[-1]) if self._tracker.stack else None
         return before is not None and before[1] != self._loaders.draws
 
@@ -174,7 +174,7 @@ class Pacer:
             course = self._begin(loop, kind, course)
         whole = self._options.get("whole", ())
         course.quiet_turns += 1
-        # Looking costs more than a turn that only steps an environment.
+        # Checks only now and then in a long loop without steps, like an RL episode, for speed.
         is_resting = course.quiet_turns > WARM_UP and course.quiet_turns % WARM_UP >= OPENING
         if loop.site.name in whole or "*" in whole or is_resting:
             return
@@ -210,7 +210,7 @@ class Pacer:
         return loop.site.name.partition(":")[0] in rewriting.FRAMEWORKS
 
     def _begin(self, loop: Loop, kind: str, former: Course | None) -> Course:
-        """One loop may both train and validate, or warm up and then train."""
+        """Starts a course. A loop can change kind, as from warming up to training."""
         name = loop.site.name
         self._latest_kinds[name] = kind
         stack = self._stage.cast.stack()
@@ -220,7 +220,7 @@ class Pacer:
         route.passes += 1
         course = self._real.courses[loop] = Course(loop, route, self._loaders)
         if kind != TRAINS:
-            # One rank may have been through it more often, for a call that only it makes.
+            # Counted by caller, as one rank may also run the loop from a call that only it makes.
             call = (name, loop.first_step, *(frame["line"] for frame in stack[:-1]))
             self._calls[call] += 1
             course.origin = (call, self._calls[call])
@@ -276,7 +276,7 @@ class Pacer:
         self._stage.tell("on_skip", loop)
 
     def _drained(self, course: Course, turns: int) -> int:
-        """Once for each loop, a stream is read to its last batch, if that is quick."""
+        """Reads a stream to its last batch if that is quick, at most once for each loop."""
         streams, left = [s for s in course.streams() if s.is_decisive], course.turns_left()
         is_at_end = turns == LEAVE if left is None else turns == left - 1
         if len(streams) != 1 or not is_at_end or course.route.was_drained:
@@ -295,7 +295,7 @@ class Pacer:
         if course.loop.iterator is not None:
             course.loop.iterator = iter(())
         elif course.streams() and self._is_frameworks(course.loop) and not course.is_dried:
-            # A framework validates when it finds that the data have ended.
+            # Ends the stream instead, since a framework validates when its data runs out.
             course.is_dried, course.aimless_turns = True, 0
             for stream in course.streams():
                 self._loaders.dry(stream.iterator)
@@ -313,7 +313,7 @@ class Pacer:
         return True
 
     def _through(self, name: str, iterable: Any) -> Any:
-        """A comprehension is followed like any loop, once there is something to train."""
+        """Tracks a comprehension like a loop, once an optimizer exists or training has begun."""
         site, stage = self._tracker.sites.get(name), self._stage
         if (site and site.is_idle) or stage.call or not stage.is_programs_turn:
             return iterable

@@ -62,7 +62,7 @@ _PLAIN = (ast.Name, ast.Attribute, ast.Subscript, ast.BinOp, ast.Call, ast.Tuple
 _NOT_COPIED = ("Lambda", "NamedExpr", "Yield", "YieldFrom", "Await", "Compare", "comprehension")
 _GATHERERS = {"sum", "list", "tuple", "max", "min", "fmean", "mean"}
 _EPOCH, _TURN = re.compile("epoch", re.I), re.compile("epoch|step|iter", re.I)
-# What these leave out is decided by the model's settings, or by the data.
+# Branches in these depend on the model's settings or on the data, not on the loop's turn.
 _NOT_OF_THE_LOOP = {"forward", "__init__", "__getitem__", "__getitems__", "__len__", "__call__"}
 
 
@@ -72,7 +72,7 @@ def prepare_framework(module: str, tree: ast.Module) -> None:
 
 
 def prepare_own(path: str, tree: ast.Module, excused: Collection[int]) -> list[dict[str, Any]]:
-    """Gives the blocks that are marked. An error in a statement on an `excused` line is ignored."""
+    """Returns the marked blocks. An error in a statement on an `excused` line will be ignored."""
     rewriter = _Rewriter(path, None, excused)
     rewriter.visit(tree)
     return rewriter.blocks
@@ -226,7 +226,7 @@ class _Rewriter(ast.NodeTransformer):
         return not self._only and self._function not in _NOT_OF_THE_LOOP
 
     def _keyed(self, name: str, table: ast.expr, key: Any) -> Any:
-        """The table is evaluated twice."""
+        """Hooks a look-up's key. It evaluates the table twice, so that must be a plain name."""
         is_plain = _is_inert(table) and isinstance(key, _PLAIN) and _may_be_copied(key)
         if not (self._is_of_the_loop and is_plain) or isinstance(key, ast.Tuple):
             return key
@@ -272,7 +272,7 @@ class _Rewriter(ast.NodeTransformer):
         return hook("filled", self._site(node), node, at=node) if is_paced else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        # Any other generator may be drawn from at any time.
+        # Only a generator that is consumed at once is paced. Others may be drawn at any time.
         if (
             _name(node.func) in _GATHERERS
             and node.args
@@ -296,7 +296,7 @@ class _Rewriter(ast.NodeTransformer):
         has_call = any(isinstance(part, ast.Call) for part in ast.walk(node.elt))
         if not self._is_of_the_loop or first.is_async:
             return False
-        # Any other comparison here is likely one of many data.
+        # Only comparisons that mention a turn are watched. Others here usually filter data.
         first.ifs = [self._condition(t, False) if _mentions(t, _TURN) else t for t in first.ifs]
         if isinstance(node.elt, ast.Compare) and _mentions(node.elt, _TURN):
             node.elt = self._condition(node.elt, may_exit=False)
@@ -319,7 +319,7 @@ def _mentions(node: ast.AST, words: re.Pattern[str]) -> bool:
 
 
 def _is_inert(node: Any) -> bool:
-    """Whether it only names something."""
+    """Whether it is only a name, attribute, constant subscript or literal."""
     if isinstance(node, ast.Subscript):
         return _is_literal(node.slice) and _is_inert(node.value)
     if isinstance(node, ast.Attribute):
@@ -346,7 +346,7 @@ def _may_be_counted(node: ast.Compare) -> bool:
 
 
 def _may_exit(statement: ast.stmt) -> bool:
-    """A flag that is set may be one that a loop tests."""
+    """Whether it can end a loop. Setting a flag counts, since a loop may test it."""
     value = getattr(statement, "value", None)
     is_flag = isinstance(statement, ast.Assign) and type(getattr(value, "value", None)) is bool
     called = getattr(value, "func", None)
@@ -365,7 +365,7 @@ def _has_break(nodes: Any) -> bool:
 
 
 def _marking(mark: str, at: ast.AST) -> ast.stmt:
-    """No call, which would have a loop without any followed."""
+    """An assignment, since a call would make a loop that has no other calls be tracked."""
     return _placed(f"{hooks.NAME}.marks[{mark!r}] = 1", at)
 
 

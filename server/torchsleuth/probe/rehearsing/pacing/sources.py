@@ -1,4 +1,4 @@
-"""Finds the iterators that feed a loop, and moves them on without making their items."""
+"""Finds the iterators that feed a loop, and advances them without producing their items."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LONGEST_DRAIN = 50_000_000
 class DataSource(NamedTuple):
     """`place` grows with each draw. `left` is None where unknown.
 
-    The loop ends with a source that `is_decisive`, and may end with any other.
+    The loop is sure to end when a source that `is_decisive` runs out. With any other, it may.
     """
 
     key: str
@@ -68,7 +68,7 @@ class LoaderIterators:
         return original(iterator)
 
     def drain(self, iterator: Any, seconds: float) -> int:
-        """How many batches a stream had left, of which it now gives the last. 0 if unknown."""
+        """Skips to a stream's last batch, and returns how many were left, or 0 if unknown."""
         deadline, rest, batch = time.monotonic() + seconds, 0, None
         while time.monotonic() < deadline:
             try:
@@ -83,11 +83,11 @@ class LoaderIterators:
         return 0
 
     def dry(self, iterator: Any) -> None:
-        """Its stream ends at the next draw."""
+        """Makes the iterator end at its next draw."""
         self._dried.add(iterator)
 
     def sources(self, iterator: Any) -> list[DataSource]:
-        """Of a loop over `iterator`, which is None for a `while` loop."""
+        """Returns the sources of a loop over `iterator`, which is None for a `while` loop."""
         found = {id(part): (key, part, sure) for key, part, sure in _parts(iterator, "", True, 0)}
         for loader in list(self._live.values()):
             found.setdefault(id(loader), ("", loader, False))
@@ -112,7 +112,7 @@ class LoaderIterators:
         if isinstance(iterator, self.kind):
             _advance_loader(iterator, draws)
         elif type(iterator) is enumerate:
-            # Nothing else sets its count, and drawing would make the items.
+            # Writes the C counter directly: it has no setter, and drawing would produce items.
             index = ctypes.c_ssize_t.from_address(id(iterator) + object.__basicsize__)
             index.value += draws * (index.value == source.place)
         elif type(iterator) is islice:
@@ -153,7 +153,7 @@ def _is_progress_bar(value: Any) -> bool:
 def _count(iterator: Any) -> tuple[int, int | None] | None:
     kind = type(iterator)
     if kind.__name__ in _LISTED and peeking.is_built_in(kind):
-        # An `iterator` indexes a tensor or an array, or else a data set, which would load.
+        # A plain `iterator` is counted only over a tensor or array. A data set would load items.
         held = gc.get_referents(iterator)[:1] if kind.__name__ == "iterator" else []
         if any(peeking.class_name(type(part))[1] not in ("Tensor", "ndarray") for part in held):
             return None
@@ -182,7 +182,7 @@ def _count_loader(iterator: Any) -> tuple[int, int | None]:
 
 
 def _advance_loader(iterator: Any, draws: int) -> None:
-    """A stream cannot be moved. Workers have been sent some indices, whose batches are dropped."""
+    """Advances the sampler, dropping batches already sent to workers. A stream is only counted."""
     if not iterator._dataset_kind:
         sent = getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
         dropped = min(draws, sent)

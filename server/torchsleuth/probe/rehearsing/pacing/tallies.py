@@ -17,7 +17,7 @@ from ...interception import Patches
 from ...project import Project, callers
 from .rewriting import FRAMEWORKS
 
-# Every whole number that these keep may be a counter.
+# In these modules' objects, every integer may be a counter.
 _BOOKKEEPERS = (
     "lightning.pytorch.loops.",
     "pytorch_lightning.loops.",
@@ -63,14 +63,14 @@ class Tallies:
         original(scheduler, *args, **kwargs)
 
     def learn(self, tree: ast.Module) -> None:
-        """Of the user's numbers, only those that the source counts up or down are moved."""
+        """Finds the names that the source counts up or down. Only those are advanced by a skip."""
         counted, unruly = set(), set()
         for node in ast.walk(tree):
             counted |= _counts(node)
             if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Mod):
                 unruly.add(_label(node.target))
             elif isinstance(node, ast.If):
-                # As the patience of early stopping is: it follows the data, not the turns.
+                # A counter that the other arm resets, like early stopping's, follows the data.
                 for one, other in ((node.body, node.orelse), (node.orelse, node.body)):
                     unruly |= {n for s in one for n in _counts(s)} & _resets(other)
             elif isinstance(node, (ast.For, ast.While)):
@@ -82,7 +82,7 @@ class Tallies:
         self._counted |= counted - unruly
 
     def read(self) -> Iterator[Tally]:
-        """Those within reach of the running frames, the nearest first."""
+        """Yields the tallies reachable from the running frames, nearest first."""
         pending: deque[tuple[str, Any, dict[Any, Any], bool, int]] = deque()
         for frame in reversed(callers(sys._getframe())):
             is_framework = frame.f_globals.get("__name__") in FRAMEWORKS
@@ -120,7 +120,7 @@ class Tallies:
         return None
 
     def _inside(self, value: Any) -> tuple[Any, dict[Any, Any], bool] | None:
-        """What holds its members, those, and whether they are a bookkeeper's."""
+        """Returns the value's holder, its members, and whether `_BOOKKEEPERS` owns them."""
         kind = type(value)
         if issubclass(kind, dict):
             return (value, dict(islice(dict.items(value), 4 * _FEW)), False)
@@ -140,7 +140,7 @@ class Tallies:
 
 
 def add_to(tally: Tally, more: int, recent: int) -> bool:
-    """Whether it could be done. A container gets its `recent` items over and over."""
+    """Advances a tally, and returns whether it could. A container repeats its `recent` items."""
     value = tally.value
     if type(value) is int:
         _assign(tally, value + more)
@@ -161,7 +161,7 @@ def add_to(tally: Tally, more: int, recent: int) -> bool:
 
 
 def most_repeats(item: Any) -> int:
-    """The program may go on to add them up, draw them or write them out."""
+    """Limits the repeats, as the program may go on to sum, plot or save them all."""
     return _MOST_NUMBERS if type(item) in (int, float, bool) else _MOST_OBJECTS
 
 
@@ -170,7 +170,7 @@ def _bytes(array: Any) -> int:
 
 
 def _sizes(value: Any) -> list[int]:
-    """Predictions are joined along the first axis, and generated tokens along the second."""
+    """Returns the first two sizes: predictions grow on axis 0, and generated tokens on axis 1."""
     if peeking.class_name(type(value))[1] not in ("Tensor", "ndarray"):
         return []
     try:
@@ -182,7 +182,7 @@ def _sizes(value: Any) -> list[int]:
 def _locals(frame: FrameType) -> dict[str, Any]:
     names = frame.f_locals
     copied = dict(names)
-    # The frame keeps this copy, and with it the turn's batch. The program may hold it too.
+    # Clears the frame's cached copy, which would keep the batch alive, unless the program has it.
     if frame.f_code.co_flags & _OPTIMIZED and type(names) is dict and sys.getrefcount(names) <= 3:
         names.clear()
     return copied

@@ -1,4 +1,4 @@
-"""Tells which periodic gate a list grows with, as one of validation scores does."""
+"""Finds the periodic gate with which a list grows, as a list of validation scores does."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from .gates import Gate
 
 
 class Ties:
-    """Of one loop. Each gate's `fills` has what it adds to the lists that are tied to it."""
+    """For one loop. A gate's `fills` says how much it adds to each list that is tied to it."""
 
     def __init__(self) -> None:
         self._gates: dict[str, set[Gate]] = {}
@@ -15,7 +15,7 @@ class Ties:
         return key in self._gates
 
     def see(self, key: str, change: int, opened: set[Gate]) -> None:
-        """Of one turn."""
+        """Notes a list's `change` in length over one turn, and the gates `opened` in it."""
         if key not in self._gates and change > 0:
             self._gates[key] = set(opened)
             for gate in opened:

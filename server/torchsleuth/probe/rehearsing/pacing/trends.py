@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Tuple
 
-# It moves by the second number once in so many turns.
+# (gap, delta): the value moves by `delta` once every `gap` turns.
 Rate = Tuple[int, int]
 
 

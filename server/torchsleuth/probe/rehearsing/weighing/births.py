@@ -20,7 +20,7 @@ _LOADERS = {"from_pretrained", "_rebuild_parameter", "_rebuild_parameter_with_st
 
 
 class Birth:
-    """`order` compares with that of optimizers. `typed` is where it was given its dtype."""
+    """`order` is on the same clock as the optimizers'. `typed` is where it got its dtype."""
 
     def __init__(self, order: int, stack: Stack) -> None:
         self.order, self.stack, self.typed = order, stack, stack
@@ -30,7 +30,7 @@ class Birth:
 
 
 class Births:
-    """`on_wrap` hears of the tensor that each new parameter wraps, and of that parameter."""
+    """`on_wrap` is called with the tensor that each new parameter wraps, and that parameter."""
 
     def __init__(self, stage: Stage, on_wrap: Callable[[Any, Any], None]) -> None:
         self._stage, self._on_wrap = stage, on_wrap
@@ -43,7 +43,7 @@ class Births:
         Patches().wrap(torch.nn.Module, "_apply", self._convert)
 
     def of(self, weight: Any) -> Birth:
-        """One that no constructor made, such as a plain tensor, is as old as the program."""
+        """A weight whose creation was not seen, such as a plain tensor, gets the earliest order."""
         if id(weight) not in self._births:
             self._births[id(weight)] = Birth(-1, [])
         return self._births[id(weight)]

@@ -21,7 +21,7 @@ _TO_PYTHON = {"item", "tolist", "numpy", "__array__", "__float__"}
 _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "from_numpy", "new_tensor"}
 _TAKE_NO_VALUES = ("_like", "new_zeros", "new_ones", "new_full", "new_empty", "new_tensor", "grad")
 _TAKE_THE_FIRST = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
-# What is cut off from a target is cut off on purpose.
+# The targets of these losses are ignored, as they are detached on purpose.
 _LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "cross_entropy"),
     *("binary_cross_entropy", "binary_cross_entropy_with_logits"),
@@ -32,7 +32,7 @@ _MOST_ESCAPES = 64
 
 
 class Note(NamedTuple):
-    """Sets of bits: the weights that a gradient would reach, and the cuts on the way here."""
+    """Bit sets: the weights that a gradient would reach from a tensor, and the cuts before it."""
 
     live: int
     cuts: int
@@ -103,7 +103,7 @@ class CutTracer:
     def _keep(self, tensor: Any, note: Note, name: str) -> None:
         self._notes.set(tensor, note)
         if note.cuts:
-            # `Variable(x)` and the like make a tensor unheard, on the same memory.
+            # `Variable(x)` and the like make a tensor on the same memory, with no intercepted call.
             self._shared.set(storage_of(tensor), Note(0, note.cuts, True))
         base = tensor._base if writes_in_place(name) else None
         if base is not None:
@@ -117,7 +117,7 @@ class CutTracer:
         joined = note.cuts & self._in_functions
         if not joined or note.has_graph or tensor.grad_fn is None:
             return note
-        # An `autograd.Function` computes without gradients, and then joins its result up again.
+        # An `autograd.Function` runs without gradients and then reattaches its result: no cut.
         live = note.live
         for index in _bits(joined):
             live |= self._cuts[index].weights
@@ -126,7 +126,7 @@ class CutTracer:
         return note
 
     def _returning(self, name: str, given: Any, inputs: list[Any]) -> int:
-        """The cuts behind values that may be coming back from Python."""
+        """Returns the cuts behind Python values that may be re-entering torch in this call."""
         is_made = name in _FROM_PYTHON and not inputs and not _is_written(next(iter(given), None))
         numbers = [value for value in given if type(value) is float] if name in _ARITHMETIC else []
         here, cuts = self._stage.cast.stack()[-1:] if numbers else None, 0
@@ -167,7 +167,7 @@ class CutTracer:
             yield from ((self._weights[bit], cut.facts) for bit in _bits(cut.weights))
 
     def end_step(self) -> None:
-        """What was logged in one step has no part in the next one's batch."""
+        """Forgets escaped values, so that a logged loss is not linked to the next batch."""
         self._escapes = []
 
 
@@ -179,14 +179,14 @@ def _bits(mask: int) -> Iterator[int]:
 
 
 def _is_written(value: Any) -> bool:
-    """Whether it is a short number, or a list of such, as a person writes them."""
+    """Whether it looks like a literal: a number with few digits, or a list of those."""
     if type(value) in (list, tuple):
         return len(value) <= _MOST_ESCAPES and all(map(_is_written, value))
     return type(value) in (int, float) and float(f"{value:.4g}") == value
 
 
 def _is_scaled(escaped: float | None, number: float) -> bool:
-    """Whether the number is the other times, or over, a factor that a person would write."""
+    """Whether `number` is `escaped` multiplied or divided by a factor with few digits."""
     if not escaped or not number or _is_written(escaped):
         return False
     ratios = (number / escaped, escaped / number)

@@ -1,4 +1,4 @@
-"""An account of each trainable weight and each optimizer, which outlives them."""
+"""Keeps a record of each trainable weight and each optimizer, also after they are freed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...resuming.register import holdings, own_weights
 from ..cast import Cast, Stack
 from .births import Birth, Births
 
-# Their second argument is what the first is pulled towards.
+# The second argument of these losses is the target.
 _LOSSES = ("MseLoss", "SmoothL1Loss", "HuberLoss", "L1Loss", "BinaryCrossEntropy", "KlDiv")
 _MOST_LOOSE = 64
 _LARGEST_LOOSE = 2**20
@@ -21,10 +21,11 @@ _MOST_NODES = 50_000
 
 
 class Account:
-    """`passes` brought it a gradient. It then `sat_out` updates, or was `offered` to its own.
+    """One weight's record. `passes` counts the backward passes that gave it a gradient.
 
-    `starved` counts its own optimizer's updates for which it had no gradient but zeros or none.
-    `followers` are the optimizers that stepped next after it got one.
+    `sat_out` counts the first updates after such a pass, by any optimizer, and `followers` are
+    those optimizers. `offered` counts its own optimizer's updates in which it had a gradient, and
+    `starved` those for which it had only ever had zeros or none.
     """
 
     def __init__(self, weight: Any, birth: Birth, owner: Any) -> None:
@@ -34,7 +35,7 @@ class Account:
         self.model = self.passes = self.sat_out = self.offered = self.starved = 0
         self.has_changed = self.has_gradient = self.is_nonzero = self.is_waiting = False
         self.is_evaluated = self.is_prediction = self.is_target = self.is_traced = False
-        # The nearest matrix, since a bias or a norm's scale says nothing about its origin.
+        # The nearest matrix stands in for a bias or a norm's scale, whose values tell no origin.
         self.matrix = self
         self.mark: Any = None
         self.rate = 0.0
@@ -52,7 +53,7 @@ class Account:
         return (self.matrix.shape, self.matrix.first) if self.matrix.first else self
 
     def compare(self, weight: Any) -> None:
-        """One that cannot be read is given the benefit of the doubt."""
+        """Notes whether the weight has changed. One that cannot be read counts as changed."""
         if not self.has_changed:
             self.has_changed = self.first is None or checksum(weight) != self.first
 
@@ -98,7 +99,7 @@ class WeightLedger:
         return self.accounts.get(self._births.of(weight))
 
     def open_accounts(self) -> Iterator[tuple[Any, Account]]:
-        """Those of the trainable weights that are alive, until there is nothing left to ask."""
+        """Yields the live trainable weights that have not yet been seen to learn."""
         found = {id(w): (w, None) for w in (*self._loose.values(), *self._cast.held)}
         found.update((id(w), (w, m)) for m in self._cast.modules for w in own_weights(m).values())
         for weight, owner in found.values():
@@ -129,7 +130,7 @@ class WeightLedger:
         return parameters
 
     def note_holders(self) -> None:
-        """A stray is held, and is part of no model that learns, nor in use by itself."""
+        """Notes each weight's optimizers, and "strays": held weights in no model that learns."""
         models = [[self.account(w) for w in _weights_in(model)] for model in self._cast.models]
         learning = [model for model in models if any(a and a.has_gradient for a in model)]
         in_use = {account for model in learning for account in model}
@@ -175,13 +176,13 @@ def _is_made(weight: Any) -> bool:
 
 
 def _weights_in(model: Any) -> list[Any]:
-    """A model may give `parameters` a meaning of its own."""
+    """Avoids `model.parameters()`, which a model may override."""
     parts = sys.modules["torch"].nn.Module.named_modules(model)
     return [weight for _, part in parts for weight in own_weights(part).values()]
 
 
 def _leaves(pending: list[Any], seen: set[Any], targets: list[Any] | None) -> list[Any]:
-    """With `targets`, the ways into losses' targets are put there, and not followed."""
+    """Walks the graph to its leaves. Edges into losses' targets go to `targets`, if given."""
     found = []
     while pending and len(seen) < _MOST_NODES:
         node = pending.pop()
@@ -198,7 +199,7 @@ def _leaves(pending: list[Any], seen: set[Any], targets: list[Any] | None) -> li
 
 
 def _containers(modules: list[Any]) -> dict[int, str]:
-    """The attribute that holds it, for whatever a module keeps in a plain list or dict."""
+    """Maps what a module keeps in a plain list or dict to the attribute that holds it."""
     found: dict[int, str] = {}
     for module in modules:
         for key, value in list(vars(module).items()):

@@ -15,7 +15,7 @@ _FIRST_UPDATES = 8
 
 
 class Rounding:
-    """Of one optimizer. Only elements that have a gradient count, and a sample stands for all."""
+    """For one optimizer. It samples the elements, and counts only those that have a gradient."""
 
     def __init__(self, births: Births) -> None:
         self._births = births
@@ -75,5 +75,5 @@ def _sample(tensor: Any) -> Any:
     values = plain_values(tensor)
     if values is None:
         return None
-    # An odd stride does not keep to one column.
+    # An odd stride, so that the sample does not stay in one column.
     return values.reshape(-1)[:: values.numel() // _SAMPLE | 1].float()
