@@ -41,3 +41,17 @@ def test_only_the_axes_that_must_agree_are_marked(operation, first, second, clas
 def test_the_loss_curve_ends_at_the_failure_and_leaves_out_nan():
     drawing = charts.loss_curve([(0, 2.0), (5, 0.5), (6, math.nan)], failing_step=7)
     assert texts(drawing) == ["2", "0.5", "step 0", "fails at step 7"]
+
+
+@pytest.mark.parametrize(("is_rehearsed", "places"), [(False, [0, 1, 100]), (True, [0, 50, 100])])
+def test_the_steps_that_a_rehearsal_skipped_take_no_room(is_rehearsed, places):
+    drawing = charts.loss_curve([(0, 2.0), (1, 1.0), (100, 0.5)], None, is_rehearsed)
+    points = re.search(r'points="([^"]+)', drawing)[1].split()
+    assert [float(point.split(",")[0]) for point in points] == places
+    assert ("rehearsed" in drawing) == is_rehearsed
+
+
+def test_a_shape_that_is_drawn_in_another_order_says_so():
+    operands = tuple(Value(name="x", shape=shape, device="cpu") for shape in ((8, 64), (16, 32)))
+    drawing = charts.aligned_shapes(Observation(operation="linear", operands=operands))
+    assert re.findall(r"its shape (.*?) is rearranged", drawing) == ["(16, 32)"]

@@ -55,4 +55,4 @@ def _parts(report: Report, sources: Sources, standing: Standing) -> Iterator[Htm
     else:
         yield verdicts.replay_section(report, sources)
     if run:
-        yield from verdicts.progress_sections(run)
+        yield from verdicts.progress_sections(run, bool(rehearsal))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,12 @@ def _properties(tensor: Value) -> str:
     if tensor.minimum is None or tensor.maximum is None:
         return text
     return f"{text}, {_number(tensor.minimum)} to {_number(tensor.maximum)}"
+
+
+def _reordering(tensor: Value, drawn: Sequence[int | None]) -> str:
+    shape = tuple(tensor.shape or ())
+    is_in_order = tuple(size for size in drawn if size is not None) == shape
+    return "" if is_in_order else f"; its shape {shape} is rearranged here"
 
 
 def _number(value: float) -> str:
@@ -105,7 +112,7 @@ def aligned_shapes(observation: Observation) -> Html | None:
             "div",
             tag("code", tensor.label),
             tag("span", *(size_cell(sizes[n], clashes[n]) for n in shown), class_="axes number"),
-            tag("span", _properties(tensor), class_="quiet"),
+            tag("span", _properties(tensor), _reordering(tensor, sizes), class_="quiet"),
             class_="operand",
         )
         for tensor, sizes in padded
@@ -143,14 +150,20 @@ def _axes(observation: Observation) -> list[tuple[Value, list[int | None]]]:
     return [(t, [*[None] * (width - len(s)), *s]) for t, s in zip(tensors, shapes, strict=True)]
 
 
-def loss_curve(losses: Sequence[tuple[int, float]], failing_step: int | None) -> Html | None:
+def loss_curve(
+    losses: Sequence[tuple[int, float]], failing_step: int | None, is_rehearsed: bool = False
+) -> Html | None:
+    """A rehearsal skips most steps, so those that it ran are spaced evenly."""
     points = [(step, loss) for step, loss in losses if math.isfinite(loss)]
     if len(points) < 2:
         return None
     first, last = points[0][0], max(points[-1][0], failing_step or 0)
+    steps = sorted({last, *(step for step, _ in points)})
     low, high = min(loss for _, loss in points), max(loss for _, loss in points)
 
     def x(step: int) -> str:
+        if is_rehearsed:
+            return f"{100 * bisect_left(steps, step) / (len(steps) - 1 or 1):.2f}"
         return f"{100 * (step - first) / (last - first or 1):.2f}"
 
     def ticks(*labels: str) -> Html:
@@ -172,7 +185,8 @@ def loss_curve(losses: Sequence[tuple[int, float]], failing_step: int | None) ->
     ends = " to ".join(
         f"{_number(loss)} at step {step:,}" for step, loss in (points[0], points[-1])
     )
-    return _figure(f"It went from {ends}.", drawing)
+    skipped = " Only the rehearsed steps were run, and are drawn." if is_rehearsed else ""
+    return _figure(f"It went from {ends}.{skipped}", drawing)
 
 
 def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:

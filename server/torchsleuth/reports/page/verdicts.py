@@ -76,8 +76,8 @@ def replay_section(report: Report, sources: Sources) -> Html:
     )
 
 
-def progress_sections(run: ReplayResult) -> Iterator[Html]:
+def progress_sections(run: ReplayResult, is_rehearsed: bool) -> Iterator[Html]:
     failing_step = run.failing_step if run.failures else None
-    yield section("Loss", charts.loss_curve(run.losses, failing_step))
+    yield section("Loss", charts.loss_curve(run.losses, failing_step, is_rehearsed))
     output = tag("pre", run.output) if run.output.strip() else None
     yield folded("What the program printed", output, name="output")
