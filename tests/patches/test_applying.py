@@ -68,6 +68,11 @@ def test_paths_start_at_the_current_folder_the_root_or_the_repository(root):
         assert patched(root, text, "src") == {"src/net.py": WANTED.encode()}
 
 
+def test_a_prefix_may_come_before_the_folders_name_or_its_whole_path(root):
+    for path in ("/project/src/net.py", root / "src/net.py"):
+        assert patched(root, f"--- a{path}\n+++ b{path}\n{HUNK}") == {"src/net.py": WANTED.encode()}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("patch_end", ["\n", "\r\n"])
 @pytest.mark.parametrize(("mark", "end"), [(b"", "\n"), (BOM, "\r\n")])

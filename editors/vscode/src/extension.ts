@@ -1,4 +1,5 @@
 import * as vscode from "vscode";
+import { offerTools } from "./agent/tools";
 import { resumeWalkthrough, watchForPassingRun } from "./commands/example";
 import { registerCommands } from "./commands/register";
 import { watchDebugSessions } from "./runs/debugSessions";
@@ -38,6 +39,7 @@ export function activate(context: vscode.ExtensionContext): void {
     watchShellIntegration(context.globalState),
     recordEveryRun(server, context.environmentVariableCollection, log),
     registerCommands({ context, log, interpreters, server, failures, recordings }),
+    ...offerTools(context.extensionPath, interpreters, log),
   );
   void server.restart();
   void resumeWalkthrough(context);

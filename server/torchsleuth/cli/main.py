@@ -14,7 +14,18 @@ import click
 from torchsleuth import __version__
 from torchsleuth.findings import InputError
 
-_COMMANDS = ("check", "rehearse", "explain", "run", "replay", "recordings", "rule", "serve")
+_COMMANDS = (
+    "check",
+    "rehearse",
+    "explain",
+    "run",
+    "replay",
+    "recordings",
+    "rule",
+    "serve",
+    "mcp",
+    "tool",
+)
 _COULD_NOT_RUN = 2
 _INTERRUPTED = 130
 _ALLOCATIONS_PER_COLLECTION = 500_000

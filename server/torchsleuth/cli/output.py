@@ -72,6 +72,11 @@ root_option = click.option(
     metavar="DIR",
     help="The project's folder. Default: this one.",
 )
+network_option = click.option(
+    "--allow-network",
+    is_flag=True,
+    help="Let the program upload, post and reach databases, as a real run does.",
+)
 python_option = click.option(
     "--python",
     callback=_interpreter,

@@ -13,8 +13,9 @@ import click
 from torchsleuth.cli import output, running
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import load_settings
-from torchsleuth.findings import Fix, InputError, Location
+from torchsleuth.findings import Fix, InputError
 from torchsleuth.findings.phrases import counted
+from torchsleuth.operations.cursors import cursor_at
 from torchsleuth.operations.replaying import Replays
 from torchsleuth.patches.applying import apply_patch
 from torchsleuth.patches.parsing import decoded
@@ -22,7 +23,6 @@ from torchsleuth.replay import listed
 from torchsleuth.replay.request import Device, ReplayRequest
 from torchsleuth.replay.result import ReplayResult
 from torchsleuth.replay.trials import trial_seconds
-from torchsleuth.reports.previews import quoted_lines
 from torchsleuth.reports.wording import printable
 from torchsleuth.source.project import Project
 
@@ -65,7 +65,7 @@ def command(
     files is changed, and nothing is sent but requests to download.
     """
     project = Project(root, exclude=load_settings(root).exclude, python=python)
-    place = _cursor(cursor, project) if cursor else None
+    place = cursor_at(cursor, project, "--to") if cursor else None
     request = ReplayRequest(
         root, Path.cwd(), words or None, python, device, recording, cursor=place, budget=budget
     )
@@ -107,28 +107,6 @@ def _patch_text(name: str) -> str:
             return decoded(file.read())
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}") from error
-
-
-def _cursor(text: str, project: Project) -> Location:
-    name, _, line = text.rpartition(":")
-    name, _, cell = name.rpartition(":cell ") if ":cell " in name else (name, "", "")
-    file = Path(name).resolve()
-    if not (name and line.isdecimal()):
-        raise InputError(f"--to takes PATH:LINE, such as model.py:12, not {text}")
-    if not (file.is_file() and file.is_relative_to(project.root)):
-        raise InputError(f"{name}: no such file in this project")
-    place = Location(file.relative_to(project.root).as_posix(), int(line))
-    if file.suffix == ".ipynb":
-        if not cell.isdecimal():
-            raise InputError(f"--to takes a notebook's line as '{name}:cell 5:{line}'")
-        place = replace(place, cell=int(cell))
-    if (
-        place.line < 1
-        or (file.suffix == ".ipynb" and not place.cell)
-        or not quoted_lines(place, project)
-    ):
-        raise InputError(f"{name} has no line {line}")
-    return place
 
 
 def _chosen_fix(report: Report, number: int, root: Path) -> Fix:

@@ -45,9 +45,10 @@ def apply_patch(text: str, root: Path, cwd: Path) -> Patched:
     """Its paths may start at `cwd`, at `root`, or at the top of the repository around that."""
     diffs, root = parse_patch(text), root.resolve()
     top = [folder for folder in (root, *root.parents) if (folder / ".git").exists()][:1]
-    bases = [cwd, root, *top]
+    bases = [*top, root, cwd] if diffs[0].is_from_git else [cwd, root, *top]
     errors = []
-    for base in dict.fromkeys(reversed(bases) if diffs[0].is_from_git else bases):
+    # Models also write `a/project/train.py`, and `a/` before a whole path.
+    for base in dict.fromkeys([*bases, root.parent, Path(root.anchor)]):
         try:
             return _Tree(root, base).patched(diffs)
         except InputError as error:

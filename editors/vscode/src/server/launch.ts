@@ -15,16 +15,20 @@ const ISOLATED = ["-I", "-S"];
 const REQUIRE_NEW_PYTHON = "import sys; print(sys.version_info >= (3, 10))";
 const ANSWER_MILLISECONDS = 30_000;
 
-export async function serverCommand(home: string, interpreters: Interpreters): Promise<Executable> {
+export async function serverCommand(
+  home: string,
+  interpreters: Interpreters,
+  subcommand: "serve" | "tool" = "serve",
+): Promise<Executable> {
   // From here, no version manager or search of the current folder can pick up a workspace's file.
   const options = { cwd: home };
   const installed = configured("server.path");
   if (installed !== undefined) {
-    return { command: installed, args: ["serve"], options };
+    return { command: installed, args: [subcommand], options };
   }
   const launcher = path.join(home, "python", "launch.py");
   const command = await serverPython(home, interpreters);
-  return { command, args: [...ISOLATED, launcher, "serve"], options };
+  return { command, args: [...ISOLATED, launcher, subcommand], options };
 }
 
 async function serverPython(home: string, interpreters: Interpreters): Promise<string> {

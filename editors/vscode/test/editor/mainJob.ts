@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import type { Mark } from "../rig/editor";
+import { processesWith } from "../rig/processes";
 import { eventually } from "../rig/waiting";
 import { scenario, step, workspace } from "./session";
 
@@ -116,26 +117,15 @@ step(
 
 scenario("Cancel ends a replay with its whole process tree", async (editor) => {
   const tag = `${workspace.root}-endless`;
-  const survivors = () => fs.readdirSync("/proc").filter((pid) => argumentsOf(pid).includes(tag));
   await editor.open(workspace.odd("endless.py"));
   await editor.evaluate(
     (vscode, commandLine) =>
       void vscode.commands.executeCommand("torchsleuth.replay", { commandLine }),
     `python endless.py ${tag}`,
   );
-  await eventually("the child", () =>
-    survivors().some((pid) => argumentsOf(pid).includes("child")),
-  );
+  await eventually("the child", () => processesWith(tag, "child").length > 0);
   await editor.status("replaying").waitFor();
   await editor.pressInNotification(/Replay/, "Cancel");
-  await eventually("the processes to end", () => survivors().length === 0);
+  await eventually("the processes to end", () => processesWith(tag).length === 0);
   await editor.status("replaying").waitFor({ state: "hidden" });
 });
-
-function argumentsOf(pid: string): string[] {
-  try {
-    return fs.readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0");
-  } catch {
-    return [];
-  }
-}

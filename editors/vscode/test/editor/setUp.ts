@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import path from "node:path";
+import { callTool } from "../rig/agent";
 import type { Editor } from "../rig/editor";
 import { EXTENSION } from "../rig/places";
 import { eventually } from "../rig/waiting";
@@ -38,6 +39,9 @@ step("an untrusted workspace runs nothing, not even its interpreter", async (edi
     await editor.command("notifications.clearAll");
     await editor.command(`torchsleuth.${command}`, { commandLine: workspace.oldPython });
     await editor.notification("Restricted Mode does not allow");
+  }
+  for (const tool of ["check", "replay"]) {
+    await assert.rejects(callTool(editor, tool, {}), /only in a trusted workspace/);
   }
   assert.ok(!fs.existsSync(workspace.oldPythonRan));
 });

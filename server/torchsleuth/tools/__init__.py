@@ -1,0 +1,1 @@
+"""The tools for coding agents, apart from the protocol that offers them."""
