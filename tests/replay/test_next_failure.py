@@ -1,8 +1,11 @@
 """Whether an edit worked when another failure follows, and which failure it is judged against."""
 
+import pytest
 from tests.replay.projects import TrainingProject
 
 from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.findings import Finding, Location, Related
+from torchsleuth.replay.result import ReplayResult
 from torchsleuth.source.project import Project
 
 # The label is out of range at step 5, and the last line has a fault of its own.
@@ -68,6 +71,24 @@ def test_an_edit_that_moves_the_mismatch_to_the_next_layer_did_not_work(project)
     result = training.replay(replacements=texts)
     report = BatchEngine().explain_replay(result, Project(training.root, buffers=texts))
     assert (report.replay.outcome, report.replay.edit_worked) == ("next-failure", False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message", "worked"),
+    [
+        ("unrecognized-error", "RuntimeError: Parent directory out does not exist.", True),
+        ("unrecognized-error", "TypeError: Got unsupported ScalarType BFloat16", False),
+        ("matmul-shape-mismatch", "`head` takes 7 features, but `hidden` has 9", False),
+    ],
+)
+def test_an_edit_that_feeds_the_next_failure_is_doubted_if_values_are_at_fault(
+    rule, message, worked
+):
+    edited = Location("train.py", 3, 8, 3, 12)
+    result = ReplayResult("next-failure", "start", "cpu", "", edit_worked=True, edited=(edited,))
+    feeds = Related(edited, "another suspect: it feeds the failure")
+    cause = Finding(rule, message, Location("train.py", 9), certainty="unknown", related=(feeds,))
+    assert result.in_view_of(cause).edit_worked == worked
 
 
 def test_after_a_wrong_edit_a_fix_is_judged_against_the_failure_that_it_caused(project):

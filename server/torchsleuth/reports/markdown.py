@@ -111,7 +111,7 @@ def _fix(fix: Fix, trial: FixTrial | None, project: Project, is_rehearsed: bool)
     if lines:
         yield _fenced("diff", "\n".join(lines))
     if fix.outcome:
-        yield f"{wording.fix_trial(fix.outcome, is_rehearsed, bool(trial and trial.worked))}."
+        yield f"{wording.fix_trial(fix, is_rehearsed, bool(trial and trial.worked))}."
     if trial and trial.failure:
         yield _prose(wording.other_failure(trial.failure, trial.worked))
 

@@ -163,7 +163,8 @@ def _fix(
     if fix.outcome:
         colour = _TONES[wording.tone(fix.outcome)]
         lead = wording.trial_lead(is_rehearsed).lower()
-        yield _line((f"  {lead}", "dim"), (wording.trial(fix.outcome), colour))
+        outcome = wording.trial(fix.outcome, got_further=fix.got_further)
+        yield _line((f"  {lead}", "dim"), (outcome, colour))
 
 
 def _verdict(replay: ReplayResult, findings: Sequence[Finding], spell: Spell) -> Iterator[Text]:

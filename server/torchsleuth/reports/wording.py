@@ -66,10 +66,13 @@ def fix_headline(fix: Fix) -> str:
     return f"{fix.title} ({fix.safety} fix)"
 
 
-def trial(outcome: Outcome, worked: bool = False) -> str:
+def trial(outcome: Outcome, worked: bool = False, got_further: bool = False) -> str:
     """What came of a replay that tried a fix. It `worked` if it is known to clear its failure."""
-    is_behind = worked and outcome == "next-failure"
-    return "it worked, and the run gets further" if is_behind else _TRIALS[outcome]
+    if outcome == "next-failure" and worked:
+        return "it worked, and the run gets further"
+    if outcome == "next-failure" and got_further:
+        return "got past this failure, and met another"
+    return _TRIALS[outcome]
 
 
 def failure_lead(worked: bool) -> str:
@@ -91,8 +94,10 @@ def trial_lead(is_rehearsed: bool) -> str:
     return f"{'Rehearsed' if is_rehearsed else 'Replayed'} with this edit: "
 
 
-def fix_trial(outcome: Outcome | None, is_rehearsed: bool, worked: bool = False) -> str:
-    return trial_lead(is_rehearsed) + trial(outcome, worked) if outcome else ""
+def fix_trial(fix: Fix, is_rehearsed: bool, worked: bool = False) -> str:
+    if fix.outcome is None:
+        return ""
+    return trial_lead(is_rehearsed) + trial(fix.outcome, worked, fix.got_further)
 
 
 def tally(findings: Sequence[Finding]) -> str:

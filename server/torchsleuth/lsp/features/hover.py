@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from urllib.parse import quote
 
 from lsprotocol import types
 
-from torchsleuth.findings import Location, Related, Stop
+from torchsleuth.findings import Fix, Location, Related, Stop
 from torchsleuth.lsp.features.diagnostics import related_places
 from torchsleuth.lsp.features.observed import observed_lines
 from torchsleuth.lsp.marks import Mark
@@ -87,7 +88,7 @@ def _fixes(mark: Mark) -> Iterator[str]:
         notes = [
             wording.fix_headline(fix),
             fix.assumption and f"Assumption: {fix.assumption}",
-            wording.fix_trial(mark.outcome_of(fix), mark.is_rehearsed),
+            _trial(fix, mark),
         ]
         yield markdown(". ".join(note.rstrip(".") for note in notes if note))
 
@@ -144,3 +145,11 @@ def _link(place: Location, folder: Folder, workspace: Workspace) -> str:
     # A cell's URI already has its fragment.
     line = "" if "#" in target else f"#L{location.range.start.line + 1}"
     return f"[{label}]({target}{line})"
+
+
+def _trial(fix: Fix, mark: Mark) -> str:
+    tried = mark.tried.get(fix.title)
+    if tried is None or tried.is_stale:
+        return ""
+    latest = replace(fix, outcome=tried.outcome, got_further=tried.got_further)
+    return wording.fix_trial(latest, mark.is_rehearsed, tried.worked)

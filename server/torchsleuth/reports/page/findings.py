@@ -79,7 +79,7 @@ def _fix(fix: Fix, trial: FixTrial | None, sources: Sources, is_rehearsed: bool)
         parts += [sources.link(change.location), _difference(change, sources)]
     if fix.outcome:
         worked = bool(trial and trial.worked)
-        outcome = tag("strong", wording.trial(fix.outcome, worked))
+        outcome = tag("strong", wording.trial(fix.outcome, worked, fix.got_further))
         tone = wording.tone(fix.outcome, worked)
         parts.append(signed(tone, wording.trial_lead(is_rehearsed), outcome))
     if trial:
