@@ -13,6 +13,7 @@ async def shared_editor():
 @pytest_asyncio.fixture(loop_scope="session")
 async def editor(shared_editor):
     shared_editor.client.messages.clear()
+    shared_editor.client.log_messages.clear()
     shared_editor.questions.clear()
     yield shared_editor
     for uri in list(shared_editor.texts):
@@ -22,6 +23,8 @@ async def editor(shared_editor):
     await shared_editor.execute("dismiss")
     assert not [message for message in shared_editor.messages if "rror in server" in message]
     assert not [message for message in shared_editor.messages if "internal error" in message]
+    logged = [params.message for params in shared_editor.client.log_messages]
+    assert not [line for line in logged if " crashed at " in line]
 
 
 @pytest_asyncio.fixture(loop_scope="session")

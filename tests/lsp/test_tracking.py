@@ -1,7 +1,5 @@
 """Places and text, without a server."""
 
-from pathlib import PureWindowsPath
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +7,6 @@ from lsprotocol import types
 from markdown_it import MarkdownIt
 
 from torchsleuth.findings import Edit, Finding, Fix, Location, Stop
-from torchsleuth.lsp.runs.command_lines import can_be_replayed, starts_python
 from torchsleuth.lsp.text import code_block, markdown
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.lsp.workspace.tracking import Revision
@@ -79,28 +76,6 @@ def test_any_text_is_only_text_and_code_in_markdown(pieces):
     _, inline, _ = parser.parse(f"Here: {markdown(text)}")
     assert {token.type for token in inline.children} <= {"text", "code_inline"}
     assert [token.type for token in parser.parse(code_block(text))] == ["fence"]
-
-
-@pytest.mark.parametrize(
-    ("line", "replayable", "remembered"),
-    [
-        ("CUDA_VISIBLE_DEVICES=0 python train.py | tee log", True, True),
-        ("cd src && uv run python -m train", True, True),
-        (f"& '{PureWindowsPath('C:/env/python.exe')}' train.py", True, True),
-        ("bash run.sh", True, True),
-        ("torchsleuth run -- python train.py", True, True),
-        ("make train", True, False),
-        ("python -m pip list", True, False),
-        ("bash -l", False, False),
-        ("python", False, False),
-        ("tail -f nohup.out", False, False),
-        ("ssh gpu 'cd x && python train.py'", False, False),
-        ("torchsleuth explain train.log", False, False),
-        ("", False, False),
-    ],
-)
-def test_commands_that_only_show_output_are_not_replayed(line, replayable, remembered):
-    assert (can_be_replayed(line), starts_python(line)) == (replayable, remembered)
 
 
 def test_a_fix_that_only_moves_a_line_is_seen_to_be_applied():

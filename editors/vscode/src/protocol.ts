@@ -22,6 +22,7 @@ export interface Run {
   folder: string;
   state: "running" | "ended" | "replaying";
   startedAt: number;
+  commandLine?: string | null;
   exitCode: number | null;
   canReplay: boolean;
   causes: Finding[];
@@ -108,6 +109,8 @@ export interface Reply {
   message: string;
   run: Run | null;
   replay?: Replay | null;
+  /** With `needsCommand`, the known commands that reach the file. */
+  commands?: string[];
   nextFailure?: NextFailure | null;
 }
 

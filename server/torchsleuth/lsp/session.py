@@ -110,9 +110,15 @@ class Session:
 
     def adopt(self, folder: Folder, analysis: Analysis) -> Analysis:
         """For a run's files, which no check may have read yet, nor heard of a change to."""
+        self.log_problems(analysis)
         folder.contents.update(analysis.contents)
         self.changed(folder, at_once=True)
         return analysis
+
+    def log_problems(self, analysis: Analysis) -> None:
+        """A rule that crashes on a run only makes its finding vaguer, so nothing else tells."""
+        for problem in analysis.problems:
+            self.client.log(str(problem))
 
     def refresh(self) -> None:
         self._marks = None

@@ -35,6 +35,7 @@ from torchsleuth.replay.targets import Target
 
 FIRST_ANSWER = "Past the failing step; checking the rest of the run"
 _LEAST_FREE_BYTES = 2**20
+_UNREAD_SCRIPT = re.compile(r"""can't open file ['"](?P<script>.*)['"]: \[.*?\] (?P<reason>.*\w)""")
 _OVER_A_LIMIT = re.compile(r"File too large|Disk quota exceeded")
 
 
@@ -314,8 +315,9 @@ def _check_environment(attempt: Attempt) -> None:
     cause, main = attempt.run.cause, attempt.run.main
     if cause and main and cause.incident.message == "No module named 'torch'":
         raise InputError(f"{main.python} has no torch; choose the interpreter that you train with")
-    if not attempt.run.processes and "can't open file" in attempt.ending.output:
-        raise InputError(attempt.ending.output.strip().rpartition("\n")[2])
+    if not attempt.run.processes and (unread := _UNREAD_SCRIPT.search(attempt.ending.output)):
+        script, reason = Path(unread["script"]), unread["reason"]
+        raise InputError(f"can't open file {script.name}: {reason} (in {script.parent})")
 
 
 def _had_gpu(recording: Recording) -> bool:

@@ -72,7 +72,7 @@ export class Explainer {
     if (text.trim() === "") {
       throw new UserError(`There is no text in the ${place}.`);
     }
-    await this.explain({ text, title: `From the ${place}`, folder: folderOf()?.uri.toString() });
+    await this.explain({ text, title: `the ${place}`, folder: folderOf()?.uri.toString() });
   }
 
   private async explain(target: Target): Promise<void> {

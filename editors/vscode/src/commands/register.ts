@@ -42,6 +42,7 @@ export function registerCommands(parts: Parts): vscode.Disposable {
     replayOnCpu: (target) => replayer.replay({ ...target, device: "cpu" }),
     replayOnCuda: (target) => replayer.replay({ ...target, device: "cuda" }),
     replayOnSimulatedCuda: (target) => replayer.replay({ ...target, device: "simulated-cuda" }),
+    changeCommand: (target) => replayer.withAnotherCommand(target),
     replayToCursor: (target) => replayer.toCursor(target),
     rehearse: (target, clicked) =>
       rehearse(

@@ -21,11 +21,16 @@ export async function rehearse(
   if (reply === undefined || reply.status === "needsCommand") {
     const uri = target.uri ?? openScriptIn(folder);
     const { commands } = await server.execute("listCommands", { ...request, uri });
-    const commandLine = await prompt.pick("Rehearse", folder, commands, target.uri);
+    const commandLine = await prompt.pick("Rehearse", folder, {
+      likely: target.uri === undefined ? commands : [],
+      others: commands,
+      script: target.uri,
+    });
     if (commandLine === undefined) {
       return;
     }
     reply = await server.execute("rehearse", { ...request, commandLine });
+    await prompt.note(folder, commandLine, reply);
   }
   if (reply.status === "done" && reply.run) {
     announce(reply, reply.run);

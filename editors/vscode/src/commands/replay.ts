@@ -12,6 +12,13 @@ import { type CommandPrompt, requireTrust } from "./training";
 
 type Replaying = "replay" | "tryFix" | "replayToCursor" | "debugFailingStep";
 
+const TITLES: Record<Replaying, string> = {
+  replay: "Replay: which command ran into this failure?",
+  tryFix: "Try This Fix: which command runs this code?",
+  replayToCursor: "Replay to Cursor: which command runs this file?",
+  debugFailingStep: "Debug Failing Step: which command ran into this failure?",
+};
+
 const DEBUGGER_EXTENSION = "ms-python.debugpy";
 
 export class Replayer {
@@ -23,6 +30,14 @@ export class Replayer {
 
   async replay(target: Target): Promise<void> {
     await this.run("replay", target);
+  }
+
+  async withAnotherCommand(target: Target): Promise<void> {
+    const run = this.failedRun(target);
+    if (!run || run.kind === "notebook") {
+      throw new UserError("There is no failed command to change.");
+    }
+    await this.run("replay", { runId: run.runId }, run.commandLine ?? "");
   }
 
   async tryFix(target: Target): Promise<void> {
@@ -70,28 +85,33 @@ export class Replayer {
     }
   }
 
-  private async run(command: Replaying, target: Target): Promise<void> {
+  /** With a `current` command, the user is asked to edit it first. */
+  private async run(command: Replaying, target: Target, current?: string): Promise<void> {
     requireTrust();
-    // With no run named, the latest failure is meant, whichever folder the editor is in.
-    const run = this.replayable().find(({ runId }) => runId === (target.runId ?? runId));
-    const place = target.folder ?? target.uri ?? run?.folder;
+    const place = target.folder ?? target.uri ?? this.failedRun(target)?.folder;
     const folder = folderOf(place === undefined ? undefined : vscode.Uri.parse(place));
     const request = { folder: folder?.uri.toString(), ...target };
-    let reply = await this.server.execute(command, request);
-    if (reply.status === "needsCommand") {
-      const shell = process.platform === "win32" ? "cmd" : "posix";
-      const commandLine = await this.prompt.ask("Replay", folder, "python", shell);
-      if (commandLine !== undefined) {
-        reply = await this.server.execute(command, { ...request, commandLine });
+    let reply = current === undefined ? await this.server.execute(command, request) : undefined;
+    if (reply === undefined || reply.status === "needsCommand") {
+      const { commands } = await this.server.execute("listCommands", { folder: request.folder });
+      const offers = { likely: reply?.commands ?? [], others: commands, current };
+      const commandLine = await this.prompt.pick(TITLES[command], folder, offers);
+      if (commandLine === undefined) {
+        return;
       }
+      reply = await this.server.execute(command, { ...request, commandLine });
+      await this.prompt.note(folder, commandLine, reply);
     }
     if (reply.status === "done") {
       announceVerdict(reply, target);
     }
   }
 
-  private replayable(): Run[] {
-    return this.failures.runs.filter(({ kind }) => kind !== "rehearsal");
+  /** With no run named, the latest failure is meant, whichever folder the editor is in. */
+  private failedRun(target: Target): Run | undefined {
+    return this.failures.runs.find(
+      ({ kind, runId }) => kind !== "rehearsal" && runId === (target.runId ?? runId),
+    );
   }
 }
 

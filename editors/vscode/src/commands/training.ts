@@ -2,10 +2,14 @@
 import path from "node:path";
 import * as vscode from "vscode";
 import { running, UserError } from "../messages";
+import { isFile } from "../platform/files";
 import { commandLineOf, type Shell } from "../platform/quoting";
+import type { Reply } from "../protocol";
 import { withoutIcons } from "../text";
 
 const LAST_COMMAND = "lastCommand";
+/** A main guard, or a loop or a backward pass at the top level. */
+const RUNS_BY_ITSELF = /__main__|^(?:for|while) |^\w.*\.backward\(/m;
 
 export function requireTrust(): void {
   if (!vscode.workspace.isTrusted) {
@@ -15,8 +19,27 @@ export function requireTrust(): void {
   }
 }
 
+interface Offers {
+  /** The commands that come first. */
+  likely: string[];
+  others: string[];
+  /** The URI of the script that is meant. */
+  script?: string;
+  /** The command to edit. */
+  current?: string;
+}
+
+/** A command that was refused, and why. */
+interface Draft {
+  line: string;
+  problem?: string;
+}
+
 /** Asks for the training command. What it suggests was typed by the user, or is the open file. */
 export class CommandPrompt {
+  /** By folder. It is offered for correction the next time. */
+  private readonly drafts = new Map<string, Draft>();
+
   constructor(private readonly state: vscode.Memento) {}
 
   async ask(
@@ -39,25 +62,36 @@ export class CommandPrompt {
     return answer;
   }
 
-  /** Offers the `earlier` commands, and the one that starts `script`. Any other can be typed. */
-  async pick(
+  /** Offers the known commands, and the one that starts the script. Any other can be typed. */
+  pick(
     title: string,
     folder: vscode.WorkspaceFolder | undefined,
-    earlier: string[],
-    script?: string,
+    { likely, others, script, current }: Offers,
   ): Promise<string | undefined> {
     const shell = process.platform === "win32" ? "cmd" : "posix";
     const file = script && folder ? pathIn(folder, vscode.Uri.parse(script)) : scriptIn(folder);
-    const plain = commandLineOf(["python", file], shell);
-    const known = [...earlier, this.state.get<string>(keyOf(folder)) ?? plain];
-    const isMeant = (line: string) => script === undefined || line.includes(path.basename(file));
-    const answer = await pickOrType(title, [
-      ...new Set([...known.filter(isMeant), plain, ...known]),
-    ]);
-    if (answer !== undefined) {
-      await this.state.update(keyOf(folder), answer);
+    const exists = folder && isFile(path.join(folder.uri.fsPath, file));
+    const plain = exists ? [commandLineOf(["python", file], shell)] : [];
+    const last = this.state.get<string>(keyOf(folder));
+    const known = last === undefined ? others : [...others, last];
+    const starting = known.filter((line) => line.includes(path.basename(file)));
+    const lines = [...new Set([...likely, ...starting, ...plain, ...known])];
+    const draft = this.drafts.get(keyOf(folder));
+    this.drafts.delete(keyOf(folder));
+    return pickOrType(title, lines, draft ?? { line: current ?? "" });
+  }
+
+  /** Only a command that worked is kept across restarts. */
+  async note(
+    folder: vscode.WorkspaceFolder | undefined,
+    line: string,
+    { status, message }: Reply,
+  ): Promise<void> {
+    if (status === "done") {
+      await this.state.update(keyOf(folder), line);
+    } else if (status === "refused") {
+      this.drafts.set(keyOf(folder), { line, problem: message });
     }
-    return answer;
   }
 }
 
@@ -65,7 +99,7 @@ function keyOf(folder: vscode.WorkspaceFolder | undefined): string {
   return `${LAST_COMMAND} ${folder?.uri.toString() ?? ""}`;
 }
 
-function pickOrType(title: string, lines: string[]): Promise<string | undefined> {
+function pickOrType(title: string, lines: string[], draft: Draft): Promise<string | undefined> {
   const picker = vscode.window.createQuickPick<vscode.QuickPickItem & { line: string }>();
   const edit = { iconPath: new vscode.ThemeIcon("edit"), tooltip: "Edit" };
   const offer = (typed: string) => {
@@ -73,19 +107,21 @@ function pickOrType(title: string, lines: string[]): Promise<string | undefined>
     picker.items = offered.map((line) => ({
       line,
       label: withoutIcons(line),
-      alwaysShow: line === typed,
+      detail: line === draft.line ? withoutIcons(draft.problem ?? "") : undefined,
+      alwaysShow: line === typed || typed === draft.line,
       buttons: [edit],
     }));
   };
   picker.title = title;
   picker.placeholder = "Choose the command that starts training, or type it";
   picker.ignoreFocusOut = true;
-  offer("");
+  picker.value = draft.line;
+  offer(draft.line);
   return new Promise((resolve) => {
     picker.onDidChangeValue((value) => offer(value.trim()));
     picker.onDidTriggerItemButton(({ item }) => (picker.value = `${item.line} `));
     picker.onDidAccept(() => {
-      resolve(picker.selectedItems[0]?.line);
+      resolve(picker.selectedItems[0]?.line ?? (picker.value.trim() || undefined));
       picker.hide();
     });
     picker.onDidHide(() => {
@@ -98,7 +134,7 @@ function pickOrType(title: string, lines: string[]): Promise<string | undefined>
 
 function scriptIn(folder: vscode.WorkspaceFolder | undefined): string {
   const document = vscode.window.activeTextEditor?.document;
-  const isScript = document?.uri.scheme === "file" && document.getText().includes("__main__");
+  const isScript = document?.uri.scheme === "file" && RUNS_BY_ITSELF.test(document.getText());
   if (!folder || !isScript || document.languageId !== "python") {
     return "train.py";
   }

@@ -53,19 +53,26 @@ const ANSWERS: Record<Answer["status"], Look> = {
 export function runItem(run: Run, isLatest: boolean): Item {
   const isReplaying = run.state === "replaying";
   const icon = isReplaying ? "loading~spin" : SOURCES[run.kind];
-  const item = new Item(shortCommand(run.title), icon, undefined, { runId: run.runId });
+  const label = run.kind === "text" ? `From ${run.title}` : shortCommand(run.title);
+  const item = new Item(label, icon, undefined, { runId: run.runId });
   // A row that began with nothing under it would stay folded.
   item.id = run.causes.length || run.replay || run.rehearsal ? run.runId : `${run.runId}/empty`;
-  item.tooltip = run.title;
+  const command = run.commandLine === run.title ? "" : (run.commandLine ?? "");
+  item.tooltip = [run.title, command].filter(Boolean).join("\n");
   const isRehearsal = run.kind === "rehearsal";
   const state = isRehearsal && isReplaying ? "rehearsing" : run.state;
-  item.description = joined(moment(run.startedAt), state === "ended" ? "" : state);
+  item.description = joined(
+    moment(run.startedAt),
+    state === "ended" ? "" : state,
+    shortCommand(command),
+  );
   const causes = run.causes.map((cause) => causeItem(cause, run));
   const verdict = run.replay ? [verdictItem(run.replay, run)] : [];
   const answers = run.rehearsal?.answers.map((answer) => answerItem(answer, run)) ?? [];
   const whenIdle = isRehearsal ? "rehearsed" : "idle";
+  const changeable = !isReplaying && run.canReplay && run.kind !== "notebook";
   return item
-    .offering({ run: true, [whenIdle]: !isReplaying, replaying: isReplaying })
+    .offering({ run: true, changeable, [whenIdle]: !isReplaying, replaying: isReplaying })
     .holding([...verdict, ...answers, ...causes], isLatest ? "Expanded" : "Collapsed");
 }
 

@@ -17,7 +17,13 @@ export class Failures implements vscode.Disposable {
   private readonly subscription: vscode.Disposable;
 
   constructor(server: Server) {
-    this.subscription = server.on("runsChanged", ({ runs }) => this.update(runs));
+    this.subscription = vscode.Disposable.from(
+      server.on("runsChanged", ({ runs }) => this.update(runs)),
+      // The status bar shows the same count.
+      server.on("status", ({ causes }) => {
+        this.tree.view.badge = { value: causes, tooltip: counted(causes, "failure") };
+      }),
+    );
   }
 
   dispose(): void {
@@ -28,9 +34,9 @@ export class Failures implements vscode.Disposable {
   private update(runs: Run[]): void {
     const seen = new Set(this.runs.map((run) => run.runId));
     this.runs = runs;
-    this.tree.show(runs.map((run, index) => runItem(run, index === 0)));
-    const causes = runs.flatMap((run) => run.causes).length;
-    this.tree.view.badge = { value: causes, tooltip: counted(causes, "failure") };
+    // A long run may fail after later ones have, and is then the news though it is not first.
+    const news = runs.find((run) => !seen.has(run.runId));
+    this.tree.show(runs.map((run, index) => runItem(run, index === 0 || run === news)));
     void vscode.commands.executeCommand("setContext", "torchsleuth.hasRuns", runs.length > 0);
 
     const fresh = runs.find((run) => !seen.has(run.runId) && ANNOUNCED.includes(run.kind));

@@ -1,89 +1,254 @@
-"""Chooses the run that a command replays."""
+"""Chooses the run that a command replays, and the command that replays it.
+
+Nothing runs unless the user chose it, or it is the one command known to reach the file.
+"""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from torchsleuth.findings import InputError, Location
 from torchsleuth.lsp.commands.context import Call
+from torchsleuth.lsp.commands.known_commands import (
+    KnownCommand,
+    failing_place,
+    has_failed,
+    is_usable,
+    known_commands,
+    never_started,
+    reaching,
+    run_of_command,
+    run_of_recording,
+)
 from torchsleuth.lsp.commands.recordings import recordings_in
+from torchsleuth.lsp.features.scripts import training_start
 from torchsleuth.lsp.marks import Mark
-from torchsleuth.lsp.runs.command_lines import essence
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.text import notice
 from torchsleuth.lsp.workspace.folders import Folder
+from torchsleuth.lsp.workspace.positions import lines_of
+
+if TYPE_CHECKING:
+    from torchsleuth.lsp.runs.launching import Plan
+    from torchsleuth.replay.recordings import Recording
+    from torchsleuth.replay.result import ReplayResult
+
+_MOST_BUTTONS = 4
+_FAILURE_MET = ("reproduced", "passed", "next-failure", "hidden")
 
 
 class NoCommandError(Exception):
-    """Nothing says what to run, and a log's text is never taken for a command."""
+    """The user has to say what to run. `likely` are the known commands that reach the file."""
+
+    def __init__(self, likely: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.likely = list(likely)
 
 
-async def run_to_replay(call: Call) -> Run:
-    return await _choose(call, call.named_folder(), None)
+@dataclass(frozen=True)
+class Choice:
+    """`stand_in` has a command that was given for the run, and has yet to show its failure."""
+
+    run: Run
+    stand_in: Run | None = None
 
 
-async def run_to_try(call: Call, mark: Mark) -> Run:
-    return await _choose(call, mark.folder, mark.run)
-
-
-async def run_to_cursor(call: Call, folder: Folder, place: Location, uri: str) -> Run:
-    latest = call.session.runs.last_command(folder)
-    if place.cell:
-        latest = _ended_run(call, "notebook", place.path, folder)
-        call.follower.place_in_notebook(latest, unquote(uri))
-    return await _choose(call, folder, latest)
-
-
-async def _choose(call: Call, folder: Folder | None, preferred: Run | None) -> Run:
+async def run_to_replay(call: Call) -> Choice:
     call.require_trust()
-    runs, typed = call.session.runs, call.arguments.optional("commandLine", str)
-    if recording := call.arguments.optional("recording", str):
-        return await _recorded_run(call, folder, recording)
-    run = call.named_run() or preferred or runs.latest_failure(folder)
-    if run and run.kind == "rehearsal":
+    folder = call.named_folder()
+    if name := call.arguments.optional("recording", str):
+        if recorded := await _recorded_run(call, folder, name):
+            return Choice(recorded)
+        raise InputError(f"there is no recording named {name}")
+    if run := call.named_run():
+        return await _for_run(call, run)
+    if mark := call.session.mark(call.arguments.optional("findingId", str) or ""):
+        return await run_to_try(call, mark)
+    run, typed = call.session.runs.latest_failure(folder), _typed(call)
+    if run and not (typed and run.can_replay):
+        return await _for_run(call, run)
+    if not typed and (recorded := await _recorded_run(call, folder, None)):
+        return Choice(recorded)
+    return await _for_file(call, call.folder(), None)
+
+
+async def run_to_try(call: Call, mark: Mark) -> Choice:
+    call.require_trust()
+    if run := call.named_run() or mark.run:
+        return await _for_run(call, run)
+    place = failing_place(mark.finding)
+    return await _for_file(call, mark.folder, place.path if place else None)
+
+
+async def run_to_cursor(call: Call, folder: Folder, place: Location, uri: str) -> Choice:
+    call.require_trust()
+    if run := call.named_run():
+        choice = await _for_run(call, run)
+        return Choice(choice.stand_in or run)
+    if place.cell:
+        run = call.follower.new_run("notebook", place.path, folder)
+        run.is_running = False
+        call.follower.place_in_notebook(run, unquote(uri))
+        return await _for_run(call, run)
+    line = "".join(lines_of(_text(call, folder, place.path))[place.line - 1 : place.line])
+    if line.strip()[:1] in ("", "#"):
+        raise InputError(f"{place} has no code to run; put the cursor on a statement")
+    return await _for_file(call, folder, place.path)
+
+
+async def owner_of(call: Call, plan: Plan, result: ReplayResult) -> Run:
+    """The run that a replay's result belongs to. Raises if its command came to nothing.
+
+    A run takes a stand-in's command only if that met its failure. Another crash is the stand-in's
+    own, and leaves the run as it was.
+    """
+    run, stand_in, runs = plan.run, plan.stand_in, call.session.runs
+    incidents = [failure.incident for failure in result.failures]
+    was_rejected = never_started(incidents, result.steps_executed)
+    has_crashed = any(incident.frames for incident in incidents) and not was_rejected
+    is_met = stand_in is not None and await asyncio.to_thread(_met_failure_of, run, result)
+    if stand_in and is_met:
+        run.take_command(stand_in)
+    elif stand_in and has_crashed and not plan.replacements:
+        run = stand_in
+        runs.replace_earlier(run)
+    elif was_rejected and (stand_in or not (run.causes or run.recording)):
+        raise InputError(f"`{plan.source.shown_command}` did not start: {_last_words(result)}")
+    elif stand_in:
+        raise InputError(f"`{stand_in.title}` did not reach this failure, so it was not kept")
+    if run.command_line and run.kind != "notebook":
+        runs.remember_command(run)
+    return run
+
+
+def _last_words(result: ReplayResult) -> str:
+    return result.output.strip().rpartition("\n")[2] or result.failures[0].incident.message
+
+
+def _met_failure_of(run: Run, result: ReplayResult) -> bool:
+    """An edit is judged against the command's own failure, which may be another one."""
+    from torchsleuth.replay.judging.sameness import may_lie_behind, reads_alike
+    from torchsleuth.replay.recordings import Store
+
+    earlier = run.earlier
+    if earlier and result.recording:
+        with suppress(InputError):
+            failures = Store(run.folder.root).get(result.recording).run.failures
+            tests = (reads_alike, may_lie_behind)
+            return any(test(earlier, each.incident) for test in tests for each in failures)
+    return result.outcome in _FAILURE_MET and bool(result.failures or result.recording)
+
+
+def _typed(call: Call) -> str:
+    return (call.arguments.optional("commandLine", str) or "").strip()
+
+
+def _text(call: Call, folder: Folder, path: str) -> str:
+    content = call.session.workspace.content(folder, path)
+    return content if isinstance(content, str) else ""
+
+
+async def _for_run(call: Call, run: Run) -> Choice:
+    if run.kind == "rehearsal":
         # In a replay, what it found might take hours to come up, or never raise.
         raise InputError("what a rehearsal found is tested by rehearsing again")
-    if typed and run and run.can_replay and call.named_run() is None:
-        run = None
-    if run and run.kind == "notebook":
+    if run.kind == "notebook":
         if not run.can_replay:
             raise InputError("only a notebook that has a file can be replayed; save it first")
-        return run
-    if typed:
-        run = run or _ended_run(call, "terminal", typed, folder or call.folder())
-        run.command_line, run.argv, run.recording = typed, None, None
-        run.identity = run.identity or (run.folder.root, *essence(typed))
-        call.session.runs.remember_command(run)
-    elif run is None:
-        run = runs.last_command(folder or call.folder()) or await _recorded_run(call, folder, None)
-    elif not run.can_replay:
+        return Choice(run)
+    typed = _typed(call)
+    if not (typed or run.can_replay):
         run.recording = await _recording_of(run)
-    return run
+    if run.can_replay and typed in ("", run.command_line):
+        return Choice(run)
+    known = await known_commands(call, run.folder)
+    place = failing_place(run.causes[0].finding) if run.causes else None
+    likely = await reaching(known, run.folder, place.path) if place else []
+    typed = typed or await _asked(call, known, likely)
+    stand_in = run_of_command(call, run.folder, typed)
+    # A command that is edited keeps the terminal's folder, interpreter and variables.
+    if source := next((each.run for each in (*likely, *known) if each.line == typed), None):
+        stand_in.take_command(source)
+    elif run.command_line:
+        stand_in.take_command(replace(run, kind="terminal", command_line=typed, argv=None))
+    return Choice(run, stand_in)
 
 
-async def _recorded_run(call: Call, folder: Folder | None, name: str | None) -> Run:
-    """The recording of that name, or with none, the last one that failed."""
+async def _for_file(call: Call, folder: Folder, path: str | None) -> Choice:
+    known, typed = await known_commands(call, folder), _typed(call)
+    likely = await reaching(known, folder, path) if path else []
+    if not typed:
+        if path and (chosen := _clear_choice(likely, path, _text(call, folder, path))):
+            return Choice(_replayable(call, chosen.run))
+        typed = await _asked(call, known, likely)
+    run = next((each.run for each in (*likely, *known) if each.line == typed), None)
+    return Choice(_replayable(call, run) if run else run_of_command(call, folder, typed))
+
+
+def _replayable(call: Call, run: Run) -> Run:
+    """A rehearsal only lends its command."""
+    if run.kind != "rehearsal":
+        return run
+    fresh = run_of_command(call, run.folder, run.command_line or "")
+    fresh.take_command(run)
+    return fresh
+
+
+def _clear_choice(likely: list[KnownCommand], path: str, text: str) -> KnownCommand | None:
+    """The one that last showed this file's values or failed, else the newest of a sole script."""
+    for each in likely:
+        values = each.run.replay.values if each.run.replay else ()
+        if any(line.location.path == path for line in values):
+            return each
+    if training_start(path, text) is not None:
+        # Importing a script does not run its training.
+        likely = [each for each in likely if each.script in (path, None)]
+    failed = [each for each in likely if has_failed(each.run)]
+    candidates = failed or likely
+    is_one_program = len({each.script or each.line for each in candidates}) == 1
+    return candidates[0] if is_one_program else None
+
+
+async def _asked(call: Call, known: list[KnownCommand], likely: list[KnownCommand]) -> str:
+    """A client that cannot prompt for a command can still offer the known ones as buttons."""
+    client = call.session.client
+    offers = {notice(each.line): each.line for each in (*likely, *known)}
+    if offers and not client.adds("commandPrompt"):
+        answer = await client.ask("Which command should run?", list(offers)[:_MOST_BUTTONS])
+        if answer in offers:
+            return offers[answer]
+    raise NoCommandError([each.line for each in likely])
+
+
+async def _recorded_run(call: Call, folder: Folder | None, name: str | None) -> Run | None:
+    """The run of the recording of that name, or with none, of the last one that failed."""
     for each in [folder] if folder else list(call.session.workspace):
         for recording in await asyncio.to_thread(recordings_in, each):
-            if recording.id == name or (name is None and recording.failed):
-                known = (run for run in call.session.runs if run.recording == recording.id)
-                title = " ".join(recording.command)
-                run = next(known, None) or _ended_run(call, "recording", title, each)
+            is_failure = recording.failed and is_usable(recording)
+            if recording.id == name or (name is None and is_failure):
+                fresh = run_of_recording(call, each, recording)
+                known = (run for run in call.session.runs if _made(run, recording, fresh))
+                run = next(known, fresh)
                 run.recording = recording.id
                 return run
-    raise InputError(f"there is no recording named {name}") if name else NoCommandError
+    return None
 
 
-async def _recording_of(run: Run) -> str:
+def _made(run: Run, recording: Recording, recorded: Run) -> bool:
+    """Whether the recording is of this run, so that the two need one row."""
+    is_its_failure = recording.headline in {incident.headline for incident in run.incidents}
+    return run.recording == recording.id or (is_its_failure and run.has_command_of(recorded))
+
+
+async def _recording_of(run: Run) -> str | None:
     """A run in a nested shell or a log file may have been recorded, and then needs no command."""
     headlines = {incident.headline for incident in run.incidents}
-    for recording in await asyncio.to_thread(recordings_in, run.folder):
-        if recording.failed and recording.headline in headlines:
-            return recording.id
-    raise NoCommandError
-
-
-def _ended_run(call: Call, kind: str, title: str, folder: Folder) -> Run:
-    run = call.follower.new_run(kind, title, folder)
-    run.is_running = False
-    return run
+    recordings = await asyncio.to_thread(recordings_in, run.folder)
+    return next(
+        (each.id for each in recordings if each.failed and each.headline in headlines), None
+    )

@@ -16,7 +16,7 @@ from torchsleuth.lsp.workspace.uris import file_of
 
 async def explain(call: Call) -> Json:
     client, job = call.session.client, _reading(call)
-    default = "pasted text" if isinstance(job.log, str) else job.log.name
+    default = "the pasted text" if isinstance(job.log, str) else job.log.name
     title = call.arguments.optional("title", str) or default
     run = call.follower.new_run("text", title, call.folder())
     run.identity = short_id(job)

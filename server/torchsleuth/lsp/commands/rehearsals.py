@@ -8,18 +8,17 @@ import shlex
 import threading
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands.choosing import NoCommandError
 from torchsleuth.lsp.commands.context import Call
-from torchsleuth.lsp.commands.recordings import recordings_in
+from torchsleuth.lsp.commands.known_commands import known_commands, run_of_command
 from torchsleuth.lsp.features.payloads import Json
-from torchsleuth.lsp.runs.command_lines import essence, starts_python
 from torchsleuth.lsp.runs.investigation import investigate
 from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.runs.store import MAX_COMMANDS
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal
 from torchsleuth.lsp.workspace.documents import Content
 from torchsleuth.lsp.workspace.folders import Folder
@@ -31,14 +30,14 @@ if TYPE_CHECKING:
     from torchsleuth.rehearsal.rehearsing import Means
     from torchsleuth.rehearsal.result import Rehearsal
 
-_MOST_COMMANDS = 10
 _POLL_SECONDS = 0.1
 
 
 async def list_commands(call: Call) -> Json:
     folder, script = _place(call)
-    lines = (run.command_line for run in await _earlier(call, folder, script))
-    return {"commands": list(lines)[:_MOST_COMMANDS]}
+    known = await known_commands(call, folder)
+    known.sort(key=lambda each: script is None or each.script != script)
+    return {"commands": [each.line for each in known[:MAX_COMMANDS]]}
 
 
 async def rehearse(call: Call) -> Json:
@@ -48,8 +47,7 @@ async def rehearse(call: Call) -> Json:
     await call.launcher.ask_to_save(run)
     call.require_trust()
     session.runs.add(run)
-    session.runs.remember_command(_like(call, run, "terminal"))
-    plan = Plan(run, f"Rehearse {run.title}", device, call.token, gpu_memory=card)
+    plan = Plan(run, "Rehearse", device, call.token, gpu_memory=card)
     try:
         await _rehearse_and_show(call, plan)
     finally:
@@ -57,6 +55,8 @@ async def rehearse(call: Call) -> Json:
         session.refresh()
     if run.rehearsal is None:
         return call.reply("cancelled", "The rehearsal was dismissed.")
+    if run.rehearsal.run.steps_executed:
+        session.runs.remember_command(run)
     message = _summary(run.rehearsal)
     if not session.client.adds("verdicts"):
         is_good = run.rehearsal.run.outcome == "completed"
@@ -94,75 +94,32 @@ async def _source_run(call: Call) -> Run:
     if named and not typed and named.command_line:
         return named
     folder, script = (named.folder, None) if named else _place(call)
-    earlier = [] if named else await _earlier(call, folder, None if typed else script)
+    earlier = await known_commands(call, folder) if typed or not named else []
     if typed:
-        earlier = [run for run in earlier if run.command_line == typed]
+        earlier = [each for each in earlier if each.line == typed]
     elif script:
-        earlier = [run for run in earlier if _starts(run, script)]
+        earlier = [each for each in earlier if each.script == script]
         # A file's name must not pass for one of Python's options.
         path = f"./{script}" if script.startswith("-") else script
         typed = f'python "{path}"' if os.name == "nt" else shlex.join(["python", path])
     if earlier:
-        return earlier[0]
+        return earlier[0].run
     if not typed:
         raise NoCommandError
-    return replace(call.follower.new_run("terminal", typed, folder), command_line=typed)
-
-
-async def _earlier(call: Call, folder: Folder, script: str | None) -> list[Run]:
-    """One run for each known command. Those that start the script come first, then the newest."""
-    runs = call.session.runs
-    known = [run for run in (runs.last_command(folder), *runs) if run and run.folder is folder]
-    known = [run for run in known if run.kind == "rehearsal" or _is_training(run)]
-    for recording in await asyncio.to_thread(recordings_in, folder):
-        line = shlex.join(recording.command)
-        if not line.endswith(".ipynb") and os.path.isdir(recording.cwd):
-            run = call.follower.new_run("recording", line, folder)
-            known.append(replace(run, command_line=line, argv=recording.command, cwd=recording.cwd))
-    distinct: dict[str | None, Run] = {}
-    for run in known:
-        distinct.setdefault(run.command_line, run)
-    return sorted(distinct.values(), key=lambda run: not (script and _starts(run, script)))
-
-
-def _is_training(run: Run) -> bool:
-    line = run.command_line
-    return bool(line and (run.causes or not run.is_running or starts_python(line)))
-
-
-def _starts(run: Run, script: str) -> bool:
-    file = PurePosixPath(script)
-    words = {word.strip("\"'").replace("\\", "/") for word in essence(run.command_line or "")}
-    as_module = ".".join(file.with_suffix("").parts)
-    return as_module in words or file.name in {PurePosixPath(word).name for word in words}
+    if named and named.command_line:
+        return replace(named, kind="terminal", command_line=typed, argv=None)
+    return run_of_command(call, folder, typed)
 
 
 def _rehearsal_of(call: Call, source: Run) -> Run:
     """A command has one rehearsal, which each new one renews."""
-    fresh = _like(call, source, "rehearsal")
     known = (run for run in call.session.runs if run.kind == "rehearsal")
-    run = next((run for run in known if run.identity == fresh.identity), fresh)
-    run.command_line, run.argv = source.command_line, source.argv
-    run.python, run.environment, run.started_at = (
-        source.python,
-        source.environment,
-        fresh.started_at,
-    )
+    fresh = call.follower.new_run("rehearsal", "", source.folder)
+    run = next((run for run in known if run.has_command_of(source)), fresh)
+    run.take_command(source)
+    # No terminal's run replaces it, since its answers are about more than a crash.
+    run.identity, run.is_running, run.started_at = None, False, fresh.started_at
     return run
-
-
-def _like(call: Call, source: Run, kind: str) -> Run:
-    words, cwd = essence(source.command_line or ""), source.cwd or source.folder.root
-    return replace(
-        call.follower.new_run(kind, " ".join(words), source.folder),
-        identity=(kind, cwd, *words) if kind == "rehearsal" else (cwd, *words),
-        cwd=cwd,
-        python=source.python,
-        command_line=source.command_line,
-        argv=source.argv,
-        environment=source.environment,
-        is_running=False,
-    )
 
 
 async def _rehearse_and_show(call: Call, plan: Plan) -> None:
@@ -183,8 +140,6 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
         job = ExplainRehearsal(session.snapshot_of(run.folder, dict(as_run)), rehearsal)
         analysis = await session.analyse(run.folder, job)
         take(rehearsal, analysis)
-        for problem in analysis.problems:
-            session.client.log(str(problem))
         return analysis
 
     def examine(rehearsal: Rehearsal, means: Means, stop: threading.Event) -> None:

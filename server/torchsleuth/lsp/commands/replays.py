@@ -14,7 +14,13 @@ from lsprotocol import types
 
 from torchsleuth.findings import Finding, InputError, Location
 from torchsleuth.findings.command_line import as_replacement
-from torchsleuth.lsp.commands.choosing import run_to_cursor, run_to_replay, run_to_try
+from torchsleuth.lsp.commands.choosing import (
+    Choice,
+    owner_of,
+    run_to_cursor,
+    run_to_replay,
+    run_to_try,
+)
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.features import verdicts
 from torchsleuth.lsp.features.edits import project_as_edited
@@ -55,8 +61,8 @@ async def replay_to_cursor(call: Call) -> Json:
     if found is None:
         raise InputError("a replay can only run to a line of an open Python file or notebook")
     folder, place = found
-    run = await run_to_cursor(call, folder, place, uri)
-    async with _planned(call, f"Replay to {place}", run) as plan:
+    choice = await run_to_cursor(call, folder, place, uri)
+    async with _planned(call, f"Replay to {place}", choice) as plan:
         cursor = Location(place.path, place.line, cell=place.cell)
         return await _replay_and_show(call, replace(plan, cursor=cursor))
 
@@ -69,21 +75,24 @@ async def try_fix(call: Call) -> Json:
     texts = {path: text for path, text in contents.items() if isinstance(text, str)}
     texts |= as_replacement(fix.command)
     fixed = {path: new for path, new in contents.items() if not isinstance(new, str)}
-    run = await run_to_try(call, mark)
-    async with _planned(call, "Try the fix", run) as plan:
-        saved = {**session.workspace.saved_texts(mark.folder), **plan.notebooks}
+    async with _planned(call, "Try the fix", await run_to_try(call, mark)) as plan:
+        saved: dict[str, Content] = {**session.workspace.saved_texts(mark.folder), **plan.notebooks}
         unfixed = {**mark.folder.contents, **saved}
         notebooks = {**plan.notebooks, **fixed}
         result = await call.launcher.replay(replace(plan, replacements=texts, notebooks=notebooks))
+        await owner_of(call, plan, result)
         failure = None
         if result.failures:
             job = ExplainReplay(session.snapshot_of(mark.folder, {**saved, **contents}), result)
             # Not adopted by the folder, since no file has these texts.
             analysis = await session.analyst.do(job)
+            session.log_problems(analysis)
             result, failure = _beside_the_mark(mark, result, analysis, unfixed)
         ran = {path: unfixed[path] for path in (*result.files_read, *contents) if path in unfixed}
         session.remember(mark, fix, FixReplay(result, ran, failure))
-        reply = _verdict(call, plan.run, result, verdicts.on_fix(result, fix.title, failure))
+        message = verdicts.on_fix(result, fix.title, failure)
+        is_implied = mark.run is not None and plan.stand_in is None
+        reply = _verdict(call, plan.run, result, message if is_implied else _ran(plan, message))
         return {**reply, "nextFailure": failure_payload(failure, mark, session.workspace)}
 
 
@@ -111,9 +120,9 @@ async def cancel(call: Call) -> None:
 
 
 @asynccontextmanager
-async def _planned(call: Call, title: str, run: Run) -> AsyncIterator[Plan]:
-    """The run is listed for as long as it is replayed, and afterwards if that showed anything."""
-    device = call.device()
+async def _planned(call: Call, title: str, choice: Choice) -> AsyncIterator[Plan]:
+    """The run is listed for as long as it is replayed, and afterwards if it has a failure."""
+    run, device = choice.run, call.device()
     await call.launcher.ask_to_save(run)
     call.require_trust()
     runs = call.session.runs
@@ -121,6 +130,7 @@ async def _planned(call: Call, title: str, run: Run) -> AsyncIterator[Plan]:
         runs.add(run)
     try:
         plan = Plan(run, title, device or _usual_device(call, run), call.token)
+        plan = replace(plan, stand_in=choice.stand_in)
         plan = replace(plan, notebooks=call.session.workspace.notebooks(run.folder))
         yield replace(plan, allow_network=call.session.workspace.options.allow_network)
     finally:
@@ -142,6 +152,7 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
     showing: Future[None] | None = None
     investigated: Analysis | None = None
     taken: ReplayResult | None = None
+    is_implied = bool(run.causes or run.recording) and plan.stand_in is None
 
     def take(result: ReplayResult, analysis: Analysis) -> None:
         nonlocal taken
@@ -154,6 +165,8 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
         session.refresh()
 
     async def show(result: ReplayResult) -> None:
+        nonlocal run
+        run = await owner_of(call, plan, result)
         job = ExplainReplay(session.snapshot_of(run.folder, dict(as_run)), result)
         take(result, await session.analyse(run.folder, job))
 
@@ -169,7 +182,17 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
         take(result, session.adopt(run.folder, investigated))
     cause = run.causes[0].finding if run.causes and result.failures else None
     result = taken or result
-    return _verdict(call, run, result, verdicts.on_replay(result, cause))
+    if plan.cursor:
+        message = verdicts.on_cursor(result, plan.source.shown_command, plan.cursor, cause)
+    else:
+        message = verdicts.on_replay(result, cause)
+        message = message if is_implied else _ran(plan, message)
+    return _verdict(call, run, result, message)
+
+
+def _ran(plan: Plan, message: str) -> str:
+    """Names the command, for a replay that is not simply that of a failed run."""
+    return f"Ran `{plan.source.shown_command}`. {message}"
 
 
 def _verdict(call: Call, run: Run, result: ReplayResult, message: str) -> Json:

@@ -62,10 +62,10 @@ async def execute(name: str, call: Call) -> object:
     client = call.session.client
     try:
         return await COMMANDS[name](call)
-    except NoCommandError:
+    except NoCommandError as error:
         if not client.adds("commandPrompt"):
             client.tell(_NEEDS_COMMAND)
-        return call.reply("needsCommand", _NEEDS_COMMAND)
+        return {**call.reply("needsCommand", _NEEDS_COMMAND), "commands": error.likely}
     except DeclinedError as error:
         return call.reply("cancelled", str(error))
     except (InputError, WorkerError, OSError) as error:

@@ -36,7 +36,9 @@ def devices_for(session: Session, mark: Mark) -> list[str]:
 
 
 def offer(title: str, name: str, mark: Mark, /, **argument: object) -> types.Command:
-    whose = {"runId": mark.run.id} if mark.run else {"folder": mark.folder.uri}
+    whose = (
+        {"runId": mark.run.id} if mark.run else {"folder": mark.folder.uri, "findingId": mark.id}
+    )
     return types.Command(
         notice(one_line(title)), command=f"torchsleuth.{name}", arguments=[{**whose, **argument}]
     )

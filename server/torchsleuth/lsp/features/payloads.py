@@ -28,13 +28,16 @@ def runs_payload(session: Session) -> Json:
 
 def run_payload(session: Session, run: Run) -> Json:
     marks = [mark for mark in session.marks if mark.run is run]
+    # A log file is followed for as long as it is fresh, whether or not its program goes on.
+    is_running = run.is_running and run.kind != "log"
     return {
         "runId": run.id,
         "kind": run.kind,
         "title": one_line(run.title),
         "folder": run.folder.uri,
-        "state": "replaying" if run.is_replaying else "running" if run.is_running else "ended",
-        "startedAt": round(run.started_at * 1000),
+        "state": "replaying" if run.is_replaying else "running" if is_running else "ended",
+        "startedAt": round((run.written_at or run.started_at) * 1000),
+        "commandLine": run.command_line and plain(run.shown_command),
         "exitCode": run.exit_code,
         "canReplay": run.can_replay and run.kind != "rehearsal",
         "causes": [_cause(mark, session.workspace) for mark in marks],
@@ -48,7 +51,7 @@ def status_payload(session: Session) -> Json:
     error = next((checker.error for checker in checkers if checker.error), None)
     replaying = next((run for run in session.runs if run.is_replaying), None)
     if replaying:
-        state, message = "replaying", f"{replaying.doing} {replaying.title}"
+        state, message = "replaying", f"{replaying.doing} {replaying.shown_command}"
     elif error:
         state, message = "error", error
     elif not all(checker.is_indexed for checker in checkers):

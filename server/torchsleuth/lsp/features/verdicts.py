@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchsleuth.findings import Finding, Fix, Outcome
+from torchsleuth.findings import Finding, Fix, Location, Outcome
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.options import DEVICE_NAMES
 from torchsleuth.lsp.text import located
@@ -12,6 +12,7 @@ from torchsleuth.lsp.text import located
 if TYPE_CHECKING:
     from torchsleuth.replay.result import ReplayResult
 
+_MOST_VALUES = 3
 _FEW_WORDS: dict[Outcome, str] = {
     "passed": "passed",
     "reproduced": "still fails",
@@ -60,6 +61,21 @@ def on_replay(result: ReplayResult, failure: Finding | None) -> str:
             step = "" if result.failing_step is None else f", at step {result.failing_step:,}"
             return f"The failure was reproduced on {device}{step}. {cause}".rstrip()
     return f"Replay on {device}: {result.summary} {cause}".rstrip()
+
+
+def on_cursor(result: ReplayResult, command: str, place: Location, failure: Finding | None) -> str:
+    """What the line held, or why that is not known."""
+    if not result.values:
+        if result.failures:
+            cause = located(failure) if failure else result.summary
+            return f"`{command}` failed before it reached {place}. {cause}"
+        return f"`{command}` showed nothing on {place}. {result.summary}"
+    values = [value for line in result.values for value in line.values]
+    shown = "; ".join(f"{value.label}: {value.text}" for value in values[:_MOST_VALUES])
+    more = f"; and {len(values) - _MOST_VALUES} more" if values[_MOST_VALUES:] else ""
+    held = f" and saw {shown}{more}" if values else ", but that line holds no tensors"
+    ending = f" The run failed in that step. {located(failure)}" if failure else ""
+    return f"`{command}` reached {place} on {DEVICE_NAMES[result.device]}{held}.{ending}"
 
 
 def _on_new_failure(result: ReplayResult, edit: str, failure: Finding | None) -> str:

@@ -19,7 +19,7 @@ from torchsleuth.engine.workers.process import WorkerError
 from torchsleuth.findings import InputError, Location
 from torchsleuth.logs import Incident
 from torchsleuth.lsp.arguments import Arguments
-from torchsleuth.lsp.runs.command_lines import can_be_replayed, essence, starts_python
+from torchsleuth.lsp.runs.command_lines import can_be_replayed, starts_python
 from torchsleuth.lsp.runs.intake import Intake, Stream
 from torchsleuth.lsp.runs.run import Cause, Run
 from torchsleuth.lsp.session import Session
@@ -47,11 +47,12 @@ class RunFollower:
         title = arguments.optional("title", str) or command or "terminal"
         run = Run(run_id, kind if kind in _CLIENT_KINDS else "terminal", title, self.folder_at(cwd))
         run.cwd, run.python = cwd, arguments.optional("python", str)
-        run.identity = (cwd, *essence(command or title))
+        run.identity = (cwd, command or title)
         if cell := arguments.optional("cell", str):
             self.place_in_notebook(run, unquote(cell))
         elif can_be_replayed(command):
             run.command_line, run.argv = command, argv or None
+            run.identity = run.invocation
             variables = arguments.optional("env", dict) or {}
             run.environment = {name: str(value) for name, value in variables.items()}
             run.started_with = self._workspace.saved_texts(run.folder)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from torchsleuth.engine.workers.process import WorkerError, WorkerProcess
@@ -32,12 +33,14 @@ def investigate(
 
     threading.Thread(target=end_if_stuck, daemon=True).start()
     try:
-        with closing(worker), suppress(WorkerError):
+        with closing(worker):
             said: Analysis | Question = worker.exchange(job)
             while isinstance(said, Question):
                 method = again if said.method == "again" else getattr(trials, said.method)
                 said = worker.exchange(method(*said.arguments))
             return said
+    except WorkerError as error:
+        logging.getLogger(__name__).warning("edits could not be tried: %s", error)
         return None
     finally:
         finished.set()

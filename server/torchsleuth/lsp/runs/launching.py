@@ -40,6 +40,7 @@ class Plan:
 
     `investigate` is called on the replay's thread if it shows a failure, with what cancels it.
     With `examine` it is a rehearsal, which needs no `device`, and calls that whatever it shows.
+    With a `stand_in`, that run's command is used in place of the run's own.
     """
 
     run: Run
@@ -54,6 +55,12 @@ class Plan:
     investigate: Investigate | None = None
     examine: Examine | None = None
     gpu_memory: int | None = None
+    stand_in: Run | None = None
+
+    @property
+    def source(self) -> Run:
+        """The run whose command, folder, interpreter and variables are used."""
+        return self.stand_in or self.run
 
 
 class Launcher:
@@ -137,6 +144,7 @@ class Launcher:
     async def _with_progress(self, plan: Plan, stop: threading.Event) -> ReplayResult:
         loop = asyncio.get_running_loop()
         title = f"{plan.title} on {DEVICE_NAMES[plan.device]}" if plan.device else plan.title
+        title = f"{title} ({plan.source.shown_command})"
 
         def on_loop(callback: Callable[[Any], None]) -> Callable[[Any], None]:
             def call(value: object) -> None:
@@ -165,23 +173,24 @@ class Launcher:
             from torchsleuth.rehearsal.recounting import replay_or_count
             from torchsleuth.rehearsal.rehearsing import BUDGET, run_rehearsal
 
-            listening = on_loop(lambda port: self._debugger_waits(plan.run, port))
+            listening = on_loop(lambda port: self._debugger_waits(plan, port))
             request = _request(plan, python, listening)
             if plan.examine:
                 request = replace(request, budget=BUDGET)
                 return run_rehearsal(request, examine, plan.gpu_memory, report, stop.is_set)
             return replay_or_count(request, report, stop.is_set, plan.investigate and investigate)
 
-        python = plan.run.python or self._session.workspace.options.python_for(plan.run.folder.root)
+        options = self._session.workspace.options
+        python = plan.source.python or options.python_for(plan.run.folder.root)
         async with self._client.progress(title, plan.token, stop.set) as report:
             result = await loop.run_in_executor(self._threads, perform, on_loop(report))
         if stop.is_set() and plan.run not in self._trying:
             raise DeclinedError(f"The {plan.run.noun} was cancelled.")
         return result
 
-    def _debugger_waits(self, run: Run, port: int) -> None:
-        cwd = str(run.cwd or run.folder.root)
-        address = {"runId": run.id, "host": "127.0.0.1", "port": port, "cwd": cwd}
+    def _debugger_waits(self, plan: Plan, port: int) -> None:
+        cwd = str(plan.source.cwd or plan.run.folder.root)
+        address = {"runId": plan.run.id, "host": "127.0.0.1", "port": port, "cwd": cwd}
         self._client.notify("torchsleuth/debugReady", address)
         if not self._client.adds("debug"):
             self._client.tell(f"The replay waits for a debugpy client on 127.0.0.1:{port}.")
@@ -196,15 +205,17 @@ def _request(plan: Plan, python: str | None, listening: Callable[[int], None]) -
     from torchsleuth.replay.commands import parse_command_line
     from torchsleuth.replay.request import ReplayRequest, device_named
 
-    run, disk = plan.run, Project(plan.run.folder.root)
+    run, source, disk = plan.run, plan.source, Project(plan.run.folder.root)
+    line = source.command_line
+    command = source.argv or (parse_command_line(line) if line else None)
     return ReplayRequest(
         root=run.folder.root,
-        cwd=run.cwd or (None if run.recording else run.folder.root),
-        command=run.argv or (parse_command_line(run.command_line) if run.command_line else None),
-        environment=run.environment,
+        cwd=None if source.recording else source.cwd or run.folder.root,
+        command=None if source.recording else command,
+        environment=source.environment,
         python=python,
         device=device_named(plan.device),
-        recording=run.recording,
+        recording=source.recording,
         earlier=run.earlier,
         earlier_texts={
             path: text

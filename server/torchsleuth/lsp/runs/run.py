@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Finding, Location
+from torchsleuth.lsp.runs.command_lines import Invocation, invocation_of
 from torchsleuth.lsp.worker.jobs import Analysis
 from torchsleuth.lsp.workspace.documents import Content
 from torchsleuth.lsp.workspace.folders import Folder
@@ -46,7 +47,7 @@ class Cause:
 
 @dataclass(eq=False)
 class Run:
-    """`identity` is equal for runs of one command in one folder, or of one cell or log file.
+    """`identity` is what it shares with other runs of its command, its cell or its text.
 
     `started_with` holds the open files as they were saved when it began, since they may be edited
     for hours before it fails. `incidents` are what its output has shown. `earlier` is the failure
@@ -54,7 +55,7 @@ class Run:
     as `earlier_notebooks` is the notebook of its `cell`.
     `settled` counts the incidents whose causes the output may no longer rewrite.
     `written_at` is when its log file last changed. One of the kind `rehearsal` is only ever
-    rehearsed, and its `replay` is how that ran.
+    rehearsed, and its `replay` is how that ran. It `has_failed` if its replay was about a failure.
     """
 
     id: str
@@ -83,6 +84,7 @@ class Run:
     settled: dict[str | None, int] = field(default_factory=dict)
     replay: ReplayResult | None = None
     replayed_at: float = 0.0
+    has_failed: bool = False
     replay_basis: Mapping[str, Content] = field(default_factory=dict)
     rehearsal: Rehearsal | None = None
     memory: Memory | None = None
@@ -90,6 +92,16 @@ class Run:
     @property
     def can_replay(self) -> bool:
         return bool(self.argv or self.command_line or self.recording)
+
+    @property
+    def invocation(self) -> Invocation | None:
+        cwd = self.cwd or self.folder.root
+        return invocation_of(self.command_line, cwd, self.python) if self.command_line else None
+
+    @property
+    def shown_command(self) -> str:
+        """A recording's title is its command without the secrets."""
+        return self.title if self.kind == "recording" else self.command_line or self.title
 
     @property
     def noun(self) -> str:
@@ -105,12 +117,31 @@ class Run:
 
     @property
     def is_listed(self) -> bool:
-        return bool(self.causes or self.replay or self.is_replaying)
+        is_news = self.has_failed or self.rehearsal
+        return bool(self.causes or self.is_replaying or (self.replay and is_news))
 
     @property
     def paths(self) -> set[str]:
         """The files that its marks and values are in."""
         return set(self.replay_basis).union(*(cause.basis for cause in self.causes))
+
+    def is_like(self, other: Run) -> bool:
+        """Whether the later of the two runs outdates the earlier."""
+        if isinstance(self.identity, Invocation) and isinstance(other.identity, Invocation):
+            return self.identity.is_same_as(other.identity)
+        return self.identity is not None and self.identity == other.identity
+
+    def has_command_of(self, other: Run) -> bool:
+        own, others = self.invocation, other.invocation
+        return bool(own and others and own.is_same_as(others))
+
+    def take_command(self, source: Run) -> None:
+        """With its folder, interpreter and variables. A title that was the command follows it."""
+        if self.title in ("", self.shown_command) and (self.command_line or not self.title):
+            self.title = source.shown_command
+        self.command_line, self.argv, self.recording = source.command_line, source.argv, None
+        self.cwd, self.python, self.environment = source.cwd, source.python, source.environment
+        self.identity = self.invocation
 
     def take_explanation(self, analysis: Analysis, saved: Mapping[str, str]) -> None:
         """Renews its causes from its output. `saved` are the open files as they are on disk.
@@ -142,12 +173,15 @@ class Run:
     ) -> None:
         """A replay that ends early, or does not meet the failure, leaves the causes as they are."""
         self.replay, self.replay_basis, self.replayed_at = result, analysis.contents, time.time()
+        self.has_failed |= bool(self.causes or analysis.findings) or result.outcome == "passed"
         is_telling = bool(result.failures) or result.outcome == "hidden" or not self.causes
         if result.outcome == "passed" or (analysis.findings and is_telling):
             self.settled.update((incident.key, incident.count) for incident in self.incidents)
             self.causes = self._causes_in(analysis)
         if result.failures and result.outcome in ("failed", "next-failure"):
             self._compare_with(result.failures[0].incident, {**saved, **analysis.contents})
+            if self.command_line and self.kind != "recording":
+                self.recording = None  # It is of the failure before this one.
 
     def take_rehearsal(self, rehearsal: Rehearsal, analysis: Analysis) -> None:
         """One that ends early with nothing to show leaves the causes as they are."""
@@ -162,6 +196,7 @@ class Run:
         self.causes = [cause for cause in self.causes if not chosen(cause)]
         if not self.causes:
             self.replay, self.replay_basis, self.rehearsal, self.memory = None, {}, None, None
+            self.has_failed = False
 
     def _compare_with(self, incident: Incident, texts: Mapping[str, Content]) -> None:
         self.earlier = incident
