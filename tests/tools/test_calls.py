@@ -134,3 +134,4 @@ def test_rehearse_gives_four_answers_and_the_fault(calls, warm):
     text = calls({"train.py": NOT_LEARNING}, warm(sys.executable)).rehearse("python train.py")
     assert len(re.findall(r"^Will it .*\? (?:passed|failed|not-checked) ", text, re.MULTILINE)) == 4
     assert "Will it learn? failed" in text and "parameter-not-updated at train.py:" in text
+    assert "--gpu-memory" not in text and "cannot show that a known failure is fixed" in text

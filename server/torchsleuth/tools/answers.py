@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 
 from click import unstyle
 
@@ -72,21 +71,22 @@ def rehearsal_lines(rehearsal: Rehearsal) -> Iterator[str]:
     yield f"ran: {answers.particulars(rehearsal)}"
     yield from _few(f"note: {quoted(note)}" for note in answers.remarks(rehearsal))
     for item in rehearsal.answers:
-        yield f"{answers.QUESTIONS[item.question]} {item.status} {quoted(item.text)}"
+        text = item.text.replace("--gpu-memory", "gpu_memory")
+        yield f"{answers.QUESTIONS[item.question]} {item.status} {quoted(text)}"
         yield from _few((f"  {quoted(detail)}" for detail in item.details), 2)
-    if memory := answers.memory_of(rehearsal):
+    is_tight = any(a.question == "fit" and a.status == "failed" for a in rehearsal.answers)
+    if is_tight and (memory := answers.memory_of(rehearsal)):
         yield f"memory: {answers.peak_text(memory, rehearsal.gpu_memory)}"
-        is_tight = any(a.question == "fit" and a.status == "failed" for a in rehearsal.answers)
-        for share in answers.shares(memory, _MOST_ITEMS) if is_tight else ():
+        for share in answers.shares(memory, _MOST_ITEMS):
             where = _place(share.place) if share.place else "elsewhere"
             yield f"  {where} {size_text(share.size)} of {share.kinds_text}"
 
 
-def _few(lines: Iterable[str], most: int = _MOST_ITEMS) -> Iterator[str]:
-    rest = iter(lines)
-    yield from islice(rest, most)
-    if more := sum(1 for _ in rest):
-        yield f"  and {more:,} more"
+def _few(lines: Iterable[str], most: int = _MOST_ITEMS) -> list[str]:
+    """A count never stands in for a single line."""
+    every = list(lines)
+    more = len(every) - most
+    return every if more <= 1 else [*every[:most], f"  and {more:,} more"]
 
 
 def _findings(report: Report, project: Project) -> Iterator[str]:
@@ -119,8 +119,7 @@ def _details(
     if finding.raised_at and not (place and place.touches(finding.raised_at)):
         yield f"  raises at {_place(finding.raised_at)}"
     yield from _few(f"  evidence: {quoted(item.message)}" for item in finding.evidence)
-    for row in trails.abridged([trails.without_secrets(stop) for stop in finding.trail]):
-        yield f"  trail: {_stop(row) if isinstance(row, Stop) else row}"
+    yield from _trail(finding)
     yield from _related(finding)
     if fallout:
         yield f"  {counted(len(fallout), 'later error')} followed from it"
@@ -139,8 +138,16 @@ def _related(finding: Finding) -> Iterator[str]:
         yield f"  other suspects: {', '.join(_place(r.location) for r in suspects)}"
 
 
-def _stop(stop: Stop) -> str:
-    return f"{_place(stop.location)} {quoted(trails.in_prose(stop))}"
+def _trail(finding: Finding) -> Iterator[str]:
+    """Without values, the places alone say as much."""
+    rows = trails.abridged([trails.without_secrets(stop) for stop in finding.trail])
+    places = [_place(row.location) if isinstance(row, Stop) else row for row in rows]
+    if any(stop.value for stop in finding.trail):
+        for place, row in zip(places, rows, strict=True):
+            told = f" {quoted(trails.in_prose(row))}" if isinstance(row, Stop) else ""
+            yield f"  trail: {place}{told}"
+    elif places:
+        yield f"  trail: {' > '.join(places)}"
 
 
 def _fix(fix: Fix, project: Project) -> Iterator[str]:

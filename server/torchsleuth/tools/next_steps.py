@@ -9,6 +9,9 @@ from torchsleuth.replay.result import ReplayResult
 
 AFTER_A_LOG = "Next: replay with the training `command`, to see the values or to test a `patch`."
 AFTER_A_RECORDING = "Next: replay, to see the values or to test a `patch`. It needs no `command`."
+AFTER_A_REHEARSAL = (
+    "Only a few steps ran, so this cannot show that a known failure is fixed. replay can."
+)
 _CHOOSE = "Several edits may pass, so choose one whose assumption is true of this project."
 _BUILD_ON_IT = (
     "The lines and fixes above are for the patched files. To test such a fix, append it to your "
