@@ -21,7 +21,7 @@ LAYERS = """
     body = nn.Linear(FEATURES, HIDDEN)
     head = nn.Linear(FEATURES, CLASSES)
     optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()], lr=0.1)
-    for step in range(3):
+    for step in range(6):
         hidden = body(torch.randn(8, FEATURES)).relu()
         scores = head(hidden)
         loss = nn.functional.cross_entropy(scores, torch.arange(8) % CLASSES)
@@ -94,7 +94,7 @@ async def test_the_users_unsaved_changes_are_saved_only_if_they_agree(editor, op
 
 @pytest.mark.stacks
 @pytest.mark.asyncio
-async def test_each_fix_is_judged_against_the_failure_that_it_is_for(write_project):
+async def test_a_fix_with_a_second_fault_behind_it_is_said_to_have_worked(write_project):
     root = write_project({"train.py": LAYERS})
     train = root / "train.py"
     error = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x32 and 12x5)"
@@ -107,18 +107,26 @@ async def test_each_fix_is_judged_against_the_failure_that_it_is_for(write_proje
         assert reply["nextFailure"]["place"] == "train.py:16"
         assert "worked" in reply["message"] and "missing" in reply["message"]
         assert (await editor.actions(train))[0].title.startswith("Tried, worked: ")
+        assert "it worked" in await editor.hover(train, "FEATURES, CLASSES)")
 
-        await editor.edit(train, "body = nn.Linear(FEATURES", "body = nn.Linear(CLASSES")
+
+@pytest.mark.stacks
+@pytest.mark.asyncio
+async def test_after_a_wrong_edit_its_fix_is_judged_against_the_failure_that_it_caused(
+    write_project,
+):
+    root = write_project({"train.py": LAYERS.replace("(FEATURES, CLASSES", "(HIDDEN, CLASSES")})
+    train = root / "train.py"
+    error = "RuntimeError: Parent directory missing does not exist."
+    async with started_editor(root, env={**os.environ, BUDGET_VARIABLE: "60"}) as editor:
+        await editor.open(train)
+        await editor.crash(root, traceback(root, error, ("train.py", "torch.save")))
+        await editor.edit(train, "(HIDDEN, CLASSES", "(FEATURES, CLASSES")
         editor.save(train)
-        assert (await fixes_in(editor, root))[0]["outcome"] is None
-        reply = await editor.execute("replay")
-        assert (reply["replay"]["outcome"], reply["replay"]["editWorked"]) == (
-            "next-failure",
-            False,
-        )
-        [undo] = [
-            f for f in await fixes_in(editor, root) if "`CLASSES` to `FEATURES`" in f["title"]
-        ]
+        replay = (await editor.execute("replay"))["replay"]
+        assert (replay["outcome"], replay["editWorked"]) == ("next-failure", False)
+        undo = (await fixes_in(editor, root))[0]
+        assert undo["label"] == "Tried, got further: Change `FEATURES` to `HIDDEN`"
         reply = await editor.execute("tryFix", **naming(undo))
         assert (reply["replay"]["outcome"], reply["replay"]["editWorked"]) == ("next-failure", True)
-        assert reply["nextFailure"]["place"] == "train.py:7"
+        assert reply["nextFailure"]["place"] == "train.py:16"

@@ -1,6 +1,7 @@
 /** Opens a copy of the bundled example, which the walkthrough debugs. */
 import fs from "node:fs/promises";
 import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as vscode from "vscode";
 import { workspaceFolders } from "../settings";
 
@@ -43,5 +44,21 @@ export async function resumeWalkthrough(context: vscode.ExtensionContext): Promi
   await context.workspaceState.update(RESUMED, true);
   await vscode.window.showTextDocument(vscode.Uri.joinPath(folder, "train.py"));
   const step = { category: `${context.extension.id}#start`, step: "run" };
+  await untilRegistered(`${step.category}#${step.step}`);
   await vscode.commands.executeCommand("workbench.action.openWalkthrough", step, true);
+}
+
+/**
+ * VS Code reads the extensions' walkthroughs only once one is asked for, and until it has, it opens
+ * its own in place of ours. Unticking a step starts that reading, and fails until it is done.
+ */
+async function untilRegistered(stepId: string): Promise<void> {
+  for (let attempt = 0; attempt < 30; attempt++) {
+    try {
+      await vscode.commands.executeCommand("welcome.markStepIncomplete", stepId);
+      return;
+    } catch {
+      await sleep(200);
+    }
+  }
 }

@@ -8,24 +8,30 @@ import { open } from "../views/item";
 
 export async function applyFix(server: Server, target: Target): Promise<void> {
   const fix = target.fix === undefined ? await pickFix(server, "apply") : target;
-  if (fix) {
-    await server.execute("applyFix", fix);
+  if (fix && (await server.execute("applyFix", fix)).applied) {
+    // The walkthrough does not hear of a command that a notification's button runs.
+    await vscode.commands.executeCommand("setContext", "torchsleuth.hasAppliedFix", true);
   }
 }
 
-/** Offers the fixes of failures, and those that the source check found before any run. */
+/** Offers the fixes of failures, and then those of the source check, the active file's first. */
 export async function pickFix(
   server: Server,
   purpose: "try" | "apply",
 ): Promise<Target | undefined> {
   const isUsable = (fix: ListedFix) => (purpose === "try" ? fix.canTry : fix.location !== null);
   const { fixes } = await server.execute("listFixes");
-  const choices = fixes.filter(isUsable).map((listed) => {
+  const active = vscode.window.activeTextEditor?.document.uri.toString();
+  const isHere = ({ location }: ListedFix) =>
+    location !== null && vscode.Uri.parse(location.uri).toString() === active;
+  const rank = (fix: ListedFix) => (fix.runId !== null ? 0 : isHere(fix) ? 1 : 2);
+  const usable = fixes.filter(isUsable).sort((one, other) => rank(one) - rank(other));
+  const choices = usable.map((listed) => {
     const { label, place, assumption, runId, folder, findingId, fix, title } = listed;
     return {
       label: withoutIcons(label),
       description: withoutIcons(place),
-      detail: withoutIcons(assumption ?? ""),
+      detail: assumption ? withoutIcons(`Assumes: ${assumption}`) : "",
       target: { runId: runId ?? undefined, folder, findingId, fix, title },
     };
   });

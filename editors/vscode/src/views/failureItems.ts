@@ -149,7 +149,7 @@ function fixItem(fix: Fix, target: Target, isRehearsed: boolean): Item {
   item.tooltip = [label, place, assumption, ...verdict].filter(Boolean).join("\n");
   const heading = tried?.editWorked ? "Next failure" : "New failure";
   const next = nextFailure && [
-    detailItem(`${heading}: ${nextFailure.message}`, "arrow-right", nextFailure.place).opening(
+    detailItem(`${heading}: ${nextFailure.place}`, "arrow-right", nextFailure.message).opening(
       nextFailure.location,
     ),
   ];

@@ -77,7 +77,7 @@ async def try_fix(call: Call) -> Json:
     fixed = {path: new for path, new in contents.items() if not isinstance(new, str)}
     async with _planned(call, "Try the fix", await run_to_try(call, mark)) as plan:
         saved: dict[str, Content] = {**session.workspace.saved_texts(mark.folder), **plan.notebooks}
-        unfixed = {**mark.folder.contents, **saved}
+        unfixed: dict[str, Content] = {**mark.folder.contents, **saved}
         notebooks = {**plan.notebooks, **fixed}
         result = await call.launcher.replay(replace(plan, replacements=texts, notebooks=notebooks))
         await owner_of(call, plan, result)

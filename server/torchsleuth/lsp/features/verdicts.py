@@ -30,6 +30,8 @@ def fix_label(mark: Mark, fix: Fix) -> str:
     words = _FEW_WORDS.get(tried.outcome, "no verdict")
     if tried.replay and tried.replay.result.edit_worked:
         words = "worked"
+    elif tried.got_further:
+        words = "got further"
     how = "Rehearsed" if mark.is_rehearsed else "Tried"
     return f"{how}{' before an edit' if tried.is_stale else ''}, {words}: {fix.title}"
 
