@@ -21,6 +21,8 @@ const SYSTEMS = {
   "win-amd64": ["win_amd64", "windows"],
   "win-arm64": ["win_arm64", "windows"],
 };
+// A Python without the GIL cannot load those copies. torch is built for it on these systems.
+const FREE_THREADED = ["linux-x86_64", "linux-aarch64", "darwin-arm64", "win-amd64"];
 // The stubs that jedi needs for imports, classes and paths. The rest is thousands of files.
 const STUBS = [
   ...["builtins", "typing", "typing_extensions", "types", "abc", "_typeshed", "collections"],
@@ -60,12 +62,21 @@ function prune(top, patterns) {
 function installServer() {
   install(libs, "--requirement", requirements, repository);
   prune(libs, UNUSED);
-  for (const [system, [platform, modules]] of Object.entries(SYSTEMS)) {
-    const target = path.join(bundled, "native", system);
-    const wheel = ["--only-binary=:all:", "--python-version=3.10", `--platform=${platform}`];
-    install(target, ...wheel, "--constraint", requirements, "psutil");
-    prune(target, [/\.dist-info\//, new RegExp(`^psutil/_ps(?!util_|${modules})`)]);
+}
+
+function installPsutil(system) {
+  const [platform, modules] = SYSTEMS[system];
+  const target = path.join(bundled, "native", system);
+  const wheel = ["--only-binary=:all:", `--platform=${platform}`, "--constraint", requirements];
+  install(target, ...wheel, "--python-version=3.10", "psutil");
+  if (FREE_THREADED.includes(system)) {
+    // The two wheels differ only in the compiled file, whose name says which Python it is for.
+    const other = `${target}-free-threaded`;
+    install(other, ...wheel, "--python-version=3.14", "--abi=cp314t", "psutil");
+    fs.cpSync(other, target, { recursive: true, force: false });
+    fs.rmSync(other, { recursive: true });
   }
+  prune(target, [/\.dist-info\//, new RegExp(`^psutil/_ps(?!util_|${modules})`)]);
 }
 
 function copyExample() {
@@ -77,5 +88,6 @@ function copyExample() {
 
 fs.rmSync(bundled, { recursive: true, force: true });
 installServer();
+Object.keys(SYSTEMS).forEach(installPsutil);
 copyExample();
 fs.copyFileSync(path.join(repository, "LICENSE"), path.join(extension, "LICENSE"));
