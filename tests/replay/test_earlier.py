@@ -56,7 +56,7 @@ def root(tmp_path):
 def test_head_counts_only_if_there_is_work_since(root, path, content, revision, text):
     (root / path).write_bytes(content.encode())
     earlier = EarlierSource(root)
-    assert (earlier.text("train.py"), earlier.is_known_good) == (text, False)
+    assert earlier.text("train.py") == text
     assert earlier.label == f"commit {git(root, 'rev-parse', revision)[:7]}"
 
 
@@ -89,17 +89,17 @@ def test_a_subfolder_of_a_worktree(root, tmp_path, monkeypatch):
 def test_without_history_nothing_is_known(root, tmp_path, monkeypatch):
     def known(folder):
         earlier = EarlierSource(folder)
-        return earlier.text("train.py"), earlier.label, earlier.is_known_good
+        return earlier.text("train.py"), earlier.label
 
     fresh = root / "untracked"
     fresh.mkdir()
-    assert known(tmp_path) == known(fresh) == (None, "", False)
+    assert known(tmp_path) == known(fresh) == (None, "")
     git(fresh, "init", "-q")
-    assert known(fresh) == (None, "", False)
+    assert known(fresh) == (None, "")
     commit(fresh, {"train.py": ONE})
-    assert known(fresh) == (None, "", False)
+    assert known(fresh) == (None, "")
     monkeypatch.setenv("PATH", "")
-    assert known(root) == (None, "", False)
+    assert known(root) == (None, "")
 
 
 def test_nothing_of_the_repository_runs_and_nothing_is_written(root, tmp_path, monkeypatch):
@@ -157,7 +157,7 @@ def test_the_last_healthy_run_is_kept_and_comes_before_git(project, monkeypatch)
     store.prune()
 
     earlier = EarlierSource(root)
-    assert (earlier.label, earlier.is_known_good) == ("the last run that ended well", True)
+    assert earlier.label == "the last run that ended well"
     texts = [earlier.text(path) for path in ("train.py", "size.yaml", "other.py")]
     assert texts == [worked, "n: 2", None]
     assert EarlierSource(root, command=["python", "b.py"]).text("train.py") is None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 
-from torchsleuth.findings import Edit, Location, split_lines
+from torchsleuth.findings import Edit, Location, bare_lines
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.edits import Edits
@@ -127,7 +127,7 @@ def _indent_start(statement: Span, line: int) -> Location:
 
 
 def _indented(text: str, indent: str) -> str:
-    lines = [line.rstrip("\r\n") for line in split_lines(text)]
+    lines = bare_lines(text)
     if "\t" in indent:
         lines = ["\t" * ((len(line) - len(line.lstrip())) // 4) + line.lstrip() for line in lines]
     return "".join(f"{indent}{line}\n" if line else "\n" for line in lines)

@@ -11,7 +11,7 @@ from torchsleuth.findings.finding import (
     Witness,
 )
 from torchsleuth.findings.fix import Edit, Fix, Outcome, Safety, apply_edits
-from torchsleuth.findings.location import Location, split_lines
+from torchsleuth.findings.location import Location, bare_lines, split_lines
 from torchsleuth.findings.problem import InputError, Problem
 from torchsleuth.findings.setback import Setback
 
@@ -33,5 +33,6 @@ __all__ = [
     "Stop",
     "Witness",
     "apply_edits",
+    "bare_lines",
     "split_lines",
 ]

@@ -13,6 +13,11 @@ def split_lines(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
+def bare_lines(text: str) -> list[str]:
+    """The same lines without their ends."""
+    return [line.rstrip("\r\n") for line in split_lines(text)]
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Location:
     """A stretch of text. Lines and columns count from 1, columns in code points; the end is open.

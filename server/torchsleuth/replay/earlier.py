@@ -35,11 +35,6 @@ class EarlierSource:
         """Words for a finding, as in "changed since ...". Empty if nothing is known."""
         return self._version.label if self._version else ""
 
-    @property
-    def is_known_good(self) -> bool:
-        """Whether this source was seen to work. Of a commit, that is only a guess."""
-        return isinstance(self._version, _HealthyRun)
-
     def text(self, path: str) -> str | None:
         """With line feeds. Empty if the file did not exist then, and None if nothing is known."""
         if path not in self._texts:

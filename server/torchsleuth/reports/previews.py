@@ -11,7 +11,7 @@ from operator import eq
 from textwrap import dedent
 
 from torchsleuth.engine.fixing import Content, fixed_contents
-from torchsleuth.findings import Fix, InputError, Location, split_lines
+from torchsleuth.findings import Fix, InputError, Location, bare_lines
 from torchsleuth.source.project import Project
 
 _TOKENS = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
@@ -37,7 +37,7 @@ class MarkedLine:
 def quoted_lines(place: Location, project: Project) -> list[str]:
     """The whole lines of a reported place; none when the source is not at hand."""
     if place.cell and (notebook := project.notebook(place.path)):
-        lines = _bare_lines("".join(filter(None, notebook.cells[place.cell - 1 : place.cell])))
+        lines = bare_lines("".join(filter(None, notebook.cells[place.cell - 1 : place.cell])))
         return lines[place.line - 1 : place.last_line]
     return project.lines(place.path)[place.line - 1 : place.last_line]
 
@@ -49,7 +49,7 @@ def changes(fix: Fix, project: Project) -> Iterator[Change]:
         return
     for path, content in contents.items():
         for place, before, after in text_pairs(path, content, project):
-            yield from _differences(place, _bare_lines(before), _bare_lines(after))
+            yield from _differences(place, bare_lines(before), bare_lines(after))
 
 
 def marked_lines(change: Change) -> Iterator[MarkedLine]:
@@ -120,7 +120,3 @@ def text_pairs(
         for number, (old, new) in enumerate(zip(notebook.cells, content.cells, strict=True), 1):
             if old != new:
                 yield Location(path, 1, cell=number), old or "", new or ""
-
-
-def _bare_lines(text: str) -> list[str]:
-    return [line.rstrip("\r\n") for line in split_lines(text)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from torchsleuth.findings import split_lines
+from torchsleuth.findings import bare_lines, split_lines
 
 # Gives the statement for a magic, from its text and the names that it is assigned to, if any.
 StandIn = Callable[[str, str | None], str]
@@ -43,7 +43,7 @@ def cell_magic(cell: str) -> tuple[str, int] | None:
 
 def python_lines(cell: str, stand_in: StandIn = harmless) -> list[str]:
     # The blank last line keeps an insertion after the cell's last statement inside the cell.
-    lines = [*(line.rstrip("\r\n") for line in split_lines(cell)), ""]
+    lines = [*bare_lines(cell), ""]
     start = 0
     for index, line in enumerate(lines):
         if not _is_code(line):

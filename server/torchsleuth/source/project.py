@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from torchsleuth.findings import InputError, Location, split_lines
+from torchsleuth.findings import InputError, Location, bare_lines
 from torchsleuth.source.discovery import SOURCE_SUFFIXES, find_sources
 from torchsleuth.source.notebook import Notebook
 from torchsleuth.source.reading import Content, read_file
@@ -100,7 +100,7 @@ class Project:
                 text = self.text(path)
             except InputError:
                 text = ""
-            self._lines[path] = [line.rstrip("\r\n") for line in split_lines(text)]
+            self._lines[path] = bare_lines(text)
         return self._lines[path]
 
     def line(self, path: str, number: int) -> str:

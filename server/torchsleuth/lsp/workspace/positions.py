@@ -7,15 +7,14 @@ from functools import lru_cache
 
 from lsprotocol import types
 
-from torchsleuth.findings import Location, split_lines
+from torchsleuth.findings import Location, bare_lines
 
 _CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 
 @lru_cache(maxsize=32)
 def lines_of(text: str) -> Sequence[str]:
-    """The lines without their ends."""
-    return [line.rstrip("\r\n") for line in split_lines(text)]
+    return bare_lines(text)
 
 
 def line_of(text: str, number: int) -> str:
