@@ -173,7 +173,9 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
     def try_edits(result: ReplayResult, trials: Trials, stop: threading.Event) -> None:
         nonlocal showing, investigated
         showing = asyncio.run_coroutine_threadsafe(show(result), loop)
-        investigated = investigate(ExplainReplay(snapshot, result), trials, stop)
+        found = investigate(ExplainReplay(snapshot, result), trials, stop)
+        # Trials that were cut short know less than those on the source, which are already shown.
+        investigated = found if not stop.is_set() or _has_verdict(found) else None
 
     result = await call.launcher.replay(replace(plan, investigate=try_edits))
     await (asyncio.wrap_future(showing) if showing else show(result))
@@ -193,6 +195,11 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
 def _ran(plan: Plan, message: str) -> str:
     """Names the command, for a replay that is not simply that of a failed run."""
     return f"Ran `{plan.source.shown_command}`. {message}"
+
+
+def _has_verdict(analysis: Analysis | None) -> bool:
+    findings = analysis.findings if analysis else ()
+    return any(fix.outcome for each in findings for fix in (*each.fixes, *each.failed_fixes))
 
 
 def _verdict(call: Call, run: Run, result: ReplayResult, message: str) -> Json:
