@@ -61,11 +61,15 @@ class Question:
 
 @dataclass(frozen=True)
 class Doubt:
-    """A failure that is not reported. One that is not `disproved` could not be confirmed."""
+    """A failure that is not reported. One that is not `disproved` could not be confirmed.
+
+    One that `needs_gpu` is in code that simulated CUDA cannot run.
+    """
 
     failure: FailureRecord
     reason: str
     is_disproved: bool = False
+    needs_gpu: bool = False
 
 
 @dataclass(frozen=True)

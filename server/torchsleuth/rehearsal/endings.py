@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torchsleuth.findings.phrases import counted
-from torchsleuth.rehearsal.course import Course
+from torchsleuth.rehearsal.course import Course, Doubt
 from torchsleuth.rehearsal.readings import at_line
 from torchsleuth.rehearsal.running import without_failures
 from torchsleuth.replay.attempts import Attempt
@@ -35,10 +36,13 @@ def _is_unanswered(attempt: Attempt) -> bool:
     return any(site and site.path == at.path and 0 <= site.line - at.line <= 8 for at in asked)
 
 
-def verdict_of(attempt: Attempt) -> Verdict:
+def verdict_of(attempt: Attempt, ended_at: Sequence[Doubt] = ()) -> Verdict:
+    """`ended_at` holds the failure that was set aside, if the attempt did not get past it."""
     course, cause, code = Course.of(attempt.run), attempt.run.cause, attempt.ending.exit_code
     steps = attempt.run.steps
     so_far = f"after {counted(steps, 'step')}" if steps else "before any training"
+    if any(doubt.needs_gpu for doubt in ended_at):
+        return _not_reached(f"The rehearsal ended in code that needs a real GPU, {so_far}.")
     if cause:
         where = outcomes.where(replace(cause, step=course.real_step(cause.step)))
         return Verdict("failed", f"The run fails {where}.")

@@ -14,6 +14,7 @@ from torchsleuth.rehearsal.answers import answers_of
 from torchsleuth.rehearsal.confirming import Confirming, Options, Settled
 from torchsleuth.rehearsal.course import Course
 from torchsleuth.rehearsal.endings import verdict_of, without_waiting
+from torchsleuth.rehearsal.gpu_code import past_gpu_code
 from torchsleuth.rehearsal.readings import Readings
 from torchsleuth.rehearsal.result import Rehearsal
 from torchsleuth.rehearsal.running import RehearsalRunner
@@ -56,10 +57,19 @@ def run_rehearsal(
         files = encoded(request.replacements, request.root)
         try:
             plan = Plan("Rehearsing", "end", files=files, shown=False)
-            settled = Confirming(runner, request.root, plan).settle({})
+            confirming = Confirming(runner, request.root, plan)
+            settled = past_gpu_code(
+                confirming.settle({}),
+                confirming,
+                runner,
+                lambda failed: _inspected(runner, failed.attempt, _repeating(failed)),
+                # The CPU's code takes other memory, so it says nothing about a card.
+                may_move=gpu_memory is None,
+            )
         except InputError as error:
             error.args = (_reworded(str(error)),)
             raise
+        request = replace(request, device="cpu") if runner.is_on_cpu else request
         settled = replace(settled, attempt=without_waiting(settled.attempt))
         shown, trials = settled.attempt, None
         if shown.run.cause:
@@ -113,7 +123,8 @@ def _summed_up(
     card: int | None,
 ) -> Rehearsal:
     course, measured = Course.of(shown.run), settled.measured.run
-    run = course.in_real_steps(build_result(request, runner, verdict_of(shown), shown, None))
+    verdict = verdict_of(shown, settled.doubts[-1:] if settled.is_unfinished else ())
+    run = course.in_real_steps(build_result(request, runner, verdict, shown, None))
     faults = {k: v for p in measured.processes for k, v in p.replay.faults.items()}
     rehearsal = Rehearsal(
         replace(run, summary=_reworded(run.summary)),

@@ -18,12 +18,16 @@ _WRAP_UP_SECONDS = 6.0
 
 
 class RehearsalRunner(Runner):
-    """All attempts have the first one's seeds. One that is cut short first gets to report."""
+    """All attempts have the first one's seeds. One that is cut short first gets to report.
+
+    Once it `is_on_cpu`, attempts run there, whichever device was asked for.
+    """
 
     def __init__(
         self, request: ReplayRequest, progress: Callable[[str], None], cancelled: Callable[[], bool]
     ) -> None:
         super().__init__(request, progress, cancelled)
+        self.is_on_cpu = False
         self._options: Mapping[str, object] = {}
         self._seeds: dict[str, int] = {}
         self._latest: Path | None = None
@@ -66,7 +70,8 @@ class RehearsalRunner(Runner):
     def _instructions(self, plan: Plan) -> Json:
         self._running = self._latest
         options = {**(self._request.rehearsal or {}), **self._options}
-        return {**super()._instructions(plan), "rehearsal": options, "seeds": self._seeds}
+        given = {**super()._instructions(plan), "rehearsal": options, "seeds": self._seeds}
+        return {**given, "device": "cpu"} if self.is_on_cpu else given
 
 
 def without_failures(attempt: Attempt) -> Attempt:

@@ -36,6 +36,9 @@ def answer(rehearsal: Rehearsal) -> Answer:
         details += ("Not checked: what comes after that.",)
     elif course.gave_up in _UNSEEN_ENDS:
         details += (_UNSEEN_ENDS[course.gave_up],)
+    if any(doubt.needs_gpu for doubt in rehearsal.doubts):
+        text = f"No failure in {steps}{after} on the CPU, where device mismatches cannot show."
+        return Answer("crash", False, text, details)
     return Answer("crash", is_whole, f"No failure in {steps}{after}.", details)
 
 
@@ -86,4 +89,6 @@ def _doubt(doubt: Doubt) -> str:
     if doubt.is_disproved:
         return ""
     place = f"{site.path}:{site.line}" if site else "the run"
+    if doubt.needs_gpu:
+        return f"Not checked: {place} needs a real GPU ({error.partition('. ')[0]})."
     return f"Unconfirmed: {place} failed in the shortened run ({error}), but {doubt.reason}."
