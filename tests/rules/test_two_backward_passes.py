@@ -232,6 +232,7 @@ def test_the_tensor_is_named_and_the_fix_trains_as_the_right_program_does(name, 
         root, failed = run(case.wrong(rule))
         (finding,) = own(explain(failed.log, root), rule)
         assert f"`{case.tensor}`" in finding.message
+        assert not re.search(r" is (requires|no) grad", str(finding.related))
         if case.is_in_source:
             (unrun,) = own(check(root), rule)
             assert (unrun.message, unrun.location) == (finding.message, finding.location)

@@ -76,7 +76,9 @@ def _why(suspect: Suspect, finding: Finding, cut: Slice, since: str) -> str:
     if best.candidate is not None and best.is_offered:
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
     stop = trail_from(suspect, cut)[0]
-    is_telling = stop.value not in ("", stop.expression)
+    # That a tensor requires grad is true of nearly all of them, so it is no reason.
+    is_about_graphs = cut.violation.property in ("gradient", "storage")
+    is_telling = stop.value not in ("", stop.expression) and not is_about_graphs
     seen = f"{_quoted(stop.expression)} is {stop.value}" if is_telling else ""
     told = (r.message for r in finding.related if line_of(r.location) == best.line)
     return f"another suspect: {best.note or seen or next(told, 'it feeds the failure')}"
