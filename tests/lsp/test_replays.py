@@ -56,8 +56,7 @@ async def test_replay_then_try_a_fix_then_apply_and_verify_it(editor, open_folde
         "applied": True
     }
     await editor.until(lambda: not editor.diagnostics(data))
-    [other] = editor.runs[0]["causes"][0]["fixes"]
-    assert other["title"] != first["title"]
+    assert editor.runs[0]["causes"][0]["fixes"] == []
     assert await editor.execute("applyFix", **first) == {"applied": False}
     assert all(value["stale"] for value in editor.latest["observed"]["values"])
     await editor.edit(train, "lr=0.1", "lr=0.2")
