@@ -116,7 +116,7 @@ class Session:
         return analysis
 
     def log_problems(self, analysis: Analysis) -> None:
-        """A rule that crashes on a run only makes its finding vaguer, so nothing else tells."""
+        """A rule's crash only makes a run's finding vaguer, so it shows nowhere but in the log."""
         for problem in analysis.problems:
             self.client.log(str(problem))
 

@@ -52,7 +52,7 @@ class NoCommandError(Exception):
 
 @dataclass(frozen=True)
 class Choice:
-    """`stand_in` has a command that was given for the run, and has yet to show its failure."""
+    """`stand_in` holds a newly given command, which the run takes if it reaches the failure."""
 
     run: Run
     stand_in: Run | None = None
@@ -102,10 +102,10 @@ async def run_to_cursor(call: Call, folder: Folder, place: Location, uri: str) -
 
 
 async def owner_of(call: Call, plan: Plan, result: ReplayResult) -> Run:
-    """The run that a replay's result belongs to. Raises if its command came to nothing.
+    """The run that a replay's result belongs to. Raises if its command was a wrong one.
 
-    A run takes a stand-in's command only if that met its failure. Another crash is the stand-in's
-    own, and leaves the run as it was.
+    A run takes a stand-in's command only if that reached its failure. Any other crash is listed
+    under the stand-in.
     """
     run, stand_in, runs = plan.run, plan.stand_in, call.session.runs
     incidents = [failure.incident for failure in result.failures]
@@ -131,7 +131,7 @@ def _last_words(result: ReplayResult) -> str:
 
 
 def _met_failure_of(run: Run, result: ReplayResult) -> bool:
-    """An edit is judged against the command's own failure, which may be another one."""
+    """The outcome alone cannot tell, as it may be about another failure of that command."""
     from torchsleuth.replay.judging.sameness import may_lie_behind, reads_alike
     from torchsleuth.replay.recordings import Store
 
@@ -191,7 +191,7 @@ async def _for_file(call: Call, folder: Folder, path: str | None) -> Choice:
 
 
 def _replayable(call: Call, run: Run) -> Run:
-    """A rehearsal only lends its command."""
+    """A rehearsal cannot be replayed, so a new run takes its command."""
     if run.kind != "rehearsal":
         return run
     fresh = run_of_command(call, run.folder, run.command_line or "")
@@ -200,7 +200,11 @@ def _replayable(call: Call, run: Run) -> Run:
 
 
 def _clear_choice(likely: list[KnownCommand], path: str, text: str) -> KnownCommand | None:
-    """The one that last showed this file's values or failed, else the newest of a sole script."""
+    """The command to use without asking.
+
+    That is the one last replayed into this file, or else the newest if all run the same script.
+    Commands that failed take precedence over those that did not.
+    """
     for each in likely:
         values = each.run.replay.values if each.run.replay else ()
         if any(line.location.path == path for line in values):

@@ -136,7 +136,7 @@ class Run:
         return bool(own and others and own.is_same_as(others))
 
     def take_command(self, source: Run) -> None:
-        """With its folder, interpreter and variables. A title that was the command follows it."""
+        """Also takes its folder, interpreter and variables, and renews a title that shows it."""
         if self.title in ("", self.shown_command) and (self.command_line or not self.title):
             self.title = source.shown_command
         self.command_line, self.argv, self.recording = source.command_line, source.argv, None
