@@ -108,6 +108,8 @@ async def test_a_fix_with_a_second_fault_behind_it_is_said_to_have_worked(write_
         assert "worked" in reply["message"] and "missing" in reply["message"]
         assert (await editor.actions(train))[0].title.startswith("Tried, worked: ")
         assert "it worked" in await editor.hover(train, "FEATURES, CLASSES)")
+        markdown = (await editor.execute("markdownReport"))["markdown"]
+        assert "it worked" in markdown and "The next failure: train.py:16" in markdown
 
 
 @pytest.mark.stacks

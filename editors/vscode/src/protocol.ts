@@ -171,6 +171,7 @@ export interface Commands {
   dismiss: null;
   markdownReport: { markdown: string } | null;
   showReport: null;
+  closeReport: null;
   listRecordings: { recordings: Recording[] };
   removeRecording: { removed: boolean };
   recordingEnvironment: RecordingEnvironment;
@@ -183,4 +184,5 @@ export interface Notifications {
   observed: { values: Observed[] };
   debugReady: { runId: string; host: string; port: number; cwd: string };
   showReport: Report;
+  reportChanged: Report;
 }

@@ -1,4 +1,4 @@
-/** Regenerates docs/images by debugging the example project in real VS Code. */
+/** Regenerates docs/images by debugging and rehearsing the examples in real VS Code. */
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
@@ -33,7 +33,7 @@ async function widenSidebar({ page }: Editor, pixels: number): Promise<void> {
   await page.mouse.up();
 }
 
-async function tour(editor: Editor, project: string): Promise<void> {
+async function debug(editor: Editor, project: string): Promise<void> {
   const data = path.join(project, "data.py");
   await editor.open(data);
   await editor.command("torchsleuth.failures.focus");
@@ -43,8 +43,8 @@ async function tour(editor: Editor, project: string): Promise<void> {
   await editor.row("out of range").waitFor();
   await editor.command("torchsleuth.replayOnCpu");
   await editor.row("Replay: reproduced").waitFor();
-  await editor.press(editor.row("unsafe fix"), "Try This Fix");
-  await editor.row("Tried, passed").waitFor();
+  await editor.row(/Tried, passed.*labels/).waitFor();
+  await editor.row(/Tried, passed.*outputs/).waitFor();
   await editor.command("notifications.clearAll");
   await editor.open(data, "torch.randint");
   await editor.hover("model.py");
@@ -59,21 +59,40 @@ async function tour(editor: Editor, project: string): Promise<void> {
   await capture(editor, "report");
 }
 
-async function main(): Promise<void> {
+async function rehearse(editor: Editor, project: string): Promise<void> {
+  await editor.configure("torchsleuth.gpuMemory", "24GB");
+  await editor.open(path.join(project, "train.py"), "optimizer =");
+  await editor.command("torchsleuth.failures.focus");
+  await editor.lens("Rehearse").click();
+  await editor.choice("python train.py").click();
+  await editor.row("Will it learn?").waitFor();
+  await editor.command("torchsleuth.showReport");
+  await editor.report().locator(".fix", { hasText: "passed" }).waitFor();
+  await editor.notification("Will it learn?");
+  await editor.command("notifications.clearAll");
+  await editor.command("workbench.action.closeSidebar");
+  await capture(editor, "rehearsal");
+}
+
+async function inExample(name: string, tour: typeof debug): Promise<void> {
   const root = fs.mkdtempSync(path.join(os.tmpdir(), "demo-"));
-  const folder = path.join(root, "ratings");
-  fs.cpSync(path.join(REPOSITORY, "examples", "ratings"), folder, { recursive: true });
+  const folder = path.join(root, name);
+  fs.cpSync(path.join(REPOSITORY, "examples", name), folder, { recursive: true });
   // Through a link, the traceback does not show where this checkout is.
   fs.symlinkSync(ENVIRONMENT, path.join(root, "venv"));
   const python = path.join(root, "venv", "bin", "python");
   const options = { root, python, open: { folder }, asksForTrust: false, settings: SETTINGS };
   const window = new Window(options);
   try {
-    await tour(await window.open(), folder);
+    const editor = await window.open();
+    await tour(editor, folder).catch(async (error: unknown) => {
+      console.error(await editor.page.locator("body").innerText());
+      throw error;
+    });
   } finally {
     await window.close();
     fs.rmSync(root, { recursive: true, force: true, maxRetries: 10 });
   }
 }
 
-void main();
+void inExample("ratings", debug).then(() => inExample("finetune", rehearse));

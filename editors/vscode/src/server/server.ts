@@ -31,6 +31,7 @@ export class Server implements vscode.Disposable {
       observed: new vscode.EventEmitter(),
       debugReady: new vscode.EventEmitter(),
       showReport: new vscode.EventEmitter(),
+      reportChanged: new vscode.EventEmitter(),
     };
   private readonly subscriptions: vscode.Disposable[];
 

@@ -1,4 +1,4 @@
-/** Shows replay reports in one panel beside the code. */
+/** Shows a run's report in one panel beside the code, and keeps it up to date. */
 import { randomUUID } from "node:crypto";
 import path from "node:path";
 import * as vscode from "vscode";
@@ -6,51 +6,76 @@ import { tell } from "../messages";
 import type { Report } from "../protocol";
 import type { Server } from "../server/server";
 import { messageOf } from "../text";
-import { pageFor, type Place } from "./reportPage";
+import { pageFor, type PageMessage, type Place } from "./reportPage";
 
 export class ReportPanel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
-  private root = "";
-  private readonly subscription: vscode.Disposable;
+  private report: Report | undefined;
+  private readonly subscriptions: vscode.Disposable[];
 
-  constructor(server: Server) {
-    this.subscription = server.on("showReport", (report) => this.show(report));
+  constructor(private readonly server: Server) {
+    this.subscriptions = [
+      server.on("showReport", (report) => this.show(report)),
+      server.on("reportChanged", (report) => this.renew(report)),
+      // A new server knows nothing of the run, so the report could no longer follow it.
+      server.onDidStart(() => void this.panel?.dispose()),
+    ];
   }
 
   dispose(): void {
-    this.subscription.dispose();
+    vscode.Disposable.from(...this.subscriptions).dispose();
     this.panel?.dispose();
   }
 
-  private show({ html, root }: Report): void {
-    this.root = vscode.Uri.parse(root).fsPath;
-    this.panel ??= this.create();
-    this.panel.webview.html = pageFor(html, randomUUID());
-    this.panel.reveal();
+  private show(report: Report): void {
+    if (this.panel && report.runId === this.report?.runId) {
+      this.renew(report);
+    } else {
+      this.report = report;
+      this.panel ??= this.create();
+      this.panel.webview.html = pageFor(report.html, randomUUID());
+    }
+    this.panel.reveal(this.panel.viewColumn);
+  }
+
+  private renew(report: Report | undefined): void {
+    this.report = report;
+    void this.panel?.webview.postMessage(report?.html);
   }
 
   private create(): vscode.WebviewPanel {
     const panel = vscode.window.createWebviewPanel(
       "torchsleuth.report",
       "torchsleuth Report",
-      vscode.ViewColumn.Beside,
-      { enableScripts: true, enableForms: false, enableFindWidget: true, localResourceRoots: [] },
+      columnBeside(vscode.window.tabGroups.activeTabGroup.viewColumn),
+      {
+        enableScripts: true,
+        enableForms: false,
+        enableFindWidget: true,
+        retainContextWhenHidden: true,
+        localResourceRoots: [],
+      },
     );
-    panel.webview.onDidReceiveMessage((place: Place) => this.open(place));
-    panel.onDidDispose(() => (this.panel = undefined));
+    panel.webview.onDidReceiveMessage((message: PageMessage) =>
+      message === "loaded" ? this.renew(this.report) : this.open(message),
+    );
+    panel.onDidDispose(() => {
+      this.panel = undefined;
+      // A server that has stopped follows no report.
+      this.server.execute("closeReport").catch(() => undefined);
+    });
     return panel;
   }
 
   private async open(place: Place): Promise<void> {
     const selection = new vscode.Range(place.line - 1, 0, place.line - 1, 0);
-    const { One, Beside } = vscode.ViewColumn;
-    const viewColumn = this.panel?.viewColumn === One ? Beside : One;
+    const viewColumn = columnBeside(this.panel?.viewColumn);
+    const root = vscode.Uri.parse(this.report?.root ?? "").fsPath;
     try {
-      const uri = await documentAt(
-        vscode.Uri.file(path.resolve(this.root, place.path)),
-        place.cell,
-      );
-      await vscode.commands.executeCommand("vscode.open", uri, { selection, viewColumn });
+      const uri = await documentAt(vscode.Uri.file(path.resolve(root, place.path)), place.cell);
+      // A preview would take the place of the walkthrough, whose tab is one too.
+      const options = { selection, viewColumn, preview: false };
+      await vscode.commands.executeCommand("vscode.open", uri, options);
     } catch (error) {
       tell("warning", `Could not open ${place.path}: ${messageOf(error)}`);
     }
@@ -61,4 +86,13 @@ async function documentAt(file: vscode.Uri, cell: number): Promise<vscode.Uri> {
   return cell === 0
     ? file
     : (await vscode.workspace.openNotebookDocument(file)).cellAt(cell - 1).document.uri;
+}
+
+/** A column that is already there, if possible, since a third one is too narrow to read. */
+function columnBeside(column: vscode.ViewColumn | undefined): vscode.ViewColumn {
+  const { all, activeTabGroup } = vscode.window.tabGroups;
+  const others = all.filter((group) => group.viewColumn !== column);
+  const withCode = others.find((group) => group.activeTab?.input instanceof vscode.TabInputText);
+  const fresh = activeTabGroup.tabs.length ? vscode.ViewColumn.Beside : vscode.ViewColumn.Active;
+  return (withCode ?? others[0])?.viewColumn ?? fresh;
 }

@@ -1,6 +1,7 @@
 /** Drives the packaged extension in real VS Code. The parts share one window, in this order. */
 import "./setUp";
 import "./mainJob";
+import "./report";
 import "./recording";
 import "./rehearsal";
 import "./sources";

@@ -7,35 +7,35 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from lsprotocol import types
 
 from torchsleuth.findings import InputError
 from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.features.payloads import Json
+from torchsleuth.lsp.features.reporting import page_payload, report_job
 from torchsleuth.lsp.runs.run import Run, short_id
-from torchsleuth.lsp.text import one_line
-from torchsleuth.lsp.worker.jobs import WriteReport
 from torchsleuth.lsp.workspace.uris import uri_of
 
 
 async def markdown_report(call: Call) -> Json:
-    return {"markdown": await _written(call, _run(call), "markdown")}
+    job = report_job(call.session, _run(call), "markdown")
+    return {"markdown": await call.session.analyst.do(job)}
 
 
 async def html_report(call: Call) -> Json:
-    run = _run(call)
-    html = await _written(call, run, "html")
-    return {"runId": run.id, "title": one_line(run.title), "html": html, "root": run.folder.uri}
+    return await _page(call, _run(call))
 
 
 async def show_report(call: Call) -> None:
-    client, report = call.session.client, await html_report(call)
+    client, run = call.session.client, _run(call)
+    report = await _page(call, run)
     if client.adds("reports"):
         client.notify("torchsleuth/showReport", report)
+        call.session.runs.reported = run
+        call.session.refresh()
         return
-    file = _pages() / f"report-{short_id(report['runId'])}.html"
+    file = _pages() / f"report-{short_id(run.id)}.html"
     file.write_text(report["html"], encoding="utf-8", errors="replace")
     params = types.ShowDocumentParams(uri_of(file), external=True)
     can_show = client.can("window.show_document.support")
@@ -44,21 +44,18 @@ async def show_report(call: Call) -> None:
         client.tell(f"The report is in {file}")
 
 
+async def close_report(call: Call) -> None:
+    call.session.runs.reported = None
+
+
+async def _page(call: Call, run: Run) -> Json:
+    return page_payload(run, await call.session.analyst.do(report_job(call.session, run, "html")))
+
+
 def _run(call: Call) -> Run:
     if run := call.run():
         return run
     raise InputError("no run has failed, or been replayed or rehearsed, yet")
-
-
-async def _written(call: Call, run: Run, style: Literal["markdown", "html"]) -> str:
-    """It quotes the source as it was when the run failed."""
-    findings = tuple(each for cause in run.causes for each in (cause.finding, *cause.fallout))
-    texts = dict(run.replay_basis)
-    for cause in run.causes:
-        texts.update(cause.basis)
-    snapshot = call.session.snapshot_of(run.folder, texts)
-    job = WriteReport(snapshot, tuple(dict.fromkeys(findings)), run.replay, style, run.rehearsal)
-    return await call.session.analyst.do(job)
 
 
 @cache

@@ -41,6 +41,7 @@ COMMANDS: dict[str, Command] = {
     "torchsleuth.markdownReport": reports.markdown_report,
     "torchsleuth.htmlReport": reports.html_report,
     "torchsleuth.showReport": reports.show_report,
+    "torchsleuth.closeReport": reports.close_report,
     "torchsleuth.listRecordings": recordings.list_recordings,
     "torchsleuth.removeRecording": recordings.remove_recording,
     "torchsleuth.recordingEnvironment": recordings.recording_environment,

@@ -7,6 +7,7 @@ from lsprotocol import types
 from torchsleuth.lsp.features.diagnostics import diagnostic, underlined
 from torchsleuth.lsp.features.held import held_lines
 from torchsleuth.lsp.features.payloads import observed_payload, runs_payload, status_payload
+from torchsleuth.lsp.features.reporting import ReportFollower
 from torchsleuth.lsp.session import Session
 
 _Published = dict[str, tuple[int | None, list[types.Diagnostic]]]
@@ -23,6 +24,7 @@ class Publisher:
         }
         self._options = session.workspace.options
         self._hinted: object = (None, [])
+        self._report = ReportFollower(session)
 
     def publish(self) -> None:
         session = self._session
@@ -41,6 +43,7 @@ class Publisher:
         if has_new_values or has_new_options or hinted != self._hinted:
             self._ask_to_refresh("inlay_hint", types.WORKSPACE_INLAY_HINT_REFRESH)
         self._send("status", status_payload(session))
+        self._report.publish()
 
     def _publish_diagnostics(self) -> None:
         before, self._diagnostics = self._diagnostics, self._current_diagnostics()

@@ -76,6 +76,7 @@ class Run:
     is_running: bool = True
     is_replaying: bool = False
     exit_code: int | None = None
+    has_passed: bool = False
     incidents: tuple[Incident, ...] = ()
     earlier: Incident | None = None
     earlier_texts: dict[str, str] = field(default_factory=dict)

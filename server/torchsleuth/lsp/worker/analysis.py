@@ -29,6 +29,7 @@ from torchsleuth.source.units import Unit
 if TYPE_CHECKING:
     from torchsleuth.blame.experiments import Trials
     from torchsleuth.rehearsal.rehearsing import Means
+    from torchsleuth.replay.result import ReplayResult
 
 _FUNCTION_UNITS_PER_PARCEL = 8
 _PROGRAM_SUFFIXES = (".py", ".yaml", ".yml")
@@ -106,7 +107,7 @@ class Index:
         project = self._project(job.snapshot)
         observed = [line.location.path for line in job.result.values]
         report = self.engine.explain_replay(job.result, project, trials)
-        return self._analysis(report, project, observed)
+        return self._analysis(report, project, [*observed, *_program_files(job.result)])
 
     def explain_rehearsal(self, job: jobs.ExplainRehearsal, means: Means | None = None) -> Analysis:
         from torchsleuth.rehearsal.rehearsing import Means
@@ -117,8 +118,7 @@ class Index:
             replace(answer, text=answer.text.replace("`--gpu-memory`", "`torchsleuth.gpuMemory`"))
             for answer in (report.rehearsal or rehearsal).answers
         )
-        ran = (path for path in rehearsal.run.files_read if path.endswith(_PROGRAM_SUFFIXES))
-        analysis = self._analysis(report, project, ran)
+        analysis = self._analysis(report, project, _program_files(rehearsal.run))
         return replace(analysis, answers=answers, memory=memory_of(rehearsal))
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
@@ -164,6 +164,11 @@ class Index:
         return Analysis(report.findings, report.problems, contents, self._settings_error)
 
 
+def _program_files(run: ReplayResult) -> list[str]:
+    """An edit to any of these makes the run's verdict old."""
+    return [path for path in run.files_read if path.endswith(_PROGRAM_SUFFIXES)]
+
+
 def _first_parcel(units: Sequence[Unit]) -> bytes:
     """Little enough that a new edit does not wait long for it: one script, or a few other units."""
     if not units:
@@ -179,13 +184,15 @@ def _is_inside(path: str) -> bool:
 
 
 def _written(job: jobs.WriteReport) -> str:
+    from torchsleuth.lsp.workspace.tracking import Revision
     from torchsleuth.reports.html import html_report
     from torchsleuth.reports.markdown import markdown_report
 
-    project = Project(job.snapshot.root, buffers=job.snapshot.buffers, paths=())
-    write = html_report if job.format == "html" else markdown_report
-    replay = None if job.rehearsal else job.replay
-    return write(Report(job.findings, replay=replay, rehearsal=job.rehearsal), project)
+    project = Project(job.root, buffers=job.texts, paths=())
+    report = Report(job.findings, replay=job.replay, rehearsal=job.rehearsal)
+    if job.format == "markdown":
+        return markdown_report(report, project, job.standing)
+    return html_report(report, project, job.standing, Revision(job.texts, job.edited.get).place)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torchsleuth.rehearsal import result as rehearsals
     from torchsleuth.rehearsal.gauges.memory import Memory
     from torchsleuth.replay.result import ReplayResult
+    from torchsleuth.reports.standing import Standing
     from torchsleuth.source.notebook import Notebook
 
 Answer = TypeVar("Answer")
@@ -134,13 +135,16 @@ class FindTensors(Job[tuple[Sighting, ...]]):
 
 @dataclass(frozen=True)
 class WriteReport(Job[str]):
-    """The snapshot's buffers are the texts that the findings were made from."""
+    """The findings were made from `texts`. `edited` are those that differ, as they are now."""
 
-    snapshot: Snapshot
+    root: Path
+    texts: Mapping[str, str | Notebook]
+    edited: Mapping[str, str | Notebook]
     findings: tuple[Finding, ...]
     replay: ReplayResult | None
+    rehearsal: rehearsals.Rehearsal | None
+    standing: Standing
     format: Literal["markdown", "html"]
-    rehearsal: rehearsals.Rehearsal | None = None
 
 
 @dataclass(frozen=True)
