@@ -1,6 +1,8 @@
 /** Drives the packaged extension in real VS Code. The parts share one window, in this order. */
 import "./setUp";
 import "./mainJob";
+import "./walkthrough";
+import "./fixes";
 import "./report";
 import "./recording";
 import "./rehearsal";

@@ -143,15 +143,23 @@ export class Editor {
     });
   }
 
-  /** Takes the light bulb's action at the cursor: the first, or the one with this text. */
-  async quickFix(text = ""): Promise<void> {
-    const row = this.page.locator(".action-widget .monaco-list-row.action", { hasText: text });
-    await eventually(`the quick fix ${text}`, async () => {
+  /** Opens the light bulb at the cursor, and finds its first action with this text. */
+  lightBulb(text: string): Promise<Locator> {
+    const rows = this.page.locator(".action-widget .monaco-list-row.action", { hasText: text });
+    return eventually(`the quick fix ${text}`, async () => {
       await this.command("hideCodeActionWidget");
       await this.command("editor.action.quickFix");
+      await rows.first().waitFor(BRIEFLY);
+      return rows.first();
+    });
+  }
+
+  async quickFix(text = ""): Promise<void> {
+    await eventually(`a click on the quick fix ${text}`, async () => {
+      const row = await this.lightBulb(text);
       // A transparent layer takes the pointer's first move, so that the list opens unselected.
-      await row.first().hover({ ...BRIEFLY, force: true });
-      await row.first().click(BRIEFLY);
+      await row.hover({ ...BRIEFLY, force: true });
+      await row.click(BRIEFLY);
       return true;
     });
   }
@@ -220,6 +228,16 @@ export class Editor {
     const item = await this.notification(text);
     await item.getByRole("button", { name: button, exact: true }).click();
     await this.command("notifications.hideList");
+  }
+
+  /** Opens our walkthrough beside the code, once VS Code has read it. */
+  async walkthrough(step: string): Promise<void> {
+    const category = "torchsleuth.torchsleuth#start";
+    await eventually("the walkthrough", async () => {
+      await this.command("welcome.markStepIncomplete", `${category}#${step}`);
+      return true;
+    });
+    await this.command("workbench.action.openWalkthrough", { category, step }, true);
   }
 
   async debuggerGone(): Promise<void> {
