@@ -345,3 +345,18 @@ def test_an_empty_range_is_not_filled_from_another_axis(marked):
     """).root
     )
     assert not [fix.title for fix in found.fixes if fix.title.startswith("Change")]
+
+
+def test_an_edit_is_judged_in_the_forward_of_its_own_class(marked):
+    (found,) = check(
+        marked("""
+        class Faulty(nn.Module):
+            def forward(self):
+                return torch.ones(2, 3).sum(1).squeeze(1)
+
+        class Sound(nn.Module):
+            def forward(self):
+                return torch.ones(2, 3)
+    """).root
+    )
+    assert [fix.title for fix in found.fixes if fix.title.startswith("Change")]

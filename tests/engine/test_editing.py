@@ -147,7 +147,7 @@ def test_a_trail_is_cached_and_is_renewed_at_once_by_an_edit_on_it(
     root, registry = write_project(FILES), Registry({"trailing": Trailing()})
     editing = Editing(root, registry)
     cached = [
-        f for v in AssessmentCache(root, registry).load() for f in v.findings_in({"layers.py"})
+        f for v in AssessmentCache(root, registry).load()[0] for f in v.findings_in({"layers.py"})
     ]
     assert [f.trail for f in cached] == [f.trail for f in editing.findings()] != []
     (finding,) = editing.type("layers.py", "\n" + LAYERS.replace("(3, 1)", "(3, 2)"))

@@ -189,7 +189,7 @@ def test_a_cache_with_the_right_checksum_still_cannot_run_code(write_project, on
             return os.mkdir, (str(tmp_path / "sprung"),)
 
     root = write_project({**FILLER, "train.py": RETAINING})
-    AssessmentCache(root, installed_rules()).save([Trap()])
+    AssessmentCache(root, installed_rules()).save([Trap()], None)
     report = checked(BatchEngine(uses_cache=True), root)
     assert places(report.findings) == ["graph-retained train.py:11"]
     assert not (tmp_path / "sprung").exists()

@@ -1,13 +1,17 @@
 """A finding in a package's code that nothing runs is a hint, and any doubt keeps it loud."""
 
 import json
+import os
 
 import pytest
 from tests.support.analysis import check, project_at
 from tests.support.samples import notebook
 
+from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.engine.checking import LARGE_FILES
 from torchsleuth.engine.editing import EditorEngine
 from torchsleuth.engine.engine import Engine
+from torchsleuth.engine.liveness.spreading import Spread
 from torchsleuth.engine.settings import Settings
 from torchsleuth.source.project import Project
 
@@ -121,3 +125,28 @@ def test_checking_one_file_or_editing_gives_the_same_answer(write_project):
     for text, is_loud in [(TRAIN, False), (TRAIN + "pkg.Spare\n", True), (TRAIN, False)]:
         project = engine.follow_edit(project, {"train.py": text})
         assert loudness(engine.check(project, Settings()).findings) == [is_loud]
+
+
+def test_code_is_counted_again_only_when_a_name_that_leads_somewhere_comes_or_goes(
+    write_project, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    root = write_project(FILES | {f"filler/part_{n}.py": "" for n in range(LARGE_FILES)})
+    counts, settle = [], Spread.settle
+    monkeypatch.setattr(Spread, "settle", lambda spread: counts.append(settle(spread)))
+    helper = "import torch\n\ndef helper():\n    return {}\n"
+    story = [
+        ({"tool.py": helper.format(1)}, False, True),
+        ({"tool.py": "\n\n" + helper.format("unheard_of + 2")}, False, False),
+        ({"tool.py": helper.format("Spare")}, True, True),
+        ({"tool.py": helper.format(1)}, False, True),
+        ({"model.yaml": "name: Spare\n"}, True, True),
+        ({"model.yaml": "name: other\n"}, False, True),
+        ({"tool.py": helper.format("import_module(name)")}, True, True),
+    ]
+    for changes, is_loud, is_counted in story:
+        write_project(changes)
+        counts.clear()
+        findings = BatchEngine().check(project_at(root), Settings()).findings
+        assert (loudness(findings), bool(counts)) == ([is_loud], is_counted), changes

@@ -32,7 +32,7 @@ def project(write_project):
 def judged_in_a_pool(project):
     pool = Pool(project, 2)
     try:
-        assessments = pool.judge([Unit(path, is_script=True) for path in project.paths])
+        assessments = pool.judge([Unit(path, is_script=True) for path in project.paths], True)
     finally:
         pool.close()
     return {assessment.unit.path: assessment for assessment in assessments}

@@ -9,6 +9,7 @@ from torchsleuth.findings import Outcome, Setback
 from torchsleuth.provenance.variables import size_of
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.trace import Conflict, Operation, Trace
 from torchsleuth.source.values import Number, Unknown, tensors_in
 
@@ -121,7 +122,10 @@ class Rereading:
 
 
 def _entry(trace: Trace) -> object:
-    return trace.entry and getattr(trace.entry.node, "name", "")
+    """Many classes of a file have a `forward`, so the name alone would not do."""
+    entry = trace.entry
+    keys = entry.file.function_keys if entry and isinstance(entry.file, Syntax) else {}
+    return entry and keys.get(entry.node, getattr(entry.node, "name", ""))
 
 
 def _place(operation: Operation) -> tuple[object, ...]:

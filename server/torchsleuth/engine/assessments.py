@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchsleuth.engine.rule import Rule
 from torchsleuth.findings import Finding, Problem
 from torchsleuth.source.analysis import Analyzer, deep_and_uncollected
+from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, reached_in
 from torchsleuth.source.workspace import Digests, Workspace
@@ -22,12 +23,20 @@ if TYPE_CHECKING:
 Placed = dict[Finding, Finding | None]
 
 
+class Entry(NamedTuple):
+    """What a run from one function entered in the same file, and whether it met a finding."""
+
+    reached: frozenset[str]
+    has_findings: bool
+
+
 @dataclass(frozen=True)
 class Assessment:
     """`inputs` has a digest of the answer to each question that was asked of the project.
 
     `placed` has each finding that blame has moved, or None for one that only follows from another.
     It is None itself until blame has run. An assessment that is not final is temporary.
+    `steps` is the work that the interpreter did for it, and `entries` the functions where it began.
     """
 
     unit: Unit
@@ -38,6 +47,8 @@ class Assessment:
     inputs: Digests = field(default_factory=dict)
     is_final: bool = False
     placed: Placed | None = None
+    steps: int = 0
+    entries: dict[str, Entry] = field(default_factory=dict)
 
     def holds_in(self, workspace: Workspace) -> bool:
         return self.is_final and workspace.agrees_with(self.inputs)
@@ -82,7 +93,7 @@ def judge(
     *,
     blames: bool = True,
 ) -> Assessment:
-    """A diagnosis blames its own failure, and so can do without `blames`."""
+    """`blames` can cost twenty times the rest, so it is for findings that will be shown."""
     findings: dict[str, tuple[Finding, ...]] = {}
     crashes: dict[str, Problem] = {}
     with deep_and_uncollected():
@@ -100,4 +111,21 @@ def judge(
 
             placed = Blamer(project, analyzer, memory).in_source(raising, facts, unit, crashes)
     problems, reached = tuple(facts.problems), reached_in(facts.traces, facts.files)
-    return Assessment(unit, findings, problems, crashes, reached, reader.digests(), True, placed)
+    inputs, steps = reader.digests(), sum(trace.steps for trace in facts.traces)
+    entries = dict(_entries(facts, [finding for own in findings.values() for finding in own]))
+    return Assessment(
+        unit, findings, problems, crashes, reached, inputs, True, placed, steps, entries
+    )
+
+
+def _entries(facts: Facts, findings: Sequence[Finding]) -> Iterator[tuple[str, Entry]]:
+    places = {place for finding in findings for place in (finding.location, finding.raised_at)}
+    lines = {(place.path, place.line) for place in places if place}
+    for trace in facts.traces:
+        keys = facts.files[trace.path].function_keys if trace.entry else {}
+        if trace.entry and trace.entry.node in keys:
+            entered = (*trace.reached, *(trace.setup.reached if trace.setup else ()))
+            spans = (operation.span for operation in trace.operations if lines)
+            is_met = any((s.file.path, getattr(s.node, "lineno", 0)) in lines for s in spans)
+            reached = frozenset(keys[node] for node in entered if node in keys)
+            yield keys[trace.entry.node], Entry(reached, is_met)

@@ -25,8 +25,9 @@ from torchsleuth.provenance.run_settings import configured
 from torchsleuth.provenance.settings import settings_in
 from torchsleuth.provenance.variables import size_of
 from torchsleuth.source.analysis import Analyzer, deep_and_uncollected
-from torchsleuth.source.facts import Conflict, Facts, Operation
+from torchsleuth.source.facts import Conflict, Facts, Operation, Trace
 from torchsleuth.source.project import Project
+from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.units import Unit
 from torchsleuth.source.values import Number
 
@@ -165,12 +166,29 @@ class Blamer:
         return replace(finding, trail=()) if rule.question == "hang" else finding
 
     def _rereading(self, conflict: Conflict, unit: Unit, steps: float) -> Rereading:
+        unit = self._narrowed(unit, conflict.operation.trace)
         return Rereading(conflict, partial(self._rerun, unit), steps, self._project, self._memory)
+
+    def _narrowed(self, unit: Unit, trace: Trace) -> Unit:
+        """The unit with no function but the trace's own, if that runs just the same alone."""
+        if trace.entry is None or not isinstance(file := trace.entry.file, Syntax):
+            return unit
+        others = frozenset(
+            key for f, key in file.function_keys.items() if f is not trace.entry.node
+        )
+        alone = unit._replace(covered=others)
+        traces = self._analyzer.rerun(self._project, alone, {}).traces
+        return alone if [_course(own) for own in traces] == [_course(trace)] else unit
 
     def _rerun(
         self, unit: Unit, texts: Mapping[str, str], is_enough: Callable[[Conflict], bool]
     ) -> Facts:
         return self._analyzer.rerun(self._project, unit, texts, is_enough)
+
+
+def _course(trace: Trace) -> object:
+    operations = [operation.location for operation in trace.operations]
+    return operations, [conflict.message for conflict in trace.conflicts]
 
 
 def _conflict_at(sites: Sequence[Location], rule: Rule, facts: Facts) -> Conflict | None:

@@ -18,14 +18,16 @@ from pathlib import Path
 import platformdirs
 
 from torchsleuth import findings
-from torchsleuth.engine.assessments import Assessment
+from torchsleuth.engine.assessments import Assessment, Entry
+from torchsleuth.engine.liveness.census import Census
 from torchsleuth.engine.registry import Registry
 from torchsleuth.probe.storage import replacing
 from torchsleuth.source.units import Unit
 
 _MOST_PROJECTS = 16
 _PLAIN_DATA = (
-    *(Assessment, Unit, findings.Problem, findings.Finding, findings.Location),
+    *(Assessment, Entry, Census, Unit),
+    *(findings.Problem, findings.Finding, findings.Location),
     *(findings.Related, findings.Evidence, findings.Stop, findings.Fix, findings.Edit),
 )
 
@@ -37,15 +39,16 @@ class AssessmentCache:
         self._name = _digest(os.fsencode(root)).decode()
         self._maker = os.fsencode("\n".join([sys.version, *_code_stamps(registry)]))
 
-    def load(self) -> list[Assessment]:
+    def load(self) -> tuple[list[Assessment], Census | None]:
         with suppress(Exception):
             stamp, _, body = (_cache_folder() / self._name).read_bytes().partition(b"\n")
             if stamp == _digest(self._maker + body):
-                return list(_DataUnpickler(io.BytesIO(body)).load())
-        return []
+                assessments, census = _DataUnpickler(io.BytesIO(body)).load()
+                return assessments, census
+        return [], None
 
-    def save(self, assessments: Iterable[Assessment]) -> None:
-        body = pickle.dumps(list(assessments), pickle.HIGHEST_PROTOCOL)
+    def save(self, assessments: Iterable[Assessment], census: Census | None) -> None:
+        body = pickle.dumps((list(assessments), census), pickle.HIGHEST_PROTOCOL)
         with suppress(OSError, RuntimeError):  # The second means that there is no home folder.
             folder = _cache_folder()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

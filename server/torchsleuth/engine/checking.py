@@ -28,6 +28,15 @@ def sureness(finding: Finding) -> tuple[int, int]:
     return _CERTAINTY_ORDER.index(finding.certainty), _SEVERITY_ORDER.index(finding.severity)
 
 
+def _shown(assessments: Sequence[Assessment]) -> list[Assessment]:
+    """Those with the surest finding of a rule at some place. Many scripts may meet one fault."""
+    found = [(f, v) for v in assessments for own in v.findings.values() for f in own if f.raised_at]
+    surest: dict[object, Assessment] = {}
+    for finding, assessment in sorted(found, key=lambda pair: sureness(pair[0]), reverse=True):
+        surest.setdefault((finding.rule, finding.location), assessment)
+    return list({assessment.unit: assessment for assessment in surest.values()}.values())
+
+
 class SourceCheck:
     """One snapshot, analysed only when first asked. It leaves its assessments alone in `known`.
 
@@ -157,7 +166,11 @@ class SourceCheck:
         assessments = [*scripts, *self._obtain(units, judge)]
         for unit in self._known.keys() - self._used:
             del self._known[unit]
-        return assessments
+        if self.blames:
+            longest_first = sorted(_shown(assessments), key=lambda shown: -shown.steps)
+            due = [shown.unit for shown in longest_first if shown.placed is None]
+            self._known.update((assessment.unit, assessment) for assessment in judge(due, True))
+        return [self._known[assessment.unit] for assessment in assessments]
 
     def _obtain(self, units: Sequence[Unit], judge: Judge) -> list[Assessment]:
         workspace, known = self._analyzer.workspace(self.project), self._known
@@ -166,6 +179,6 @@ class SourceCheck:
             for unit in units
             if unit not in self._used and not (unit in known and known[unit].holds_in(workspace))
         ]
-        known.update((assessment.unit, assessment) for assessment in judge(stale, self.blames))
+        known.update((assessment.unit, assessment) for assessment in judge(stale, False))
         self._used.update(units)
         return [known[unit] for unit in units]

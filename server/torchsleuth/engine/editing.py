@@ -9,14 +9,16 @@ from functools import partial
 
 from torchsleuth.engine.assessments import Assessment
 from torchsleuth.engine.batch import BatchEngine
+from torchsleuth.engine.carrying import Shift, carried_blame, has_same_findings, near_the_edit
 from torchsleuth.engine.checking import LARGE_FILES, Judge
 from torchsleuth.findings import Finding
 from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content
-from torchsleuth.source.units import Unit
+from torchsleuth.source.units import Unit, merged
 
 _MOST_SCRIPTS_FOR_VALUES = 2
+_FEW_STEPS = 200  # Judging so little in full costs less than a second look.
 
 
 class EditorEngine(BatchEngine):
@@ -25,6 +27,9 @@ class EditorEngine(BatchEngine):
     Judged at once are the edited file's own units, and enough others to renew each finding that
     points into it. The rest are `postponed`, to be judged elsewhere and brought to `adopt`. Until
     then they keep those of their findings that point into no changed file.
+
+    While the edited file's findings are found again as they were, two more things wait: their
+    blame, and those of its functions that never led to the edited one.
     """
 
     def __init__(self) -> None:
@@ -33,15 +38,24 @@ class EditorEngine(BatchEngine):
         self._followed: Project | None = None
         self._adopted: set[Unit] = set()
         self._is_indexed = False
+        # For each file of the last edit, the digest of its earlier text and how its lines moved.
+        self._retyped: dict[str, tuple[str, Shift]] = {}
 
     def follow(self, project: Project) -> Project:
         """Makes it the snapshot that is being edited. Others, such as a run's, are judged whole."""
-        self._followed, self._adopted = project, set()
+        self._followed, self._adopted, self._retyped = project, set(), {}
         return project
 
     def follow_edit(self, project: Project, contents: Mapping[str, Content]) -> Project:
         """As `follow`, for the same snapshot after typing: nothing is read from disk again."""
-        return self.follow(self._analyzer.edited(project, contents))
+        before = self._analyzer.workspace(project)
+        earlier = {
+            path: (before.digest(("text", path)), before.text(path) or "") for path in contents
+        }
+        edited = self.follow(self._analyzer.edited(project, contents))
+        for path, (digest, text) in earlier.items():
+            self._retyped[path] = digest, Shift(text, edited.text(path))
+        return edited
 
     def adopt(self, assessments: Iterable[Assessment]) -> None:
         for assessment in assessments:
@@ -100,8 +114,8 @@ class EditorEngine(BatchEngine):
     def _judge_nearby(
         self, project: Project, units: Sequence[Unit], blames: bool
     ) -> list[Assessment]:
-        if not units:
-            return []
+        if blames or not units:
+            return self._judge_here(project, units, blames)
         workspace = self._analyzer.workspace(project)
         by_file = {(unit.path, unit.is_script): old for unit, old in self._assessments.items()}
         near, waiting = [], []
@@ -116,12 +130,45 @@ class EditorEngine(BatchEngine):
             # Without its callers, a function may show faults that they make up for.
             has_new_callers = bool(unit.called) and unit not in self._assessments
             if is_edited or is_unsettled or has_new_callers or not moved <= renewed:
-                near.append(unit)
+                near.append(self._renewed(project, unit, old, changed))
                 renewed |= moved
             else:
                 waiting.append(_for_now(old or Assessment(unit), unit, changed, moved))
-        self.postponed += [v.unit for v in sorted(waiting, key=lambda v: not v.findings)]
-        return [*self._judge_here(project, near, blames), *waiting]
+        unfinished = (assessment for assessment in (*near, *waiting) if not assessment.is_final)
+        self.postponed += [v.unit for v in sorted(unfinished, key=lambda v: not v.findings)]
+        return [*near, *waiting]
+
+    def _renewed(
+        self, project: Project, unit: Unit, old: Assessment | None, changed: set[str]
+    ) -> Assessment:
+        """Does only the work near the edit, as long as that finds just what was found before."""
+        shifts = {
+            path: shift
+            for path, (digest, shift) in self._retyped.items()
+            if old and old.inputs.get(("parsed", path)) == digest
+        }
+        if old is None or not changed or not changed <= shifts.keys():
+            return self._judge_here(project, [unit], blames=False)[0]
+        workspace, part = self._analyzer.workspace(project), unit
+        is_alone = changed == {unit.path} and old.unit == unit and not unit.is_script
+        if is_alone and old.steps > _FEW_STEPS and (parsed := workspace.parsed(unit.path)):
+            part = near_the_edit(unit, old, shifts[unit.path], parsed.syntax)
+        (new,) = self._judge_here(project, [part], blames=False)
+        if not has_same_findings(old, new, shifts):
+            return new if part == unit else self._judge_here(project, [unit], blames=False)[0]
+        placed = carried_blame(old, shifts) if new.placed is None else None
+        if part == unit and placed is None:
+            return new
+        return replace(
+            new,
+            unit=unit,
+            reached=dict(merged([old.reached, new.reached])),
+            inputs={question: workspace.digest(question) for question in old.inputs} | new.inputs,
+            is_final=False,
+            placed=new.placed if placed is None else placed,
+            steps=max(old.steps, new.steps),
+            entries=old.entries | new.entries,
+        )
 
 
 def _for_now(old: Assessment, unit: Unit, changed: set[str], moved: set[Finding]) -> Assessment:

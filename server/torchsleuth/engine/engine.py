@@ -12,7 +12,8 @@ from torchsleuth.engine.assessments import Assessment, judge
 from torchsleuth.engine.checking import Judge, SourceCheck
 from torchsleuth.engine.command_lines import CommandTrials, off_the_command, with_command
 from torchsleuth.engine.diagnosis import Diagnosis
-from torchsleuth.engine.liveness import Cuts, Liveness
+from torchsleuth.engine.liveness.census import Registrar
+from torchsleuth.engine.liveness.softening import Liveness
 from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
@@ -43,7 +44,7 @@ class Engine:
         self._latest: SourceCheck | None = None
         self._assessments: dict[Unit, Assessment] = {}
         self._memory: Memory = {}
-        self._cuts: Cuts = {}
+        self._registrar = Registrar()
 
     def recognizes(self, message: str) -> bool:
         """Whether a line that has no traceback or exception name is a failure's message."""
@@ -69,7 +70,7 @@ class Engine:
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
         moved = {f: placed for f, placed in moved.items() if not _is_ignored(f, settings)}
-        liveness = Liveness(self._analyzer.workspace(project), source.assessments, self._cuts)
+        liveness = Liveness(self._analyzer.workspace(project), source.assessments, self._registrar)
         kept = self._unsuppressed(found, moved, sound, source, liveness)
         findings = [
             replace(finding, severity=settings.severities.get(finding.rule, finding.severity))
@@ -216,7 +217,8 @@ class Engine:
         silenced: set[Finding] = set()
         unused: list[Finding] = []
         for path, own in by_path.items():
-            comments = suppressions_in(project, path)
+            if not (comments := suppressions_in(project, path)):
+                continue
             silenced |= {f for f in own if any(comment.covers(f) for comment in comments)}
             # In half-typed code, a finding may be missing only for now.
             if UNUSED_SUPPRESSION in selected and path not in damaged:

@@ -110,7 +110,7 @@ class Syntax(TextFile):
         while pending:
             node = pending.pop()
             yield node
-            for child in reversed(placed_children(node)):
+            for child in reversed(placed_children(node)) if lines else ():
                 index = bisect_left(lines, getattr(_opening(child), "lineno", 0))
                 if index < len(lines) and lines[index] <= getattr(child, "end_lineno", 0):
                     pending.append(child)

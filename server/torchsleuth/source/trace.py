@@ -219,7 +219,7 @@ class Trace:
 
     It is `complete` unless a limit cut it short. `reached` has the file of each function entered,
     and `bindings` the values of names and attributes where they were read or assigned. `steps` is
-    the work that it took.
+    the work that it took. For a method, `setup` is the run that built its object.
     """
 
     path: str
@@ -232,6 +232,7 @@ class Trace:
     complete: bool = True
     variables: list[Variable] = field(default_factory=list)
     steps: int = 0
+    setup: Trace | None = None
 
     @property
     def is_script(self) -> bool:

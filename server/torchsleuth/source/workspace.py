@@ -108,6 +108,14 @@ class Workspace:
             self.digest(question) == old for question, old in digests.items()
         )
 
+    def changed_since(self, digests: Digests) -> list[tuple[str, ...]]:
+        """The questions that have another answer now."""
+        return [
+            question
+            for question, old in digests.items()
+            if self._digests.get(question) != old and self.digest(question) != old
+        ]
+
     def files_changed_since(self, digests: Digests) -> set[str]:
         return {
             question[1]
@@ -178,6 +186,9 @@ class Workspace:
     def paths(self) -> tuple[str, ...]:
         return self.project.paths
 
+    def survey(self) -> tuple[str, ...]:
+        return tuple(self.project.survey)
+
     def exists(self, path: str) -> bool:
         return self.project.exists(path)
 
@@ -213,6 +224,7 @@ def _names(*questions: Callable[..., object]) -> frozenset[str]:
 # The questions whose answers an edit leaves alone: always, and if they are about another file.
 _ABOUT_LAYOUT = _names(
     Workspace.paths,
+    Workspace.survey,
     Workspace.top_module,
     Workspace.submodule,
     Workspace.exists,

@@ -28,13 +28,16 @@ class _Judge:
         self._memory: Memory = {}
         self._count = 0
 
-    def do(self, job: Project | Unit) -> tuple[Assessment, bool] | None:
-        """With an assessment comes whether this process has grown enough to be replaced."""
+    def do(self, job: Project | tuple[Unit, bool]) -> tuple[Assessment, bool] | None:
+        """Takes a unit and whether to blame. Also says whether this process is due for renewal."""
         if isinstance(job, Project):
             self._project = job
             return None
         self._count += 1
-        assessment = judge(job, self._project, self._analyzer, self._rules, self._memory)
+        unit, blames = job
+        assessment = judge(
+            unit, self._project, self._analyzer, self._rules, self._memory, blames=blames
+        )
         is_due = self._count % _UNITS_BETWEEN_WEIGHINGS == 0
         return assessment, is_due and sys.getallocatedblocks() > _MOST_BLOCKS
 

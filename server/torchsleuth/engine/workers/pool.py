@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,11 +13,6 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit
 from torchsleuth.source.workspace import Reader, Workspace
 
-# Each worker loads the interpreter and parses shared modules for itself.
-_UNITS_PER_WORKER = 20
-_MOST_WORKERS = 8
-# It has parsed their modules, and remembers which edits to them failed.
-_LEFT_TO_THEIR_OWNER = 3
 _ATTEMPTS = 2
 _POLL_SECONDS = 0.2
 
@@ -31,18 +25,14 @@ class Pool:
         self._threads = ThreadPoolExecutor(count)
         self._parsed_by: dict[str, int] = {}
 
-    @staticmethod
-    def worth_for(units: Sequence[Unit]) -> int:
-        """How many workers would pay for themselves."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, _MOST_WORKERS, len(units) // _UNITS_PER_WORKER)
-
-    def judge(self, units: Sequence[Unit]) -> list[Assessment]:
+    def judge(self, units: Sequence[Unit], blames: bool) -> list[Assessment]:
         """Neighbouring files import the same modules, so each worker gets a stretch of them."""
         shares: list[deque[Unit]] = [deque() for _ in self._workers]
         for index, unit in enumerate(units):
             shares[self._parsed_by.get(unit.path, index * len(shares) // len(units))].append(unit)
-        batches = [self._threads.submit(self._work_off, n, shares) for n in range(len(shares))]
+        batches = [
+            self._threads.submit(self._work_off, n, shares, blames) for n in range(len(shares))
+        ]
         while wait(batches, _POLL_SECONDS).not_done:
             pass  # On Windows, Ctrl-C does not interrupt a wait without an end.
         return [assessment for batch in batches for assessment in batch.result()]
@@ -54,16 +44,16 @@ class Pool:
         for worker in self._workers:
             worker.process.close()
 
-    def _work_off(self, number: int, shares: list[deque[Unit]]) -> list[Assessment]:
+    def _work_off(self, number: int, shares: list[deque[Unit]], blames: bool) -> list[Assessment]:
         """Its own share, and then the far end of whichever is longest."""
         own, assessments = shares[number], []
-        while own or max(map(len, shares)) > _LEFT_TO_THEIR_OWNER:
+        while any(shares):
             try:
                 unit = own.popleft() if own else max(shares, key=len).pop()
             except IndexError:  # Another thread took the last one.
                 continue
             self._parsed_by[unit.path] = number
-            assessments.append(self._workers[number].judge(unit))
+            assessments.append(self._workers[number].judge(unit, blames))
         return assessments
 
 
@@ -76,7 +66,7 @@ class _Worker:
         self._has_project = False
         self._is_stopped = False
 
-    def judge(self, unit: Unit) -> Assessment:
+    def judge(self, unit: Unit, blames: bool) -> Assessment:
         for _ in range(_ATTEMPTS):
             if self._is_stopped:
                 raise WorkerDiedError("the check was stopped")
@@ -84,7 +74,7 @@ class _Worker:
                 if not self._has_project:
                     self.process.exchange(self._project)
                     self._has_project = True
-                answer: tuple[Assessment, bool] = self.process.exchange(unit)
+                answer: tuple[Assessment, bool] = self.process.exchange((unit, blames))
             except WorkerDiedError:
                 self._replace()
                 continue

@@ -172,11 +172,14 @@ class _Standalone:
             if was_covered and len(self._traces) > count and not self._traces[-1].problems:
                 self._traces.pop()
         owner = built[0] if built and type(built[0]) is Class else None
+        setup, first = machine.trace, len(self._traces)
         for member in self._callers_first(members):
             if isinstance(member, ast.ClassDef):
                 self._class(member, frame)
             else:
                 self._function(member, frame, owner, built[1] if len(built) > 1 else None)
+        for trace in self._traces[first:] if built else ():
+            trace.setup = trace.setup or setup
 
 
 def _unknown_closure(node: ast.FunctionDef | ast.AsyncFunctionDef, parent: Frame) -> Frame:

@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
-
-from torchsleuth.source.syntax import WORD
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 Kind = Literal["definition", "import", "main", "code"]
 
@@ -23,7 +18,6 @@ _HEADER = re.compile(r"^(?:async +)?(?:def|class) +(\w+)", re.M)
 _ASSIGNMENT = re.compile(r"(\w+) *(?::[^=\n]*)?\+?=[^(=]*\Z")
 _MAIN = re.compile(r"if\W+__name__ *== *.__main__")
 _IMPORT = re.compile(r"^[ \t]*(?:from|import) (?:[^\n(]*\([^()]*\)|.*)", re.M)
-_FUNCTION = re.compile(r"\bdef +(\w+)")
 # Any other decorator may hand its function to a registry.
 _ACTIVE_DECORATOR = re.compile(
     r"^@(?!(?:\w+\.)*(?:no_grad|enable_grad|inference_mode|autocast|script|dataclass"
@@ -32,50 +26,36 @@ _ACTIVE_DECORATOR = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Passage:
+class Passage(NamedTuple):
     """A definition runs only once its `name` is used. `text` has no comments or docstrings."""
 
-    path: str
     line: int
     text: str
     kind: Kind
     name: str = ""
 
-    @cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(WORD.findall(self.text))
-
-    @cached_property
+    @property
     def imports(self) -> str:
         """The import statements in it, at any depth."""
         return " ".join(_IMPORT.findall(self.text)) if "import" in self.text else ""
 
-    @cached_property
+    @property
     def code(self) -> str:
         """The text without its imports, and with every string emptied."""
-        return _IMPORT.sub("", _STRING_OR_COMMENT.sub('""', self.text))
+        code = _STRING_OR_COMMENT.sub('""', self.text)
+        return _IMPORT.sub("", code) if "import" in code else code
 
 
-def passages_of(path: str, text: str) -> list[Passage]:
+@lru_cache(maxsize=64)  # Files with findings are asked about after each edit.
+def passages_of(text: str) -> tuple[Passage, ...]:
     code = _STRING_OR_COMMENT.sub(_without_prose, text.replace("\r\n", "\n").replace("\r", "\n"))
     passages, line, pending = [], 1, ""
     for piece in _START.split(code):
         pending += piece + "\n"
         if not piece.startswith("@"):
-            passages.append(Passage(path, line, pending, *_kind_and_name(pending)))
+            passages.append(Passage(line, pending, *_kind_and_name(pending)))
             line, pending = line + pending.count("\n"), ""
-    return passages
-
-
-def holding(passages: list[Passage], function_keys: frozenset[str]) -> Iterator[Passage]:
-    """Those of one file that define these functions, which go by `Syntax.function_keys`."""
-    namesakes: Counter[str] = Counter()
-    for passage in passages:
-        for name in _FUNCTION.findall(passage.text):
-            if f"{name} {namesakes[name]}" in function_keys:
-                yield passage
-            namesakes[name] += 1
+    return tuple(passages)
 
 
 def _without_prose(match: re.Match[str]) -> str:
