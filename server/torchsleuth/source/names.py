@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import re
+import sys
 from functools import lru_cache
 
 MODULE = "torch.nn.Module"
 DATASET = "torch.utils.data.Dataset"
+# Families of a class that is known from its package's source, and of one that always has weights.
+INSTALLED, WEIGHTED = "Installed", "Weighted"
+LIBRARIES = sys.stdlib_module_names | {
+    *("torch", "torchvision", "torchaudio", "numpy", "yaml", "tqdm", "pandas", "scipy", "gi"),
+    *("transformers", "tokenizers", "lightning", "pytorch_lightning", "ignite", "accelerate"),
+}
 
 _ALIASES = [
     (re.compile(pattern), replacement)

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from torchsleuth.source.names import LIBRARIES
 from torchsleuth.source.project import Project
 
 _SOURCE_FOLDERS = ("src", "lib")
-_LIBRARIES = sys.stdlib_module_names | {
-    *("torch", "torchvision", "torchaudio", "numpy", "yaml", "tqdm", "pandas", "scipy", "gi"),
-    *("transformers", "tokenizers", "lightning", "pytorch_lightning", "ignite", "accelerate"),
-}
 
 
 class Resolver:
@@ -32,7 +28,7 @@ class Resolver:
         if name == self._project.root.name and self.is_package(""):
             return "__init__.py"
         plain, ordered = self._roots_for(folder, script_folder)
-        if name in _LIBRARIES:
+        if name in LIBRARIES:
             found = (self.submodule(root, name) for root in plain if name not in ("torch", "numpy"))
             return next((path for path in found if path and not path.endswith("/")), None)
         candidates = [path for root in ordered if (path := self.submodule(root, name))]
@@ -82,7 +78,7 @@ class Resolver:
 
     def files_named(self, name: str) -> tuple[str, ...]:
         """The modules of that name in any folder, unless it is a library's."""
-        return () if name in _LIBRARIES else tuple(self._by_name.get(name, ()))
+        return () if name in LIBRARIES else tuple(self._by_name.get(name, ()))
 
     def _elsewhere(self, name: str) -> str | None:
         """The only top-level module of that name, which `sys.path` was presumably made to reach."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import packaging.version
 
 from torchsleuth.findings import Location
+from torchsleuth.source.installed.packages import Packages
 from torchsleuth.source.project import Project
 
 Version = tuple[int, ...]
@@ -108,6 +109,10 @@ class Versions:
         candidates = [folders for prefix in self._prefixes() if (folders := _packages(prefix))]
         with_torch = (c for c in candidates if any((folder / "torch").is_dir() for folder in c))
         return next(with_torch, candidates[0] if candidates else ())
+
+    @cached_property
+    def packages(self) -> Packages:
+        return Packages(self.package_folders)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from torchsleuth.findings import InputError, Problem
 from torchsleuth.findings.command_line import COMMAND_LINE
 from torchsleuth.source.discovery import SOURCE_SUFFIXES
+from torchsleuth.source.installed.packages import Stamp
 from torchsleuth.source.outline import Outline
 from torchsleuth.source.parsing import parse
 from torchsleuth.source.project import Project
@@ -216,6 +217,9 @@ class Workspace:
     def lacks(self, module: str) -> bool:
         return module not in sys.stdlib_module_names and self.versions.lacks(module)
 
+    def package_stamp(self, name: str) -> Stamp:
+        return self.versions.packages.stamp(name)
+
 
 def _names(*questions: Callable[..., object]) -> frozenset[str]:
     return frozenset(question.__name__ for question in questions)
@@ -231,6 +235,7 @@ _ABOUT_LAYOUT = _names(
     Workspace.is_package,
     Workspace.libraries,
     Workspace.lacks,
+    Workspace.package_stamp,
 )
 _ABOUT_ONE_FILE = _names(
     Workspace.parsed,

@@ -13,6 +13,7 @@ from torchsleuth.source.interpreter import (
     failures,
     functions,
     imports,
+    installed,
     instances,
     misuses,
     module_tree,
@@ -247,6 +248,7 @@ def _call_by_name(machine: Machine, name: str, arguments: Arguments) -> Value:
     else:
         result = _call_through_class(machine, owner, word, arguments)
     result = result or instances.construct(machine, name, arguments)
+    result = result or installed.construct(machine, name, arguments)
     return result or unmodelled.call_library(machine, name, arguments)
 
 

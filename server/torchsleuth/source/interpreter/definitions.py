@@ -6,11 +6,11 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchsleuth.source.interpreter import enumerations, managers
+from torchsleuth.source.interpreter import enumerations, installed, managers
 from torchsleuth.source.interpreter.classes import linearize
 from torchsleuth.source.interpreter.frames import Frame
 from torchsleuth.source.interpreter.heap import force
-from torchsleuth.source.names import MODULE, kinds_of
+from torchsleuth.source.names import MODULE
 from torchsleuth.source.syntax import FUNCTIONS
 from torchsleuth.source.values import (
     Bound,
@@ -96,18 +96,13 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
     bases = [force(machine.evaluate(base)) for base in node.bases]
     own = [base for base in bases if type(base) is Class]
     libraries = [
-        kind
-        for base in bases
-        for kind in (
-            kinds_of(base.name) if type(base) is Library else getattr(base, "libraries", ())
-        )
-        if kind not in _PLAIN_BASES
+        kind for base in bases for kind in _kinds(machine, base) if kind not in _PLAIN_BASES
     ]
     body = Frame(scope.module, scope.file, scope)
     cls = Class(node.name, machine.span(node), body.variables)
     cls.order = (cls, *linearize(own))
     cls.libraries = tuple(reversed(dict.fromkeys(reversed(libraries))))
-    cls.behind_module = _behind_module(bases)
+    cls.behind_module = _behind_module(machine, bases)
     cls.opaque = any(type(b) not in (Class, Library) or getattr(b, "opaque", False) for b in bases)
     decorators = [_last_word(decorator) for decorator in node.decorator_list]
     cls.is_record = "typing.NamedTuple" in libraries or any(
@@ -133,12 +128,15 @@ def _define_class(machine: Machine, node: ast.ClassDef) -> Value:
     return cls
 
 
-def _behind_module(bases: list[Value]) -> tuple[Class, ...]:
-    def is_module(base: Value) -> bool:
-        kinds = kinds_of(base.name) if type(base) is Library else getattr(base, "libraries", ())
-        return MODULE in kinds
+def _kinds(machine: Machine, base: Value) -> tuple[str, ...]:
+    if type(base) is Library:
+        return installed.class_kinds(machine, base.name)
+    return getattr(base, "libraries", ())
 
-    last = max((at for at, base in enumerate(bases) if is_module(base)), default=len(bases))
+
+def _behind_module(machine: Machine, bases: list[Value]) -> tuple[Class, ...]:
+    modules = (at for at, base in enumerate(bases) if MODULE in _kinds(machine, base))
+    last = max(modules, default=len(bases))
     return tuple(
         cls
         for at, base in enumerate(bases)

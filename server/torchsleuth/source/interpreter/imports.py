@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchsleuth.source.calls import MODELS
-from torchsleuth.source.interpreter import collections, definitions, failures
+from torchsleuth.source.interpreter import collections, definitions, failures, installed
 from torchsleuth.source.interpreter.builtin import BUILTINS
 from torchsleuth.source.interpreter.frames import Arguments, Module
 from torchsleuth.source.interpreter.modelled import call_library
@@ -52,7 +52,8 @@ def load_module(machine: Machine, path: str, *, is_main: bool = False) -> Module
 
 
 def library_member(machine: Machine, owner: str, name: str, span: Span) -> Value:
-    member = _library(owner, name)
+    original = installed.reexported(machine, owner, name)
+    member = Library(original) if original else _library(owner, name)
     model = BUILTINS.get(member.name)
     if model is not None and model.attribute:
         return call_library(machine, member.name, Arguments(span)) or Unknown()

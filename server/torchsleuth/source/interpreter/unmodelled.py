@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torchsleuth.source.interpreter import forgetting, misuses
 from torchsleuth.source.interpreter.frames import Arguments
 from torchsleuth.source.interpreter.heap import is_iterator
-from torchsleuth.source.names import DATASET
+from torchsleuth.source.names import DATASET, INSTALLED
 from torchsleuth.source.outline import MUTATORS
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
@@ -103,7 +103,8 @@ def call_unknown(machine: Machine, receiver: Operand, name: str, arguments: Argu
         forgetting.forget_rows(machine, receiver)
     if name == "start" and layer is not None:  # As a thread does.
         forgetting.hand_over_method(machine, layer, "run")
-    if name in _READERS and type(owner) is not Mutable:
+    is_foreign_pass = name == "forward" and layer is not None and INSTALLED in layer.kinds
+    if name in _READERS and type(owner) is not Mutable and not is_foreign_pass:
         for value in arguments.values:
             if type(value) in forgetting.CALLBACKS or is_iterator(value):
                 forgetting.forget(machine, value)

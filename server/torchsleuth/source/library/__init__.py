@@ -18,6 +18,7 @@ from torchsleuth.source.library import (  # noqa: F401 - importing them register
     huggingface,
     hydra,
     ignite,
+    installed,
     iterables,
     lightning,
     lightning_cli,

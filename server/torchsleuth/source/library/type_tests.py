@@ -11,7 +11,7 @@ from torchsleuth.source.interpreter.builtin import Invocation, builtin, is_model
 from torchsleuth.source.interpreter.classes import has_method
 from torchsleuth.source.interpreter.comparisons import MEMBER_OF
 from torchsleuth.source.interpreter.conditions import assumptions_of, boolean
-from torchsleuth.source.names import MODULE, kinds_of
+from torchsleuth.source.names import INSTALLED, MODULE, kinds_of
 from torchsleuth.source.values import (
     Bound,
     Class,
@@ -188,6 +188,8 @@ def _is_instance_of(instance: Instance, kind: Value) -> bool | None:
         return None
     if kind.name in instance.kinds:
         return True
+    if INSTALLED in instance.kinds:  # Its bases are left out of its kinds.
+        return None
     if "typing.NamedTuple" in instance.kinds and kind.name in _CONCRETE:
         return kind.name == "builtins.tuple"
     word = kind.name.rpartition(".")[2]

@@ -1,0 +1,1 @@
+"""Follows names into installed and editable packages. Their files are read, and never run."""
