@@ -9,7 +9,7 @@ from torchsleuth_rules.support.steps import graph_behind, graph_of, nodes_in
 
 
 def may_feed_the_loss(accumulation: Operation, backward: Operation) -> bool:
-    """Then the graph is needed, and detaching the value would stop the learning."""
+    """Whether the loss may use the accumulated value, so that detaching it stops learning."""
     value = accumulation.operands["value"]
     kept = set(nodes_in(value.value))
     users = [node.operation for node in graph_of(backward) if node.operation]
@@ -20,7 +20,7 @@ def may_feed_the_loss(accumulation: Operation, backward: Operation) -> bool:
     lists = (o.value for user in users for o in user.operands.values())
     if any(isinstance(held, Sequence) and not kept.isdisjoint(graphs_in(held)) for held in lists):
         return True
-    # Under another name, it may have come out of the list: by an index, or in a loop over it.
+    # A value used under another name may have been read from the list, by index or in a loop.
     later = (o for user in users if user.order > accumulation.order for o in user.operands.values())
     is_renamed = any(o.text != value.text and kept & set(nodes_in(o.value)) for o in later)
     return is_renamed and _may_be_read_between(accumulation, backward)

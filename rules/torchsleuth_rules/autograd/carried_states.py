@@ -16,7 +16,7 @@ from torchsleuth_rules.support.wording import code, named
 
 
 def carried_finding(rule: Rule, passes: Passes, harm: str) -> Finding:
-    """`harm` is a clause on what has happened to that graph since."""
+    """Builds the finding. `harm` is a clause saying what has since happened to the graph."""
     backward, half = passes.second.location, half_detached(passes)
     if half is None:
         name = name_of(passes.ways_in) if passes.ways_in else ""
@@ -42,6 +42,9 @@ def carried_headline(name: str, harm: str) -> str:
 
 
 def possible_passes(failure: Failure) -> Passes | None:
-    """A run has failed, so a graph that the source shows only on some path is enough."""
+    """Finds two backward passes that may share a graph.
+
+    The run has already failed, so it is enough that they share it on some path through the source.
+    """
     found = map(Passes.ending_in, failing_operations(failure, BACKWARD))
     return next((passes for passes in found if passes and passes.ways_in), None)

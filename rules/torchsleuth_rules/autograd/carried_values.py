@@ -1,4 +1,4 @@
-"""Suspects on blame's slice for a value that one step leaves to the next, with its graph."""
+"""Finds suspects on blame's slice that carry a value and its graph into the next step."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def carried_suspicions(site: Site) -> Iterator[Suspicion]:
         return
     carried = site.cut.carried_argument(reuse) if not store else None
     scopes = map(site.cut.flow.scope_of, route.spans)
-    # A way that never comes out to the training loop is one within a single step.
+    # A route that never reaches the scope of the training loop stays within a single step.
     if carried and site.cut.flow.scope_of(carried) not in scopes:
         fix = _state_detachment(carried, site)
         yield Suspicion("links one step to the next", fix, carried.location, strength=2)
@@ -57,7 +57,7 @@ def carried_suspicions(site: Site) -> Iterator[Suspicion]:
 
 
 def _set_after_use(site: Site) -> Iterator[Suspicion]:
-    """It is read before a step sets it, and what is set is computed and never detached."""
+    """Suspects a name that a step reads first, then sets to a computed, undetached value."""
     name, reading = spelling(site.node), statement_of(site.span)
     step = _step_around(site) if name and site.is_read and not site.reach.is_condition else None
     if step is None or reading is None:
@@ -93,7 +93,7 @@ def _stored_by(statement: ast.AST) -> set[str]:
 
 
 def _is_collected(site: Site, reuse: Reuse) -> bool:
-    """Whether it is in a list with this step's terms, which need their graphs."""
+    """Whether the reused tensor is stacked with this step's terms, which need their graphs."""
     alike = [n for n in site.cut.graph.crash.ancestry() if n.place == reuse.source.place]
     latest = max(alike, key=lambda node: node.order, default=reuse.source)
     is_joined = reuse.user.operation in ("stack", "cat") and latest in reuse.user.inputs
@@ -103,7 +103,7 @@ def _is_collected(site: Site, reuse: Reuse) -> bool:
 def _detachment(span: Span, site: Site, reuse: Reuse, route: Route) -> Fix | None:
     user = reuse.user
     runs = (n for n in site.cut.graph.crash.ancestry() if n.order >= user.order)
-    # In a loop over time steps, it would cut the gradient inside each training step too.
+    # No fix in a loop over time steps: it would also cut the gradient within a training step.
     if len({n.order for n in runs if (n.place, n.callers) == (user.place, user.callers)}) > 1:
         return None
     way = route.spans[: route.spans.index(span)]
@@ -120,7 +120,7 @@ def _detachment(span: Span, site: Site, reuse: Reuse, route: Route) -> Fix | Non
 
 
 def _state_detachment(name: Span, site: Site) -> Fix | None:
-    """Only of a plain tensor, since a state may be nested in any way."""
+    """Detaches a state that is a plain tensor. Other states may be nested in any way."""
     if f"{name.text}.shape" not in site.cut.sizes_at(next(iter(site.cut.reached.values()))):
         return None
     return _detach(edits.replace(name, _unless_none(name, f"{name.text}.detach()", site, ())))

@@ -51,7 +51,7 @@ _MAY_GIVE_SEVERAL = re.compile(
 
 @dataclass(frozen=True)
 class _Pair:
-    """The two methods of one class, and the calls of its `apply`."""
+    """The `forward` and `backward` of one Function class, and the calls of its `apply`."""
 
     name: str
     forward: Span
@@ -61,13 +61,16 @@ class _Pair:
 
     @property
     def is_differentiated(self) -> bool:
-        """A Function that only finds indices often has a `backward` that never runs."""
+        """Whether any output needs a gradient.
+
+        A Function that only finds indices often has a `backward` that never runs.
+        """
         made = (tensor for call in self.applied for tensor in tensors_in(call.result))
         return any(tensor.grad.requires for tensor in made)
 
     @property
     def needed(self) -> int:
-        """An input that is left to its default needs no gradient."""
+        """How many gradients `backward` must return. Inputs left at their default need none."""
         passed = [len(call.operands) - 1 for call in self.applied]
         defaults = len(_signature(self.forward).defaults)
         return max(passed, default=len(self.inputs) - defaults)
@@ -137,7 +140,7 @@ class CustomBackwardMismatch(Rule):
                 return finding
             if results and details.keys() & {"count", "position", "index"}:
                 return self._returning(pair, results, failure)
-        # The names of torch's own nodes end in a number, so this one is somebody's class.
+        # The names of torch's own nodes end in a number, so this node is a custom Function.
         return self.finding(headline, failure.site, certainty="unknown")
 
     def _returning(self, pair: _Pair, results: list[Span], failure: Failure) -> Finding:
@@ -187,7 +190,7 @@ class CustomBackwardMismatch(Rule):
 
 
 def _pairs(facts: Facts, *, own: bool) -> Iterator[_Pair]:
-    """With `own`, those of the unit's own files, and those that it applies."""
+    """Yields the custom Functions. With `own`, only those the unit defines or applies."""
     applications = facts.operations("torch.autograd.Function.apply")
     for reference in facts.references(_BASES, own=own and not applications):
         cls = parent(reference.span)
@@ -210,7 +213,7 @@ def _is_applied_by(application: Operation, cls: ast.ClassDef) -> bool:
 
 
 def _is_applied_elsewhere(forward: Span, facts: Facts) -> bool:
-    """The script that does knows more of the inputs, and so which fix is right."""
+    """Whether a script calls this `forward`, and so knows its inputs and the right fix."""
     return facts.files[forward.file.path].function_keys.get(forward.node) in facts.called
 
 
@@ -230,7 +233,7 @@ def _is_nothing(result: Span) -> bool:
 
 
 def _count_of(result: Span) -> int | None:
-    """How many values it is, where its text shows that."""
+    """The number of values in a returned expression, or None if its text does not show it."""
     if isinstance(result.node, ast.Name) and len([*assigned_values(result)]) > 1:
         return None
     value = follow(result)[-1]
@@ -242,7 +245,7 @@ def _count_of(result: Span) -> int | None:
 
 
 def _is_single(value: Span) -> bool:
-    """Whether it is worked out as one tensor is. Tuples can be added and repeated too."""
+    """Whether the expression is surely one tensor. `+` and `*` also work on tuples."""
     node = value.node
     if isinstance(node, ast.BinOp):
         parts = [follow(child(value, part))[-1] for part in (node.left, node.right)]
@@ -260,7 +263,10 @@ def _is_single(value: Span) -> bool:
 
 
 def _padded(pair: _Pair, result: Span, count: int, needed: int) -> Fix | None:
-    """Not for an input that is learnt, which `None` would leave untrained in silence."""
+    """Appends `None` for the missing gradients.
+
+    There is no fix if such an input is learnt, because `None` would silently leave it untrained.
+    """
     given = (
         operand.value for call in pair.applied for operand in [*call.operands.values()][count:]
     )

@@ -125,7 +125,7 @@ class DetachedLoss(Rule):
         cut = left_behind(backward, loss)
         if cut is None or not backward.context.implies(cut.context):
             return
-        # Under a test, a loss that trains nothing is a stand-in for one that cannot be used.
+        # In a branch or handler, such a loss is a deliberate stand-in for an unusable one.
         if loss.grad.requires and backward.context.within("branch", "except"):
             return
         message = _message(code(cut.span), _name_of_loss(backward), True)
@@ -169,7 +169,7 @@ class DetachedLoss(Rule):
 
 
 def _is_a_zero(site: Site) -> bool:
-    """Such as stands in for the loss when there is nothing to score."""
+    """Whether this is a constant zero tensor, often the loss when there is nothing to score."""
     match site.node:
         case ast.Call(function, [ast.Constant(0)]):
             return last_name(function) in ("tensor", "new_tensor")
@@ -179,7 +179,7 @@ def _is_a_zero(site: Site) -> bool:
 
 
 def _fails_earlier(backward: Operation, loss: Tensor) -> bool:
-    """Whether the loss itself already rejects what was cut, such as the integers of `argmax`."""
+    """Whether computing the loss already fails on the dtype, as with `argmax`'s integers."""
     failing = (c.operation for c in backward.trace.conflicts if c.kind == "dtype-mismatch")
     return any(operation.result is loss for operation in failing)
 
@@ -190,7 +190,10 @@ def _message(cut: str, loss: str, grad_enabled: bool | None) -> str:
 
 
 def _name_of_loss(backward: Operation) -> str:
-    """Under a framework the user wrote no `backward()`, and the span is the call that trains."""
+    """Names the loss in a message.
+
+    Under a framework the user wrote no `backward()`, so the span is the training call, not a name.
+    """
     span = backward.operands["input"].span
     return "the loss" if span == backward.span else code(span)
 
@@ -198,7 +201,7 @@ def _name_of_loss(backward: Operation) -> str:
 def _reconnection(site: Site, given_a_list: bool) -> Fix | None:
     cut, node = site.span, site.node
     if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Gt | ast.GtE):
-        # Only a probability can stand in for its own threshold.
+        # The threshold can only be dropped if the value compared is a probability.
         is_squashed = calls_in(site.definition_of(child(cut, node.left)), "sigmoid")
         if not is_squashed and ast.unparse(node.comparators[0]) != "0.5":
             return None

@@ -1,4 +1,4 @@
-"""The tensor that `autograd.grad` differentiates by, where the outputs do not depend on it."""
+"""Finds why the `outputs` of `autograd.grad` do not depend on its `inputs`."""
 
 from __future__ import annotations
 

@@ -112,7 +112,10 @@ def _spent_by(accumulation: Operation, loop: Loop) -> Operation | None:
 
 
 def _kept(accumulation: Operation, loop: Loop) -> Span:
-    """Where the loop hands the value over: a meter's own code is also given plain numbers."""
+    """Finds the expression in the loop that passes the value on.
+
+    The fix belongs there and not inside a meter class, which is also given plain numbers.
+    """
     kept, call = accumulation.operands["value"], call_within(loop, accumulation)
     if call == accumulation.span:
         return kept.span

@@ -29,7 +29,7 @@ class HalfDetached:
 
 
 def half_detached(passes: Passes) -> HalfDetached | None:
-    """The first such tensor, with a change that detaches them all."""
+    """Finds the first undetached part of a state, with edits that detach all such parts."""
     ways = {way.tensor.identity: way for way in reversed(passes.ways_in)}
     found = [_half_of(passes, way) for way in passes.ways_in if ways[way.tensor.identity] is way]
     if not found or found[0] is None:
@@ -48,7 +48,7 @@ def _half_of(passes: Passes, use: Use) -> HalfDetached | None:
 
 
 def _sibling_cuts(passes: Passes, use: Use) -> Iterator[Operation]:
-    """They detach a tensor of the same graph, which the later step then takes as well."""
+    """Yields the calls that detach another tensor of the same graph for the later step."""
     users = (node.operation for node in passes.later if node.operation)
     taken = [
         tensor
@@ -66,7 +66,7 @@ def _sibling_cuts(passes: Passes, use: Use) -> Iterator[Operation]:
 
 
 def _cuts_within_a_step(passes: Passes, use: Use, cut: Operation) -> bool:
-    """Whether a loss needs the tensor's graph after that line, as in a loop over time steps."""
+    """Whether a loss still needs the tensor's graph after `cut`, as in a loop over time."""
     rest = {n.operation for n in passes.earlier if n.operation and n.operation.order > cut.order}
     read = (t for user in rest for o in user.operands.values() for t in tensors_within(o.value))
     if any(tensor.identity == use.tensor.identity for tensor in read):
@@ -84,7 +84,10 @@ def _receiver(cut: Span) -> Span | None:
 
 
 def _completions(use: Use, cut: Operation, statement: Span, other: Span) -> Iterator[HalfDetached]:
-    """Where the tensor is passed on beside its sibling, and else a new statement for it."""
+    """Yields ways to detach the tensor.
+
+    The first choice is where it is passed on beside its sibling. The last is a new statement.
+    """
     names = _names_beside(other, use, cut)
     around = (n for n in ancestors(cut.span) if isinstance(n, ast.Tuple | ast.List | ast.Dict))
     display = next(around, None)
@@ -109,14 +112,17 @@ def _completions(use: Use, cut: Operation, statement: Span, other: Span) -> Iter
 
 
 def _stores_alike(value: Span, model: Span) -> bool:
-    """As `self.c = c` does beside `self.h = h.detach()`, and `output = c` does not."""
+    """Whether both statements store into the same object.
+
+    For example, `self.c = c` matches `self.h = h.detach()`, but `output = c` does not.
+    """
     own = statement_of(value)
     pair = [ast.dump(getattr(t, "value", t)) for s in (own, model) if s for t in targets(s.node)]
     return len(pair) == 2 and pair[0] == pair[1]
 
 
 def _names_beside(other: Span, use: Use, cut: Operation) -> list[str]:
-    """How the kept tensor is spelled where its sibling is spelled as `other`."""
+    """Returns names for the undetached tensor, in the style of its sibling `other`."""
     node, tensor = other.node, use.tensor
     if isinstance(node, ast.Subscript):
         base = child(other, node.value).text
@@ -136,7 +142,7 @@ def _variables(tensor: Tensor, cut: Operation, near: Span) -> list[str]:
 
 
 def _keys_of(use: Use) -> list[str]:
-    """Its subscript as the user writes it, or else its position in the state."""
+    """Returns the tensor's subscript as the user writes it, or else its index in the state."""
     state = use.operand.value
     index = index_in(state, use.tensor) if isinstance(state, Sequence) else None
     parts = getattr(use.operand.span.node, "elts", ())

@@ -166,7 +166,7 @@ class InplaceAutograd(Rule):
         return amended(self._forbidden(failure), evidence=observed.operand_evidence(seen))
 
     def _stepped(self, conflict: Conflict, passes: Passes) -> Finding:
-        """The write is an optimizer's step between two backward passes."""
+        """Reports an optimizer step that changes weights between two backward passes."""
         step, saver = conflict.others
         if passes.is_repeat:
             return carried_finding(self, passes, _CHANGED_SINCE.format(code(step.span)))
@@ -184,7 +184,7 @@ class InplaceAutograd(Rule):
         return report(self, conflict, message, place, related=related, fixes=[fix], advice=advice)
 
     def _carried(self, failure: Failure) -> Finding | None:
-        """For a graph that `retain_graph` keeps across a step, on some path through the source."""
+        """Reports a graph that `retain_graph` keeps across a step on some path in the source."""
         passes = possible_passes(failure)
         if passes is None or not (passes.is_repeat and passes.steps):
             return None
@@ -214,7 +214,7 @@ class InplaceAutograd(Rule):
             conflict,
             message,
             write.span.location,
-            # An update of state is meant, so there the saver may be the one that needs a copy.
+            # A deliberate state update may be right, with the saver needing a copy instead.
             sure_of_line=bool(tensor and writer.context.grad_enabled and tensor.role != "buffer"),
             label="writes in place",
             related=related,
@@ -253,7 +253,10 @@ class InplaceAutograd(Rule):
         )
 
     def _replayed_step(self, failure: Failure, step: Span, saver: Origin | None) -> Finding:
-        """The source knows what each optimizer trains, so its account is preferred."""
+        """Reports a replay in which the write was an optimizer step.
+
+        A finding from the source is preferred, because it knows what each optimizer trains.
+        """
         if known := next(iter(failure.suspects), None) or self._carried(failure):
             return known
         graph = failure.observation.freed_graph if failure.observation else None
@@ -274,7 +277,7 @@ class InplaceAutograd(Rule):
         )
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        """Where no witness saw the write: any on the slice whose tensor fits the one in the log."""
+        """With no recorded write, suspects any on the slice that fits the shape in the log."""
         if site.cut.graph.reuse is not None:
             yield from carried_suspicions(site)
         details, form = site.violation.details, site.reach.node.form
@@ -291,7 +294,7 @@ class InplaceAutograd(Rule):
         yield Suspicion("writes in place", next(iter(Write(span).fixes()), None), span.location)
 
     def _forbidden(self, failure: Failure) -> Finding:
-        """torch refuses these writes at once, so the line that raised is the one that wrote."""
+        """Reports a write that torch refuses at once, so the line that raised is the writer."""
         writer = next((o for o in failing_operations(failure) if o.written), None)
         write = write_of(writer) if writer else write_at(failure.facts, failure.site)
         is_leaf = "leaf" in failure.details
@@ -304,7 +307,7 @@ class InplaceAutograd(Rule):
 
 
 def _saving_a_copy(conflict: Conflict) -> Fix | None:
-    """For state that is updated outside the graph on purpose, such as a queue of keys."""
+    """Clones the saved tensor, for state updated without gradients, such as a key queue."""
     if not conflict.others or conflict.others[0].context.grad_enabled is not False:
         return None
     written, saver = conflict.others[0].written, conflict.others[-1]
@@ -334,7 +337,7 @@ def _step_headline(step: Span, call: Span | None, result: str) -> str:
 
 
 def _saved_headline(write: Write | None, saver: str, name: str) -> str:
-    """`name` is for a write whose text does not name its tensor, such as an in-place layer."""
+    """Builds the headline. `name` names the tensor if the write does not, as with a layer."""
     needed = f"that `{saver}` saved for the backward pass" if saver else "that backward needs"
     if write and write.is_step:
         return f"{code(write.span)} changes weights {needed}"

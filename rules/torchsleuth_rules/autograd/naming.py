@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def spans_of(operation: Operation) -> tuple[Span, ...]:
-    """The calls that led to it, outermost first, and then its own expression."""
+    """The calls that led to the operation, outermost first, and then its own expression."""
     return (*operation.context.stack, operation.span)
 
 
@@ -39,13 +39,13 @@ def holders(tensor: Tensor, seen_by: Operation, within: Span) -> list[Span]:
 
 
 def name_at(operation: Operation, tensor: Tensor) -> str:
-    """What the calls that lead to the operation call the tensor, or nothing."""
+    """The tensor's name in the calls that lead to the operation, or an empty string."""
     found = (held for span in spans_of(operation) for held in holders(tensor, operation, span))
     return next(filter(None, map(plain_name, found)), "")
 
 
 def name_of(ways: list[Use]) -> str:
-    """Of the first tensor, such as `state[1]`; of its container, if all of that is among them."""
+    """Names the first tensor, such as `state[1]`, or its container if all parts are used."""
     user, operand, tensor = ways[0]
     span, value = operand.span, operand.value
     while isinstance(value, Sequence) and (index := index_in(value, tensor)) is not None:
@@ -70,12 +70,12 @@ def index_in(container: Sequence, tensor: Tensor) -> int | None:
 
 
 def result_name(operation: Operation | None, depth: int = -1) -> str:
-    """The variable that is assigned by its statement, or by that of the call at that depth."""
+    """The variable assigned by the operation's statement, or by its caller's at `depth`."""
     return assigned_name(spans_of(operation)[depth]) if operation else ""
 
 
 def made_name(facts: Facts | None, origin: Origin | None, near: Span) -> str:
-    """The variable that a replay's operation ends up in, best in the function of `near`."""
+    """The variable that holds a replayed operation's result, preferably in `near`'s function."""
     places = (origin.location, *origin.callers) if origin else ()
     spans = [span for place in places if (span := span_at(facts, place))]
     spans.sort(key=lambda span: not in_same_function(span, near))
@@ -90,6 +90,6 @@ def assigned_name(span: Span | None) -> str:
 
 
 def written_in(use: Use, call: Span) -> list[Span]:
-    """Where a call on the way to the use is given the tensor."""
+    """Finds the expressions in `call` that pass the tensor on towards its use."""
     is_direct = use.operand.value is use.tensor and is_part_of(use.operand.span, call)
     return [use.operand.span] if is_direct else holders(use.tensor, use.user, call)

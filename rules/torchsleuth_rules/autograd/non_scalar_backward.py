@@ -84,7 +84,7 @@ class NonScalarBackward(Rule):
 
 
 def _is_batch(size: Number) -> bool:
-    """A loader's batch may be short, but is not always one sample."""
+    """Whether the size is a loader's batch size, which may be 1 but is not always."""
     from_loader = any(symbol.name == "batch" or symbol.varies for symbol in size.symbols.values())
     return from_loader and 1 < size.high < math.inf
 

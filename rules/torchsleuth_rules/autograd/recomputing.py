@@ -22,10 +22,11 @@ _UNREPEATABLE = ("step", "next", "backward", "pop")
 
 
 def recomputed(step: Span, backward: Span, stale: Iterable[Location]) -> Edits:
-    """Puts after the step what the `backward` call needs of the statements at the `stale` places.
+    """Returns edits that rerun, after `step`, the `stale` statements that `backward` needs.
 
-    One is moved if nothing else reads its result until then, and otherwise copied. There are no
-    edits unless all are plain assignments in one block, which would read the same values there.
+    A statement is moved if nothing else reads its result until then, and otherwise copied. There
+    are no edits unless all are plain assignments in one block that would read the same values in
+    the new place.
     """
     blocks = (statements.block_of(child(step, node)) for node in (step.node, *ancestors(step)))
     block = next((b for b in blocks if any(backward.node in ast.walk(s) for s in b)), [])
@@ -91,13 +92,13 @@ def _can_repeat(line: Span, again: list[Span], passed: list[Span], needed: list[
     return not (
         (_read(line) - fresh) & overwritten
         or any((_read(line) | _stored(line)) & _stored(other) for other in others)
-        # What was drawn from the old result would no longer belong to the new one.
+        # A value derived from the old result would not match the recomputed one.
         or any(_stored(line) & _read(other) for other in others if other in needed)
     )
 
 
 def _stored(line: Span) -> set[str]:
-    """The names that it binds, and those whose tensor or list it changes."""
+    """The names that the statement binds, and those whose tensor or list it changes."""
     names = set()
     for node in ast.walk(line.node):
         if isinstance(getattr(node, "ctx", None), ast.Store):
@@ -108,7 +109,7 @@ def _stored(line: Span) -> set[str]:
 
 
 def _read(line: Span, *, with_graph: bool = False) -> set[str]:
-    """With `with_graph`, only those through which a gradient may flow."""
+    """The names that the statement reads. With `with_graph`, only those a gradient may reach."""
 
     def walk(node: ast.AST) -> Iterator[str]:
         is_cut = isinstance(node, ast.Call | ast.Attribute) and last_name(node) in _WITHOUT_GRAPH

@@ -34,7 +34,7 @@ def is_only_for_show(accumulation: Operation, kept: Span, backward: Operation) -
 
 
 def _only_adds(statement: ast.AST, kept: ast.AST) -> bool:
-    """`total += kept` or `losses.append(kept)`."""
+    """Whether the statement is just `total += kept` or `losses.append(kept)`."""
     value = getattr(statement, "value", None)
     if isinstance(statement, ast.AugAssign):
         return value is kept

@@ -1,4 +1,4 @@
-"""What leaves a loss without gradients where the interpreter marks no cut."""
+"""Finds why a loss has no gradient when the interpreter has marked no cut in the graph."""
 
 import ast
 
@@ -14,7 +14,7 @@ _CUTS = ("item", "tensor", "detach", "data", "argmax", "gt", "ge", "lt", "le", "
 
 
 def left_behind(backward: Operation, loss: Tensor) -> Operation | None:
-    """For a loss that starts a graph of its own: the last step that was given the real one."""
+    """For a loss that starts a new graph, finds the operation that cut off the real graph."""
     for origin in reversed(loss.origins):
         step = operation_of(origin, backward) if origin.role == "operation" else None
         given = step.tensor("input") if step else None

@@ -1,6 +1,6 @@
 """Fixes for two losses that share a graph, or have an optimizer's step between their passes.
 
-Each leaves every optimizer the gradient that its own loss gives it.
+Every fix leaves each optimizer with the gradient of its own loss.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from torchsleuth_rules.support.wording import code, listed
 
 
 def fix_for(passes: Passes) -> Fix | None:
-    """A detachment changes the least, so the loss is computed again only where none is right."""
+    """Prefers detaching, the smallest change, and otherwise recomputes the second loss."""
     first, second = passes.first, passes.second
     shared, outdated = passes.earlier & passes.later, _outdated(passes)
     fix = None if outdated else _detaching(passes, first, passes.earlier, shared)
@@ -57,13 +57,13 @@ def recomputing(
 
 
 def place_of(fix: Fix | None, otherwise: Span) -> Location:
-    """The line that the fix adds a `detach` to, if it does."""
+    """The line that the fix adds a `detach()` to, or else the location of `otherwise`."""
     added = (e.location for e in (fix.edits if fix else ()) if e.text.endswith(".detach()"))
     return next((Location(place.path, place.line) for place in added), otherwise.location)
 
 
 def without_retention(passes: Passes) -> edits.Edits:
-    """Drops a `retain_graph` that only put the error off, if no third pass may rely on it."""
+    """Removes a `retain_graph` that only delayed the error, unless a third pass may need it."""
     first, own = passes.first, (spans_of(passes.first), spans_of(passes.second))
     others = (o for o in first.trace.operations if o.name in (BACKWARD, "torch.autograd.grad"))
     if any(spans_of(other) not in own for other in others):
@@ -72,7 +72,7 @@ def without_retention(passes: Passes) -> edits.Edits:
 
 
 def shared_depth(one: Operation, other: Operation) -> int:
-    """How many calls lead to the innermost function that both run under."""
+    """The number of calls that the two operations' stacks have in common."""
     pairs = zip(one.context.stack, other.context.stack, strict=False)
     most = min(len(one.context.stack), len(other.context.stack))
     return next((depth for depth, (a, b) in enumerate(pairs) if a != b), most)
@@ -100,7 +100,7 @@ def _leaks(passes: Passes) -> bool:
 def _detaching(
     passes: Passes, backward: Operation, graph: set[GraphNode], spoiled: set[GraphNode]
 ) -> Fix | None:
-    """Cuts the spoiled nodes off a loss, if none leads to a weight that its optimizer updates."""
+    """Detaches the `spoiled` nodes from a loss, unless its optimizer's weights need them."""
     trained = readers_of(weights_of(optimizers_after(backward)), graph)
     needed = descendants(trained, graph)
     if not trained or needed & spoiled:
@@ -124,13 +124,16 @@ def _detaching(
 
 
 def _entries(use: Use, busy: set[Span]) -> list[Span]:
-    """Where the outermost call that does not also compute the other loss is given the tensor."""
+    """Finds where the tensor enters the outermost call that the other loss does not share."""
     calls = (call for call in spans_of(use.user) if call not in busy)
     return next(filter(None, (written_in(use, call) for call in calls)), [])
 
 
 def _retaining(passes: Passes) -> Fix | None:
-    """Right only for two terms of one update: two models would each get the other's gradient."""
+    """Adds `retain_graph=True`, if the two losses are terms of one update.
+
+    With two optimizers, each model would get the other's gradient.
+    """
     roots = (backward.tensor("input") for backward in (passes.first, passes.second))
     is_one_loss = len({root and root.grad.node for root in roots}) == 1
     if is_one_loss or len(optimizers_after(passes.second)) > 1:

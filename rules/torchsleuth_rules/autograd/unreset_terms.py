@@ -18,7 +18,7 @@ from torchsleuth_rules.support.steps import (
 
 
 class UnresetTerms(NamedTuple):
-    """`store` adds to it, and `use` is where the loss is made from all of it."""
+    """A list or sum that `store` adds to, and that `use` turns into the loss."""
 
     store: Operation
     use: Span
@@ -55,7 +55,7 @@ def _lists_behind(backward: Operation) -> Iterator[Span]:
 
 
 def _only_grows(loop: Loop, stores: list[Operation], use: Span) -> bool:
-    """Any other mention of its name in the loop may empty it."""
+    """Whether the loop only adds to the list. Any other mention of it might empty it."""
     known = {use.node, *(store.operands["target"].span.node for store in stores)}
     return all(
         node in known
@@ -65,7 +65,7 @@ def _only_grows(loop: Loop, stores: list[Operation], use: Span) -> bool:
 
 
 def totals_never_reset(facts: Facts) -> Iterator[UnresetTerms]:
-    """Sums that go backward every few steps, and that nothing in the loop starts afresh."""
+    """Yields sums that get `backward()` every few steps and that the loop never resets."""
     for backward in whole_operations(facts, BACKWARD):
         loop = training_loop(backward)
         if loop is None or len(backward.operands) > 1 or not _is_periodic(backward):

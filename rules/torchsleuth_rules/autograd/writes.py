@@ -32,10 +32,11 @@ _UNSHARED = "no other name relies on seeing the change"
 
 @dataclass(frozen=True)
 class Write:
-    """`span` is an assignment, a method such as `mul_`, or a call or layer with `inplace=True`.
+    """An in-place write in the source.
 
-    With `to_weight` the target is a parameter, whose name cannot be given to another tensor.
-    `flag` is the `inplace` argument, where only the analysis can tell which one that is.
+    `span` is an assignment, a method such as `mul_`, or a call or layer with `inplace=True`. With
+    `to_weight` the target is a parameter, so its name cannot be rebound to another tensor. `flag`
+    is the `inplace` argument, for calls where only the analysis can identify it.
     """
 
     span: Span
@@ -80,7 +81,7 @@ class Write:
         target = self.target
         if target is None or not _is_variable(target.node):
             return []
-        # What this very statement reads would be a view of the copy that it then writes to.
+        # Clone this statement's own reads too, or they would be views of the copy it writes to.
         reads = [append_call(read, "clone()") for read in self._reads(target)]
         if reads and saved_at and saved_at.touches(self.span.location):
             return [
@@ -126,7 +127,10 @@ class Write:
 
 
 def _first_in_chain(call: ast.AST, method: ast.Attribute) -> tuple[ast.AST, ast.Attribute]:
-    """`x.mul_(a)` of `x.mul_(a).add_(b)`: once that copies, the rest change only the copy."""
+    """Finds the first in-place call of a chain: `x.mul_(a)` in `x.mul_(a).add_(b)`.
+
+    Once that call makes a copy, the rest change only the copy.
+    """
     inner = method.value
     if isinstance(inner, ast.Call) and isinstance(inner.func, ast.Attribute):
         return _first_in_chain(inner, inner.func) if _is_mutating_call(inner) else (call, method)
@@ -171,7 +175,7 @@ def write_at(
 
 
 def is_stored_item(span: Span) -> bool:
-    """Whether it is either side of `x[i] = y`."""
+    """Whether the span is either side of `x[i] = y`."""
     around = parent(span)
     return isinstance(around, ast.Assign) and isinstance(around.targets[0], ast.Subscript)
 
@@ -185,7 +189,7 @@ def is_write(span: Span) -> bool:
 
 
 def _inplace_flag(call: Span) -> Span | None:
-    """The keyword, or a last positional `True` as in `ReLU(True)` and `LeakyReLU(0.2, True)`."""
+    """Finds the `inplace` argument: the keyword, or a last `True` as in `ReLU(True)`."""
     given = getattr(call.node, "args", [])
     flag = argument(call, "inplace")
     if flag is None and given and library_name(call).lower().endswith(("elu", "dropout", "silu")):

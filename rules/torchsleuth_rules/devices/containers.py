@@ -26,7 +26,7 @@ _REGISTERING = {"add_module", "register_module", "register_parameter", "setattr"
 
 @dataclass(frozen=True)
 class Hidden:
-    """`assignment` gives `owner` a plain container, whose `items` it does not register."""
+    """A plain container that `assignment` gives `owner`, with its unregistered `items`."""
 
     assignment: Operation
     owner: Instance
@@ -57,7 +57,10 @@ class Hidden:
 
 
 def hidden_members(facts: Facts, *, is_missed: bool = False) -> Iterator[Hidden]:
-    """Others' layers are often hidden on purpose, and count only if something `is_missed`."""
+    """Yields the plain containers that hide trainable layers or parameters from a module.
+
+    Layers made elsewhere are often hidden on purpose, so they count only with `is_missed`.
+    """
     seen = set()
     for assignment in facts.operations("python.setattr"):
         owner, name = assignment.layer, getattr(assignment.span.node, "attr", "")
@@ -82,7 +85,7 @@ def hidden_members(facts: Facts, *, is_missed: bool = False) -> Iterator[Hidden]
 
 
 def layers_in_locals(facts: Facts) -> Iterator[Span]:
-    """The names that a constructor binds a layer to, and then does nothing with."""
+    """Yields the local variables that a constructor assigns a layer to and never uses."""
     for trace in facts.traces:
         for built in trace.operations:
             function, layer = built.context.function, built.layer
@@ -96,7 +99,7 @@ def layers_in_locals(facts: Facts) -> Iterator[Span]:
 
 
 def readers_of(local: Span) -> list[Span]:
-    """Where the class's other methods look for it, by its name or on `self`, and find nothing."""
+    """Finds where other methods read the local, bare or on `self`, though it is undefined."""
     cls = next((node for node in ancestors(local) if isinstance(node, ast.ClassDef)), None)
     name, member = local.text, f"self.{local.text.removeprefix('self_')}"
     nodes = (n for n in ast.walk(cls or ast.Pass()) if isinstance(n, ast.Name | ast.Attribute))
@@ -153,34 +156,37 @@ def _weights(value: Value) -> list[Value]:
 
 
 def _can_learn(value: Value) -> bool:
-    """A frozen teacher is often kept in a list on purpose, to leave it out of checkpoints."""
+    """Whether the value has a trainable weight.
+
+    A frozen teacher is often kept in a list on purpose, to leave it out of checkpoints.
+    """
     weights = (weight for weight in _weights(value) if isinstance(weight, Tensor))
     return any(weight.grad.requires is not False for weight in weights)
 
 
 def _are_trained(items: tuple[Value, ...], facts: Facts) -> bool:
-    """Whoever hands them to an optimizer by hand knows that they are not registered."""
+    """Whether the items are given to an optimizer by hand, so hiding them is deliberate."""
     own = {weight.origins for item in items for weight in _weights(item)}
     given = (_elements(_content(o.value("params"))) for o in facts.operations("Optimizer.__init__"))
     return any(weight.origins in own for weights in given for weight in weights)
 
 
 def _is_lost(item: Value, owner: Instance, assignment: Operation) -> bool:
-    """Whether the owner made it, and has it nowhere else."""
+    """Whether the owner created the item and has not registered it anywhere else."""
     home = owner.cls.span.location if owner.cls else assignment.location
     parts = [part for _, part in descendants(owner)]
     if isinstance(item, Instance):
         return item not in parts and item.span.location.touches(home)
     is_own = any(origin.location.touches(home) for origin in item.origins)
     known = (member for part in parts for _, member in members(part) if isinstance(member, Tensor))
-    # One that stands for the weights of either of two layers has the origins of both.
+    # A value that may be the weights of either of two layers has the origins of both.
     return is_own and not any(
         set(member.origins) <= set(item.origins) for member in known if member.origins
     )
 
 
 def _may_be_registered(owner: ast.AST, name: str) -> bool:
-    """By a call that the interpreter may have followed only in part."""
+    """Whether a call may register the attribute, which the interpreter might have missed."""
     for call in (node for node in ast.walk(owner) if isinstance(node, ast.Call)):
         given = [node.value if isinstance(node, ast.Starred) else node for node in call.args]
         is_passed = any(isinstance(node, ast.Attribute) and node.attr == name for node in given)

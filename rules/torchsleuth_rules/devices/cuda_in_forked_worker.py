@@ -104,7 +104,7 @@ def _message(use: Span | None) -> str:
 
 
 def _in_worker(draw: Operation) -> Iterator[Operation]:
-    """What the dataset and the collate function do for a batch."""
+    """Yields the operations that the dataset and the collate function run for a batch."""
     later = islice(draw.trace.operations, draw.order + 1, None)
     inside = takewhile(lambda operation: operation.context.within("loading"), later)
     return (o for o in inside if o.span != draw.span and draw.context.implies(o.context))

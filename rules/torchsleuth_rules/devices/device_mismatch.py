@@ -213,7 +213,7 @@ class DeviceMismatch(Rule):
         )
 
     def _chosen_apart(self, failure: Failure) -> Finding | None:
-        """A called model that is put on CUDA whenever there is one, unlike its input."""
+        """Reports a model that is put on CUDA whenever it is available, while its input is not."""
         for call in failing_operations(failure, "?"):
             model, given = call.tensor("self"), call.operands.get("0")
             if model is None or model.device is None or given is None:

@@ -25,7 +25,7 @@ from torchsleuth_rules.support.places import (
 from torchsleuth_rules.support.scopes import is_local
 from torchsleuth_rules.support.wording import code
 
-# A module has these too, and they change it in place.
+# Modules have these methods too, and a module is changed in place by them.
 CONVERSIONS = (*MOVES, *(f"Tensor.{name}" for name in ("float", "double", "half", "type")))
 TENSOR_ONLY = (
     *(f"Tensor.{name}" for name in ("long", "type_as", "view", "contiguous", "detach", "expand")),
@@ -131,7 +131,10 @@ def _changes(tensor: Tensor, operation: Operation) -> bool:
 
 
 def _is_deliberate(operation: Operation) -> bool:
-    """A notebook shows such a value, and a test or a `try` only asks whether the call works."""
+    """Whether the result is dropped on purpose.
+
+    A notebook displays the value, and a test or a `try` only checks that the call works.
+    """
     if operation.location.path.endswith(".ipynb") and operation.name not in MOVES:
         return True
     around = ancestors(operation.span)[1:2]
@@ -140,7 +143,10 @@ def _is_deliberate(operation: Operation) -> bool:
 
 
 def _is_unpacked(receiver: Span) -> bool:
-    """A whole batch may be an object that moves in place, but its fields are tensors."""
+    """Whether the variable is a field that a `for` loop unpacks from a batch.
+
+    A whole batch may be an object that moves in place, but its fields are tensors.
+    """
     statement = binder(receiver)
     node = statement.node if statement else None
     if not isinstance(node, ast.For):
@@ -152,7 +158,7 @@ def _is_unpacked(receiver: Span) -> bool:
 
 
 def _is_computed_with(receiver: Span, move: Operation) -> bool:
-    """Whether a model or a function of torch is then given it, as neither would be a module."""
+    """Whether the value is later passed to a model or torch function, and so is no module."""
     given = {m.node for m in mentions_of(receiver) if m.location > move.location}
     return any(
         name != "self" and operand.span.node in given
@@ -175,7 +181,7 @@ def _assignment(operation: Operation, receiver: Span) -> Fix | None:
     if tensor is None or tensor.role == "parameter" or (tensor.grad.leaf and tensor.grad.requires):
         return None
     if isinstance(receiver.node, ast.Name) and not is_local(receiver):
-        return None  # It would become a local variable that is read before it is set.
+        return None  # Assigning would make the name a local that is read before it is set.
     edit = Edit(start_of(operation.location), f"{receiver.text} = ")
     assumption = "the lines that follow were written for the new tensor"
     return Fix(f"Assign the result to {code(receiver)}", (edit,), assumption)

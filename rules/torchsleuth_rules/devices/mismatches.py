@@ -1,4 +1,4 @@
-"""Two devices that meet in one operation, as the source shows them."""
+"""Finds operations in the source that are given tensors on two devices."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ DEFAULT_CHANGERS = ("torch.set_default_device", "torch.set_default_tensor_type")
 
 @dataclass(frozen=True)
 class DeviceClash:
-    """A conflict of the source, with its side on the CPU told from the other."""
+    """A device conflict in the source. `stray` is its CPU operand, and `anchor` the other."""
 
     conflict: Conflict
     stray: Operand | None
@@ -35,7 +35,7 @@ class DeviceClash:
 
 
 def clashes(facts: Facts) -> Iterator[DeviceClash]:
-    """Each conflict, but for those that only follow from an earlier one."""
+    """Yields each device conflict, except those that only follow from an earlier one."""
     conflicts = facts.conflicts("device-mismatch")
     if not conflicts or any(facts.references(DEFAULT_CHANGERS)):
         return
@@ -75,7 +75,7 @@ def _clash(conflict: Conflict) -> DeviceClash | None:
 
 
 def discarded_move(clash: DeviceClash) -> Operation | None:
-    """A move of the stray, or of what it was made from, whose result was thrown away."""
+    """Finds a move of the stray, or of its source, whose result was thrown away."""
     moves = [
         operation
         for operation in earlier_operations(clash.operation)

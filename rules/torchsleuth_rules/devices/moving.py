@@ -33,7 +33,7 @@ _FACTORIES = {
 
 @dataclass(frozen=True)
 class Meeting:
-    """At `site`, a tensor on the CPU meets one on a GPU, which the user may spell as `anchor`.
+    """A `site` where a CPU tensor meets a GPU tensor, whose expression, if any, is `anchor`.
 
     `is_hard_coded` says that the GPU is used whatever the machine and the flags.
     """
@@ -44,7 +44,7 @@ class Meeting:
 
 
 def device_given(call: Span) -> Span | None:
-    """The `device=` of a call, or what its `to` is given, unless that is one of torch's dtypes."""
+    """Returns a call's `device=` argument, or the argument of `to`, unless it is a dtype."""
     given = arguments.argument(call, "device", 0 if dataflow.last_name(call.node) == "to" else None)
     is_dtype = given and re.search(r"^torch\.\w+$|\.dtype$", given.text)
     return None if is_dtype else given
@@ -56,7 +56,7 @@ def device_in_scope(span: Span) -> str | None:
     homes = [node for node in nodes if isinstance(node, (*DEFINITIONS, ast.Module))]
     for home in homes:
         for name in _devices_in(child(span, home)):
-            # Elsewhere in the file, the owner of such an attribute is another object.
+            # An attribute such as `x.device` in another scope may belong to a different object.
             is_own = home is homes[0] or (name.startswith("self.") and home is not homes[-1])
             if (is_own or "." not in name) and _is_set_before(name, span):
                 return name
@@ -73,7 +73,7 @@ def _devices_in(home: Span) -> Iterator[str]:
 
 
 def _is_set_before(name: str, span: Span) -> bool:
-    """What another scope binds is taken to be there by the time that this one runs."""
+    """Whether the name is set before `span` runs. Names of other scopes are assumed to be."""
     root, scope = name.partition(".")[0], scope_of(span)
     stores = (t for s in dataflow.own_statements(scope) for t in dataflow.targets(s))
     own = [child(span, target).location for target in stores if spelling(target) in (name, root)]
@@ -84,7 +84,7 @@ def _is_set_before(name: str, span: Span) -> bool:
 
 
 def device_kind(node: ast.AST) -> str:
-    """`cuda` for the constant `"cuda:0"`."""
+    """The kind of device in a constant, such as `cuda` for `"cuda:0"`."""
     return str(node.value).partition(":")[0] if isinstance(node, ast.Constant) else ""
 
 
@@ -108,7 +108,10 @@ def _device_at_site(meeting: Meeting) -> str | None:
 
 
 def _device_at(span: Span, meeting: Meeting) -> str | None:
-    """Beside the failing operation, its other operand's device is the surest choice."""
+    """Spells the device to use at `span`.
+
+    In the failing statement, the other operand's device is the surest choice.
+    """
     anchor = meeting.anchor
     if statement_of(span) == statement_of(meeting.site):
         return _device_at_site(meeting)
@@ -122,7 +125,7 @@ def _device_at(span: Span, meeting: Meeting) -> str | None:
 
 
 def _device_of_measured(span: Span) -> str | None:
-    """A tensor that is sized after a parameter, as in `zeros(x.size(0))`, belongs beside it."""
+    """The device of a parameter that gives the tensor its size, as in `zeros(x.size(0))`."""
     function = function_of(span)
     given = dataflow.parameters(function.node) if function else []
     text = span.text + " " + (function.text if function else "")
@@ -143,7 +146,7 @@ def move(span: Span | None, meeting: Meeting, what: str = "") -> Fix | None:
 
 
 def _is_written(span: Span) -> bool:
-    """An update of a moved copy would be lost without a sign."""
+    """Whether the expression is written to. A write to a moved copy would be silently lost."""
     around = parent(span)
     if isinstance(around, ast.Attribute | ast.Subscript) and around.value is span.node:
         is_in_place = isinstance(around, ast.Attribute) and around.attr.endswith("_")

@@ -17,7 +17,7 @@ from torchsleuth_rules.support.wording import code
 
 SCORES = HEAD + "scores = nn.Linear(4, 2).to({device})(torch.ones(4, device={device}))\n"
 ON_CPU, ON_CUDA = SCORES.format(device='"cpu"'), SCORES.format(device="device")
-# What each obstacle is called, and the call that removes it, in the order that they are made.
+# Each obstacle's description and the call that removes it, in the order of the calls.
 OBSTACLES = {
     "grad": ("requires grad", "detach()"),
     "device": ("is on the GPU", "cpu()"),
@@ -80,7 +80,7 @@ class NumpyConversion(Rule):
             if tensor.device is None or tensor.device.kind != "cpu":
                 obstacles.add("device")
             placed = tensor.device.origins if tensor.device and conflict.variant == "device" else ()
-            # What the device rests on decides how sure this is.
+            # The origins of the device decide how certain the finding is.
             conflict = replace(conflict, expected=tensor.device) if placed else conflict
             yield report(
                 self,

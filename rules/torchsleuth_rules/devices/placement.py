@@ -1,4 +1,4 @@
-"""What people forget, when a tensor on the slice is still on the CPU."""
+"""Finds the forgotten move when a tensor on blame's slice is still on the CPU."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ON_CPU = "on the CPU"
 
 
 def left_behind(site: Site) -> Iterator[Suspicion]:
-    """At the nearest place where the operand came to be on the CPU, if that is known."""
+    """Suspects the nearest known place where the operand was put on the CPU."""
     reach, cut = site.reach, site.cut
     if not reach.is_node or not (reach.role == "raises" or _is_origin(reach)):
         return
@@ -53,7 +53,7 @@ def left_behind(site: Site) -> Iterator[Suspicion]:
 
 
 def placed_apart(site: Site) -> Iterator[Suspicion]:
-    """For a model whose insides are not known: where it, and where its input, get a device."""
+    """For a model with unknown code, suspects the places where it and its input get a device."""
     target, cut = moving.device_given(site.span), site.cut
     if target is None or cut.graph.crash.operation != "?":
         return
@@ -76,7 +76,10 @@ def placed_apart(site: Site) -> Iterator[Suspicion]:
 
 
 def _unmoved(weight: Node, cut: Slice, meeting: Meeting) -> Suspicion:
-    """A layer that a constructor builds is moved with the model of that constructor."""
+    """Suspects a model that was never moved.
+
+    For a layer built in a constructor, the fix moves the enclosing model.
+    """
     built = [*filter(None, map(cut.span_at, (weight.place, *weight.callers))), meeting.site]
     model = next((span for span in built if function_name(span) != "__init__"), built[0])
     fix = moving.move(model, meeting, "the model")
@@ -109,7 +112,7 @@ def _is_origin(reach: Reach) -> bool:
 
 
 def _nodes_on(reach: Reach) -> list[Node]:
-    """From here to the failure."""
+    """The nodes on the way from `reach` to the failure."""
     return [step.node for step in reach.way_back() if step.is_node]
 
 
@@ -119,7 +122,11 @@ def _written(operand: Node, cut: Slice) -> Span | None:
 
 
 def _stray(cut: Slice) -> Node | None:
-    """A single number may join any device. A run shows that they differ, so one side is enough."""
+    """Picks the failing operation's CPU operand.
+
+    Scalars come last, since they can be used with any device. The run showed that the devices
+    differ, so if only one operand's device is unknown, that operand is the stray.
+    """
     given = [
         node
         for node in cut.graph.crash.inputs
@@ -147,7 +154,7 @@ def _asks(span: Span) -> bool:
 
 
 def _plain_attribute(routes: list[Route], cut: Slice) -> Span | None:
-    """The one nearest to the failure that a module's constructor sets."""
+    """Finds the attribute nearest to the failure that a module's constructor sets."""
     for store in filter(None, (route.store for route in routes)):
         around = parent(store)
         owner = next(
@@ -160,7 +167,7 @@ def _plain_attribute(routes: list[Route], cut: Slice) -> Span | None:
 
 
 def _is_batch(routes: list[Route], nodes: list[Node]) -> bool:
-    """Whether a loop takes it from data that is rightly kept on the CPU."""
+    """Whether a loop takes the tensor from data that is rightly kept on the CPU."""
     spans = [span for route in routes for span in route.spans]
     is_iterated = any(isinstance(parent(span), ast.For) for span in spans)
     is_sliced = any(
@@ -171,9 +178,9 @@ def _is_batch(routes: list[Route], nodes: list[Node]) -> bool:
 
 
 def _batch_handed_on(stray: Node, operand: Span | None, cut: Slice) -> Span | None:
-    """A loop's variable, if what is computed from it meets the GPU in another function.
+    """Finds a loop variable whose derived value meets the GPU in another function.
 
-    Moving it only there would leave its other uses on the CPU.
+    Moving it only in that function would leave its other uses on the CPU.
     """
     for reach in cut.reached.values():
         read, user = reach.span, reach.node

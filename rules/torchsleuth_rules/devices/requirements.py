@@ -1,4 +1,4 @@
-"""What must be on a certain device without being an operand: generators and pinned memory."""
+"""Findings for generators and pinned memory, which need a device but are not operands."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _may_pin(loader: Span) -> bool:
 
 
 def _spelled(target: Span | None, made: Span) -> str | None:
-    """The device as the failing call names it, if that means the same where `made` is."""
+    """The failing call's name for the device, if that name also holds where `made` is."""
     if target is None or not isinstance(target.node, ast.Name):
         return None
     source = follow(target)[1:2]

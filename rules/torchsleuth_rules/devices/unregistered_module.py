@@ -155,7 +155,7 @@ class UnregisteredModule(Rule):
         return next(iter(failure.source_findings), None) or self._emptied(failure)
 
     def _emptied(self, failure: Failure) -> Finding:
-        """Where the layers went, of a model that has no parameters at all."""
+        """Finds where the layers went when a model has no parameters at all."""
         facts = failure.facts
         for hidden in hidden_members(facts, is_missed=True) if facts else ():
             return self._finding(hidden, None)
@@ -165,7 +165,7 @@ class UnregisteredModule(Rule):
         return self.finding(unread, failure.site, certainty="unknown")
 
     def _suspected(self, failure: Failure) -> Finding | None:
-        """The devices are not in the source, but the line that raised runs what is hidden."""
+        """Blames a hidden layer that the failing line runs, when the source shows no devices."""
         failing = failing_operations(failure)
         hidden = hidden_members(failure.facts) if failure.facts and failure.source_findings else ()
         causes = [each.target.location for each in hidden if any(map(each.is_used_by, failing))]
@@ -177,7 +177,7 @@ def _message(name: str, held: str) -> str:
 
 
 def _as_attributes(name: Span) -> Fix | None:
-    """Its siblings too, as the slip is seldom made once."""
+    """Makes this local and others like it attributes, since the slip is usually repeated."""
     function = function_of(name)
     made = (
         (s for s in own_statements(function.node) if isinstance(s, ast.Assign)) if function else ()

@@ -1,4 +1,4 @@
-"""What is wrong with averaging that a program does by hand, when its ranks still come apart."""
+"""Finds the flaw in hand-written gradient averaging when the ranks still diverge."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from torchsleuth_rules.support.wording import code
 
 
 class Flaw(NamedTuple):
-    """`stack` leads to the line to change, and `reduction` is the collective."""
+    """A flaw in the averaging. `stack` leads to the line to change.
+
+    `reduction` is the place of the collective call.
+    """
 
     cause: str
     stack: Stack
@@ -27,7 +30,7 @@ class Flaw(NamedTuple):
 
 
 def flaw_in(apart: Divergence, facts: Facts) -> Flaw | None:
-    """None if the program was not seen to reduce gradients at all."""
+    """Finds the flaw, or returns None if the program was not seen to reduce gradients."""
     one, passes = apart.one, apart.one.reading.passes[: apart.turns]
     turn = next((t for t in range(max(0, apart.since - 1), len(passes)) if one.update(t)), 0)
     made = dict.fromkeys(r for each in (passes[turn], *passes) for r in each.reductions)
@@ -54,7 +57,7 @@ def flaw_in(apart: Divergence, facts: Facts) -> Flaw | None:
 
 
 def _of_gradients(reduction: Reduction, facts: Facts) -> Span | None:
-    """The innermost statement that leads to it and may pick gradients. None for metrics."""
+    """The innermost calling statement whose function mentions `grad`. None for metrics."""
     statements = statements_on(facts, reduction.stack[-2:])
     return next(
         (s for s in statements if "grad" in map(last_name, ast.walk(places.scope_of(s)))), None
@@ -68,12 +71,12 @@ def _shares_others(apart: Divergence, turn: int) -> bool:
         (Copy(own, at).applied(turn), applied.get(w.key)) for at, w in enumerate(own.weights)
     )
     same = [digest == other for digest, other in digests if digest]
-    # One gradient may agree by itself, as that of a last bias under an absolute error does.
+    # One gradient may agree by chance, as the last bias's does under an absolute error.
     return sum(same) > 1 or (any(same) and not same[-1])
 
 
 def _choice(statement: Span, *, is_called: bool) -> Location | None:
-    """The test or the loop that picks the weights. None if the caller hands them in."""
+    """Finds the test or loop that picks the weights. None if the caller passes them in."""
     loop = places.loop_of(statement)
     if not isinstance(loop, ast.For):
         return None

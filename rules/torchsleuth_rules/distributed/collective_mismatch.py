@@ -150,13 +150,16 @@ class CollectiveMismatch(Rule):
         )
 
     def measure(self, measured: Measured) -> Iterator[Finding]:
-        """A loop that was shortened alike on all ranks did not come to its end."""
+        """Reports loops whose length differs between ranks.
+
+        A rehearsal shortens such a loop equally on all ranks, so it does not hang there.
+        """
         if measured.rehearsal.run.failures:
             return
         for header, lengths in unequal_loops(measured.readings.each(Collectives)):
             loop = places.statement_at(measured.facts(), header)
             counts = listed(f"{length:,} on rank {rank}" for length, rank in lengths.items())
-            # It may stop at a count that the ranks have agreed on.
+            # The loop may exit early, at a count that the ranks have agreed on.
             may_agree = loop and any(
                 isinstance(node, ast.Break | ast.Return) for node in own_statements(loop.node)
             )
@@ -172,7 +175,7 @@ class CollectiveMismatch(Rule):
 
 
 def _fix(test: Span, stayed: Arrival, facts: Facts) -> Fix | None:
-    """The one call on the guarded line that can have led to the collective."""
+    """Moves the call that led to the collective out of its guard, to run on every rank."""
     spans = [places.statement_at(facts, place) for place in stayed.stack]
     depth = next((i for i, s in enumerate(spans) if s and places.in_same_function(s, test)), None)
     statement = None if depth is None else spans[depth]
@@ -187,7 +190,10 @@ def _fix(test: Span, stayed: Arrival, facts: Facts) -> Fix | None:
 
 
 def _synced_logs(facts: Facts | None) -> list[Span]:
-    """Their tests of the rank. Lightning reduces such a value later, in its own code."""
+    """Finds the rank tests around `log(sync_dist=True)` calls.
+
+    Lightning reduces such a value later, in its own code.
+    """
     calls = calls_named(facts, "sync_dist", "sync_dist=")
     synced = (
         c for c in calls if "sync_dist=False" not in c.text and "rank_zero_only" not in c.text
@@ -204,7 +210,7 @@ def _data_of(loop: Span | None) -> list[Related]:
 
 
 def _distinct(arrivals: tuple[Arrival, ...]) -> list[tuple[str, Arrival]]:
-    """Of ranks that do the same thing on the same line, the first stands for all."""
+    """Keeps only the first of the ranks that do the same thing on the same line."""
     found: dict[object, Arrival] = {}
     for arrival in arrivals:
         found.setdefault((arrival.operation, arrival.size, arrival.stack), arrival)
@@ -236,7 +242,7 @@ def _whereabouts(parting: Parting) -> Iterator[str]:
 
 
 def _differing_sizes(parting: Parting) -> str | None:
-    """For one call, made in the same turn, that the ranks give different arguments."""
+    """Describes a call that the ranks make in the same turn with different sizes or roots."""
     first, *others = parting.arrivals
     where = (first.stack, first.loops, first.operation)
     if first.within or any((a.stack, a.loops, a.operation) != where for a in others):

@@ -23,7 +23,7 @@ _FIRST = re.compile(
     r"|_?is_(?:local_|global_|world_)?(?:main|master|chief|primary|leader|(?:process_)?zero)"
     r"|(?:is_)?rank_?(?:0|zero)|rank_zero_only|on_(?:local_)?main_process|master_only"
 )
-# What each rank works out from its own data, clock or disk.
+# Words for values that each rank computes from its own data, clock or disk.
 _LOCAL = re.compile(
     r"item|isnan|isinf|isfinite|any|all|sum|mean|numel|nonzero|size|shape|grad|rand\w*|time"
     r"|monotonic|perf_counter|now|exists|isfile|\w*loss\w*"
@@ -33,7 +33,10 @@ _MOST_NAMES = 40
 
 
 class Condition(NamedTuple):
-    """`owner` is the statement that tests it. An exit of another `kind` skips what follows."""
+    """A `test`, made by the statement `owner`, that decides whether other code runs.
+
+    A `guard` encloses that code. The other kinds are exits that skip it.
+    """
 
     test: Span
     owner: Span
@@ -42,7 +45,10 @@ class Condition(NamedTuple):
 
 
 def around(statement: Span) -> Iterator[Condition]:
-    """In its function, innermost first. A loop's exits also decide on its later turns."""
+    """Yields the conditions on a statement within its function, innermost first.
+
+    All exits of an enclosing loop count, because they decide whether later turns run.
+    """
     for inner in (statement.node, *ancestors(statement)):
         span = child(statement, inner)
         if isinstance(inner, DEFINITIONS):
@@ -60,7 +66,7 @@ def around(statement: Span) -> Iterator[Condition]:
 
 
 def inline(statement: Span) -> Iterator[Condition]:
-    """As in `rank == 0 and agree()`, or `gather(x) if rank == 0 else None`."""
+    """Yields conditions within a statement, as in `rank == 0 and agree()` or `a if c else b`."""
     head = getattr(statement.node, "test", None) or getattr(statement.node, "value", None)
     for node in ast.walk(head) if head else ():
         if isinstance(node, ast.IfExp | ast.BoolOp):
@@ -75,7 +81,7 @@ def _exits(statement: Span) -> Iterator[Condition]:
         owner = next((n for n in outer if isinstance(n, ast.If | ast.ExceptHandler)), None)
         if kind and owner and statement.node in (owner, *ancestors(child(statement, owner))):
             loop = next((n for n in outer if isinstance(n, _LOOPS)), None)
-            # Of nested tests, any may be the one on which the ranks differ.
+            # The ranks may differ on any of the nested tests.
             for each in outer[outer.index(owner) : outer.index(statement.node) + 1]:
                 if isinstance(each, ast.If | ast.ExceptHandler):
                     test = child(statement, getattr(each, "test", each))
@@ -91,7 +97,7 @@ def _exit_kind(node: ast.stmt) -> Kind | None:
 
 
 def side_of(test: Span) -> bool | None:
-    """True if it holds only on the first rank, and False if only on the others."""
+    """True if the test holds only on rank 0, False if only on other ranks, else None."""
     node = follow(test)[-1].node if not _FIRST.fullmatch(last_name(test.node)) else test.node
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         is_whole = not isinstance(node.operand, ast.BoolOp)
@@ -115,7 +121,7 @@ def _is_rank(span: Span) -> bool:
 
 
 def ranks_in(span: Span) -> Iterator[str]:
-    """What its file calls the rank: a name that is read as one, or is given to torch as one."""
+    """Yields the file's names for the rank: those set from it or passed to torch as one."""
     for node in ast.walk([span.node, *ancestors(span)][-1]):
         if isinstance(node, ast.keyword) and node.arg in ("rank", "device_ids"):
             yield from map(last_name, getattr(node.value, "elts", [node.value]))
@@ -135,7 +141,7 @@ def _words(node: ast.AST) -> set[str]:
 
 
 def nature(test: Span) -> Literal["rank", "local", ""]:
-    """Whether it reads the rank, or else a value that each rank works out for itself."""
+    """Whether a test reads the rank, a value that each rank computes itself, or neither."""
     if isinstance(test.node, ast.ExceptHandler):
         return "local"
     near = {word for node in ast.walk(test.node) for word in _near(child(test, node))}
@@ -156,7 +162,7 @@ def nature(test: Span) -> Literal["rank", "local", ""]:
 
 
 def _near(span: Span) -> set[str]:
-    """A flag stands for the comparison that it was given."""
+    """The expression's name and, for a flag, the words in the comparison that set it."""
     value = follow(span)[-1].node if isinstance(span.node, ast.Name | ast.Attribute) else None
     is_flag = isinstance(value, ast.Compare | ast.BoolOp) or last_name(value) == "get_rank"
     return {last_name(span.node), *(_words(value) if value and is_flag else ())}

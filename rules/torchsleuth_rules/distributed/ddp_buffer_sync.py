@@ -13,7 +13,7 @@ from torchsleuth_rules.distributed.wrappings import Wrapping, failed_wrappings, 
 from torchsleuth_rules.support import arguments, edits
 from torchsleuth_rules.support.wording import code
 
-# A tensor that an operation made would be followed by "which is output 0 of".
+# Matches leaves only: for a computed tensor, "which is output 0 of" follows the shape.
 _LEAF = re.compile(r"Tensor \[(?P<sizes>[\d, ]{1,80})\]\] is at version")
 _OPTION = "broadcast_buffers"
 

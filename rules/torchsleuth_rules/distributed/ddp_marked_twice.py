@@ -86,7 +86,7 @@ class DdpMarkedTwice(Rule):
         if failure.suspects:
             return failure.suspects[0]
         for wrapping in failed_wrappings(failure):
-            # A flag may have been given, so the search is taken to be on if nothing else fits.
+            # A run-time flag may have turned the search on, so assume it did if nothing else fits.
             may_search = not wrapping.is_explicit or SEARCH in wrapping.operation.operands
             for searches in (bool(wrapping.option(SEARCH)), may_search):
                 if found := next(self._faults(wrapping, searches), None):
@@ -176,7 +176,10 @@ def _steps(wrapping: Wrapping) -> Iterator[tuple[Weight, Operation, list[Operati
 
 
 def _may_reach(use: Operation, backward: Operation, wrapping: Wrapping) -> bool:
-    """Which of several layers runs is a guess, but whether the model is wrapped need not be."""
+    """Whether the use is in the loss's graph, and does not depend on a guessed layer.
+
+    A choice outside the wrapper's `forward`, such as whether to wrap at all, is allowed.
+    """
     forward = wrapping.forward_of(use)
     scopes = use.context.scopes
     inner = scopes[scopes.index(forward) :] if forward else scopes
@@ -201,7 +204,10 @@ def _separate_uses(
 
 
 def _is_one_layer(wrapping: Wrapping, weight: Weight, first: Operation, second: Operation) -> bool:
-    """A layer that is built in a loop may stand for many, which a loop then runs in turn."""
+    """Whether both uses run the same layer.
+
+    A layer that is built in a loop may stand for many, which another loop then runs in turn.
+    """
     built = lineage.construction(weight.layer, first)
     if built and len(built.context.loops) <= len(wrapping.operation.context.loops):
         return True
@@ -243,7 +249,7 @@ def _without_search(wrapping: Wrapping) -> Fix | None:
 
 
 def _reentrant_switches(facts: Facts | None) -> Iterator[tuple[Span, edits.Edits]]:
-    """From the text alone: the calls that may ask for re-entrant checkpoints, and their repairs."""
+    """Yields the calls in the text that may ask for re-entrant checkpoints, with their edits."""
     for call in calls_named(facts, "checkpoint", "checkpoint(?:_sequential)?"):
         given = arguments.argument(call, "use_reentrant")
         if library_name(call).startswith("torch.") and not (
@@ -280,7 +286,7 @@ def _entries(node: ast.AST) -> Iterator[tuple[object, ast.expr]]:
 
 
 def _enabled_kind(call: Span) -> str:
-    """transformers has two names for it. Empty if this call turns it off."""
+    """Which of transformers' two names for checkpointing the call uses. Empty if it is off."""
     for word in ("activation", "gradient"):
         if given := arguments.argument(call, f"{word}_checkpointing"):
             return word if literals.literal_at(given) else ""

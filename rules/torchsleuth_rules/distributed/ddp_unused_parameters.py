@@ -164,7 +164,7 @@ class DdpUnusedParameters(Rule):
         built: list[tuple[str, Location]],
         candidates: list[Wrapping],
     ) -> Finding:
-        """For a model that the interpreter could not follow."""
+        """Builds the finding from names alone, for a model the interpreter could not follow."""
         if not built:
             noun = "parameter" if len(names) == 1 else "parameters"
             some = _some(names, are_numbers=all(map(str.isdigit, names)))
@@ -206,7 +206,7 @@ def _fixes(
         yield edits.make_fix(title, not_reentrant(reason.span), assumption=assumption)
         return
     targets = list(dict.fromkeys(map(assigned_to, built)))
-    # One line may build the same part of many blocks, of which others are used.
+    # One line may build the same layer for many blocks, and some of those may be in use.
     inside = {wrapping.paths[w.layer] for w in wrapping.weights if w not in weights}
     is_shared = any(
         layer.span in built and any(f"{other}.".startswith(f"{path}.") for other in inside)
@@ -226,7 +226,7 @@ def _fixes(
 
 
 def _may_be_switched_on(target: Span) -> bool:
-    """Whether its class runs it somewhere, so that under another flag it would have to learn."""
+    """Whether another method mentions the layer, so that a different flag might run it."""
     function = places.function_of(target)
     owner = function and places.parent(function)
     methods = (m for m in getattr(owner, "body", ()) if function and m is not function.node)

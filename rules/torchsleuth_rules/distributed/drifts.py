@@ -23,7 +23,7 @@ def heading(stack: Stack, facts: Facts) -> Location | None:
 
 
 def up_to_parting(stack: Stack, other: Stack) -> Stack:
-    """As far as the frame in which it leaves the other."""
+    """Cuts `stack` after the first frame in which it differs from `other`."""
     pairs = enumerate(zip(stack, other, strict=False))
     return stack[: next((depth for depth, (a, b) in pairs if a != b), len(other) - 1) + 1]
 
@@ -36,7 +36,7 @@ def differing_test(stack: Stack, facts: Facts) -> Span | None:
 
 
 def _calls_near(stack: Stack, facts: Facts) -> Iterator[Span]:
-    """Those in the functions of the stack, the innermost first."""
+    """Yields the calls in the functions of the stack, innermost function first."""
     for statement in statements_on(facts, stack):
         nodes = (n for n in ast.walk(places.scope_of(statement)) if isinstance(n, ast.Call))
         yield from (places.child(statement, n) for n in sorted(nodes, key=lambda n: n.lineno))
@@ -49,7 +49,10 @@ def guarded_call(stack: Stack, starts: tuple[str, ...], facts: Facts) -> Locatio
 
 
 def rate_line(made: Stack, stack: Stack, *, is_from_start: bool, facts: Facts) -> Location | None:
-    """A scheduler that only some ranks step, or that follows a rank's own loss."""
+    """Finds the line that makes learning rates differ between ranks.
+
+    This is a scheduler that only some ranks step or that follows a rank's own loss, or else `made`.
+    """
     for call in () if is_from_start else _calls_near(stack, facts):
         if last_name(call.node) == "step" and not any(call.location.touches(p) for p in stack):
             test = differing_test((call.location,), facts)
@@ -72,7 +75,7 @@ def own_seeds(stack: Stack, facts: Facts) -> list[Location]:
 
 
 def thawing(wrapper: Stack, facts: Facts) -> Location | None:
-    """A statement that may make weights trainable, best one that follows the wrapping."""
+    """Finds a statement that may unfreeze weights, preferably one after the wrapping."""
     words, found = {"requires_grad", "requires_grad_"}, []
     for file in facts.files.mentioning(words):
         for node in file.nodes_mentioning(words):
@@ -99,7 +102,7 @@ def sync_switch(facts: Facts) -> Stack:
 
 
 def averages_weights(facts: Facts) -> bool:
-    """Now and then, which may be after the rehearsal's end."""
+    """Whether the code averages weights periodically, perhaps only after a rehearsal ends."""
     if any(map(facts.files.mentions, _AVERAGERS)):
         return True
     for file in facts.files.mentioning(["all_reduce"]):

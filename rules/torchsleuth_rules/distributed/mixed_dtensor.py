@@ -87,7 +87,7 @@ def _is_module_call(frame: Frame) -> bool:
 
 
 def _bypass(failure: Failure, shardings: list[Span]) -> tuple[Span, str, bool] | None:
-    """The outermost call that enters the model by a method, or goes to one of its layers."""
+    """Finds the outermost call of a model's method or inner layer, bypassing `__call__`."""
     frames = failure.incident.frames
     sharded = {given.text for call in shardings for given in given_to(call)[:1]}
     for place in failure.stack:
@@ -107,7 +107,7 @@ def _bypass(failure: Failure, shardings: list[Span]) -> tuple[Span, str, bool] |
 
 
 def _is_method_of_model(failure: Failure, frame: Frame) -> bool:
-    """Whether its class has a `forward`, and it goes on to run a layer."""
+    """Whether the frame runs a method of a class that has a `forward`."""
     place = next((place for place in failure.stack if place.line == frame.line), None)
     statement = places.statement_at(failure.facts, place) if place else None
     function = places.function_of(statement) if statement else None

@@ -1,4 +1,4 @@
-"""From where two ranks stand, back to the condition on which they parted."""
+"""Works back from where two ranks wait to the condition on which they parted."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from torchsleuth_rules.support import places
 
 _WEIGHTS = {"rank": 3.0, "local": 2.0, "": 1.0}
 _MEASURED = 2.0
-# From this weight on, a condition is more than one that merely lies on the way.
+# The least weight at which a condition counts as the cause, not just one on the way.
 _CONVINCING = 2.0
 
 
 class Fork(NamedTuple):
-    """`stayed` made a collective call that `passed` went by.
+    """A place where rank `stayed` made a collective call and rank `passed` skipped it.
 
     Without a `condition`, `place` is a loop that ran out on `passed`.
     """
@@ -39,7 +39,10 @@ class Fork(NamedTuple):
 
 
 def fork_of(parting: Parting, facts: Facts) -> Fork | None:
-    """Collectives of one kind answer each other from anywhere, so the hang may come much later."""
+    """Finds the best fork, looking first at where the ranks fell out of step.
+
+    Collectives of one kind pair up wherever they are called, so the hang may come much later.
+    """
     found = []
     for row in (parting.first, parting.arrivals):
         pairs = [pair for pair in permutations(_distinct(row), 2) if _is_behind(*pair)]
@@ -56,7 +59,7 @@ def _distinct(row: tuple[Arrival, ...]) -> list[Arrival]:
 
 
 def _is_behind(one: Arrival, other: Arrival) -> bool:
-    """Where the order is not known, each may be."""
+    """Whether `one` is earlier in the program than `other`. True if the order is unknown."""
     if one.has_left or other.has_left:
         return not one.has_left
     for own, theirs in zip(one.loops, other.loops, strict=False):
@@ -104,7 +107,7 @@ def _forks(stayed: Arrival, passed: Arrival, facts: Facts) -> Iterator[Fork]:
 def _support(
     condition: Condition, statement: Span, depth: int, stayed: Arrival, passed: Arrival
 ) -> float | None:
-    """How well the other rank's whereabouts fit its having gone the other way; None if not."""
+    """Scores how well `passed`'s position fits its taking the other branch. None if it cannot."""
     is_in_call = len(passed.stack) > depth and passed.stack[:depth] == stayed.stack[:depth]
     there = passed.stack[depth] if is_in_call else None
     there = there if there and there.path == statement.file.path else None
@@ -123,13 +126,13 @@ def _support(
     if loop is None:
         is_inside = there and is_same_turn and _holds([places.scope_of(statement)], there.line)
         return None if is_inside and condition.kind == "return" and not passed.has_left else 0.0
-    # The turn in which it left has the collectives of the turn before behind it.
+    # A rank that breaks out in one turn has already made the previous turn's collectives.
     has_broken = ending and not ending.is_exhausted and ending.turn <= loop.turn
     return _MEASURED if has_broken else None if ending or not passed.has_left else 0.0
 
 
 def _is_around(loop: Turn, owner: Span, stayed: Arrival, depth: int) -> bool:
-    """Loops in the calls that lead to it are, and those in the calls that it makes are not."""
+    """Whether the loop encloses `owner`, directly or in a caller. Loops in callees do not."""
     header, function = loop.header, places.scope_of(owner)
     if header is None:
         return True
