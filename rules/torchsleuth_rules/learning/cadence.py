@@ -1,4 +1,4 @@
-"""Whether a schedule fits how often it is stepped."""
+"""Checks whether a learning rate schedule fits how often it is stepped."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FEWEST_UPDATES_IN_AN_EPOCH = 4
 
 
 class Misfit(NamedTuple):
-    """`effect` ends the message, and `seen` is the measurement."""
+    """A schedule stepped at the wrong pace. `effect` ends the message; `seen` is the evidence."""
 
     pace: Literal["often", "seldom", "accumulating"]
     effect: str
@@ -33,9 +33,10 @@ class Cadence:
 
     @cached_property
     def gap(self) -> int:
-        """The steps from one call to the next."""
+        """The usual number of training steps between two calls of the scheduler."""
         calls = self.schedule.calls
-        # Turns are left out between the calls of a few epochs, but not before the first.
+        # A rehearsal skips iterations between the calls of a per-epoch schedule, but none before
+        # the first call. So with few calls, the gap before the first one counts too.
         first = (0,) if calls and calls[0] >= _FEWEST_UPDATES_IN_AN_EPOCH and len(calls) < 4 else ()
         return _usual_gap((*first, *calls))
 
@@ -70,7 +71,7 @@ class Cadence:
         return next(rises, falls[-1])
 
     def _dead_from(self, share: float, calls: int) -> Rate | None:
-        """From where the rate stays at this share of its peak or below."""
+        """Returns the point from which the rate stays at or below `share` of its peak."""
         rates = [point for point in self.schedule.rates if point.call <= calls]
         peak = max(point.rate for point in rates)
         alive = [index for index, point in enumerate(rates) if point.rate > share * peak]
@@ -80,7 +81,7 @@ class Cadence:
         trough, updates = self._trough, self.schedule.steps / self.update_gap
         if 2 * self.gap > self.update_gap or not trough or self.schedule.kind == "CyclicLR":
             return None
-        # One cycle for each epoch may be as long, by chance.
+        # A schedule with one cycle per epoch may have the same length by chance.
         if trough.rate > 0.15 * self._peak.rate or abs(trough.call - self.epoch_steps) <= 1:
             return None
         if abs(trough.call - updates) > 0.05 * updates + 2:
@@ -93,7 +94,8 @@ class Cadence:
         steps, peak = self.schedule.steps, self._peak.rate
         calls, in_epoch = steps // self.gap, self.epoch_steps // self.gap
         epochs = round(steps / self.epoch_steps) if self.epoch_steps else 0
-        # A share of the peak, and the call by which it is too early to be there for good.
+        # Each limit is a share of the peak and a call number. A rate that falls to that share for
+        # good by that call has collapsed too early.
         limits = [(0.0, 0.55 * calls), (1e-6, 0.1 * calls)] if calls >= 20 else []
         if epochs >= 3:
             limits += [(0.02, in_epoch + 1), (1e-3, 0.25 * calls)]
@@ -113,7 +115,7 @@ class Cadence:
             return None
         later = [point.rate for point in self.schedule.rates if trough.call < point.call <= calls]
         is_in_epochs = trough.call <= epochs + 1 and 4 * trough.call <= calls
-        # One cycle for each epoch, or for every few, is a design.
+        # One cycle per epoch, or per few epochs, is deliberate.
         is_by_design = in_epoch - 1 <= trough.call and abs(trough.call - epochs) > 1
         if not later or not is_in_epochs or is_by_design or trough.rate > 0.5 * peak:
             return None

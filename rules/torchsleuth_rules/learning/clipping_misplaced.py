@@ -206,7 +206,7 @@ def _fixes(fault: str, clip: Span | None, step: Span | None) -> list[Fix | None]
 
 
 def _generator_behind(given: Span | None) -> Span | None:
-    """The one expression that is assigned to this name in its file."""
+    """Returns the value assigned to the name `given`, if its file assigns it only once."""
     tree = getattr(given.file, "tree", None) if given else None
     if given is None or tree is None:
         return None

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 
 from torchsleuth.rehearsal.gauges.timeline import Event, Timeline
 
-# A limit of this share of the scale has been multiplied by it.
+# A limit of at least this share of the loss scale is taken to allow for the scale already.
 _SCALED_LIMIT = 0.01
 
 
 @dataclass(eq=False)
 class Clip:
-    """One call. A step decides its `fault`: `early`, `late`, `scaled`, `empty`, `other` or none."""
+    """One call that clips gradients.
+
+    `fault` is `None` until a later event decides it. Then it is `early`, `late`, `scaled`, `empty`
+    or `other`, or "" for a correct call.
+    """
 
     event: Event
     waiting: set[int]
@@ -57,7 +61,7 @@ def _follow(clip: Clip, event: Event, weights: set[int]) -> None:
         clip.is_added_to = True
         clip.waiting -= weights
     elif event.kind == "clear":
-        # Whoever has read them may have kept them, as when each sample's are clipped and summed.
+        # Code that read the clipped gradients may have kept a copy, as in per-sample clipping.
         clip.fault = "" if clip.is_read and weights & clip.waiting else None
         clip.waiting -= weights
     elif event.kind == "unscale" and weights & clip.waiting:

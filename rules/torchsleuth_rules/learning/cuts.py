@@ -1,4 +1,4 @@
-"""From an operation that drops a gradient to the text that makes it do so."""
+"""Finds the source text responsible for an operation that drops a gradient."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _TEXTS = {
 
 @dataclass(frozen=True)
 class Break:
-    """It `is_explicit` if stopping gradients is all that the text is for."""
+    """The code that cuts a gradient. `is_explicit` means that it has no other purpose."""
 
     text: str
     place: Location
@@ -138,7 +138,7 @@ def _reconnection(span: Span, name: str, kind: str) -> Fix | None:
     if inner is None:
         return None
     if kind == "flat":
-        # The operand is computed twice, which only a plain name can bear.
+        # The fix evaluates the operand twice, so it is offered only for a plain name.
         is_cheap = isinstance(inner.node, ast.Name)
         text = f"{inner.text} + ({span.text} - {inner.text}).detach()"
         return edits.make_fix(
@@ -157,7 +157,7 @@ def _checkpoint(frames: list[Span], measured: Measured) -> Break | None:
         if not hasattr(frame.node, "body"):
             for call in calls_in(frame, "checkpoint", "checkpoint_sequential"):
                 return _reentrant(call)
-    # A library calls it, since it was asked to somewhere.
+    # A library makes the checkpoint call, so find where the project turned checkpointing on.
     asked = [
         span
         for span in nodes_that_ran(measured, _CHECKPOINTING)
@@ -189,7 +189,7 @@ def _reentrant(call: Span) -> Break:
 
 
 def blind_checkpoints(facts: Facts) -> Iterator[tuple[str, Break]]:
-    """Reentrant checkpoints of trainable layers, whose inputs are known to need no gradient."""
+    """Finds reentrant checkpoints of trainable layers where no input needs a gradient."""
     for trace in {backward.trace for backward in facts.operations(BACKWARD)}:
         seen: set[int] = set()
         for operation in trace.operations:

@@ -1,4 +1,4 @@
-"""The examples of the rules about what flows where. Each leaves what `moved` in a global."""
+"""Example programs for the data flow rules. Each stores the size of its leak in `moved`."""
 
 SEQUENCES = """
 import torch

@@ -61,7 +61,8 @@ class GradientCut(Rule):
     """
 
     name = "gradient-cut"
-    # With a generator cut off, its pass reaches only the discriminator, which rightly clears it.
+    # If a GAN's generator is cut off, its backward pass reaches only the discriminator, whose
+    # gradients are then rightly cleared unused.
     explains = ("gradients-wiped",)
     examples = (
         Example(
@@ -100,7 +101,7 @@ class GradientCut(Rule):
             yield self._finding(breaks[place], weights, measured.facts())
 
     def _finding(self, found: Break, weights: list[Weight], facts: Facts) -> Finding:
-        # A backbone that was trained before is often spared in this way, rather than frozen.
+        # A pretrained backbone is often detached on purpose, instead of being frozen.
         is_spared = found.is_explicit and not any(weight.is_untrained for weight in weights)
         steps = counted(max(weight.starved for weight in weights), "step")
         got = "only gradients of zero" if weights[0].has_gradient else "no gradient"
@@ -121,12 +122,17 @@ class GradientCut(Rule):
 
 
 def _cut_of(weight: Weight) -> Cut | None:
-    """Weight decay moves one whose gradient is zero. Without any, it is updated on purpose."""
+    """Returns the cut that keeps gradients from this weight, if there is one.
+
+    A weight with zero gradients may still change through weight decay. A weight that changes with
+    no gradient at all is being updated in another way, on purpose.
+    """
     is_updated_otherwise = weight.has_changed and not weight.has_gradient
     if weight.is_nonzero or weight.starved < _FEWEST_UPDATES or is_updated_otherwise:
         return None
     if weight.is_copy and not any(cut.kind == "checkpoint" for cut in weight.cuts):
         return None
     fitting = [c for c in weight.cuts if c.stack and (c.kind == "flat") == weight.has_gradient]
-    # A mask or an index is often made beside the values that were meant to carry the gradient.
+    # Prefer a cut that is not discrete: a mask or an index is often computed alongside the values
+    # that were meant to carry the gradient.
     return max(reversed(fitting), key=lambda cut: cut.kind != "discrete", default=None)

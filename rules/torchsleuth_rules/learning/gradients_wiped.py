@@ -218,7 +218,7 @@ def _gradients_in(loop: Loop) -> list[ast.Attribute]:
 
 
 def _sets_gradients(loop: Loop) -> bool:
-    """Whether the loop may put gradients back, after having kept them aside."""
+    """Whether the loop writes to `.grad`, and so may restore gradients that it saved."""
     for node in loop.code:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             if node.attr in ("grad", "_grad") or getattr(node.value, "attr", "") == "grad":
@@ -231,7 +231,7 @@ def _sets_gradients(loop: Loop) -> bool:
 
 
 def _uses_gradients(loop: Loop) -> bool:
-    """Other than in the turns that step."""
+    """Whether the loop writes gradients, or reads them outside an `if i % n` block."""
     counted = (
         node
         for node in loop.code

@@ -1,4 +1,4 @@
-"""What the rules about weights that do not learn share."""
+"""Helpers shared by the rules about weights that do not learn."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MOST_NAMED = 3
 
 
 def subject(weights: Sequence[Weight]) -> str:
-    """Their layer, the part that their layers are in, or else the first few."""
+    """Names the weights for a message: by their layer, its parent, or the first few layers."""
     if all(weight.container for weight in weights):
         return f"the contents of {code(weights[0].container)}"
     layers = list(dict.fromkeys(_part(weight, weights) for weight in weights))
@@ -33,7 +33,10 @@ def _part(weight: Weight, weights: Sequence[Weight]) -> str:
 
 
 def learns_more(before: Readings, after: Readings) -> bool:
-    """Freezing the weights, or dropping their layer, also leaves nothing to report."""
+    """Whether more weights learn after a fix than before it.
+
+    It is not enough for the finding to vanish: freezing or removing the layer does that too.
+    """
     then, now = before.first(Weights), after.first(Weights)
     return then is not None and now is not None and now.learning > then.learning
 

@@ -1,4 +1,4 @@
-"""From the operation that lets the future through to the line to change, and the edit there."""
+"""Finds the line to change, and the fix, for an operation that leaks future positions."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Culprit(NamedTuple):
 
 
 def added_masks(facts: Facts) -> Iterator[tuple[Operation, Span, Operation]]:
-    """Each attention that is given a triangle of float ones, with the mask and what cut it."""
+    """Yields (attention, mask, `triu` or `tril` call) for each mask made of float ones."""
     for name, operand in _MASK_OF.items():
         for use in facts.operations(name):
             mask = use.tensor(operand)
@@ -70,7 +70,10 @@ def added_masks(facts: Facts) -> Iterator[tuple[Operation, Span, Operation]]:
 
 
 def boolean_mask(triangle: Span, is_fused: bool) -> Fix | None:
-    """`True` shows a place to the fused function, and hides it from the layers."""
+    """Makes a triangular mask boolean.
+
+    `True` means "visible" to `scaled_dot_product_attention`, but "hidden" to the attention layers.
+    """
     is_right = last_name(triangle.node).startswith("tril") == is_fused
     edits = append_call(triangle, "bool()") if is_right else wrap(triangle, "{} == 0")
     return make_fix("Make the mask boolean", edits, assumption=_CAUSAL)
@@ -115,7 +118,7 @@ def _unmasked(act: Act, span: Span | None, place: Location | None, facts: Facts)
 
 
 def _call_without_mask(attention: Span, act: Act, facts: Facts) -> Span:
-    """The caller that left a mask at its default, if one is handed down to here."""
+    """Returns the caller that omitted the mask argument, or else the attention call itself."""
     call = attention
     for frame in reversed(act.stack[:-1]):
         function, outer = function_of(call), acts.expression_at(facts, frame)
@@ -164,7 +167,10 @@ def _mended(triangle: Span, effect: str, is_fused: bool) -> tuple[Fix | None, ..
 
 
 def _written(mask: Mask, use: Span | None, facts: Facts) -> Span | None:
-    """The triangle of a mask that was made before the step: the only one, or that of its name."""
+    """Finds the `triu` or `tril` call of a mask that was made before the traced step.
+
+    That is the only such call in the files involved, or else the one bound to the mask's name.
+    """
     frames = (*mask.use.stack, *(mask.use.layer.made if mask.use.layer else ())) if mask.use else ()
     files = filter(None, map(facts.syntax, dict.fromkeys(frame.path for frame in frames)))
     wholes = [file.span(file.tree) for file in files]

@@ -1,4 +1,4 @@
-"""From the reason why a weight is not updated to the line to change."""
+"""Turns the reason why a weight is not updated into the line to change."""
 
 from __future__ import annotations
 
@@ -64,7 +64,11 @@ def cause_of(
 
 
 def replaced(facts: Facts, built: Sequence[Location], made: Sequence[Location]) -> Cause:
-    """Where the two stacks part, one statement came before the other."""
+    """Explains weights that were made after their optimizer was built.
+
+    `built` and `made` are call stacks. The first frames that differ are the two statements that ran
+    in the wrong order.
+    """
     if made and (cause := rebound(facts, made[-1])):
         return replace(cause, related=(Related(underlined(facts, built[-1]), _KEEPS),))
     ways = [
@@ -163,7 +167,10 @@ def _constructor(facts: Facts, built: Location) -> Operation | None:
 
 
 def _unstepped(optimizer: Optimizer, reading: Weights, measured: Measured) -> Cause | None:
-    """Its step may come later than a rehearsal goes, so the text must rule that out."""
+    """Explains an optimizer that is never stepped.
+
+    Its first step could come after the rehearsal ends, so the source must rule that out too.
+    """
     facts = measured.facts()
     passes = [
         statement
@@ -172,13 +179,13 @@ def _unstepped(optimizer: Optimizer, reading: Weights, measured: Measured) -> Ca
         if statement
     ]
     spans = list(nodes_that_ran(measured, ["step"]))
-    # What the project's own functions step is seen in their bodies.
+    # Ignore calls of the project's own functions, such as `train_step`: their bodies are searched.
     own = {span.node.name for span in spans if isinstance(span.node, ast.FunctionDef)} - {"step"}
     steps = [span for span in spans if _is_step(span) and last_name(span.node) not in own]
     if not passes or any(_may_step(call, optimizer, reading, passes, facts) for call in steps):
         return None
     built = underlined(facts, optimizer.made[-1])
-    # Each of a GAN's backward passes is followed by its own step, but for the guilty one.
+    # A GAN has several backward passes. Blame the one that no update follows.
     bare = [each for each in passes if not _is_followed(each, reading.update_lines)]
     last = (bare or passes)[-1]
     fix = optimizer_edits.stepping(last, optimizer)
@@ -191,7 +198,7 @@ def _is_step(span: Span) -> bool:
 
 
 def _is_followed(backward: Span, updates: Sequence[Location]) -> bool:
-    """Whether an update comes after it in its block, before gradients are next cleared."""
+    """Whether an update follows the backward pass in its block, before any `zero_grad`."""
     for node in block_of(backward):
         statement = child(backward, node)
         if statement.location > backward.location:
@@ -212,7 +219,7 @@ def _may_step(
     if optimizer.name.rpartition(".")[2] in {last_name(part.node) for part in parts}:
         return True
     is_scheduler = any(o.span == call for o in facts.operations("LRScheduler.step"))
-    # Such as an environment's, which is given an action and answers.
+    # A `step` that takes an argument and whose result is used is not an optimizer's: `env.step(a)`.
     if is_scheduler or (given_to(call) and not isinstance(parent(call), ast.Expr)):
         return False
     if any(statement.node in block_of(each) for each in passes):
@@ -222,7 +229,7 @@ def _may_step(
 
 
 def _may_vary(span: Span) -> bool:
-    """Whether it may be another optimizer the next time: an argument, or one of a collection."""
+    """Whether the expression may refer to a different optimizer the next time it runs."""
     loops = (node for node in ancestors(span) if isinstance(node, ast.For))
     names = {last_name(part) for loop in loops for part in ast.walk(loop.target)}
     names.update(parameters(scope_of(span)))
@@ -231,7 +238,10 @@ def _may_vary(span: Span) -> bool:
 
 
 def _by_hand(measured: Measured) -> Cause | None:
-    """Without an optimizer, gradients may be all that is wanted, unless an update is written."""
+    """Finds a manual update that only rebinds the name: `w = w - lr * w.grad`.
+
+    A program with no optimizer and no such line may want nothing but the gradients.
+    """
     for span in nodes_that_ran(measured, ["grad"]):
         match span.node:
             case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(left), ast.Sub(), right)):

@@ -18,7 +18,7 @@ _TRAINED = "these weights are meant to be trained"
 
 
 def reordering(built: Span | None, replaced: Span | None) -> Fix | None:
-    """Moves the optimizer down, with what is made from it, such as its scheduler."""
+    """Moves the optimizer, and dependants such as its scheduler, below the replacement."""
     if built is None or replaced is None or not isinstance(replaced.node, ast.Assign | ast.Expr):
         return None
     block = statements.block_of(built)
@@ -42,7 +42,7 @@ def reordering(built: Span | None, replaced: Span | None) -> Fix | None:
 
 
 def overwriting(assignment: Span) -> Fix | None:
-    """For `layer.weight = nn.Parameter(values)`."""
+    """Turns `layer.weight = nn.Parameter(values)` into `layer.weight.data = values`."""
     target, values = (
         targets(assignment.node)[0],
         arguments.argument(calls_in(assignment)[0], "data", 0),
@@ -113,7 +113,10 @@ def registering(assignment: Span, holds_layers: bool) -> Fix | None:
 
 
 def stepping(backward: Span, optimizer: Optimizer) -> Fix | None:
-    """After any clipping, and under the name by which the same block clears its gradients."""
+    """Inserts `optimizer.step()` after the backward pass and any clipping.
+
+    The optimizer is spelled as it is elsewhere in the same scope.
+    """
     block = [child(backward, node) for node in statements.block_of(backward)]
     own = optimizer.name.rpartition(".")[2]
     spelled = (

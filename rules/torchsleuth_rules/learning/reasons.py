@@ -11,7 +11,7 @@ _FEWEST_AT_ONE_RATE = 8
 
 
 class Reason(NamedTuple):
-    """Weights with an equal reason share a finding."""
+    """Why a weight is not updated. Weights with equal reasons share one finding."""
 
     kind: str
     optimizer: Optimizer | None = None
@@ -28,7 +28,8 @@ def reason_for(weight: Weight, reading: Weights) -> Reason | None:
         return Reason("by-hand") if weight.is_untrained and not reading.learning else None
     if weight.sat_out < _FEWEST_UPDATES:
         return None
-    # A teacher may be loaded after an optimizer that happens to hold a spare layer.
+    # A loaded model made after the optimizer may be a teacher and not a replacement, even if the
+    # optimizer happens to hold an unused layer.
     is_successor = weight.is_untrained or weight.model in optimizer.models or not optimizer.learning
     is_later = weight.order > optimizer.order and not weight.is_target
     is_added = weight.is_untrained and not weight.is_copy and weight.model in optimizer.models
@@ -38,7 +39,7 @@ def reason_for(weight: Weight, reading: Weights) -> Reason | None:
         return Reason("unfrozen", optimizer)
     if weight.is_copy or weight.is_target:
         return None
-    # Where only an input is optimized, the model is a fixed function.
+    # If the optimizer holds only an input, the model is meant to stay fixed.
     may_be_meant = not weight.is_untrained or not optimizer.holds_layers
     if weight.container:
         return Reason("unregistered", optimizer, weight.container, may_be_meant)

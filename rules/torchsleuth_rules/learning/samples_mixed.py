@@ -21,7 +21,7 @@ from torchsleuth_rules.support.lineage import path_back
 from torchsleuth_rules.support.names import LOADER, LOADER_PASS, short_name
 from torchsleuth_rules.support.wording import callee, code, number_text, shape_text
 
-# Each layer for sequences, and the operand that it runs along.
+# Maps each sequence layer to the argument that holds its sequence.
 _SEQUENCE_LAYERS = {
     f"torch.nn.{kind}.forward": operand
     for operand, kinds in {
@@ -101,7 +101,7 @@ class SamplesMixed(Rule):
         span, place = acts.expression_of(facts, mix.act), acts.place_of(facts, mix.act)
         built = acts.building_call(facts, mix.act.layer) if acts.is_in_layer(mix.act) else None
         turn = acts.expression_of(facts, mix.turn) if mix.kind == "sequence" else None
-        # A layer that was told to take the batch first is likelier right than what feeds it.
+        # If the layer has `batch_first=True`, blame the operation that swapped its input's axes.
         is_turned = mix.act.layer is not None and mix.act.layer.batch_first and turn is not None
         is_unbatched = mix.kind == "sequence" and len(mix.act.shapes[0]) < 3
         guilty = turn if is_turned else span if is_unbatched else built or span
@@ -207,7 +207,7 @@ def _takes_layout(built: Span) -> bool:
 
 
 def _is_loaders_batch(use: Operation, operand: str, facts: Facts) -> bool:
-    """Whether its first dimension is still the one along which a loader stacked the samples."""
+    """Whether the operand's first dimension is still the batch dimension from a `DataLoader`."""
     given = use.tensor(operand)
     if given is None or given.rank != 3 or given.size(1).same(1) or given.size(0).high < 2:
         return False

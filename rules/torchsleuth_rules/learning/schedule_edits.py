@@ -47,7 +47,7 @@ def configuring(measured: Measured, schedule: Schedule) -> Span | None:
 
 
 def interval(function: Span, pace: str) -> tuple[Span | None, Edits]:
-    """What tells Lightning when to step the scheduler, or should, and the edit to it."""
+    """Returns the code that sets, or should set, Lightning's `interval`, and an edit to it."""
     wanted = '"epoch"' if pace == "often" else '"step"'
     tables = [entries_of(child(function, node)) for node in ast.walk(function.node)]
     if sum("scheduler" in table for table in tables) > 1:

@@ -150,7 +150,7 @@ class ScheduleMisstepped(Rule):
 
 
 def _idleness(measured: Measured, schedule: Schedule, reading: Schedules) -> tuple[str, str] | None:
-    """What is wrong with one that has no effect, and the measurement."""
+    """Returns why a scheduler has no effect, and the evidence, or `None` if it has one."""
     is_alone = not any(other.calls and other.updates for other in reading.schedules)
     if is_alone and schedule.is_bypassed and len(schedule.calls) > 1 and not schedule.updates:
         seen = (
@@ -176,7 +176,7 @@ def _idleness(measured: Measured, schedule: Schedule, reading: Schedules) -> tup
 
 
 def _may_step_later(measured: Measured, reading: Schedules) -> bool:
-    """Whether the source has a `step` that is not accounted for, as under a test not yet true."""
+    """Whether the source has a `step` call that has not run yet, or sets a `frequency`."""
     stepping = (*reading.stepping, *(schedule.stepped for schedule in reading.schedules))
     known = [place for stack in stepping for place in stack]
     for span in stacks.nodes_that_ran(measured, ["step", "frequency"]):

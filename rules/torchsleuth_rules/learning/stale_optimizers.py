@@ -1,4 +1,4 @@
-"""Finds, in the source, a layer that takes the place of one that an optimizer already holds."""
+"""Finds, in the source, layers that are replaced after an optimizer was given them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BUILT = "Optimizer.__init__"
 
 
 def stale_optimizers(facts: Facts) -> Iterator[tuple[Span, Cause]]:
-    """Each with the target of the assignment."""
+    """Yields the target of each assignment that replaces a held layer, with the cause."""
     optimizers = facts.operations(_BUILT)
     for assignment in facts.operations("python.setattr") if optimizers else ():
         own = [each for each in optimizers if each.trace is assignment.trace]
@@ -31,7 +31,10 @@ def stale_optimizers(facts: Facts) -> Iterator[tuple[Span, Cause]]:
 
 
 def _holder(assignment: Operation, optimizers: list[Operation]) -> Operation | None:
-    """The optimizer that was given what this attribute held before, or else all the rest."""
+    """Returns the optimizer that holds the attribute's old weights.
+
+    For a new attribute, that is the optimizer that holds all of the module's other weights.
+    """
     name, operations = assignment.value("name"), assignment.trace.operations
     earlier = [
         each.value("value")
@@ -48,7 +51,7 @@ def _holder(assignment: Operation, optimizers: list[Operation]) -> Operation | N
 
 
 def _is_trained(assignment: Operation, built: Operation) -> bool:
-    """Whether the new weights, which are held by nobody, go into a loss that is then stepped on."""
+    """Whether the new weights reach a backward pass, and an optimizer steps later."""
     new, later = assignment.value("value"), assignment.trace.operations[assignment.order :]
     is_new = not isinstance(new, Instance) or not any(
         each.layer is new for each in assignment.trace.operations[: built.order]
@@ -70,7 +73,7 @@ def _is_trained(assignment: Operation, built: Operation) -> bool:
 
 
 def _storages(value: Value | None) -> set[int]:
-    """Of the parameters that are in it."""
+    """Returns the ids of the storages of all parameters in `value`."""
     if isinstance(value, Tensor):
         return {id(value.storage)} if value.role == "parameter" else set()
     parts: list[Value] = []

@@ -1,4 +1,4 @@
-"""What the source shows of the order of one step."""
+"""Reads the order of a training step's operations from the source."""
 
 from __future__ import annotations
 
@@ -18,8 +18,12 @@ from torchsleuth_rules.support.steps import (
 def in_training_loops(
     facts: Facts, *names: str
 ) -> Iterator[tuple[Operation, Loop, list[Operation]]]:
-    """Each with its loop and all that its pass does, where one optimizer does all the training."""
-    # The last pass stands for all later turns, so it has what only some of them do.
+    """Yields each named operation, its training loop, and the operations of its iteration.
+
+    Loops that step more than one optimizer are skipped.
+    """
+    # Prefer the last traced iteration: it stands for all later ones, so it includes code that runs
+    # in only some of them.
     for operation in first_at_each_place(reversed(facts.operations(*names))):
         loop = training_loop(operation) if operation.trace.complete else None
         if loop and len({id(optimizer_of(step)) for step in loop.named(*STEPS)}) == 1:
@@ -33,7 +37,7 @@ def optimizer_of(step: Operation) -> Value | None:
 
 
 def is_plain_step(step: Operation) -> bool:
-    """Not with a closure, nor of an optimizer of the project's own, which may do anything."""
+    """Whether the step has no closure and uses a library's optimizer, so its effect is known."""
     optimizer = optimizer_of(step)
     is_own = isinstance(optimizer, Instance) and optimizer.cls is not None
     return not is_own and "closure" not in step.operands
@@ -45,7 +49,7 @@ def conditions(operation: Operation) -> set[tuple[int, int]]:
 
 
 def counted_by(operation: Operation) -> list[Scope]:
-    """The tests around it that let it run only every few turns."""
+    """Returns the enclosing conditions that use `%`, and so hold only every few iterations."""
     scopes = operation.context.within("branch", "guard", "assumed")
     return [scope for scope in scopes if "%" in scope.span.text.partition("\n")[0]]
 

@@ -14,7 +14,7 @@ CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm", "clip_gradient
 
 
 def optimizer_in(step: Span | None) -> str | None:
-    """`optimizer` of `optimizer.step()` and of `scaler.step(optimizer)`."""
+    """Returns the name `optimizer` from `optimizer.step()` or `scaler.step(optimizer)`."""
     owner, given = plain_name(method_owner(step)), given_to(step)
     if given and step and (whole := statement_of(step)):
         around = ast.Module(statements.block_of(whole), [])
@@ -29,14 +29,14 @@ def clear_after(step: Span | None) -> Edits:
 
 
 def whole_statement(call: Span | None) -> Span | None:
-    """Its statement, if that does no more than make the call and perhaps keep its result."""
+    """Returns the call's statement, if it only makes the call and perhaps assigns the result."""
     statement = statement_of(call) if call else None
     is_all = statement and call and getattr(statement.node, "value", None) is call.node
     return statement if is_all else None
 
 
 def moved(call: Span | None, anchor: Span | None, *, after: bool = False) -> tuple[Edits, Edits]:
-    """The parts of a fix that puts a statement before another in the same function."""
+    """Returns the deletion and insertion that move a call before, or `after`, `anchor`."""
     statement = whole_statement(call)
     if statement is None or anchor is None or not in_same_function(statement, anchor):
         return (), ()

@@ -100,12 +100,13 @@ class UpdateRoundedAway(Rule):
 
 
 def _loss(optimizer: Optimizer, rounding: Rounding) -> str:
-    """How much is lost, if it is too much."""
+    """Describes how much of the update is rounded away, or returns "" if little is."""
     highest, name = max(optimizer.rates, default=0.0), code(optimizer.name)
     if len(rounding.shares) < _FEWEST_UPDATES or not highest:
         return ""
     if not optimizer.warms_up and highest >= 0.9 * rounding.peak:
-        # A schedule that has decayed by the later steps is no fault of the dtype.
+        # The first steps count by themselves too, so that a decayed rate is not blamed on the
+        # dtype.
         share = max(fmean(rounding.shares), fmean(rounding.shares[:_FEWEST_UPDATES]))
         text = f"at a rate of {highest:g}, a step of {name} changes {share:.0%} of those"
         return f"{text} that have a gradient" if share < _LEAST_SHARE else ""
@@ -131,7 +132,10 @@ def _is_narrow(span: Span) -> bool:
 
 
 def _choice_of_dtype(rounding: Rounding, measured: Measured) -> Span | None:
-    """On the way to the cast, or else the one setting that a framework may have gone by."""
+    """Finds where the 16-bit dtype was chosen.
+
+    It looks on the stack of the cast, then for a single setting that a framework may have read.
+    """
     for statement in statements_on(measured.facts(), rounding.typed):
         if hasattr(statement.node, "body"):
             continue

@@ -29,7 +29,7 @@ class Update:
 
 
 def updates_in(timeline: Timeline) -> Iterator[Update]:
-    """Each with the passes since the last that it used, and those that it could have."""
+    """Yields each update, with the backward passes that it used and those cleared before it."""
     passes: list[Pass] = []
     for event in timeline.events:
         weights = set(event.weights)
@@ -67,7 +67,7 @@ def lost_to_empty_steps(updates: list[Update]) -> list[Pass]:
 
 
 def lost_beside_others(updates: list[Update]) -> list[Pass]:
-    """Those of the place that loses most, if it does so as regularly as only a fault would."""
+    """Returns the lost passes of the line that loses most, if they are lost on most steps."""
     lost = [each for update in updates for each in update.lost if not each.left]
     lost = [each for each in lost if not each.event.has_other_use]
     if not lost:
@@ -79,7 +79,8 @@ def lost_beside_others(updates: list[Update]) -> list[Pass]:
     if len(counts) < 2 or len(counts) < 0.75 * len(updates) or len(lost) < 0.75 * len(used):
         return []
     if any(each.is_read for each in lost):
-        # Their reader may have kept them, unless the step takes the last of them as it comes.
+        # Code that read the gradients may have saved them. Report them only if the loss is regular
+        # and the step uses the remaining pass unaltered.
         is_regular = Counter(counts).most_common(1)[0][1] >= 0.75 * len(counts)
         if not (used and is_regular) or any(each.is_altered for each in used):
             return []

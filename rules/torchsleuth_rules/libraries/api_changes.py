@@ -13,11 +13,12 @@ _DISTRIBUTIONS = {"functorch": "torch", "pytorch_lightning": "pytorch-lightning"
 
 @dataclass(frozen=True)
 class Change:
-    """`name` went away or, with `keyword`, that argument of it did.
+    """A deprecation or removal of `name`, or of its argument `keyword`.
 
-    `instead` is a drop-in replacement if `exact`, and otherwise only the place to look. `since`
-    is a release from which it is one, unless it always was, and `caveat` what it then assumes.
-    A keyword may have `moved_to` another class. `decided_by` is the library of a base class.
+    `instead` is a drop-in replacement if `exact`, and otherwise only a pointer. `since` is the
+    first release in which the replacement works, and `caveat` is what it assumes. `moved_to` is the
+    class that takes the keyword now. `decided_by` is the library whose version counts, if the
+    change is in a base class from another library.
     """
 
     name: str
@@ -54,7 +55,7 @@ class Change:
 def renamed(
     package: str, pairs: str, deprecated: str = "", removed: str = "", since: str = ""
 ) -> list[Change]:
-    """`pairs` reads `old=new`, or `old~new` where the new one is called differently."""
+    """Builds changes from `old=new` pairs. `old~new` marks one that is not a drop-in."""
     split = (re.split("([=~])", pair) for pair in pairs.split())
     return [
         Change(f"{package}.{old}", new, deprecated, removed, exact=sign == "=", since=since)
@@ -63,7 +64,7 @@ def renamed(
 
 
 def keywords(names: Iterable[str], pairs: str, removed: str) -> list[Change]:
-    """As above; `old=` can simply be left out."""
+    """Builds keyword changes from pairs as in `renamed`. `old=` means: drop the argument."""
     split = [re.split("([=~])", pair) for pair in pairs.split()]
     return [
         Change(name, new, removed=removed, exact=sign == "=", keyword=old, since=removed)

@@ -1,4 +1,4 @@
-"""Replacing what a library has deprecated or removed."""
+"""Fixes that replace what a library has deprecated or removed."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _other_keyword(change: Change, call: Span, doubt: str | None) -> Fix | None:
 
 
 def _moved_keyword(change: Change, call: Span) -> Fix | None:
-    """Into the object that is passed as `args`, which becomes one of the class that takes it."""
+    """Moves the keyword to the object passed as `args`, changing its class if necessary."""
     value, given = arguments.argument(call, change.keyword), arguments.argument(call, "args")
     home = follow(given)[-1] if given else None
     if value is None or home is None or arguments.argument(home, change.instead):
@@ -94,7 +94,10 @@ def _other_name(change: Change, reference: Reference, doubt: str | None) -> Fix 
 
 
 def _is_quoted_or_matched(span: Span) -> bool:
-    """In `case np.int:` a bare name would be bound, and `f"{np.int=}"` prints its own text."""
+    """Whether the name is in a `case` pattern or an f-string, where replacing it is unsafe.
+
+    In `case np.int:` a bare name would be a capture, and `f"{np.int=}"` prints its own text.
+    """
     return any(isinstance(node, ast.pattern | ast.FormattedValue) for node in ancestors(span))
 
 

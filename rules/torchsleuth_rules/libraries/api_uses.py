@@ -21,7 +21,7 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import ancestors, child
 from torchsleuth_rules.support.scopes import is_only_imported
 
-# Python's and the libraries' own words for what is installed.
+# Names that code uses to test which release of a library is installed.
 _ASKING = ("__version__", "hasattr", "getattr", "find_spec", "TYPE_CHECKING")
 _LIBRARY_TEST = re.compile(r"version|available|_[LG][TE]_|\d_\d", re.IGNORECASE)
 _MOST_FOLLOWED = 100
@@ -31,7 +31,7 @@ _PACKAGES = {change.name.partition(".")[0] for change in _CHANGES}
 
 @cache
 def _changes_below() -> dict[str, list[Change]]:
-    """By each leading part of their names: `torch`, `torch.nn`, `torch.nn.NLLLoss2d`."""
+    """Indexes the changes by each prefix of their names, such as `torch` and `torch.nn`."""
     index = defaultdict(list)
     for change in _CHANGES:
         for prefix in accumulate(change.name.split("."), "{}.{}".format):
@@ -40,7 +40,7 @@ def _changes_below() -> dict[str, list[Change]]:
 
 
 def _spelled_in(syntax: Syntax, wanted: Callable[[Change], str]) -> Iterator[Change]:
-    """A search of the text, which spares nearly every file the walk of its tree."""
+    """Yields the changes named in the file's text. This saves walking most files' trees."""
     text = syntax.text
     if not any(package in text for package in _PACKAGES):
         return
@@ -53,7 +53,10 @@ def _spelled_in(syntax: Syntax, wanted: Callable[[Change], str]) -> Iterator[Cha
 
 
 def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change, Reference, Span]]:
-    """Each mention and the code to underline, but for those that check what is installed first."""
+    """Yields each use of a changed API and the code to underline.
+
+    Uses that are guarded by a version check or a `try` are skipped.
+    """
     files = filter(None, map(facts.syntax, facts.subjects))
     changes = dict.fromkeys(change for file in files for change in _spelled_in(file, wanted))
     by_name = defaultdict(list)
@@ -69,7 +72,7 @@ def uses(facts: Facts, wanted: Callable[[Change], str]) -> Iterator[tuple[Change
 
 
 def _is_supplied(name: str, facts: Facts) -> bool:
-    """Whether the project itself puts it back, as with `np.int = np.int32`."""
+    """Whether the project restores the removed name itself, as with `np.int = np.int32`."""
     word = name.rpartition(".")[2]
     signs = {f".{word} =", f".{word}=", f".{word},", f'"{word}",', f"'{word}',"}
     return any(
@@ -89,7 +92,10 @@ def _assigned_name(file: Syntax, node: ast.AST) -> str | None:
 
 
 def _is_the_librarys(span: Span) -> bool:
-    """Whether it is read, and `np` cannot be a parameter, say, or CuPy where that is installed."""
+    """Whether the expression is a read, and its first name (`np`) can only be the library.
+
+    The name might otherwise be a parameter, or CuPy imported as `np`.
+    """
     if not isinstance(span.node, ast.Name | ast.Attribute):
         return True
     return isinstance(span.node.ctx, ast.Load) and is_only_imported(first_word(span.text), span)
@@ -116,7 +122,7 @@ def _is_guarded(span: Span, facts: Facts) -> bool:
 
 
 def _asks_what_is_installed(test: Span, facts: Facts) -> bool:
-    """In its own words, or through the project's names and functions."""
+    """Whether a condition tests what is installed, directly or through the project's names."""
     flow, found = Flow(Index(facts.files, [test.file.path])), [test]
     for span in islice(found, _MOST_FOLLOWED):
         imported = facts.files[span.file.path].qualified_name(span.node) or ""

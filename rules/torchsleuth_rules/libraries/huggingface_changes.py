@@ -13,7 +13,9 @@ _CONFIGS = ("trl.SFTConfig", "trl.DPOConfig", "trl.GRPOConfig", "trl.RewardConfi
 
 
 def _of_arguments(pairs: str, removed: str, caveat: str = "") -> Iterator[Change]:
-    """TRL's configs inherit these, so the release of transformers decides."""
+    """Changes to `TrainingArguments`. TRL's configs inherit them, so transformers' version
+    counts.
+    """
     for change in keywords((*_ARGUMENTS, *_CONFIGS), pairs, removed):
         yield replace(change, decided_by="transformers", caveat=caveat)
 

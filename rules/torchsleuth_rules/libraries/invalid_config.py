@@ -104,7 +104,7 @@ class InvalidConfig(Rule):
         )
 
     def _unbuilt(self, failure: Failure) -> Finding | None:
-        """Hydra leaves out the traceback, so the `_target_` is the only place that is known."""
+        """Blames the `_target_` line, the only known place when Hydra omits the traceback."""
         target = re.compile(rf"^[^#]*_target_.*\b{failure.details['built']}\b")
         places = _lines_matching(target, failure.facts.project) if failure.facts else []
         return self.finding(
@@ -130,7 +130,7 @@ def _text(operation: Operation, name: str) -> str:
 
 
 def _is_shown(operation: Operation, failure: Failure, name: str) -> bool:
-    """Whether the run failed on what the source shows."""
+    """Whether the run failed on this config error that the interpreter found."""
     own, incident = _text(operation, "name"), failure.incident
     if re.search(_EXIT, incident.message):
         command = failure.facts.project.buffers.get(COMMAND_LINE, "") if failure.facts else ""
@@ -170,7 +170,7 @@ def _lines_matching(pattern: re.Pattern[str], project: Project) -> list[Location
 
 
 def _only_mention(name: str, failure: Failure) -> Location | None:
-    """A key that the code reads and the config lacks is not looked for."""
+    """Returns the one config line that mentions `name`. A missing key is not searched for."""
     if not (name and failure.facts) or re.match("Key '|Missing key", failure.incident.message):
         return None
     project = failure.facts.project

@@ -1,4 +1,4 @@
-"""What Lightning has removed. Its hooks and the Trainer's `gpus` are among the `contracts`."""
+"""What Lightning has removed. `contracts` covers its hooks and the Trainer's `gpus`."""
 
 from __future__ import annotations
 

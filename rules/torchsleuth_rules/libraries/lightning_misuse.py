@@ -59,7 +59,7 @@ class LightningMisuse(ContractRule):
     )
 
     def clues(self, failure: Failure) -> Iterator[Suspicion]:
-        """Outside `fit` it evaluates in inference mode, which `enable_grad` does not lift."""
+        """Blames a Trainer that evaluates in inference mode, which `enable_grad` does not lift."""
         facts, incident = failure.facts, failure.incident
         is_evaluating = any(_EVALUATING.search(frame.path) for frame in incident.frames)
         if facts is None or not is_evaluating or not _NEEDS_GRADIENTS.search(incident.message):

@@ -115,7 +115,7 @@ class ModelOutputUnpacking(Rule):
 
 
 def _unpacked_value(target: Span) -> Span | None:
-    """None for a loop over the keys, which may well be meant."""
+    """Returns the value that an assignment unpacks. A loop over the keys may be deliberate."""
     statement = statement_of(target)
     node = statement.node if statement else None
     is_unpacking = isinstance(target.node, ast.Tuple | ast.List) and isinstance(node, ast.Assign)
@@ -128,7 +128,7 @@ def _names(target: Span) -> list[str]:
 
 
 def _as_tuple(target: Span, value: Span, facts: Facts) -> Fix | None:
-    """A slice reads the values, whether the model returns a `ModelOutput` or a tuple."""
+    """Slices the output, which gives the values of both a `ModelOutput` and a tuple."""
     parts = getattr(target.node, "elts", [])
     if target.node not in targets(getattr(statement_of(target), "node", target.node)):
         return None
@@ -144,7 +144,7 @@ def _as_tuple(target: Span, value: Span, facts: Facts) -> Fix | None:
 
 
 def _nearest_unpacking(failure: Failure) -> Span | None:
-    """The last one that the interpreter saw before the line that raised."""
+    """Returns the last unpacking that the interpreter saw before the line that raised."""
     facts = failure.facts
     unpackings = [o for o in facts.operations(_UNPACK) if _unpacked_value(o.span)] if facts else []
     behind = _unpacking_behind(failure)

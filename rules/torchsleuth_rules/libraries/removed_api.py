@@ -157,7 +157,7 @@ class RemovedApi(ContractRule):
             yield from filter(None, map(self._byte_mask, fills))
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """Any slip of the pen reads like a name that is `unlisted`, so the source must show it."""
+        """Diagnoses an `unlisted` name only if the source confirms it: any typo reads the same."""
         name = failure.details.get("unlisted")
         if name is None or "name" in failure.details:
             return super().diagnose(failure)
@@ -165,7 +165,10 @@ class RemovedApi(ContractRule):
         return self.broken_contract(failure) or next(shown, None)
 
     def _real_spectrum(self, transform: Operation) -> Finding | None:
-        """A complex dtype is held as an unknown one, so a known one is real."""
+        """Reports `stft` of a real signal without `return_complex`.
+
+        The interpreter leaves complex dtypes unknown, so any known dtype is real.
+        """
         signal, span = transform.tensor("input"), transform.span
         keywords = {keyword.arg for keyword in getattr(span.node, "keywords", ())}
         is_chosen = keywords & {None, "return_complex"} or len(given_to(span)) > _STFT_OPTIONS

@@ -107,7 +107,7 @@ class StateDictMismatch(Rule):
         unexpected = [str(key) for key in saved.entries if key not in own.entries]
         strict = load.number("strict")
         is_strict = "strict" not in load.operands or bool(strict and strict.constant)
-        # Without `strict` a partial load is meant, but one that loads nothing is not.
+        # With `strict=False` a partial load is deliberate, but one that loads nothing is not.
         if not (missing or unexpected) or (not is_strict and len(missing) < len(own.entries)):
             return None
         if (key := _key_of_weights(saved, own)) is not None:
@@ -190,7 +190,7 @@ class StateDictMismatch(Rule):
 
 
 def _may_be_rewritten(load: Operation, saved: Mapping) -> bool:
-    """By code that cannot be seen, such as torch's own helper that strips a prefix in place."""
+    """Whether unseen code may have edited the checkpoint in place, say to strip a prefix."""
     calls = (o for o in earlier_operations(load) if o.discarded and is_opaque(o))
     given = (operand.value for call in calls for operand in call.operands.values())
     return any(isinstance(v, Mapping) and v.entries.keys() == saved.entries.keys() for v in given)
@@ -206,7 +206,7 @@ def _key_of_weights(saved: Mapping, own: Mapping) -> str | None:
 
 
 def _extra_prefix(missing: list[str], unexpected: list[str]) -> str:
-    """What the checkpoint's first key has in front of the model's first."""
+    """Returns the prefix that the checkpoint's first key has and the model's first key lacks."""
     if missing and unexpected and unexpected[0].endswith(f".{missing[0]}"):
         return unexpected[0].removesuffix(missing[0])
     return ""
@@ -247,7 +247,7 @@ def _strip(weights: Span, prefix: str) -> Fix | None:
 
 
 def _leave_out_head(load: Operation, saved: Mapping, own: Mapping) -> Fix | None:
-    """Only for a last layer of another width: any other difference is a wrong setting."""
+    """Skips the last layer, if it alone differs. Any other difference is a wrong setting."""
     head = str(list(own.entries)[-1]).rpartition(".")[0] + "."
     body = [
         (v, own.entries.get(k)) for k, v in saved.entries.items() if not str(k).startswith(head)

@@ -125,7 +125,8 @@ def _unpicklable(
         yield key, "a `pathlib` path"
     elif isinstance(value, Mapping) and depth < _DEEPEST:
         for name, entry in value.entries.items():
-            # A filter by type keeps or drops a path, and may not have been followed.
+            # Skip an optional path: a filter by type, which the interpreter may not have followed,
+            # could drop it.
             if name not in value.optional or not isinstance(entry, Text):
                 yield from _unpicklable(entry, key or name, depth + 1)
     elif isinstance(value, Sequence) and depth < _DEEPEST:

@@ -1,4 +1,4 @@
-"""What other libraries ask of the code that uses them.
+"""Requirements that other libraries place on the code that uses them.
 
-Each library lists its `CONTRACTS`, and `reporting` hands each to the rule that it names.
+Each library's module lists its `CONTRACTS`. `reporting` passes each to the rule that it names.
 """

@@ -1,4 +1,4 @@
-"""One thing that a library asks of its users, and a place that breaks it."""
+"""`Contract`, a requirement of a library, and `Fault`, a place that breaks one."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from torchsleuth.source.values import Span
 
 @dataclass(frozen=True)
 class Fault:
-    """It is one only from release `since` of the distribution `library`, if those are given.
+    """A place that breaks a contract, from release `since` of `library` if those are given.
 
-    `clue` is a word that its error holds, and `owner` the class that it is in. One that
-    `is_silent` raises nothing, and one that `is_idle` is in code that the project never runs.
+    `clue` is a word in the error that it raises, and `owner` is the class that contains it.
+    `is_silent` means that it raises nothing, and `is_idle` that the project never runs the code.
     """
 
     message: str
@@ -35,11 +35,11 @@ class Fault:
 
 @dataclass(frozen=True)
 class Contract:
-    """`errors` are patterns for how breaking it reads in a log.
+    """A requirement of a library. `errors` are patterns for the errors that breaking it raises.
 
-    Faults are looked for in the text of each file that has one of the `words`, in what the
-    interpreter saw, and last in what only a failed run shows. With `advice`, the errors mean
-    nothing else, and so are named even if no fault is found.
+    `in_file` searches each file that contains one of `words`, `in_traces` searches what the
+    interpreter saw, and last `in_run` searches a failed run. Set `advice` only if the errors can
+    have no other cause: they are then explained even when no fault is found.
     """
 
     rule: str

@@ -1,4 +1,4 @@
-"""einops's patterns that are wrong in themselves, and the slips that usually make them so."""
+"""Finds einops patterns that are invalid for any input, and fixes the usual slips."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _repairs(
         renamed = re.sub(rf"\b{added[0]}\b", lost[0], right)
         yield rewritten(f"{left}->{renamed}", f"`{added[0]}` and `{lost[0]}` are the same axis")
     elif "not in the pattern" in flaw:
-        # Which part of a group has that length is for the user to say.
+        # Only the user knows which axis has that length, so offer a fix for each.
         for axis in unsized:
             renaming = rename_keyword(call.span, named, axis)
             yield make_fix(f"Give it to `{axis}`", renaming, assumption=f"it is `{axis}`'s length")

@@ -37,9 +37,9 @@ _TAKE_ARRAYS = re.compile(
     r"torch\.(?:tensor|as_tensor|from_numpy|\w*Tensor)|python\.attribute"
     r"|numpy\.(?:array|asarray|reshape|expand_dims|atleast_2d)"
 )
-# They assert that the action is in their space, which no tensor is.
+# These tasks assert that the action is in their action space, which a tensor never is.
 _STRICT_TASKS = ("CartPole-", "MountainCar-", "LunarLander-")
-# The empty `info` is the second row, or the pair itself does not make an array.
+# Errors that only `(observation, info)` gives: an empty second row, or a ragged pair.
 _SURELY_THE_PAIR = r"sequence of length \d+ at dim \d \(got 0\)|shape was \((?:1, )?2,\) \+ inhomo"
 _RAGGED = r"setting an array element with a sequence|expected sequence of length"
 _MOST_FOLLOWED = 60
@@ -55,7 +55,7 @@ def _pairs_as_observations(facts: Facts) -> Iterator[Fault]:
 
 
 def reset_behind(value: Value, depth: int = 2) -> Span | None:
-    """If it is the very pair, or a list around that."""
+    """Returns the `reset` call if `value` is the pair that it returned, or a list around it."""
     if not isinstance(value, Sequence):
         return None
     last = value.origins[-1] if value.origins else None
@@ -82,7 +82,7 @@ def _pair_in_run(failure: Failure) -> Iterator[Fault]:
         return
     resets = [*filter(_is_whole_reset, _unchanged_sources(statement, failure, facts))]
     if not resets and re.search(_RAGGED, failure.incident.message):
-        # It went into a replay buffer among true observations.
+        # The pair may have gone into a replay buffer among real observations.
         steps = (reset for reset in facts.operations(_RESET) if reset.trace.is_script)
         ran = (reset.span for reset in steps if reset.trace.path == failure.stack[0].path)
         resets = [*filter(_is_whole_reset, ran)]
@@ -93,7 +93,7 @@ def _pair_in_run(failure: Failure) -> Iterator[Fault]:
 
 
 def _unchanged_sources(statement: Span, failure: Failure, facts: Facts) -> Iterator[Span]:
-    """What the statement reads, back through assignments and arguments."""
+    """Yields what the statement reads, followed back through assignments and arguments."""
     flow = Flow(Index(facts.files, [place.path for place in failure.stack]))
     parts = (child(statement, node) for node in ast.walk(statement.node))
     found = [Link(part, (), "same") for part in parts if _is_read(part)]
@@ -109,7 +109,7 @@ def _is_read(span: Span) -> bool:
 
 
 def _is_whole_reset(call: Span) -> bool:
-    """Whether it is an environment's `reset`, and nothing takes the pair apart."""
+    """Whether the call is a `reset` whose result is never unpacked or indexed."""
     around = parent(call)
     if last_name(call.node) != "reset" or not method_owner(call):
         return False
@@ -139,7 +139,10 @@ def _makes_four_of_five(step: Span) -> bool:
 
 
 def _unpackings_in_wrappers(file: Syntax, facts: Facts) -> Iterator[Fault]:
-    """Unless the project has an adapter to the old results, which they may well be around."""
+    """Finds Gymnasium wrappers that unpack four values from `self.env.step`.
+
+    Nothing is reported if the project has an adapter to the old API, as they may be wrapping it.
+    """
     if any(_makes_four_of_five(method) for method, _ in _own_methods("step", facts)):
         return
     for cls in (node for node in file.statements() if isinstance(node, ast.ClassDef)):
@@ -151,7 +154,7 @@ def _unpackings_in_wrappers(file: Syntax, facts: Facts) -> Iterator[Fault]:
 
 
 def _names_for(call: Span) -> list[Span]:
-    """Those that its result is unpacked into."""
+    """Returns the targets that the call's result is unpacked into."""
     around = parent(call)
     target = around.targets[0] if isinstance(around, ast.Assign) else None
     nodes = target.elts if isinstance(target, ast.Tuple | ast.List) else []
@@ -159,7 +162,7 @@ def _names_for(call: Span) -> list[Span]:
 
 
 def _four_of_five(step: Span, either: str, place: Location | None = None) -> Fault | None:
-    """`place` is where a statement that a log only quotes was."""
+    """Reports a `step` unpacked into four names. `place` locates code quoted from a log."""
     names, statement = _names_for(step), statement_of(step)
     if len(names) != 4 or statement is None:
         return None
@@ -173,7 +176,7 @@ def _four_of_five(step: Span, either: str, place: Location | None = None) -> Fau
 
 
 def _both_ends(done: Span, either: str) -> Fix | None:
-    """With `terminated` alone, an episode that runs out of time would never end."""
+    """Sets `done` from `terminated` and `truncated`, so that timeouts still end an episode."""
     words = getattr(done.file, "words", ())
     if isinstance(done.node, ast.Name) and done.text == "_":
         return edits.make_fix("Take five values", [_edit(done, "_, _")], assumption="none is used")
@@ -191,7 +194,7 @@ def _edit(span: Span, text: str) -> Edit:
 
 
 def _unpacking_in_run(failure: Failure) -> Iterator[Fault]:
-    """The environment is older or newer than the code, whichever of the two is the project's."""
+    """Explains an unpacking error: the environment's API is older or newer than its caller's."""
     statement, message, site = raised_statement(failure), failure.incident.message, failure.site
     is_own = all(frame.is_user for frame in failure.incident.frames[-1:])
     counts = [int(count) for count in re.findall(r"(?:expected|got) (\d+)", message[:200])]
@@ -214,7 +217,7 @@ def _unpacking_in_run(failure: Failure) -> Iterator[Fault]:
 
 
 def _own_methods(name: str, facts: Facts) -> Iterator[tuple[Span, Span]]:
-    """Those of the project's environments and wrappers, each with its class."""
+    """Yields (method, class) for each `name` method of the project's environments and wrappers."""
     for file in facts.files.mentioning([f"def {name}("]):
         for cls in (node for node in file.statements() if isinstance(node, ast.ClassDef)):
             if any((file.qualified_name(base) or "").startswith("gym") for base in cls.bases):
@@ -261,7 +264,7 @@ def _unseeded_resets(failure: Failure) -> Iterator[Fault]:
 def _seedings(facts: Facts) -> Iterator[Fault]:
     for call in facts.operations("?.seed"):
         is_plain = call.context.sure and not call.context.within("try")
-        # Atari's environments still have the method, which Gym's wrappers pass on.
+        # Skip Atari environments: they still have `seed`, and Gym's wrappers forward it.
         if is_plain and call.layer and "<observation>" in call.layer.attributes:
             yield _seeding(call.span)
 
@@ -277,7 +280,10 @@ def _seeding(call: Span) -> Fault:
 
 
 def _calls_in_run(failure: Failure, method: str) -> list[Span]:
-    """Those in the failing statement, if the project uses Gym and its source is at hand."""
+    """Returns the failing statement's calls of `method`, if the project uses Gym.
+
+    A statement that is only quoted in a log gives none.
+    """
     statement = raised_statement(failure)
     uses_gym = failure.facts is not None and failure.facts.files.mentions("gym")
     return (

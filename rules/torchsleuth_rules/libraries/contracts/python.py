@@ -1,4 +1,4 @@
-"""Where Python itself is sure to raise on the way that a script takes."""
+"""Finds errors that Python itself is sure to raise on the path that a script takes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _KINDS = ("call-mismatch", "wrong-type", "missing-key")
 
 
 def _errors(facts: Facts) -> Iterator[Fault]:
-    """Only the first of a run, as the others may follow from it, or from any earlier conflict."""
+    """Yields only a trace's first conflict, as later ones may be its consequences."""
     for conflict in facts.conflicts(*_KINDS):
         call = conflict.operation
         is_first = all(other.operation.order >= call.order for other in call.trace.conflicts)
@@ -30,18 +30,21 @@ def _is_beyond_doubt(conflict: Conflict) -> bool:
     call = conflict.operation
     if conflict.kind == "call-mismatch":
         function = call.value("function")
-        # Among several bases, the order that `super` goes by is only approximated.
+        # With multiple inheritance, the interpreter only approximates the order `super` uses.
         is_direct = not call.span.text.startswith("super(")
         return is_direct and isinstance(function, Function) and _is_as_written(function)
     if conflict.kind == "missing-key":
         return bool(_key_meant(call))
     given = call.operands.get("value")
-    # Any other None may be one that code out of sight has replaced.
+    # Trust only the `None` of a switched-off parameter: unseen code may replace any other.
     return given is None or _switched_off_by(given) is not None
 
 
 def _key_meant(lookup: Operation) -> str | None:
-    """A registry may be filled out of sight, so only a written key that is nearly right counts."""
+    """Returns the existing key that a literal key is a typo of.
+
+    A key that is merely absent does not count, as unseen code may fill a registry.
+    """
     key, entries = literal_at(lookup.operands["key"].span), lookup.value("input")
     if not isinstance(key, str) or not isinstance(entries, Mapping):
         return None
@@ -50,13 +53,17 @@ def _key_meant(lookup: Operation) -> str | None:
 
 
 def _switched_off_by(given: Operand) -> Span | None:
-    """The layer that lacks this parameter, as with `bias=False`."""
+    """Returns the layer whose missing parameter this `None` is, as with `bias=False`."""
     origins = given.value.origins if is_none(given.value) else ()
     return next((origin.span for origin in origins if origin.note.endswith(".__init__")), None)
 
 
 def _is_as_written(function: Function) -> bool:
-    """No decorator or metaclass passes arguments for it, and it is no fallback for an import."""
+    """Whether the function's signature can be trusted.
+
+    It cannot if a class decorator or metaclass may pass arguments, or if the function is a fallback
+    in an `except` block.
+    """
     around = ancestors(function.span)
     classes = [node for node in around if isinstance(node, ast.ClassDef)]
     is_altered = any(cls.decorator_list or cls.keywords for cls in classes)

@@ -33,7 +33,7 @@ _MOST_OTHERS = 3
 
 
 class ContractRule(Rule):
-    """It takes up the contracts that bear its name, and their errors join its signatures."""
+    """A rule that checks the contracts that name it, and adds their errors to its signatures."""
 
     contracts: ClassVar[tuple[Contract, ...]] = ()
 
@@ -50,7 +50,7 @@ class ContractRule(Rule):
         return broken if broken or "contract" in failure.details else super().diagnose(failure)
 
     def concern(self, failure: Failure) -> Property | None:
-        """A contract names its own place, which is in no operand."""
+        """Returns no property to trace if a contract has already placed the fault."""
         return None if self.concerns is None or self.broken_contract(failure) else self.concerns
 
     def broken_contract(self, failure: Failure) -> Finding | None:
@@ -74,7 +74,10 @@ class ContractRule(Rule):
 
 
 def broken_in_source(rule: Rule, facts: Facts) -> Iterator[Finding]:
-    """For any rule's `check`. One that is no `ContractRule` reads the errors in its own way."""
+    """Yields findings for the rule's contracts. Any rule's `check` may call this.
+
+    A rule that is not a `ContractRule` matches the errors with its own signatures.
+    """
     files = [*filter(None, map(facts.syntax, facts.subjects))]
     for contract in (contract for contract in _CONTRACTS if contract.rule == rule.name):
         near = (file for file in files if any(word in file.text for word in contract.words))
@@ -85,7 +88,10 @@ def broken_in_source(rule: Rule, facts: Facts) -> Iterator[Finding]:
 
 
 def is_placed_by_contract(rule: Rule, failure: Failure) -> bool:
-    """For a rule that is no `ContractRule`. Such a message is true on its own line only."""
+    """Whether the first suspect is a contract's finding, away from the line that raises.
+
+    Its message is true only on its own line. For rules that are not a `ContractRule`.
+    """
     apart = [found for found in failure.suspects[:1] if found.location != found.raised_at]
     broken = broken_in_source(rule, failure.facts) if apart and failure.facts else ()
     return any(found.location == apart[0].location for found in broken)
@@ -103,7 +109,7 @@ def _finding(rule: Rule, fault: Fault, contract: Contract) -> Finding:
 
 
 def _severity(fault: Fault, facts: Facts) -> Severity | None:
-    """None if the release that would run allows it."""
+    """Returns the fault's severity, or `None` if the release that would run allows the code."""
     if fault.since:
         since, versions = parse_version(fault.since), facts.versions
         spellings = dict.fromkeys((fault.library, fault.library.replace("-", "_")))
@@ -117,7 +123,7 @@ def _severity(fault: Fault, facts: Facts) -> Severity | None:
 
 
 def _faults_behind(contract: Contract, failure: Failure, message: str) -> list[Fault]:
-    """The run has shown which release is installed, so none is asked for."""
+    """Returns the faults that fit the error. Versions are not checked: the run has failed."""
 
     def fits(fault: Fault) -> bool:
         raised, site = fault.raised_at, failure.site
@@ -133,7 +139,7 @@ def _faults_behind(contract: Contract, failure: Failure, message: str) -> list[F
 
 
 def _likeliest(faults: list[Fault], failure: Failure, message: str) -> list[Fault]:
-    """Those in a class that the error names, else in one that the failed script builds."""
+    """Prefers faults in a class that the error names, then in one that the failed script builds."""
     started = {place.path for place in failure.stack}
     traces = failure.facts.traces if failure.facts else ()
     scripts = [trace for trace in traces if trace.is_script and trace.path in started]

@@ -45,7 +45,7 @@ def _name(step: Span) -> str:
 
 
 def _is_second_version(step: Span) -> bool:
-    """Its conversions pass on what they are not made for."""
+    """Whether the step is from `transforms.v2`, whose conversions pass other types through."""
     return ".v2." in library_name(step)
 
 
@@ -102,7 +102,7 @@ def _unscaled(step: Span) -> Fault:
 
 
 def _unconverted(failure: Failure) -> Iterator[Fault]:
-    """Only a run shows whether the first step is given an image or a tensor."""
+    """Finds a pipeline that is given the wrong type, image or tensor, which only a run shows."""
     files = failure.facts.files.mentioning(["Compose"]) if failure.facts else ()
     is_tensor = "torch.Tensor" in failure.incident.message
     for steps in (steps for file in files for steps in _pipelines(file)):

@@ -1,4 +1,7 @@
-"""Lightning, under either of its names. The text shows these faults whoever builds the classes."""
+"""Contracts of `lightning` and `pytorch_lightning`.
+
+They are checked in the source text, so it does not matter what instantiates the classes.
+"""
 
 from torchsleuth_rules.libraries.contracts.lightning import (
     checkpoints,

@@ -1,4 +1,4 @@
-"""The Trainer's `gpus`, which two arguments have replaced."""
+"""The Trainer's `gpus` argument, which `accelerator` and `devices` have replaced."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _gpus(file: Syntax, facts: Facts) -> Iterator[Fault]:
 
 
 def _is_chosen(call: Span) -> bool:
-    """Whether the code around it may be allowing for either release."""
+    """Whether the call is inside a `try` or a version check."""
     around = ancestors(call)
     tests = (ast.unparse(node.test).lower() for node in around if isinstance(node, ast.If))
     return ast.Try in map(type, around) or any("version" in test for test in tests)

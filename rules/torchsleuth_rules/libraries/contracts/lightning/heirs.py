@@ -26,7 +26,10 @@ Kind = Literal["module", "data", "callback"]
 
 @dataclass(frozen=True)
 class Heir:
-    """`lineage` is the class and its bases in the project. It `is_open` if another is unknown."""
+    """A project class that derives from a Lightning module, data module or callback.
+
+    `lineage` is the class and its bases in the project. `is_open` means that some base is unknown.
+    """
 
     kind: Kind
     package: str
@@ -44,7 +47,7 @@ class Heir:
 
     @property
     def methods(self) -> dict[str, Span]:
-        """Its own, but for those that a decorator may have changed."""
+        """The class's own methods, except those that a decorator may have changed."""
         return {
             node.name: child(self.span, node)
             for node in vars(self.span.node)["body"]
@@ -56,7 +59,11 @@ class Heir:
         return any(word in cls.text for cls in self.lineage)
 
     def placed(self, fault: Fault, since: str = "") -> Fault:
-        """A module that nothing trains may be kept only for its weights."""
+        """Attaches the fault to this class.
+
+        It is marked idle if the project never trains, as the class may be kept only for its
+        weights.
+        """
         trains = any(map(self.facts.files.mentions, ("Trainer", "LightningCLI", ".fit(")))
         library = PACKAGES[self.package]
         return replace(fault, owner=self.span, library=library, since=since, is_idle=not trains)
@@ -86,7 +93,7 @@ def heir_at(cls: Span, facts: Facts) -> Heir | None:
 
 
 def class_named(name: Span, facts: Facts) -> Span | None:
-    """The one class of the project that a name can stand for."""
+    """Returns the project class that a name refers to, if there is exactly one candidate."""
     file = facts.files[name.file.path]
     imported = file.qualified_name(name.node)
     word = imported.rpartition(".")[2] if imported else last_name(name.node)
@@ -105,7 +112,7 @@ def class_named(name: Span, facts: Facts) -> Span | None:
 
 
 def package_of(name: Span) -> str:
-    """Which of Lightning's two packages it is from, if any."""
+    """Returns which of Lightning's two packages the name comes from, or "" for neither."""
     imported = name.file.qualified_name(name.node) if isinstance(name.file, Syntax) else None
     top = (imported or "").partition(".")[0]
     return top if top in PACKAGES else ""
@@ -121,7 +128,7 @@ def returned_by(function: Span) -> list[Span]:
 
 
 def is_called_by_hand(method: str, facts: Facts) -> bool:
-    """The project's own call may pass and expect what it likes."""
+    """Whether the project calls the hook itself, in which case any signature may be right."""
     call = re.compile(rf"(?<!super\(\))\.{method}\(")
     return any(call.search(file.text) for file in facts.files.mentioning([f".{method}("]))
 

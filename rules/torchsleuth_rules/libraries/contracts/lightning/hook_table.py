@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchsleuth_rules.libraries.contracts.lightning.heirs import Kind
 
 _LOOPS = ("validation", "test", "predict")
-# `name?` is passed only sometimes, and `name=` by keyword.
+# Each hook's arguments. `name?` is passed only sometimes, and `name=` by keyword.
 _EVERYWHERE = {"setup": "stage=", "teardown": "stage="}
 _EVENTS = {
     **{f"on_{stage}_{end}": "" for stage in ("fit", "train", *_LOOPS) for end in ("start", "end")},
@@ -43,18 +43,18 @@ HOOKS: dict[Kind, dict[str, str]] = {
     "data": {**_EVERYWHERE, **_DATA},
     "callback": {name: f"trainer pl_module {given}" for name, given in _OF_CALLBACKS.items()},
 }
-# What earlier releases also passed.
+# Arguments that earlier releases also passed to hooks.
 RETIRED = frozenset(
     {"optimizer_idx", "opt_idx", "dataloader_idx", "outputs", "unused", "hiddens"}
     | {"on_tpu", "using_native_amp", "using_lbfgs"}
 )
-# With the stage that each ended. Defining one raises.
+# Removed hooks, each with its stage. Defining one raises an error.
 EPOCH_ENDS = {
     "training_epoch_end": "train",
     "validation_epoch_end": "validation",
     "test_epoch_end": "test",
 }
-# With what has taken their place. Defining one does nothing.
+# Hooks that are silently ignored, each with its replacement.
 NEVER_CALLED = {
     "training_step_end": "on_train_batch_end",
     "validation_step_end": "on_validation_batch_end",

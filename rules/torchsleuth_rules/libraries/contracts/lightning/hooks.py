@@ -61,7 +61,7 @@ def _removed(file: Syntax, facts: Facts) -> Iterator[Fault]:
 
 
 def _collecting(heir: Heir, method: Span, stage: str) -> Fix | None:
-    """Makes it the hook that takes no outputs, and has two others gather those."""
+    """Rewrites the method as `on_<stage>_epoch_end`, adding hooks to collect its outputs."""
     name, given = f"on_{stage}_epoch_end", _parameters(method)
     if name != name_of(method) and (heir.mentions(name) or heir.mentions(f".{name_of(method)}")):
         return None
@@ -112,7 +112,10 @@ def _takes(method: Span, passed: list[str]) -> bool:
 
 
 def _resigned(method: Span, passed: list[str]) -> Fix | None:
-    """Parameters keep their own names, and one that the body reads keeps its default as a local."""
+    """Changes the hook's signature to fit the arguments that Lightning passes.
+
+    Parameters keep their names. A dropped one that the body reads becomes a local with its default.
+    """
     wanted = [word.rstrip("?=") for word in passed]
     own = [one.arg for one in _parameters(method)]
     kept = [name for name in own if name in wanted or name not in RETIRED]
@@ -153,7 +156,7 @@ def _several_loaders(facts: Facts) -> Iterator[Fault]:
 
 
 def _loader_index(failure: Failure) -> Iterator[Fault]:
-    """For when only a run shows how many loaders there are."""
+    """Reports the hook named in the error, for when the number of loaders shows only in a run."""
     named = re.search(r"(\w+)\.(\w+)\(\)", failure.incident.message[:1000])
     if named and failure.facts:
         for file in failure.facts.files.mentioning([f"def {named[2]}("]):
@@ -176,7 +179,7 @@ def _without_loader_index(heir: Heir, name: str) -> Iterator[Fault]:
 
 
 def _missing(failure: Failure) -> Iterator[Fault]:
-    """A method that is spelled nearly like the hook, or else the class that lacks it."""
+    """Blames a method spelled nearly like the missing hook, or else the class that lacks it."""
     named = re.search(r"No .?(\w+)\(\)", failure.incident.message[:1000])
     if not (named and failure.facts):
         return
@@ -203,7 +206,7 @@ def _parameters(method: Span) -> list[ast.arg]:
 
 
 def _first_statement(method: Span) -> Span:
-    """After the docstring."""
+    """Returns the method's first statement after its docstring."""
     first, *rest = vars(method.node)["body"]
     is_text = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
     return child(method, rest[0] if is_text and rest else first)
@@ -220,7 +223,7 @@ def _renamed(method: Span, name: str) -> Edits:
 
 
 def _with_parameters(method: Span, names: list[str]) -> Edits:
-    """In the place of those that can be passed by position. Annotations stay, defaults do not."""
+    """Replaces the positional parameters with `names`. Annotations stay; defaults do not."""
     signature: ast.arguments = vars(method.node)["args"]
     if signature.posonlyargs or not signature.args:
         return ()

@@ -1,4 +1,7 @@
-"""`lightning` and `pytorch_lightning` are two copies, and a Trainer knows only its own classes."""
+"""Finds mixed imports of `lightning` and `pytorch_lightning`.
+
+They are separate copies of one library, and a Trainer accepts only its own package's classes.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ _SPELLED = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_ligh
 
 
 def _mixed(file: Syntax, facts: Facts) -> Iterator[Fault]:
-    """Only what a Trainer is given counts: any other module may be a mere `nn.Module` here."""
+    """Finds a model that is passed to a Trainer from the other package.
+
+    Other modules do not count, as they may be used only as an `nn.Module`.
+    """
     if not any(package in file.text for package in PACKAGES):
         return
     for call in calls_in(file.span(file.tree), "fit", "validate", "test", "predict"):
@@ -43,7 +49,7 @@ def _mixed(file: Syntax, facts: Facts) -> Iterator[Fault]:
 
 
 def _imported_at(built: Span, facts: Facts) -> Span | None:
-    """Where the class that the call builds names Lightning's as its base."""
+    """Returns the Lightning base class, as written, of the class that the call builds."""
     callee = called(built)
     cls = class_named(callee, facts) if callee else None
     heir = heir_at(cls, facts) if cls else None
@@ -60,7 +66,7 @@ def _faults(name: Span, package: str, trainer: Span) -> Iterator[Fault]:
         for statement in name.file.import_statements
         if any((one.asname or one.name.partition(".")[0]) == root for one in statement.names)
     ]
-    # Several imports of one name choose between the packages as the program runs.
+    # A name that is imported conditionally or twice may be either package at run time.
     if len(statements) == 1 and not isinstance(parent(statements[0]), ast.Try | ast.If):
         yield _fault(statements[0], package_of(name), package, trainer)
 
@@ -86,7 +92,7 @@ def _switched(statement: Span, package: str) -> Fix | None:
 
 
 def _any_other_import(failure: Failure) -> Iterator[Fault]:
-    """The traceback shows whose Trainer it was."""
+    """Blames each import of the package other than the Trainer's, which the traceback shows."""
     paths = " ".join(frame.path for frame in failure.incident.frames if not frame.is_user)
     package = "pytorch_lightning" if "pytorch_lightning" in paths else "lightning"
     (other,) = PACKAGES.keys() - {package}

@@ -27,7 +27,7 @@ _LIGHTNINGS_OWN = re.compile(r"epoch$|step$|lr-|.*/dataloader_idx_\d+$")
 _MONITORED = re.compile(r"(?:on metric |monitor=)[`']?(?P<key>[^`']{1,200}?)(?:[`']| which)")
 _AVAILABLE = re.compile(r"(?:following|metrics are|returned\s+metrics):(.{0,2000}?)(?:\]|$)", re.S)
 _MOST_LISTED = 6
-# A metric is written past `log`, or that is called under another name.
+# Signs that a metric is recorded without `log`, or that `log` is called through an alias.
 _LOGGING_UNSEEN = (
     *("callback_metrics[", "callback_metrics.update(", "callback_metrics |="),
     *(f"self.{name}{end}" for name in ("log", "log_dict") for end in (",", ")", "\n", "\r")),
@@ -35,7 +35,7 @@ _LOGGING_UNSEEN = (
 
 
 def logged_by(code_with_logs: Span) -> set[str] | None:
-    """The names that it logs, with `*` for a field of an f-string; None if one is unknown."""
+    """Returns the logged names, with `*` for an f-string field, or `None` if any is unknown."""
     names: set[str] = set()
     for call in calls_in(code_with_logs, "log", "log_dict"):
         given = argument(call, "name" if last_name(call.node) == "log" else "dictionary", 0)
@@ -68,7 +68,7 @@ def _monitors(file: Syntax) -> Iterator[Span]:
 
 
 def _all_logged(facts: Facts) -> set[str] | None:
-    """None unless the project's own modules are all that could log."""
+    """Returns every metric that the project logs, or `None` if some may be out of sight."""
     files = facts.files.mentioning(["LightningModule"])
     modules = [heir for file in files for heir in heirs_in(file, facts, "module")]
     if any(heir.is_open for heir in modules) or any(map(facts.files.mentions, _LOGGING_UNSEEN)):
@@ -117,7 +117,10 @@ def _not_available(failure: Failure) -> Iterator[Fault]:
 def _fault(
     span: Span, key: str, logged: Collection[str], library: str = "", since: str = ""
 ) -> Fault:
-    """Another stage's metric, or one that goes the other way, would only stop the error."""
+    """Reports an unlogged metric. Fixes suggest only those of the same stage and measure.
+
+    Switching to another stage, or from a loss to an accuracy, would only hide the error.
+    """
     stage, measure = key.lower()[:3], _measure(key)
     whole = (name for name in logged if "*" not in name)
     alike = [n for n in whole if n.lower()[:3] == stage and _measure(n) == measure]
@@ -131,7 +134,7 @@ def _fault(
 
 
 def _measure(name: str) -> str:
-    """`acc` for `val_acc` and `valid/accuracy`."""
+    """Returns what a metric measures: `acc` for both `val_acc` and `valid/accuracy`."""
     words = re.findall(r"[^\W_]+", re.sub(r"_(?:epoch|step)$", "", name.lower()))
     return words[-1][:3] if words else ""
 

@@ -34,7 +34,7 @@ _TRAINERS = ("lightning.Trainer", "lightning.pytorch.Trainer", "pytorch_lightnin
 
 
 def _automatic_modules(file: Syntax, facts: Facts, method: str) -> Iterator[tuple[Heir, Span]]:
-    """With their own method of that name, if its result goes to Lightning and to nothing else."""
+    """Yields (class, method) under automatic optimization, if only Lightning calls `method`."""
     for heir in heirs_in(file, facts, "module"):
         own = heir.methods.get(method)
         if own and not facts.files.mentions(f".{method}(") and _is_automatic(heir):
@@ -42,7 +42,10 @@ def _automatic_modules(file: Syntax, facts: Facts, method: str) -> Iterator[tupl
 
 
 def _is_automatic(heir: Heir) -> bool:
-    """Whether nothing switches it off: the class, a base, a subclass or code outside any class."""
+    """Whether `automatic_optimization` is sure to stay on for this class.
+
+    The class, a base, a subclass or code outside any class could switch it off.
+    """
     for file in heir.facts.files.mentioning([_SWITCH]):
         for node in file.nodes_mentioning({_SWITCH}):
             is_default = isinstance(node, ast.Assign) and ast.unparse(node.value) == "True"
@@ -152,7 +155,7 @@ def _monitored(scheduler: Span, heir: Heir) -> Fix | None:
 
 
 def _validation_loss(heir: Heir) -> str:
-    """The only loss that validation logs or, without validation, that training does."""
+    """Returns the one loss that validation logs, or training if there is no validation."""
     step = heir.methods.get("validation_step") or heir.methods.get("training_step")
     names = {name for name in (logged_by(step) or () if step else ()) if "loss" in name.lower()}
     return names.pop() if len(names) == 1 and re.fullmatch(r"[\w/.-]+", min(names)) else ""
@@ -180,7 +183,7 @@ def _switched_off(heir: Heir) -> Fix | None:
 
 
 def _hand_stepped(failure: Failure) -> Iterator[Fault]:
-    """The steps are written out already, so only the switch is missing."""
+    """Finds modules that step their optimizers but leave automatic optimization on."""
     facts = failure.facts
     for file in facts.files.mentioning([".optimizers("]) if facts else ():
         for heir, step in _automatic_modules(file, facts, "training_step") if facts else ():
@@ -204,7 +207,7 @@ def _items(span: Span) -> list[Span]:
 
 
 def _keys(span: Span) -> dict[str, Span]:
-    """Those of a dictionary that is written out in full."""
+    """Returns the keys of a dictionary literal, or nothing unless all are constants."""
     nodes = span.node.keys if isinstance(span.node, ast.Dict) else []
     keys = {n.value: child(span, n) for n in nodes if isinstance(n, ast.Constant)}
     return {str(name): key for name, key in keys.items()} if len(keys) == len(nodes) else {}
@@ -221,7 +224,7 @@ def _rekeyed(key: Span, name: str) -> Fix | None:
 
 
 def _made_by(span: Span) -> str:
-    """Nothing if its function gives the name several values."""
+    """Returns the library call that made the value, or "" if its name is assigned repeatedly."""
     function = next((n for n in ancestors(span) if isinstance(n, ast.FunctionDef)), span.node)
     assigned = (t for s in own_statements(function) for t in getattr(s, "targets", ()))
     is_single = sum(ast.unparse(target) == span.text for target in assigned) <= 1

@@ -16,7 +16,7 @@ from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.places import ancestors, child, function_of
 from torchsleuth_rules.support.statements import delete_statement, replace_statement
 
-# With the release since which each has no setter.
+# Read-only properties, each with the first release in which it has no setter.
 _READ_ONLY = {
     "hparams": "1.3",
     **dict.fromkeys(("device", "dtype", "current_epoch", "global_step", "logger"), "1.2"),

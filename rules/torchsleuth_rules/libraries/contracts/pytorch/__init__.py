@@ -1,6 +1,6 @@
-"""What torch itself asks of its users, where no shapes are needed to see it.
+"""Requirements of torch itself that can be checked without shapes.
 
-A contract that lists no errors leaves a failed run to the rules and to blame, which try edits.
+If a contract lists no errors, a failed run is left to the rules and to blame, which try edits.
 """
 
 from torchsleuth_rules.libraries.contracts.pytorch import (

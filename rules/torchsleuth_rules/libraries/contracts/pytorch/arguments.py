@@ -1,4 +1,4 @@
-"""Settings that a layer refuses, and arrays, tensors and paths that are taken for one another."""
+"""Finds settings that a layer refuses, and mix-ups of arrays, tensors and paths."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What only a leaf, only a tensor with a gradient, or no tensor at all can be used for."""
+"""Finds calls that need a leaf, a tensor with a gradient or a plain value, and get another."""
 
 from __future__ import annotations
 

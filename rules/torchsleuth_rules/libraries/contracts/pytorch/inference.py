@@ -12,7 +12,7 @@ from torchsleuth_rules.libraries.contracts.pytorch.calls import faults
 from torchsleuth_rules.support.places import ancestors
 from torchsleuth_rules.support.wording import code
 
-# A cast or a reshape may give back a tensor that was made outside.
+# Operations that always make a new tensor. A cast or reshape may return one made outside.
 _ALWAYS_NEW = {
     *("add", "sub", "mul", "div", "matmul", "cat", "stack", "clone", "mean", "sum", "exp"),
     *("linear", "conv1d", "conv2d", "embedding", "layer_norm", "batch_norm", "normalize"),

@@ -82,7 +82,7 @@ def _division_behind(given: Span, call: Operation, facts: Facts) -> Span | None:
 
 
 def _needless(call: Operation) -> Iterator[tuple[str, str, str]]:
-    """The arguments that others rule out: each with the reason, and the release that began to."""
+    """Yields (argument, reason, first release) for each argument that another rules out."""
 
     def is_object(name: str) -> bool:
         return isinstance(call.value(name), Instance | Sequence)
@@ -191,7 +191,10 @@ def _subscripts(step: Operation) -> tuple[Value | None, ...]:
 
 
 def _only_slices(step: Operation) -> bool:
-    """An integer may take the reversed axis away, and an array of indices makes a copy."""
+    """Whether the step only slices, and so keeps a negative stride.
+
+    An integer index may remove the reversed axis, and an array of indices makes a copy.
+    """
     parts = _subscripts(step) if step.name == "operator.getitem" else (None,)
     return all(isinstance(part, Slice | Constant) for part in parts)
 
@@ -201,7 +204,7 @@ def _reverses(step: Operation) -> bool:
     if array is None or array.library != "numpy" or array.presumed:
         return False
     if any(size.constant == 1 for size in array.shape.dims):
-        return False  # That axis may be the one, and then has no stride to speak of.
+        return False  # The reversed axis may be the one of length 1, whose stride is ignored.
     strides = (part.step for part in _subscripts(step) if isinstance(part, Slice))
     is_backwards = any(isinstance(stride, Number) and stride.high < 0 for stride in strides)
     return step.spelling in _FLIPS or (is_backwards and _only_slices(step))

@@ -1,4 +1,4 @@
-"""What optimizers raise, and which setup to look for when the interpreter has not seen it."""
+"""Maps optimizer errors to the setup mistakes to look for when the interpreter saw none."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torchsleuth_rules.support.suspicions import RIVAL
 
 _Reader = Callable[[setups.Setup], Iterable[Suspicion]]
 
-# By the error: what it means, what to do, and which lines may be behind it.
+# For each error pattern: its meaning, the advice, and the function that finds suspect lines.
 _OWN: dict[str, tuple[str, str, _Reader]] = {
     "some parameters appear in more than one parameter group": (
         "a parameter is in two of the optimizer's groups",
@@ -49,7 +49,7 @@ _OWN: dict[str, tuple[str, str, _Reader]] = {
         setups.not_tensors,
     ),
 }
-# Errors that other rules name. The flag demands that an optimizer's own code raised them.
+# Errors that other rules report. If the flag is set, an optimizer's code must have raised it.
 _OF_OTHERS: tuple[tuple[str, bool, _Reader], ...] = (
     ("same device|expected device|cuda.{0,80}cpu|cpu.{0,80}cuda", True, setups.state_left_behind),
     ("must match the size|match the broadcast shape", True, setups.state_of_other_weights),
@@ -70,7 +70,7 @@ def optimizer_clues(failure: Failure) -> Iterator[Suspicion]:
 
 
 def _faults(told: str, read: _Reader, failure: Failure) -> Iterator[Fault]:
-    """The strongest clue, and unless that leaves little doubt the others too."""
+    """Yields a fault for the strongest clue, and for any that is nearly as strong."""
     clues = read(setups.Setup(failure, failure.facts)) if failure.facts else ()
     ranked = sorted(clues, key=lambda found: -found.strength)
     for found in ranked:

@@ -1,4 +1,4 @@
-"""The lines that set an optimizer up wrongly, for errors that it raises only later or elsewhere."""
+"""Finds lines that set an optimizer up wrongly, when it raises only later or elsewhere."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Setup:
 
     @cached_property
     def constructors(self) -> list[Span]:
-        """Those on the traceback, if it has any."""
+        """The calls that build an optimizer: those in the traceback, or else all of them."""
         built = dict.fromkeys(op.span for op in self.facts.operations("Optimizer.__init__"))
         calls = [call for frame in self.frames for call in calls_in(frame)]
         failing = [c for c in calls if c in built or _builds_optimizer(c)]
@@ -63,7 +63,7 @@ class Setup:
         return list(dict.fromkeys(span for start in given for span in self.feeders(start)))
 
     def feeders(self, start: Span, kinds: tuple[str, ...] = ()) -> list[Span]:
-        """Itself first. With `kinds`, only along links of those."""
+        """Returns `start` and the expressions that feed it, along links of `kinds` if given."""
         links, seen = [Link(start, (), "same")], {start}
         for link in islice(links, _MOST_FEEDERS):
             for further in self._flow.links(link.span, link.callers, None):
@@ -73,7 +73,7 @@ class Setup:
         return [link.span for link in links]
 
     def loads(self) -> list[Span]:
-        """Of the state of the optimizer that steps on the failing line."""
+        """Returns the `load_state_dict` calls of the optimizer that steps on the failing line."""
         seen = [op.span for op in self.facts.operations("Optimizer.load_state_dict")]
         steps = calls_in(next(iter(self.frames), None), "step")
         stepped = [part for call in steps for part in (*given_to(call), method_owner(call))]
@@ -84,12 +84,15 @@ class Setup:
 
 
 def _builds_optimizer(call: Span) -> bool:
-    """On the way to an optimizer's error, a base's constructor is taken to be an optimizer's."""
+    """Whether a call in the traceback builds an optimizer. Any `__init__` is taken to."""
     return library_name(call).startswith("torch.optim.") or last_name(call.node) == "__init__"
 
 
 def state_left_behind(setup: Setup) -> Iterator[Suspicion]:
-    """`load_state_dict` puts the state where the parameters are at that moment."""
+    """Finds optimizer state that stayed on the old device when the model moved.
+
+    `load_state_dict` puts the state wherever the parameters are at that moment.
+    """
     note = "puts the optimizer's state where the model is then, and it does not follow later"
     moves = [op.span for op in setup.facts.operations(*_MOVES)]
     for load in setup.loads():
@@ -125,7 +128,7 @@ def state_of_other_weights(setup: Setup) -> Iterator[Suspicion]:
 
 
 def other_groups(setup: Setup) -> Iterator[Suspicion]:
-    """What makes one run's groups differ from another's."""
+    """Finds code that can make the parameter groups differ from the saved ones."""
     for call in setup.index.calls("add_param_group"):
         yield from clue(call, "adds a group, which only one of the two optimizers has", strength=1)
     for test in _trainability_tests(setup):
@@ -141,7 +144,7 @@ def _trainability_tests(setup: Setup) -> list[Span]:
 
 
 def _with_tests(span: Span) -> Iterator[ast.AST]:
-    """Its parts, and if it fills a list those of the conditions that it does so under."""
+    """Yields the expression's nodes and, for an `append`, those of the conditions around it."""
     yield from ast.walk(span.node)
     for node in ancestors(span) if last_name(span.node) == "append" else ():
         yield from ast.walk(node.test) if isinstance(node, ast.If) else ()
@@ -167,7 +170,7 @@ def overlapping_groups(setup: Setup) -> Iterator[Suspicion]:
 
 
 def no_parameters(setup: Setup) -> Iterator[Suspicion]:
-    """An iterator was used up on the way, or everything is frozen."""
+    """Finds why an optimizer got no parameters: an exhausted iterator, or all are frozen."""
     for start in (span for call in setup.constructors for span in given_to(call)[:1]):
         way = setup.feeders(start, ("same", "guess"))
         made = next(filter(_is_one_shot, way), None)
@@ -198,7 +201,7 @@ def _earlier_uses(name: Span) -> Iterator[Span]:
 
 
 def not_tensors(setup: Setup) -> Iterator[Suspicion]:
-    """A list of layers or of iterators, where one of parameters is needed."""
+    """Finds a list of layers or iterators where a list of parameters is needed."""
     for start in (span for call in setup.constructors for span in given_to(call)[:1]):
         for span in setup.feeders(start, ("same", "guess", "piece")):
             if isinstance(span.node, ast.List | ast.Tuple) and span.node.elts:
@@ -228,7 +231,7 @@ def _unpacked(item: Span) -> edits.Edits:
 
 
 def resumed_schedule(setup: Setup) -> Iterator[Suspicion]:
-    """The innermost call that chooses `last_epoch`, rather than handing it on."""
+    """Blames the innermost code that chooses `last_epoch`, rather than passing it on."""
     calls = [call for frame in setup.frames for call in calls_in(frame)]
     built = [call for call in calls if last_name(call.node) not in ("__init__", "super")]
     given = [*filter(None, (arguments.argument(call, "last_epoch") for call in built))]

@@ -1,4 +1,4 @@
-"""What optimizers and their schedulers take."""
+"""Checks the arguments of optimizers and their schedulers."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ def _parameters(facts: Facts) -> Iterator[Fault]:
 
 
 def _uses_up(iterator: Span) -> bool:
-    """Whether what reads it is sure to go on to its end."""
+    """Whether the code that reads the iterator is sure to exhaust it."""
     match [node for node in ancestors(iterator) if not isinstance(node, ast.comprehension)]:
         case [ast.For() as loop, *_]:
             return not any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(loop))
@@ -139,7 +139,7 @@ def _uses_up(iterator: Span) -> bool:
 
 
 def _may_hold_tensors(module: Instance) -> bool:
-    """Whether iterating over it may give them."""
+    """Whether iterating over the module may yield tensors."""
     own = (name for cls in (module.cls.order if module.cls else ()) for name in cls.attributes)
     is_own = not {"__iter__", "__getitem__"}.isdisjoint(own)
     return is_own or bool(module.cls and module.cls.opaque) or "Parameter" in module.kinds[0]
@@ -207,7 +207,7 @@ def _resumed_schedules(facts: Facts) -> Iterator[Fault]:
 
 
 def _outermost_own(call: Operation) -> Location:
-    """The call that builds the object, rather than the one of `super().__init__`."""
+    """Returns the call that builds the object, rather than a `super().__init__` inside it."""
     return (call.layer.span if call.layer else call.span).location
 
 
@@ -218,7 +218,7 @@ def _involves(call: Operation, instance: Instance) -> bool:
 
 
 def _stranded_state(facts: Facts) -> Iterator[Fault]:
-    """`load_state_dict` puts the state where the parameters are then, and it stays there."""
+    """Finds optimizer state that is loaded before the model moves, and so stays on the CPU."""
     for load in facts.operations("Optimizer.load_state_dict"):
         optimizer = load.layer
         if optimizer is None or not load.trace.is_script or not _has_state(optimizer):

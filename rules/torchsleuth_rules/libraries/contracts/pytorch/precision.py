@@ -1,7 +1,7 @@
-"""What half precision cannot do.
+"""Finds operations that fail in half precision.
 
-The interpreter leaves a dtype under `autocast` unknown, since most casts differ by device. Those of
-products and convolutions do not, so a tensor that comes straight from one is known here.
+The interpreter leaves dtypes under `autocast` unknown, since most casts differ by device. Matrix
+products and convolutions are cast on every device, so this module works out their results' dtypes.
 """
 
 from __future__ import annotations
@@ -39,14 +39,14 @@ _STORES = ("operator.setitem", "Tensor.index_add_", "Tensor.index_copy_", "Tenso
 
 
 class Autocast(NamedTuple):
-    """`device` is None if it is not known."""
+    """The settings of an `autocast`. Each is `None` if it is not known."""
 
     device: str | None
     dtype: str | None
 
 
 def _autocast_around(call: Operation) -> Autocast | None:
-    """Only if all that the program has made so far agree, as any of them may be the active one."""
+    """Returns the active autocast settings, if every `autocast` made so far has the same."""
     if not call.context.autocast:
         return None
     made = (op for op in earlier_operations(call) if op.name == "torch.autocast")
@@ -59,7 +59,8 @@ def _settings(made: Operation) -> Autocast | None:
     given, device = made.value("device_type") or first, None
     if "2" in made.operands or "autocast" not in spelled:
         return None
-    if own := {"cuda", "cpu"}.intersection(spelled):  # These take `enabled` first.
+    # `torch.cuda.amp.autocast` and `torch.cpu.amp.autocast` take `enabled` first.
+    if own := {"cuda", "cpu"}.intersection(spelled):
         if first is not None and not constant(made, "0"):
             return None
         device = own.pop()
@@ -129,7 +130,7 @@ def _overflowing_fills(facts: Facts) -> Iterator[Fault]:
 
 
 def _mixed_stores(facts: Facts) -> Iterator[Fault]:
-    """A store by indices casts nothing, unlike one into a slice."""
+    """Finds stores by an index tensor with mismatched dtypes. Unlike a slice, these do not cast."""
     for call in unprotected(facts, *_STORES) if facts.operations("torch.autocast") else ():
         name = "value" if "value" in call.operands else "src"
         target, source = call.tensor("input"), call.tensor(name)
