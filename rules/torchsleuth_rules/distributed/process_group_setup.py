@@ -74,7 +74,7 @@ class ProcessGroupSetup(Rule):
     )
 
     def check(self, facts: Facts) -> Iterator[Finding]:
-        """Only where the script itself joins later: else a library may have done so."""
+        """Reports an early use only if the script joins later. Otherwise a library may have."""
         for joining in facts.operations(f"torch.distributed.{_JOINING}")[:1]:
             early = next(filter(_needs_a_group, joining.trace.operations[: joining.order]), None)
             is_known = joining.trace.is_script and joining.context.sure
@@ -169,7 +169,7 @@ def _needs_a_group(operation: Operation) -> bool:
 
 
 def _prepares(between: list[ast.stmt], joining: Span) -> bool:
-    """Whether they set a variable of the environment, or a name that the call reads."""
+    """Whether the statements use `environ`, or set a name that the joining call reads."""
     read = {node.id for node in ast.walk(joining.node) if isinstance(node, ast.Name)}
     nodes = [node for statement in between for node in ast.walk(statement)]
     bound = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

@@ -1,4 +1,4 @@
-"""Collectives that the source shows only some ranks to reach, and how all of them could."""
+"""Finds collectives that only some ranks reach, and fixes that let all ranks reach them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.places import child, file_lines, parent, statement_of
 from torchsleuth_rules.support.wording import code
 
-# Each with the position of its `group`.
+# Each collective, with the position of its `group` argument.
 _COLLECTIVES = {
     "barrier": 0,
     "all_reduce": 2,
@@ -35,7 +35,7 @@ _IS_DISTRIBUTED = {"is_initialized", "is_available", "get_world_size", "world_si
 
 
 def guarded_collectives(facts: Facts) -> Iterator[tuple[Operation, Span, bool]]:
-    """Each with the test of the rank, and whether it is the first rank that makes the call."""
+    """Yields each guarded collective, its rank test, and whether rank 0 is the caller."""
     for operation in _once_for_each_way(facts.operations(*_NAMES)):
         scopes = operation.context.within("branch", "guard", "assumed")
         sides = [(scope, _side(scope)) for scope in scopes]
@@ -54,7 +54,7 @@ def _once_for_each_way(operations: list[Operation]) -> list[Operation]:
 
 
 def _side(scope: Scope) -> bool | None:
-    """Which ranks are in this arm, if only some are."""
+    """True if only rank 0 takes this arm, False if only other ranks do, else None."""
     side = conditions.side_of(scope.span)
     if side is None or scope.arm:
         return side
@@ -69,7 +69,10 @@ def _has_group(operation: Operation) -> bool:
 
 
 def _may_be_answered(operation: Operation, test: Span, side: bool, facts: Facts) -> bool:
-    """As when the other ranks wait first, and the first rank afterwards."""
+    """Whether the other ranks may make a matching call elsewhere.
+
+    For example, they wait at a barrier first, and rank 0 reaches its own barrier afterwards.
+    """
     owner = parent(test)
     if not isinstance(owner, ast.If):
         return True
@@ -98,7 +101,7 @@ def _may_be_answered(operation: Operation, test: Span, side: bool, facts: Facts)
 
 
 def on_every_rank(test: Span, call: Span) -> Fix | None:
-    """Takes the statement of `call`, and what leads up to it, out from under the rank's test."""
+    """Moves the statement of `call`, and its set-up, out from under the rank test."""
     owner, statement = parent(test), statement_of(call)
     if not isinstance(owner, ast.If) or owner.orelse or statement is None:
         return None

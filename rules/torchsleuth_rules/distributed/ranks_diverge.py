@@ -88,7 +88,7 @@ class RanksDiverge(Rule):
         if measured.rehearsal.has_hung:
             return
         apart = sorted(divergences(measured.readings.each(Replicas)), key=lambda d: d.since)
-        # One weight that differs soon makes all differ, so only the first to part are causes.
+        # One differing weight soon makes all differ, so only the earliest can be the cause.
         first = [d for d in apart if d.since == apart[0].since]
         read = ((d, self._cause(d, measured.facts())) for d in first)
         divergence, found = next(((d, f) for d, f in read if f), (None, None))
@@ -108,7 +108,7 @@ class RanksDiverge(Rule):
         applied = [(one.applied(turn), other.applied(turn)) for turn in range(turns)]
         stepped = [pair for turn, pair in enumerate(applied) if one.update(turn)] or applied
         known = {pair for pair in stepped if all(pair)}
-        # A gradient that never varies, as that of a bias under an absolute error, agrees by itself.
+        # A constant gradient, such as a bias's under an absolute error, agrees without averaging.
         shares = len(known) > 1 and all(own == theirs for own, theirs in known)
         weight, turn = one.weight, max(0, since - 1)
         if not shares and (weight.has_own_hook or drifts.averages_weights(facts)):
@@ -241,7 +241,7 @@ class RanksDiverge(Rule):
         )
 
     def _of_no_wrapper(self, apart: Divergence, facts: Facts) -> Finding | None:
-        """Ranks may also run experiments of their own, each on all the data."""
+        """Reports ranks that never average, unless they seem to run separate experiments."""
         readings = (apart.one.reading, apart.other.reading)
         rates = [{u.rate for p in r.passes[:1] for u in p.updates} for r in readings]
         savers = sum(bool(reading.save) for reading in readings)

@@ -22,14 +22,14 @@ from torchsleuth_rules.support.places import ancestors, function_name, function_
 from torchsleuth_rules.support.steps import is_opaque
 
 NEVER_RUN, DROPPED, FROZEN, CHECKPOINTED = "never run", "dropped", "frozen", "checkpointed"
-# Options whose parameters the interpreter does not list.
+# Layer options that add parameters which the interpreter does not list.
 _ADDING_WEIGHTS = {"kdim", "vdim", "add_bias_kv", "proj_size"}
 _REFLECTION = {"getattr", "children", "named_children", "modules", "named_modules", "_modules"}
 _REFLECTION |= {"parameters", "named_parameters", "__dict__", "vars", "get_submodule"}
 
 
 class Reason(NamedTuple):
-    """`span` is what freezes, checkpoints or runs the weight."""
+    """Why a weight gets no gradient. `span` is what freezes, checkpoints or runs it."""
 
     kind: str
     span: Span | None = None
@@ -61,13 +61,13 @@ def _freezing(weight: Weight, wrapping: Wrapping) -> Operation | None:
 
 
 def numbered(wrapping: Wrapping) -> list[Weight]:
-    """The weights whose numbers are beyond doubt: those before the first part that is not known."""
+    """The weights whose indices in torch are certain: those before the first unknown part."""
     layers = set(takewhile(bool, _in_order(wrapping.model, set())))
     return list(takewhile(lambda w: w.layer in layers and w.tensor.grad.requires, wrapping.weights))
 
 
 def _in_order(layer: Instance, seen: set[Instance]) -> Iterator[Instance | None]:
-    """None stands for a part that may or may not have weights."""
+    """Yields the layers in torch's order, with None for a part whose weights are unknown."""
     seen.add(layer)
     items = layer.attributes.get(ITEMS)
     is_known = OPAQUE not in layer.attributes and getattr(items, "complete", items is None)
@@ -84,7 +84,10 @@ def _in_order(layer: Instance, seen: set[Instance]) -> Iterator[Instance | None]
 
 
 def surely_never_run(wrapping: Wrapping, facts: Facts) -> Iterator[Weight]:
-    """The interpreter skips calls, so the text must show too that nothing could run them."""
+    """Yields the weights that never run.
+
+    The interpreter can skip calls, so the text must also show that nothing could run them.
+    """
     operations = wrapping.operation.trace.operations
     handed = {one for operation in operations for one in _handed_over(operation, wrapping)}
     hidden = {layer for one in handed for _, layer in descendants(one)}
@@ -102,7 +105,7 @@ def surely_never_run(wrapping: Wrapping, facts: Facts) -> Iterator[Weight]:
 
 
 def _handed_over(operation: Operation, wrapping: Wrapping) -> Iterator[Instance]:
-    """The parts that unknown code gets. A method of Lightning's, such as `log`, runs no layer."""
+    """Yields the layers passed to unknown code. Lightning methods such as `log` run none."""
     for name, operand in operation.operands.items() if is_opaque(operation) else ():
         value = operand.value
         value = (
@@ -134,7 +137,10 @@ def _reads(name: str, facts: Facts) -> Iterator[Span]:
 
 
 def _may_run(read: Span, operations: list[Operation]) -> bool:
-    """Unless it is in an arm of an `if` that a followed function did not take, or only for show."""
+    """Whether this mention of a layer may run it in training.
+
+    It cannot if it is a call in an `if` arm that the interpreter skipped or ran without gradients.
+    """
     function = function_of(read)
     if function is None:
         return True

@@ -22,7 +22,7 @@ _MISSING = "Module.__getattr__"
 _LOSS = "    def loss(self, x):\n        return self(x).square().mean()"
 _WIDTH = "model(x).sum() / model{}.head.in_features"
 _PLAIN = training(loss=_WIDTH.format(".module"), model="Net()")
-# What every module or either wrapper has, and the interpreter has no model of.
+# Attributes of every module or of either wrapper that the interpreter does not model.
 _OWN = {
     *("T_destination", "call_super_init", "compile", "dump_patches", "extra_repr", "ipu", "mtia"),
     *("get_extra_state", "set_extra_state", "set_submodule", "share_memory", "to_empty", "xpu"),
@@ -92,7 +92,7 @@ class WrapperAttribute(Rule):
         for asking in facts.operations(_MISSING, "?.module"):
             unwrapped = _attribute(asking)
             is_module = unwrapped is not None and last_name(unwrapped.node) == "module"
-            # A script that wraps under a flag may well be meant to be given that flag.
+            # A script that wraps only under a flag is probably meant to be run with that flag.
             if unwrapped and is_module and _is_unwrapped(asking) and not _may_wrap(facts):
                 yield self._of_model(unwrapped, facts)
 
@@ -190,7 +190,7 @@ def _attribute(asking: Operation) -> Span | None:
 
 
 def _asked(wrapping: Operation) -> Iterator[tuple[Operation, str, Span]]:
-    """Also where the model is only one of several that a name may hold."""
+    """Yields reads of attributes that the wrapper lacks, even if the name may hold others."""
     wrapper = wrapping.layer
     if wrapper is None or wrapper.cls is not None or OPAQUE in wrapper.attributes:
         return
@@ -204,14 +204,18 @@ def _asked(wrapping: Operation) -> Iterator[tuple[Operation, str, Span]]:
 
 
 def _is_certain(asking: Operation, attribute: Span, wrapping: Operation) -> bool:
-    """A test on the way may be there to tell a wrapped model from a plain one."""
+    """Whether the read surely reaches the wrapper.
+
+    A test on the way may be there to tell a wrapped model from a plain one.
+    """
     if asking.context.excludes(wrapping.context) or asking.context.within("except"):
         return False
     if any(_catches(scope) for scope in asking.context.within("try")):
         return False
     if not asking.context.speculative:
         return True
-    # What a name holds after `model.module if wrapped else model` seems no less in doubt.
+    # After `model.module if wrapped else model` a name still seems to hold the wrapper, so check
+    # its assignments.
     owner = places.child(attribute, getattr(attribute.node, "value", attribute.node))
     chain = follow(owner, asking.context.stack)
     values = (v for step in chain if isinstance(step.node, ast.Name) for v in assigned_values(step))
@@ -239,7 +243,7 @@ def _picks_a_rank_or_step(scope: Scope, wrapping_words: set[str]) -> bool:
 
 
 def _is_only_asked_of_wrappers(attribute: Span, wrapping: Operation | None) -> bool:
-    """In a helper, the same line may also get a plain model."""
+    """Whether the read is in the function that wraps. A helper may also get a plain model."""
     return wrapping is not None and places.in_same_function(attribute, wrapping.span)
 
 

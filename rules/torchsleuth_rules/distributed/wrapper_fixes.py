@@ -1,4 +1,4 @@
-"""Reaching the model behind a wrapper, without taking its training away from the wrapper."""
+"""Fixes that reach the model behind a wrapper, while training still goes through it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torchsleuth_rules.support.places import ancestors, child, parent, scope_of,
 from torchsleuth_rules.support.wording import code
 
 _WITHOUT_GRAD = {"no_grad", "inference_mode"}
-# Methods of libraries' models, of any module and of tensors, that run no layer.
+# Prefixes of library, module and tensor methods that run no layer.
 _RUN_NOTHING = ("get_", "set_", "named_", "save", "resize_", "print_", "num_", "generate", "init_")
 _UPKEEP = {"parameters", "state_dict", "modules", "children", "item", "size", "items", "keys"}
 _ONLY_SHOW = ("print", "log", "info", "save", "add_", "write")
@@ -27,7 +27,7 @@ _DISPATCH = """def forward(self, *args, method="{plain}", **kwargs):
 
 
 def call_of(attribute: Span) -> Span | None:
-    """The call of it, or of something that it holds: `model.encoder.embed(x)`."""
+    """Finds the call of the attribute or of a member, as in `model.encoder.embed(x)`."""
     inner = attribute.node
     for node in ancestors(attribute):
         if isinstance(node, ast.Call) and node.func is inner:
@@ -39,7 +39,7 @@ def call_of(attribute: Span) -> Span | None:
 
 
 def definitions(name: str, facts: Facts, classes: set[ast.AST]) -> list[Span]:
-    """The project's methods of that name; only those of the `classes`, if they have it."""
+    """Finds the project's methods of that name, preferring those in `classes`."""
     found = [
         file.span(node)
         for file in facts.files.mentioning([name])
@@ -51,7 +51,7 @@ def definitions(name: str, facts: Facts, classes: set[ast.AST]) -> list[Span]:
 
 
 def may_train(attribute: Span, methods: list[Span]) -> bool:
-    """Whether gradients may come of it in a step that does not call the wrapper itself."""
+    """Whether the attribute may produce gradients in a step that never calls the wrapper."""
     call = call_of(attribute)
     if call is None or _is_without_grad(call) or _follows_a_forward(attribute):
         return False
@@ -76,7 +76,10 @@ def _is_without_grad(span: Span) -> bool:
 
 
 def _may_run_layers(method: Span) -> bool:
-    """A method that only makes a tensor, such as a first hidden state, calls nothing of its own."""
+    """Whether the method calls or loops over members of `self`, with gradients on.
+
+    One that only makes a tensor, such as an initial hidden state, does not.
+    """
     calls = (child(method, node) for node in ast.walk(method.node) if isinstance(node, ast.Call))
     own = (call for call in calls if call.text.startswith(("self", "super")))
     runs = any(last_name(call.node) not in _UPKEEP and not _is_without_grad(call) for call in own)
@@ -85,7 +88,7 @@ def _may_run_layers(method: Span) -> bool:
 
 
 def _follows_a_forward(attribute: Span) -> bool:
-    """A call of the wrapper in the same step arms it for all its weights."""
+    """Whether the same step also calls the wrapper, which enables averaging of all weights."""
     owner = child(attribute, getattr(attribute.node, "value", attribute.node)).text
     loops = (node for node in ancestors(attribute) if isinstance(node, ast.For | ast.While))
     around = {attribute.node, *ancestors(attribute)}
@@ -100,7 +103,7 @@ def _follows_a_forward(attribute: Span) -> bool:
 
 
 def _feeds_a_loss(call: Span) -> bool:
-    """Whether its result gets to a `backward`, or out of sight."""
+    """Whether the call's result reaches a `backward`, or goes where it cannot be followed."""
     names: set[str] = set()
     body = [n for n in own_statements(scope_of(call)) if not hasattr(n, "body")]
     for statement in body:
@@ -135,7 +138,7 @@ def either_way(replaced: Span, owner: Span) -> edits.Edits:
 
 
 def through_forward(attribute: Span, method: Span) -> Fix | None:
-    """The class gets a `forward` that passes a call on to the method that it names."""
+    """Routes the call through a `forward` that dispatches to the method it is told to."""
     call, owner, name = call_of(attribute), parent(method), last_name(attribute.node)
     if call is None or getattr(call.node, "func", None) is not attribute.node:
         return None

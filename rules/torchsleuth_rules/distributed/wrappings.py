@@ -30,7 +30,7 @@ SEARCH = "find_unused_parameters"
 
 
 class Weight(NamedTuple):
-    """`name` is its path in the model, and `layer` the module that holds it."""
+    """A parameter. `name` is its path in the model, and `layer` the module that holds it."""
 
     name: str
     tensor: Tensor
@@ -39,7 +39,7 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True)
 class Wrapping:
-    """`operation` wraps the model, or hands it to a framework that does so on several ranks."""
+    """A model that `operation` wraps, or hands to a framework that wraps it."""
 
     operation: Operation
     model: Instance
@@ -61,7 +61,7 @@ class Wrapping:
 
     @cached_property
     def weights(self) -> list[Weight]:
-        """In torch's order, as they were when it was wrapped, but for those that were frozen."""
+        """The weights that were trainable when the model was wrapped, in torch's order."""
         then = self.operation.value("parameters")
         found: dict[int, Weight] = {}
         for prefix, layer in descendants(self.model):
@@ -101,22 +101,22 @@ class Wrapping:
 
     @cached_property
     def switches(self) -> list[Operation]:
-        """What freezes or thaws weights once the wrapper has counted them."""
+        """The operations that freeze or unfreeze weights after the model was wrapped."""
         return [o for o in self.later if self.is_explicit and o.name.endswith(".requires_grad_")]
 
     def forward_of(self, operation: Operation) -> Scope | None:
-        """The call of the wrapper that it happens in."""
+        """The call of the wrapper within which the operation runs."""
         scopes = operation.context.within("wrapper")
         return next((scope for scope in scopes if scope.subject is self.operation.layer), None)
 
     def entry_of(self, use: Operation) -> Span:
-        """The last call on the way to it that is written outside the model's own classes."""
+        """The last call on the way to `use` that is written outside the model's own classes."""
         classes = {base.span.node for m in self.paths if m.cls for base in m.cls.order}
         spans = reversed((*use.context.stack, use.span))
         return next((span for span in spans if classes.isdisjoint(ancestors(span))), use.span)
 
     def option(self, name: str) -> bool | None:
-        """One of the wrapper's flags, which are off by default. None if it is not known."""
+        """The value of a wrapper flag, which is off by default. None if it is not known."""
         given = self.operation.layer.arguments if self.operation.layer else {}
         if self.is_explicit:
             return truth(given.get(name) or given.get("**"), default=False)
@@ -126,7 +126,7 @@ class Wrapping:
         return None
 
     def searching(self, wanted: bool) -> edits.Edits:
-        """Turns the search for unused parameters on or off, as this framework spells that."""
+        """Edits that turn `find_unused_parameters` on or off in this framework's own way."""
         runner = self.operation.layer
         if self.is_explicit:
             given = self.operation.operands.get(SEARCH)
@@ -157,12 +157,12 @@ class Wrapping:
         return arguments.set_argument(_call_behind(strategy), SEARCH, str(wanted))
 
     def built_at(self, weight: Weight) -> Span:
-        """The call that builds its layer, or the parameter itself in a class of the project."""
+        """The `nn.Parameter` call that makes the weight, or else the call that builds its layer."""
         made = (o.span for o in weight.tensor.origins if o.note == "torch.nn.Parameter")
         return next(made, weight.layer.span)
 
     def groups(self, weights: list[Weight]) -> list[tuple[str, Span]]:
-        """The largest parts of the model that are made up of these weights, with their lines."""
+        """The largest submodules that hold only these weights, with where each is built."""
         others = [weight.name for weight in self.weights if weight not in weights]
         layers = {path: layer for layer, path in self.paths.items()}
         found: dict[str, Span] = {}
@@ -173,7 +173,7 @@ class Wrapping:
 
 
 def widest_part(name: str, others: list[str]) -> str:
-    """The shortest beginning of a dotted name that none of the others has."""
+    """The shortest prefix of a dotted name that none of the `others` shares."""
     parts = name.split(".")
     prefixes = (".".join(parts[:count]) for count in range(1, len(parts)))
     return next((p for p in prefixes if not any(o.startswith(f"{p}.") for o in others)), name)
@@ -189,7 +189,7 @@ def wrappings(facts: Facts, *names: str) -> Iterator[Wrapping]:
 
 
 def failed_wrappings(failure: Failure) -> list[Wrapping]:
-    """Those of the script that ran; of several, those whose wrapper is called where it failed."""
+    """The wrappings of the script that ran, preferring those called on the failing line."""
     found = list(wrappings(failure.facts, DDP, *FRAMEWORKS)) if failure.facts else []
     script = failure.stack[0].path if failure.stack else None
     found = [w for w in found if w.operation.trace.path == script] or found
@@ -211,7 +211,7 @@ def truth(operand: Operand | None, *, default: bool) -> bool | None:
 
 
 def reentrant_checkpoint(operation: Operation) -> Scope | None:
-    """The outermost one around it. Without `use_reentrant`, torch's checkpoints are re-entrant."""
+    """The outermost re-entrant checkpoint around the operation. Re-entrant is the default."""
     for scope in operation.context.within("checkpoint"):
         given = scope.subject.arguments if isinstance(scope.subject, Instance) else {}
         if truth(given.get("use_reentrant"), default=True):
@@ -220,7 +220,10 @@ def reentrant_checkpoint(operation: Operation) -> Scope | None:
 
 
 def has_no_gradient_input(checkpoint: Scope) -> bool:
-    """A re-entrant checkpoint is then no part of the graph, and its layers do not learn."""
+    """Whether no input of the checkpoint requires a gradient.
+
+    A re-entrant checkpoint is then left out of the graph, and its layers do not learn.
+    """
     given = checkpoint.subject.arguments if isinstance(checkpoint.subject, Instance) else {}
     inputs = [o.value for name, o in given.items() if name.isdigit() or name in ("input", "*")]
     return all(
@@ -237,7 +240,7 @@ def not_reentrant(checkpoint: Span) -> edits.Edits:
 
 
 def calls_named(facts: Facts | None, word: str, pattern: str) -> Iterator[Span]:
-    """The project's calls that mention the word, and whose last name or a keyword fits."""
+    """Yields the calls that mention `word` and whose name or a `keyword=` matches `pattern`."""
     for file in facts.files.mentioning([word]) if facts else ():
         for node in file.nodes_mentioning({word}):
             if isinstance(node, ast.Call):
@@ -247,7 +250,7 @@ def calls_named(facts: Facts | None, word: str, pattern: str) -> Iterator[Span]:
 
 
 def assigned_to(built: Span) -> Span | None:
-    """`self.head` of `self.head = nn.Linear(...)`."""
+    """The attribute assigned, such as `self.head` in `self.head = nn.Linear(...)`."""
     statement = statement_of(built)
     node = statement.node if statement else None
     if isinstance(node, ast.Assign) and node.value is built.node:

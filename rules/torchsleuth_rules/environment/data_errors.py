@@ -28,7 +28,7 @@ _ROUNDING = ("int", "round", "floor", "ceil")
 
 
 def other_length(site: Site) -> Iterator[Suspicion]:
-    """A dataset measures one thing in `__len__`, and looks its samples up in another."""
+    """Suspects a `__len__` that measures something other than what `__getitem__` indexes."""
     if not site.is_crash or function_name(site.span) != "__getitem__":
         return
     lookups = (node for node in ast.walk(site.node) if isinstance(node, ast.Subscript))
@@ -44,7 +44,7 @@ def other_length(site: Site) -> Iterator[Suspicion]:
 
 
 def rounded_shares(site: Site) -> Iterator[Suspicion]:
-    """Each length is rounded by itself, so together they may miss the total."""
+    """Suspects `random_split` lengths that are each rounded, and so may miss the total."""
     if isinstance(site.node, ast.List | ast.Tuple) and len(site.node.elts) > 1:
         if not calls_in([*site.reach.way_back()][-1].span, "random_split"):
             return
@@ -55,7 +55,7 @@ def rounded_shares(site: Site) -> Iterator[Suspicion]:
 
 
 def columns_kept(site: Site) -> Iterator[Suspicion]:
-    """A batched `map` may change the number of rows only if the old columns go."""
+    """Suspects a batched `map` that keeps the old columns, and so cannot change the row count."""
     for call in calls_in(site.span, "map") if site.is_crash else ():
         if argument(call, "batched") and not argument(call, "remove_columns"):
             table = plain_name(method_owner(call))
@@ -68,7 +68,10 @@ def columns_kept(site: Site) -> Iterator[Suspicion]:
 
 
 def local_function(site: Site) -> Iterator[Suspicion]:
-    """Pickle, and so `torch.save` or a spawned worker, finds a function only by its name."""
+    """Suspects the local function or lambda that could not be pickled.
+
+    Pickle, and so `torch.save` or a spawned worker, finds a function only by its name.
+    """
     if not site.is_crash:
         return
     details, index = site.violation.details, site.cut.flow.index
@@ -87,7 +90,10 @@ def local_function(site: Site) -> Iterator[Suspicion]:
 
 
 def collated_as_it_is(site: Site, name: Span, kind: str) -> Iterator[Suspicion]:
-    """A loader stacks only numbers and arrays: strings give a tuple, and a list a list."""
+    """Suspects the sample field that the loader did not turn into a tensor.
+
+    A loader stacks only numbers and arrays: strings give a tuple, and lists give a list.
+    """
     loops = (node for node in ancestors(name) if isinstance(node, ast.For))
     groups = (n for loop in loops for n in ast.walk(loop.target) if isinstance(n, ast.Tuple))
     fields = next((g.elts for g in groups if name.text in map(spelling, g.elts)), None)

@@ -19,7 +19,7 @@ _DEEPEST_MODULE = 8
 
 
 class Package(NamedTuple):
-    """`requires` leaves out what is needed only for an extra or on some platforms."""
+    """An installed package. `requires` omits extras and platform-specific requirements."""
 
     name: str
     version: Version
@@ -30,7 +30,7 @@ class Package(NamedTuple):
         return f"{self.name} {self.version}"
 
     def requirement_on(self, other: Package) -> Requirement | None:
-        """One that limits the other's version."""
+        """This package's requirement that limits the version of `other`, if any."""
         limits = (wanted for wanted in self.requires if wanted.specifier)
         return next((r for r in limits if canonicalize_name(r.name) == other.name), None)
 
@@ -39,7 +39,7 @@ class Package(NamedTuple):
 
 
 class Installed:
-    """A log from another machine names folders that are not here, and so shows no packages."""
+    """The packages installed beside the given files. A log from another machine has none."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._homes = {path: _home_of(path) for path in paths}
@@ -53,7 +53,7 @@ class Installed:
         return top if home and self.providing(top) else ""
 
     def providing(self, module: str) -> Package | None:
-        """By the package's name, or by the name that it is imported under."""
+        """Finds a package by its own name, or by the name that it is imported under."""
         wanted = canonicalize_name(module)
         named = (e for e in self._entries if canonicalize_name(e.name.partition("-")[0]) == wanted)
         listed = re.compile(rf"^{re.escape(module)}[/.]", re.MULTILINE)
@@ -68,7 +68,10 @@ class Installed:
 
 
 def _home_of(path: str) -> Path | None:
-    """Looking into `//host/share` would contact a machine that a log names."""
+    """Finds the folder of installed packages that holds a file.
+
+    Network paths are refused: looking into `//host/share` would contact a machine that a log names.
+    """
     if re.match(r"[/\\]{2}", path):
         return None
     with suppress(OSError, ValueError):

@@ -27,7 +27,7 @@ _MOST_ALLOCATIONS = 3
 
 
 def size_in(pattern: str, message: str) -> float | None:
-    """The bytes at the `{}` in `pattern`."""
+    """Reads the size, in bytes, that the message has where `pattern` has `{}`."""
     found = re.search(pattern.replace("{}", SIZE), message, re.IGNORECASE)
     if found is None:
         return None
@@ -62,7 +62,7 @@ class GpuMemory:
         spare = size("{} is reserved by PyTorch but unallocated", "{} cached") or 0
         spare = spare if reserved is None else max(reserved - allocated, 0)
         free = size("{} (?:is )?free")
-        if free is None:  # MPS counts what others hold instead.
+        if free is None:  # MPS reports what others hold instead of what is free.
             free = max(capacity - allocated - (size("other allocations: {}") or 0), 0)
         elsewhere = max(capacity - free - allocated - spare, 0)
         return cls(requested, capacity, free, allocated, spare, elsewhere)
@@ -76,12 +76,12 @@ class GpuMemory:
 
 
 def refused_tensor(failure: Failure, requested: float) -> tuple[str, list[Related]]:
-    """The shape that has that many bytes on the failing line, and where its sizes are written."""
+    """Finds the failing line's shape of `requested` bytes, and where its largest size is set."""
     site, facts = failure.site, failure.facts
     for operation in facts.operations_at(site.path, site.line) if facts and site else ():
         dims = operation.result.shape.dims if isinstance(operation.result, Tensor) else ()
         shape = [size.integer or 0 for size in dims]
-        # A message rounds it, and the source does not always tell the type.
+        # The message rounds the size, and the source does not always show the dtype.
         if any(math.isclose(math.prod(shape) * n, requested, rel_tol=0.01) for n in (1, 2, 4, 8)):
             largest = max(dims, key=lambda size: size.integer or 0, default=None)
             origin = written_at(largest)

@@ -1,4 +1,4 @@
-"""A value that is None, or a variable that has none, and the line that left it so."""
+"""Finds the line that left a value None or a variable unbound."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torchsleuth_rules.support.suspicions import FAIR, RIVAL
 from torchsleuth_rules.support.wording import code
 
 CONVERSIONS = ("to", "cuda", "float", "double", "half", "type", "view", "reshape", "clone")
-# Enough to come before the failing line, and too little to be sure.
+# A strength that ranks above the failing line, but is too low to count as sure.
 _PLAUSIBLE = 0.7
 
 
@@ -51,7 +51,7 @@ def _no_leaf(crash: Site, tensor: Span) -> Iterator[Suspicion]:
 
 
 def never_bound(crash: Site) -> Iterator[Suspicion]:
-    """Each line that sets it is in a branch that was not taken, or in a loop that never ran."""
+    """Suspects the untaken branches and empty loops that would have set the variable."""
     if not crash.is_crash:
         return
     name, scope = crash.violation.details["unbound"], crash.index.scopes[crash.node]

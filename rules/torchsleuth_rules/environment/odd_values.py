@@ -1,6 +1,7 @@
 """Errors that say what sort of value is wrong, and the expressions that make such a value.
 
-Each sort is a named group of `SORTS`, and has a function that knows its makers by their text.
+Each sort is a named group in `SORTS`, and has a function in `_MAKERS` that recognises those
+expressions by their text.
 """
 
 from __future__ import annotations
@@ -184,7 +185,10 @@ def _derived(site: Site) -> Iterator[Suspicion]:
 
 
 def _kept(site: Site) -> Iterator[Suspicion]:
-    """The slice of a module that is copied does not pass through its methods."""
+    """Suspects attributes that keep a graph, in a module that failed to deep-copy.
+
+    The methods are searched directly, because the slice of a copy does not pass through them.
+    """
     for forward in site.cut.flow.index.definitions("forward") if site.is_crash else ():
         members = getattr(site.cut.flow.index.parent(forward), "body", ())
         methods = (m for m in members if isinstance(m, FUNCTIONS) and m.name != "__init__")
@@ -201,7 +205,10 @@ def _kept(site: Site) -> Iterator[Suspicion]:
 
 
 def _inference(site: Site) -> Iterator[Suspicion]:
-    """The run that made the tensor may be unseen, but then a module has kept it since."""
+    """Suspects `inference_mode`, and the attributes that keep a tensor made under it.
+
+    The call that made the tensor may not have been seen, in which case a module has kept it since.
+    """
     if site.is_crash:
         index = site.cut.flow.index
         modes = index.attributes_read("inference_mode") or index.calls("inference_mode")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torchsleuth_rules.environment.installed import Installed, Package
 
 _LIBRARY_FILE = re.compile(r"(?:[A-Za-z]:)?[/\\][^\s:'\"()]{1,400}\.(?:so|pyd|dylib)\b")
-# These only load what another package asks for.
+# Modules that only load what another package asks for, and so are not blamed as the user.
 _LOADERS = ("torch", "numpy", "google", "importlib", "pkg_resources")
 _PROVIDERS = {"torch": "torch", "numpy": "numpy", "protobuf": "protobuf"}
 _COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec")
@@ -92,7 +92,11 @@ class PackageVersionMismatch(Rule):
         return self._pair(failure, installed, user, provider, "")
 
     def _missing_name(self, failure: Failure, installed: Installed) -> Finding | None:
-        """In the project's own code, it is a slip or old code, which other rules know."""
+        """Reports a name that one installed package needs and another lacks.
+
+        If the project's own code asks for it, it is a typo or outdated code, which other rules
+        report.
+        """
         module = re.sub(r"^np$", "numpy", failure.details["module"])
         provider, frames = module.partition(".")[0], failure.incident.frames
         lacked = code(f"{module}.{failure.details['name']}")
@@ -105,7 +109,7 @@ class PackageVersionMismatch(Rule):
         user = installed.module_at(askers[-1].path) if askers else ""
         if not user or user == provider or _is_the_projects(provider, failure):
             return None
-        # A name from a config or a pickle is not the asker's own.
+        # A name that comes from a config or a pickle is not the asking package's fault.
         source, word = askers[-1].source, failure.details["name"].rpartition(".")[2]
         is_spelled = not source or word in source or source.startswith(("from ", "import "))
         return self._pair(failure, installed, user, provider, lacked) if is_spelled else None

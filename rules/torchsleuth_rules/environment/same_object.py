@@ -1,4 +1,4 @@
-"""The ways back from a failing statement along which a value stays the very same object."""
+"""Follows a value back from a failing statement for as long as it is the same object."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_WAYS = 40
 
 
 def operands(crash: Site) -> list[Span]:
-    """What lacks the attribute that the error names. If none does, all that the line works on."""
+    """The objects asked for the missing attribute, or else all the statement's operands."""
     wanted, nodes = crash.violation.details.get("wanted"), list(ast.walk(crash.node))
     owners = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr == wanted]
     if owners:
@@ -29,7 +29,7 @@ def operands(crash: Site) -> list[Span]:
 
 
 def ways_from(crash: Site, starts: Iterable[Span]) -> Iterator[Way]:
-    """Shortest first, for each start."""
+    """Yields the ways back from each start, shortest first."""
     for start in starts:
         ways: list[Way] = [(Link(start, crash.reach.callers, "same"),)]
         for way in ways:

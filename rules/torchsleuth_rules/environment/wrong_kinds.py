@@ -64,7 +64,7 @@ _MOST_STEPS = 40
 
 
 def wrong_kind(site: Site) -> Iterator[Suspicion]:
-    """From the failing statement's operand, for as long as it is the very same object."""
+    """Follows the failing operand back, while it is the same object, to what made it."""
     if not site.is_crash:
         return
     kind, wanted = site.violation.details["kind"], site.violation.details.get("wanted")
@@ -87,7 +87,7 @@ def _maker(site: Site, way: Way, kind: str, *, is_named: bool) -> Iterator[Suspi
     elif kind == "tuple" and isinstance(node, ast.Call) and _gives_several(site, way[-1]):
         yield Suspicion("gives a tuple, which is kept whole", None, span.location, FAIR)
     elif _is_of(kind, span):
-        # What a function returns is what its other callers expect.
+        # Other callers rely on what a function returns, so a `return` is a weaker suspect.
         is_returned = isinstance(site.cut.flow.index.parent(span), ast.Return)
         is_cut = last_name(node) == "item"
         is_plain = (is_returned and kind != "list") or (kind in ("list", "dict") and not is_named)
@@ -134,7 +134,7 @@ def _gives_several(site: Site, link: Link) -> bool:
 
 
 def unset_attribute(site: Site) -> Iterator[Suspicion]:
-    """The class does set it, but only on a line that had not run."""
+    """Suspects the lines of the class that set the missing attribute but had not run."""
     details, index = site.violation.details, site.cut.flow.index
     for store in index.members(details["unset"]) if site.is_crash else ():
         around = ancestors(store)
@@ -153,7 +153,7 @@ def unset_attribute(site: Site) -> Iterator[Suspicion]:
 
 
 def refused_call(site: Site) -> Iterator[Suspicion]:
-    """A library calls a function of the project's, so it is the function that has to fit."""
+    """Suspects a project function that a library calls, since only the function can change."""
     name, holder = site.violation.details["callee"], site.violation.details.get("holder")
     if not site.is_crash or name.startswith("__") or name == "forward":
         return
@@ -165,7 +165,7 @@ def refused_call(site: Site) -> Iterator[Suspicion]:
 
 
 def shadowed_function(site: Site) -> Iterator[Suspicion]:
-    """A value has taken the name of a function, or of one of `nn.Module`'s methods."""
+    """Suspects a value that has taken the name of a function or an `nn.Module` method."""
     index = site.cut.flow.index
     for callee in filter(None, map(called, calls_in(site.span) if site.is_crash else ())):
         name = last_name(callee.node)

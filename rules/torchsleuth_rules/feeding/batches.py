@@ -12,10 +12,11 @@ FEWEST_ALIKE = 6
 
 @dataclass(frozen=True)
 class Loader:
-    """The first pass over one that was trained on. `batches` and `samples` are fingerprints.
+    """What the first pass over a training loader showed.
 
-    `method` is the user's `__iter__` or `__getitem__`, and `sampler` where a `DistributedSampler`
-    was made. `restarts` counts the steps for which it was begun again, and gave the same batch.
+    `batches` and `samples` are fingerprints. `method` is the user's `__iter__` or `__getitem__`,
+    and `sampler` is where a `DistributedSampler` was made. `restarts` counts the steps at which the
+    loader was started again and gave the same batch.
     """
 
     made: Stack = ()
@@ -38,7 +39,7 @@ class Loader:
 
 @dataclass(frozen=True)
 class Seed:
-    """A global generator was given this seed before that many different steps."""
+    """A seed that a global generator was given before `times` different steps."""
 
     stack: Stack = ()
     seed: str = ""
@@ -47,7 +48,10 @@ class Seed:
 
 @dataclass(frozen=True)
 class Batches(Reading):
-    """`steps` has a fingerprint of each step's inputs and targets, and `stack` calls the model."""
+    """The batches that one rank trained on.
+
+    `steps` has a fingerprint of each step's inputs and targets. `stack` is the call of the model.
+    """
 
     gauge = "batches"
 
@@ -71,12 +75,15 @@ def has_repeats(readings: Sequence[Batches]) -> bool:
 
 
 def is_stuck(loader: Loader) -> bool:
-    """The last batch may be shorter."""
+    """Whether the loader always gives the same batch, apart from a shorter last one."""
     return len(loader.batches) >= FEWEST_ALIKE - 2 and len(set(loader.batches[:-1])) == 1
 
 
 def workers_repeat(loader: Loader) -> bool:
-    """A sampler that draws with replacement repeats within a worker as much as between two."""
+    """Whether the workers repeat each other's data.
+
+    Sampling with replacement does not count: it repeats within a worker as much as between two.
+    """
     if loader.workers < 2 or len(loader.batches) < 2:
         return False
     turns = range(0, len(loader.batches) - 1, loader.workers)
@@ -94,7 +101,10 @@ def steps_repeat(batches: Batches) -> bool:
 
 
 def same_on_all_ranks(readings: Sequence[Batches]) -> int:
-    """How many batches were, if nearly all. Each rank may add noise of its own to a loader's."""
+    """The number of batches that are equal on all ranks, or 0 unless nearly all are.
+
+    The loaders' batches are compared too, since each rank may add its own noise to them.
+    """
     by_step = [reading.steps for reading in readings]
     by_loader = [next((loader.batches for loader in r.loaders), ()) for r in readings]
     for lists in (by_step, by_loader) if len(readings) > 1 else ():
@@ -106,7 +116,10 @@ def same_on_all_ranks(readings: Sequence[Batches]) -> int:
 
 
 def overlap_of_ranks(readings: Sequence[Batches]) -> int:
-    """Where each shuffles the whole dataset in its own way. The data itself may have repeats."""
+    """Counts the samples that two ranks share because each shuffles the whole dataset.
+
+    Returns 0 if repeats in the data itself could explain them.
+    """
     loaders = [reading.loaders[0] for reading in readings[:2] if reading.loaders]
     if len(loaders) < 2 or not all(loader.is_shuffled for loader in loaders):
         return 0

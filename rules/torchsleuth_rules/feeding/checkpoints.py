@@ -10,9 +10,10 @@ from torchsleuth_rules.support.wording import code
 
 @dataclass(frozen=True)
 class Gap:
-    """`count` matrices ahead of loaded ones were `renamed`, `filtered` out or `replaced`.
+    """A set of `count` matrices that were not loaded, although later ones were.
 
-    They lie in that many `runs`. The first is `key` in the file, and `own_key`, `made` there.
+    Their `kind` is "renamed", "filtered" or "replaced", and they form `runs` unbroken runs. The
+    first is called `key` in the file and `own_key` in the model, and is built at `made`.
     """
 
     kind: str
@@ -24,7 +25,7 @@ class Gap:
 
     @property
     def is_slip(self) -> bool:
-        """One part may be filtered out on purpose, and one layer be swapped for another."""
+        """Whether the gap looks accidental. One filtered part or one swapped layer may be meant."""
         if self.kind == "filtered":
             return self.runs > 1
         return self.count > 1 and (self.kind == "renamed" or bool(self.made))
@@ -32,12 +33,13 @@ class Gap:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What had become of its `total` weight matrices at the next backward pass.
+    """What had become of a checkpoint's `total` weight matrices by the next backward pass.
 
-    It was `loaded` into the `receiver`, where `matched` names were found and `arrived` values.
-    `strays` were left out there under another name, such as `key` for `own_key`, and of their
-    places some are `still_lacking`. The `lost` were `redrawn` at random. The trained `model` has
-    `fitting` weights that no checkpoint has filled. It `is_used` if any reached a forward pass.
+    At `loaded` it went into the module `receiver`, where `matched` names and `arrived` values were
+    found. `strays` matrices were left out because their names differ, such as `key` against the
+    model's `own_key`, and `still_lacking` of their places were never filled. `lost` matrices were
+    reinitialised at random, at `redrawn`. The trained `model` has `fitting` weights that no
+    checkpoint has filled. `is_used` says whether any matrix reached a forward pass.
     """
 
     name: str = ""
@@ -74,7 +76,7 @@ class Checkpoint:
 
     @property
     def is_redrawn(self) -> bool:
-        """The last layers may be, on purpose."""
+        """Whether most weights were reinitialised. Redoing only the last layers may be meant."""
         is_most = self.lost * 2 > self.arrived > 0
         return is_most and (self.is_first_lost or self.lost * 5 >= self.arrived * 4)
 

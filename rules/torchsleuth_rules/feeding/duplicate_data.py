@@ -226,7 +226,7 @@ class DuplicateData(Rule):
         )
 
     def _of_steps(self, batches: Batches, sources: Sources) -> Iterator[Finding]:
-        """Alike steps are a fault only with a sign that the loop was meant to get new data."""
+        """Reports repeated steps, but only with a sign that the loop was meant to get new data."""
         steps, loop = batches.steps, repeats.loop_around(batches.stack, sources)
         if not steps_repeat(batches) or loop is None:
             return
@@ -302,6 +302,6 @@ class DuplicateData(Rule):
             cause = f"{code(seed)} seeds them alike" if seed and is_seeded else ""
             loop = repeats.loop_around(first.stack, sources)
             place = seed.location if seed and cause else header(loop) if loop else None
-        # Without a wrapper that averages gradients, they may be dividing the model.
+        # Without a wrapper that averages gradients, the ranks may be splitting the model instead.
         severity: Severity = "warning" if first.is_replicated else "hint"
         yield self._found(seen, cause, place, severity=severity)

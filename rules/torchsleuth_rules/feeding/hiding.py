@@ -29,7 +29,7 @@ class Cause(NamedTuple):
 
 
 def causes(labels: Labels, sources: Sources, making: list[Span]) -> Iterator[Cause]:
-    """The likeliest first."""
+    """Yields the possible causes of the hidden labels, the likeliest first."""
     masking = masking_statements(labels, sources, making)
     if not labels.is_sequence and 0 <= labels.ignored < labels.classes:
         for keyword in sources.index.members("ignore_index"):
@@ -39,7 +39,7 @@ def causes(labels: Labels, sources: Sources, making: list[Span]) -> Iterator[Cau
     may_be_inverted = is_total and not labels.masked
     inversions = list(_inversions(labels, sources, masking)) if may_be_inverted else []
     yield from (inversion for inversion in inversions if inversion.is_plain)
-    # A batch that has padding was not cut short, and a marker that is ever found is not misspelt.
+    # A batch with padding was not truncated, and a marker that is ever found is not misspelt.
     cuts = [] if labels.short or labels.masked else list(_truncations(sources, making))
     cuts.sort(key=lambda cut: not any(in_same_function(cut.span, other) for other in masking))
     cuts.sort(key=lambda cut: not _comes_after(cut.span, masking, sources))
@@ -54,7 +54,7 @@ def causes(labels: Labels, sources: Sources, making: list[Span]) -> Iterator[Cau
 
 
 def _comes_after(cut: Span, masking: list[Span], sources: Sources) -> bool:
-    """Whether it cuts labels that have been masked, rather than something that they are made of."""
+    """Whether the cut applies to labels that are already masked, rather than to their source."""
     return any(statement_of(span) in masking for span in sources.behind([cut])[:40])
 
 
@@ -111,7 +111,7 @@ def _truncations(sources: Sources, making: list[Span]) -> Iterator[Cause]:
 
 
 def _markers(sources: Sources, masking: list[Span]) -> Iterator[Cause]:
-    """What the code that masks searches each sample for."""
+    """Yields the markers that the masking code searches each sample for."""
     tests = [link.span for s in masking for link in sources.flow.conditions(s, ())]
     inside = [part for statement in masking for part in parts(statement)]
     sought = [
@@ -142,7 +142,7 @@ def _is_window(node: ast.AST) -> bool:
 
 
 def _spelling(marker: Span, sources: Sources) -> Span:
-    """The text that it is the tokens of, if that is written elsewhere."""
+    """The string that the marker was tokenised from, or else the marker itself."""
     for call in (part for part in parts(marker) if isinstance(part.node, ast.Call)):
         for given in map(sources.meaning, given_to(call)[:1]):
             if isinstance(given.node, ast.Constant) and isinstance(given.node.value, str):
@@ -151,7 +151,7 @@ def _spelling(marker: Span, sources: Sources) -> Span:
 
 
 def _inversions(labels: Labels, sources: Sources, masking: list[Span]) -> Iterator[Cause]:
-    """Masks that may pick the real tokens. `ids == pad` and `mask == 0` pick the padding."""
+    """Yields masks that may hide real tokens. `ids == pad` and `mask == 0` hide padding."""
     for statement in masking:
         for part in parts(statement):
             match part.node:
@@ -181,7 +181,7 @@ def _picks_tokens(mask: ast.AST) -> bool | None:
 
 
 def _masks(sources: Sources, making: list[Span]) -> Iterator[Span]:
-    """The comparisons that the weights of a loss's places may come from."""
+    """Yields the comparisons behind any mask that the loss is multiplied by."""
     weighing = [
         child(span, operand)
         for span in making

@@ -14,12 +14,13 @@ _FEWEST_BATCHES = 4
 
 @dataclass(frozen=True)
 class Labels(Reading):
-    """Counts over the batches that were trained on, or skipped.
+    """Counts of labels over the batches that were trained on or skipped.
 
-    Of the `empty` ones, the `masked` had labels of which the loss's mask kept none, the `full` had
-    no padding, and the `short` had some. `distances` are from tokens to their targets, one for
-    each batch and head. `shifter` is a library's model that shifts labels itself. `only_label` is
-    set if no other counted, and `padded` counts the batches in which a row began or ended with it.
+    Of the `empty` batches, `masked` had labels that the loss's mask removed, `full` had no padding,
+    and `short` had some. `distances` holds the offset from tokens to their targets, for each batch
+    and head. `shifter` names a library model that shifts labels itself. `only_label` is set if it
+    was the only label that counted, and `padded` counts the batches in which a row began or ended
+    with it.
     """
 
     gauge = "labels"
@@ -54,14 +55,17 @@ def making_of(labels: Labels, sources: Sources) -> list[Span]:
 
 
 def _given_to(member: Span, sources: Sources) -> list[Span]:
-    """A library finds the labels by their key."""
+    """The value stored under a `labels` key, which is how a library finds the labels."""
     statement = sources.index.parent(member)
     is_target = isinstance(statement, ast.Assign) and member.node in statement.targets
     return [Span(member.file, vars(statement)["value"])] if is_target else [member]
 
 
 def has_one_label(labels: Labels) -> bool:
-    """With others that are ignored: a discriminator's or a contrastive loss's are all alike."""
+    """Whether all labels that count are equal, while others are ignored.
+
+    Equal labels alone are normal for a discriminator or a contrastive loss.
+    """
     if labels.only_label is None or labels.batches < _FEWEST_BATCHES or labels.labels < 32:
         return False
     if labels.is_sequence:

@@ -119,7 +119,7 @@ class LabelsShiftedTwice(Rule):
         making = making_of(labels, sources)
         shifts = _distinct([span for span in making if _moves_by(span) == 1])
         is_meant = not labels.shifter and any(_moves_by(span) == 2 for span in making)
-        # The loss's own shift goes with one of the scores, so the other is the simpler to undo.
+        # The loss's own shift is paired with a slice of the scores, so undo the other shift.
         nearest = shifts[: 1 if labels.shifter else 2][::-1]
         shift = next(iter([*filter(_unshifted, reversed(shifts)), *nearest]), None)
         again = f"`{labels.shifter}`" if labels.shifter else "the loss"
@@ -152,13 +152,13 @@ def _shifts_labels(model: Operation) -> bool:
 
 
 def _by_key(span: Span) -> dict[object, Span]:
-    """What a dictionary holds, or a call is given by keyword."""
+    """The entries of a dictionary, or the keyword arguments of a call."""
     keywords = span.node.keywords if isinstance(span.node, ast.Call) else []
     return entries_of(span) or {keyword.arg: child(span, keyword.value) for keyword in keywords}
 
 
 def _written(span: Span) -> Span:
-    """The slice that it stands for, under names, copies and casts."""
+    """Follows an expression through names, copies and casts to the slice that it comes from."""
     for _ in range(4):
         span = follow(span)[-1]
         node = span.node
@@ -181,7 +181,7 @@ def _cut(span: Span) -> ast.Slice | None:
 
 
 def _split(start: ast.AST | None) -> tuple[str, int]:
-    """`i` and 1 for `i + 1`."""
+    """Splits an index into its base and a constant offset: `i + 1` gives `("i", 1)`."""
     match start:
         case ast.Constant(int(number)):
             return "", number
@@ -218,12 +218,12 @@ def _is_one_on(labels: Span, tokens: Span) -> bool:
 
 
 def _unshifted(labels: Span) -> Span | None:
-    """The tokens: those that its function takes from the same sequence, one place earlier."""
+    """Finds the tokens: a slice of the same sequence, one place earlier, in the same function."""
     return next((s for s in parts(child(labels, scope_of(labels))) if _is_one_on(labels, s)), None)
 
 
 def _distinct(shifts: list[Span]) -> list[Span]:
-    """One for each line, without those that are only written to."""
+    """Keeps one shift for each line, leaving out slices that are only written to."""
     read = (s for s in shifts if not isinstance(getattr(s.node, "ctx", None), ast.Store))
     return list({(s.file.path, s.location.line): s for s in read}.values())
 

@@ -21,7 +21,7 @@ def in_place_of_update(update: Span) -> Fix | None:
 
 
 def prefixes(key: str, own_key: str) -> tuple[str, str]:
-    """What each has in front of the names that they end in."""
+    """Returns the prefix of each key that is left once their common ending is removed."""
     saved, own = key.split("."), own_key.split(".")
     while saved and own and saved[-1] == own[-1]:
         del saved[-1], own[-1]

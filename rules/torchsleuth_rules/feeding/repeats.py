@@ -1,4 +1,4 @@
-"""The code that may make a batch come again: seeds, restarts and indices that go unused."""
+"""Finds code that may repeat a batch: seeds, restarts and unused indices."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def seedings(code: list[Span]) -> list[Span]:
 
 
 def own_seedings(code: list[Span]) -> list[Span]:
-    """Those of the program's own generators. A rehearsal hears of the global ones."""
+    """Finds the seedings of the program's own generators. A rehearsal records global ones."""
     return [call for call in seedings(code) if library_name(call) not in _GLOBAL_SEEDING]
 
 
@@ -45,7 +45,7 @@ def has_draw(code: list[Span]) -> bool:
 
 
 def restart_in(code: list[Span]) -> Span | None:
-    """`next(f())`, which takes the first item of something new."""
+    """Finds a `next(f())`, which always takes the first item of a new iterator."""
     for span in code:
         match span.node:
             case ast.Call(ast.Name("next"), [ast.Call(), *_]):
@@ -54,7 +54,7 @@ def restart_in(code: list[Span]) -> Span | None:
 
 
 def unused_variable(loop: Span, has_loader: bool) -> Span | None:
-    """The loop's own batch, or its offset in the data, if the body never reads that."""
+    """Finds a loop variable for the batch or the data offset that the body never reads."""
     node = loop.node
     if not isinstance(node, ast.For):
         return None
@@ -69,7 +69,7 @@ def unused_variable(loop: Span, has_loader: bool) -> Span | None:
 
 
 def in_place_of_index(method: Span) -> Span | None:
-    """What `__getitem__` looks up, if that is not the index which it was given."""
+    """Finds what `__getitem__` uses in place of the index that it was given."""
     names = parameters(method.node)[1:2]
     if not names:
         return None
@@ -88,7 +88,7 @@ def in_place_of_index(method: Span) -> Span | None:
 
 
 def seed_of(loader: Loader, sources: Sources) -> Span | None:
-    """Where its workers, or else its dataset, make or seed a generator."""
+    """Finds where the loader's workers, or else its dataset, make or seed a generator."""
     method = sources.definition(loader.method)
     owner = method and parent(method)
     places = (
@@ -101,7 +101,7 @@ def seed_of(loader: Loader, sources: Sources) -> Span | None:
 
 
 def new_generator(making: list[Span], sources: Sources) -> Span | None:
-    """`next(batches())`, where `batches` yields in a loop."""
+    """Finds a `next(batches())` in which `batches` is a generator function."""
     restart = restart_in(making)
     body = sources.run_by(restart) if restart else []
     return restart if any(isinstance(span.node, ast.Yield) for span in body) else None

@@ -19,7 +19,7 @@ _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 
 
 class Misfit(NamedTuple):
-    """The weights lie under the keys of `group`, and their names start with `prefix`."""
+    """A saved layout whose weights are nested under `group`, with names starting `prefix`."""
 
     saving: Span
     group: tuple[str, ...]
@@ -33,7 +33,7 @@ class Misfit(NamedTuple):
 
 
 def misfit(load: Operation, facts: Facts) -> Misfit | None:
-    """For a lenient load of a file's content as it is, which one `torch.save` writes."""
+    """Compares a `strict=False` load of an unchanged file with the one `torch.save` of it."""
     strict, state, own = load.number("strict"), load.operand("state_dict"), load.value("own")
     if not (strict and strict.constant == 0 and state and isinstance(own, Mapping) and own.entries):
         return None
@@ -59,7 +59,7 @@ def misfit(load: Operation, facts: Facts) -> Misfit | None:
 
 
 def _reading(state: Span) -> tuple[Span | None, str | None]:
-    """The `torch.load` that it is, or is an entry of, if nothing can have changed that since."""
+    """Finds the `torch.load` behind `state` and the key read, if nothing has changed it since."""
     key = None
     for _ in range(2):
         chain = follow(state)

@@ -15,7 +15,7 @@ from torchsleuth_rules.support.imports import spell_all
 from torchsleuth_rules.support.places import child
 from torchsleuth_rules.support.steps import BACKWARD, loops_around
 
-# With any of these about, what a dataset goes through may divide itself.
+# If the code mentions any of these, the dataset's source may divide itself between workers.
 _SELF_DIVIDING = {
     *("get_worker_info", "worker_init_fn", "datasets", "webdataset", "torchdata", "streaming"),
     *("litdata", "Queue", "queue", "zmq", "socket", "redis", "kafka", "getpid", "ray"),
@@ -23,7 +23,7 @@ _SELF_DIVIDING = {
 
 
 def first_loop(method: Span) -> Span | None:
-    """What an `__iter__` goes through."""
+    """The iterable that an `__iter__` loops over or returns."""
     for statement in (child(method, node) for node in vars(method.node)["body"]):
         for span in parts(statement):
             match span.node:
@@ -37,7 +37,10 @@ def first_loop(method: Span) -> Span | None:
 
 
 def sharding(method: Span) -> Fix | None:
-    """Only for an `__iter__` that is one loop or one `return`, over what is the same each time."""
+    """Gives each worker its own share of the stream.
+
+    This needs an `__iter__` that is one loop or one `return`, over data that is the same each time.
+    """
     source = first_loop(method)
     body = [
         n for n in vars(method.node)["body"] if not isinstance(vars(n).get("value"), ast.Constant)
@@ -58,7 +61,7 @@ def sharding(method: Span) -> Fix | None:
 
 
 def is_undivided(made: Operation, dataset: Instance, facts: Facts) -> bool:
-    """Whether the script trains on it, and nothing in it can differ from one worker to the next."""
+    """Whether the script trains on the dataset, and every worker must yield the same data."""
     trace = made.trace
     backward = (operation for operation in trace.operations if operation.name == BACKWARD)
     is_trained_on = any(

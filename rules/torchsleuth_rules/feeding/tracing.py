@@ -1,4 +1,4 @@
-"""From a line that a rehearsal names to the expressions that made what it was given."""
+"""Traces a line that a rehearsal names back to the expressions that made its inputs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_FUNCTIONS = 24
 
 
 class Sources:
-    """The files that ran."""
+    """The source files that ran, with their data flow."""
 
     def __init__(self, facts: Facts, paths: Iterable[str]) -> None:
         self.facts = facts
@@ -33,11 +33,11 @@ class Sources:
         return cls(measured.facts(), measured.rehearsal.sources)
 
     def statement(self, stack: Sequence[Location]) -> Span | None:
-        """That of the innermost frame."""
+        """The statement of the innermost frame."""
         return innermost(self.facts, stack)
 
     def call(self, stack: Sequence[Location], *names: str) -> Span | None:
-        """The first call on the innermost frame's line, of those with one of the names if any."""
+        """The first call in the innermost frame's statement, preferring one of the `names`."""
         calls = [s for s in self.at(stack[-1:]) for s in parts(s) if isinstance(s.node, ast.Call)]
         return next((c for c in calls if last_name(c.node) in names), calls[0] if calls else None)
 
@@ -51,7 +51,7 @@ class Sources:
         ]
 
     def behind(self, seeds: Iterable[Span]) -> list[Span]:
-        """They, and all that they may be made from, nearest first."""
+        """The seeds and every expression that they may be made from, nearest first."""
         found = list(dict.fromkeys(seeds))
         seen = set(found)
         for span in found:
@@ -62,7 +62,7 @@ class Sources:
         return found
 
     def meaning(self, span: Span) -> Span:
-        """What a name or an attribute stands for, as long as that is one thing."""
+        """Follows a name or an attribute to its value, for as long as there is only one."""
         for _ in range(8):
             is_name = isinstance(span.node, ast.Name | ast.Attribute)
             links = self.flow.links(span, (), None) if is_name else []
@@ -73,7 +73,7 @@ class Sources:
         return span
 
     def run_by(self, code: Span) -> list[Span]:
-        """Every node of it, and of the project's functions that it calls, going by their names."""
+        """Every node in `code` and in the project functions that it calls, matched by name."""
         bodies, found = [code], []
         for body in bodies:
             for span in parts(body):
@@ -85,7 +85,7 @@ class Sources:
         return found
 
     def definition(self, stack: Sequence[Location]) -> Span | None:
-        """The function that begins on that line, decorators included."""
+        """The function whose first line, counting decorators, is that of the innermost frame."""
         syntax = self.facts.syntax(stack[-1].path) if stack else None
         for node in syntax.statements() if syntax else ():
             opening = (node, *node.decorator_list) if isinstance(node, DEFINITIONS) else ()
@@ -95,7 +95,7 @@ class Sources:
 
 
 def parts(span: Span) -> Iterator[Span]:
-    """It, and every node in it that has a place, outermost first."""
+    """Yields the span and every node in it that has a position, outermost first."""
     return (child(span, node) for node in ast.walk(span.node) if hasattr(node, "lineno"))
 
 

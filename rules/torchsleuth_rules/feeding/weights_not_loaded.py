@@ -205,7 +205,11 @@ class WeightsNotLoaded(Rule):
         return self._found(checkpoint, cause, place_of(test or call, checkpoint.loaded))
 
     def _elsewhere(self, checkpoint: Checkpoint, sources: Sources) -> Iterator[Finding]:
-        """A teacher's turn may come later, and a model that trains may have been pruned first."""
+        """Reports weights that were loaded into another object than the model that trains.
+
+        Two receivers are exempt: a frozen teacher, which may be run later, and a model that does
+        train, which may have been pruned first.
+        """
         is_teacher = checkpoint.is_receiver_frozen and not checkpoint.is_receiver_following
         if is_teacher or checkpoint.is_receiver_trained:
             return
@@ -251,7 +255,7 @@ class WeightsNotLoaded(Rule):
                 )
         copies = [span for span in code_after if _is_copy(span.node)]
         is_renamed = checkpoint.key != checkpoint.own_key
-        # They may have been converted on their way in, or the file be wanted for something else.
+        # The weights may have been converted while loading, or the file read for something else.
         is_sure = is_renamed if copies else checkpoint.is_resumed or _is_taken(read, checkpoint)
         cause = f"it is read here, but its values never reach `{checkpoint.model}`"
         if is_renamed:
@@ -267,7 +271,7 @@ def _filter_of(load: Span | None, sources: Sources) -> Span | None:
 
 
 def _after_parting(stack: Stack, other: Stack) -> Stack:
-    """Up to the first frame that is not on the other's line."""
+    """Cuts `stack` after the first frame in which it differs from `other`."""
     pairs = zip(stack, other, strict=False)
     shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(stack), len(other)))
     return stack[: shared + 1]
@@ -298,7 +302,7 @@ def _is_taken(read: Span | None, checkpoint: Checkpoint) -> bool:
 
 
 def _update_of(call: Span) -> Span | None:
-    """`call.update(x)` or `call[key] = x`, as a statement."""
+    """Finds the statement `call.update(x)` or `call[key] = x`."""
     match ancestors(call)[:3] if isinstance(call.node, ast.Call) else []:
         case [ast.Attribute(_, "update"), ast.Call() as update, ast.Expr()]:
             return child(call, update)

@@ -22,14 +22,14 @@ _FOR_EVALUATION = re.compile(r"val|test|dev(?!ice)", re.IGNORECASE)
 _IN_CONFIG = re.compile(r"""([\w.-]{1,80})["']? ?[:=] ?(\d{1,9})\b""")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _MOST_REHEARSALS = 3
-# With room for less than this share of a sample, a batch of one is not tried.
+# A batch of one is not tried if the estimate leaves room for less than this many samples.
 _HOPELESS = 0.5
 _ASSUMPTION = "it learns as well from smaller batches; accumulating gradients makes up for them"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The number at `place`, unless a `word` of the command overrides it."""
+    """A batch size, written at `place` unless a `word` of the command overrides it."""
 
     size: int
     place: Location
@@ -47,7 +47,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Largest:
-    """A `size` of 0 says that none fits. `peak` is known if that size was rehearsed."""
+    """The largest batch size that fits, or 0. `peak` is known if that size was rehearsed."""
 
     size: int
     peak: int | None = None
@@ -60,7 +60,8 @@ def setting_of(batch: Batch, measured: Measured) -> Setting | None:
     named.sort(key=lambda found: bool(_FOR_EVALUATION.search(found[0])) == batch.trains)
     sizes = [size for size in (batch.drawn, batch.rows) if size > 1]
     if not batch.trains and batch.rows > batch.drawn:
-        sizes = [batch.rows]  # The loader is that of training, which this call has not drawn from.
+        # The last loader seen is the training one, which this call did not draw from.
+        sizes = [batch.rows]
     for size in sizes:
         for name, word in _words(run.command, size):
             same = (place for other, _, place in named if _plain(other) == _plain(name))
@@ -84,9 +85,10 @@ def _words(command: tuple[str, ...], size: int) -> Iterator[tuple[str, Rewording
 
 
 def _traced(facts: Facts, batch: Batch, size: int, named: list[Location]) -> Iterator[Location]:
-    """The literals that the interpreter follows into the loader, or into the model's input.
+    """Yields the literals that the interpreter traces to the loader or the model's input.
 
-    One that also says how much data there is must stay, so the loader's argument changes instead.
+    A literal that also sets the amount of data must stay, so the loader's argument is yielded
+    instead.
     """
     numbers: list[tuple[Operation, Value | None, Operand | None]] = []
     for place in batch.loader[-1:]:
@@ -109,14 +111,14 @@ def _rows(value: Value | None) -> Number | None:
 
 
 def _sizes_data(origin: Origin, use: Operation) -> bool:
-    """Whether it is the length of a tensor that is made before any loop."""
+    """Whether the literal is also the length of a tensor that is made before any loop."""
     earlier = (o for o in use.trace.operations[: use.order] if not o.context.loops)
     lengths = (written_at(_rows(operation.result)) for operation in earlier)
     return any(length and length.location == origin.location for length in lengths)
 
 
 def _named_numbers(facts: Facts, path: str) -> Iterator[tuple[str, int, Location]]:
-    """Whole numbers that are called a batch size. A rehearsal of the edit shows if one is it."""
+    """Yields the integers named like a batch size. Rehearsing the edit shows which is right."""
     if path.endswith(_CONFIGS) and facts.project.exists(path):
         for line, text in enumerate(facts.project.lines(path), 1):
             for found in _IN_CONFIG.finditer(text.partition("#")[0]):
@@ -152,7 +154,10 @@ def _names_and_values(node: ast.AST) -> Iterator[tuple[str, ast.AST | None]]:
 def largest_fitting(
     memory: Memory, size: int, card: int, peak_at: Callable[[int], int | None]
 ) -> Largest:
-    """Each guess lies on the line through the last two peaks, and is then rehearsed."""
+    """Searches for the largest batch size that fits.
+
+    Each guess is extrapolated from the last two peaks, and then rehearsed.
+    """
     power = max(memory.blow_up.shape.count(size), 1) if memory.blow_up else 1
     points = [(0, memory.fixed), (size, memory.peak)]
     best, too_large = Largest(0), size

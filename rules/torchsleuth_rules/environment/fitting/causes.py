@@ -22,7 +22,10 @@ _LARGE_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Cause:
-    """`text` completes a sentence on the peak. `advice` is for where no fix is found."""
+    """The main cause of a memory peak.
+
+    `text` completes the finding's sentence about the peak. `advice` is shown if there is no fix.
+    """
 
     text: str
     place: Location | None
@@ -33,7 +36,7 @@ class Cause:
 
 
 def outstanding(memory: Memory, card: int, facts: Facts) -> Cause | None:
-    """None if it is just much of everything."""
+    """Finds a cause that dominates the peak. None if no single one does."""
     return (
         _model(memory, card)
         or _unused_graph(memory, card, facts)
@@ -86,7 +89,7 @@ def caller_of(part: Part, facts: Facts) -> Location:
 
 
 def without_gradients(statement: Span | None) -> Fix | None:
-    """For the whole loop around it, unless that trains."""
+    """Puts the statement under `no_grad`, or its whole loop if that loop does not train."""
     if statement is None:
         return None
     around = (n for n in ancestors(statement) if isinstance(n, ast.For | ast.FunctionDef))
@@ -105,7 +108,7 @@ def _blow_up(memory: Memory, facts: Facts) -> Cause | None:
     if blow_up is None or not blow_up.stack or blow_up.size < _LARGE_SHARE * memory.peak:
         return None
     statement = statement_at(facts, blow_up.stack[-1])
-    # A library's own blow-up, such as its attention, is changed by way of the sizes.
+    # A blow-up inside a library, such as its attention, can only be fixed by smaller sizes.
     is_library = memory.batch is not None and memory.batch.stack == blow_up.stack
     broadcast = broadcast_in(statement)
     if is_library and not broadcast:
@@ -122,7 +125,7 @@ def _blow_up(memory: Memory, facts: Facts) -> Cause | None:
 
 
 def _resident(memory: Memory) -> Cause | None:
-    """Data that is there whatever the batch, such as a whole dataset."""
+    """Blames data that stays on the card whatever the batch size, such as a whole dataset."""
     largest, batch = memory.holdings[0], memory.batch
     if largest.kind != "other" or largest.size < _LARGE_SHARE * memory.peak:
         return None

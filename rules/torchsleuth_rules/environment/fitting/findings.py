@@ -1,4 +1,4 @@
-"""Holds a rehearsal's accounts against the card."""
+"""Compares the memory that a rehearsal counted with the size of the card."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from torchsleuth_rules.support.wording import code, listed
 
 # A training loop whose length is not known is taken to run for at least this many steps.
 _LEAST_STEPS = 10_000
-# Without a card, growth is only mentioned if it comes to this much.
+# When the card's size is unknown, growth is reported only if it reaches this much.
 _NOTABLE_GROWTH = 2**30
 # The batch size that is offered leaves room for what is not counted.
 _HEADROOM = 0.9
@@ -27,7 +27,7 @@ _DIFFERENTIATE_EACH = "Call `backward` on each loss inside the loop: the gradien
 
 
 def misfits(rule: Rule, measured: Measured) -> Iterator[Finding]:
-    """One warning at most, as the run ends at the first."""
+    """Yields at most one finding, since the run would end at the first shortage."""
     memory = Memory.fullest(measured.readings)
     if memory is None:
         return
@@ -61,7 +61,7 @@ def _leak(rule: Rule, growth: Growth, card: int | None, measured: Measured) -> F
         end = f"the card's {size_text(card)} are full at {unit} {growth.fills(card):,}{length}"
     else:
         end = f"that comes to {size_text(growth.per_step * turns)} in {turns:,} {unit}s"
-    # What cannot be seen, or may be a cache, may have a bound that the rehearsal did not reach.
+    # Growth with no known holder, or in a possible cache, may have a limit not yet reached.
     is_sure = card and not growth.by_key and (growth.keepers or not growth.trains)
     related = [Related(growth.place, "most of it is made here")] if growth.place else []
     fixes = keeping.fixes(growth) if keeping and not growth.is_one_graph else []
@@ -122,7 +122,10 @@ def _too_large(rule: Rule, memory: Memory, card: int, measured: Measured) -> Fin
 def _largest(
     memory: Memory, size: int, setting: Setting | None, card: int, measured: Measured
 ) -> tuple[Largest, bool]:
-    """Also whether the setting can be changed alone, and changes the peak."""
+    """Finds the largest batch size that fits, and whether editing the setting works.
+
+    It works if the setting can be changed by itself, and doing so changes the peak.
+    """
     is_sound = True
 
     def peak_at(other: int) -> int | None:

@@ -1,4 +1,4 @@
-"""The line that keeps what piles up, and whether the source puts a bound on it."""
+"""Finds the line that accumulates tensors, and whether the source limits their number."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _CAN_BE_A_TENSOR = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.BinOp)
 
 @dataclass(frozen=True)
 class Keeping:
-    """`statement` adds `value` to the variable `name`. `inner` does it, if that is a call."""
+    """A `statement` that adds `value` to the variable `name`.
+
+    If the statement is a call, `inner` is the statement in the callee that does the adding.
+    """
 
     name: str
     statement: Span
@@ -80,7 +83,10 @@ def keeping_of(growth: Growth, measured: Measured) -> Keeping | None:
 
 
 def _distance(span: Span, growth: Growth) -> float:
-    """Training and validation often use the same names, so the nearest one after it counts."""
+    """How far the statement is from the growing line, favouring statements after it.
+
+    Training and validation often use the same names, so the nearest one is taken.
+    """
     place, function = span.location, function_of(span)
     own = [p.line for p in growth.stack if p.path == place.path]
     if function:
@@ -91,7 +97,7 @@ def _distance(span: Span, growth: Growth) -> float:
 
 
 def _is(node: ast.AST | None, word: str) -> bool:
-    """Whether it is the variable, or an item of it."""
+    """Whether the node is the variable named `word`, or an item of it."""
     while isinstance(node, ast.Subscript):
         node = node.value
     if isinstance(node, ast.Call) and last_name(node) == "setdefault":
@@ -104,7 +110,7 @@ def _mentions(node: ast.AST, word: str) -> bool:
 
 
 def _added(span: Span, word: str) -> Iterator[Span | None]:
-    """The value that this adds to the variable; None for one that cannot be told apart."""
+    """Yields the value that `span` adds to the variable, or None if it cannot be isolated."""
     match span.node:
         case ast.Call(ast.Attribute(owner, method), [*_, value]) if method in _ADDING:
             if _is(owner, word):
@@ -123,7 +129,7 @@ def _added(span: Span, word: str) -> Iterator[Span | None]:
 
 
 def _bounds(span: Span, word: str) -> bool:
-    """Whether this takes from the variable, or holds its length against a limit."""
+    """Whether `span` shrinks or resets the variable, or compares its length with a limit."""
     node = span.node
     match node:
         case ast.Call(ast.Attribute(owner, method)) if _is(owner, word):
@@ -145,7 +151,7 @@ def _bounds(span: Span, word: str) -> bool:
 
 
 def _is_conditional(span: Span) -> bool:
-    """Whether it runs on some turns of a loop only."""
+    """Whether `span` runs only on some turns of a loop, under a test with `%`."""
     for node in ancestors(span):
         if isinstance(node, ast.If) and any(isinstance(n, ast.Mod) for n in ast.walk(node.test)):
             return True
@@ -157,7 +163,10 @@ def _is_conditional(span: Span) -> bool:
 def _at_caller(
     keeping: Keeping, nodes: list[Span], owner: list[str], growth: Growth
 ) -> Keeping | None:
-    """A meter's own code is right for plain numbers, so the line to change hands it a tensor."""
+    """Moves the blame from a meter class to the call that hands it a tensor.
+
+    The meter's own code is right for plain numbers.
+    """
     function, value = function_of(keeping.statement), keeping.value
     if function is None or value is None or not owner or owner == ["self"]:
         return None

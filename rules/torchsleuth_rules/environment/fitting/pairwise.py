@@ -1,4 +1,4 @@
-"""Rewrites a sum over all pairs, so that the pairs' features are never held."""
+"""Rewrites a sum over all pairs of rows, so that the broadcast tensor is never made."""
 
 from __future__ import annotations
 
