@@ -35,7 +35,7 @@ _TASKS = {
 
 
 def frozen_in_training(facts: Facts) -> Iterator[tuple[Span, list[Suspicion]]]:
-    """Each call that trains adapters which nothing in the project can have thawed."""
+    """Yields each `train()` call whose adapters are loaded frozen and never unfrozen."""
     for train in facts.operations("transformers.Trainer.train"):
         steps = (step for step in earlier_operations(train) if step.name in _WRAPPING)
         last = next((step for step in steps if step.result is train.value("model")), None)
@@ -75,7 +75,10 @@ def _frozen(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _checkpointed(setup: Setup, wrapping: Span | None) -> Iterator[Suspicion]:
-    """A reentrant checkpoint passes a gradient on only if one of its inputs requires one."""
+    """Blames checkpointing of layers whose inputs come from frozen weights.
+
+    A reentrant checkpoint passes a gradient on only if one of its inputs requires one.
+    """
     flags = (argument(setup.arguments, name) for name in _CHECKPOINTING)
     switches = setup.methods(*(f"{name}_enable" for name in _CHECKPOINTING))
     switches += (flag for flag in flags if flag and setup.constant(flag))
@@ -112,7 +115,7 @@ def _no_targets(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _other_task(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """The task chooses the wrapper, which passes that task's arguments on."""
+    """Blames a wrong `task_type`. It picks the wrapper, which passes its task's arguments."""
     task = argument(setup.first(ADAPTER), "task_type")
     right = next((name for head, name in _TASKS.items() if re.search(head, setup.head)), None)
     if task and not (right and right in task.text):

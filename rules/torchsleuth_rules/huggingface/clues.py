@@ -1,4 +1,4 @@
-"""What the contracts of this family share."""
+"""Contracts, which tie a library's error to the lines that cause it, and their findings."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ _IMPORTED = ("transformers", "peft", "trl", "accelerate")
 
 @dataclass(frozen=True)
 class Contract:
-    """`read` says which lines break it, given the match of `pattern` in the error's message.
+    """A library's requirement, recognised by the error that breaking it gives.
 
-    `frame` must be found in the path or the function of some frame.
+    `read` takes the match of `pattern` in the message, and yields the lines at fault. `frame` must
+    be found in the path or the function of some frame.
     """
 
     pattern: str
@@ -33,7 +34,7 @@ class Contract:
 
     @property
     def signature(self) -> Signature:
-        """Where it takes a frame, the words alone do not make a line of a log a failure."""
+        """The error's signature. With a `frame` it needs an exception, not just a log line."""
         return Signature(self.pattern, "Error" if self.frame else None, priority=2)
 
     def match(self, failure: Failure) -> re.Match[str] | None:
@@ -47,7 +48,7 @@ class Contract:
 def clue(
     place: Span | Location | None, note: str, *fixes: Fix | None, strength: float = SURE
 ) -> Iterator[Suspicion]:
-    """The place stays a suspect even if its fixes fail."""
+    """Yields a suspicion for each fix, and one without, which stays if the fixes fail."""
     location = place.location if isinstance(place, Span) else place
     for fix in dict.fromkeys((None, *fixes)) if location else ():
         yield Suspicion(note, fix, location, strength)
@@ -58,7 +59,7 @@ def weakened(clues: Iterable[Suspicion], strength: float) -> Iterator[Suspicion]
 
 
 def setup_of(failure: Failure) -> Setup | None:
-    """None where the libraries have no part in the failure."""
+    """The setup behind the failure, or None if these libraries have no part in it."""
     facts = failure.facts
     if facts is None:
         return None
@@ -70,7 +71,7 @@ def setup_of(failure: Failure) -> Setup | None:
 
 
 def clues_of(contracts: Iterable[Contract], failure: Failure) -> tuple[str, list[Suspicion]]:
-    """Those of the first contract that has any, and its headline."""
+    """Returns the headline and the clues of the first contract that has any clues."""
     matched = [(contract, found) for contract in contracts if (found := contract.match(failure))]
     setup = setup_of(failure) if matched else None
     for contract, found in matched:
@@ -80,7 +81,7 @@ def clues_of(contracts: Iterable[Contract], failure: Failure) -> tuple[str, list
 
 
 def finding_from(rule: Rule, message: str, clues: Iterable[Suspicion]) -> Finding:
-    """At the strongest of the clues, of which there is at least one."""
+    """Builds a finding at the strongest clue. There must be at least one."""
     first, *others = sorted(clues, key=lambda found: -found.strength)
     rivals = [found for found in others if found.place != first.place]
     is_clear = first.strength >= FAIR and all(r.strength < first.strength for r in rivals)
@@ -95,12 +96,12 @@ def finding_from(rule: Rule, message: str, clues: Iterable[Suspicion]) -> Findin
 
 
 def diagnosed(rule: Rule, contracts: Iterable[Contract], failure: Failure) -> Finding | None:
-    """None unless the source shows what breaks one of them."""
+    """Returns a finding if the source shows what breaks one of the contracts."""
     headline, clues = clues_of(contracts, failure)
     return finding_from(rule, headline, clues) if clues else None
 
 
 def foreseen(rule: Rule, message: str, clues: Iterable[Suspicion], at: Span) -> Iterator[Finding]:
-    """For `check`: the finding, if there are clues, for an error that will be raised `at`."""
+    """Yields a finding for `check`, if there are clues, about an error to be raised `at`."""
     if found := list(clues):
         yield replace(finding_from(rule, message, found), raised_at=at.location)

@@ -31,7 +31,7 @@ _LONGEST_HEADER = 65536
 
 
 def written_columns(setup: Setup, data: list[Span] | None = None) -> dict[str, Span]:
-    """The keys that the source gives to rows, each with its place, the latest first."""
+    """The column names that the source writes, each with its place, the latest first."""
     keys: list[Span] = []
     for span in setup.data if data is None else data:
         holder = parent(span)
@@ -45,7 +45,7 @@ def written_columns(setup: Setup, data: list[Span] | None = None) -> dict[str, S
 
 
 def stored_columns(setup: Setup) -> list[str]:
-    """Those of the CSV and JSON Lines files that the data is read from."""
+    """The column names in the CSV and JSON Lines files that the data is read from."""
     root, names = setup.facts.project.root.resolve(), []
     for path in (span.node.value for span in setup.data if isinstance(span.node, ast.Constant)):
         if not (isinstance(path, str) and path.endswith((".csv", ".tsv", ".jsonl", ".json"))):
@@ -66,7 +66,7 @@ def _names_in(line: str, suffix: str) -> list[str]:
 
 
 def dropped_results(setup: Setup) -> Iterator[Suspicion]:
-    """A dataset's methods give a new one."""
+    """Blames a call such as `map` whose result, a new dataset, is thrown away."""
     for call in setup.methods(*_STEPS, among=setup.data):
         name = plain_name(method_owner(call))
         if name and isinstance(parent(call), ast.Expr):
@@ -128,7 +128,7 @@ def _no_inputs(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _missing_key(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """In the user's collator, transform or `compute_loss`."""
+    """Explains a `KeyError` in the user's collator, transform or `compute_loss`."""
     column, start = found["column"], setup.starts[0]
     keys = (child(start, n) for n in ast.walk(start.node) if getattr(n, "value", 0) == column)
     functions = {getattr(node, "name", "") for node in ancestors(start)}
@@ -144,7 +144,7 @@ def _missing_key(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _no_text(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """`SFTTrainer` tokenizes the one column that its config names."""
+    """Blames `dataset_text_field`, which names the one column that `SFTTrainer` tokenizes."""
     known = list(dict.fromkeys((*written_columns(setup), *stored_columns(setup))))
     given = argument(setup.arguments, _TEXT)
     if found["column"] != (setup.constant(given) or "text"):

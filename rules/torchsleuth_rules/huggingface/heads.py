@@ -1,4 +1,4 @@
-"""A model's head against its labels, and against the checkpoint that it is loaded from."""
+"""Mismatches between a model's head and its labels, or the checkpoint it is loaded from."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _labels(setup: Setup) -> Span | None:
 
 
 def _one_float_each(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """Floats select the loss for several labels at once, which needs one for each class."""
+    """Blames float labels: they select the multi-label loss, which needs one for each class."""
     if "ForSequenceClassification" not in setup.head and "ImageClass" not in setup.head:
         return
     if problem := setup.model_setting("problem_type"):
@@ -72,7 +72,7 @@ def _other_count(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _other_head(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """The flag would also hide a wrong width, so it is offered only for a new set of labels."""
+    """Offers `ignore_mismatched_sizes`, but only for new labels: it also hides wrong widths."""
     if setup.model_setting("num_labels") or setup.model_setting("id2label"):
         fix = make_fix(
             "Start the head afresh",

@@ -21,7 +21,8 @@ from torchsleuth_rules.support.wording import code
 
 LIKE_LABELS = re.compile("label|target|class|categ|tag|sentiment|score|rating|^y$", re.IGNORECASE)
 _LABELS = ("label", "labels", "label_ids")
-# Each method's parameter for columns, its position, and whether it names those that stay.
+# For each method: its columns parameter, that parameter's position, and whether it names the
+# columns to keep.
 _CHOOSING = {
     "map": ("remove_columns", None, False),
     "remove_columns": ("column_names", 0, False),
@@ -72,7 +73,7 @@ def _is_every_column(setup: Setup, given: Span) -> bool:
 
 
 def _misnamed(setup: Setup, written: dict[str, Span], known: list[str]) -> Iterator[Suspicion]:
-    """Only the library's collators rename `label`."""
+    """Blames a label column not named `labels`. Only library collators rename `label`."""
     if set(known) & set(_LABELS if setup.trainer or setup.collator else ["labels"]):
         return
     parts = (node for call in setup.encodings for node in ast.walk(call.node))

@@ -34,7 +34,7 @@ from torchsleuth_rules.support.edits import make_fix
 from torchsleuth_rules.support.literals import set_literal
 from torchsleuth_rules.support.wording import listed
 
-# The part of a setup that each of the libraries' files works for, callers before what they use.
+# Maps each library file to the part of a setup that it serves. Callers come first.
 _PARTS = (
     (r"data_collator\.py", setups.COLLATOR, "collator"),
     (r"tokenization_", setups.TOKENIZER, "tokenizer"),
@@ -133,7 +133,7 @@ class LibrarySetup(Rule):
 
 
 def _part_that_raised(failure: Failure) -> Iterator[Suspicion]:
-    """For any error under a trainer, the library's files tell whose work it was."""
+    """Suspects the part of a trainer's setup whose library files are in the traceback."""
     facts, site = failure.facts, failure.site
     setup = setup_of(failure) if facts and site and runner_at(site, facts) else None
     paths = " ".join(frame.path for frame in library_frames(failure.incident))

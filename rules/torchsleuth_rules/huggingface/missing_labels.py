@@ -95,7 +95,7 @@ class MissingLabels(Rule):
 
 
 def _has_no_head(train: Operation) -> bool:
-    """TRL's trainers, and the project's own, may work the loss out themselves."""
+    """Whether a stock `Trainer` gets a headless model. Other trainers may compute the loss."""
     trainer, model = train.layer, train.value("model")
     if not (trainer and isinstance(model, Instance)) or train.operand("compute_loss_func"):
         return False
@@ -120,7 +120,7 @@ def _unlabelled_call(setup: Setup, call: Span) -> Iterator[Suspicion]:
 
 
 def _loss_is_none(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """In a loop of the user's own."""
+    """Explains a loss of None in the user's own training loop."""
     start = setup.starts[0]
     parts = (child(start, node) for node in ast.walk(start.node) if isinstance(node, ast.expr))
     for loss in (meant for part in parts for meant in setup.meanings(part)):
@@ -171,7 +171,8 @@ def _no_evaluation_loss(setup: Setup, found: re.Match[str]) -> Iterator[Suspicio
     given = [*columns.written_columns(setup), *columns.stored_columns(setup)]
     likely = [name for name in taken if name in given and LIKE_LABELS.search(name)]
     guessed = [name for name in taken if "label" in name]
-    is_wrapped = setup.calls(r"peft\.[\w.]+")  # It once hid the parameters from `Trainer`.
+    # Older PEFT wrappers hide the parameters from `Trainer`.
+    is_wrapped = setup.calls(r"peft\.[\w.]+")
     names = json.dumps(likely or ["labels"])
     fix = make_fix(
         f"Pass `label_names={names}`",

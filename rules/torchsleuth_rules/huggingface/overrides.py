@@ -21,19 +21,19 @@ from torchsleuth_rules.support.wording import code
 
 OUTDATED = "the trainer calls a method of yours with an argument that it does not take"
 _BY_KEYWORD = -1
-# The parameter that each has gained, its position after `self`, and the release that passes it.
+# For each method: its new parameter, the position after `self`, and the first release to pass it.
 _GAINED = {
     "compute_loss": ("num_items_in_batch", _BY_KEYWORD, (4, 46)),
     "training_step": ("num_items_in_batch", 3, (4, 46)),
     "log": ("start_time", 2, (4, 47)),
     "_get_train_sampler": ("train_dataset", 1, (4, 52)),
 }
-# An override of the caller may pass whatever it likes.
+# The method that calls each one. If that is overridden too, it may pass anything.
 _CALLED_BY = {"compute_loss": "training_step", "_get_train_sampler": "get_train_dataloader"}
 
 
 def outdated(facts: Facts) -> Iterator[tuple[Span, list[Suspicion]]]:
-    """Each such method of a trainer that runs, with the call that trains."""
+    """Yields each `train()` call with the clues for an override that lacks a parameter."""
     version = facts.versions.effective("transformers")
     for train in facts.operations("transformers.Trainer.train"):
         own = train.layer.cls if train.layer else None
@@ -89,7 +89,7 @@ def _rejected(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
         if name == "forward" and keyword == "labels" and setup.head.endswith("Model"):
             yield from clue(setup.model, "has no head, and so takes no `labels`")
     elif name == "forward" and keyword != "num_items_in_batch":
-        # Taking an input only to ignore it would hide that it is unused.
+        # No fix: accepting an input only to ignore it would hide that it is unused.
         yield from clue(header(methods[0]), f"does not take {code(keyword or 'these inputs')}")
     else:
         yield from _lacking(methods[0], keyword or _GAINED.get(name, (None,))[0])

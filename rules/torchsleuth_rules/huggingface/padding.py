@@ -37,7 +37,7 @@ _UNPADDED = (None, False, "do_not_pad")
 
 
 def lacking_pad_token(facts: Facts) -> Iterator[tuple[Span, list[Suspicion]]]:
-    """Each call that pads with a well-known tokenizer which has none, and is never given one."""
+    """Yields each call that pads with a tokenizer known to lack a padding token."""
     for call in facts.operations("transformers.Tokenizer.__call__"):
         name, asked = call.value("name"), call.operands.get("padding")
         pads = asked and literal_at(asked.span) in (True, "longest", "max_length")
@@ -61,7 +61,7 @@ def _no_pad_token(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _no_pad_id(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """A decoder scores the last token that is no padding, and asks its config which that is."""
+    """Blames a config without `pad_token_id`, which a decoder needs to find the last token."""
     model, name = assigned_name(setup.model), setup.tokenizer_name(setup.trainer or setup.model)
     edits: Edits = ()
     if model and name and setup.model and setup.tokenizer:
@@ -75,7 +75,7 @@ def _no_pad_id(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _line_of(setup: Setup, span: Span) -> str:
-    """What the line assigns to."""
+    """The text before ` = ` on the span's line."""
     before, sign, _ = setup.facts.project.line(span.file.path, span.location.line).partition(" = ")
     return before if sign else ""
 
@@ -120,7 +120,7 @@ def _untruncated(setup: Setup, call: Span) -> Iterator[Suspicion]:
 
 
 def _nested(setup: Setup, found: re.Match[str] | None = None) -> Iterator[Suspicion]:
-    """A tokenizer that makes tensors gives even one text an axis for the batch."""
+    """Blames `return_tensors` on single rows, which gives each row a batch axis of its own."""
     steps = setup.methods("map", among=setup.data)
     of_rows = [argument(step, "function", 0) for step in steps if not argument(step, "batched")]
     mapped = setup.behind(*of_rows)
@@ -160,7 +160,7 @@ def with_collator(setup: Setup, name: str, more: str = "") -> Edits:
 
 
 def _uncollated(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
-    """The default collators, of transformers and of torch, only stack."""
+    """Blames missing padding. The default collators of transformers and torch only stack."""
     loader = setup.first(LOADER)
     if not setup.encodings or (setup.trainer is None and argument(loader, "collate_fn", 6)):
         return
@@ -187,7 +187,7 @@ def _uncollated(setup: Setup, found: re.Match[str]) -> Iterator[Suspicion]:
 
 
 def _collator_for(setup: Setup) -> str:
-    """Only two of them pad labels."""
+    """The collator that suits the model's head. The plain one does not pad labels."""
     if "TokenClassification" in setup.head:
         return "DataCollatorForTokenClassification"
     return "DataCollatorForSeq2Seq" if re.search("LM|Generation", setup.head) else _PLAIN

@@ -1,4 +1,4 @@
-"""accelerate's `prepare`, which gives back what it is given, wrapped and in the same order."""
+"""Misuses of accelerate's `prepare`, which returns its arguments wrapped and in order."""
 
 from __future__ import annotations
 
@@ -44,6 +44,6 @@ def _swapped(call: Span, names: list[str]) -> Iterator[Suspicion]:
 
 
 def _wraps_something(prepare: Operation) -> bool:
-    """A model is moved in place, so that alone may be meant."""
+    """Whether a loader is prepared. A model is moved in place, so its result may be dropped."""
     values = (operand.value for operand in prepare.operands.values())
     return any(isinstance(value, Instance) and LOADER in value.kinds for value in values)

@@ -38,7 +38,7 @@ _MOST_REACHED, _MOST_STEPS = 2500, 24
 
 
 class Setup:
-    """`reached` is every expression that the `starts` are made from, nearest first."""
+    """The objects behind the `starts`. `reached` lists their sources, nearest first."""
 
     def __init__(self, facts: Facts, starts: Iterable[Span]) -> None:
         self.facts, self.starts = facts, list(starts)
@@ -61,7 +61,7 @@ class Setup:
         return found
 
     def name_of(self, call: Span | None) -> str:
-        """Of the library's function or class that it calls, or that the called class extends."""
+        """The name of the library function or class called, or of the called class's base."""
         if call is None or not isinstance(call.node, ast.Call):
             return ""
         own = self.own_class(call)
@@ -71,7 +71,7 @@ class Setup:
         return canonical(base or library_name(call))
 
     def own_class(self, call: Span | None) -> Span | None:
-        """The project's class that it builds."""
+        """The project's class that the call instantiates, if any."""
         definitions = self.flow.index.definitions(last_name(call.node)) if call else ()
         return next((found for found in definitions if isinstance(found.node, ast.ClassDef)), None)
 
@@ -87,7 +87,7 @@ class Setup:
         return [s for s in spans if isinstance(s.node, ast.Call) and last_name(s.node) in names]
 
     def meanings(self, span: Span | None) -> Iterator[Span]:
-        """The expression and all that it is another name for, the latest first."""
+        """Yields the expression and each value that it is an alias of, the latest first."""
         found = [span] if span else []
         for current in islice(found, _MOST_STEPS):
             yield current
@@ -101,7 +101,7 @@ class Setup:
         return next(iter(self.calls(kind, self.meanings(span))), None)
 
     def written(self, span: Span | None) -> Span | None:
-        """The one literal that it stands for: in the code, a flag's default or a config."""
+        """The one literal behind the expression: in the code, a flag's default or a config."""
         values = (
             argument(found, "default") if last_name(found.node) == _FLAG else found
             for found in self.meanings(span)
@@ -116,7 +116,7 @@ class Setup:
         return origin.span if origin else None
 
     def constant(self, span: Span | None) -> object:
-        """`...` if it is not known, and None for an argument that is absent."""
+        """The expression's constant value: `...` if unknown, and None for an absent argument."""
         if span is None:
             return None
         literal = self.written(span)
@@ -127,7 +127,7 @@ class Setup:
         return self.first(TRAINER)
 
     def given(self, name: str) -> Span | None:
-        """One of the trainer's arguments."""
+        """The trainer's argument of that name."""
         position = _TRAINER_PARAMETERS.index(name) if name in _TRAINER_PARAMETERS else None
         return argument(self.trainer, name, position)
 
@@ -138,7 +138,7 @@ class Setup:
 
     @cached_property
     def head(self) -> str:
-        """The model's class."""
+        """The name of the model's class."""
         return next(iter(self.name_of(self.model).split(".")[1:]), "")
 
     @cached_property
@@ -149,13 +149,13 @@ class Setup:
         return next((m for m in members if getattr(m.node, "name", "") == "forward"), None)
 
     def model_setting(self, name: str) -> Span | None:
-        """Given to the model, or to its config."""
+        """The argument of that name given to the model, or to its config."""
         calls = (self.model, *self.calls(CONFIG, self.behind(self.model)))
         return next(filter(None, (argument(call, name) for call in calls)), None)
 
     @cached_property
     def model_settings(self) -> Span | None:
-        """The call to which such a setting is added."""
+        """The call that a new model setting belongs in: the config's, or else the model's."""
         return next(iter(self.calls(CONFIG, self.behind(self.model))), self.model)
 
     @cached_property
@@ -168,7 +168,7 @@ class Setup:
 
     @cached_property
     def data(self) -> list[Span]:
-        """All that goes into the training data, or without a trainer, into the line."""
+        """The expressions behind the training data, or `reached` if there is no trainer."""
         return self.behind(self.given("train_dataset")) or self.reached
 
     @cached_property
@@ -185,7 +185,7 @@ class Setup:
         return self.maker(method_owner(call) if is_method else called(call), TOKENIZER)
 
     def tokenizer_name(self, at: Span | None) -> str | None:
-        """What the tokenizer is called in that call's function, by the time that it runs."""
+        """A name that holds the tokenizer when `at` runs, in the function of `at`."""
         if at is None:
             return None
         for span in self.reached:
@@ -224,7 +224,7 @@ def has_hidden_keywords(call: Span) -> bool:
 
 
 def _renames(link: Link, name: Span) -> bool:
-    """Other links lead to its parts, or to what is done to it."""
+    """Whether the link leads to the name's whole value, not to a part or an action on it."""
     is_event = isinstance(parent(link.span), ast.Expr)
     is_value = link.kind == "same" or (link.kind == "guess" and not is_event)
     return is_value and not _is_set_on(link.span, name)
@@ -235,7 +235,7 @@ def _value_of(span: Span) -> Span:
 
 
 def _is_set_on(value: Span, owner: Span) -> bool:
-    """As in `owner.field = value`."""
+    """Whether `value` is assigned to an attribute of `owner`: `owner.field = value`."""
     statement = parent(value)
     stored = targets(statement) if statement else []
     return any(ast.unparse(target).startswith(f"{owner.text}.") for target in stored)

@@ -1,4 +1,4 @@
-"""A tokenizer against a model's tables: its ids, and the length of what it makes."""
+"""Mismatches between a tokenizer and a model's tables: ids, and sequence lengths."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def positions_of(setup: Setup) -> int | None:
     """How many tokens the model takes, by its settings or else by its name."""
     given = (setup.constant(setup.model_setting(name)) for name in _LIMITS)
     if limit := next((value for value in given if isinstance(value, int)), None):
-        return limit - 2 * ("Roberta" in setup.head)  # It keeps two for its padding.
+        return limit - 2 * ("Roberta" in setup.head)  # RoBERTa reserves two positions for padding.
     name = setup.constant(source_name(setup.model))
     if not isinstance(name, str):
         return None
@@ -48,7 +48,7 @@ def positions_of(setup: Setup) -> int | None:
 
 
 def _saved_config(project: Project, folder: str) -> str:
-    """Nothing, unless the model is in a folder of the project."""
+    """The text of the model's `config.json`, or "" unless its folder is in the project."""
     path = posixpath.normpath(f"{folder}/config.json")
     try:
         return "" if path.startswith(("/", "..")) else project.text(path)
@@ -88,7 +88,10 @@ def _too_long_at(
 
 
 def of_lookup(failure: Failure) -> Iterator[Suspicion]:
-    """For an error in one of a model's tables. CUDA's assertion does not say in which."""
+    """Yields clues for a failed lookup in a model's token or position table.
+
+    CUDA's assertion does not say which of the two it was.
+    """
     incident = failure.incident
     is_late = any(_KERNEL.search(line) for line in incident.kernel_assertions)
     is_of_ids = is_late or "index out of range in self" in incident.message
@@ -106,7 +109,7 @@ def of_lookup(failure: Failure) -> Iterator[Suspicion]:
 
 
 def added_tokens(setup: Setup) -> Iterator[Suspicion]:
-    """The table is not resized, or is resized too early or to a count that leaves them out."""
+    """Blames added tokens if the embeddings are not resized, or too early, or to too few rows."""
     added = setup.methods("add_tokens", "add_special_tokens")
     added += (call for call in setup.calls(TOKENIZER) if _names_a_token(call))
     resized = setup.methods("resize_token_embeddings")
@@ -133,13 +136,16 @@ def added_tokens(setup: Setup) -> Iterator[Suspicion]:
 
 
 def _names_a_token(call: Span) -> bool:
-    """Loading a tokenizer with a special token that it lacks adds that too."""
+    """Whether the tokenizer is loaded with a special token, which adds it if it is new."""
     names = ("pad_token", "additional_special_tokens", "extra_special_tokens")
     return source_name(call) is not None and any(argument(call, name) for name in names)
 
 
 def foreign_tokenizer(setup: Setup) -> Iterator[Suspicion]:
-    """Only once an id has been out of range: many pairs of names share a vocabulary."""
+    """Blames a tokenizer that is loaded under another name than the model.
+
+    This is used only once an id has been out of range, since many names share a vocabulary.
+    """
     own, other = source_name(setup.model), source_name(setup.tokenizer)
     if own is None or other is None or own.text == other.text:
         return

@@ -80,7 +80,7 @@ class DeviceSideAssert(Rule):
 
 
 def _candidates(failure: Failure) -> list[Operation]:
-    """One for each place, with those last whose operands the source shows to be in range."""
+    """One candidate for each place. Those that the source shows to be in range come last."""
     found = {o.location: o for o in failing_operations(failure) if o.location in failure.candidates}
     in_order = [found[place] for place in failure.candidates if place in found]
     return sorted(in_order, key=lookups.is_in_range)

@@ -22,7 +22,7 @@ _KEEP_VALUES = (
 
 @dataclass(frozen=True)
 class Draw:
-    """`bound` is the expression to change: the call's argument, or its caller's if passed on."""
+    """A call that makes indices. `bound` is its limit argument, or the caller's if passed on."""
 
     operation: Operation
     bound: Span
@@ -34,7 +34,7 @@ class Draw:
 
 
 def draw_behind(index: Number, use: Operation) -> Draw | None:
-    """The call whose upper end gave `index`."""
+    """Finds the call whose upper bound produced `index`."""
     for origin in index.origins:
         made = operation_of(origin, use) if origin.role == "operation" else None
         name = next((name for name in _BOUNDS if made and name in made.operands), None)
@@ -46,7 +46,7 @@ def draw_behind(index: Number, use: Operation) -> Draw | None:
 
 
 def bumped_draw(selection: Operation, indices: Tensor) -> Number | None:
-    """The highest index, if 1 is added to some of a draw to step over one row."""
+    """The highest index of a draw whose values may have 1 added, to skip over one row."""
     made = [origin for origin in indices.origins if origin.role == "operation"]
     drawn = [index for index, origin in enumerate(made) if origin.note.endswith(INTEGER_DRAWS)]
     draw = operation_of(made[drawn[0]], selection) if len(drawn) == 1 else None
@@ -62,7 +62,11 @@ def bumped_draw(selection: Operation, indices: Tensor) -> Number | None:
 
 
 def _steps_over(statement: Span) -> bool:
-    """`picks += picks >= i`, `picks[picks >= i] += 1`, or `picks[k] += 1` under such a test."""
+    """Whether the statement adds 1 to the indices from some point on.
+
+    The forms are `picks += picks >= i`, `picks[picks >= i] += 1`, and `picks[k] += 1` under such a
+    test.
+    """
     node = statement.node
     value = getattr(node, "value", None)
     if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):

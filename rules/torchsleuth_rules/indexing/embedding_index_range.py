@@ -148,7 +148,7 @@ class EmbeddingIndexRange(RangeRule):
         if breach.is_negative:
             yield from at_source(site, breach, "id", SURE, _repadded(breach, padding))
             return
-        # Unlike a class, a row that is never used does no harm, so the table is what changes.
+        # An unused row is harmless, unlike an unused class, so prefer enlarging the table.
         is_from_one = breach.mark and numbering.first_number(breach) == 1
         if is_from_one and not (padding and padding.same(0)):
             yield from numbering.renumbered(site, breach, 1, "ids", 1)
@@ -163,7 +163,7 @@ class EmbeddingIndexRange(RangeRule):
                 assumption="the ids are right; checkpoints with fewer rows will no longer fit",
             )
             note = f"{limit.layer} gets {breach.size or code(limit.argument)} rows"
-            # Ids that are worked out, or are far past the end, are as open to doubt as the table.
+            # Ids that are computed, or far past the end, are as likely to be wrong as the table.
             entry = site.cut.entry
             is_open = (breach.excess or 0) > 1 or (entry and entry.role == "decides")
             strength = SURE if breach.mark or limit.is_of_distinct else 1 if is_open else FAIR
@@ -171,13 +171,13 @@ class EmbeddingIndexRange(RangeRule):
 
 
 def _lookups(failure: Failure) -> list[Operation]:
-    """Those that may have failed, likeliest first."""
+    """The lookups that may have failed, likeliest first."""
     operations = suspected_operations(failure, *EMBEDDINGS, PRETRAINED)
     return lookups.by_doubt(operations, None if failure.late else failure.site)
 
 
 def _from_bounds(lookup: Operation) -> Breach:
-    """Given that it failed, the ids' bounds may leave only one value that did it."""
+    """Infers the bad id of a failed lookup, if the bounds of its ids leave only one."""
     name, rows = lookups.id_name(lookup), lookups.table_rows(lookup)
     breach, ids = breach_of(lookup, name, None, rows, None), lookup.tensor(name)
     if ids and rows and ids.values.low < 0 <= ids.values.high < rows.low:
@@ -202,7 +202,7 @@ def _headline(breach: Breach, measured_table: str = "") -> str:
 
 
 def _rivals(first: Operation, *others: Operation) -> Iterator[Related]:
-    """The other tables that the log does not rule out."""
+    """Yields the other tables that the log does not rule out."""
     for other in others:
         if other.layer is not first.layer and not lookups.is_in_range(other):
             yield Related(other.location, f"the id may instead be outside {callee(other.span)}")

@@ -116,7 +116,7 @@ class EmptyRandomRange(Rule):
         return amended(finding, evidence=_evidence(seen, population), related=_settings(seen))
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
-        """A small population is often legitimate, and then the draw has to allow for it."""
+        """Suspects the draw itself, which has to allow for a legitimately small population."""
         if site.is_crash:
             yield Suspicion("does not allow for so few", strength=0.5)
 
@@ -149,7 +149,7 @@ def _headline(population: Population) -> str:
 
 
 def _budget(size: object) -> Origin | None:
-    """The one setting that the size grows with."""
+    """The only default or config value that the size depends on, if there is just one."""
     origins = size.origins if isinstance(size, Number) else ()
     settings = {origin.span: origin for origin in origins if origin.role in ("default", "config")}
     return next(iter(settings.values())) if len(settings) == 1 else None
@@ -172,7 +172,7 @@ def _dropping_last(loader: Origin | None) -> Fix | None:
 
 
 def _guarded(population: Population | None, facts: Facts) -> Fix | None:
-    """An early return of zero, for a function that computes one term of a loss."""
+    """Adds an early return of zero to a function that computes one term of a loss."""
     if population is None or population.count is None or population.least is None:
         return None
     count, function = population.count, function_of(population.draw)
@@ -196,7 +196,7 @@ def _guarded(population: Population | None, facts: Facts) -> Fix | None:
 
 
 def _is_tensor(rows: Span, facts: Facts) -> bool:
-    """Whether tensor operations are seen to take it, as they would not a list or an array."""
+    """Whether `rows` is seen used as a torch tensor, rather than a list or an array."""
     function = function_of(rows)
     lines = range(rows.location.line, function.location.last_line + 1) if function else ()
     return any(

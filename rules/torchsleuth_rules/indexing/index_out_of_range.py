@@ -181,7 +181,7 @@ class IndexOutOfRange(RangeRule):
         return next(filter(None, map(_breach_of, own)), None) or _stepped_over(operation)
 
     def breach(self, failure: Failure) -> Breach | None:
-        """None where it is the shape of the index that is wrong, or a `k`."""
+        """The out-of-range index. None if the fault is in the index's shape, or in a `k`."""
         seen, facts = failure.observation, failure.facts
         is_of_values = failure.late or _OF_VALUES.search(failure.incident.message)
         if not (is_of_values or (seen and seen.violation)):
@@ -214,14 +214,14 @@ class IndexOutOfRange(RangeRule):
 
     def suspect(self, site: Site) -> Iterator[Suspicion]:
         breach = site.violation.breach
-        if breach is None or breach.size == 0:  # No index would do.
+        if breach is None or breach.size == 0:  # With a size of 0, no index is valid.
             return
         selection, index, size = breach.operation, breach.mark, breach.bound
         if not (selection and index and size):
             breach = numbering.beyond_the_batch(site, breach)
             if breach.is_measured and numbering.first_number(breach) == 1:
                 yield from numbering.renumbered(site, breach, 1, "indices", SURE)
-            # A plain number that is out of range is for blame's own edits to mend.
+            # A plain number that is out of range is left to blame's own edits.
             elif breach.excess == 1 and (site.reach.is_node or tensor_of(breach)):
                 yield from at_source(site, breach, "index", 1)
         elif breach.is_negative and "gather" in selection.name:
@@ -255,7 +255,7 @@ def _breach_of(conflict: Conflict) -> Breach | None:
 
 
 def _stepped_over(selection: Operation) -> Breach | None:
-    """A draw from every row, to some of which 1 is then added."""
+    """The breach if indices are drawn from every row, and 1 is then added to some."""
     indices = selection.tensor("index") if selection.name in _SELECTING_ROWS else None
     is_mask = indices and indices.dtype and indices.dtype.name == "bool"
     highest = bumped_draw(selection, indices) if indices and not is_mask else None
@@ -267,7 +267,7 @@ def _stepped_over(selection: Operation) -> Breach | None:
 def _of_index(
     site: Site, breach: Breach, selection: Operation, index: Number, size: Number
 ) -> Iterator[Suspicion]:
-    """For an index that the source shows, whose origins tell how it was made."""
+    """Yields suspicions from the origins of an index that the source shows."""
     if "made" not in site.cut.memory:
         site.cut.memory["made"] = draw_behind(index, selection)
     draw, written = site.cut.memory["made"], written_at(index)

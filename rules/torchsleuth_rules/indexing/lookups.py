@@ -1,4 +1,4 @@
-"""Embeddings and selections: they fail with the same words, so the source must tell them apart."""
+"""Tells embeddings from selections by the source, since both fail with the same words."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ def rejected_ids(lookup: Operation) -> list[Breach]:
         short_name(operation) == "resize_token_embeddings" for operation in lookup.trace.operations
     )
     found = breaches(lookup, id_name(lookup), None if is_resized else table_rows(lookup))
-    # Where the interpreter has merged a batch's fields, the mask seems to hold the same.
+    # A negative value that the mask also seems to hold comes from the interpreter merging a batch's
+    # fields.
     mask = lookup.tensor("attention_mask") if lookup.name == PRETRAINED else None
     merged = [mark.constant for mark in mask.values.marks] if mask else []
     return [breach for breach in found if not (breach.is_negative and breach.value in merged)]
@@ -86,12 +87,16 @@ def indexed_size(selection: Operation) -> Number | None:
 def open_to_doubt(
     operations: Sequence[Operation], exact: Location | None = None
 ) -> Operation | None:
-    """The first that could have failed, else the first of all."""
+    """The operation most likely to have failed, by the order of `by_doubt`."""
     return next(iter(by_doubt(operations, exact)), None)
 
 
 def by_doubt(operations: Sequence[Operation], exact: Location | None) -> list[Operation]:
-    """The call at `exact`ly that place, then those of one line by how their tables are sized."""
+    """Sorts operations by how likely each is to have failed.
+
+    The call at the place `exact` comes first, and those known to be in range go last. Those on one
+    line are ordered by how their tables are sized.
+    """
     lines = list(dict.fromkeys((o.location.path, o.location.line) for o in operations))
 
     def rank(operation: Operation) -> tuple[bool, bool, int, int]:
@@ -103,7 +108,7 @@ def by_doubt(operations: Sequence[Operation], exact: Location | None) -> list[Op
 
 
 def _doubt(lookup: Operation) -> int:
-    """How often such a size is too small: a count of distinct ids more than `max() + 1`."""
+    """Scores the risk that a table is too small: 2 for a distinct count, 0 for `max() + 1`."""
     given = given_size(lookup, "num_embeddings")
     if given is None:
         return 0

@@ -27,7 +27,7 @@ class Population:
 
     @property
     def rows(self) -> Span | None:
-        """The tensor whose first size `count` is."""
+        """The tensor whose first dimension `count` measures."""
         source = follow(self.count)[-1] if self.count else None
         node = source.node if source else None
         if source and isinstance(node, ast.Call) and last_name(node) == "len" and node.args:
@@ -42,7 +42,7 @@ class Population:
 
 
 def population_at(failure: Failure) -> Population | None:
-    """That of the draw on the line that raised."""
+    """The population of the draw on the line that raised."""
     draws = calls_in(raised_statement(failure), *INTEGER_DRAWS, *_SAMPLES)
     there = (d for d in draws if is_quoted(d) or d.location.touches(failure.stack[-1]))
     return next(map(population_of, there), None)
@@ -70,7 +70,11 @@ def population_of(draw: Span) -> Population:
 
 
 def _ends(draw: Span, call: ast.Call) -> tuple[Span | None, Span | None]:
-    """`randint(n)`, `randint(a, b)`, and torch's `randint(n, size)` and `randint(a, b, size)`."""
+    """The low and high bounds of a draw.
+
+    The forms are `randint(n)`, `randint(a, b)`, and torch's `randint(n, size)` and `randint(a, b,
+    size)`.
+    """
     given = [child(draw, node) for node in call.args]
     is_torch = _library(draw, call).startswith("torch")
     if is_torch and argument(draw, "size") is None:
@@ -84,7 +88,10 @@ def _ends(draw: Span, call: ast.Call) -> tuple[Span | None, Span | None]:
 
 
 def _includes_end(draw: Span, call: ast.Call) -> bool:
-    """The standard library's `randint` does, and it alone takes exactly two plain arguments."""
+    """Whether the upper bound can be drawn, as in the standard library's `randint`.
+
+    That is the only `randint` that takes exactly two plain arguments.
+    """
     library = _library(draw, call)
     is_plain = not library and len(call.args) == 2 and not call.keywords
     return last_name(call) == "randint" and (library.startswith("random.") or is_plain)

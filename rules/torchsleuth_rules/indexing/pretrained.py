@@ -1,6 +1,7 @@
 """The tables of a transformers model, whose ids the source cannot know.
 
-A breach of one names the fault in place of an operand: the model makes its own positions.
+A `Breach` of such a table names the fault in place of an operand, because the model makes its own
+positions.
 """
 
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ def breach_in(forward: Operation, facts: Facts) -> Breach | None:
 
 
 def too_long(forwards: list[Operation]) -> Breach:
-    """It has a mark if the source shows by how much."""
+    """The breach of the position table. It has a `mark` if the source shows the length."""
     for forward in forwards:
         if size := _positions(forward):
             ids = forward.tensor("input_ids")

@@ -1,4 +1,4 @@
-"""What surrounds an index that is out of range: its guards, its dimension and its bound."""
+"""The guards, the dimension and the bound of an index that is out of range."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from torchsleuth_rules.support.wording import code
 
 
 def is_traceable(conflict: Conflict) -> bool:
-    """Whether a bad index was written or drawn: one that a loop collects may be filtered out."""
+    """Whether a bad index was written or drawn. One collected by a loop may be filtered out."""
     index, operation = conflict.found, conflict.operation
     if (
         conflict.variant
@@ -59,7 +59,7 @@ def narrowed(draw: Draw, selection: Operation, breach: Breach) -> Fix | None:
 
 
 def fewer_at_most(conflict: Conflict) -> Fix | None:
-    """For `topk` on a tensor that is sometimes shorter than `k`."""
+    """Caps the `k` of `topk` for a tensor that is sometimes shorter than `k`."""
     operands, dimension = conflict.operation.operands, conflict.operation.number("dim")
     name = plain_name(operands["input"].span)
     axis = dimension.integer if dimension else -1
@@ -80,7 +80,7 @@ def indexed_dimension(selection: Operation) -> int:
 
 
 def lengths_as_indices(selection: Operation, index: Number, size: Number) -> Span | None:
-    """The index, if it runs from above 1 to the size itself, as the lengths of sequences do."""
+    """Finds an index that looks like sequence lengths: from above 1 up to the size itself."""
     operand = selection.operands.get("index")
     if operand is None or not index.same(size):
         return None

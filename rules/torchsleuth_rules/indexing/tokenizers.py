@@ -17,7 +17,7 @@ from torchsleuth_rules.support.statements import insert_after
 
 _RESIZE = "resize_token_embeddings"
 _ALSO_RESIZING = ("setup_chat_format", "clone_chat_template", "chat_template_path")
-# Their tables have spare rows.
+# Models whose embedding tables have spare rows.
 _PADDED_TABLES = ("T5", "MT5", "Qwen", "GPTNeoX", "GPTJ", "Phi", "OPT", "Bloom", "Deberta")
 _PADDED_NAMES = re.compile("t5|qwen|neox|pythia|gpt-j|phi-|opt-|bloom|deberta|gemma", re.IGNORECASE)
 _NEW_PAD_TOKENS = ("[pad]", "<pad>", "<|pad|>", "pad", "<|padding|>")
@@ -46,7 +46,7 @@ def unresized_addition(forward: Operation, facts: Facts) -> Operation | None:
 
 
 def resizing(forward: Operation, added: Operation, facts: Facts) -> Edits:
-    """At the first place where the model and the enlarged tokenizer are both in sight."""
+    """Resizes the embeddings at the first place that sees both the model and the new tokens."""
     built = statement_of(forward.layer.span) if forward.layer else None
     call, adding = added.span.node, statement_of(added.span)
     if built is None or adding is None or not isinstance(call, ast.Call):

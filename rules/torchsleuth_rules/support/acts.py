@@ -1,4 +1,4 @@
-"""From an operation that a rehearsal taped to its syntax, and to the call that built its layer."""
+"""Finds the source of an operation that a rehearsal taped, and the call that built its layer."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ STACKS = ("TransformerEncoder", "TransformerDecoder")
 
 
 def expression_at(facts: Facts, place: Location, name: str = "") -> Span | None:
-    """Before Python 3.11 a frame has no columns, so the line's only such call has to do."""
+    """The expression at a frame's place.
+
+    Before Python 3.11 a frame has no columns, so the line's only call of that name is used.
+    """
     exact = span_at(facts, place) if place.column else None
     if exact is not None:
         return exact
@@ -38,12 +41,12 @@ def place_of(facts: Facts, act: Act | None) -> Location | None:
 
 
 def is_in_layer(act: Act) -> bool:
-    """Whether a library's module did it, so that the line to change is where that was built."""
+    """Whether a library's module ran it, so the line to change is where the module was built."""
     return act.layer is not None and bool(act.layer.library)
 
 
 def building_call(facts: Facts, layer: Layer | None) -> Span | None:
-    """For a layer that was copied, as those of a transformer are, the call that built the first."""
+    """The call that built a layer, or that built the original if the layer is a copy."""
     if layer is None or not layer.made:
         return None
     is_attention = layer.kind == "MultiheadAttention"
@@ -61,7 +64,7 @@ def building_call(facts: Facts, layer: Layer | None) -> Span | None:
 
 
 def first_block(built: Span) -> Span:
-    """The call that built the block which a stack of them copies."""
+    """For a stack such as `TransformerEncoder`, the call that built the block that it copies."""
     is_stack = last_name(built.node) in STACKS
     blocks = (follow(given)[-1] for given in given_to(built)[: int(is_stack)])
     return next((block for block in blocks if isinstance(block.node, ast.Call)), built)

@@ -1,4 +1,4 @@
-"""From what the interpreter found to a finding: the line to change, and how sure that is."""
+"""Turns the interpreter's conflicts into findings: the line to change, and how sure it is."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def related_source(value: Value | None, message: str = "") -> Related | None:
 
 
 def apart_from(location: Location | None, related: Iterable[Related | None]) -> list[Related]:
-    """One entry for each place, the first, and none for the place that is blamed."""
+    """Keeps the first entry for each place, and drops those at the blamed `location`."""
     kept: dict[Location, Related] = {}
     for entry in related:
         if entry is not None and entry.location != location:
@@ -109,9 +109,9 @@ def failing_operations(failure: Failure, *names: str) -> list[Operation]:
 
 
 def suspected_operations(failure: Failure, *names: str) -> list[Operation]:
-    """As `failing_operations`, but all with these names when the log does not show the line.
+    """Like `failing_operations`, but with a wider search if the log does not show the line.
 
-    That is so without a traceback, and when a framework made the call on the user's behalf.
+    That happens without a traceback, and when a framework made the call on the user's behalf.
     """
     found = failing_operations(failure, *names)
     if found or failure.facts is None:
@@ -137,7 +137,7 @@ def amended(
     related: Iterable[Related | None] = (),
     evidence: Iterable[Evidence] = (),
 ) -> Finding:
-    """The finding with what a later witness adds."""
+    """A copy of the finding with what later evidence adds."""
     return replace(
         finding,
         message=message or finding.message,

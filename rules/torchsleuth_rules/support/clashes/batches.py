@@ -43,7 +43,7 @@ def without_last_batch(site: Site) -> Fix | None:
 
 
 def fixed_batch(site: Site) -> Iterator[Suspicion]:
-    """A size that is written as a full batch's, where the last batch is what fails."""
+    """Suspects a size that is fixed at the full batch's, when the short last batch fails."""
     batch = site.cut.graph.last_batch
     if batch is None or batch.full is None or not isinstance(site.node, ast.Call):
         return
@@ -69,7 +69,7 @@ def fixed_batch(site: Site) -> Iterator[Suspicion]:
 
 
 def _is_about_batch(site: Site, full: int, short: int | None) -> bool:
-    """Whether the sizes that disagree are to each other as the two batches are."""
+    """Whether the clashing sizes are in the same ratio as the short and the full batch."""
     if site.violation.sizes is None or site.cut.graph.crash.operation in RESHAPES:
         return short is not None or site.reach.role == "raises"
     low, high = sorted(site.violation.sizes)
@@ -81,7 +81,7 @@ def _batch_measure(site: Site, sizes: list[Span], full: int, short: int | None) 
         name = plain_name(receiver(site.span))
         is_open = any(whole_number(size.node, {}) == -1 for size in sizes)
         return "-1" if not is_open else f"{name}.size(0)" if name else ""
-    # What a loop or a caller hands over is the batch itself, and not something made to a size.
+    # Measure a loop variable or a parameter: it is the batch itself, not a tensor made to size.
     around = site.index.ancestors(site.node)
     heads = (n.target if isinstance(n, ast.For) else getattr(n, "args", None) for n in around)
     parts = (part for head in heads if isinstance(head, ast.AST) for part in ast.walk(head))
@@ -93,7 +93,7 @@ def _batch_measure(site: Site, sizes: list[Span], full: int, short: int | None) 
 
 
 def bare_squeeze(site: Site) -> Iterator[Suspicion]:
-    """Without a dimension, it also removes a batch of one."""
+    """Suspects a `squeeze()` without a dimension, which also removes a batch of one."""
     is_squeeze = isinstance(site.node, ast.Call) and last_name(site.node) == "squeeze"
     if not is_squeeze or len(given_to(site.span)) != is_function_call(site.span):
         return
@@ -114,7 +114,7 @@ def bare_squeeze(site: Site) -> Iterator[Suspicion]:
 
 
 def batch_second(site: Site) -> Iterator[Suspicion]:
-    """A layer for sequences that was left to read its batch from dimension 1."""
+    """Suspects a sequence layer without `batch_first`, which takes dimension 1 as the batch."""
     is_block = isinstance(site.node, ast.Call) and last_name(site.node) in _BLOCKS
     use = layer_use(site, *_RECURRENT) or (site.cut.graph.crash if is_block else None)
     if use is None or "Cell" in last_name(site.node) or argument(site.span, "batch_first"):
@@ -137,7 +137,7 @@ def _puts_time_first(span: Span) -> bool:
 
 
 def unbatched_call(site: Site) -> Iterator[Suspicion]:
-    """One sample, given to what has already worked on batches."""
+    """Suspects a single sample passed to code that has already worked on batches."""
     crash, twin = site.cut.graph.crash, site.cut.graph.twin
     if twin is None or not isinstance(site.parent, ast.Call) or site.parent.args[:1] != [site.node]:
         return

@@ -1,4 +1,4 @@
-"""An operation whose operands do not fit, as far as a message tells of it."""
+"""An operation whose operands do not fit, with the details that a message needs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torchsleuth.source.facts import Conflict, Facts, Operation
 from torchsleuth.source.values import Span
 from torchsleuth_rules.support.wording import callee, code
 
-# A size that is no constant is its description, such as `2*dim`, `4..11` or `?`.
+# A size that is not constant is held as a description, such as `2*dim`, `4..11` or `?`.
 Size = int | str
 Dims = tuple[Size, ...]
 
@@ -66,7 +66,7 @@ class Side:
 
     @property
     def described(self) -> str:
-        """Such as "`x` (32, 10)"."""
+        """The operand with its shape, if any of that is known, such as "`x` (32, 10)"."""
         is_telling = not self.dims or set(self.dims) - {UNKNOWN, MORE}
         return f"{self.text} {dims_text(self.dims)}" if is_telling else self.text
 
@@ -77,10 +77,11 @@ class Side:
 
 @dataclass(eq=False)
 class Clash:
-    """`found` and `expected` are the two sizes or dtypes that disagree, as far as is known.
+    """An operation whose operands do not fit.
 
-    `named` are the operands at fault, and `details` what the error message says. There is a
-    `conflict` when the source shows the failure, and an `operation` when it shows the call.
+    `found` and `expected` are the two sizes or dtypes that disagree, as far as is known. `named`
+    are the operands at fault, and `details` is what the error message says. `conflict` is set when
+    the source shows the failure, and `operation` when it shows the call.
     """
 
     name: str
@@ -110,7 +111,7 @@ class Clash:
         return callee(self.span) if self.span else code(self.name or "the operation")
 
     def side(self, *names: str) -> Side:
-        """The operand with the first of these names; else one of which nothing is known."""
+        """The operand with the first of these names, or else a blank one."""
         return next((self.sides[name] for name in names if name in self.sides), Side(names[0]))
 
     @property

@@ -28,13 +28,16 @@ def is_reportable(conflict: Conflict) -> bool:
 
 
 def _is_empty(conflict: Conflict) -> bool:
-    """Under `if size < 1` a size is 0, which only shows that the branch is not for this call."""
+    """Whether a clashing size is 0.
+
+    Under `if size < 1`, that only shows that this call does not take the branch.
+    """
     sizes = (conflict.found, conflict.expected) if conflict.kind == "broadcast-mismatch" else ()
     return any(isinstance(size, Number) and size.constant == 0 for size in sizes)
 
 
 def _tests_sizes(conflict: Conflict) -> bool:
-    """Whether a test around it measures something, itself or through a variable."""
+    """Whether an enclosing test reads a size, directly or through a variable."""
     tests = (scope.span for scope in conflict.operation.context.within("guard", "branch"))
     parts = (child(test, node) for test in tests for node in ast.walk(test.node))
     return any(
@@ -46,7 +49,7 @@ def _tests_sizes(conflict: Conflict) -> bool:
 
 
 def _is_caught(operation: Operation) -> bool:
-    """Whether it is a short attempt with a fallback, unlike a whole step under `except`."""
+    """Whether the operation is in a short `try` with a fallback, not one around a whole step."""
     attempt = next((node for node in ancestors(operation.span) if isinstance(node, ast.Try)), None)
     if (
         attempt is None
