@@ -1,4 +1,4 @@
-"""Slips in a module's or a dataset's class: what torch looks for there is not where it looks."""
+"""Finds slips in a module's or dataset's class, such as a misspelt `forward`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ def faulty_definitions(facts: Facts) -> Iterator[Mistake]:
 
 
 def _base_not_built(module: Instance, assignment: Operation) -> Iterator[Mistake]:
-    """Only the outermost constructor is sure to be the first to touch the module."""
+    """Reports a layer that is assigned before `super().__init__()` has run.
+
+    Only the outermost constructor is checked: a subclass may already have initialised the module.
+    """
     cls, function = module.cls, assignment.context.function
     own = cls.attributes.get("__init__") if cls else None
     if cls is None or not isinstance(own, Function) or own.span != function:
@@ -108,14 +111,14 @@ def _absent(owner: Instance, cls: Class, met: Operation, facts: Facts) -> Iterat
 
 
 def _may_be_set(name: str, facts: Facts, within: Class | None = None) -> bool:
-    """By any line of the project, or under a name that is worked out."""
+    """Whether any line of the project may set the attribute, even under a computed name."""
     signs = {f".{name} =", f".{name}=", f".{name},", f'"{name}"', f"'{name}'"}
     signs |= {"setattr(", "add_module(", "__dict__"} if within is None else set()
     return any(map(facts.files.mentions, signs))
 
 
 def _is_a_local(name: str, cls: Class) -> bool:
-    """`unregistered-module` reports a layer that is bound to a local name."""
+    """Whether the class binds the name as a local, which `unregistered-module` reports."""
     bound = (node for node in ast.walk(cls.span.node) if isinstance(node, ast.Name))
     return any(isinstance(node.ctx, ast.Store) and node.id.endswith(name) for node in bound)
 
@@ -127,7 +130,7 @@ def _not_a_module(cls: Class, met: Operation) -> Mistake:
 
 
 def _methods(cls: Class) -> dict[str, Span]:
-    """Those written anywhere inside it."""
+    """Returns the functions defined anywhere inside the class, including nested ones."""
     inner = (node for node in ast.walk(cls.span.node) if isinstance(node, ast.FunctionDef))
     return {node.name: child(cls.span, node) for node in inner}
 

@@ -50,7 +50,7 @@ class LossNotInstantiated(MistakeRule):
         return (mistake for mistake in misuses(facts) if mistake.is_about_a_loss)
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """The traceback shows that a constructor ran, even where the source shows no tensors."""
+        """Falls back on the traceback, which shows that a loss's constructor was given tensors."""
         found = super().diagnose(failure)
         if found or "built" not in failure.details:
             return found

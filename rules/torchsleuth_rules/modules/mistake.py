@@ -13,9 +13,9 @@ from torchsleuth.source.facts import Facts, Operation
 
 @dataclass(frozen=True)
 class Mistake:
-    """`met` is where the program comes upon it, and `error` a pattern for what is then raised.
+    """A slip at `place`, which the program runs into at the operation `met`.
 
-    That may be far from there, or nothing at all.
+    `error` is a pattern for the error that follows, perhaps much later. It is empty if none does.
     """
 
     place: Location
@@ -37,7 +37,9 @@ class MistakeRule(Rule):
         return map(self._reported, first.values())
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """Python's words are too general to go by, unless the source has a slip that fits them."""
+        """Reports only a slip in the source that fits the error, as the error alone is too
+        vague.
+        """
         known = self.mistakes(failure.facts) if failure.facts else ()
         fitting = [m for m in known if m.error and re.search(m.error, failure.incident.message)]
 

@@ -27,7 +27,7 @@ class Net(nn.Module):
 scores = Net()(torch.ones(3, 4))
 """
 BUILT = "super().__init__()"
-# torch says these only about such slips, so they tell enough without the source.
+# torch raises these errors only for such slips, so they are diagnosed even without the source.
 _ADVICE = (
     When(r"before Module\._*init", "Call `super().__init__()` first in the constructor."),
     When(

@@ -1,4 +1,4 @@
-"""Slips in building and calling a module: its class, its instance and its result get mixed up."""
+"""Finds code that mixes up a module's class, its instance and its result."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from torchsleuth_rules.support.wording import code
 _STATELESS = re.compile(
     r".*Loss|(?:Leaky)?ReLU6?|[CGS]?ELU|SiLU|Mish|Tanh|(?:Log)?(?:Sigmoid|Softmax)|Softplus|Flatten"
 )
-# A constructor may raise anything about a tensor, or else the module is met in its place.
+# Errors from giving data to a class: its constructor raises, or the module is used as a tensor.
 _WITH_DATA = (
     r"Boolean value of Tensor|bool value of Tensor|__init__\(\) (?:takes|missing)|\b{name}\b"
     r"|only (?:one element|integer) tensors"
 )
-# After either, a parameter's name is free for a plain tensor, as in weight dropout.
+# Either can unregister a parameter, freeing its name for a plain tensor, as in weight dropout.
 _UNREGISTERING = ("delattr(", "._parameters")
 
 

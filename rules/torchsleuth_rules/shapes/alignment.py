@@ -1,4 +1,7 @@
-"""Suspicions about operands that do not broadcast. None cuts a padding mask or data down to fit."""
+"""Suspicions about operands that do not broadcast.
+
+No fix here truncates data or a padding mask to make it fit.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ _NEAREST = 32
 
 
 def missing_axes(site: Site) -> Iterator[Suspicion]:
-    """Dimensions of size 1 would make its own meet their equals."""
+    """Suspects an operand that would broadcast if dimensions of size 1 were inserted."""
     if not is_operand(site) or not site.shape or None in site.shape:
         return
     small, large = site.shape, max(shapes_into(site.cut.graph.crash), key=len)
@@ -49,7 +52,7 @@ def missing_axes(site: Site) -> Iterator[Suspicion]:
 
 
 def short_table(site: Site) -> Iterator[Suspicion]:
-    """A table of positions or the like, made with the model, that the input has outgrown."""
+    """Suspects a table made in `__init__`, such as of positions, that is shorter than the input."""
     if last_name(site.node) not in CREATORS or function_name(site.span) != "__init__":
         return
     low, high = sorted(site.violation.sizes or (0, 0))
@@ -68,7 +71,7 @@ def short_table(site: Site) -> Iterator[Suspicion]:
 
 
 def uncut_table(site: Site) -> Iterator[Suspicion]:
-    """A table of positions, or a causal mask, for the longest input meets a shorter one."""
+    """Suspects a position table or causal mask that is not cut to the input's length."""
     shape = site.shape or ()
     if len(shape) < 2 or not is_operand(site):
         return
@@ -90,14 +93,17 @@ def uncut_table(site: Site) -> Iterator[Suspicion]:
 
 
 def _operand_ending(site: Site, end: Shape) -> str:
-    """The name of another of the failing call's operands, whose shape ends so."""
+    """Returns the name of an operand of the failing call whose shape ends with `end`."""
     others = (Site(reach, site.cut) for reach in islice(site.cut.reached.values(), _NEAREST))
     fitting = (other for other in others if (other.shape or ())[-2:] == end and is_operand(other))
     return next((name for other in fitting if (name := spelling(other.node))), "")
 
 
 def _is_causal_for_any_input(site: Site) -> bool:
-    """One that is measured from the input should fit it, so the wrong size was measured."""
+    """Whether the mask is causal and has a fixed size, rather than one taken from the input.
+
+    If a mask sized from the input does not fit, the wrong size was taken, and cutting is no fix.
+    """
     others = [Site(r, site.cut) for r in site.cut.reached.values() if r.is_node]
     alike = [other for other in others if (other.shape or ())[-2:] == (site.shape or ())[-2:]]
     is_causal = any(operation_at(other) in ("tril", "triu") for other in alike)
@@ -106,12 +112,12 @@ def _is_causal_for_any_input(site: Site) -> bool:
 
 
 def listed_constants(site: Site) -> Iterator[Suspicion]:
-    """A number for each channel or class, written out when there were more or fewer of them."""
+    """Suspects a literal list of per-channel or per-class numbers that has the wrong length."""
     numbers = getattr(site.node, "elts", ())
     are_numbers = all(isinstance(n, ast.Constant) and type(n.value) is float for n in numbers)
     if len(numbers) < 2 or not are_numbers or (wanted := other_size(site, len(numbers))) is None:
         return
-    # If the other operand has this size too, they only meet on the wrong axis.
+    # If the other operand also has this size, the length is right and the axis is wrong.
     if sum(len(numbers) in shape for shape in shapes_into(site.cut.graph.crash)) < 2:
         yield Suspicion(f"lists {len(numbers)} values, where {wanted} are needed")
 

@@ -104,7 +104,7 @@ def _scoring_call(site: Site) -> Span | None:
 
 
 def _is_moving_slice(node: ast.AST) -> bool:
-    """Such as `rows[start : start + size]`."""
+    """Whether the node is a slice such as `rows[start : start + size]`."""
     match node:
         case ast.Subscript(_, ast.Slice(ast.Name(start), ast.BinOp(ast.Name(again), ast.Add()))):
             return start == again

@@ -174,7 +174,7 @@ def _operands(clash: Clash) -> tuple[Side, Side] | None:
 
 
 def _failing_axis(clash: Clash, first: Side, second: Side) -> int | None:
-    """Counted from the end, but from the start for a mask used as an index."""
+    """Returns the axis that differs, counted from the end, or from the start for a mask index."""
     is_index = "index" in (first.name, second.name)
     if (
         is_index

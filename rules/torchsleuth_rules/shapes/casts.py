@@ -1,4 +1,4 @@
-"""Converting a tensor to another dtype, in the user's text."""
+"""Edits that convert a tensor to another dtype."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _BY_WORD |= {"long int": "int64", "unsigned char": "uint8"}
 
 
 def plain_dtype(text: str | None) -> str | None:
-    """`float64` for torch's many spellings: `Double`, `double`, `torch.cuda.DoubleTensor`."""
+    """Normalises a dtype's name: `Double` and `torch.cuda.DoubleTensor` give `float64`."""
     word = re.split(r"[.:]", (text or "").strip(" ."))[-1].lower()
     return _BY_WORD.get(word.removesuffix("tensor"))
 

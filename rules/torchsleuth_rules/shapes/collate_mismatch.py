@@ -190,7 +190,7 @@ class CollateMismatch(Rule):
 
 
 def _sized_at(site: Site) -> Span | None:
-    """Where the method that returns a sample first has one of the two sizes, if that was seen."""
+    """Returns where the sample's method first makes one of the two sizes, if that was seen."""
     scope, sizes = site.index.scopes[site.node], site.violation.sizes or ()
     for reach in site.cut.reached.values():
         is_first = reach.is_node and reach.role in ("creates", "decides") and reach.strand in sizes
@@ -222,7 +222,7 @@ def _shape(text: str | None) -> tuple[int, ...]:
 
 
 def _odd_field(batch: Batch | None) -> tuple[Sample, Value, Sample, Value] | None:
-    """A sample and its field that differ from a usual one, and then those."""
+    """Returns (odd sample, its field, usual sample, its field) for the first uneven field."""
     samples = batch.samples if batch else ()
     for fields in zip(*(sample.fields for sample in samples), strict=False):
         forms = [(field.shape, field.length, field.type) for field in fields]
@@ -240,7 +240,7 @@ def _comparison(sample: Sample, field: Value, other: Sample, usual: Value) -> st
 
 
 def _padding(site: Site) -> Fix | None:
-    """For the loader that leads to the sample which the site returns."""
+    """Returns a fix that gives the sample's `DataLoader` a `collate_fn` that pads."""
     calls = (reach.span for reach in site.cut.reached.values())
     loader = next((call for call in calls if library_name(call).endswith(".DataLoader")), None)
     if loader is None or argument(loader, "collate_fn", _COLLATE_POSITION):

@@ -148,7 +148,7 @@ class ConcatShapeMismatch(ClashRule):
 
 
 def _rounded_size(site: Site) -> Iterator[Suspicion]:
-    """Halving rounds an odd size down, so that doubling it again falls one short."""
+    """Suspects an upsampled tensor that is one short, because halving rounded an odd size down."""
     low, high = sorted(site.violation.sizes or (0, 0))
     is_listed = isinstance(site.parent, ast.List | ast.Tuple)
     if high != low + 1 or low % 2 or not is_listed or not is_operand(site):
@@ -169,7 +169,7 @@ def _rounded_size(site: Site) -> Iterator[Suspicion]:
 
 
 def _default_axis(site: Site) -> Iterator[Suspicion]:
-    """With no `dim` written, there is no number for blame to change."""
+    """Suspects a `cat` with no `dim`. Blame cannot find this, as there is no number to change."""
     if not site.is_crash or library_name(site.span) != "torch.cat" or given_to(site.span)[1:]:
         return
     columns = zip(*shapes_into(site.reach.node), strict=False)
@@ -184,7 +184,7 @@ def _default_axis(site: Site) -> Iterator[Suspicion]:
 
 
 def _ragged_parts(site: Site) -> Iterator[Suspicion]:
-    """Parts of different lengths are batches to put end to end, or sequences to pad."""
+    """Suspects a `stack` of uneven parts: batches to concatenate, or sequences to pad."""
     if site.reach.role != "raises" or site.reach.hops or library_name(site.span) != "torch.stack":
         return
     told = (site.violation.details.get(name, "") for name in ("left_shape", "right_shape"))

@@ -1,4 +1,4 @@
-"""A column and a flat tensor that a rehearsal saw broadcast on the way to the loss."""
+"""Messages and fixes for a column and a flat tensor that broadcast on the way to the loss."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def crossing_fixes(crossing: Crossing, span: Span | None) -> list[Fix | None]:
 
 
 def _sides(crossing: Crossing, span: Span | None) -> list[Span]:
-    """The column and then the flat one, if the user's expression has just those two."""
+    """Returns [column, flat tensor], if the user's expression has just those two operands."""
     act = crossing.act
     if span is None or len(act.shapes) != 2:
         return []

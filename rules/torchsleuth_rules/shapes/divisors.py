@@ -10,7 +10,7 @@ VARIANT = "divisible"
 
 _ATTENTION = ("TransformerEncoderLayer", "TransformerDecoderLayer", "Transformer")
 _CONVOLUTIONS = [f"Conv{kind}{rank}d" for kind in ("", "Transpose") for rank in (1, 2, 3)]
-# By layer: the argument that divides, and those that it must divide.
+# For each layer: the argument that is the divisor, then the arguments that it must divide.
 _ARGUMENTS = {
     "MultiheadAttention": ("num_heads", "embed_dim"),
     "GroupNorm": ("num_groups", "num_channels"),

@@ -40,7 +40,7 @@ _INDEXING = ("gather", "scatter", "index_select", "one_hot")
 
 
 def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
-    """Data that enters torch with the type that it later fails with."""
+    """Suspects the place where data enters torch with the dtype that later fails."""
     name, reach = last_name(site.node), site.reach
     is_torch = library_name(site.span).startswith("torch.")
     is_entry = is_torch and (name in _ENTRIES or reach.role == "creates")
@@ -55,7 +55,8 @@ def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
     if any(_takes_column(later.span.node) for later in reach.way_back() if later.is_node):
         return  # The other columns may need the type that they have.
     note = f"{found or 'not ' + wanted} from here on"
-    if getattr(site.parent, "attr", "") in CASTS:  # It would undo a cast that is put before it.
+    # A cast follows, which would undo one inserted here.
+    if getattr(site.parent, "attr", "") in CASTS:
         if site.parent and plain_dtype(last_name(site.parent)) == found:
             yield Suspicion(note)
             yield from _either_side(site, site.index.parents[site.parent], found, wanted)
@@ -69,7 +70,7 @@ def wrong_from_the_start(site: Site) -> Iterator[Suspicion]:
 
 
 def _either_side(site: Site, cast: ast.AST, found: str, wanted: str) -> Iterator[Suspicion]:
-    """A cast that is written out may be meant, and then it is the layer that has to follow."""
+    """Offers to change an explicit cast or, in case it is deliberate, the layer's dtype."""
     recast = cast_to(child(site.span, cast), wanted)
     title, assumption = f"Convert it to {wanted} instead", cast_assumption(found, wanted)
     yield from mended(f"made {found} here", make_fix(title, recast, assumption=assumption))
@@ -99,7 +100,9 @@ def stored_in_place(site: Site) -> Iterator[Suspicion]:
 
 
 def written_in_another_precision(site: Site) -> Iterator[Suspicion]:
-    """Autocast gives each result its own precision, and a write by index converts nothing."""
+    """Suspects a write by index under autocast, which varies dtypes that the write does not
+    cast.
+    """
     statement = statement_of(site.span) if site.is_crash else None
     dtypes = {source.form.dtype for source in site.cut.graph.crash.inputs}
     if statement is None or dtypes & {"float64", "bool"}:
@@ -124,9 +127,9 @@ def written_in_another_precision(site: Site) -> Iterator[Suspicion]:
 
 
 def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
-    """Messages name the two dtypes in either order, so the operation decides."""
+    """Returns (wrong dtype, needed dtype), from the operation: errors name them in either order."""
     crash = site.cut.graph.crash
-    # A binary loss words an integer target as if it were an in-place write.
+    # A binary cross-entropy with an integer target raises the same error as an in-place write.
     if "overflow" in site.violation.details or (
         _is_stored(site) and "entropy" not in crash.operation
     ):
@@ -147,7 +150,7 @@ def _odd_and_wanted(site: Site) -> tuple[str, str] | None:
 
 
 def subtracted_mask(site: Site) -> Iterator[Suspicion]:
-    """`1 - mask` inverted a mask while comparisons still gave uint8."""
+    """Suspects `1 - mask`, which inverted a mask when comparisons still returned uint8."""
     match site.node:
         case ast.BinOp(ast.Constant(1), ast.Sub(), right) if site.reach.role == "raises":
             for title, template, meaning in (
@@ -161,7 +164,7 @@ def subtracted_mask(site: Site) -> Iterator[Suspicion]:
 
 
 def classes_chosen(site: Site) -> Iterator[Suspicion]:
-    """A class loss is given the result of `argmax`, and not the scores."""
+    """Suspects an `argmax` whose result is given to a class loss in place of the scores."""
     crash = site.cut.graph.crash
     if operation_at(site) != "argmax" or crash.operation not in _CLASS_LOSSES:
         return
@@ -177,7 +180,7 @@ def classes_chosen(site: Site) -> Iterator[Suspicion]:
 
 
 def overflowing_fill(site: Site) -> Iterator[Suspicion]:
-    """A mask's filler, such as -1e9, that was chosen for float32."""
+    """Suspects a `masked_fill` value, such as -1e9, that is too large for float16."""
     if "overflow" not in site.violation.details or "masked_fill" not in last_name(site.node):
         return
     value = argument(site.span, "value", 1 + is_function_call(site.span))

@@ -227,7 +227,7 @@ def _culprit(clash: Clash) -> tuple[Side, str, str] | None:
 
 
 def _wanted(clash: Clash, told: list[str | None]) -> str | None:
-    """Messages name the two dtypes in either order, so the operation decides."""
+    """Returns the needed dtype, from the operation: errors name the two dtypes in either order."""
     if re.search("indices|index|one_?hot", clash.message) and "dtypes match" not in clash.message:
         return "int64"
     if re.search("boolean", clash.message):

@@ -99,7 +99,10 @@ class EmptyTensorReduction(ClashRule):
 
 
 def _is_beyond_doubt(conflict: Conflict) -> bool:
-    """Code that the analysis did not see may fill a list, unless nothing else mentions it."""
+    """Whether the input is surely empty.
+
+    Unseen code may fill a list, so a list counts only if nothing else mentions its name.
+    """
     operation = conflict.operation
     if conflict.variant != "list" or not operation.context.sure:
         return operation.context.sure

@@ -38,7 +38,10 @@ def unconverted_image(site: Site) -> Iterator[Suspicion]:
 
 
 def _doubt_of_channels(site: Site) -> float:
-    """Samples that differ leave little doubt. If all are grey, the model may be what is wrong."""
+    """Returns how strongly the error points to images with unexpected channels.
+
+    Samples that differ from each other leave little doubt. If all are grey, the model may be wrong.
+    """
     details, sizes = site.violation.details, site.violation.sizes or (0, 0)
     if details.get("left_shape") and details.get("right_shape"):
         ranks = {details[side].count(",") + 1 for side in ("left_shape", "right_shape")}

@@ -69,7 +69,7 @@ class InvalidArgument(ContractRule):
             is_reset = any(reset_behind(given.value) for given in operation.operands.values())
             if is_reset or any(finding.raised_at == operation.location for finding in broken):
                 continue
-            # An undecided test may be what tells a tensor from a tuple, or one rank from another.
+            # An undecided branch may be a check for a tuple or a rank, which guards this call.
             met = (operation.trace.is_script, not operation.context.within("branch"))
             if any(met) if conflict.kind == self.name else all(met):
                 message = f"{code(operation.span)} fails: {conflict.message}"
@@ -84,7 +84,7 @@ class InvalidArgument(ContractRule):
         return optimizer_clues(failure)
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """The words are too general to name the fault unless the source shows it."""
+        """Reports only a fault that the source shows, as the error alone is too vague."""
         if broken := self.broken_contract(failure):
             return broken
         seen = operand_evidence(failure.observation)

@@ -57,7 +57,7 @@ class ItemCountMismatch(ContractRule):
                 yield report(self, conflict, message)
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """Any code can raise these, so the source must show the fault."""
+        """Reports only a fault that the source shows, as any code can raise these errors."""
         if broken := self.broken_contract(failure):
             return broken
         seen = operand_evidence(failure.observation)

@@ -45,7 +45,7 @@ _VARIANTS = (
     ("small", r"Kernel size|too small"),
     ("rank", r"\d-?D\b|dimensional input|must have \d dimensions"),
 )
-# Words of a message, and part of the name of the only operations that use them.
+# Pairs of an error pattern and part of the name of the only operations that raise it.
 _RAISERS = (
     (r"running_?mean|normalized_?shape|input \(got", "norm"),
     (r"channels, but|Kernel size|input to conv", "conv"),
@@ -183,7 +183,7 @@ class LayerInputMismatch(ClashRule):
     def diagnose(self, failure: Failure) -> Finding | None:
         if names_failure(self, failure.incident.message):
             return super().diagnose(failure)
-        # Attention leaves the width of its keys and values to a product inside it.
+        # Attention does not check the width of its keys and values, so its inner product raises.
         is_inside = any(frame.function.startswith("_in_proj") for frame in failure.incident.frames)
         return super().diagnose(failure) if is_inside and failure.suspects else None
 
@@ -291,7 +291,7 @@ def _widths(clash: Clash, data: Side) -> tuple[Size | None, Size | None]:
 
 
 def _other_memory_width(site: Site) -> Iterator[Suspicion]:
-    """`embed_dim` is the width of the queries, so keys of another width need `kdim` and `vdim`."""
+    """Suspects attention without `kdim` and `vdim` whose keys differ in width from its queries."""
     use = layer_use(site, "MultiheadAttention")
     widths = [shape[-1] for shape in shapes_into(use)[:3] if shape] if use else []
     is_plain = not (argument(site.span, "kdim") or argument(site.span, "vdim"))

@@ -1,4 +1,4 @@
-"""Suspicions about inputs that hold what is needed, but laid out in another way."""
+"""Suspicions about inputs that hold the right data in the wrong layout."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ENTRIES = ("from_numpy", "tensor", "as_tensor", "FloatTensor")
 
 
 def mixed_samples(site: Site) -> Iterator[Suspicion]:
-    """A flattening that raises nothing, but does not leave one row for each sample."""
+    """Suspects a flattening that raises nothing, but does not leave one row per sample."""
     name = last_name(site.node)
     if operation_at(site) not in ("flatten", *RESHAPES) or name not in ("flatten", *RESHAPES):
         return
@@ -51,12 +51,12 @@ def mixed_samples(site: Site) -> Iterator[Suspicion]:
     if width is not None and other_size(site, after[-1]) == width:
         yield from mended("does not keep each sample in one row", fix)
     elif other_size(site, after[0]) == before[0] is not None and after[-1] != before[-1]:
-        # The next layer was built for this width too, so one edit does not mend it.
+        # The next layer was built for this width too, so no single edit fixes it.
         yield Suspicion(f"turns {before[0]} samples of {width} values into {after[0]} rows")
 
 
 def missing_flatten(site: Site) -> Iterator[Suspicion]:
-    """In a `Sequential`, a layer's input has no expression to edit."""
+    """Offers a `Flatten` before a `Linear` in a `Sequential`, where there is no input to edit."""
     use = layer_use(site, "Linear")
     shape = shape_into(use) if use is site.cut.graph.crash else ()
     is_listed = isinstance(site.parent, ast.Call | ast.List)
@@ -68,7 +68,9 @@ def missing_flatten(site: Site) -> Iterator[Suspicion]:
 
 
 def joined_samples(site: Site) -> Iterator[Suspicion]:
-    """A `cat` that was left to join along the batch, where the features would add up."""
+    """Suspects a `cat` with no `dim`, when joining along the features would give the right
+    width.
+    """
     if operation_at(site) != "cat" or len(given_to(site.span)) != 1:
         return
     widths = [shape[-1] or 0 for shape in shapes_into(site.reach.node) if shape]
@@ -87,7 +89,7 @@ def open_one_hot(site: Site) -> Iterator[Suspicion]:
 
 
 def sample_layout(site: Site) -> Iterator[Suspicion]:
-    """A dataset that hands out images as they are stored: channels last, or with none."""
+    """Suspects a dataset that returns images with their channels last, or with no channel axis."""
     is_entry = isinstance(site.node, ast.Call) and last_name(site.node) in _ENTRIES
     if not is_entry or function_name(site.span) != "__getitem__":
         return

@@ -202,7 +202,9 @@ class LossShapeMismatch(ClashRule):
         return f"{clash.subject} cannot pair {scores.described} with {target.described}"
 
     def repairs(self, clash: Clash) -> list[Fix | None]:
-        """A column against a flat tensor shows even where the number of rows is not known."""
+        """Offers to squeeze a column or convert one-hot targets, even if the batch size is
+        unknown.
+        """
         scores, target = _sides(clash)
         wanted = scores.dims[:1] + scores.dims[2:] if clash.name in CLASS_LOSSES else scores.dims
         is_one_hot = clash.name in CLASS_LOSSES and scores.rank == 2 and scores.size(1) != 1

@@ -12,7 +12,7 @@ from torchsleuth_rules.support.dataflow import last_name
 from torchsleuth_rules.support.edits import append_call, make_fix
 from torchsleuth_rules.support.places import parent
 
-# By whether a number rather than a truth is wanted, and whether the elements are whole.
+# Reductions to offer. `_REDUCTIONS` is keyed by (a number is wanted, the elements are integers).
 _TRUTHS = (("any()", "one true element is enough"), ("all()", "every element must be true"))
 _REDUCTIONS = {
     (True, True): (("sum()", "a count is wanted"), ("float().mean()", "a share is wanted")),
@@ -93,7 +93,7 @@ def _is_number(clash: Clash) -> bool:
 
 
 def _value(clash: Clash) -> Side:
-    """In a test such as `if done:`, the value's expression is itself the operation."""
+    """Returns the tensor used as a scalar. In `if done:`, that is the operation's own span."""
     data = clash.input
     is_test = clash.span is not None and getattr(parent(clash.span), "test", 0) is clash.span.node
     return replace(data, span=clash.span) if is_test and not data.span else data

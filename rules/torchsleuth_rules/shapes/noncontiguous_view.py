@@ -61,7 +61,9 @@ class NoncontiguousView(ClashRule):
         return message if _views(clash) else None
 
     def is_sure(self, clash: Clash) -> bool:
-        """Else the line that rearranged the tensor is as good a place to mend it."""
+        """Whether the viewed tensor is a temporary. If not, the line that made it is as good to
+        fix.
+        """
         owner = method_owner(clash.span) if clash.span else None
         return owner is not None and is_temporary(owner)
 
@@ -70,7 +72,7 @@ class NoncontiguousView(ClashRule):
 
 
 def _views(clash: Clash) -> list[Span]:
-    """The one that failed, or every `view` of the statement, since a log does not say which."""
+    """Returns the `view` that failed or, if a log does not say which, all in the statement."""
     is_known = clash.conflict or (clash.span and clash.is_observed)
     statement = None if is_known else statement_at(clash.facts, clash.location)
     if statement is None or hasattr(statement.node, "body"):
@@ -90,7 +92,7 @@ def _as_reshape(calls: list[Span]) -> Fix | None:
 
 
 def _takes_sizes(call: Span) -> bool:
-    """A lone argument of `view` may be a dtype."""
+    """Whether the call surely takes sizes. A lone argument of `view` may be a dtype."""
     given = given_to(call)
     is_written = any(
         whole_number(size.node, {}) or isinstance(size.node, ast.Tuple) for size in given

@@ -1,4 +1,4 @@
-"""A flat tensor that meets a column, and so turns one side of a regression loss into a square."""
+"""Finds a flat tensor and a column that broadcast to a square inside a regression loss's input."""
 
 from __future__ import annotations
 

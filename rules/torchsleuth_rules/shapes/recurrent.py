@@ -27,7 +27,10 @@ _RECURRENT = ("lstm", "gru", "rnn", "rnn_tanh", "rnn_relu")
 
 
 def state_of_one_direction(site: Site) -> Iterator[Suspicion]:
-    """An LSTM has two states, so no single edit mends it."""
+    """Suspects initial states made for only one direction of a bidirectional layer.
+
+    An LSTM has two states, so the fix doubles both: no single edit would work.
+    """
     shape = site.shape or ()
     if operation_at(site) not in CREATORS or len(shape) != 3 or not shape[0]:
         return
@@ -40,7 +43,7 @@ def state_of_one_direction(site: Site) -> Iterator[Suspicion]:
 
 
 def every_state_kept(site: Site) -> Iterator[Suspicion]:
-    """Squeezing or flattening the final states only works while there is one."""
+    """Suspects squeezing or flattening the final states, which works only if there is one."""
     node, name = site.reach.node, operation_at(site)
     if name not in ("squeeze", "flatten", *RESHAPES) or not node.inputs:
         return
@@ -61,7 +64,7 @@ def every_state_kept(site: Site) -> Iterator[Suspicion]:
 
 
 def _runs_one_way(site: Site, layer: Node) -> bool:
-    """The last layer of a bidirectional one has two states."""
+    """Whether the layer is surely unidirectional, so that its last layer has one state."""
     call = site.cut.span_at(layer.building.place) if layer.building else None
     if call is None or not isinstance(call.node, ast.Call):
         return False
@@ -71,7 +74,7 @@ def _runs_one_way(site: Site, layer: Node) -> bool:
 
 
 def carried_state(site: Site) -> Iterator[Suspicion]:
-    """A state that is kept from batch to batch has a row for each sample of a full one."""
+    """Suspects a state carried between batches, which is too large for a short last batch."""
     crash, batch = site.reach.node, site.cut.graph.last_batch
     if not site.is_crash or batch is None or other_size(site, batch.full) is None:
         return

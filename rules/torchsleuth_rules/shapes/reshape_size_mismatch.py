@@ -128,7 +128,7 @@ class ReshapeSizeMismatch(ClashRule):
 
 
 def _rounded_too_finely(site: Site) -> Iterator[Suspicion]:
-    """`size // step * step` is there to make an axis divide evenly, and it did not."""
+    """Suspects a `size // step * step` that was meant to make an axis divisible, but did not."""
     match site.node:
         case ast.BinOp(left, ast.Mult(), step) if site.violation.variant == "axis-part":
             divisions = (n for n in ast.walk(left) if isinstance(n, ast.BinOp))
@@ -138,7 +138,7 @@ def _rounded_too_finely(site: Site) -> Iterator[Suspicion]:
 
 
 def _side_of_another_grid(site: Site) -> Iterator[Suspicion]:
-    """One number that stands for both sides of a square, where the tensor holds another square."""
+    """Suspects a constant used as the side of a square grid, when the grid has another side."""
     sizes, side = site.violation.sizes or (), site.number or 0
     is_named = isinstance(site.node, ast.Constant) and site.reach.hops and not site.reach.steps
     if is_named and side > 1 and side**2 in sizes:

@@ -15,7 +15,7 @@ _CONVERSIONS = ("cpu", "to", "detach", "numpy", "float", "sigmoid")
 
 
 def stacked_batches(stack: Operation) -> Conflict | None:
-    """A list with one result for each of a loader's batches, of which the last is short."""
+    """Returns a conflict if the stacked list has one result per batch, and the last is short."""
     parts = stack.value("tensors")
     if not (isinstance(parts, Sequence) and isinstance(parts.rest, Tensor) and parts.rest.rank):
         return None
@@ -51,7 +51,7 @@ def _is_as_collected(parts: Span, loader_pass: Span) -> bool:
 
 
 def counts_on_new_axis(stack: Operation) -> bool:
-    """Whether the call, or what is done to its result, may mean another thing after `cat`."""
+    """Whether the call or its later uses may rely on the new axis, so that `cat` is no fix."""
     axis = stack.number("dim")
     if "dim" in stack.operands and not (axis and axis.same(0)):
         return True

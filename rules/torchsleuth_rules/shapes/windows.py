@@ -1,4 +1,4 @@
-"""Windows that run past the end of the data, as a dataset's length or a random start lets them."""
+"""Finds windows that run past the end of the data, due to `__len__` or a random start."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _MOST_FOLLOWED = 40
 
 
 def overrun(rule: Rule, conflict: Conflict) -> Finding | None:
-    """For a conflict between a loader's first sample and its last."""
+    """Reports a dataset whose last sample is a shorter window than its first."""
     iteration = conflict.operation
     loader, sample = iteration.layer, iteration.operand("sample")
     fields = _field_sizes(iteration)
@@ -68,7 +68,7 @@ def overrun(rule: Rule, conflict: Conflict) -> Finding | None:
 
 
 def counts_too_many(site: Site) -> Iterator[Suspicion]:
-    """The length of a dataset that cuts windows of one width, where some come out short."""
+    """Suspects the `__len__` of a dataset whose fixed-width windows sometimes come out short."""
     if isinstance(site.parent, ast.Return) and function_name(site.span) == "__len__":
         sliced = (
             r.span for r in site.cut.reached.values() if isinstance(r.span.node, ast.Subscript)
@@ -78,7 +78,7 @@ def counts_too_many(site: Site) -> Iterator[Suspicion]:
 
 
 def _field_sizes(iteration: Operation) -> list[tuple[int, int]]:
-    """The size in the last sample and in the first, of each field in which they differ."""
+    """Returns (size in the last sample, size in the first) for each field that differs."""
     conflicts = (c for c in iteration.trace.conflicts if c.operation is iteration)
     sizes = ((_integer(c.found), _integer(c.expected)) for c in conflicts)
     return [(last, first) for last, first in sizes if last is not None and first is not None]
@@ -95,7 +95,7 @@ def _reads_all(loader: Instance) -> bool:
 
 
 def _mixes_sizes(iteration: Operation, has_many_sizes: bool, ends_in_part: bool) -> bool:
-    """Whether a batch holds windows of two sizes. A short one that is left over alone stacks."""
+    """Whether some batch holds windows of two sizes. A short one alone in its batch is fine."""
     if has_many_sizes or _integer(iteration.value("shuffle")):
         return True
     count, size = _integer(iteration.value("samples")), _integer(iteration.value("batch_size"))
@@ -108,13 +108,13 @@ def _windows(span: Span) -> list[ast.Slice]:
 
 
 def cuts_windows(sample: Span) -> bool:
-    """Bounds that are clipped say that windows of several sizes are meant."""
+    """Whether the sample is a fixed-width slice. `min` or `max` suggests that widths may vary."""
     is_clipped = calls_in(function_of(sample), "min", "max")
     return function_name(sample) == "__getitem__" and bool(_windows(sample)) and not is_clipped
 
 
 def _slides_by_one(method: Span) -> bool:
-    """Whether each further sample moves its windows by one, and so costs them one element."""
+    """Whether each next sample shifts its windows by exactly one element."""
     nodes = [*ast.walk(method.node)]
     assigned = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     varying = {*parameters(method.node)[1:], *assigned}
@@ -131,7 +131,7 @@ def _slides_by_one(method: Span) -> bool:
 
 
 def _length_of(dataset: Value | None) -> Span | None:
-    """What the `__len__` that is in force returns."""
+    """Returns the expression that the dataset's own or inherited `__len__` returns."""
     for cls in dataset.cls.order if isinstance(dataset, Instance) and dataset.cls else ():
         for member in cls.span.node.body if isinstance(cls.span.node, ast.ClassDef) else ():
             if isinstance(member, ast.FunctionDef) and member.name == "__len__":
@@ -141,7 +141,7 @@ def _length_of(dataset: Value | None) -> Span | None:
 
 
 def starts_too_late(site: Site) -> Iterator[Suspicion]:
-    """A random start for windows of one width, drawn so that some run past the end."""
+    """Suspects a random start that lets some fixed-width windows run past the end."""
     window, draw = site.span, _draw_of_start(site.reach, site.cut)
     bound = _highest(draw) if draw else None
     if bound is None:
@@ -155,7 +155,7 @@ def starts_too_late(site: Site) -> Iterator[Suspicion]:
     edits: Edits = ()
     if reaches and len({width for width, _ in reaches}) == 1:
         width, extra = max(reaches)
-        extra -= library_name(draw) != "random.randint"  # That one includes its bound.
+        extra -= library_name(draw) != "random.randint"  # Only `random.randint` includes its bound.
         text = child(bound, length).text + "".join(f" - {term}" for term in width)
         edits = replace(bound, text + (f" {'+-'[extra > 0]} {abs(extra)}" if extra else ""))
     fix = make_fix(
@@ -171,7 +171,7 @@ def has_drawn_windows(site: Site) -> bool:
 
 
 def _draw_of_start(reach: Reach, cut: Slice) -> Span | None:
-    """For a slice of one width, the call that its start comes from, if that is a draw."""
+    """Returns the random draw that a fixed-width slice's start comes from, if any."""
     if not isinstance(reach.span.node, ast.Subscript) or not _reach_of(reach.span):
         return None
     start = _windows(reach.span)[0].lower
@@ -186,7 +186,7 @@ def _draw_of_start(reach: Reach, cut: Slice) -> Span | None:
 
 
 def _highest(draw: Span) -> Span | None:
-    """`torch.randint` takes the size last, and the others their bounds alone."""
+    """Returns the draw's upper bound. The last argument of `torch.randint` is the size instead."""
     given = getattr(draw.node, "args", [])
     has_size = library_name(draw) == "torch.randint" and not argument(draw, "size")
     bounds = (given[:-1] if has_size else given)[: 1 if last_name(draw.node) == "choice" else 2]
@@ -199,7 +199,7 @@ def _cuts_same(node: ast.AST, window: ast.AST) -> bool:
 
 
 def _reach_of(cut: Span) -> tuple[tuple[str, ...], int] | None:
-    """How far `x[i + 1 : i + 1 + width]` ends past `i`: by some names, and a number."""
+    """Returns how far a slice ends past `i`: `x[i + 1 : i + 1 + w]` gives `(("w",), 1)`."""
     parts = _windows(cut)
     if len(parts) != 1 or not (parts[0].lower and parts[0].upper):
         return None

@@ -29,7 +29,7 @@ def remove_activation(step: Operation | None, facts: Facts) -> Edits:
 
 
 def swap_activation(step: Operation | None, kind: str, facts: Facts) -> Edits:
-    """`kind` is sigmoid, which takes no options, or softmax, which keeps those of log-softmax."""
+    """Replaces an activation with `kind`: sigmoid, or softmax with the log-softmax's options."""
     if step is None:
         return ()
     given = step.operands.get("input")
@@ -45,21 +45,21 @@ def swap_activation(step: Operation | None, kind: str, facts: Facts) -> Edits:
 
 
 def _is_applied_alone(step: Operation, facts: Facts) -> bool:
-    """Whether its call runs nothing else, as that of a `Sequential` does."""
+    """Whether the call runs only this activation, unlike the call of a `Sequential`."""
     there = facts.operations_at(step.location.path, step.location.line)
     is_inside = is_part_of(step.operands["input"].span, step.span)
     return is_inside and all(o.name == step.name for o in there if o.span == step.span)
 
 
 def _is_own_layer(step: Operation, facts: Facts) -> bool:
-    """Whether the layer is used nowhere else, as an activation between hidden layers may be."""
+    """Whether the layer is used only here, and not also between hidden layers."""
     built = step.layer.span if step.layer else None
     uses = {o.span for o in facts.operations(step.name) if o.layer and o.layer.span == built}
     return len(uses) == 1 or isinstance(built and parent(built), ast.Call)
 
 
 def _drop_last(layer: Span) -> Edits:
-    """From the end of a `Sequential`, which leaves the other layers' names as they are."""
+    """Removes a `Sequential`'s last layer, which leaves the other layers' names unchanged."""
     around = parent(layer)
     if (
         not isinstance(around, ast.Call)

@@ -236,7 +236,7 @@ def _is_nan(breach: Breach) -> bool:
 
 
 def _unsquashed(loss: Operation, name: str) -> Activation | None:
-    """What the scores last went through, if that does not give probabilities."""
+    """Returns the input's last activation, if its output can fall outside 0 to 1."""
     tensor = loss.tensor(name) if name == "input" else None
     activation = tensor.activation if tensor else None
     return activation if activation and _can_leave_range(activation, loss) else None
@@ -303,7 +303,7 @@ def _with_logits(operation: Operation, facts: Facts) -> Fix | None:
 
 
 def _rescaled(breach: Breach) -> Fix | None:
-    """For a target that the source shows to span one of the usual other ranges."""
+    """Rescales a target that the source shows to run from -1 to 1, or from 0 to 255."""
     tensor, loss = tensor_of(breach), breach.operation
     if not (tensor and loss and breach.operand == "target" and len(breach.levels) == 2):
         return None

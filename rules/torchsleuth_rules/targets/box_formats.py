@@ -1,4 +1,4 @@
-"""What a batch of boxes says about the way that they are written."""
+"""Infers the coordinate format of a batch of bounding boxes."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 # flat: no width or no height. stray: out of order in no way that the other boxes share.
 Reading = Literal["xywh", "xxyy", "yolo", "mirrored", "blank", "flat", "stray"]
 
-# One stray annotation is no format.
+# A format is inferred only from this many reversed boxes, and this share of them all.
 _FEWEST, _SMALLEST_SHARE = 2, 1 / 3
 _ROUNDING = 1.0
 
 
 class Box(NamedTuple):
-    """Its four numbers as they were given, and the size of the image at position `image`."""
+    """A box's four numbers as given, with the size of its image and that image's batch index."""
 
     x1: float
     y1: float
@@ -42,7 +42,7 @@ class Box(NamedTuple):
         return self.x1 > self.x2 or self.y1 > self.y2
 
     def holds(self, left: float, top: float, right: float, bottom: float) -> bool:
-        """Whether its image has room for such a box."""
+        """Whether a box with these edges is valid and fits in this box's image."""
         is_inside = right <= self.width + _ROUNDING and bottom <= self.height + _ROUNDING
         return left < right and top < bottom and is_inside
 
@@ -63,9 +63,9 @@ def measured_boxes(observation: Observation | None) -> Iterator[Box]:
 
 
 def readings_of(boxes: list[Box], data: BadSamples | None) -> list[Reading]:
-    """The likeliest first. A format counts only if every box fits its image when read so.
+    """Returns the possible formats, likeliest first. Every box must fit its image in each.
 
-    A scan of the `data` says better than one batch how common the fault is.
+    If there is a scan of the `data`, it decides how common the fault is, rather than one batch.
     """
     reversed_ones = [box for box in boxes if box.is_reversed]
     if boxes and not reversed_ones:

@@ -92,7 +92,7 @@ class ClassTargetRange(RangeRule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         misshapen = {conflict.operation.span for conflict in facts.conflicts("loss-shape-mismatch")}
         for operation in facts.operations(*TAKE_LABELS):
-            # The classes of a misshapen one are on another axis.
+            # Skip a loss with a shape mismatch: its classes may be on another axis.
             if operation.span not in misshapen and (breach := self.breach_in(operation, facts)):
                 yield self.stated(breach, _headline(breach))
 
@@ -114,7 +114,7 @@ class ClassTargetRange(RangeRule):
             return
         breach = numbering.beyond_the_batch(site, breach)
         if labels.is_encoded_padding(breach):
-            # The padding is meant, and a loss nearby may need it.
+            # Blame `one_hot`, not the padding, which is deliberate and may be needed by a loss.
             if site.is_crash:
                 yield from suspected("takes only class numbers", SURE, _zero_rows(breach))
         elif labels.is_brightness(breach):
@@ -193,7 +193,7 @@ def _enlarged(limit: Limit, breach: Breach) -> Fix | None:
 
 
 def _unmapped(site: Site, breach: Breach) -> Iterator[Suspicion]:
-    """The image is right as it is, so the place to map it is where it is cast to labels."""
+    """Suspects a mask of pixel values. The fix goes where the image is cast to labels."""
     note = f"holds brightness, such as {value_text(breach)}, and no class numbers"
     if edits := _thresholded(site):
         is_binary = breach.size == 2 or breach.levels == {0, breach.value}
@@ -205,7 +205,7 @@ def _unmapped(site: Site, breach: Breach) -> Iterator[Suspicion]:
 
 
 def _thresholded(site: Site) -> Edits:
-    """Empty unless the site is a cast of the mask to labels."""
+    """Returns edits that threshold the mask at 0, if the site casts it to labels."""
     node = site.node
     if site.reach.side != "elements" or not isinstance(node, ast.Call):
         return ()

@@ -27,7 +27,7 @@ _KEEPING = "def keep_apart(samples):\n    return tuple(zip(*samples))\n\n"
 
 
 class Entry(NamedTuple):
-    """`made` is the expression that makes the tensor, and `rows` what goes into that."""
+    """An entry of a target. `made` builds its tensor, and `rows` are the data that go in."""
 
     made: Span
     rows: tuple[Span, ...]
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 def entries(file: Syntax, key: str) -> Iterator[Entry]:
-    """But for predictions, and for an entry that is only moved or converted."""
+    """Yields the target entries under `key`, except predictions and those only moved or cast."""
     for node in file.nodes_mentioning({f'"{key}"', f"'{key}'", f"{key}="}):
         for value in map(file.span, _values_under(key, node)):
             is_passed_on = f"'{key}']" in ast.unparse(follow(value)[-1].node)
@@ -60,7 +60,7 @@ def _values_under(key: str, node: ast.AST) -> list[ast.expr]:
 
 
 def _rows(made: Span) -> Iterator[Span]:
-    """Back through conversions, to the elements of a list."""
+    """Follows a tensor back through conversions to the elements of its list."""
     name = data = made
     for _ in range(_LONGEST_CHAIN):
         word = last_name(data.node) if isinstance(data.node, ast.Call) else ""
@@ -107,7 +107,10 @@ def kept_apart(loader: Span) -> Fix | None:
 
 
 def stacked_targets(site: Site) -> Iterator[Suspicion]:
-    """A detector takes a list of targets, and padding would add boxes without an area."""
+    """Suspects a loader that stacks a detector's targets, which must stay in a list.
+
+    Padding is no fix, as it would add boxes with no area.
+    """
     if _stacks(site.span) and feeds_a_detector(site):
         note = "a detector's images and targets must not be stacked"
         yield from suspected(note, SURE, kept_apart(site.span))

@@ -103,7 +103,7 @@ class DoubleSoftmax(Rule):
 
 
 def _activation_before(loss: Operation) -> Activation | None:
-    """What the scores went through before the loss, or the log-softmax that is part of it."""
+    """Returns the activation before the loss or, for `nll_loss`, before its log-softmax."""
     scores = loss.tensor("input")
     if short_name(loss) == "nll_loss":
         last = scores.activation if scores else None

@@ -116,7 +116,8 @@ class IgnoreIndexMismatch(RangeRule):
         if breach is None:
             return
         pad, ignored, written = value_text(breach), _ignored(breach), padding.padding_sites(breach)
-        # The loss is one edit, so it leads unless it was set on purpose to another value.
+        # Changing the loss takes one edit, so it ranks first unless its `ignore_index` is
+        # deliberate.
         is_chosen = ignored not in (None, DEFAULT_IGNORED) and breach.value != DEFAULT_IGNORED
         is_needed = (DEFAULT_IGNORED if ignored is None else ignored) in breach.levels
         leads = not (is_chosen or is_needed or _is_fallback(breach))
@@ -152,12 +153,15 @@ def _ignored(breach: Breach) -> int | None:
     ignored = labels.ignored_label(breach.operation, breach.facts) if breach.operation else None
     if ignored is None:
         return None
-    # If they are equal, a run has shown that the pinned version does not hold.
+    # If the run rejected the supposedly ignored label, the pinned version is not the one that ran.
     return DEFAULT_IGNORED if ignored.integer == breach.value else ignored.integer
 
 
 def _looks_like_padding(breach: Breach) -> bool:
-    """Not the class after the last, the other one of -1 and 1, or a mask's white."""
+    """Whether the label is a usual filler, and not a likely class or a mask's white pixel.
+
+    The likely classes are the one after the last, and the -1 of labels that are -1 and 1.
+    """
     is_class = breach.value == breach.size or labels.is_signed(breach)
     return breach.value in _USUAL_FILLERS and not (is_class or labels.is_brightness(breach))
 

@@ -193,7 +193,7 @@ class InvalidBoxes(Rule):
         )
 
     def _stacked(self, failure: Failure) -> Finding | None:
-        """The default collation has made one dictionary of all, and a loop goes over its keys."""
+        """Blames a loader whose default collation merged the targets into one dictionary."""
         facts = failure.facts
         if facts is None or not uses_detectors(facts):
             return None
@@ -210,14 +210,17 @@ class InvalidBoxes(Rule):
 
 
 def _go_to_an_rcnn(facts: Facts) -> bool:
-    """The other detectors take any integers. Labels may also be converted on their way."""
+    """Whether the project builds an R-CNN and never casts its labels to int64.
+
+    The other detectors accept any integer type.
+    """
     builds = any("torchvision" in file.text for file in facts.files.mentioning(["rcnn_", "RCNN("]))
     cast = re.compile(r"labels.{0,80}(?:\.long\(\)|int64|torch\.long)|\bv\.long\(")
     return builds and not any(cast.search(file.text) for file in facts.files.mentioning(["labels"]))
 
 
 def _likeliest(found: list[Entry], failure: Failure) -> list[Entry]:
-    """Those in the function that a replay saw make the boxes, if it did."""
+    """Keeps the entries in the function that a replay saw make the boxes, or else all."""
     operands = failure.observation.operands if failure.observation else ()
     made = (value.origin for value in operands if value.origin and "boxes" in value.name)
     places = {one.location for origin in made for one in origin.ancestry() if one.location}
@@ -226,7 +229,7 @@ def _likeliest(found: list[Entry], failure: Failure) -> list[Entry]:
 
 
 def _row_for(entry: Entry, reading: Reading) -> Span:
-    """Zeros that are written out, if they are the fault, else where the other boxes come in."""
+    """Returns the code to blame: a literal row of zeros for `blank`, or else the boxes' source."""
     zeros = [row for row in entry.rows if re.fullmatch(r"[\[(][0., ]+[\])]", row.text)]
     others = tuple(row for row in entry.rows if row not in zeros)
     return zeros[0] if reading == "blank" and zeros else entry._replace(rows=others).source
@@ -243,7 +246,7 @@ def _reads_coco(entry: Entry) -> bool:
 
 
 def _writes_after(entry: Entry) -> list[Span]:
-    """The statements that then change elements of a tensor or an array."""
+    """Returns the statements in the entry's scope that assign to columns, as in `a[:, 0] = b`."""
     scope = child(entry.made, scope_of(entry.made))
     return [
         child(scope, statement)
@@ -253,7 +256,7 @@ def _writes_after(entry: Entry) -> list[Span]:
 
 
 def _flip_after(entry: Entry) -> Span | None:
-    """As in `boxes[:, 0] = width - boxes[:, 0]`."""
+    """Finds a flip that leaves the corners unswapped: `boxes[:, 0] = width - boxes[:, 0]`."""
     for statement in _writes_after(entry):
         match statement.node:
             case ast.Assign([target], ast.BinOp(op=ast.Sub(), right=old)):

@@ -1,4 +1,4 @@
-"""What the rules about class labels share: which labels a loss rejects, and whether they pad."""
+"""Works out which class labels a loss rejects, and whether those labels are padding."""
 
 from __future__ import annotations
 
@@ -61,7 +61,10 @@ def default_head(operation: Operation) -> Span | None:
 
 
 def ignored_label(operation: Operation, facts: Facts | None = None) -> Number | None:
-    """None when the source does not tell. Without `facts`, transformers is taken to be recent."""
+    """Returns the label that the loss ignores, or `None` if the source does not show it.
+
+    Without `facts`, transformers is taken to be recent.
+    """
     if operation.name == PRETRAINED:
         version = facts.versions.effective("transformers") if facts else None
         return Number(-1 if version and version < IGNORES_MINUS_100_SINCE else DEFAULT_IGNORED)
@@ -108,12 +111,15 @@ def is_encoded(breach: Breach) -> bool:
 
 
 def is_padding(breach: Breach) -> bool:
-    """Whether it is a filler that the loss could be told to ignore."""
+    """Whether the label is a filler that the loss could be told to ignore."""
     return not is_encoded(breach) and _is_filler(breach)
 
 
 def is_encoded_padding(breach: Breach) -> bool:
-    """A small negative label may be a class, as in -1, 0 and 1, unless it was filled in."""
+    """Whether `one_hot` is given padding.
+
+    A small negative label may be a class, as in -1, 0 and 1, so it counts only if it was filled in.
+    """
     tensor = tensor_of(breach)
     if not (tensor and breach.mark and is_encoded(breach) and _is_filler(breach)):
         return False
@@ -131,7 +137,7 @@ def is_signed(breach: Breach) -> bool:
 
 
 def is_brightness(breach: Breach) -> bool:
-    """A mask that was saved as an image holds such levels as 128 and 255, and no class numbers."""
+    """Whether the labels are a mask image's pixel values, such as 128 and 255."""
     size, value, levels = breach.size, breach.value or 0, breach.levels
     if breach.is_measured and levels == {0, UNLABELLED_PIXEL} and breach.mark is None:
         # Among more than two classes, a few labels may lack the others by chance.
@@ -147,7 +153,7 @@ def is_brightness(breach: Breach) -> bool:
 
 
 def _is_filler(breach: Breach) -> bool:
-    """Whether it was written out to mark a gap, rather than a class with the wrong number."""
+    """Whether the label is a literal that marks a gap, rather than a misnumbered class."""
     if not written_origins(breach.mark):
         return False
     if breach.is_negative:
@@ -157,7 +163,7 @@ def _is_filler(breach: Breach) -> bool:
 
 
 def _second_class(operation: Operation, name: str, count: Number | None) -> list[Breach]:
-    """Labels of 0 and 1 against a single score, as a binary loss would take."""
+    """Finds labels of 0 and 1 paired with a single score, as a binary loss would take."""
     tensor = operation.tensor(name)
     if not (tensor and tensor.dtype and count and count.same(1) and operation.name != ONE_HOT):
         return []
@@ -170,14 +176,14 @@ def loss_name(operation: Operation) -> str:
 
 
 def _default_count(forward: Operation) -> Number | None:
-    """A new config has two labels; a loaded one has however many it was saved with."""
+    """Returns 2 for a new config. A loaded one has an unknown number of labels."""
     config = default_head(forward)
     is_new = config and last_name(config.node).endswith("Config")
     return Number(2) if is_new and forward.layer and "**" not in forward.layer.arguments else None
 
 
 def _last_channels(loss: Operation) -> Number | None:
-    """Of a convolution that gives the scores, whose rank the source does not show."""
+    """Returns the `out_channels` of the convolution that gives scores of unknown rank."""
     scores = loss.tensor("input")
     step = producer(scores, loss) if scores else None
     return step.number("out_channels") if step else None

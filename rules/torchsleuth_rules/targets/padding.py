@@ -25,7 +25,7 @@ def padding_sites(breach: Breach) -> list[Span]:
 
 
 def linked_sites(breach: Breach, facts: Facts) -> list[Span]:
-    """Those, their copies in a sibling dataset, and the masks and losses that expect the value."""
+    """Returns the padding literals, their copies, and the masks and losses that expect them."""
     sites, pad = padding_sites(breach), breach.mark
     assert pad is not None
     sites += [other for site in sites for other in _alternatives(site)]
@@ -35,7 +35,7 @@ def linked_sites(breach: Breach, facts: Facts) -> list[Span]:
 
 
 def _alternatives(site: Span) -> Iterator[Span]:
-    """The same filler in the lists that its function assigns to the same target on other paths."""
+    """Yields the same filler in other lists that the function assigns to the same target."""
     function, statement = function_of(site), statement_of(site)
     if function is None or statement is None or not isinstance(statement.node, ast.Assign):
         return
@@ -71,7 +71,7 @@ def _masks(pad: Number, sites: list[Span], facts: Facts) -> Iterator[Span]:
 
 
 def _other_losses(pad: Number, sites: list[Span], facts: Facts) -> Iterator[Span]:
-    """Those that ignore the value, unless they are seen to get labels that are padded elsewhere."""
+    """Yields each `ignore_index` equal to `pad`, except where the labels are padded elsewhere."""
     uses = facts.operations(*CLASS_LOSSES)
     taken = {
         origin.span
@@ -83,7 +83,7 @@ def _other_losses(pad: Number, sites: list[Span], facts: Facts) -> Iterator[Span
         ignored = use.number("ignore_index")
         if ignored and ignored.same(pad):
             yield from (o.span for o in written_origins(ignored) if o.span not in taken)
-    # A loss that is handed to a framework's metric is never seen to run.
+    # Search the text too: a loss that is passed to a framework's metric is never seen to run.
     for reference in facts.references(_LOSS_CLASSES):
         for keyword in reference.call.keywords if reference.call else ():
             span = Span(reference.span.file, keyword.value)

@@ -17,7 +17,7 @@ _NOISE = ("rand", "rand_like", "uniform", "uniform_")
 
 
 def overflowing_step(loss: Operation) -> tuple[Operation, str, str] | None:
-    """A last step that is sure to be able to leave 0 to 1: what it does, and how to undo that."""
+    """Finds a last step that can leave 0 to 1. Returns (step, description, fix template)."""
     steps = (step for step in path_back(loss, "input") if short_name(step) not in _REARRANGING)
     step = next(steps, None)
     if step is None:
@@ -36,7 +36,7 @@ def overflowing_step(loss: Operation) -> tuple[Operation, str, str] | None:
 
 
 def _last_applied(tensor: Tensor | None) -> str | None:
-    """Its activation, unless a weight or a mask came after it."""
+    """Returns the tensor's activation, unless a weight or a mask was applied after it."""
     activation = tensor.activation if tensor else None
     return (
         activation.kind
@@ -46,7 +46,7 @@ def _last_applied(tensor: Tensor | None) -> str | None:
 
 
 def reached_bounds(loss: Operation, name: str, tensor: Tensor) -> tuple[Number, ...]:
-    """Uniform noise fills its range, so after mere arithmetic it still comes near both ends."""
+    """Returns the tensor's bounds if it is scaled uniform noise, which comes near both."""
     if not math.isfinite(tensor.values.high - tensor.values.low):
         return ()
     for step in path_back(loss, name):
@@ -59,14 +59,14 @@ def reached_bounds(loss: Operation, name: str, tensor: Tensor) -> tuple[Number, 
 
 
 def is_squashed_elsewhere(activation: Activation, facts: Facts) -> bool:
-    """Whether other code takes these outputs for raw scores, so that the model must stay."""
+    """Whether other code treats these outputs as raw scores, so the model must not change."""
     readers = facts.operations("torch.sigmoid", *functional("binary_cross_entropy_with_logits"))
     inputs = (reader.tensor("input") for reader in readers)
     return any(t and t.activation and t.activation.origin == activation.origin for t in inputs)
 
 
 def serves_one_layer(scoring: Operation, facts: Facts) -> bool:
-    """Whether the expression is this head's alone, and not a block's that others are made of."""
+    """Whether the expression runs for just one layer, and not in a block that is reused."""
     function = scoring.context.function
     if function and any(s.span.location.touches(function.location) for s in scoring.context.loops):
         return False

@@ -89,7 +89,7 @@ class ScalarNumelNormalization(Rule):
 
 
 def _division_by(count: Span) -> tuple[Span, Span] | None:
-    """The division whose divisor is the count, directly or through one name, and that divisor."""
+    """Returns (division, divisor) if the count is a divisor, directly or through one name."""
     divisor = count.node
     for node in ancestors(count):
         if _passes_on(node, divisor):
@@ -109,7 +109,7 @@ def _division_by(count: Span) -> tuple[Span, Span] | None:
 
 
 def _passes_on(node: ast.AST, count: ast.AST) -> bool:
-    """`float(count)` and `max(count, 1)`."""
+    """Whether `node` only wraps the count, as `float(count)` and `max(count, 1)` do."""
     if not isinstance(node, ast.Call) or last_name(node) not in ("float", "max"):
         return False
     others = [ast.unparse(given) for given in node.args if given is not count]
@@ -135,7 +135,7 @@ def _without_divisor(division: Span) -> Edits:
 
 
 def _count_in_scope(count: Operation, reduction: Operation | None, facts: Facts) -> str | None:
-    """A count that the function is given and never divides by, else that of the summed terms."""
+    """Returns a better divisor: an unused count parameter, or the number of summed terms."""
     if reduction is None or reduction.name != "torch.sum":
         return None
     function = function_of(count.span)
@@ -155,7 +155,7 @@ def _count_in_scope(count: Operation, reduction: Operation | None, facts: Facts)
 
 
 def _is_running_count(given: Span, facts: Facts) -> bool:
-    """Whether it is a number that changes with the data, as a step's index or a flag does not."""
+    """Whether the argument is a number that varies with the data, not a step index or a flag."""
     statement = binder(given)
     node = statement.node if statement else None
     if statement is None or _is_step_index(given, node):
