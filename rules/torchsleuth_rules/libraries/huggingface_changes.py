@@ -13,9 +13,7 @@ _CONFIGS = ("trl.SFTConfig", "trl.DPOConfig", "trl.GRPOConfig", "trl.RewardConfi
 
 
 def _of_arguments(pairs: str, removed: str, caveat: str = "") -> Iterator[Change]:
-    """Changes to `TrainingArguments`. TRL's configs inherit them, so transformers' version
-    counts.
-    """
+    """Changes to `TrainingArguments`, which TRL's configs inherit from transformers."""
     for change in keywords((*_ARGUMENTS, *_CONFIGS), pairs, removed):
         yield replace(change, decided_by="transformers", caveat=caveat)
 

@@ -37,9 +37,7 @@ class MistakeRule(Rule):
         return map(self._reported, first.values())
 
     def diagnose(self, failure: Failure) -> Finding | None:
-        """Reports only a slip in the source that fits the error, as the error alone is too
-        vague.
-        """
+        """Reports only a slip that the source shows, as the error alone is too vague."""
         known = self.mistakes(failure.facts) if failure.facts else ()
         fitting = [m for m in known if m.error and re.search(m.error, failure.incident.message)]
 

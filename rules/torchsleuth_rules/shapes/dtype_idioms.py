@@ -100,9 +100,7 @@ def stored_in_place(site: Site) -> Iterator[Suspicion]:
 
 
 def written_in_another_precision(site: Site) -> Iterator[Suspicion]:
-    """Suspects a write by index under autocast, which varies dtypes that the write does not
-    cast.
-    """
+    """Suspects a write by index, which does not cast, between dtypes that autocast chose."""
     statement = statement_of(site.span) if site.is_crash else None
     dtypes = {source.form.dtype for source in site.cut.graph.crash.inputs}
     if statement is None or dtypes & {"float64", "bool"}:

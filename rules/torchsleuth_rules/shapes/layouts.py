@@ -68,9 +68,7 @@ def missing_flatten(site: Site) -> Iterator[Suspicion]:
 
 
 def joined_samples(site: Site) -> Iterator[Suspicion]:
-    """Suspects a `cat` with no `dim`, when joining along the features would give the right
-    width.
-    """
+    """Suspects a `cat` with no `dim`, if joining the features would give the right width."""
     if operation_at(site) != "cat" or len(given_to(site.span)) != 1:
         return
     widths = [shape[-1] or 0 for shape in shapes_into(site.reach.node) if shape]

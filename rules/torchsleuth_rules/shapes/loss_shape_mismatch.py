@@ -202,9 +202,7 @@ class LossShapeMismatch(ClashRule):
         return f"{clash.subject} cannot pair {scores.described} with {target.described}"
 
     def repairs(self, clash: Clash) -> list[Fix | None]:
-        """Offers to squeeze a column or convert one-hot targets, even if the batch size is
-        unknown.
-        """
+        """Offers to squeeze a column or convert one-hot targets, whatever the batch size."""
         scores, target = _sides(clash)
         wanted = scores.dims[:1] + scores.dims[2:] if clash.name in CLASS_LOSSES else scores.dims
         is_one_hot = clash.name in CLASS_LOSSES and scores.rank == 2 and scores.size(1) != 1

@@ -61,9 +61,7 @@ class NoncontiguousView(ClashRule):
         return message if _views(clash) else None
 
     def is_sure(self, clash: Clash) -> bool:
-        """Whether the viewed tensor is a temporary. If not, the line that made it is as good to
-        fix.
-        """
+        """Whether the tensor is a temporary. If not, the fix could go where it was made."""
         owner = method_owner(clash.span) if clash.span else None
         return owner is not None and is_temporary(owner)
 

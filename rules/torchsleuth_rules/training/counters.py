@@ -20,7 +20,7 @@ from torchsleuth_rules.training.handlers import Swallow
 
 
 def divisor_at(failure: Failure) -> Span | None:
-    """On the line that raised: the one that a replay saw to be 0, else one that is counted."""
+    """Returns the failing line's divisor, preferring one that was 0 in a replay, then a counter."""
     line = raised_statement(failure)
     if line is None:
         return None
@@ -42,7 +42,7 @@ def divisor_at(failure: Failure) -> Span | None:
 
 
 def increments(divisor: Span) -> Iterator[Span]:
-    """The statements of its function, or for an attribute of its file, that add to it."""
+    """Yields the statements that add to the divisor, in its function or else its file."""
     node = divisor.node
     while isinstance(node, ast.Call) and last_name(node) in ("len", "float", "sum") and node.args:
         node = node.args[0]
@@ -55,7 +55,7 @@ def increments(divisor: Span) -> Iterator[Span]:
 
 
 def starved_by(failure: Failure, handlers: Sequence[Swallow]) -> Swallow | None:
-    """The handler that skips the only lines which count."""
+    """Returns the handler that can skip every line that adds to the divisor."""
     divisor = divisor_at(failure)
     counting = list(increments(divisor)) if divisor else []
     return next((h for h in handlers if counting and all(_skips(h, c) for c in counting)), None)

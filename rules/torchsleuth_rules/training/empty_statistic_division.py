@@ -130,7 +130,10 @@ def _is_share(span: Span) -> bool:
 
 
 def _gives_nothing(reading: Operation) -> bool:
-    """A dataset may only seem empty, as what fills it was not followed, unless a share made it."""
+    """Whether the loader yields no batch.
+
+    A length of 0 counts only if a split's fraction caused it, as unseen code may fill a dataset.
+    """
     rows = reading.number("samples") if reading.name == LOADER_PASS else None
     if rows is None:
         return False
@@ -151,7 +154,7 @@ def _dropping(loader: Site) -> Iterator[Suspicion]:
 
 
 def _emptying_share(site: Site) -> Span | None:
-    """The fraction of `count = int(share * total)`, if that comes to none or to all."""
+    """Returns `share` in `count = int(share * total)`, if it selects none or all."""
     match site.node, site.parent:
         case ast.Call(_, [ast.BinOp(left, ast.Mult(), right)]), ast.Assign([ast.Name(count)]):
             factors = (site.definition_of(child(site.span, node)) for node in (left, right))
@@ -162,7 +165,7 @@ def _emptying_share(site: Site) -> Span | None:
 
 
 def _counted(site: Site) -> Span | None:
-    """What a loop that counts goes over, or what the divisor is the length of."""
+    """Returns what a counting loop iterates over, or what the divisor is the length of."""
     node = site.node
     is_looped = getattr(site.parent, "iter", None) is node and not site.reach.steps
     if not (is_looped or (last_name(node) == "len" and not site.reach.hops)):

@@ -144,7 +144,7 @@ def _is_slip(left: LeftInEvaluation) -> bool:
 
 
 def _is_made_for_evaluation(left: LeftInEvaluation) -> bool:
-    """Whether it is in a function that evaluates, and that training does not happen in."""
+    """Whether the `eval()` is in a function that evaluates and does not train."""
     callers = left.switch[:-1]
 
     def is_under(stack: Stack) -> bool:
@@ -161,7 +161,7 @@ def _restarts(
     if function and owner and not left.is_of_loader and isinstance(function.node, ast.FunctionDef):
         last = Span(function.file, function.node.body[-1])
         returns = isinstance(last.node, ast.Return)
-        # What is returned may be the very call that needs evaluation mode.
+        # Do not switch back before a `return` that itself runs the evaluation.
         if not (returns and left.evaluation[len(left.switch) - 1].touches(last.location)):
             insert = statements.insert_before if returns else statements.insert_after
             yield "Switch back after the evaluation", insert(last, f"{owner}.train()")
@@ -179,7 +179,7 @@ def _last_switch(layer: Operation) -> Operation | None:
 
 
 def _left_by_periodic_validation(switch: Operation, facts: Facts) -> Operation | None:
-    """A trained layer, if `eval()` runs every few steps and no loop around it calls `train`."""
+    """Returns a trained layer that a periodic `eval()` affects, if no loop calls `train`."""
     tests = [scope for scope in switch.context.within("branch") if "%" in scope.span.text]
     loop = training_loop(switch) if tests else None
     if loop is None or switch.layer is None:
@@ -195,7 +195,7 @@ def _left_by_periodic_validation(switch: Operation, facts: Facts) -> Operation |
 
 
 def _left_at_the_start(switch: Operation, facts: Facts) -> Operation | None:
-    """A trained layer, if a function that evaluates undoes `train()` before training begins."""
+    """Returns a trained layer that an evaluation before training left in evaluation mode."""
     callers, model = switch.context.stack, switch.layer
     if model is None or not callers or switch.context.loops:
         return None

@@ -42,7 +42,7 @@ TARGETS_WHILE_TRAINING = (
 """
 )
 _FUNCTIONS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "scaled_dot_product_attention")
-# An input that is run this often between two steps is being sampled.
+# An input that is run this many times between two steps suggests Monte Carlo dropout.
 _SAMPLES = 3
 
 
@@ -110,7 +110,11 @@ class EvalWithDropout(Rule):
         )
 
     def _deaf_to_mode(self, measured: Measured, use: Use) -> Finding | None:
-        """A layer that is switched back on, or a call that says `training=True`, is meant."""
+        """Reports a functional dropout that ignores `eval()`.
+
+        A layer that is switched back to training, or an explicit `training` argument, is
+        deliberate.
+        """
         call = stacks.call_at(measured, use.operation, *_FUNCTIONS)
         if call is None or use.is_layer_training:
             return None
@@ -152,7 +156,7 @@ def _is_evaluation(use: Use, scores: Scores) -> bool:
         return False
     if scores.has_trained and not use.follows_updates:
         return False
-    # Adversaries and actors are often run as they are trained, by design.
+    # GANs and actors are often run in training mode on purpose.
     if use.is_in_training_mode and scores.has_rivals and not use.is_over_data:
         return False
     if scores.has_trained and not use.is_trained and not (use.drops and use.score):

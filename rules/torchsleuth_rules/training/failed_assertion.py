@@ -111,12 +111,13 @@ class FailedAssertion(Rule):
                 fix = make_fix(f"Set it to {wanted}", edits, assumption="the other side is right")
                 yield from suspected(_RESTS_ON, 1.25 if wanted else 1, fix)
         for place in site.cut.graph.settings if site.is_crash else ():
-            if site.cut.flow.index.syntax(place.path) is None:  # A config file is on no slice.
+            # Config files are not part of the slice, so their settings are suspected here.
+            if site.cut.flow.index.syntax(place.path) is None:
                 yield Suspicion(_RESTS_ON, place=place, strength=FAIR)
 
 
 def _is_broken(operation: Operation) -> bool:
-    """Whether it compares two sizes that disagree, and does not just demand a flag."""
+    """Whether the assertion compares two sizes that differ, rather than checking a flag."""
     result, sides = operation.result, [operation.operands.get(name) for name in ("left", "right")]
     if operation.name != _ASSERT or not (isinstance(result, Number) and result.constant == 0):
         return False
@@ -141,7 +142,7 @@ def _agrees(side: Operand, seen: Observation | None) -> bool:
 
 
 def _completed(site: Site, names: list[object], wanted: int) -> Fix | None:
-    """For a list of names that leaves out some keys of the one table that has `wanted` of them."""
+    """Completes a list of names from the one dictionary that has them among `wanted` keys."""
     holders = map(parent, site.cut.flow.index.members(str(names[0])))
     tables = (holder.keys for holder in holders if isinstance(holder, ast.Dict))
     keyed = ([getattr(key, "value", None) for key in keys] for keys in tables)
@@ -168,7 +169,7 @@ def _message(test: Span | None, reason: str) -> str:
 
 
 def _inferred_sides(operation: Operation) -> str:
-    """Literals and values that are not known would say nothing."""
+    """Describes the compared values, except for literals and values that are not known."""
     sides = (operation.operands[name] for name in ("left", "right"))
     told = ((side.span, describe(side.value)) for side in sides if literal_at(side.span) is ...)
     return listed(

@@ -32,9 +32,9 @@ def is_adaptive(update: Origin) -> bool:
 
 
 def half_weights(facts: Facts) -> Iterator[tuple[Operation, Span]]:
-    """Each adaptive optimizer that steps float16 weights, and what made them so.
+    """Yields each adaptive optimizer that steps float16 weights, with the cast that made them.
 
-    One that never steps by itself may be inside a wrapper that keeps float32 copies.
+    An optimizer that is never stepped directly is skipped: a wrapper may keep float32 copies.
     """
     for built in facts.operations("Optimizer.__init__"):
         optimizer = built.layer
@@ -118,7 +118,7 @@ def _retyped(choice: Span | None, dtype: str, method: str) -> edits.Edits:
 
 
 def vanished_epsilon(origin: Origin) -> tuple[Origin, float] | None:
-    """The nearest operation before it, in float16, that was given a number too small for that."""
+    """Finds the nearest float16 operation whose epsilon rounded to 0, and that epsilon."""
     for step in list(origin.ancestry())[:8]:
         numbers = (s.value for s in step.arguments if isinstance(s.value, float))
         lost = next((number for number in numbers if 0 < number < SMALLEST / 2), None)

@@ -31,7 +31,11 @@ _SHOW_TRACEBACK = ("print_exc", "format_exc", "print_exception", "exception")
 
 @dataclass(frozen=True)
 class Swallow:
-    """`guarded` are the step's operations under the `try`. `step_after` still runs on an error."""
+    """A handler that hides errors in a training step.
+
+    `guarded` are the step's operations inside the `try`. `step_after` is an optimizer step that
+    still runs after an error.
+    """
 
     attempt: Span
     node: ast.ExceptHandler
@@ -64,7 +68,7 @@ def swallowing_handlers(facts: Facts) -> list[Swallow]:
 
 
 def _suppressing(facts: Facts) -> Iterator[Swallow]:
-    """`with suppress(Exception)` around a backward pass, as the handler that it stands for."""
+    """Yields each `with suppress(Exception)` around a backward pass, as if it were a handler."""
     first_under: dict[Span, Operation] = {}
     # What runs under `suppress` counts as speculative, so `facts.operations` leaves it out.
     for backward in (o for trace in facts.traces for o in trace.operations if o.name in _BACKWARD):
@@ -93,7 +97,7 @@ def _suppressed(block: Span) -> ast.expr | None:
 
 
 def handler_around(stack: Sequence[Location], facts: Facts) -> Swallow | None:
-    """The catch-all that is innermost around a traceback's frames."""
+    """Returns the innermost catch-all handler around a traceback's frames."""
     known = {swallow.attempt: swallow for swallow in swallowing_handlers(facts)}
     for frame in reversed(stack):
         line = statement_at(facts, frame)
@@ -147,7 +151,7 @@ def _may_stop(handler: ast.ExceptHandler, attempt: Span) -> bool:
 
 
 def _raises_later(handler: ast.ExceptHandler, attempt: Span) -> bool:
-    """Whether the loop goes on to test what the handler kept or counted, and raises on that."""
+    """Whether the loop later tests what the handler stored or counted, and raises."""
     loop = _own_loop(attempt)
     changed = {last_name(t) for statement in own_statements(handler) for t in targets(statement)}
     stores = calls_in(child(attempt, handler), "append")
@@ -162,7 +166,7 @@ def _raises_later(handler: ast.ExceptHandler, attempt: Span) -> bool:
 
 
 def _is_trial(attempt: Span, handler: ast.ExceptHandler, facts: Facts) -> bool:
-    """Whether it tries out a whole run or a size, retries the step, or raises from a helper."""
+    """Whether the `try` probes a whole run or a size, retries the step, or raises via a helper."""
     body = getattr(attempt.node, "orelse", None) or getattr(attempt.node, "body", [])
     if _own_loop(attempt) and isinstance(body[-1], ast.Break | ast.Return):
         return True
@@ -173,7 +177,7 @@ def _is_trial(attempt: Span, handler: ast.ExceptHandler, facts: Facts) -> bool:
 
 
 def _own_loop(span: Span) -> Span | None:
-    """The innermost loop around it in its own function."""
+    """Returns the innermost loop around the span within its function."""
     loops = (node for node in _within_function(span) if isinstance(node, ast.For | ast.While))
     return next((child(span, loop) for loop in loops), None)
 
@@ -185,7 +189,7 @@ def _within_function(span: Span) -> list[ast.AST]:
 
 
 def _training_loops(attempt: Span, operation: Operation, facts: Facts) -> list[Span]:
-    """The loops around the `try`, outermost first, but for those that repeat a whole run."""
+    """Returns the loops around the `try`, outermost first, except those that repeat a whole run."""
     scopes = operation.context.scopes
     depth = next(i for i, s in enumerate(scopes) if s.kind == "try" and s.span == attempt)
     made = facts.operations("Optimizer.__init__")
@@ -194,7 +198,7 @@ def _training_loops(attempt: Span, operation: Operation, facts: Facts) -> list[S
 
 
 def _ever_steps(loops: list[Span], facts: Facts) -> bool:
-    """Gradients are also taken to profile or explain a model, where a failure does no harm."""
+    """Whether an optimizer steps in the loops. If none does, they may only profile a model."""
     return any(_is_under(step, loop) for step in facts.operations(*_STEPS) for loop in loops)
 
 

@@ -159,7 +159,7 @@ def _optimizer_of(step: Operation) -> tuple[Value | None, Span | None]:
 
 
 def _carries_over(step: Operation, loop: Loop, optimizer: Value | None, facts: Facts) -> bool:
-    # An optimizer that each pass builds anew is for new parameters, as in an attack or a sweep.
+    # An optimizer built inside the loop is for new parameters, as in an attack or a sweep.
     is_fresh = any(made.layer is optimizer for made in loop.named("Optimizer.__init__"))
     if is_fresh or not loop.repeats(step) or _may_clear(loop, optimizer):
         return False
@@ -167,7 +167,10 @@ def _carries_over(step: Operation, loop: Loop, optimizer: Value | None, facts: F
 
 
 def _calls_what_clears(loop: Loop, facts: Facts) -> bool:
-    """A function of the project that was not followed: its object is unknown, or its flag off."""
+    """Whether the loop calls a project function that clears gradients but was not traced.
+
+    That happens when its object is unknown, or it is under a flag that is off.
+    """
     called = {last_name(node) for node in loop.code if isinstance(node, ast.Call)}
     return any(
         any(map(_clears, ast.walk(function)))

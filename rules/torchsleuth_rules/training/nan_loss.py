@@ -51,11 +51,12 @@ _HALF_WEIGHTS = (
     "{weights} float16, in which {optimizer}'s epsilon and small squared gradients round to 0, so "
     "its update divides by zero"
 )
-# Nothing in healthy training comes near this, but for the masks that these operations apply.
+# A magnitude that healthy training never nears, except in masks applied by `MASKING` operations.
 DIVERGED = 1e12
 MASKING = ("add", "sub", "softmax", "log_softmax", "masked_fill", "where")
 MOST_CANDIDATES = 4
-# What makes a NaN of finite numbers, in code outside torch that a replay cannot watch.
+# Divisions, logarithms and roots, which can make a NaN in non-torch code that a replay cannot
+# watch.
 _SINGULAR = re.compile(r"""[\w)\]] ?/ ?[A-Za-z(](?![^"']*["'][,)])|\b(?:log\w{0,2}|sqrt)\(""")
 
 
@@ -195,7 +196,7 @@ class NanLoss(Rule):
         return self.finding(message, failure.site, certainty="unknown", related=related)
 
     def breach(self, failure: Failure) -> Breach | None:
-        """Unless its start is known. Wherever a NaN is noticed, it has mostly come by the loss."""
+        """Traces the NaN back from the loss, its usual route, unless its origin is known."""
         is_measured = failure.observation and failure.observation.non_finite
         is_traced = "producer" in failure.details and failure.incident.forward_frames
         if is_measured or is_traced or failure.source_findings:
@@ -274,7 +275,7 @@ class NanLoss(Rule):
         )
 
     def _in_half(self, failure: Failure, first: NonFinite, origin: Origin) -> Finding | None:
-        """What would have gone well in float32."""
+        """Explains a failure that float32 would have avoided."""
         if first.phase == "update" and half_precision.is_adaptive(origin):
             place, choice = half_precision.chosen_at(origin, failure.facts)
             weights = f"{_weight_name(origin)} is the first to be spoiled: it is"
@@ -311,7 +312,7 @@ def _weight_name(update: Origin) -> str:
 
 
 def _last_backward(failure: Failure) -> Operation | None:
-    """Of the script that ran, if the log shows which."""
+    """Returns the last backward pass, in the script that ran if the log shows which."""
     calls = failure.facts.operations(BACKWARD) if failure.facts else []
     own = [call for call in calls if not failure.stack or call.trace.path == failure.stack[0].path]
     return max(own, key=lambda call: (call.trace.is_script, call.order), default=None)
@@ -324,7 +325,7 @@ def _learning_rate(facts: Facts | None) -> Location | None:
 
 
 def _masking_of_all_targets(loss: Origin) -> Origin | None:
-    """Where the targets of a class loss came to hold nothing but its `ignore_index`."""
+    """Finds the operation that set every target of a class loss to its `ignore_index`."""
     if loss.operation not in ("cross_entropy", "nll_loss"):
         return None
     ignored = next((s.value for s in loss.arguments if s.name == "ignore_index"), DEFAULT_IGNORED)

@@ -63,12 +63,12 @@ def _may_be_zero(user: Node, position: int) -> bool:
 
 
 def _is_tensor(node: Node) -> bool:
-    """What the source knows nothing about may as well be a number."""
+    """Whether the node is known to be a tensor. An unknown one may be a number."""
     return bool(node.operation or node.form.shape)
 
 
 def _may_hide_a_row(fill: Site) -> bool:
-    """A causal mask always leaves each position itself."""
+    """Whether the fill may set a whole row to infinity. A causal mask never does."""
     parts = (
         n for given in given_to(fill.span)[-1:] for n in ast.walk(fill.definition_of(given).node)
     )

@@ -24,7 +24,7 @@ SAME_VALUES = ("view", "reshape", "squeeze", "unsqueeze", "flatten", "getitem", 
 
 
 def logarithms_of_probabilities(facts: Facts) -> Iterator[tuple[Operation, Operation]]:
-    """Each `log(p)` or `log(1 - p)` that is differentiated, with the sigmoid or softmax of `p`."""
+    """Yields each differentiated `log(p)` or `log(1 - p)`, with `p`'s sigmoid or softmax."""
     seen = set()
     for logarithm in facts.operations(*(f"torch.{name}" for name in LOGARITHMS)):
         source = None if logarithm.span in seen else _probability_behind(logarithm)
@@ -61,7 +61,7 @@ def bound_probabilities(source: Span) -> Fix | None:
 
 
 def keep_away(call: Span | None, operation: str) -> Fix | None:
-    """Clamps what a logarithm or root is taken of, or what is divided by."""
+    """Returns a fix that keeps a logarithm's or root's input, or a divisor, away from 0."""
     node = call.node if call else None
     operand: ast.AST | None = None
     if isinstance(node, ast.BinOp) and operation == "div":

@@ -11,7 +11,10 @@ _FEWEST_PASSES = 16
 
 @dataclass(frozen=True)
 class Spoiling(Reading):
-    """The last `in_a_row` passes gave such gradients, first in a `node` made at `origin`."""
+    """The last `in_a_row` backward passes gave gradients that are not finite.
+
+    They first appeared in the autograd `node` that was made at `origin`.
+    """
 
     gauge = "spoiling"
 
@@ -24,5 +27,5 @@ class Spoiling(Reading):
 
     @property
     def is_hopeless(self) -> bool:
-        """A scaler that has further to come down may yet find a scale that fits."""
+        """Whether the gradients will stay bad. A scale above 1 may still fall to one that works."""
         return self.in_a_row >= _FEWEST_PASSES and self.scale <= 1

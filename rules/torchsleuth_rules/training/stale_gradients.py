@@ -14,10 +14,11 @@ _MOST_OPTIMIZERS = 8
 
 @dataclass(frozen=True)
 class Stale:
-    """`count` of an optimizer's `steps` used an old gradient of `weight`, the sum of `passes`.
+    """An optimizer that used an old gradient of `weight` in `count` of its `steps`.
 
-    It is a `leftover` of another optimizer's pass, or else the last step had used it. `backward`
-    is the first pass that was meant for the step.
+    The gradient summed up to `passes` backward passes. `leftover` is another optimizer's pass that
+    left it behind, or `None` if this optimizer's previous step had used it. `backward` is the first
+    pass that was meant for the step.
     """
 
     update: Event
@@ -32,7 +33,7 @@ class Stale:
 
 
 def stale_gradients(timeline: Timeline) -> Iterator[Stale]:
-    """At most one for each place that steps."""
+    """Yields at most one `Stale` for each place that steps an optimizer."""
     optimizers = {event.optimizer for event in timeline.events if event.kind == "update"}
     found: dict[int, Stale] = {}
     for weight in range(len(timeline.weights)):
@@ -56,7 +57,8 @@ def _of_weight(timeline: Timeline, weight: int, has_rivals: bool) -> Iterator[St
         elif event.kind == "clear" and is_own:
             held, clear = [], event
         elif event.kind == "change" and is_own and held and held[-1][1]:
-            # What is written to a gradient after its step, such as a decay, is meant to stay.
+            # A write to a gradient after its step, such as a decay, shows that it is kept on
+            # purpose.
             held = []
         elif event.kind == "update":
             if is_own and held:
@@ -78,7 +80,7 @@ def _of_weight(timeline: Timeline, weight: int, has_rivals: bool) -> Iterator[St
 def _old_part(
     held: list[tuple[Event, list[Event]]], update: Event, weight: int
 ) -> tuple[Event, Event | None] | None:
-    """The first pass that is new, and a leftover, if the gradient holds more than new passes."""
+    """Returns (first new pass, leftover pass or `None`) if the gradient also holds old passes."""
     # Other optimizers may have stepped on the new passes too.
     latest = held[-1][1]
     if any(step.optimizer == update.optimizer for step in latest):

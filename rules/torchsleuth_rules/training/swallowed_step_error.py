@@ -98,7 +98,7 @@ class SwallowedStepError(Rule):
     def check(self, facts: Facts) -> Iterator[Finding]:
         for swallow in swallowing_handlers(facts):
             steps = ", and the optimizer then steps anyway" if swallow.step_after else ""
-            # A batch that is left out with its traceback printed is a choice, and is in the open.
+            # Skipping a batch and printing its traceback is deliberate and visible.
             is_open = swallow.prints_traceback and not swallow.step_after
             message = f"{_heading(swallow)} hides any error in the training step{steps}"
             yield self._finding(swallow, message, "hint" if is_open else "warning")
