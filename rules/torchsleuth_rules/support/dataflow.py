@@ -1,4 +1,4 @@
-"""Follows a name back through its file, by the links that blame's slice takes too."""
+"""Follows a name back through its file, using the same links as blame's slice."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_STEPS = 8
 
 
 def follow(span: Span, callers: Sequence[Span] = ()) -> list[Span]:
-    """The expression, then what it stands for, for as long as that is only another name.
+    """The expression, then each value that it is an alias of, in turn.
 
     `callers` are the calls that led to it, outermost first, through which parameters are followed.
     """
@@ -74,7 +74,7 @@ def parameters(function: ast.AST) -> list[str]:
 
 
 def own_statements(root: ast.AST) -> Iterator[ast.stmt]:
-    """Those below `root`, in order, but for the bodies of the functions and classes in it."""
+    """Yields the statements below `root` in order, without entering functions or classes."""
     for node in ast.iter_child_nodes(root):
         if isinstance(node, ast.stmt):
             yield node
@@ -94,7 +94,7 @@ def targets(statement: ast.AST) -> list[ast.expr]:
 
 
 def last_name(node: ast.AST | None) -> str:
-    """`b` for `b`, `a.b` and `a.b(c)`."""
+    """The last name of an expression: `b` for `b`, `a.b` and `a.b(c)`."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
@@ -109,7 +109,7 @@ def _bound_to(span: Span) -> Span | None:
 
 
 def _is_given_to(name: str, value: Span) -> bool:
-    """Other links lead to what is put into it, or to an argument."""
+    """Whether `value` is bound to the name itself, not put into it or passed as an argument."""
     statement = statement_of(value)
     node = statement.node if statement else value.node
     is_whole = node in (value.node, parent(value)) or isinstance(parent(value), ast.Tuple)

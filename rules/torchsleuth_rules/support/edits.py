@@ -24,7 +24,7 @@ _HOLE = "torchsleuth_hole"
 
 
 def make_fix(title: str, *parts: Iterable[Edit], assumption: str | None = None) -> Fix | None:
-    """All the parts as one fix; None if any of them is empty, or two overlap."""
+    """Joins the parts into one fix. None if any part is empty, or two edits overlap."""
     groups = [tuple(part) for part in parts]
     if not groups or not all(groups):
         return None
@@ -37,7 +37,7 @@ def make_fix(title: str, *parts: Iterable[Edit], assumption: str | None = None) 
 
 
 def replace(span: Span | None, text: str) -> Edits:
-    """Puts another expression in its place."""
+    """Replaces the expression with `text`."""
     if span is None or not _is_expression(span):
         return ()
     spelled = spell_all(span, text)
@@ -49,7 +49,7 @@ def replace(span: Span | None, text: str) -> Edits:
 
 
 def wrap(span: Span | None, template: str) -> Edits:
-    """Builds on the expression, which `{}` stands for: `{torch.sigmoid}({})`, `{} - 1`."""
+    """Wraps the expression in a template, such as `{torch.sigmoid}({})` or `{} - 1`."""
     if span is None or not _is_expression(span):
         return ()
     spelled = spell_all(span, template)
@@ -93,7 +93,7 @@ def shift(span: Span | None, amount: int) -> Edits:
 
 
 def operand_text(span: Span, template: str) -> str:
-    """Its text, in parentheses if it needs them to stand for `{}` in `template`."""
+    """The span's text, in parentheses if it needs them to stand for `{}` in `template`."""
     outer = _parse(template.replace("{}", _HOLE))
     text = span.text
     loose = outer is not None and binding(span.node, text) < _demanded_of_hole(outer)

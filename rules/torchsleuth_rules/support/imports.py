@@ -24,7 +24,7 @@ class Spelling(NamedTuple):
 
 
 def spell(at: Span, name: str) -> Spelling:
-    """`F.relu` for `torch.nn.functional.relu`, through the imports that `at` can see."""
+    """Spells a name through the imports that `at` can see: `F.relu`, for example."""
     syntax = at.file
     if not isinstance(syntax, Syntax):
         return Spelling(name)
@@ -73,7 +73,7 @@ def _scope_of(syntax: Syntax, statement: ast.stmt) -> ast.AST:
 
 
 def _add_import(syntax: Syntax, statement: str) -> Edit:
-    """Among the leading imports: before the package's others, else after them all."""
+    """Adds an import among the leading ones: before the package's others, or else last."""
     package = statement.split()[1]
     body = syntax.tree.body
     start = int(ast.get_docstring(syntax.tree) is not None)

@@ -36,18 +36,18 @@ class Limit:
 
     @property
     def is_counted(self) -> bool:
-        """A count that is too low was taken of the wrong thing, or too early."""
+        """Whether the size is a `len()`. If too low, it counts the wrong thing, or too early."""
         return isinstance(self.source.node, ast.Call) and last_name(self.source.node) == "len"
 
     @property
     def is_listed(self) -> bool:
-        """The length of a list of names is less open to doubt than a bare number."""
+        """Whether the size is the length of a plain list, which is more reliable than a number."""
         parts = getattr(self.source.node, "args", ())
         return self.is_counted and not any(isinstance(part, ast.Call) for part in parts)
 
     @property
     def is_of_distinct(self) -> bool:
-        """A count of the different values, which is too low wherever they have gaps."""
+        """Whether the size counts distinct values, which is too low if they have gaps."""
         calls = (node for node in ast.walk(self.source.node) if isinstance(node, ast.Call))
         return any(last_name(call) in ("unique", "nunique", "set") for call in calls)
 
@@ -67,7 +67,7 @@ def given_size(operation: Operation, *names: str) -> Operand | None:
 
 
 def size_span(given: Operand, name: str) -> Span:
-    """The argument or, if a config's call does not give it, a later `config.name = size`."""
+    """The size argument, or a later `config.name = size` if the config's call lacks it."""
     span = given.span
     if not last_name(span.node).endswith(("Config", "from_pretrained")):
         return span
@@ -77,7 +77,7 @@ def size_span(given: Operand, name: str) -> Span:
 
 
 def limit_at(site: Site, breach: Breach, name: str) -> Limit | None:
-    """Of the layer that is built there, or of a failing call that is given the size by `name`."""
+    """The size of the layer built at the site, or the `name` argument of the failing call."""
     reach, failed, built = site.reach, breach.operation, site.span
     crash = site.cut.graph.crash
     size = None
@@ -92,7 +92,7 @@ def limit_at(site: Site, breach: Breach, name: str) -> Limit | None:
         size = None if is_on_slice else size_span(given, name)
     if size is None:
         return None
-    # With the right size at hand as another variable, the wrong one was picked here.
+    # If another variable holds the needed size, then the wrong variable was passed here.
     needed = breach.sizes[1] if breach.sizes and breach.excess != 1 else None
     taken = {last_name(node) for node in ast.walk(built.node)}
     others = site.sizes.items() if isinstance(size.node, ast.Name) else ()
@@ -114,7 +114,7 @@ def layer_name(constructor: Span) -> str:
 
 def _source(site: Site, size: Span, breach: Breach) -> Span:
     if written := written_at(breach.bound):
-        # If one constant sets both sides, only the layer's argument can part them.
+        # If one constant sets both the values and the size, only the layer's argument can change.
         is_shared = breach.mark and any(o.span == written.span for o in breach.mark.origins)
         return size if is_shared else written.span
     source = site.definition_of(size)

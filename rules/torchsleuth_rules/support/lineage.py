@@ -1,4 +1,4 @@
-"""Walks back through the operations that the interpreter saw lead to a tensor."""
+"""Walks back through the operations that led to a tensor, as the interpreter saw them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _LONGEST_PATH = 64
 
 
 def earlier_operations(operation: Operation) -> Iterator[Operation]:
-    """Those that may have run before it, newest first."""
+    """Yields the operations that may have run before this one, newest first."""
     operations = operation.trace.operations
     for order in range(operation.order - 1, -1, -1):
         if not operations[order].context.excludes(operation.context):
@@ -24,7 +24,7 @@ def latest_before(operation: Operation, *names: str) -> Operation | None:
 
 
 def runs_before(operation: Operation, frame: Location) -> bool:
-    """Whether it is earlier in the function, or the script, that a traceback's frame is in."""
+    """Whether the operation is in a traceback frame's function or script, up to its line."""
     function, place = operation.context.function, operation.location
     is_there = function.location.touches(frame) if function else place.path == frame.path
     return is_there and place.line <= frame.line
@@ -43,7 +43,7 @@ def operation_of(origin: Origin, before: Operation) -> Operation | None:
 
 
 def producer(tensor: Tensor, before: Operation) -> Operation | None:
-    """The operation whose result it is, or that last changed it."""
+    """The operation that produced the tensor, or that last changed it."""
     made = (o for o in reversed(tensor.origins) if o.role == "operation")
     last = next((origin for origin in made if "DataLoader" not in origin.note), None)
     fallback = None
@@ -77,6 +77,6 @@ def path_back(
 
 
 def construction(layer: Instance, before: Operation) -> Operation | None:
-    """The call that built a layer, whose context tells through which calls that happened."""
+    """The operation that built a layer. Its context holds the calls that led there."""
     built = (operation for operation in before.trace.operations if operation.layer is layer)
     return next((operation for operation in built if operation.span == layer.span), None)

@@ -14,7 +14,7 @@ Literal = bool | int | float | str | None
 
 
 def entries_of(span: Span) -> dict[object, Span]:
-    """What a dictionary that is written out holds under its constant keys."""
+    """The values of a dictionary literal, by their constant keys."""
     node = span.node
     pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
     return {k.value: Span(span.file, v) for k, v in pairs if isinstance(k, ast.Constant)}
@@ -67,7 +67,7 @@ def set_literal(span: Span | None, value: Literal) -> Edits:
 
 
 def set_number(number: Number, wanted: int, used_at: Span | None = None) -> Edits:
-    """Changes it where it is written. A computed one is adjusted at `used_at` instead."""
+    """Changes a number where it is written, or adjusts it at `used_at` if it is computed."""
     origin = written_at(number)
     if origin is not None:
         return set_literal(origin.span, wanted)
@@ -75,5 +75,5 @@ def set_number(number: Number, wanted: int, used_at: Span | None = None) -> Edit
 
 
 def is_of_batch(size: Number | None) -> bool:
-    """Whether it rests on the size of a loader's short last batch."""
+    """Whether the size depends on that of a loader's short last batch."""
     return size is not None and any(origin.role == "batch" for origin in size.origins)

@@ -18,9 +18,9 @@ from torchsleuth_rules.support.suspicions import FAIR, stands_for, suspected
 
 
 def first_number(breach: Breach) -> int | None:
-    """By how much all the values may be too high. See `is_shown` for whether they are.
+    """The number that the values may count from instead of 0. `is_shown` says if they do.
 
-    A few values without a 0 leave a start at 1 open, and say nothing of any other start.
+    A few values without a 0 allow a start at 1, but are no evidence of any other start.
     """
     excess, levels, tensor = breach.excess or 0, breach.levels, tensor_of(breach)
     if breach.mark and not breach.is_measured:
@@ -30,7 +30,7 @@ def first_number(breach: Breach) -> int | None:
         lowest = min(levels, default=1)
         if not (breach.is_measured and _lacks_below(breach, int(min(lowest, excess)))):
             lowest = min(1, lowest)
-        elif len(levels) == 1:  # One value throughout is no numbering.
+        elif len(levels) == 1:  # A single repeated value is not a numbering.
             lowest = 0
     if 1 < (breach.size or 0) <= lowest < excess:  # None of them is valid.
         return int(lowest)
@@ -38,7 +38,7 @@ def first_number(breach: Breach) -> int | None:
 
 
 def is_shown(breach: Breach) -> bool:
-    """Whether the source proves that first number, or enough values leave no other to chance."""
+    """Whether the source proves `first_number`, or enough values were seen to rule out chance."""
     start, tensor = first_number(breach), tensor_of(breach)
     if start is None:
         return False
@@ -72,7 +72,7 @@ def _lacks_below(breach: Breach, start: int) -> bool:
 
 
 def offset_of(breach: Breach) -> Span | None:
-    """The 1 of `enumerate(names, 1)` or `index + 1` that makes the values count from it."""
+    """Finds the 1 in `enumerate(names, 1)` or `index + 1` that makes values count from 1."""
     tensor = tensor_of(breach)
     is_from_one = tensor and breach.mark and breach.excess == tensor.values.low == 1
     marks = tensor.values.marks if tensor and is_from_one else ()
@@ -115,7 +115,7 @@ def renumbered(
 
 
 def _gives_them_alone(entry: Span) -> bool:
-    """Not a list, a loader, or what parses every column of a row."""
+    """Whether the expression gives only these values: not a list, a loader or a whole row."""
     loops = (loop for node in ancestors(entry) for loop in getattr(node, "generators", ()))
     is_of_row = any(last_name(loop.iter) == "split" for loop in loops)
     is_plain = isinstance(entry.node, ast.Call | ast.BinOp)

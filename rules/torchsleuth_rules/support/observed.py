@@ -1,4 +1,4 @@
-"""What a replay saw, as evidence lines and related places. None gives nothing throughout."""
+"""What a replay saw, as evidence lines and related places. Passing None gives nothing."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def seen(message: str) -> Evidence:
 
 
 def describe_value(value: Value) -> str:
-    """Such as "`labels` is int64 (8,) on cpu, from 1 to 5" or "`batch_size` is 1"."""
+    """Describes a value, such as "`labels` is int64 (8,) on cpu, from 1 to 5"."""
     if value.shape is None:
         return f"{code(value.label)} is {value.text or value.type}"
     parts = [f"{value.dtype} {shape_text(value.shape)}".strip()]
@@ -37,7 +37,7 @@ def describe_value(value: Value) -> str:
 
 
 def value_evidence(values: Iterable[Value]) -> list[Evidence]:
-    """A line for each value, but for literals, which say nothing new."""
+    """One line of evidence for each value, except literals, which say nothing new."""
     known = (value for value in values if value.text or value.shape is not None)
     telling = (value for value in known if value.label not in ("", "self", value.text))
     return [seen(line) for line in dict.fromkeys(map(describe_value, telling))][:_MOST_VALUES]
@@ -52,7 +52,7 @@ def operand_evidence(observation: Observation | None) -> list[Evidence]:
 
 
 def element_text(value: Value | None, element: Element) -> str:
-    """Such as `labels[3]`."""
+    """Names one element of a tensor, such as `labels[3]`."""
     name = value.label if value else "values"
     if not element.index:
         return name
@@ -61,7 +61,7 @@ def element_text(value: Value | None, element: Element) -> str:
 
 
 def violation_evidence(observation: Observation | None, noun: str = "values") -> list[Evidence]:
-    """Such as "2 of 8 labels are invalid: `labels[3]` = 5, `labels[6]` = 5"."""
+    """Lists invalid elements, as in "2 of 8 labels are invalid: `labels[3]` = 5, ..."."""
     violation = observation.violation if observation else None
     if observation is None or violation is None or not violation.elements:
         return []
@@ -105,7 +105,7 @@ def layer_name(layer: Layer) -> str:
 
 
 def related_layer(layer: Layer | None, message: str = "") -> Related | None:
-    """Its constructor; `message` follows its name, as in "has 5 outputs"."""
+    """Points at the layer's constructor. `message` follows its name: "has 5 outputs"."""
     if layer is None or layer.constructed_at is None:
         return None
     return Related(layer.constructed_at, f"{layer_name(layer)} {message or 'is built here'}")

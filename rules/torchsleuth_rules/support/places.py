@@ -1,4 +1,4 @@
-"""From a location in a log or a replay to the syntax there, and around in it."""
+"""Finds the syntax at a location from a log or a replay, and the syntax around that."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def statement_at(facts: Facts | None, place: Location) -> Span | None:
 def raised_statement(failure: Failure) -> Span | None:
     """The statement that raised: from the source, or else as the traceback quotes it.
 
-    A quoted one tells the user's names, but its places are in no file.
+    A quoted statement gives the user's names, but its locations are not in any file.
     """
     site = failure.stack[-1] if failure.stack else None
     if site and failure.facts and failure.facts.syntax(site.path):
@@ -51,7 +51,7 @@ def is_quoted(span: Span) -> bool:
 
 
 def child(span: Span, node: ast.AST) -> Span:
-    """Another node of the same file."""
+    """A span for another node of the same file."""
     return Span(span.file, node)
 
 
@@ -109,7 +109,7 @@ def in_same_function(first: Span, second: Span) -> bool:
 
 
 def is_part_of(part: Span, whole: Span) -> bool:
-    """Whether it is written inside the other, as an operand that a container passes on is not."""
+    """Whether `part` is written inside `whole`. An operand that a container passes on is not."""
     return part != whole and part.node in ast.walk(whole.node)
 
 

@@ -27,10 +27,13 @@ class RangeRule(Rule):
     concerns = "values"
 
     def disagreement(self, failure: Failure) -> None:
-        """The breach has the sizes."""
+        """Always None, because the breach already holds the sizes."""
 
     def stated(self, breach: Breach, message: str, failure: Failure | None = None) -> Finding:
-        """At the operation that raises. It is certain to only if no element is valid."""
+        """Builds the finding at the operation that raises.
+
+        The failure counts as certain only if no element is valid.
+        """
         operation, bound = breach.operation, breach.bound
         if operation is None or breach.mark is None:
             place = operation.location if operation else failure.site if failure else None
@@ -53,7 +56,7 @@ def tensor_of(breach: Breach) -> Tensor | None:
 
 
 def value_text(breach: Breach) -> str:
-    """Empty if it is not known."""
+    """The offending value as text, or an empty string if it is not known."""
     if breach.value is not None:
         return f"{breach.value:.10g}"
     return describe_size(breach.mark).strip("?") if breach.mark else ""
@@ -80,7 +83,10 @@ def breach_of(
 def breaches(
     operation: Operation, name: str, size: Number | None, facts: Facts | None = None
 ) -> list[Breach]:
-    """The highest first. With an unknown size, only negative values are known to be wrong."""
+    """The operand's out-of-range values, highest first.
+
+    With an unknown size, only negative values are known to be wrong.
+    """
     tensor = operation.tensor(name)
     if tensor is None or name not in operation.operands:
         return []
@@ -102,7 +108,7 @@ def is_within(tensor: Tensor | None, size: Number | None) -> bool:
 
 
 def as_run(failure: Failure, in_source: Iterable[Breach], otherwise: Breach) -> Breach:
-    """What the run showed, with as much of the source's account as agrees with it."""
+    """The breach that the run showed, with as much from the source as agrees with it."""
     value, size = _reported(failure)
     breach = next((b for b in in_source if _agrees(b, value, size)), otherwise)
     bound = breach.bound
@@ -122,7 +128,7 @@ def as_run(failure: Failure, in_source: Iterable[Breach], otherwise: Breach) -> 
     levels = {level for level, _ in seen.violation.histogram}
     breach = replace(breach, seen=seen.violation.total)
     data = seen.data if seen.data and seen.data.kind == "range" else None
-    # Where the loop shifts the labels, the dataset's are other numbers.
+    # If the loop shifts the labels, the dataset's own values differ and are not used.
     if data and any(level == breach.value for level, _ in data.levels):
         levels.update(level for level, _ in data.levels)
         levels = {0, int(data.value)} if data.is_two_tone and data.value.isdecimal() else levels
@@ -168,7 +174,7 @@ def _is_tested(operation: Operation, operand: Span) -> bool:
 
 
 def _is_sliced_off(mark: Number, tensor: Tensor) -> bool:
-    """Whether it was written to `x[:, :n]` and the tensor is `x[:, n:]`, or the other way round."""
+    """Whether the mark was written to `x[:, :n]` and the tensor is `x[:, n:]`, or the reverse."""
     written = [_last_slice(origin) for origin in mark.origins if origin.note.endswith("setitem")]
     taken = [_last_slice(origin) for origin in tensor.origins if origin.note.endswith("getitem")]
     return any(
@@ -186,6 +192,9 @@ def _last_slice(origin: Origin) -> tuple[str, str]:
 
 
 def _is_expected(mark: Number) -> bool:
-    """A symbol counts if it is drawn or filled in. The size of a growing table may never occur."""
+    """Whether the value is expected to occur: a constant, or a symbol drawn or filled in.
+
+    Another symbol, such as the size of a growing table, may never occur.
+    """
     notes = (origin.note.rpartition(".")[2] for origin in mark.origins)
     return mark.constant is not None or any(note in _REACHING for note in notes)

@@ -35,12 +35,12 @@ def is_builtin(name: str, at: Span) -> bool:
 
 
 def is_rebound(name: str, at: Span) -> bool:
-    """Unlike `not is_builtin`, this takes no starred import into account."""
+    """Whether the name is bound explicitly. Unlike `is_builtin`, it ignores `import *`."""
     return any(getattr(node, "name", "") != "*" for node in bindings_of(name, at))
 
 
 def is_only_imported(name: str, at: Span) -> bool:
-    """Whether all that binds it by name are imports of one and the same thing."""
+    """Whether every explicit binding of the name is an import of the same thing."""
     named = (node for node in bindings_of(name, at) if getattr(node, "name", "") != "*")
     sources = {_imported(child(at, node)) for node in named}
     return len(sources) <= 1 and "" not in sources
@@ -54,9 +54,9 @@ def is_local(name: Span) -> bool:
 
 
 def assigned_values(name: Span) -> Iterator[ast.expr | None]:
-    """What each binding gives the name, with None for any but a plain assignment.
+    """Yields the value of each binding of the name, or None if it is not a plain assignment.
 
-    `name += x` keeps what it was, and is left out.
+    `name += x` keeps the kind of value, and is left out.
     """
     for node in bindings_of(name.text, name):
         statement = parent(child(name, node))

@@ -15,7 +15,7 @@ from torchsleuth_rules.support.places import header, statement_at
 
 
 def statements_on(facts: Facts, stack: Sequence[Location]) -> Iterator[Span]:
-    """That of each frame, innermost first."""
+    """Yields the statement of each frame, innermost first."""
     return filter(None, (statement_at(facts, place) for place in reversed(stack)))
 
 
@@ -32,13 +32,13 @@ def underlined(facts: Facts, place: Location) -> Location:
 
 
 def call_at(measured: Measured, stack: Stack, *names: str) -> Span | None:
-    """The call with one of these names."""
+    """The call on the innermost frame's line that has one of these names."""
     calls = calls_in(innermost(measured.facts(), stack), *names) if stack else []
     return next((call for call in calls if call.location.touches(stack[-1])), None)
 
 
 def place_of(measured: Measured, stack: Stack, *names: str) -> Location | None:
-    """That call, or else the statement."""
+    """The location of `call_at`'s call, or else of the innermost statement."""
     if call := call_at(measured, stack, *names) if names else None:
         return call.location
     return underlined(measured.facts(), stack[-1]) if stack else None
@@ -50,7 +50,10 @@ def noted(measured: Measured, stack: Stack, note: str, *names: str) -> list[Rela
 
 
 def nodes_that_ran(measured: Measured, words: Iterable[str]) -> Iterator[Span]:
-    """For what no stack leads to: those on the lines with one of the words, in any file."""
+    """Yields the nodes on lines with one of the words, in every file that ran.
+
+    This finds code that no recorded stack leads to.
+    """
     wanted = set(words)
     for syntax in filter(None, map(measured.facts().syntax, measured.rehearsal.sources)):
         nodes = syntax.nodes_mentioning(wanted)

@@ -47,7 +47,7 @@ def replace_statement(span: Span | None, text: str) -> Edits:
 
 
 def delete_statement(span: Span | None) -> Edits:
-    """A comment after it stays, and `pass` takes the place of a block's only statement."""
+    """Deletes a statement but not its comment. A block's only statement becomes `pass`."""
     statement = _alone(span)
     if statement is None:
         return ()
@@ -120,7 +120,7 @@ def _line_start(statement: Span, line: int) -> Location:
 
 
 def _indent_start(statement: Span, line: int) -> Location:
-    """A form feed sets the indentation back to none, so that begins after the last one."""
+    """Where a line's indentation begins: after the last form feed, which resets it."""
     text = file_lines(statement)[line - 1]
     column = text.rfind("\f", 0, len(text) - len(text.lstrip())) + 2
     return Location(statement.file.path, line, column, line, column)

@@ -51,7 +51,7 @@ class Loop:
         return len({self.pass_of(other) for other in same}) > 1
 
     def never_resets(self, accumulation: Operation) -> bool:
-        """Whether what is added to is a plain name that the loop itself never starts afresh."""
+        """Whether the accumulation adds to a plain name that the loop never resets."""
         target, loop = accumulation.operands["target"].span.node, self.scope.span
         if not isinstance(target, ast.Name) or not accumulation.location.touches(loop.location):
             return False
@@ -78,7 +78,7 @@ def is_opaque(operation: Operation) -> bool:
 
 
 def loops_around(operation: Operation) -> Iterator[Loop]:
-    """Innermost first."""
+    """Yields the loops around the operation, innermost first."""
     return (Loop(scope, operation) for scope in reversed(operation.context.loops))
 
 
@@ -97,15 +97,18 @@ def first_at_each_place(operations: Iterable[Operation]) -> Iterator[Operation]:
 
 
 def whole_operations(facts: Facts, *names: str) -> Iterator[Operation]:
-    """Each once, and only from traces in which the absence of something means that it is absent."""
+    """The named operations, once for each place, from traces that were followed in full.
+
+    Only in such a trace does a missing operation show that the program does not run it.
+    """
     found = (operation for operation in facts.operations(*names) if facts.is_whole(operation.trace))
     return first_at_each_place(found)
 
 
 def is_mentioned(operation: Operation, facts: Facts, *names: str) -> bool:
-    """Whether a file that its trace runs reads one of these names of a library.
+    """Whether any file in the operation's trace mentions one of these library names.
 
-    What is under a flag that is off leaves no operation.
+    The text is searched because code under a flag that is off leaves no operation.
     """
     paths = {other.span.file.path for other in operation.trace.operations}
     files = filter(None, map(facts.syntax, paths))

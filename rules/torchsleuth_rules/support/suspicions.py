@@ -1,4 +1,4 @@
-"""Ways to say, of a site on blame's slice, that it is suspect, or is where a breach comes from."""
+"""Helpers that mark a site on blame's slice as suspect, or as the source of a breach."""
 
 from __future__ import annotations
 
@@ -11,20 +11,21 @@ from torchsleuth.source.values import Span
 from torchsleuth_rules.support.literals import written_origins
 from torchsleuth_rules.support.ranges import value_text
 
-# The values leave little doubt; they point this way; they point to the other side.
+# Strengths. SURE: the values leave little doubt. FAIR: they point to this site. RIVAL: they point
+# to the other side.
 SURE, FAIR, RIVAL = 2.0, 1.5, 0.5
 
 
 def suspected(
     note: str, strength: float, fix: Fix | None = None, place: Span | None = None
 ) -> Iterator[Suspicion]:
-    """The place stays a suspect even if the fix fails."""
+    """Yields a suspicion with the fix, and one without, which stays if the fix fails."""
     for offered in dict.fromkeys((None, fix)):
         yield Suspicion(note, offered, place.location if place else None, strength)
 
 
 def stands_for(site: Site, span: Span | None) -> bool:
-    """Whether it is that expression or, if the slice lacks it, the nearest to its source."""
+    """Whether the site is `span` or, if the slice lacks that, the site nearest to its source."""
     if span is not None and span.node in site.cut.reached:
         return site.node is span.node
     return site.is_entry if site.cut.entry else site.is_crash and span is not None
@@ -33,7 +34,7 @@ def stands_for(site: Site, span: Span | None) -> bool:
 def at_source(
     site: Site, breach: Breach, noun: str, strength: float, fix: Fix | None = None
 ) -> Iterator[Suspicion]:
-    """Where the offending value is written, or else first appears."""
+    """Suspects the place where the offending value is written, or else first appears."""
     written = next((origin.span for origin in written_origins(breach.mark)), None)
     if stands_for(site, written):
         value = value_text(breach)
@@ -42,5 +43,5 @@ def at_source(
 
 
 def mended(note: str, *fixes: Fix | None) -> Iterator[Suspicion]:
-    """For what is suspect only if the fix works, as a suspicion with none weighs far more."""
+    """Yields suspicions that count only if their fix works. One with no fix weighs far more."""
     return (Suspicion(note, fix) for fix in fixes if fix is not None)

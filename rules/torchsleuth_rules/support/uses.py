@@ -112,7 +112,7 @@ def _function_name(call: Span) -> str:
 
 
 def _called(call: Span) -> str:
-    """A function's dotted name or a method's own. With `out=`, it is not the usual one."""
+    """The function's dotted name or the method's name. Empty if the call may have `out=`."""
     node = call.node
     if not isinstance(node, ast.Call) or any(word.arg in ("out", None) for word in node.keywords):
         return ""

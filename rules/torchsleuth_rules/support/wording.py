@@ -23,13 +23,13 @@ def named(name: str, fallback: str) -> str:
 
 
 def callee(call: Span) -> str:
-    """What a call calls, as in `self.criterion`; any other expression as it is."""
+    """The called expression in backticks, such as `self.criterion`; or a non-call itself."""
     node = call.node
     return code(Span(call.file, node.func) if isinstance(node, ast.Call) else call)
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
-    """`a`, `a and b`, `a, b and c`."""
+    """Joins words as in "a", "a and b" or "a, b and c"."""
     *most, last = list(words) or [""]
     return f"{', '.join(most)} {conjunction} {last}" if most else last
 

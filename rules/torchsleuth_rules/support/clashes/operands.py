@@ -77,7 +77,7 @@ def of_observation(observation: Observation, site: Location, facts: Facts | None
     clash = Clash(observation.operation.lower(), site, expression(site), facts, sides)
     clash.is_observed = True
     layer = observation.layer
-    # A module of the user's own only happens to be running, and has no `building`.
+    # The user's own module has no `building`: it is not at fault, and merely encloses the call.
     if layer and layer.constructed_at and observation.building:
         span = expression(layer.constructed_at) if layer.direct else None
         clash.layer = Built(layer.type, layer.constructed_at, span)
@@ -134,13 +134,13 @@ def _failing_step(conflict: Conflict) -> Choices:
         return any(found in (*dims, count_of(dims)) for dims in shapes)
 
     options = [{s.identity: choice} for s in varying for choice in reversed(s.choices)]
-    # A full batch is what the code was written for.
+    # Prefer the short last batch, since the code was written for a full one.
     short = (option for option in options if any(map(is_of_batch, option.values())))
     return next(short, None) or max(options, key=agreement, default={})
 
 
 def _is_shared(operation: Operation) -> bool:
-    """Whether it is an inner layer of a container, which does not get what the user wrote."""
+    """Whether this is a later layer of a container, so its input is not the user's argument."""
     if operation.layer is None or operation.order == 0:
         return False
     before = operation.trace.operations[operation.order - 1]

@@ -1,4 +1,4 @@
-"""Frames for the example programs of the shape rules."""
+"""Templates for the example programs of the shape rules."""
 
 _IMPORTS = """
 import torch

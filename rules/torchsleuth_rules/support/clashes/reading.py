@@ -1,4 +1,4 @@
-"""The base of the rules that word a clash, so that each does it once for all three witnesses."""
+"""The base of the rules that describe a clash, whether from source, a log or a replay."""
 
 from __future__ import annotations
 
@@ -22,19 +22,21 @@ from torchsleuth_rules.support.observed import batch_evidence, operand_evidence
 
 
 class ClashRule(Rule):
-    """`operations` are parts of the names of those that can fail so, or two-letter names.
+    """A rule about operands that do not fit.
 
-    A signature with a group named `verbatim` is quoted as it is, unless the source shows the fault.
+    `operations` lists the operations that can fail this way: by a part of the name, or by the whole
+    name if it has two letters. A signature with a group named `verbatim` is quoted as it is, unless
+    the source shows the fault.
     """
 
     operations: ClassVar[tuple[str, ...]] = ()
 
     def describe(self, clash: Clash) -> str | None:
-        """None when too little is known to say more than the error does."""
+        """The finding's message, or None if too little is known to improve on the error."""
         raise NotImplementedError
 
     def repairs(self, clash: Clash) -> list[Fix | None]:
-        """Those of the failing call itself that blame's small edits do not find."""
+        """Fixes to the failing call itself that blame's small edits would not find."""
         return []
 
     def is_sure(self, clash: Clash) -> bool:
@@ -81,7 +83,7 @@ class ClashRule(Rule):
         return self.finding(headline, failure.site, certainty="unknown", evidence=seen)
 
     def _clashes(self, failure: Failure) -> Iterator[Clash]:
-        """Accounts of the failure, from the fullest to the bare message."""
+        """Yields the clash as each source knows it: the replay, the code, then the bare message."""
         site, facts = failure.site, failure.facts
         if site is None:
             return

@@ -1,4 +1,4 @@
-"""What a site on blame's slice is, in the terms that suspicions about shapes need."""
+"""Queries about a site on blame's slice, for suspicions about shapes."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _MOST_LINKS = 12
 
 
 def operation_at(site: Site) -> str:
-    """The operation that the expression itself is, if any."""
+    """The name of the operation that the site's own expression runs, or an empty string."""
     return site.reach.node.operation if site.reach.is_node else ""
 
 
 def is_operand(site: Site) -> bool:
-    """Whether it is written in the failing call, as one of the tensors that it is given."""
+    """Whether the site is one of the tensor arguments written in the failing call."""
     failing = next(iter(site.cut.reached))
     holder = site.parent
     if isinstance(holder, ast.keyword | ast.Attribute | ast.List | ast.Tuple):
@@ -33,13 +33,13 @@ def is_operand(site: Site) -> bool:
 
 
 def shapes_into(node: Node) -> list[Shape]:
-    """Those that are known of its inputs, but for a layer's own weights."""
+    """The known shapes of the node's inputs, apart from a layer's own weights."""
     data = (s for s in node.inputs if s.operation != PARAMETER or node.building is None)
     return [source.form.shape for source in data if source.form.shape is not None]
 
 
 def shape_into(node: Node) -> Shape:
-    """Of its first input; empty if that is not known."""
+    """The shape of the node's first input, or () if it is not known."""
     return (node.inputs[0].form.shape or ()) if node.inputs else ()
 
 
@@ -54,13 +54,13 @@ def layer_use(site: Site, *kinds: str) -> Node | None:
 
 
 def other_size(site: Site, size: int | None) -> int | None:
-    """If it is one of the two sizes that disagree, the other."""
+    """Given one of the two sizes that disagree, returns the other."""
     first, second = site.violation.sizes or (None, None)
     return second if size == first else first if size == second else None
 
 
 def written_sizes(site: Site) -> list[Span]:
-    """Those that the call asks a new or a reshaped tensor to have, one by one or as a tuple."""
+    """The sizes that a creating or reshaping call asks for, one by one or in a tuple."""
     name = last_name(site.node)
     takes_tensor = name in (*RESHAPES, "expand", "repeat")
     if not (isinstance(site.node, ast.Call) and (takes_tensor or name in CREATORS)):
