@@ -1,1 +1,1 @@
-"""The replay as a witness: launching, stored recordings and reading observations."""
+"""Runs replays, stores recordings and reads what the probe observed."""

@@ -19,14 +19,14 @@ from torchsleuth.replay.exporting import Export
 from torchsleuth.replay.recordings import Recording, Store, read_recording
 from torchsleuth.replay.records import REPORTS
 
-# What replays found out about another machine is not among these.
+# The files that an archive may hold. What replays learnt about another machine is left out.
 _MEMBER = re.compile(r"recording\.json|process-[\w.-]+\.(?:json|pt)|files/[0-9a-f]{64}")
 _METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
 _NOT_AN_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
 
 
 def export_recording(recording: Recording, destination: Path) -> list[str]:
-    """Returns what its maker should know of it."""
+    """Writes the archive, and returns remarks on what it lacks or could not check."""
     if os.path.lexists(destination):
         raise InputError(f"{destination} already exists")
     export = Export(recording)
@@ -83,7 +83,7 @@ def import_recording(store: Store, source: Path) -> Recording:
 
 
 def _settle_private_files(report: Path, root: Path) -> None:
-    """Each machine has its own `.env`, which is no edit until it changes."""
+    """Records this machine's private files, such as `.env`, so they do not count as edits."""
     document = documents.read_document(report)
     for path, entry in document["files"].items():
         if "sha256" not in entry and names.is_private(path):
@@ -105,8 +105,9 @@ def _contents(archive: zipfile.ZipFile) -> tuple[str, dict[str, zipfile.ZipInfo]
     if storage.MANIFEST not in members or writers.is_draft(name):
         raise ValueError(name)
     for member in members.values():
-        # No checksum covers the list of members, so damage to it would just leave some out. A
-        # comment may have swallowed those that follow; opening compares a name with its copy.
+        # No checksum covers the list of members, so damage to it would silently leave some out. A
+        # damaged length can turn the following members into a comment, so comments are refused.
+        # Opening a member checks its name against the copy in its own header.
         if member.comment or member.compress_type not in _METHODS:
             raise ValueError(member)
         archive.open(member).close()

@@ -41,11 +41,12 @@ _OVER_A_LIMIT = re.compile(r"File too large|Disk quota exceeded")
 
 @dataclass(frozen=True)
 class Plan:
-    """`until` and `target` are the probe's goal. `files` stand in for the project's own.
+    """What the probe is to do in one run of the command.
 
-    `resume` maps each process to its snapshot. A plan that is `shown` is the one that the user
-    sees the values of, or debugs. One that `records` takes snapshots, as `torchsleuth run` does.
-    One that `rewinds` hides what the recorded run made; any other sees the files as they are.
+    `until` and `target` say where to stop. `files` replace the project's own, and `resume` maps
+    each process to its snapshot. `shown` marks the run whose values the user sees, or debugs.
+    `records` takes snapshots, as `torchsleuth run` does. `rewinds` hides the files that the
+    recorded run created.
     """
 
     purpose: str
@@ -72,7 +73,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One that the sandbox broke counts as cut short there, and `interference` says how."""
+    """The result of running a plan.
+
+    If the sandbox broke the run, it counts as cut short there, and `interference` says how.
+    """
 
     plan: Plan
     folder: Path
@@ -96,7 +100,7 @@ class Attempt:
 
     @property
     def has_vanished(self) -> bool:
-        """Whether the training process died without a word, and its launcher did not say so."""
+        """Whether the training process died without reporting its end, and was not stopped."""
         main = self.run.main
         return main is not None and not main.has_ended and not self.ending.was_cut_short
 
@@ -169,7 +173,7 @@ class Runner:
         return attempt
 
     def new_work(self) -> Path:
-        """A folder for a supervisor to work in."""
+        """Creates a folder for a supervisor to work in."""
         # Short names, as the path of a socket in there is limited to about a hundred bytes.
         self._folder = self._folder or Path(tempfile.mkdtemp(prefix="sleuth")).resolve()
         work = self._folder / str(next(self._numbers))
@@ -206,7 +210,8 @@ class Runner:
         processes = recording.run.processes if recording and plan.rewinds else ()
         # Sorted, so that a folder is hidden before anything is looked up in it.
         for path in sorted({path for process in processes for path in process.created}):
-            # The run made these, and might refuse to start, or resume, if it found them there.
+            # The recorded run created these, and might refuse to start, or resume from them, if it
+            # found them there.
             with suppress(OSError):
                 protection.hide(scratch, str(root / path))
         for path, content in plan.files.items():
@@ -249,7 +254,7 @@ class Runner:
         present = {**os.environ, **self._request.environment}
         recorded = dict(self.recording.environment) if self.recording else {}
         if "CUDA_VISIBLE_DEVICES" in present or self._request.device == "cuda":
-            # Which GPUs are free today is for the user to say.
+            # The GPUs that were free for the recorded run may be busy now, so the user chooses.
             recorded.pop("CUDA_VISIBLE_DEVICES", None)
         return {"PYTHONHASHSEED": self.hash_seed, **present, **recorded}
 
@@ -297,7 +302,7 @@ def writing_scratch() -> Iterator[None]:
 
 
 def _check_room(attempt: Attempt) -> None:
-    """The program writes to the scratch folder, so it is not to blame when that is full."""
+    """Raises if the run failed on a full scratch folder, which is not the program's fault."""
     if attempt.run.failures or attempt.ending.exit_code:
         is_full = shutil.disk_usage(attempt.folder).free < _LEAST_FREE_BYTES
         if is_full or any(_OVER_A_LIMIT.search(f.incident.message) for f in attempt.run.failures):
@@ -321,6 +326,6 @@ def _check_environment(attempt: Attempt) -> None:
 
 
 def _had_gpu(recording: Recording) -> bool:
-    """Or was told so, being itself a replay on the CPU of a run that had one."""
+    """Whether the recorded run had a GPU, or was a CPU replay of a run that had one."""
     main = recording.run.main
     return recording.device != "cpu" or bool(main and main.replay.had_gpu)

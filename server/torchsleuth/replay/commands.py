@@ -24,7 +24,7 @@ _SCRIPT_BYTES = 2**16
 
 
 def parse_command_line(line: str) -> tuple[str, ...]:
-    """What a terminal ran, as arguments. Where its output went is dropped."""
+    """Splits a terminal's command line into arguments, dropping output redirections."""
     line = line.strip().removeprefix("nohup ")
     while tail := _OUTPUT_TAIL.search(line):
         line = line[: tail.start()]
@@ -50,7 +50,7 @@ def parse_command_line(line: str) -> tuple[str, ...]:
 
 
 def _keeping_path(line: str) -> str:
-    """`PYTHONPATH=. python train.py` would shut the probe out."""
+    """Makes `PYTHONPATH=.` add to the path, as replacing it would shut the probe out."""
     return re.sub(r"(?<![\w$])PYTHONPATH=", 'PYTHONPATH="$PYTHONPATH":', line)
 
 
@@ -59,7 +59,7 @@ def is_python(word: str) -> bool:
 
 
 def is_same_command(one: Sequence[str], other: Sequence[str]) -> bool:
-    """The interpreter may be spelled differently, and so may a launcher that it runs."""
+    """Compares two commands, ignoring the interpreter and a launcher's absolute folder."""
 
     def essence(command: Sequence[str]) -> list[str]:
         words = list(command[1:] if len(command) > 1 and is_python(command[0]) else command)
@@ -69,7 +69,7 @@ def is_same_command(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def with_interpreter(command: Sequence[str], python: str | None) -> tuple[str, ...]:
-    """`python` stands in for a bare name, and for an interpreter that is not on this machine."""
+    """Substitutes `python` for an interpreter that is a bare name or is missing here."""
     program, *arguments = command
     is_missing = os.path.isabs(program) and not os.path.exists(program)
     if is_python(program) and (is_missing or not os.path.dirname(program)):

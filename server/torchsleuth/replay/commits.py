@@ -29,7 +29,9 @@ class Commit:
         return self._repository.content(blob)
 
     def lacks(self, path: str) -> bool:
-        """Whether the file did not exist. Git cannot say so of one that it would never hold."""
+        """Whether the file surely did not exist. False if git ignores it or it is in a
+        submodule.
+        """
         folders = PurePosixPath(path).parents[:-1]
         is_elsewhere = any(
             str(folder) in self._tree or os.path.lexists(self._root / folder / ".git")
@@ -39,7 +41,7 @@ class Commit:
 
     @property
     def is_edited(self) -> bool:
-        """Whether source or a config differs from it now."""
+        """Whether any source or config file now differs from this commit."""
         return any(
             self._differs(path, blob)
             for path, blob in self._tree.items()
@@ -61,7 +63,7 @@ class Commit:
 
 
 def last_working_commit(root: Path, script: str | None) -> Commit | None:
-    """HEAD if there is work since, such as a new `script`. Else the fault came with HEAD."""
+    """Returns HEAD if there is uncommitted work, such as a new `script`, else its parent."""
     repository = Repository.around(root)
     name = repository and repository.commit("HEAD")
     if not repository or not name:
@@ -72,7 +74,7 @@ def last_working_commit(root: Path, script: str | None) -> Commit | None:
         if not name:
             return None
         commit = Commit(root, repository, name)
-    # With none of the project's files, it belongs to some folder above.
+    # A commit with none of the project's files belongs to an unrelated repository further up.
     return commit if commit.paths else None
 
 
@@ -84,7 +86,7 @@ def read_small(file: Path) -> bytes | None:
 
 
 def _code_cells(notebook: bytes) -> list[str] | None:
-    """Merely running a notebook changes the rest of it."""
+    """Returns only the code, as merely running a notebook changes the rest of it."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         cells = json.loads(notebook)["cells"]
         return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]

@@ -46,7 +46,7 @@ def decode(kind: type[T], data: object) -> T:
 
 
 def salvage(kind: type[T], data: object) -> T | None:
-    """A malformed field takes its default, and a malformed item is left out."""
+    """Decodes leniently: a malformed field takes its default, and a bad item is left out."""
     with suppress(*MALFORMED):
         return _converter(is_lenient=True).structure(data, kind)
     return None
@@ -68,7 +68,7 @@ def salvage_graph(kind: type[T], data: object, node: type, table: object) -> T |
 
 
 def exactly(data: object, kind: type[T]) -> T:
-    """Refuses subclasses too, or `true` would pass for a number."""
+    """Returns `data` if its type is exactly `kind`, so that `true` is not taken for a number."""
     if type(data) is not kind:
         raise TypeError(data)
     return data
@@ -97,7 +97,7 @@ def _is_a(*origins: object) -> Callable[[Any], bool]:
 
 
 def _literal(data: Any, hint: Any) -> Any:
-    """cattrs' own hook raises an error that is not one of `MALFORMED`."""
+    """Decodes a `Literal`. cattrs' own hook raises an error that is not in `MALFORMED`."""
     if data not in get_args(hint):
         raise ValueError(data)
     return data
@@ -108,7 +108,7 @@ def _reader(read: Callable[[object], Any]) -> Hook:
 
 
 def _dataclass(kind: type, converter: Converter, ignored: tuple[type[Exception], ...]) -> Hook:
-    """cattrs' own hook cannot give a malformed field its default, and drops `Annotated`."""
+    """Makes a dataclass's hook. cattrs' own cannot default a bad field, and drops `Annotated`."""
     hints = get_type_hints(kind, include_extras=True)
     names = {member.name for member in fields(kind)}
     # Looked up on first use, as a class may contain itself.

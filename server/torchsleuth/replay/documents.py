@@ -25,7 +25,7 @@ _NO_SURPRISES = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK"
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Turns whatever damage to the recording of that name causes into one message."""
+    """Turns errors from reading the named recording into an `InputError`."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, *MALFORMED) as error:
@@ -39,7 +39,7 @@ def reason(error: OSError) -> str:
 
 
 def open_member(path: Path) -> IO[bytes]:
-    """Only a plain file: a link could lead to a private one, and a pipe would never end."""
+    """Opens only a regular file: a link could lead to a private file, and a pipe may not end."""
     if not stat.S_ISREG(path.lstat().st_mode) or path.parent.is_symlink():
         raise ValueError(path)
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_SURPRISES))
@@ -69,14 +69,14 @@ def count(value: object) -> int:
 
 
 def _moment(value: object) -> float:
-    """Seconds since 1970."""
+    """Validates a time in seconds since 1970."""
     if not isinstance(value, int | float) or not math.isfinite(value) or not 0 <= value < 2**37:
         raise ValueError(value)
     return float(value)
 
 
 def _system_text(value: object) -> str:
-    """Text that can be given to the system, as a path, an argument or a variable."""
+    """Validates text that is given to the system as a path, an argument or a variable."""
     text = exactly(value, str)
     if b"\0" in os.fsencode(text):
         raise ValueError(value)
@@ -84,7 +84,7 @@ def _system_text(value: object) -> str:
 
 
 def file_name(value: object) -> str:
-    """A name that does not lead out of its folder."""
+    """Validates a file name, which must not lead out of its folder."""
     name = exactly(value, str)
     if not FILE_NAME.fullmatch(name):
         raise ValueError(value)

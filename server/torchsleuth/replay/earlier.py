@@ -21,7 +21,7 @@ _LEAST_SHARED_LINES = 0.5
 
 
 class EarlierSource:
-    """From the latest healthy recording, else from git. Nothing is read until it is asked for.
+    """Reads earlier source lazily, from the latest healthy recording or else from git.
 
     `command` and `script`, a path from the root, say which program is meant, where that is known.
     """
@@ -32,11 +32,11 @@ class EarlierSource:
 
     @property
     def label(self) -> str:
-        """Words for a finding, as in "changed since ...". Empty if nothing is known."""
+        """Names the version, to follow "changed since". Empty if no version is known."""
         return self._version.label if self._version else ""
 
     def text(self, path: str) -> str | None:
-        """With line feeds. Empty if the file did not exist then, and None if nothing is known."""
+        """Returns the earlier text with LF line ends: empty for a new file, None if unknown."""
         if path not in self._texts:
             self._texts[path] = self._find(path)
         return self._texts[path]
@@ -53,13 +53,13 @@ class EarlierSource:
         same = [r for r in fitting if command and is_same_command(r.command, command)]
         if fitting:
             return _HealthyRun((same or fitting)[0])
-        # Another program's run still vouches for the files that the two share.
+        # The last resort is another program's healthy run, which may have read the same files.
         commit = last_working_commit(self._root, self._script)
         return commit or (_HealthyRun(healthy[0]) if healthy else None)
 
     def _find(self, path: str) -> str | None:
         is_outside = os.path.isabs(path) or ".." in PurePosixPath(path).parts
-        # A notebook's lines are counted in a text that only `source/` can make.
+        # A notebook's line numbers refer to a script that only `source/` can build.
         if is_outside or path.endswith(".ipynb") or not (version := self._version):
             return None
         if path in version.paths:
@@ -67,7 +67,7 @@ class EarlierSource:
         return self._under_former_name(path, version) or ("" if version.lacks(path) else None)
 
     def _under_former_name(self, path: str, version: _HealthyRun | Commit) -> str | None:
-        """The text of a file that has gone, if most of its lines are in this one."""
+        """Follows a rename: returns a deleted file's text if it shares most lines with `path`."""
         now, named = _decoded(path, read_small(self._root / path)), PurePosixPath(path)
         if not now:
             return None
@@ -89,13 +89,13 @@ class _HealthyRun:
     def read(self, path: str) -> bytes | None:
         with suppress(InputError):
             content = self._recording.kept_file(path)
-            # Going back to such a copy would put the gap in place of the user's secret.
+            # Restoring a redacted copy would replace the user's secret with the placeholder.
             has_gaps = self.paths[path].has_gaps and spotting.REMOVED.encode() in (content or b"")
             return None if has_gaps else content
         return None
 
     def lacks(self, path: str) -> bool:
-        """A run keeps only what it read, so any other file may have been there."""
+        """Always False: a run keeps only the files that it read, so any other may have existed."""
         return False
 
 
@@ -105,7 +105,8 @@ def _decoded(path: str, content: bytes | None) -> str | None:
     with suppress(SyntaxError, ValueError, LookupError):
         encoding = "utf-8-sig"
         if path.endswith(".py"):
-            # `tokenize` alone wants the first two lines in UTF-8, whatever they declare.
+            # `tokenize` needs the first two lines to be valid UTF-8, whatever encoding they
+            # declare.
             start = b"".join(content.splitlines(keepends=True)[:2]).decode(errors="replace")
             encoding, _ = tokenize.detect_encoding(io.BytesIO(start.encode()).readline)
         # The codecs for host names take quadratic time.

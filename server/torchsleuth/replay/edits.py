@@ -26,12 +26,12 @@ _LEAST_LIKENESS = 0.5
 _PYTHON = (".py", ".ipynb")  # A recording keeps a notebook as a script.
 _UPDATE = re.compile(rb"(?:-=|\.sub_\(|\.add_\().*\.grad\b")
 
-# What a run finds in place of the project's files, by path from the root. None is no file.
+# Contents that replace the project's files in a run, by path from the root. None hides the file.
 Files = Mapping[str, bytes | None]
 
 
 def encoded(texts: Mapping[str, str | bytes | None], root: Path) -> Files:
-    """Each text in the encoding that it declares, as saving it over its file would leave it."""
+    """Encodes each text in the encoding that it declares, as saving the file would."""
     return {
         path: _mark_of(path, root) + _encoded(path, text) if isinstance(text, str) else text
         for path, text in texts.items()
@@ -39,7 +39,7 @@ def encoded(texts: Mapping[str, str | bytes | None], root: Path) -> Files:
 
 
 def _mark_of(path: str, root: Path) -> bytes:
-    """Python skips a byte order mark, but a program may count on that of its data."""
+    """Returns a data file's byte order mark, which the program may rely on. Source needs none."""
     has_mark = not path.endswith(_PYTHON) and _read(root / path).startswith(codecs.BOM_UTF8)
     return codecs.BOM_UTF8 if has_mark else b""
 
@@ -67,8 +67,9 @@ class Watched:
 
 
 class Edits:
-    """`before` holds the recorded content of the edited files, and `after` their content now.
+    """The differences between the recorded source and the source now.
 
+    `before` holds the recorded content of the edited files, and `after` their content now.
     `recorded` is what to lay over the files on disk to run the recorded source. It also has the
     files whose replacement undoes an edit that was saved.
     `unkept` are files that have changed but were too large or too private to keep a copy of.
@@ -106,7 +107,7 @@ class Edits:
 
     @cached_property
     def own_files(self) -> list[str]:
-        """What the run made that is still there."""
+        """The files that the recorded run created and that still exist."""
         made = {path for process in self._recording.run.processes for path in process.created}
         return sorted(path for path in made if (self._root / path).exists())
 
@@ -124,7 +125,7 @@ class Edits:
         )
 
     def line_now(self, path: str, line: int) -> int | None:
-        """None if nothing like it is left."""
+        """Maps a recorded line number to its number now. None if no similar line is left."""
         if path not in self.before:
             return line
         old, new = _lines(self.before[path]), _lines(self.after[path])
@@ -157,7 +158,7 @@ class Edits:
         return b"".join(_lines(self.before[frame.path])[frame.line - 1 : frame.line])
 
     def moved(self, incident: Incident) -> Incident:
-        """With its frames at the lines that they have now."""
+        """Returns the incident with its frames at the line numbers that they have now."""
         frames = (
             replace(frame, line=self.line_now(frame.path, frame.line) or frame.line)
             for frame in incident.frames
@@ -165,7 +166,10 @@ class Edits:
         return replace(incident, frames=tuple(frames))
 
     def watched_before(self, incident: Incident) -> Watched | None:
-        """A `raise` is meant not to run, so the test that leads to it is watched."""
+        """Picks the statement to watch in the recorded source.
+
+        A `raise` is meant not to run, so the test that leads to it is watched instead.
+        """
         for frame in reversed([frame for frame in incident.frames if frame.is_user]):
             chain = _statements(self._recording.kept_file(frame.path) or b"", frame.line)
             if not chain or not isinstance(chain[-1], ast.Raise):
@@ -195,7 +199,9 @@ class Edits:
         return Watched(before.path, line, _branch(old[0], new[0]) if old and new else None)
 
     def removes_check(self, incident: Incident) -> bool:
-        """Whether the failure was the program's own check, and there are now fewer of those."""
+        """Whether the program's own `assert` or `raise` failed, and the edit removes such a
+        check.
+        """
         frame = site_of(incident)
         if frame is None or frame.path not in self.before:
             return False
@@ -203,7 +209,8 @@ class Edits:
         if not any(map(_is_check, chain[-1:])) or self._growth(_is_check) >= 0:
             return False
         tests = {ast.dump(node.test) for node in chain[-2:-1] if isinstance(node, ast.If)}
-        # A branch that now mends what it used to refuse still makes the check.
+        # The check is not removed if its `if` remains, and now corrects the value instead of
+        # raising.
         return not any(
             isinstance(node, ast.If)
             and ast.dump(node.test) in tests
@@ -272,7 +279,7 @@ def _parsed(content: bytes) -> ast.Module:
 
 
 def _statements(content: bytes, line: int) -> list[ast.stmt]:
-    """Those that hold the line, outermost first."""
+    """Returns the statements that contain the line, outermost first."""
     found: list[ast.AST] = [_parsed(content)]
     for outer in found:
         found += [

@@ -1,4 +1,4 @@
-"""What of a recording may leave this machine. Nothing in it is run or unpickled here.
+"""Chooses the parts of a recording that may be exported, without running or unpickling any.
 
 The probe has already left out the secrets that it knew of. This also covers those that are known
 only now, and recordings whose probe did not look.
@@ -39,9 +39,10 @@ _UNSURE = (
 
 
 class Export:
-    """`contents` and `snapshots` are its members, by path from the recording's folder.
+    """The members of an archive, cleared of secrets.
 
-    `remarks` tell its maker what is missing from it, or could not be checked.
+    `contents` and `snapshots` give them by path from the recording's folder. `remarks` tell the
+    user what is missing, or could not be checked.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -133,13 +134,13 @@ class Export:
             return {"size": len(kept), "modified": 0}
         digest = sha256(copy).hexdigest()
         self.contents[f"{storage.FILES}/{digest}"] = copy
-        # The original's hash stays here, as a weak password could be guessed from it.
+        # The original's hash is not exported, as a weak password could be guessed from it.
         has_gaps = copy != kept or entry.has_gaps
         return {"sha256": digest, "has_gaps": True} if has_gaps else {"sha256": digest}
 
 
 def _texts(file: IO[bytes]) -> Iterator[str]:
-    """The strings of a pickle, which is only disassembled."""
+    """Yields the strings in a pickle by disassembling it, never by loading it."""
     for _, argument, _ in pickletools.genops(file):
         if isinstance(argument, str):
             yield argument

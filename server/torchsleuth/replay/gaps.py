@@ -24,7 +24,10 @@ _BEFORE, _AFTER = (None, 64, 24, 12), (None, 24, 4, 1)
 def filled(
     copy: bytes, original: str | None, root: Path, path: str, command: Sequence[str]
 ) -> bytes | None:
-    """The file as the run read it. With no hash of the `original`, any secret will do."""
+    """Returns the file as the run read it, or None if a secret cannot be found.
+
+    `original` is the file's hash. Without it, whatever now stands in each gap is accepted.
+    """
     current = b""
     with suppress(OSError, ValueError, RuntimeError):
         current = documents.read_member((root / path).resolve())
@@ -62,7 +65,7 @@ def _joined(parts: list[bytes], values: list[bytes]) -> bytes:
 
 
 def _in_place(parts: list[bytes], current: bytes) -> list[bytes]:
-    """For each gap, what stands between the same surroundings now, or nothing."""
+    """Returns, for each gap, the text now between the same surroundings, or empty bytes."""
     values, cursor = [], 0
     for before, after in pairwise(parts):
         start, cursor = _find_gap(current, cursor, before, after) or (cursor, cursor)

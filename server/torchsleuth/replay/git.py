@@ -20,7 +20,7 @@ _RESTRAINTS = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_ALLOW_PROTOCOL": "none",  # Stops the fetch in a git that is too old for the line above.
 }
-# The others may point at another repository, as they do inside a hook.
+# The only `GIT_` variables passed on. Others may point at another repository, as in a git hook.
 _USERS_VARIABLES = ("GIT_CONFIG_", "GIT_CEILING_DIRECTORIES")
 _FILE_MODES = ("100644", "100755")
 
@@ -31,7 +31,7 @@ class Blob:
     size: int
 
     def holds(self, content: bytes) -> bool:
-        """Whatever a checkout has done to the line ends."""
+        """Whether the blob has this content, allowing for a checkout's CRLF line ends."""
         kind = "sha1" if len(self.id) == 40 else "sha256"
         return any(
             hashlib.new(kind, b"blob %d\0%b" % (len(form), form), usedforsecurity=False).hexdigest()
@@ -42,7 +42,7 @@ class Blob:
 
 
 class Repository:
-    """Paths start from the project's root, which may lie anywhere in the working tree."""
+    """A git repository. Paths start from the project's root, which may be a subfolder."""
 
     def __init__(self, root: Path, program: Path) -> None:
         self._root, self._program = root, program
@@ -58,7 +58,7 @@ class Repository:
         return answer.decode().strip() if answer else None
 
     def tree(self, commit: str) -> dict[str, Blob | None]:
-        """None stands for what has no content here: a link, a submodule or an unfetched file."""
+        """Maps a commit's paths to blobs, or to None for links, submodules and unfetched files."""
         entries: dict[str, Blob | None] = {}
         for entry in (self._ask("ls-tree", "-r", "-l", "-z", commit) or b"").split(b"\0")[:-1]:
             details, _, path = os.fsdecode(entry).partition("\t")
@@ -74,7 +74,7 @@ class Repository:
         return bool(self._ask("check-ignore", "--no-index", "--", f"./{path}"))
 
     def is_converted(self, path: str) -> bool:
-        """Whether a checkout makes something else of the stored content, as Git LFS does."""
+        """Whether a checkout transforms the stored content, as Git LFS does."""
         answer = self._ask("check-attr", "-z", "filter", "working-tree-encoding", "--", f"./{path}")
         return answer is None or bool({*answer.split(b"\0")[2::3]} - {b"unspecified", b"unset"})
 
@@ -98,7 +98,10 @@ class Repository:
 
 
 def _installed_git(top: Path) -> Path | None:
-    """Not `shutil.which`: the search path may lead into the project, and on Windows always does."""
+    """Finds a git program outside the working tree.
+
+    `shutil.which` is unsafe: the search path may lead into the project, and on Windows always does.
+    """
     name = "git.exe" if sys.platform == "win32" else "git"
     for program in (Path(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder)):
         if os.path.isfile(program) and os.access(program, os.X_OK):

@@ -1,4 +1,4 @@
-"""Finds where an edit lets the program step around its work."""
+"""Finds where an edit lets the program skip its work."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _jumps(tree: ast.Module) -> Iterator[tuple[ast.stmt, ast.stmt]]:
 
 
 def _is_new(owner: ast.stmt, old_tests: set[str]) -> bool:
-    """A loop that jumps with no test at all was hardly meant to."""
+    """Whether a jump's `if` is new. A jump directly in a loop always counts as new."""
     return not isinstance(owner, ast.If) or ast.dump(owner.test) not in old_tests
 
 

@@ -24,7 +24,7 @@ def size_of(folder: Path) -> int:
 
 
 def duplicate(source: Path, target: Path) -> None:
-    """On one disk this takes neither time nor room."""
+    """Hard-links the file, which takes no time or space, or copies it if that fails."""
     try:
         os.link(source, target)
     except OSError:
@@ -47,7 +47,8 @@ def remove_leftovers(folder: Path) -> None:
             if writers.is_abandoned(draft.name) or _is_stale(draft):
                 discard(draft)
     for command in folder.glob(f"*{storage.COMMAND_SUFFIX}"):
-        # It is written just before its recording appears, so only an old one is an orphan.
+        # A command file is written just before its recording appears, so only an old one is an
+        # orphan.
         if command.is_file() and not command.with_suffix("").exists() and _is_stale(command):
             discard(command)
 

@@ -17,7 +17,7 @@ from torchsleuth.probe.protection.programs import ALLOW_VARIABLE
 from torchsleuth.replay.launching import Ending
 from torchsleuth.replay.records import FailureRecord, RunRecord, site_of
 
-# How long after the last try a client may take to give up.
+# How long after its last held-back request a network client may take to fail.
 _AFTERMATH_SECONDS = 10.0
 _MISTAKES = ("NameError", "UnboundLocalError", "SyntaxError", "IndentationError")
 _LOST = (ConnectionError, TimeoutError, EOFError)
@@ -48,9 +48,9 @@ def without_own_doing(
     held: Sequence[Held],
     known: Collection[Incident],
 ) -> tuple[RunRecord, str | None]:
-    """The run up to where the sandbox broke it, and if it did, a sentence on that.
+    """Drops a failure that the sandbox may have caused, and returns a sentence saying so.
 
-    `known` are the failures of the real run, which are the program's own whatever came before.
+    `known` are the failures of the real run, which always count as the program's own.
     """
     is_traced = sys.platform == "linux" and not any(
         process.replay.unprotected for process in run.processes
@@ -78,7 +78,7 @@ def without_own_doing(
 
 
 def _exit_of(ending: Ending) -> FailureRecord | None:
-    """A launcher or a script may fail where no Python sees it."""
+    """Treats a non-zero exit as a failure, as a launcher or shell script has no traceback."""
     if (ending.exit_code or 0) <= 0:
         return None
     last_line = ending.output.strip().rpartition("\n")[2]
@@ -111,7 +111,11 @@ def _culprit(failure: FailureRecord, before: list[Held]) -> Held | None:
 
 
 def _can_follow(kind: str, incident: Incident) -> bool:
-    """A closed connection breaks its client in any way; an answer, only one that looks at it."""
+    """Whether holding back something of this kind could have caused the incident.
+
+    A closed connection can break its client in any way. A made-up response breaks only code that
+    reads it.
+    """
     if kind in ("datagram", "answer"):
         return False
     site = site_of(incident)

@@ -1,4 +1,4 @@
-"""Says how much of the real run a quiet verdict has seen."""
+"""Says how much of the real run was covered by a replay that found no failure."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _WENT_BY = "went by with no error and a finite loss"
 
 
 def extent_of(attempts: Sequence[Attempt]) -> str:
-    """The last attempt began at step 0; one before it may have resumed from a snapshot."""
+    """Describes the coverage. The last attempt began at step 0; others may have resumed."""
     last = attempts[-1]
     if not last.facts.stopped:
         return f"The whole run {_WENT_BY}"
@@ -32,7 +32,7 @@ def extent_of(attempts: Sequence[Attempt]) -> str:
 
 
 def _share_of_run(attempt: Attempt) -> str:
-    """Each turn of the outermost loop may bring other data, as shards do."""
+    """Says how far the outermost loop got, as each turn may bring other data, such as a shard."""
     for loop in attempt.facts.passes.values():
         if loop.is_outermost and loop.trains and loop.turns < loop.length:
             return f"up to turn {loop.turns:,} of the outer loop's {loop.length:,}"

@@ -1,4 +1,4 @@
-"""What an edit has cost training, where it has silenced the failure."""
+"""Finds the harm done to training by an edit that silences the failure."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from torchsleuth.replay.rungs import Rung
 from torchsleuth.replay.targets import Target
 
 _FEW_STEPS = 8
-# More than a warm-up, a scaler's first steps or one accumulated update can explain.
+# Too many backward passes for a warm-up, a scaler or accumulation to explain unchanged weights.
 _MANY_PASSES = 256
 _MOST_SKIPPED = 0.25
 # Unlabelled rows may rightly be a large part of a data set.
 _MOST_FILTERED = 0.5
 _WORTH_SAYING = 0.05
-# After any other failure, the program may have averaged its gradients by hand all along.
+# Bypassing DDP is ruinous only if the failure was about DDP. Otherwise the program may have
+# averaged its gradients by hand all along.
 _ABOUT_WRAPPER = re.compile(r"DataParallel|DDP|finished reduction|variable ready only once")
 
 
@@ -33,7 +34,8 @@ class Harm:
 def harm_to_learning(rung: Rung, edits: Edits, attempt: Attempt) -> Iterator[Harm]:
     now, before = attempt.facts.learning, rung.target.learning
     passes, has_moved = now.backward_passes, now.has_moved
-    # The first steps of a long run may warm up, or hold one class, where later ones did not.
+    # An attempt that starts over is not comparable with the failing steps: the first steps may warm
+    # up, or hold a single class.
     is_comparable = not attempt.plan.is_cleared
     if now.spoiled:
         yield Harm(f"{now.spoiled} becomes NaN or infinite, although the loss does not show it.")
@@ -83,7 +85,10 @@ def harm_to_data(rung: Rung, attempt: Attempt) -> Iterator[Harm]:
 
 
 def _innermost(rung: Rung) -> str | None:
-    """Batches may be sliced by hand, but an outermost loop may only count steps or epochs."""
+    """Returns the failure's innermost loop, if it is nested.
+
+    A nested loop may slice batches by hand, while an outermost one may only count steps or epochs.
+    """
     position = rung.target.position
     return position[-1][0] if len(position) > 1 else None
 
@@ -97,7 +102,10 @@ def _left_early(now: LoopPasses) -> Harm:
 
 
 def batch_growth(rung: Rung, attempt: Attempt, site: str) -> float | None:
-    """By the loop's own items, or else by the tensors of the statement that failed."""
+    """Returns how many times larger the batches are after the edit, at least 1.
+
+    Rows are counted in the loop's items, or else in the tensors of the statement that failed.
+    """
 
     def rows(facts: Target | ReplayFacts) -> tuple[int, int]:
         return facts.passes_of(site).rows, facts.watched_rows
@@ -107,7 +115,7 @@ def batch_growth(rung: Rung, attempt: Attempt, site: str) -> float | None:
 
 
 def _share_filtered(now: LoopPasses, before: LoopPasses, growth: float | None) -> float:
-    """Fewer batches mean less data only if they have not grown to match."""
+    """Returns the share of data lost. Fewer batches lose none if they have grown to match."""
     if not (now.length and before.length and growth):
         return 0.0
     kept = now.length / before.length * growth

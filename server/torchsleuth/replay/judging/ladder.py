@@ -27,7 +27,7 @@ _METHODS: tuple[Method, ...] = ("snapshot", "drain", "start")
 
 
 class Ladder:
-    """For one recorded failure on one device. `notes` say why a faster rung was given up."""
+    """Replays one recorded failure on one device. `notes` say why a faster method failed."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Ladder:
         self.notes: list[str] = []
 
     def reproduce(self, edits: Edits, known: Rung | None) -> tuple[Attempt, Rung | None]:
-        """Climbs down on the recorded source, from the rung that is `known` to work."""
+        """Tries ever slower methods on the recorded source, starting from the `known` rung."""
         incident = known.incident if known else self._cause.incident
         is_hidden = outcomes.why_device_hides(incident, self._device)
         plan = Plan(
@@ -66,7 +66,7 @@ class Ladder:
                 return attempt, rung
             reason = reason or "resuming did not bring the failure back"
             if not attempt.facts.has_loaders:
-                # Without a DataLoader, draining is what has just been tried.
+                # Without a DataLoader, draining would only repeat this attempt.
                 break
         attempt = self._start_again(plan, reason)
         return attempt, self._rung_of(attempt)
@@ -91,7 +91,7 @@ class Ladder:
 
     @property
     def unproven_rung(self) -> Rung:
-        """For when what the run read is gone, so that it cannot be made to fail again."""
+        """The rung to use when the run's inputs are gone, so the failure cannot be reproduced."""
         return Rung("start", {}, self._cause.incident, self.target)
 
     def _start_again(self, plan: Plan, reason: str | None) -> Attempt:
@@ -110,7 +110,7 @@ class Ladder:
         if failure is None or attempt.resume_problem:
             return None
         cause, facts = self._cause, attempt.facts
-        # Nothing is inspected in a trial.
+        # A trial inspects nothing, so fall back on the recorded observation.
         failure = replace(failure, raw_observation=failure.raw_observation or cause.raw_observation)
         is_watched = failure.site == cause.site or failure.step == cause.step
         target = target_of(failure, attempt.run)
@@ -137,13 +137,13 @@ class Ladder:
 
 
 def _is_about_data(failure: FailureRecord) -> bool:
-    """Whether a batch can be what brought it about, unlike a schedule that runs out."""
+    """Whether a batch could have caused the failure, unlike a schedule that runs out."""
     seen = failure.observation or Observation()
     return bool(seen.tensors or seen.batch or seen.non_finite)
 
 
 def _had_varied_targets(failure: FailureRecord, facts: ReplayFacts) -> bool:
-    """In the steps before the failure, or else in the call that failed."""
+    """Whether the targets varied before the failure, or else in the call that failed."""
     if distinct := facts.learning.distinct_targets:
         return distinct > 1
     target = (failure.observation or Observation()).operand("target", "index")
@@ -151,7 +151,7 @@ def _had_varied_targets(failure: FailureRecord, facts: ReplayFacts) -> bool:
 
 
 def inspected(runner: Runner, attempt: Attempt) -> Attempt:
-    """Runs again for a failure that came where nobody was looking closely."""
+    """Runs again to inspect the failing step, if the first attempt did not inspect it."""
     cause = attempt.run.cause
     if cause is None or cause.was_inspected or not cause.step:
         return attempt
