@@ -18,7 +18,12 @@ from torchsleuth.engine.matching import names_failure
 from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.report import Report
 from torchsleuth.engine.settings import Settings
-from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppressions_in, unused_suppressions
+from torchsleuth.engine.suppression import (
+    COMMENT_MARK,
+    UNUSED_SUPPRESSION,
+    suppressions_in,
+    unused_suppressions,
+)
 from torchsleuth.findings import Evidence, Finding, Location, Problem, Witness
 from torchsleuth.logs import Incident
 from torchsleuth.source.analysis import Analyzer
@@ -209,7 +214,8 @@ class Engine:
         """A comment silences a finding on any of the lines that it names."""
         project = source.project
         damaged = {problem.path for problem in source.problems}
-        by_path: dict[str, list[Finding]] = {path: [] for path in project.paths}
+        commented = self._analyzer.workspace(project).mentioning(COMMENT_MARK)
+        by_path: dict[str, list[Finding]] = {path: [] for path in commented}
         copies = {finding: _on_each_line(finding, placed) for finding, placed in moved.items()}
         for finding in dict.fromkeys([*found, *(copy for own in copies.values() for copy in own)]):
             if finding.location:

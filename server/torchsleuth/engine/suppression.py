@@ -13,6 +13,7 @@ from torchsleuth.source.parsing.lexing import strings_and_comments
 from torchsleuth.source.project import Project
 
 UNUSED_SUPPRESSION = "unused-suppression"
+COMMENT_MARK = "torchsleuth:"
 _COMMENT = re.compile(r"#\s*torchsleuth:\s*ignore(?P<file>-file)?\[(?P<rules>[^][]*)\]")
 _TAKES_COMMENTS = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml")
 
@@ -36,7 +37,7 @@ class Suppression:
 
 def suppressions_in(project: Project, path: str) -> list[Suppression]:
     try:
-        if "torchsleuth:" not in project.text(path):
+        if COMMENT_MARK not in project.text(path):
             return []
     except InputError:
         return []

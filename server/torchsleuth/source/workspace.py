@@ -66,6 +66,7 @@ class Workspace:
         self._earlier_parses = parses
         self._answers: dict[Question, Any] = {}
         self._digests: Digests = {}
+        self._mentions: dict[str, tuple[str, ...]] = {}
 
     def inherit(self, earlier: Workspace, edited: Collection[str]) -> None:
         """Takes over what still holds of a snapshot that differs only by these files' texts."""
@@ -85,6 +86,7 @@ class Workspace:
             or (question[0] in _ABOUT_ONE_FILE and question[1] not in edited)
             or (question[0] == Workspace.mentioning.__name__ and keeps_word(question[1]))
         }
+        self._mentions = {w: paths for w, paths in earlier._mentions.items() if keeps_word(w)}
 
     def with_texts(self, texts: Mapping[str, str]) -> Workspace:
         """A passing snapshot, which borrows this one's parses of the other files."""
@@ -197,8 +199,12 @@ class Workspace:
         return self.resolver.is_package(folder)
 
     def mentioning(self, word: str) -> tuple[str, ...]:
-        texts = ((path, self.text(path)) for path in self.project.paths)
-        return tuple(path for path, text in texts if text is not None and word in text)
+        if word not in self._mentions:
+            texts = ((path, self.text(path)) for path in self.project.paths)
+            self._mentions[word] = tuple(
+                p for p, text in texts if text is not None and word in text
+            )
+        return self._mentions[word]
 
     def uses_torch(self) -> bool:
         texts = (self.text(path) or "" for path in self.project.paths)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from sys import intern
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchsleuth.engine.liveness.passages import Kind, Passage
 from torchsleuth.source.syntax import WORD
@@ -35,6 +36,7 @@ _NEARBY = re.compile(r"(?<!\.)\b__(?:name|package|file|path)__")
 _KNOWS_HEIRS = frozenset(("__subclasses__", "__init_subclass__", "metaclass"))
 _HEIRS_OF = re.compile(r"\b(\w+)\.__subclasses__")
 _FUNCTION = re.compile(r"\bdef +(\w+)")
+_METHOD_START = re.compile(r"\n(?=[ \t]+def )")
 _QUALIFIED = re.compile(r"""[.:'"](\w+)""")
 _PARSERS = frozenset(("argparse", "argv", "parse_args", "click", "typer", "fire", "absl", "tyro"))
 _PROGRAM_WORDS = _PARSERS | {"hydra", "LightningCLI", "Trainer"}
@@ -86,12 +88,22 @@ class Leads(NamedTuple):
 
 def leads_of(passage: Passage) -> Leads:
     text, code = passage.text, passage.code
-    words = frozenset(WORD.findall(text))
+    words = frozenset(_found(WORD, text))
     spelled = _kept(words)
-    unquoted = spelled if code == text else _kept(WORD.findall(code))
-    values = {(intern(first), intern(last or first)) for first, last in set(_VALUE.findall(code))}
-    qualified = _kept(_QUALIFIED.findall(text))
+    unquoted = spelled if code == text else _kept(_found(WORD, code))
+    values = {(intern(first), intern(last or first)) for first, last in _found(_VALUE, code)}
+    qualified = _kept(_found(_QUALIFIED, text))
     return Leads(_traits_of(passage, words), spelled, qualified, unquoted, tuple(values))
+
+
+def _found(pattern: re.Pattern[str], text: str) -> set[Any]:
+    """Method by method, so that an edit to a long class costs only the method that it is in."""
+    return set().union(*(_found_in_method(pattern, part) for part in _METHOD_START.split(text)))
+
+
+@lru_cache(maxsize=512)
+def _found_in_method(pattern: re.Pattern[str], text: str) -> frozenset[Any]:
+    return frozenset(pattern.findall(text))
 
 
 def _kept(words: Iterable[str]) -> tuple[str, ...]:
