@@ -26,7 +26,7 @@ _TAIL_BYTES = 16_000
 
 
 class NoRoomError(InputError):
-    """What the program did cannot be known, so there is no verdict."""
+    """The scratch folder cannot be written, so the program's outcome is unknown."""
 
     def __init__(self, scratch: Path) -> None:
         super().__init__(
@@ -46,7 +46,7 @@ class Ending:
 
 
 class Supervised:
-    """A command under its supervisor, which sees to it that `close` leaves no process."""
+    """A command run under a supervisor, which ensures that `close` leaves no process behind."""
 
     def __init__(
         self, command: Sequence[str], cwd: Path, environment: Mapping[str, str], work: Path
@@ -93,9 +93,10 @@ class Supervised:
 
 @dataclass(frozen=True)
 class Launch:
-    """The probe writes to `work/run`. `should_stop` is asked many times a second.
+    """One start of the command, during which the probe writes to `work/run`.
 
-    `on_imports` is given a file that lists the modules loaded so far, until it takes it away.
+    `should_stop` is polled many times a second. `on_imports` is called with a file that lists the
+    modules loaded so far, until it removes that file.
     """
 
     command: Sequence[str]
@@ -117,7 +118,10 @@ class Launch:
         return ending
 
     def wait(self, has_ended: Callable[[float], bool]) -> bool:
-        """Whether it was cut short. `has_ended` may wait for that many seconds."""
+        """Waits for the end, and returns whether the run was cut short.
+
+        `has_ended` may block for the number of seconds that it is given.
+        """
         started, step, on_port = time.monotonic(), None, self.on_debug_port
         while not has_ended(_POLL_SECONDS) and not self.is_done:
             if self.should_stop() or self._has_write_failed():

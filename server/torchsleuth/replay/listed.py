@@ -32,5 +32,5 @@ def recall(root: Path, recording: str, fixes: Sequence[Fix], number: int) -> Fix
 
 
 def _digest(fix: Fix) -> str:
-    """An edit's text may hold a secret."""
+    """Hashes a fix rather than storing it, as an edit's text may hold a secret."""
     return sha256(ascii(fix.edits or fix.command).encode()).hexdigest()

@@ -60,9 +60,9 @@ class ReplayFacts:
     """What one process measured. It was `stopped` if the probe ended it.
 
     `watched_share` is how often the failing statement ran, and how often it could have. `input`
-    identifies what it failed on, and `changes` are the variables that resuming had to set: those
-    two only go back to the probe. `passes` are keyed by the loop's site. `values` are decoded by
-    `parse_line_values`, and `course` and `readings` by the rehearsal, which has their classes.
+    identifies what it failed on, and `changes` are the variables that resuming had to set; both are
+    only passed back to the probe. `passes` are keyed by the loop's site. `values` are decoded by
+    `parse_line_values`, and `course` and `readings` by the rehearsal, which defines their classes.
     """
 
     steps_executed: int = 0

@@ -58,7 +58,7 @@ class FrameEntry:
 
 @dataclass(frozen=True)
 class FailureEntry:
-    """`observation` has a version of its own, and is decoded only when it is needed."""
+    """One failure. `observation` has its own version, and is decoded only when needed."""
 
     key: str
     exception: str

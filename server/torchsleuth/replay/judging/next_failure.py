@@ -19,7 +19,7 @@ from torchsleuth.replay.records import FailureRecord
 from torchsleuth.replay.rungs import Rung
 
 _QUOTED_NAME = re.compile(r"""['"`](\w+)['"`]""")
-# 0, 1 and 2 turn up in every message, as axes.
+# Sizes in a message. 0, 1 and 2 are left out, as they turn up everywhere as axes.
 _SIZE = re.compile(r"\d\d+|[3-9]")
 _WORD = re.compile(r"\w+")
 _TOKEN = re.compile(r"\w+|\W")
@@ -42,7 +42,7 @@ def has_got_past(rung: Rung, attempt: Attempt, failure: FailureRecord) -> bool:
         return False
     if facts.same_input:
         return True
-    # Within one step, the count of its runs tells apart layers that share their code.
+    # Within one step, counting the statement's runs tells apart layers that share their code.
     is_comparable = facts.resumed_at == target.resumed_at
     is_same_step = failure.step == target.step and (stretch == 1 or not failure.step)
     return is_comparable and is_same_step and facts.watched_share[0] >= target.watched_runs
@@ -62,7 +62,7 @@ def is_dodged(rung: Rung, edits: Edits, attempt: Attempt) -> bool:
 
 
 def involves_edit(edits: Edits, failure: FailureRecord) -> bool:
-    """Whether it came through an edited line, or its message has a name or size from the edit."""
+    """Whether the failure passes through an edited line, or quotes an edited name or size."""
     frames = {(frame.path, frame.line) for frame in failure.incident.frames}
     if any((span.path, span.line) in frames for span in edited_spans(edits)):
         return True
@@ -76,7 +76,7 @@ def involves_edit(edits: Edits, failure: FailureRecord) -> bool:
 
 
 def edited_spans(edits: Edits) -> tuple[Location, ...]:
-    """What the edit wrote, each within one line. What it took out of a line is an empty span."""
+    """Returns the spans that the edit wrote, each within one line. A deletion's is empty."""
     spans = []
     for path, content in edits.after.items():
         old, new = (split_lines(_text(each)) for each in (edits.before[path], content))

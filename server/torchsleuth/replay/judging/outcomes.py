@@ -68,7 +68,7 @@ def where(failure: FailureRecord) -> str:
 
 
 def judge_edit(rung: Rung, edits: Edits, attempt: Attempt, tolerated: list[Incident]) -> Verdict:
-    """`tolerated` are unrelated errors that the recorded run survived."""
+    """Judges an attempt with the edit. `tolerated` are errors that the recorded run survived."""
     if attempt.resume_problem:
         return Verdict("not-reached", "The run could not be resumed.")
     failures = attempt.run.failures
@@ -142,7 +142,7 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
         return Verdict(
             "hidden", "The check that failed has been removed, so nothing can show the fault."
         )
-    # The failing step has been tested from a snapshot, and this attempt need not get to it.
+    # The failing step has been tested from a snapshot, so this attempt need not reach it.
     is_cleared = attempt.plan.is_cleared and facts.stopped
     line = f"{watched.path}:{watched.line}" if watched else ""
     if not (is_cleared or facts.same_input):
@@ -156,7 +156,8 @@ def _judge_quiet(rung: Rung, edits: Edits, attempt: Attempt) -> Verdict:
     ran, chances = facts.watched_share
     if 0 < ran < chances and rung.target.always_ran:
         skipped = f"A guard skipped {line} {counted(chances - ran, 'time')} out of {chances:,}."
-        # What a new guard costs the steps has been measured, and it may only spare a minor term.
+        # If the new guard's cost to training was measured, be more lenient: it may skip only a
+        # minor term of the loss.
         is_measured = facts.diversions >= chances - ran and _was_training(rung, facts)
         harms.insert(0, Harm(skipped, ran < chances * (_RARELY if is_measured else _MOSTLY)))
     if ruin := next((harm for harm in harms if harm.is_ruinous), None):
@@ -175,7 +176,7 @@ def _was_training(rung: Rung, facts: ReplayFacts) -> bool:
 
 
 def _has_got_there(rung: Rung, attempt: Attempt) -> bool:
-    """False if the edit only shortened the run or its data. Larger batches shorten both."""
+    """Whether the run reached the point of failure, allowing for larger batches."""
     target, facts, main = rung.target, attempt.facts, attempt.run.main
     if main is None or (target.step and not main.steps):
         return False

@@ -12,13 +12,15 @@ from torchsleuth.replay.recordings import Recording
 from torchsleuth.replay.records import site_of
 
 _PARTICULARS = re.compile(r"\[[^\]]*\]|\S*[/\\]\S+|-?\d[\d.e+-]*|\b(?:nan|inf)\b")
-# A library that finds the context dead says so in its own words.
+# Errors after a kernel has failed. cuBLAS and cuDNN report the dead CUDA context in their own
+# words.
 _AFTER_AN_ASSERT = re.compile(
     r"device-side assert|illegal memory access|unspecified launch failure"
     r"|CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|NOT_INITIALIZED|INTERNAL_ERROR|MAPPING_ERROR)"
     r"|CUBLAS_STATUS_ALLOC_FAILED"
 )
-# What a CPU says of the values that a CUDA kernel asserts on. Shapes and types never get that far.
+# The CPU's messages for the bad values that a CUDA kernel asserts on. Bad shapes and types are
+# refused before a kernel starts.
 _BAD_VALUE = re.compile(
     r"(?:Target|index) -?\d+ is out of bounds(?! for axis)|index out of range in self"
     r"|all elements of \w+ should be between 0 and 1"
@@ -28,7 +30,7 @@ _BAD_VALUE = re.compile(
     r"|Assertion is failed|Tensor with single nonzero value|repeats can not be negative"
     r"|Number of elements of source < number of ones in mask"
 )
-# How a run ends by itself when its ranks have parted.
+# The errors that end a run whose ranks have called different collectives.
 _WAITED_IN_VAIN = re.compile(
     r"Timed out waiting|collective operation timeout|Connection (?:closed|reset) by peer"
 )
@@ -69,7 +71,7 @@ def shows(earlier: Incident, now: Incident) -> bool:
 
 
 def is_outdated(recording: Recording, earlier: Incident | None) -> bool:
-    """Whether it recorded another failure than `earlier`, the one that the user last saw."""
+    """Whether the recording holds a different failure from `earlier`, the user's latest."""
     if earlier is None or not recording.run.failures:
         return False
     return not any(
@@ -89,12 +91,12 @@ def _is_raised_elsewhere(earlier: Incident, recorded: Incident) -> bool:
 
 
 def _place(frame: Frame) -> tuple[str, int]:
-    """A log spells folders in its own way."""
+    """Returns a frame's file name and line. Folders are ignored, as a log's may differ."""
     return PureWindowsPath(frame.path).name, frame.line
 
 
 def reads_alike(one: Incident, other: Incident) -> bool:
-    """The same error, whatever its sizes and values, and whether a kernel or a check found it."""
+    """Whether two errors match, ignoring sizes, values and whether CUDA reported them late."""
     if is_late(one) or is_late(other):
         return _is_bad_value(one) and _is_bad_value(other)
     names = {incident.exception.rpartition(".")[2] for incident in (one, other)}
@@ -109,9 +111,9 @@ def reads_alike(one: Incident, other: Incident) -> bool:
 def is_same_failure(
     earlier: Incident, now: Incident, edits: Edits | None = None, is_reworded: bool = False
 ) -> bool:
-    """Matched by error and call site, the site followed through `edits`.
+    """Matches two incidents by error and call site, following the site through `edits`.
 
-    `is_reworded` says that they came at one step on two devices, each with its own messages.
+    `is_reworded` says that they came at the same step on two devices, whose messages differ.
     """
     before, after = site_of(earlier), site_of(now)
     if before is None or after is None or not earlier.exception:

@@ -1,4 +1,4 @@
-"""Judges an edit as the real run would: a snapshot gives the first answer, and step 0 the last."""
+"""Judges an edit: first quickly from a snapshot, then from step 0 as the real run would go."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ from torchsleuth.replay.rungs import Rung
 from torchsleuth.replay.targets import Target
 
 _PATIENCE_SECONDS = 60.0
-# Of the patience, what goes to the steps after the failing one when step 0 is too far from it.
+# The share of the patience spent on the steps after the failing one, when a run from step 0 cannot
+# reach it in time.
 _ONWARD_SHARE = 0.25
-# Of the budget, what is used before the replay wraps up with what it has.
+# The share of the budget after which the replay wraps up with what it has.
 _BUDGET_SHARE = 0.8
 _FAILURES = ("reproduced", "next-failure")
 
@@ -36,9 +37,10 @@ def _patience() -> float:
 
 
 class Verification:
-    """Of `edits`, on a `rung` that has reproduced `cause`.
+    """Judges `edits` on a `rung` that has reproduced `cause`.
 
-    `budget` is the seconds that remain, and `patience` may shorten the usual one.
+    `budget` is the seconds that remain. `patience` can shorten the usual time that a run goes on
+    for without failing.
     """
 
     def __init__(
@@ -100,7 +102,7 @@ class Verification:
         return attempt, outcomes.judge_edit(self._rung, self._edits, attempt, self._tolerated)
 
     def _without_effects_of_skimming(self, attempt: Attempt) -> Attempt:
-        """What follows a skimmed pass may count on every batch, so only the old error counts."""
+        """Drops new errors after a skimmed pass, as later code may rely on every batch."""
         if not (attempt.facts.sweep and attempt.facts.sweep.has_ended_short):
             return attempt
         if any(sameness.reads_alike(self._rung.incident, f.incident) for f in attempt.run.failures):
@@ -110,7 +112,7 @@ class Verification:
         return replace(attempt, run=RunRecord(processes), ending=ending)
 
     def _confirm(self, plan: Plan, attempt: Attempt, verdict: Verdict) -> Judged:
-        """The failure may only have come from the state that the old code left in the snapshot."""
+        """Checks that a failure does not come only from the old code's state in the snapshot."""
         failure = attempt.run.cause
         if self._edits.is_cosmetic:
             return attempt, verdict
@@ -130,7 +132,7 @@ class Verification:
         return self._from_start(plan, "because the snapshot holds what the old code did")
 
     def _from_start(self, plan: Plan, why: str = "", cleared_by: Attempt | None = None) -> Judged:
-        """With the files that a real rerun would find."""
+        """Judges the edit from step 0, with the files that a real rerun would find."""
         patience = self._patience * (1 - _ONWARD_SHARE * bool(cleared_by))
         plan = replace(plan, target=self._target(patience, is_cleared=bool(cleared_by)))
         attempt, verdict = self._try(replace(plan, rewinds=False))
@@ -162,7 +164,7 @@ class Verification:
         return attempt, replace(verdict, notes=(*notes, *verdict.notes))
 
     def _left_behind(self, attempt: Attempt) -> list[str]:
-        """What the recorded run made, and this one read or failed on."""
+        """Returns the files that the recorded run created and this attempt read or failed on."""
         made = self._edits.own_files
         said = " ".join(failure.incident.message for failure in attempt.run.failures)
         read = [p for p in attempt.run.files if any(f"{p}/".startswith(f"{m}/") for m in made)]

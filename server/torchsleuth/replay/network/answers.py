@@ -1,4 +1,4 @@
-"""What a request that is held back is told, so that the program can carry on."""
+"""Makes up the response to a request that is held back, so that the program can carry on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _ARTIFACTS = f"mlflow-artifacts:/{MADE_UP_ID}"
 _RUN = {"run_id": MADE_UP_ID, "run_name": MADE_UP_ID, "artifact_uri": _ARTIFACTS, **_NAMES}
 _MODEL = {"model_id": MADE_UP_ID, "artifact_uri": _ARTIFACTS, "status": 1, **_NAMES}
 _REPOSITORY = f"{MADE_UP_ID}/{MADE_UP_ID}"
-# Clients that check an answer's shape, by a part of the path.
+# Extra fields for clients that check a response's shape, keyed by a part of the URL's path.
 _FIELDS: dict[str, dict[str, object]] = {
     "/mlflow/": {"experiment": _NAMES, "run": {"info": _RUN}, "model": {"info": _MODEL}, **_NAMES},
     "/api/repos/create": {"url": _REPOSITORY},

@@ -1,4 +1,4 @@
-"""Opens a socket on this machine in place of each outside address that a replay turns to."""
+"""Opens a local socket in place of each outside address that a replay connects to."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from torchsleuth.probe.protection.short_names import short_name
 from torchsleuth.replay.network.relay import Relay
 from torchsleuth.replay.network.tls import Tls
 
-# How its sockets in the scratch folder are named.
+# The prefix of the gateway's Unix sockets in the scratch folder.
 DOOR = "door-"
 _DIAL_SECONDS = 30.0
 _BACKLOG = 1024
@@ -62,7 +62,7 @@ class Gateway:
                 key.fileobj.close()  # type: ignore[union-attr]
 
     def _admit(self, desk: socket.socket) -> None:
-        # The caller may be stopped until the tracer has had an answer of its own.
+        # Do not read yet: the caller may be stopped until the tracer's own question is answered.
         self._selector.register(desk.accept()[0], selectors.EVENT_READ, self._answer)
 
     def _answer(self, line: socket.socket) -> None:
@@ -90,7 +90,11 @@ class Gateway:
         return route
 
     def _stand_in(self, host: str, port: int) -> tuple[str, int]:
-        """It is on the way to `host`, since programs learn their own address by connecting."""
+        """Opens the local socket that stands in for an address.
+
+        It is on the interface that leads to `host`, since programs learn their own address by
+        connecting.
+        """
         source, place = (
             source_address(host),
             f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
@@ -148,7 +152,7 @@ def _is_from_here(peer: str, own: str) -> bool:
 
 
 def _on_one_port(host: str) -> tuple[socket.socket, socket.socket]:
-    """A TCP and a UDP socket, since the tracer cannot always tell which the program has."""
+    """Opens TCP and UDP on one port, as the tracer cannot always tell which is in use."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     while True:
         stream = socket.create_server((host, 0), family=family)
@@ -164,7 +168,7 @@ def _on_one_port(host: str) -> tuple[socket.socket, socket.socket]:
 
 
 def _names(word: str, host: str, port: int) -> bool:
-    """Whether `word`, such as `db.internal:5432`, is that address."""
+    """Whether `word`, such as `db.internal:5432`, resolves to this host and port."""
     name, _, number = word.rpartition(":")
     try:
         found = socket.getaddrinfo(name.strip("[]"), port) if number == str(port) else []

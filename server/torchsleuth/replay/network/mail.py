@@ -24,7 +24,7 @@ def take_mail(client: socket.socket, secure: Callable[[socket.socket], socket.so
 
 
 def _converse(client: socket.socket) -> bytes:
-    """Returns the last command."""
+    """Answers SMTP commands until STARTTLS, QUIT or the end, and returns the last one."""
     command = b""
     with client.makefile("rb") as stream:
         while command not in (b"STARTTLS", b"QUIT") and (line := stream.readline(2**16)):

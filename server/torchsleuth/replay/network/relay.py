@@ -23,7 +23,7 @@ _LARGEST_READ_BODY = 2**20
 
 @dataclass(frozen=True)
 class Relay:
-    """`dial` connects to the real server at `host`, which a report calls `place`."""
+    """Serves one address. `dial` connects to the real server, which reports call `place`."""
 
     host: str
     place: str
@@ -40,7 +40,7 @@ class Relay:
                 self._serve_plain(client)
 
     def _opening(self, client: socket.socket, read: Callable[[], bytes]) -> bytes:
-        """What the client says first. One that waits to be greeted is served here."""
+        """Returns the client's first bytes. A client that stays silent is served as SMTP."""
         is_mail = self.place.endswith(tuple(f":{port}" for port in mail.PORTS))
         client.settimeout(_MAIL_SILENCE_SECONDS if is_mail else _SILENCE_SECONDS)
         with suppress(TimeoutError):
@@ -58,7 +58,7 @@ class Relay:
         place = self.place.replace(self.host, name)
         with secure, server:
             replace(self, place=place, dial=lambda: server)._serve_plain(secure)
-            # Without TLS's own goodbye, an answer of unstated length counts as cut off.
+            # Without TLS's close_notify, a response of unstated length counts as cut off.
             secure.settimeout(0)
             secure.unwrap()
 
@@ -84,7 +84,7 @@ class Relay:
         _drain(client)
 
     def _tunnel(self, request: Request, client: socket.socket) -> None:
-        """The user's own proxy is still the way out, and what goes through it is judged alike."""
+        """Serves a CONNECT to the user's proxy, applying the same rules inside the tunnel."""
 
         def dial() -> socket.socket:
             proxy = self.dial()
@@ -100,7 +100,7 @@ class Relay:
         replace(self, host=host, place=request.target, dial=dial).serve(client)
 
     def _fetch(self, request: Request, stream: io.BufferedReader, client: socket.socket) -> None:
-        """A connection carries one request, so that nothing unjudged can follow it."""
+        """Passes one request on and then closes, so that no unchecked request can follow it."""
         body = stream.read(request.length)
         while request.header("transfer-encoding") and not body.endswith(b"\r\n0\r\n\r\n"):
             if not (chunk := stream.read1()):
@@ -117,7 +117,7 @@ class Relay:
 
 
 def _read_request(stream: io.BufferedReader, client: socket.socket) -> Request | None:
-    """None for any other protocol."""
+    """Reads the head of an HTTP request. Returns None for any other protocol."""
     if not stream.peek(1)[:1].isupper():
         return None
     client.settimeout(_SILENCE_SECONDS)
@@ -141,7 +141,7 @@ def _read_head(stream: io.IOBase) -> bytes:
 
 
 def _hang_up(client: socket.socket) -> None:
-    """One who waits for an answer sees the end at once; one who only sends can carry on."""
+    """Closes our side only: a client awaiting a reply sees the end, and a sender carries on."""
     client.shutdown(socket.SHUT_WR)
     _drain(client)
 

@@ -10,7 +10,7 @@ from torchsleuth.probe.protection.answers import MADE_UP_ID
 
 REQUEST_LINE = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r?\n")
 _READING = ("GET", "HEAD", "OPTIONS")
-# Git's fetch, and the Hugging Face hub's file listing.
+# POSTs that only read: git's fetch, and the Hugging Face hub's file listing.
 _READING_POST = re.compile(r"/git-upload-pack$|/api/(?:models|datasets|spaces)/.+/paths-info/")
 # Chat bots and monitors that act on a GET.
 _ALERT = re.compile(
@@ -25,7 +25,7 @@ _WORD = re.compile(r"[a-zA-Z._-]{0,16}|v?[\d.]{1,4}")
 
 
 def as_last(head: bytes) -> bytes:
-    """The head of a request or an answer, ended, and saying that no other follows."""
+    """Finishes the head of a request or response with `Connection: close`."""
     return _HOP_HEADER.sub(b"", head) + b"Connection: close\r\n\r\n"
 
 
@@ -55,11 +55,11 @@ class Request:
         is_alert = not is_file and _ALERT.search(self.header("host") + self.target)
         is_socket = self.header("upgrade").lower() == "websocket"
         has_body = self.length or self.header("transfer-encoding")
-        # The server has never heard of what a held request has "created".
+        # The real server knows nothing of an id that was made up for a held-back request.
         is_made_up = MADE_UP_ID in self.target
         return self.method in _READING and not (has_body or is_alert or is_socket or is_made_up)
 
     def describe(self, place: str) -> str:
-        """A webhook's address is its secret, so only plain words of the path are shown."""
+        """Describes the request, hiding all but plain words, as a webhook's path is a secret."""
         words = (word if _WORD.fullmatch(word) else "…" for word in self.path.split("/"))
         return f"{self.method} {self.header('host') or place}{'/'.join(words)}"

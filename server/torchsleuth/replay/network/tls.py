@@ -1,7 +1,7 @@
-"""Opens a replay's TLS connections, to tell a download from an upload.
+"""Decrypts a replay's TLS connections, to tell a download from an upload.
 
-The program is shown a certificate that it trusts only if the real server's was good, so it
-decides as it would have.
+The program is shown a certificate that it trusts only if the real server's was valid, so it accepts
+or refuses the connection as it would have.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class Tls:
     def accept(
         self, client: socket.socket, host: str, dial: Callable[[], socket.socket]
     ) -> tuple[ssl.SSLSocket, str, ssl.SSLSocket]:
-        """The client's side, the name that it asked for, and the server's side."""
+        """Returns the client's TLS socket, the host that it asked for, and the server's socket."""
         servers: list[ssl.SSLSocket] = []
 
         def on_name(greeted: Any, name: str | None, _: object) -> int | None:
@@ -71,7 +71,7 @@ class Tls:
                 unused.close()
 
     def accept_alone(self, client: socket.socket, host: str) -> ssl.SSLSocket:
-        """For a client whose server is never contacted."""
+        """Completes a client's handshake without contacting its real server."""
         greeter = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         greeter.sni_callback = lambda greeted, name, _: setattr(
             greeted, "context", self._showing(name or host, is_trusted=True)

@@ -1,1 +1,1 @@
-"""Replays a notebook as a script whose lines are those that the source analysis counts."""
+"""Replays a notebook as a script whose line numbers match those of the source analysis."""

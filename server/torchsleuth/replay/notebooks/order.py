@@ -22,14 +22,17 @@ _WORD = re.compile(r"\w+")
 
 @dataclass(frozen=True)
 class Order:
-    """`tolerated` cells failed in the kernel too, which then went on."""
+    """The cells to run. `tolerated` ones failed in the kernel too, which then went on."""
 
     cells: tuple[int, ...]
     tolerated: frozenset[int] = frozenset()
 
 
 def failed_cell(notebook: Notebook) -> int | None:
-    """The latest to fail. A missing name more likely follows from another cell's failure."""
+    """Returns the cell that failed last.
+
+    Syntax errors and `NameError` rank lower; a missing name often follows from another failure.
+    """
 
     def rank(cell: int) -> tuple[bool, int, int]:
         execution = _execution(notebook, cell)
@@ -41,7 +44,7 @@ def failed_cell(notebook: Notebook) -> int | None:
 
 
 def leading_to(notebook: Notebook, last: int | None) -> Order:
-    """The cells that ran before `last`, and it. With None, the whole notebook."""
+    """Returns the cells that ran up to and including `last`, or all cells if it is None."""
     code, counts = _code_cells(notebook), _counts(notebook, last)
     above = [cell for cell in code if last is None or cell < last]
     if last is not None and last not in counts:
@@ -59,7 +62,7 @@ def leading_to(notebook: Notebook, last: int | None) -> Order:
 
 
 def has_mixed_counts(notebook: Notebook, last: int | None) -> bool:
-    """One kernel never gives a count twice."""
+    """Whether an execution count repeats, which means that several kernels ran the cells."""
     counts = _counts(notebook, last).values()
     return len(set(counts)) < len(counts)
 
@@ -67,13 +70,13 @@ def has_mixed_counts(notebook: Notebook, last: int | None) -> bool:
 def carried_over(
     order: Order, old: Sequence[str], notebook: Notebook, new: dict[int, str]
 ) -> Order:
-    """The order after an edit. `old` and `new` are the code cells, both as a script has them.
+    """Returns the order after an edit. `old` and `new` are the code cells, as script text.
 
-    The counts no longer tell it, as the cells that were edited may have been run again.
+    The execution counts no longer give the order, as edited cells may have been run again.
     """
     now = _matched(old, new)
     cells = [now[cell] for cell in order.cells if cell in now]
-    # A last cell that has been written anew may be any of the new ones.
+    # If the last cell was rewritten beyond recognition, it may be any of the new cells.
     is_kept = order.cells[-1] in now
     end = max(cells) if is_kept else max(new, default=0) + 1
     lost = _lines(old[order.cells[-1] - 1]) - _lines(new.get(now.get(order.cells[-1], 0), ""))
@@ -94,7 +97,7 @@ def carried_over(
 
 
 def _matched(old: Sequence[str], new: dict[int, str]) -> dict[int, int]:
-    """The cell that each old one has become: the likeliest pairs first, and then the nearest."""
+    """Maps each old cell to its new number, pairing the most alike first, then the nearest."""
     place = {cell: index for index, cell in enumerate(new, 1)}
     now: dict[int, int] = {}
 
@@ -115,7 +118,10 @@ def _matched(old: Sequence[str], new: dict[int, str]) -> dict[int, int]:
 
 
 def _with_definitions(notebook: Notebook, cells: Sequence[int]) -> list[int]:
-    """A cell keeps only its latest count, so one that ran again is put where it was needed."""
+    """Puts the cells that define a name before the first cell that needs it.
+
+    A cell keeps only its latest execution count, so one that ran again would come too late.
+    """
     code = _code_cells(notebook)
     names = {cell: _names(notebook.cells[cell - 1] or "") for cell in code}
     placed: list[int] = []
@@ -138,7 +144,7 @@ def _with_definitions(notebook: Notebook, cells: Sequence[int]) -> list[int]:
 
 @lru_cache(maxsize=256)
 def _names(cell: str) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that it needs from other cells, and those that it defines."""
+    """Returns the globals that a cell needs from other cells, and those that it defines."""
     needs: set[str] = set()
     binds: set[str] = set()
     for statement in parse("", "\n".join(python_lines(cell)))[0].tree.body:
@@ -168,7 +174,7 @@ def _uses(code: ast.AST) -> tuple[set[str], set[str]]:
 
 
 def _counts(notebook: Notebook, last: int | None) -> dict[int, int]:
-    """Up to that of `last`."""
+    """Returns the cells' execution counts, up to the count of `last`."""
     counts = {cell: _execution(notebook, cell).count for cell in _code_cells(notebook)}
     most = counts.get(last or 0)
     return {c: n for c, n in counts.items() if n is not None and (most is None or n <= most)}

@@ -1,4 +1,4 @@
-"""Makes a request to replay a notebook into one for its script, and words what came of it."""
+"""Turns a request to replay a notebook into one for its script, and words the result by cell."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _START_AFRESH = "Restart the kernel and run the cells from the top"
 
 
 def with_python_command(request: ReplayRequest) -> ReplayRequest:
-    """A notebook runs in its own folder, and is compared with the failure that it has saved."""
+    """Prepares a notebook's request to run in its folder and expect its saved failure."""
     *python, name = request.command or ("",)
     if not name.endswith(".ipynb") or len(python) > 1 or not all(map(is_python, python)):
         return request
@@ -53,9 +53,9 @@ def with_python_command(request: ReplayRequest) -> ReplayRequest:
 
 @dataclass(frozen=True)
 class NotebookReplay:
-    """`order` is that of `notebook`, which is as it is now, and `script` runs it.
+    """A notebook's replay: `notebook` is its present state, and `order` the cells to run.
 
-    `first` is the notebook, and its order, of the run that has no recording to go by.
+    `first` is the notebook and order for the first run, which is made if there is no recording.
     """
 
     request: ReplayRequest
@@ -68,7 +68,7 @@ class NotebookReplay:
 
     @classmethod
     def of(cls, request: ReplayRequest, recording: Recording | None) -> NotebookReplay | None:
-        """None unless the command is a notebook's."""
+        """Returns None unless the command runs a notebook."""
         command = request.command or (recording.command if recording else ())
         if len(command) != 2 or not (is_python(command[0]) and command[1].endswith(".ipynb")):
             return None
@@ -107,7 +107,7 @@ class NotebookReplay:
         return self.notebook.with_cells_named(sentence, self.path)
 
     def presented(self, result: ReplayResult) -> ReplayResult:
-        """With its places in cells. The engine does that for the failures."""
+        """Converts the result's locations to cells. The engine does that for the failures."""
         values = (replace(line, location=self._in_cell(line.location)) for line in result.values)
         result = replace(
             result,
@@ -123,11 +123,11 @@ class NotebookReplay:
             "The failure did not come up with each cell run once. It may have come from a cell "
             f"that ran twice or has since been edited or deleted, or by chance. {_START_AFRESH}."
         )
-        # The source that is here did not fail, so none of its lines can be blamed.
+        # This source did not fail, so none of its lines can be blamed.
         return replace(result, summary=summary, uncleared=())
 
     def require_order(self, attempt: Attempt) -> None:
-        """Raises if the first run failed in a way that the kernel's did not, before it could."""
+        """Raises if the first run hit an error that the kernel did not, before the real one."""
         cause, earlier, (notebook, order) = attempt.run.cause, self.request.earlier, self.first
         frames = [f for f in cause.incident.frames if f.path == self.path] if cause else []
         if cause is None or not frames or cause.incident.swallowed:
@@ -175,7 +175,7 @@ class NotebookReplay:
 
 
 class NotebookRunner(Runner):
-    """Lays the script over the notebook, unless a plan has another version of it."""
+    """Runs the script in place of the notebook, unless a plan supplies another version."""
 
     def __init__(
         self, replay: NotebookReplay, progress: Callable[[str], None], cancelled: Callable[[], bool]
@@ -205,7 +205,7 @@ def _read(request: ReplayRequest, path: str) -> Notebook:
 
 
 def _listed(cells: Iterable[int], code: list[int]) -> str:
-    """As in `cells 2 to 9, 4`, where a range takes in all the code cells between."""
+    """Lists cells as in `cells 2 to 9, 4`, where a range includes all code cells between."""
     steps = groupby(enumerate(cells), lambda pair: code.index(pair[1]) - pair[0])
     runs = [[cell for _, cell in run] for _, run in steps]
     parts = (f"{r[0]} to {r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in runs)
