@@ -1,4 +1,4 @@
-"""argparse: an option has the value that the command gives it, or else its marked default."""
+"""Models argparse. An option takes its value from the command, or else from its default."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ def _parse(call: Invocation) -> Value:
 
 
 def _typed(call: Invocation, words: list[Word]) -> Iterator[tuple[str, Value]]:
-    """What the command sets, by destination."""
+    """Yields the destination and value of each option that the command line sets."""
     options = {
         getattr(flag, "value", ""): option
         for key, option in call.instance.attributes.items()
@@ -150,7 +150,8 @@ def _typed(call: Invocation, words: list[Word]) -> Iterator[tuple[str, Value]]:
         if spelled in options:
             given.append((options[spelled], flag.values))
             continue
-        # It may be cut short, negated, or joined to its value.
+        # The flag may be an option abbreviated, negated or joined to its value, so make each option
+        # that it could be unknown.
         for name, option in options.items():
             is_short = len(name) == 2 and spelled[1] != "-" and name[1] in spelled
             if is_short or name.startswith(spelled) or spelled == f"--no-{name[2:]}":

@@ -41,7 +41,7 @@ def _state_dict(call: Invocation) -> Value:
 
 @method("load_state_dict", signature="state_dict, strict")
 def _load_state_dict(call: Invocation) -> Value:
-    if type(call.receiver) is not Instance:  # It was reached through the class.
+    if type(call.receiver) is not Instance:  # Called on the class, not on an instance.
         return Unknown()
     call.record("Module.load_state_dict", own=Operand(_state(call), call.instance.span))
     module_tree.change_tensors(

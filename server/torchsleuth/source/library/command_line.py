@@ -1,4 +1,4 @@
-"""The arguments that a run gave its script, where they are known, each with its place."""
+"""Reads the command-line arguments of a run, keeping where each one is written."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 @dataclass(frozen=True)
 class Word:
-    """`text` stands in the file at a line from 1 and a column from 0."""
+    """A word of a command and its position in a file. Lines count from 1, columns from 0."""
 
     text: str
     file: ConfigFile
@@ -48,7 +48,7 @@ class Word:
         return Text(word.text, word.origins(key)) if word else Unknown(key)
 
     def as_value(self, key: str) -> Value:
-        """Read as YAML."""
+        """Parses the word as a YAML value."""
         word = self._expanded()
         if word is None or not word.text or re.match(r"[^\[{\"']*[,(]", word.text):
             return Unknown(key)  # Hydra sweeps over `1,2` and `range(1, 3)`.
@@ -56,7 +56,10 @@ class Word:
         return read_part(word.file, text, (word.line, word.column), key)
 
     def _expanded(self) -> Word | None:
-        """A shell's variable is followed if the script sets it once, to a plain word."""
+        """Removes quotes and expands a shell variable, or returns None if it cannot.
+
+        A variable is expanded only if the script sets it once, to a plain word.
+        """
         if self.file.path == COMMAND_LINE:
             return self
         word = self.cut(1, -1) if re.fullmatch("([\"']).*\\1", self.text) else self
@@ -70,14 +73,14 @@ class Word:
 
 @dataclass(frozen=True)
 class Flag:
-    """`name` has no leading dashes, and underscores for its hyphens."""
+    """An option and its values. `name` is normalised: `--batch-size` becomes `batch_size`."""
 
     name: str
     word: Word
     values: tuple[Word, ...]
 
     def as_value(self) -> Value:
-        """One that has no value is a switch."""
+        """Parses the flag's values. A flag without any is a switch, whose value is unknown."""
         key = f"--{self.name}"
         if not self.values:
             return Unknown(self.name)
@@ -107,7 +110,7 @@ def assignments_in(words: list[Word]) -> Iterator[tuple[Word, Word]]:
 
 
 def words_given(call: Invocation) -> list[Word] | None:
-    """None if it is not known how the script was started."""
+    """The script's arguments, or None if it is not known how it was started."""
     machine = call.machine
     script = next((m.path for m in machine.modules.values() if m.is_main), None)
     if script is None:
@@ -116,7 +119,10 @@ def words_given(call: Invocation) -> list[Word] | None:
 
 
 def words_for(script: str, text_of: Callable[[str], str | None]) -> list[Word] | None:
-    """From the command, or from the one line of a shell script that it names."""
+    """Finds the arguments that the run's command passes to `script`.
+
+    If the command runs a shell script, they come from the only line in it that starts `script`.
+    """
     if (text := text_of(COMMAND_LINE)) is None:
         return None
     file = ConfigFile(COMMAND_LINE, text)
@@ -162,7 +168,7 @@ def _shell_commands(file: ConfigFile) -> Iterator[list[Word]]:
 
 
 def overriding(call: Invocation, key: str, value: Value, declared: Span | None) -> Value:
-    """Records that the command sets the key, which the project has at `declared`."""
+    """Records that the command overrides `key`, which the project declares at `declared`."""
     if type(value) is not Unknown:
         operands = {"key": Operand(Text(key), declared or call.span)}
         call.machine.record("config.override", call.span, operands, value)

@@ -43,7 +43,7 @@ _DEEPEST = 5
 
 
 def _decorator(call: Invocation, *positional: Value, **keywords: Value) -> Value:
-    """One that gives its function these arguments."""
+    """Returns a decorator that binds these arguments to the function it decorates."""
     given = Arguments.of(call.span, *positional, **keywords)
     return Bound(Library("torchsleuth.bind"), tuple(given.positional), given.keywords)
 
@@ -76,7 +76,7 @@ def _click_option(call: Invocation) -> Value:
 
 
 def _like(typed: Value, default: Value | None) -> Value:
-    """The library converts a word to the declared type, for which only the default speaks."""
+    """Converts a command-line value to the declared type, inferring that from the default."""
     old = collections.content_of(default) if default else typed
     if type(old) is Sequence and type(typed) in (Number, Sequence):
         return Sequence.of(typed.items if type(typed) is Sequence else [typed], old.kind)
@@ -93,7 +93,7 @@ def _from_signature(call: Invocation) -> Value:
 
 
 def _flags(call: Invocation) -> Given:
-    """A switch makes its setting unknown, however it is negated."""
+    """The command's flags by name. A switch such as `--no-x` makes the setting `x` unknown."""
     given = {flag.name: flag.as_value() for flag in flags_in(words_given(call) or [])}
     return given | {
         re.sub(r"\bno_?", "", n): Unknown() for n, v in given.items() if type(v) is Unknown
@@ -103,7 +103,10 @@ def _flags(call: Invocation) -> Given:
 def _filled(
     call: Invocation, target: Value, given: Given, key: Key, base: Instance | None = None
 ) -> Value:
-    """Calls a function or builds a dataclass. `base` holds the defaults of a nested one."""
+    """Calls a function or dataclass with the given settings and its own defaults.
+
+    For a nested dataclass, `base` is the instance that holds the defaults.
+    """
     arguments = Arguments(call.span)
     defaults: dict[str, Operand | None] = {}
     if type(target) is Function:

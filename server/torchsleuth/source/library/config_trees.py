@@ -16,7 +16,8 @@ from torchsleuth.source.workspace import Workspace
 
 Key = tuple[str, ...]
 
-# In `Unknown.views`: the key that an interpolation names in vain, and the one that is most like it.
+# A key of `Unknown.views`, for an interpolation that names a missing key. It holds the message, the
+# missing key and the closest existing one.
 DANGLING = "<dangling>"
 _REFERENCE = re.compile(r"\$\{\s*(\.*)(\w[\w.\[\]-]*)\s*\}")
 _LONGEST_CHAIN = 8
@@ -58,7 +59,7 @@ def nested(key: Key, value: Value) -> Value:
 
 
 def child(tree: Value | None, part: str) -> Value | None:
-    """None if it is sure to be absent."""
+    """Returns the child called `part`, or None if it is sure to be absent."""
     if type(tree) is Mapping:
         found = next((item for key, item in tree.entries.items() if str(key) == part), None)
         return found or tree.rest
@@ -74,7 +75,7 @@ def select(tree: Value | None, key: Key) -> Value | None:
 
 
 def updated(tree: Value | None, key: Key, value: Value | None) -> Value:
-    """With None, the key is taken out."""
+    """Returns the tree with `value` merged in at `key`. A `value` of None removes the key."""
     if not key:
         return merged(tree, value or Unknown())
     part, inner = key[0], key[1:]
@@ -112,7 +113,10 @@ def unresolved(call: Invocation, config: Value) -> Value:
 
 
 def resolved(call: Invocation, tree: Value, *, is_final: bool) -> Value:
-    """Unless it `is_final`, it may yet be merged with another."""
+    """Resolves the tree's interpolations.
+
+    Unless `is_final`, it may yet be merged with another tree, so those that name a container stay.
+    """
     return _Resolver(call, tree, is_final).resolve(tree, (), 0)
 
 
@@ -159,7 +163,10 @@ class _Resolver:
         return Text(_REFERENCE.sub(lambda _: str(texts.pop(0)), template), value.origins)
 
     def _is_assigned(self, name: str) -> bool:
-        """OmegaConf interpolates at each read, by when the program may have set the key."""
+        """Whether the project may assign to a key of this name.
+
+        OmegaConf interpolates on each read, so an assignment would change the result.
+        """
         ask, word = self._call.machine.reader.ask, re.escape(name)
         setting = re.compile(
             rf"""(?<!\bself)\.{word} *[-+*/]*=(?!=)|["']{word}["']\] *[-+*/]*=(?!=)"""

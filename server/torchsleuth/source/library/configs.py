@@ -39,17 +39,18 @@ MAX_VALUES = 4000
 _MAX_DEPTH = 12
 _MAX_OPEN_BRACKETS = 40
 _BRACKET = re.compile(r"[][{}]")
-# YAML also ends lines at these, so its places would not be the editor's.
+# YAML treats these as line ends too, which would make its positions differ from the editor's.
 _ODD_LINE_END = re.compile("[\x85\u2028\u2029]")
 _ANCHOR = re.compile(r"&\S+ +(?=[^\s#])")
 SUFFIXES = (".json", ".yaml", ".yml")
 MISSING = "???"
-# In `Unknown.views`: the text of a value that is yet to be filled in; why a file cannot be read.
+# Keys of `Unknown.views`: the text of an unresolved `${...}` or `???`, and the reason that a file
+# cannot be parsed.
 TEMPLATE, _BROKEN = "<template>", "<broken>"
 
 
 class ConfigFile(TextFile):
-    """Its nodes count columns in characters. `keys` has the key of each value's node."""
+    """A config file. Columns count characters; `keys` maps a value's node to its key's span."""
 
     def __init__(self, path: str, text: str) -> None:
         super().__init__(path, text)
@@ -57,16 +58,16 @@ class ConfigFile(TextFile):
         self.keys: dict[ast.AST, Span] = {}
 
     def origins(self, key: str, start: tuple[int, int], end: tuple[int, int]) -> Origins:
-        """For the value between two places, each a line from 1 and a column from 0."""
+        """The origins of a value between two positions. Lines count from 1, columns from 0."""
         place = ast.Constant(None, lineno=start[0], col_offset=start[1])
         place.end_lineno, place.end_col_offset = end
         return (Origin(self.span(place), "config", key),)
 
 
 class _YamlReader:
-    """JSON is read as YAML, which tells where each value is.
+    """Reads YAML with the position of each value. JSON is read as YAML to get positions too.
 
-    `text` is the part of the file that starts at `start`, a line from 1 and a column from 0.
+    `text` is the part of the file that begins at `start`. Lines count from 1, columns from 0.
     """
 
     def __init__(
@@ -96,7 +97,7 @@ class _YamlReader:
             return Unknown()
 
     def _broken(self, error: Any) -> Value:
-        """What was left open is at fault, and not the later line that shows it."""
+        """Describes a syntax error. An unclosed bracket or quote is blamed where it opens."""
         is_open = re.search("flow|quoted|simple key", error.context or "")
         mark = (is_open and error.context_mark) or error.problem_mark
         return _unreadable(self._file, mark.line + 1, mark.column, error.problem)
@@ -169,14 +170,14 @@ def _unreadable(file: ConfigFile, line: int, column: int, problem: str) -> Value
 
 
 def read_part(file: ConfigFile, text: str, start: tuple[int, int], key: str) -> Value:
-    """A value that is spelled as in YAML, somewhere on one line."""
+    """Parses YAML text that begins at position `start` in the file."""
     return _YamlReader(file, text, start, numbers_as_json=True).read(key)
 
 
 def refuse(
     call: Invocation, span: Span, message: str, name: str = "", meant: str = "", sure: bool = True
 ) -> None:
-    """Records that the config cannot be used. `name` is wrong at the span, perhaps for `meant`."""
+    """Records a config error at `span`. `name` is the wrong key, and `meant` a likely fix."""
     texts = {"message": message, "name": name, "meant": meant}
     operands = {key: Operand(Text(text), span) for key, text in texts.items()}
     attempts = (scope.span.node for scope in call.machine.context.within("try"))
@@ -186,14 +187,14 @@ def refuse(
 
 
 def announce(call: Invocation, tree: Value) -> Value:
-    """Records the settings that the program has been given, and hands them to it."""
+    """Records that the program has read a config, and returns it in mutable form."""
     if type(tree) is Mapping:
         call.machine.record("config.read", call.span, {}, tree)
     return call.machine.thaw(tree)
 
 
 def find_config(machine: Machine, path: Value, suffixes: tuple[str, ...]) -> ConfigFile | None:
-    """A relative path is tried from the script's folder, and from the project's."""
+    """Finds a config file. A relative path is tried from the script's folder, then the root."""
     name = path.value if type(path) is Text else None
     if name is None or not name.endswith(suffixes) or "\0" in name:
         return None
@@ -217,7 +218,7 @@ def load_config(call: Invocation, path: Value, *, numbers_as_json: bool = False)
 def tree_of(call: Invocation, file: ConfigFile, *, numbers_as_json: bool = True) -> Value:
     as_json = numbers_as_json or file.path.endswith(".json")
     tree = read_once(call.machine, file, read_tree if as_json else _yaml)
-    # A parser of YAML takes much that is no JSON.
+    # A `.json` file that is invalid JSON may still load with a YAML parser.
     is_lenient = file.path.endswith(".json") and "json" not in call.name
     if type(tree) is Unknown and not is_lenient and type(why := tree.views.get(_BROKEN)) is Text:
         refuse(call, why.origins[0].span, why.value or "")
@@ -225,7 +226,7 @@ def tree_of(call: Invocation, file: ConfigFile, *, numbers_as_json: bool = True)
 
 
 def read_once(machine: Machine, file: ConfigFile, read: Callable[[ConfigFile], Value]) -> Value:
-    """Reading takes far longer than the one step that it counts as, and may stand in a loop."""
+    """Caches a parse, which is slow but costs one step of the budget and may be in a loop."""
     loaded = machine.memory["configs"]
     if (file.path, read) not in loaded:
         loaded[file.path, read] = read(file)
@@ -233,7 +234,7 @@ def read_once(machine: Machine, file: ConfigFile, read: Callable[[ConfigFile], V
 
 
 def read_tree(file: ConfigFile) -> Value:
-    """As OmegaConf and JSON do, for which `1e-3` is a number."""
+    """Parses a file as OmegaConf and JSON do, where `1e-3` is a number and not a string."""
     try:
         if file.path.endswith(".json") and file.text.strip():
             json.loads(file.text)
@@ -259,7 +260,7 @@ def _open(call: Invocation) -> Value:
 
 @builtin("File.read")
 def _read(call: Invocation) -> Value:
-    # Stands for its own content, which only the loaders below look into.
+    # The content is a placeholder that points to its file. Only the loaders below follow it.
     content = Unknown()
     content.views["<file>"] = call.receiver
     return content

@@ -43,7 +43,10 @@ def _sequential(call: Invocation) -> Value:
 
 @builtin("torch.nn.Sequential.forward", signature="input")
 def _forward(call: Invocation) -> Value:
-    """Containers may hold themselves, or one another many times over, so deep ones are paid for."""
+    """Runs a `Sequential`. Deep nesting is charged to the budget.
+
+    Containers may hold themselves, or one another many times over.
+    """
     if len(call.positional) > 1:
         misuses.note(call.machine, "several-inputs", call.span, Operand(call.receiver, call.span))
     running, budget = call.machine.memory["running containers"], call.machine.budget

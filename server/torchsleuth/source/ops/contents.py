@@ -1,6 +1,6 @@
-"""The elements of small tensors, as sizes, paddings and offsets are often computed in those.
+"""Tracks the elements of small tensors, which often hold sizes, paddings and offsets.
 
-An element is worked out only when something asks for it, as `tolist` or a mask does.
+Elements are computed lazily, when something such as `tolist` or a mask needs them.
 """
 
 from __future__ import annotations
@@ -120,12 +120,12 @@ def _flat(value: Value | None) -> Numbers:
 
 
 def _operand(call: Operation, name: str) -> Value | None:
-    """As it was at the call, whatever has been written into it since."""
+    """The operand's value at the time of the call, ignoring later in-place writes."""
     return call.operands[name].value if name in call.operands else None
 
 
 def _input(call: Operation, *options: str) -> Numbers:
-    """An option other than those named may change what the operation means."""
+    """The input's elements. Gives up on arguments outside `options`, which may alter the result."""
     if call.operands.keys() - {"input", "dtype", "device", *options}:
         raise _UnknownError
     return _flat(_operand(call, "input"))
@@ -187,7 +187,7 @@ def _each(function: Callable[..., Number], call: Operation, made: Tensor) -> Ite
 
 
 def _pairwise(function: Callable[..., Number], call: Operation, made: Tensor) -> Iterable[Number]:
-    """Broadcasting is followed only for one number against many."""
+    """Applies a binary function elementwise. Only a single number is broadcast."""
     sides, count = (_input(call, "other"), _flat(_operand(call, "other"))), _count(made) or 0
     if any(len(side) not in (1, count) for side in sides):
         raise _UnknownError
@@ -310,7 +310,10 @@ def _negated(call: Operation, made: Tensor) -> Iterable[Number]:
 
 @_rule("zeros", "ones", "full")
 def _filled(call: Operation, made: Tensor) -> Numbers:
-    """These are made to be written into, and only a script shows all that is written."""
+    """Lists the elements in scripts only.
+
+    Such tensors are made to be written into, and only a script shows all of the writes.
+    """
     fill = _operand(call, "fill_value") or Number(int(call.name.endswith("ones")))
     return (fill,) * (_count(made) or 0) if type(fill) is Number and call.trace.is_script else ()
 

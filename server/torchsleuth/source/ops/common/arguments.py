@@ -38,7 +38,7 @@ def items_of(value: Value | None) -> tuple[Value, ...] | None:
 
 
 def shape_of(value: Value | None) -> Shape:
-    """The shape that a size, a sequence of sizes or a variadic argument spells."""
+    """The shape given by a size, a sequence of sizes or a variadic argument."""
     if type(unwrapped(value)) is Number:
         return Shape((size_of(value),))
     items = items_of(value)
@@ -62,7 +62,7 @@ def spread_argument(call: Call, name: str, *keywords: str) -> Value | None:
 
 
 def require_whole(call: Call, sizes: Iterable[Value | None], *names: str) -> None:
-    """Reports a size such as `8 / 2`."""
+    """Reports a size that is a float, such as `8 / 2`."""
     for size in sizes:
         if type(size) is Number and type(size.constant) is float and size.kind == "float":
             message = f"a size must be an int, but is the float {size.constant}"
@@ -71,7 +71,7 @@ def require_whole(call: Call, sizes: Iterable[Value | None], *names: str) -> Non
 
 
 def setting(call: Call, name: str) -> Value | None:
-    """An argument or, for a layer, the attribute that holds it now."""
+    """Returns an argument or, for a layer, the current value of the attribute that stores it."""
     value = call.attribute(name) if call.layer and name not in call.operands else None
     if value is None:
         return call.value(name)
@@ -79,7 +79,7 @@ def setting(call: Call, name: str) -> Value | None:
 
 
 def per_dimension(value: Value | None, count: int, default: int | None = None) -> Dims:
-    """A kernel size or the like: one number for all `count` dimensions, or one for each."""
+    """Expands an argument such as `kernel_size` to one number for each of `count` dimensions."""
     if value is None and default is not None:
         return (Number(default),) * count
     if type(value := unwrapped(value)) is Number:
@@ -109,7 +109,10 @@ def axis_of(call: Call, tensor: Tensor, name: str, default: int | None = None) -
 def resolve_axis(
     call: Call, shape: Shape, number: Number | None, name: str, extra: int = 0
 ) -> int | None:
-    """Counts a dimension from the end of a shape with `extra` more, reporting one it lacks."""
+    """Converts a dimension to its negative index, and reports it if it is out of range.
+
+    `extra` is the number of dimensions that the operation adds, as `unsqueeze` adds one.
+    """
     index = number.integer if number else None
     if index is None or shape.open:
         return index if index is not None and index < 0 else None
@@ -153,7 +156,7 @@ def device_argument(call: Call, like: Tensor | None = None) -> Device | None:
 
 
 def keep_defaults(call: Call, **defaults: float | str) -> None:
-    """In `__init__`: a layer also keeps the arguments that it was not given."""
+    """Stores the defaults of omitted arguments as attributes, in a layer's `__init__`."""
     for name, default in defaults.items():
         if name not in call.operands and not call.open:
             call.set_attribute(name, Text(default) if isinstance(default, str) else Number(default))

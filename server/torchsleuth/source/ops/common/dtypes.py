@@ -40,7 +40,7 @@ _WIDER_IN_NUMPY = {
 
 
 def chosen(call: Call, name: str) -> DType:
-    """The dtype `name`, as decided by this call."""
+    """The dtype called `name`, with this call as its origin."""
     return DType(name, (call.origin,))
 
 
@@ -84,7 +84,7 @@ def dtype_argument(call: Call, default: DType | str | None) -> DType | None:
 
 
 def promote(call: Call, first: Tensor | Number, second: Tensor | Number) -> DType | None:
-    """The dtype of arithmetic on the two."""
+    """The dtype of the result of arithmetic on two operands."""
     if isinstance(first, Number):
         return None if isinstance(second, Number) else _with_number(call, second, first)
     if isinstance(second, Number):
@@ -92,11 +92,12 @@ def promote(call: Call, first: Tensor | Number, second: Tensor | Number) -> DTyp
     if first.dtype is None or second.dtype is None or first.dtype.name == second.dtype.name:
         return second.dtype and first.dtype
     if first.library != second.library:
-        # A scalar counts as one of Python's numbers; an array has NumPy do the work.
+        # A tensor and a NumPy value: a scalar acts as a Python number, but with an array NumPy
+        # computes the result, by its own rules.
         is_left_to_numpy = first.shape.dims and second.shape.dims
         return wider(call, first.dtype, second.dtype, "numpy") if is_left_to_numpy else None
     if category(first.dtype) == category(second.dtype) or first.library == "numpy":
-        # A tensor with no dimensions gives way to one that has some, as a Python number does.
+        # A 0-d tensor takes the dtype of a tensor that has dimensions, as a Python number does.
         for weak, strong in ((first, second), (second, first)):
             if not weak.shape.dims and (strong.shape.dims or strong.shape.open or weak.shape.open):
                 is_sure = weak.rank == 0 and strong.shape.dims and first.library == "torch"
@@ -105,7 +106,7 @@ def promote(call: Call, first: Tensor | Number, second: Tensor | Number) -> DTyp
 
 
 def wider(call: Call, first: DType | None, second: DType | None, library: str) -> DType | None:
-    """The dtype that holds the elements of both."""
+    """The dtype that two dtypes are promoted to."""
     if first is None or second is None or first.name == second.name:
         return second and first
     if first.name not in _ORDER or second.name not in _ORDER:
@@ -120,7 +121,7 @@ def _with_number(call: Call, tensor: Tensor, number: Number) -> DType | None:
     own = category(tensor.dtype)
     is_widest = is_named(tensor.dtype, "float64", "int64")
     if tensor.library == "numpy" and not is_widest and may_be_numpys(number):
-        return None  # Its own type counts from NumPy 2 on.
+        return None  # From NumPy 2 on, a NumPy scalar's own dtype affects the result.
     if own == 2:
         return tensor.dtype
     if own is None or number.kind is None:
@@ -131,7 +132,7 @@ def _with_number(call: Call, tensor: Tensor, number: Number) -> DType | None:
 
 
 def floated(call: Call, dtype: DType | None, library: str) -> DType | None:
-    """The dtype of a result that is fractional whatever it is given."""
+    """The result's dtype for an operation that always gives floats, such as `sqrt`."""
     if not is_whole(dtype):
         return dtype
     if library == "numpy" and not is_named(dtype, *INDICES):
@@ -158,7 +159,10 @@ def require_float(call: Call, name: str, tensor: Tensor) -> bool:
 
 
 def common_dtype(call: Call, names: tuple[str, str], first: Tensor, second: Tensor) -> DType | None:
-    """For the kernels that do not promote: the dtype of both, which autocast may lower."""
+    """The result's dtype for a kernel that does not promote. Reports operands that differ.
+
+    It is None if autocast may lower the precision.
+    """
     found, expected = first.dtype, second.dtype
     may_cast = call.autocast is not False
     if found is None or expected is None or found.name == expected.name:

@@ -11,9 +11,10 @@ from torchsleuth.source.values import Number, Origin, Shape, Tensor, less
 
 
 class Strided(Shape):
-    """Part of contiguous memory of shape `base`, whose axes it takes in the order `axes`.
+    """The shape of a non-contiguous view into contiguous memory of shape `base`.
 
-    A new dimension of size 1 has no axis. `origin` is the call that broke the contiguity.
+    `axes` gives the axis of `base` behind each dimension, or None for a new dimension of size 1.
+    `origin` is the call that broke the contiguity.
     """
 
     base: Dims
@@ -22,7 +23,7 @@ class Strided(Shape):
 
     @property
     def is_dense(self) -> bool:
-        """Whether it covers all of the memory, so that a copy keeps its order."""
+        """Whether the view covers all of its base, in which case a copy keeps its strides."""
         kept = dict(zip(self.axes, self.dims, strict=True))
         return all(size.same(kept.get(axis, 1)) for axis, size in enumerate(self.base))
 
@@ -30,7 +31,10 @@ class Strided(Shape):
 def rearranged(
     call: Call, tensor: Tensor, dims: Dims, sources: Sequence[int | None]
 ) -> tuple[Shape, bool | None]:
-    """The shape and contiguity of a view whose dimensions are the tensor's `sources`, or parts."""
+    """Returns the shape and contiguity of a view that reorders or slices dimensions.
+
+    `sources` gives the tensor's dimension behind each of `dims`, or None for a new one.
+    """
     old = tensor.shape
     shape = Strided(dims)
     if type(old) is Strided and tensor.contiguous is False:
@@ -54,7 +58,7 @@ def kept_order(tensor: Tensor) -> bool | None:
 
 
 def blocks_view(tensor: Tensor, dims: Dims) -> bool:
-    """Whether these dimensions join two that are sure not to be neighbours in memory."""
+    """Whether a `view` to `dims` would merge dimensions that are surely apart in memory."""
     shape = tensor.shape
     if type(shape) is not Strided or tensor.contiguous is not False:
         return False
@@ -71,7 +75,10 @@ def _usual(size: Number) -> Number:
 
 
 def _joints(shape: Strided) -> list[tuple[int, bool | None]]:
-    """Each dimension but the first, and whether it does not follow on from the one before."""
+    """Lists each dimension after the first, and whether it is apart from the previous one.
+
+    Apart means not adjacent in memory; None is unknown. Dimensions of size 1 are skipped.
+    """
     wide = [
         (position, axis)
         for position, axis in enumerate(shape.axes)

@@ -1,4 +1,4 @@
-"""What nested Python lists and numbers amount to as a tensor."""
+"""Works out the shape, dtype and range of a tensor made from nested lists and numbers."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def read_literal(call: Call, value: Value | None, depth: int = 0) -> Literal:
 
 
 def _merged(call: Call, parts: list[Literal]) -> Literal:
-    """Elements of one tensor have one shape, so any that is known stands for all."""
+    """Merges the items of a list. They must share a shape, so any known shape stands for all."""
     shapes = [part.shape for part in parts if not part.shape.open]
     shape = shapes[0] if shapes else ANY_SHAPE
     if any(other.rank != shape.rank for other in shapes):
@@ -84,13 +84,13 @@ def _merged(call: Call, parts: list[Literal]) -> Literal:
 
 
 def unboxed(call: Call, value: Value | None) -> Value | None:
-    """A scalar of NumPy's as the number that it is, where it may stand for a size or a limit."""
+    """Converts a NumPy scalar to a plain number, for use as a size or a limit."""
     is_scalar = type(value) is Tensor and value.library == "numpy" and value.rank == 0
     return sole_element(call, value) if is_scalar and type(value) is Tensor else value
 
 
 def array_like(call: Call, value: Value | None) -> Tensor | None:
-    """An operand of a NumPy function, which takes lists and numbers for arrays."""
+    """Reads an operand of a NumPy function, which accepts lists and numbers as arrays."""
     if type(value) is Tensor:
         return value if value.library == "numpy" else Tensor(library="numpy", presumed=True)
     if type(value) is Unknown:

@@ -1,4 +1,4 @@
-"""Where torch takes no plain number in place of a tensor, as after two arguments are swapped."""
+"""Finds a plain number where torch needs a tensor, as when two arguments are swapped."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ _TENSORS = _LISTS | {
     *("target", "targets", "input2", "positive", "negative", "mat1", "mat2", "third"),
     *("query", "key", "memory", "tgt", "hx", "grid", "mask", "condition", "index", "weight"),
 }
-# These take a number under one of those names.
+# Exceptions to `_TENSORS`: by parameter name, the operations that accept a number there.
 _TAKE_NUMBERS = {"index": ("select",), "weight": ("lerp", "addcdiv", "addcmul")}
-# These need a tensor on both sides.
+# Operations that need a tensor for both `input` and `other`.
 _PAIRED = frozenset(
     (
         *("matmul", "mm", "bmm", "mv", "dot", "vdot", "outer", "ger", "cross", "kron", "tensordot"),
@@ -24,7 +24,7 @@ _PAIRED = frozenset(
 
 
 def misplaced_number(call: Call) -> tuple[str, Value] | None:
-    """The first operand that is or lists such a number, and the number."""
+    """Returns the name of the first tensor operand that holds a number, and that number."""
     if not call.name.startswith(("torch.", "Tensor.")) or call.name.endswith(".__init__"):
         return None
     word = call.name.rpartition(".")[2].rstrip("_")

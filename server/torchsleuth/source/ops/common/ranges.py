@@ -32,7 +32,7 @@ _COUNTERS = ("arange", "randint", "randperm", "permutation")
 
 
 class Spread(Range):
-    """A range whose marks turn up anywhere, as in a random draw, and so in any part of it."""
+    """A range whose marked values may occur in any part of the tensor, as in a random draw."""
 
     __slots__ = ()
 
@@ -50,7 +50,10 @@ class Exactly(Range):
 
 
 def counted(call: Call, first: Number, last: Number, sort: type[Range] = Spread) -> Range:
-    """Whole numbers from `first` to `last`. The ends stay symbolic, to match symbolic sizes."""
+    """The range of whole numbers from `first` to `last`.
+
+    Its ends are marked symbolically, so that they can be compared with symbolic sizes.
+    """
     origins = (call.origin,)
     return sort(first.low, last.high, (first.with_origins(origins), last.with_origins(origins)))
 
@@ -72,19 +75,19 @@ def only_value(operand: Tensor | Number) -> Number | None:
 
 
 def bounded(low: float, high: float) -> Range:
-    """Takes a bound that is NaN, from infinite arithmetic, as no bound."""
+    """Builds a range, treating a NaN bound (as from `inf - inf`) as unbounded."""
     return Range(low if low == low else -INFINITY, high if high == high else INFINITY)
 
 
 def remarked(bounds: Range, source: Range, change: Callable[[Number], Number]) -> Range:
-    """`bounds`, with the marks of `source` as `change` leaves them."""
+    """Returns `bounds` with the marks of `source`, each passed through `change`."""
     if not source.marks:
         return bounds
     return type(source)(bounds.low, bounds.high, tuple(map(change, source.marks)))
 
 
 def mapped(values: Range, function: Callable[[float], float]) -> Range:
-    """The range under a function that never falls."""
+    """The range after applying a non-decreasing function."""
     marks = tuple(
         Number(function(mark.constant), mark.origins)
         for mark in values.marks
@@ -98,7 +101,7 @@ def finite_only(function: Callable[[float], float]) -> Callable[[float], float]:
 
 
 def as_elements(values: Range, dtype: DType | None) -> Range:
-    """The range once it is stored in `dtype`."""
+    """The range after the elements are cast to `dtype`."""
     if dtype is None or dtype.name.startswith(("float", "bfloat")):
         return values
     if dtype.name == "bool":
@@ -115,14 +118,14 @@ def _is_whole(values: Range) -> bool:
 
 
 def in_part(values: Range) -> Range:
-    """The range of the elements at some fixed places."""
+    """The range of a fixed part of a tensor, without the marks that the part may not contain."""
     if type(values) is Spread or values.low == values.high:
         return values
     return values.without_marks()
 
 
 def trimmed(values: Range) -> Range:
-    """The range once an edge is cut off, which padding outlasts."""
+    """The range after an edge is sliced off. Padding values are assumed to remain."""
     return values if in_part(values) is values else values.keeping(_is_padding)
 
 
@@ -135,14 +138,14 @@ def _made_by(mark: Number, operations: tuple[str, ...]) -> bool:
 
 
 def is_counted(values: Range) -> bool:
-    """Whether it is expected to hold every whole number between its ends."""
+    """Whether the tensor is expected to hold every whole number in its range, as `arange` does."""
     return len(values.marks) == 2 and all(
         _made_by(mark, _COUNTERS) and not _made_by(mark, ("mul", "mul_")) for mark in values.marks
     )
 
 
 def element(call: Call, tensor: Tensor, identity: int | None = None) -> Number:
-    """Any one element, as a Python number."""
+    """An arbitrary element of the tensor, as a Python number."""
     values, name = tensor.values, tensor.dtype.name if tensor.dtype else ""
     varies = type(values) is Spread and len(values.marks) == 2
     symbol = Symbol(identity or new_identity(), "", values.low, values.high, values.marks, varies)
@@ -178,10 +181,11 @@ def require_indices(
     kind: str = "index-out-of-range",
     operands: tuple[str, str] = ("index", "input"),
 ) -> bool:
-    """Reports a marked value that is no index into `size`. With `wraps`, negatives count back."""
+    """Reports a marked value that is out of range for `size`. `wraps` allows negative indices."""
     for mark in reversed(values.marks):
         breach = find_breach(is_wrapped_index if wraps else is_index, mark, size)
-        # Any other mark may have been taken on a step when the size was another.
+        # An uncertain breach counts only for marks from `arange` and the like. Other marks may come
+        # from a step on which the size was different.
         if breach is None or not (breach.certain or _made_by(mark, _COUNTERS)):
             continue
         found, expected = breach.numbers

@@ -33,7 +33,7 @@ _IN_PLACE_OPERATORS = frozenset(
 
 
 def in_torch(*words: str) -> tuple[str, ...]:
-    """The function and the method of each name."""
+    """The names `torch.word` and `Tensor.word` for each word."""
     return tuple(f"{owner}.{word}" for word in words for owner in ("torch", "Tensor"))
 
 
@@ -70,7 +70,7 @@ def on_tensor(
 
 
 def refuse_other(call: Call, name: str) -> None:
-    """Reports what is no tensor, as when the pair that `max` or an `LSTM` gives is passed on."""
+    """Reports an operand that is not a tensor, such as the pair that `max` or `LSTM` returns."""
     given = call.operands[name].value if name in call.operands else None
     is_number = type(given) is Number and given.constant is not None and name == "input"
     if not (is_number or is_none(given) or type(given) in (Sequence, Mapping)):
@@ -81,11 +81,11 @@ def refuse_other(call: Call, name: str) -> None:
 
 
 def forgets_output(call: Call) -> bool:
-    """Whether the result goes to an `out=` tensor, of which nothing is known afterwards."""
+    """Forgets what is known of the call's `out=` tensor. Returns whether there is one."""
     target = call.tensor("out") if "out" in call.operands else None
     if target is not None:
         blank = {"shape": ANY_SHAPE, "values": ANY_RANGE, "activation": None, "grad": ANY_GRAD}
-        if target.view is not None:  # A part of another tensor is not there to be resized.
+        if target.view is not None:  # A view of another tensor is assumed not to be resized.
             del blank["shape"]
         call.update(target, target.updated(**blank))
     return target is not None

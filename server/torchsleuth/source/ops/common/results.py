@@ -26,7 +26,7 @@ from torchsleuth.source.values import (
 
 LibraryName = Literal["torch", "numpy"]
 
-# No array, table or module has these, so whatever has them is a tensor.
+# Arrays, data frames and modules lack these methods, so a value that has one is a tensor.
 _TORCH_ONLY = frozenset(
     f"Tensor.{name}"
     for name in ("unsqueeze", "permute", "contiguous", "detach", "masked_fill", "long", "softmax")
@@ -60,7 +60,8 @@ def created(
         return Tensor(shape, dtype, device, values, grad, origins=(call.origin,), library=library)
     requires = call.flag("requires_grad", False)
     grad = ANY_GRAD if requires is None else LEAF_GRAD if requires else NO_GRAD
-    values = values if requires is False else ANY_RANGE  # An optimizer will change them.
+    # An optimizer will change the values of a tensor that requires grad.
+    values = values if requires is False else ANY_RANGE
     return Tensor(
         shape, dtype, device_argument(call, like), values, grad, None, True, (call.origin,)
     )
@@ -87,7 +88,7 @@ def result(
     if first.presumed and library_of(call) == "numpy":
         library = "numpy"
     if library == "numpy":
-        # An unknown operand may be a tensor or a table, which then decides the type.
+        # An unknown operand may be a tensor or a data frame, which would decide the result's type.
         presumed = any(tensor.presumed for tensor in inputs)
         grad = ANY_GRAD if presumed and library_of(call) != "numpy" else NO_GRAD
     elif differentiable and not is_whole(dtype):
@@ -151,11 +152,11 @@ def is_raw(tensor: Tensor) -> bool:
 
 
 def overwritten(call: Call, before: Tensor, computed: Tensor) -> Tensor:
-    """Stores what was computed in `before`, which keeps its shape, dtype and device."""
+    """Writes `computed` into `before` in place. The shape, dtype and device stay the same."""
     is_tracked = call.grad_enabled is not False and computed.grad.requires is not False
     grad = computed.grad if is_tracked else before.grad
     if call.grad_enabled and not before.grad.requires and computed.grad.cut == call.origin:
-        grad = ANY_GRAD  # Even whole numbers join the graph of what is written into them.
+        grad = ANY_GRAD  # Even a whole-number tensor joins the graph of the values written into it.
     after = before.updated(
         values=computed.values,
         activation=computed.activation,
@@ -176,7 +177,7 @@ def refilled(call: Call, before: Tensor, values: Range) -> Tensor:
 
 
 def reordered(call: Call, tensor: Value | None) -> None:
-    """After an array is sorted or shuffled in place."""
+    """Forgets an array's listed elements, after it is sorted or shuffled in place."""
     if type(tensor) is Tensor and tensor.listing:
         call.update(tensor, tensor.updated(values=tensor.values.unlisted()))
 
@@ -230,7 +231,7 @@ def combined(
 
 
 def save_factors(call: Call, first: Tensor, second: Tensor) -> None:
-    """Each factor of a product is saved for the gradient of the other."""
+    """Saves each factor of a product for the backward pass, if the other requires grad."""
     if first.grad.requires:
         call.save(second)
     if second.grad.requires:

@@ -23,11 +23,14 @@ from torchsleuth.source.values import (
 )
 
 Dims = tuple[Number, ...]
-INVALID = "invalid-argument"  # The kind for a precondition that is one operation's own.
+INVALID = "invalid-argument"  # The conflict kind for a precondition specific to one operation.
 
 
 class Squeezed(Shape):
-    """The shape on most steps. When `batch` is 1, the `squeeze()` at `origin` removes that too."""
+    """The usual shape after a bare `squeeze()`, the call at `origin`.
+
+    On a step where `batch` is 1, the batch dimension is removed as well.
+    """
 
     origin: Origin
     batch: Number
@@ -71,7 +74,7 @@ def divides(total: Number, part: Number) -> bool | None:
 
 
 def surely_at_most(first: Number, second: Number) -> bool:
-    """Also knows that a loop's counter stops at its last value, which may be symbolic."""
+    """Whether `first <= second` is certain, using a loop counter's last value, even if symbolic."""
     verdict = at_most(first, second)
     if verdict is not None:
         return verdict
@@ -85,7 +88,7 @@ def surely_at_most(first: Number, second: Number) -> bool:
 
 
 def on_some_steps(size: Number) -> list[Number]:
-    """The values that a run is known to give it."""
+    """The values that `size` is known to take on some step of a run."""
     if size.constant is not None:
         return [size]
     return [case[0] for case in cases((size,), varying_only=True)]
@@ -102,7 +105,7 @@ def require(
     dim: int | None = None,
     message: str = "{} does not fit {}",
 ) -> bool:
-    """Reports sizes that break `holds` on any step. False if they do."""
+    """Reports sizes for which `holds` fails on any step. Returns False if it reports."""
     breach = (
         None if found is expected and holds is same_size else find_breach(holds, found, expected)
     )
@@ -184,14 +187,14 @@ def unknown_dims(count: int) -> Dims:
 
 
 def blurred(shape: Shape) -> Shape:
-    """Only the rank."""
+    """A shape of the same rank, with every size unknown."""
     return ANY_SHAPE if shape.open else Shape(unknown_dims(len(shape.dims)))
 
 
 def broadcast(
     call: Call, first: Shape, second: Shape, *operands: str, kind: str = "broadcast-mismatch"
 ) -> Shape:
-    """The shape of both together. It is `first` itself when `second` adds nothing to it."""
+    """Broadcasts two shapes. Returns `first` itself if `second` does not enlarge it."""
     if first is second or not (second.dims or second.open):
         return first
     if not (first.dims or first.open):

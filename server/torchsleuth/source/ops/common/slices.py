@@ -34,14 +34,14 @@ def slice_length(part: Slice, size: Number) -> Number:
 
 
 def _position(bound: Value, default: Number, size: Number) -> Number | None:
-    """A slice's bound as a place from 0 to `size`."""
+    """Converts a slice's bound to a position from 0 to `size`."""
     if is_none(bound):
         return default
     number = as_number(bound)
     if number is None or (number.low < 0 <= number.high):
         return None
     distance = -number if number.high < 0 else number
-    # A sequence whose length is not known is taken to have the one element that `[:-1]` drops.
+    # Assume that a sequence of unknown length is not empty, so that `[:-1]` drops one element.
     is_edge = distance.constant == 1 and size.low <= 0 and size.high > 0
     if not (is_edge or surely_at_most(distance, size)):
         distance = minimum(distance, size)

@@ -1,4 +1,4 @@
-"""What einops refuses in a pattern, whatever the tensor."""
+"""Finds the errors in an einops pattern that do not depend on the tensor."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ _MISWRITTEN = (
 
 
 def flaw_in(pattern: str, word: str, sized: Set[str], *, is_open: bool) -> str:
-    """`word` is the function. `sized` are the axes given a length, and if `is_open` any may be."""
+    """Describes what is wrong with a pattern, or returns an empty string.
+
+    `word` is the einops function, and `sized` the axes that are given a length. With `is_open`, the
+    call has unknown keywords, so any axis may have one.
+    """
     if len(pattern) > _LONGEST or "\n" in pattern:
         return ""
     if written := next((flaw for sign, flaw in _MISWRITTEN if re.search(sign, pattern)), ""):

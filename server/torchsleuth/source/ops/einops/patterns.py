@@ -15,7 +15,7 @@ Side = tuple[tuple[str, ...] | str, ...]
 
 @lru_cache(maxsize=1024)
 def read_side(text: str) -> Side | None:
-    """None if it is malformed. An axis of length 1 is left out of its group."""
+    """Parses one side of a pattern, or returns None if it is malformed. A literal 1 is dropped."""
     if len(text) > _MAX_LENGTH:
         return None
     groups: list[tuple[str, ...] | str] = []
@@ -40,7 +40,7 @@ def axes_in(side: Side) -> list[str]:
 
 
 def spelled_out(side: Side, count: int) -> list[tuple[str, ...]]:
-    """With `count` axes of their own in the place of the ellipsis."""
+    """Returns the side's groups, with the ellipsis expanded to `count` generated axis names."""
     hidden = [f".{index}" for index in range(count)]
     groups: list[tuple[str, ...]] = []
     for group in side:

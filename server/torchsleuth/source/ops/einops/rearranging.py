@@ -40,7 +40,7 @@ from torchsleuth.source.values import (
 RANK = "dimension-out-of-range"
 SIZE = "reshape-size-mismatch"
 Groups = list[tuple[str, ...]]
-# Axes may have any name, such as `input`, so the other operands are told apart by these.
+# The operands that are not axis lengths. An axis may have any name, even one of these.
 _OWN = ("input", "pattern", "reduction")
 
 
@@ -54,7 +54,7 @@ def _input(call: Call) -> Tensor | None:
 
 
 def _dimensions(call: Call, tensor: Tensor, left: Side) -> Dims | None:
-    """Those that the left side describes; None if their number is unknown or does not fit."""
+    """The dimensions that the left side describes; None if the rank is unknown or does not fit."""
     count, shape = len(left) - (ELLIPSIS in left), tensor.shape
     if ELLIPSIS in left:
         if shape.open or (
@@ -116,7 +116,7 @@ def _flaw(word: str, call: Call) -> str:
 
 
 def _build(word: str, call: Call) -> Value:
-    """A layer reads its pattern at once."""
+    """Models a layer's constructor, which already checks the pattern."""
     if flaw := _flaw(word, call):
         call.conflict(INVALID, flaw, "pattern", variant="pattern")
     return NONE
@@ -165,7 +165,7 @@ def _merged(call: Call, sizes: list[Number]) -> Number:
 def _moved(
     call: Call, tensor: Tensor, shape: Shape, lengths: dict[str, Number], old: Groups, new: Groups
 ) -> Tensor:
-    """Splitting and reordering make a view, and so does merging what is contiguous."""
+    """The result of `rearrange`: a view, unless it merges axes that are not contiguous."""
     order, wanted = ([axis for group in side for axis in group] for side in (old, new))
     if tensor.contiguous and order == wanted:
         return view(call, tensor, shape, True)

@@ -63,7 +63,7 @@ class Window(NamedTuple):
 
 
 def windows(call: Call, kernel: Dims, stride: Dims | None = None) -> list[Window]:
-    """One for each spatial dimension. `stride` is its default, if that is not 1."""
+    """Returns a `Window` for each spatial dimension. `stride` replaces the default stride of 1."""
     count = len(kernel)
     given = setting(call, "stride")
     strides = stride if given is None and stride else per_dimension(given, count, 1)
@@ -143,10 +143,11 @@ def _build(count: int, is_transposed: bool, call: Call) -> Value:
 
 def _convolve(count: int, is_transposed: bool, call: Call, tensor: Tensor) -> Value:
     if call.layer and "weight" in call.operands and call.name.endswith(".forward"):
-        call.operands["output_size"] = call.operands.pop("weight")  # The layer's second argument.
+        # The layer's second argument is `output_size`, not `weight`.
+        call.operands["output_size"] = call.operands.pop("weight")
     weight = parameter(call, "weight")
     if weight.rank not in (None, count + 2):
-        # A layer with a kernel of another rank once worked.
+        # Old torch releases accepted a layer whose kernel has another rank.
         if weight.rank in (0, 1, 2) or (not call.layer and tensor.rank != weight.rank):
             require_rank(call, INVALID, "weight", weight, count + 2)
         return weighted(call, tensor, weight, ANY_SHAPE)

@@ -1,4 +1,4 @@
-"""`torch.distributions`: each has a batch shape from its parameters, and the shape of one draw."""
+"""Models `torch.distributions`, tracking each distribution's batch shape and event shape."""
 
 from __future__ import annotations
 
@@ -31,12 +31,13 @@ from torchsleuth.source.values import (
 )
 
 _PACKAGE = "torch.distributions."
-# Attributes that no program can name. The first is a tensor of the batch shape with the graph.
+# Attribute keys; those in angle brackets cannot clash with a program's. `_BATCH` holds a tensor
+# that has the batch shape and the parameters' autograd graph.
 _BATCH, _EVENT, _CLASSES = "<batch>", "event_shape", "<classes>"
 
 
 class _Family(NamedTuple):
-    """`ranks` are how many last dimensions of each parameter describe one distribution."""
+    """A kind of distribution. `ranks` gives each parameter's number of non-batch dimensions."""
 
     parameters: str
     ranks: tuple[int, ...] = (0, 0, 0)
@@ -98,7 +99,7 @@ def _build(family: _Family, call: Call) -> Value:
     call.set_attribute(_EVENT, Sequence.of(lead.shape.dims[-1:] * family.draws_vectors, "size"))
     if family is _SCORES:
         call.set_attribute(_CLASSES, lead.size(-1))
-    # Parameters are broadcast or normalized, so none is the argument as it was given.
+    # torch broadcasts or normalises the parameters, so each attribute is a derived tensor.
     for name, (tensor, own) in given.items():
         shape = Shape((*batch.dims, *tensor.shape.dims[len(tensor.shape.dims) - own :]), batch.open)
         if name == "temperature":
@@ -123,7 +124,7 @@ def build_independent(call: Call) -> Value:
     base, count = call.value("base_distribution"), call.integer("reinterpreted_batch_ndims")
     call.set_attribute("base_dist", base or Unknown())
     parts = _parts(base)
-    # A subclass may draw what it likes.
+    # A subclass may override sampling, so only torch's own classes are followed.
     if parts and type(base) is Instance and base.cls is None and count is not None:
         batch, event = parts
         dims = batch.shape.dims
@@ -166,7 +167,7 @@ def _likelihood(call: Call) -> Value:
 
 
 def _entropy(call: Call) -> Value:
-    """It depends on only some of the parameters, so whether it has a gradient is not known."""
+    """Entropy may use only some parameters, so whether it requires grad can be unknown."""
     parts = _parts(call.layer)
     if parts is None:
         return Unknown()
@@ -211,7 +212,7 @@ def divergence(call: Call) -> Value:
 
 
 def _with_own_graph(call: Call, inputs: tuple[Tensor, ...], shape: Shape) -> Tensor:
-    """What backward needs are copies, so a later write to an input does no harm."""
+    """Builds a result that saves a copy for backward, so later writes to an input are safe."""
     made = result(call, inputs, Shape(*shape), inputs[0].dtype)
     call.save(made.derive())
     return made
@@ -239,7 +240,7 @@ def build_mixture(call: Call) -> Value:
 
 @operation(f"{_PACKAGE}TransformedDistribution.__init__", signature="base_distribution, transforms")
 def build_transformed(call: Call) -> Value:
-    """Only torch's own transforms of single elements are sure to keep the shape."""
+    """Keeps the base's shapes only if all transforms are torch's own elementwise ones."""
     base, given = call.value("base_distribution"), call.value("transforms")
     call.set_attribute("base_dist", base or Unknown())
     call.set_attribute("transforms", Unknown())

@@ -144,7 +144,7 @@ for _layer, _ranks in (
         partial(_build_with_statistics, True)
     )
     on_tensor(f"torch.nn.{_layer}.forward")(partial(_batch_norm, _ranks))
-# The base of a project's own batch norm.
+# Projects subclass `_BatchNorm` for their own batch norms. Like `SyncBatchNorm`, it takes any rank.
 MODELS["torch.nn._BatchNorm.__init__"] = MODELS["torch.nn.SyncBatchNorm.__init__"]
 MODELS["torch.nn._BatchNorm.forward"] = MODELS["torch.nn.SyncBatchNorm.forward"]
 on_tensor(FUNCTIONAL + "batch_norm", signature="running_mean, running_var, weight, bias, training")(
@@ -184,7 +184,7 @@ for _layer in ("LocalResponseNorm", "Softmin", "Softmax2d", "ChannelShuffle"):
 @operation("torch.nn.RMSNorm.__init__", signature="normalized_shape, eps, elementwise_affine")
 def build_layer_norm(call: Call) -> Value:
     given = call.value("normalized_shape")
-    # A size that is not known is one number far more often than a list of them.
+    # An unknown `normalized_shape` is far more often one number than a list.
     shape = Shape((size_of(given),)) if type(given) is Unknown else shape_of(given)
     wanted = None if shape.open else call.flag("elementwise_affine", True)
     add_parameter(call, "weight", *shape.dims, wanted=wanted)

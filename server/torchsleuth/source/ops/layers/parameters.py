@@ -23,14 +23,14 @@ MISMATCH = "layer-input-mismatch"
 def add_parameter(
     call: Call, name: str, *sizes: Number, wanted: bool | None = True, is_buffer: bool = False
 ) -> None:
-    """`wanted` is the flag that decides whether the layer has it, such as `bias`."""
+    """Adds a parameter or buffer. `wanted` is the flag that enables it, such as `bias`."""
     if not wanted:
         call.set_attribute(name, Unknown() if wanted is None else Constant(None, (call.origin,)))
         return
     negative = next((size for size in sizes if size.high < 0), None)
     if negative is not None and name == "weight":
         call.conflict(INVALID, f"a size is {negative}", found=negative)
-    # Unknown keywords seldom hold a dtype or a device, but nothing says that they do not.
+    # Unknown keywords could hold a dtype or a device, though they seldom do.
     tensor = Tensor(
         Shape(sizes),
         dtype_argument(call, "float32"),
@@ -60,7 +60,7 @@ def weighted(call: Call, tensor: Tensor, weight: Tensor, shape: Shape) -> Tensor
     made = combined(call, operands, shape, dtype, activation=raw(call))
     made.presumed = False
     if not call.autocast:
-        # An input with more dimensions that is not contiguous is copied, and the copy saved.
+        # A non-contiguous input of more than two dimensions is copied, and only the copy is saved.
         is_computed = tensor.contiguous is None and tensor.view is None and tensor.grad.requires
         if weight.grad.requires and (tensor.contiguous or tensor.rank == 2 or is_computed):
             call.save(tensor)

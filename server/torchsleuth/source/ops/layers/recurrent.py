@@ -122,7 +122,7 @@ def _recur(word: str, is_cell: bool, call: Call) -> Value:
     if word != "LSTM" and type(pair := call.value("hx")) is Sequence:
         call.conflict(WRONG_TYPE, "the state must be one tensor", "hx", found=pair)
     if word == "LSTM" and type(lone := call.value("hx")) is Tensor and lone.rank:
-        # On the way for packed or unbatched input, two rows of one tensor serve as well.
+        # With packed or unbatched input, torch also accepts one tensor of two rows as the pair.
         is_split = tensor.rank != 3 - is_cell and lone.size(0).constant in (None, 2)
         if not lone.presumed and not is_split:
             call.conflict(WRONG_TYPE, "the state must be a pair: hidden and cell", "hx", found=lone)
@@ -156,7 +156,7 @@ def _recur(word: str, is_cell: bool, call: Call) -> Value:
     elif packed is not None:
         steps = Sequence.of((steps, *packed.items[1:]), fields=_PACKED_FIELDS)
     elif tensor.presumed and not tensor.shape.dims:
-        # What is not known may be a packed sequence, and then so is the output.
+        # An unknown input may be a `PackedSequence`, and then so is the output.
         steps = hidden.derive(shape=Shape((width,), True), presumed=True)
     return Sequence.of((steps, final))
 
@@ -214,7 +214,8 @@ def pad_sequence(call: Call) -> Value:
         longest = maximum(longest, length)
     is_ragged = longest.constant is None or not all(length.same(longest) for length in lengths)
     if longest.constant is None:
-        # The longest of a batch lies in the same bounds, but need not reach either.
+        # The longest length in a batch has the same bounds as each length, but need not reach
+        # either.
         symbol = Symbol(hash((longest.key, 5)), "", *longest.bounds)
         longest = Number.of(symbol, "int", call.origins(*lengths))
     rest = ANY_SHAPE if not lead.rank else Shape(lead.shape.dims[1:])
@@ -239,10 +240,10 @@ def pack(call: Call) -> Value:
     given = call.value("lengths")
     many = given.length if type(given) is Sequence else lengths.size(-1) if lengths else None
     if many is not None and first is not None and call.flag("enforce_sorted", True) is False:
-        # Fewer lengths drop rows, and with sorting more are caught only by the index.
+        # torch accepts too few lengths by dropping rows. It rejects too many only when it sorts.
         names, message = ("lengths", "input"), "there are {} lengths for {} sequences"
         require(call, INVALID, many, count, *names, holds=at_most, message=message)
-    # The order is None for sorted input, so it is only presumed; it carries the batch's size.
+    # `sorted_indices` carries the batch size. It is only presumed, as it is None for sorted input.
     order = Tensor(Shape((count,)), grad=NO_GRAD, presumed=True)
     data = alike(call, tensor, shape, tensor.values.without_marks())
     return Sequence.of((data, Unknown(), order, Unknown()), fields=_PACKED_FIELDS)

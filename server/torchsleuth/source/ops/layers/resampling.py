@@ -98,7 +98,7 @@ def _pool(count: int, is_mean: bool, call: Call, tensor: Tensor) -> Value:
 
 def _adaptive_pool(count: int, call: Call, tensor: Tensor) -> Value:
     wanted = call.value("output_size")
-    # Pooling to one value is a mean, which takes any rank.
+    # Average pooling to one value is computed as a mean, which accepts any rank.
     is_checked = "avg" not in call.name.lower() or count == 1
     if is_checked and not require_rank(call, MISMATCH, "input", tensor, count + 1, count + 2):
         return _resampled(call, tensor, ANY_SHAPE)
@@ -240,7 +240,7 @@ def grid_sample(call: Call, tensor: Tensor) -> Value:
 def _padded(
     call: Call, tensor: Tensor, amounts: tuple[Value, ...] | None, fill: Number | None
 ) -> Tensor:
-    """`amounts` go before and after the last dimension, then the one before it."""
+    """Pads a tensor. `amounts` are (before, after) pairs, starting from the last dimension."""
     values = (
         as_elements(tensor.values.union(filled(call, fill)), tensor.dtype)
         if fill

@@ -77,7 +77,7 @@ def transpose(call: Call, tensor: Tensor) -> Value:
     if first is None or second is None or tensor.rank == 0:
         return regrouped(call, tensor, blurred(tensor.shape), None)
     if tensor.presumed and tensor.rank == 2 and (first, second) == (-2, -1):
-        # For an array, this would leave the order as it is.
+        # The value may be a NumPy array, whose `transpose(0, 1)` changes nothing.
         return regrouped(call, tensor, blurred(tensor.shape), None)
     swap = {first: second, second: first}
     return _reordered(call, tensor, [swap.get(axis, axis) for axis in range(min(swap), 0)])
@@ -172,7 +172,7 @@ def expand_together(call: Call) -> Value:
     shape = SCALAR
     for position, tensor in enumerate(tensors):
         shape = broadcast(call, shape, tensor.shape, "tensors[0]", f"tensors[{position}]")
-    # One that has the shape already is given back as it is.
+    # A tensor that already has the shape is returned as it is, so a result may be a leaf.
     views = (view(call, tensor, Shape(*shape)) for tensor in tensors)
     return Sequence.of(one.updated(grad=one.grad._replace(leaf=None)) for one in views)
 

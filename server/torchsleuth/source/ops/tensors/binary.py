@@ -69,9 +69,11 @@ Term = Tensor | Number
 
 
 class Binary(NamedTuple):
-    """`dtype` is promoted, float, bool or bits. `saves` is factors, both, or nothing.
+    """Describes an elementwise operation on two operands.
 
-    `marks` does to a marked value what the operation does, if the other operand is one number.
+    `dtype` is "promoted", "float", "bool" or "bits". `saves` says what backward needs: "factors",
+    "quotient", "both" or nothing. `marks` applies the operation to a marked value, when the other
+    operand is a single number.
     """
 
     dtype: str
@@ -83,7 +85,7 @@ class Binary(NamedTuple):
 _TEST = Binary("bool", "", lambda first, second: UNIT)
 _BITS = Binary("bits")
 
-# By torch's name: the model, the operator's name and NumPy's.
+# Maps torch's name to the model, the name in `operator` and the name in NumPy.
 _FUNCTIONS: dict[str, tuple[Binary, str, str]] = {
     "add": (Binary("promoted", "", intervals.of_sum, operator.add), "add", "add"),
     "sub": (Binary("promoted", "", intervals.of_difference, operator.sub), "sub", "subtract"),
@@ -147,7 +149,7 @@ def read_term(call: Call, name: str) -> Term | None:
         return number
     if type(value) is Sequence:
         array = array_like(call, value)
-        # An operator does not tell which library's default dtype a list gets.
+        # An operator could be torch's or NumPy's, so the dtype that a list gets is unknown.
         return array and array.updated(dtype=None)
     return call.tensor(name)
 
@@ -166,7 +168,8 @@ def apply_binary(word: str, call: Call) -> Value:
     libraries = [tensor.library for tensor in tensors.values() if not tensor.presumed]
     if len(set(libraries)) > 1 and is_in_place(call):
         _unmodelled(call, first)
-        return Unknown()  # `tensor += array` binds a new tensor, but `+= scalar` changes the old.
+        # `tensor += array` binds a new tensor, but `tensor += numpy_scalar` works in place.
+        return Unknown()
     if libraries == ["numpy", "torch"] or "scaled" in call.operands:
         return _unmodelled(call, first)
     binary = _FUNCTIONS[word][0]
@@ -216,7 +219,7 @@ def apply_binary(word: str, call: Call) -> Value:
 
 
 def _refuse_pair(call: Call) -> None:
-    """A tensor cannot be combined with the tuple that `max` or a recurrent layer gives."""
+    """Reports arithmetic between a tensor and a tuple, such as `max` or an `LSTM` returns."""
     for name, other in (("input", "other"), ("other", "input")):
         pair, tensor = call.value(name), call.value(other)
         is_torch = type(tensor) is Tensor and tensor.library == "torch" and bool(tensor.rank)
@@ -242,7 +245,8 @@ def _dtype(
         return chosen(call, "bool")
     allowed = _ALLOWED.get(binary.dtype if binary.dtype == "bits" else word)
     if any(map(is_array, tensors.values())):
-        allowed = None  # What torch refuses, NumPy is asked to do.
+        # With an array operand NumPy does the work, so torch's dtype limits do not apply.
+        allowed = None
     if allowed and not all(require_dtype(call, *operand, *allowed) for operand in tensors.items()):
         return None
     dtype = promote(call, first, second)
@@ -280,7 +284,7 @@ def _values(
 
 
 def _meet_in_all_pairs(first: Term, second: Term) -> bool:
-    """Whether they are counters along different dimensions, as for relative positions."""
+    """Whether both are ranges like `arange` on different dimensions, as in relative positions."""
     if type(first) is not Tensor or type(second) is not Tensor or not (first.rank and second.rank):
         return False
     sizes = zip(reversed(first.shape.dims), reversed(second.shape.dims), strict=False)
@@ -289,7 +293,7 @@ def _meet_in_all_pairs(first: Term, second: Term) -> bool:
 
 
 def _meaning(word: str, first: Term, second: Term) -> Activation | None:
-    """Raw scores stay raw under sums, scaling and masking."""
+    """The result's activation: raw scores stay raw under sums, scaling and masking."""
     if word not in ("add", "sub", "mul", "div"):
         return None
     for scores, other in ((first, second), (second, first)):
@@ -325,14 +329,14 @@ def _save(binary: Binary, call: Call, first: Term, second: Term) -> None:
 
 
 def _augmented(word: str, call: Call) -> Value:
-    """`x += y` makes a new object when `x` is a number, of Python's or of NumPy's."""
+    """Models `x += y`, which makes a new object when `x` is a Python or NumPy scalar."""
     return Unknown() if may_be_scalar(call.value("input")) else apply_binary(word, call)
 
 
 for _word, (_, _operator, _numpy_word) in _FUNCTIONS.items():
     _model = partial(apply_binary, _word)
     _operators = (f"operator.{_operator}",) if _operator else ()
-    # Old releases took a scale before the second tensor.
+    # Old torch releases accepted `add(input, scale, other)`.
     _signature = "input, other, scaled" if _word in ("add", "sub") else "input, other"
     operation(*in_torch(_word, _ALIASES.get(_word, _word)), *_operators, signature=_signature)(
         _model

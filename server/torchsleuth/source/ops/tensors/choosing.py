@@ -26,12 +26,12 @@ from torchsleuth.source.values import (
     minimum,
 )
 
-# Releases before 1.2 had only uint8 masks, and took them until 2.1.
+# torch before 1.2 had only uint8 masks, and they were accepted until 2.1.
 MASKS = ("bool", "uint8")
 
 
 def chosen_values(call: Call, term: Term | None) -> Range:
-    """What is left of an operand once a condition has picked among its elements."""
+    """The range of an operand after a condition has picked some of its elements."""
     if term is None:
         return ANY_RANGE
     fixed = only_value(term)
@@ -138,7 +138,7 @@ def fill(call: Call, tensor: Tensor) -> Value:
 
 
 def _holds_data(tensor: Tensor) -> bool:
-    """A parameter's values do not last, since the optimizer changes them unseen."""
+    """Whether written values last. A parameter's do not, as the optimizer changes them unseen."""
     return tensor.grad.requires is False and tensor.grad.cut is None
 
 

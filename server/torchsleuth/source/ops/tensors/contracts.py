@@ -1,7 +1,7 @@
-"""Operations of which only the sizes are modelled, each by a line such as `*nk, *nn -> *nk`.
+"""Operations modelled only by their sizes, each with a contract such as `*nk, *nn -> *nk`.
 
-A letter is a size, `k` being the lesser of `m` and `n` unless an operand has it. A star stands
-for dimensions that are broadcast. A result that is marked `!` has no gradient.
+A letter is a size; `k` is the lesser of `m` and `n` unless an operand defines it. A star stands for
+broadcast dimensions. A result marked `!` has no gradient.
 """
 
 from __future__ import annotations
@@ -110,7 +110,7 @@ def _result(
     lead = batch if "*" in term else SCALAR
     shape = Shape((*lead.dims, *(sizes[letter] for letter in term.lstrip("!*"))), lead.open)
     made = result(call, tuple(tensors), shape, None, differentiable="!" not in term)
-    # Some give back their operand if there is nothing to do.
+    # Some operations return their operand if there is nothing to do, so the result may be a leaf.
     return made.updated(grad=made.grad._replace(leaf=None))
 
 
@@ -118,6 +118,6 @@ for _words, _contract in _CONTRACTS.items():
     _terms, _outputs = (side.replace(" ", "").split(",") for side in _contract.split("->"))
     for _word in _words.split():
         _names = in_torch(_word[1:]) if _word[0] == "." else (_word,)
-        # A further positional argument is an option, and so is named to be refused.
+        # An extra positional argument is named `option`, so that `_model` sees it and gives up.
         _signature = ", ".join((*_OPERANDS[: len(_terms)], "option"))
         operation(*_names, signature=_signature)(partial(_model, _terms, _outputs))

@@ -1,4 +1,4 @@
-"""The same elements in another dtype, on another device, in another library or as Python data."""
+"""Conversions to another dtype, device or library, and to Python data."""
 
 from __future__ import annotations
 
@@ -52,7 +52,10 @@ _CASTS = {
 
 
 def converted(call: Call, tensor: Tensor, dtype: DType | None, device: Device | None) -> Tensor:
-    """The tensor itself if nothing changes, else a copy, or what may be either."""
+    """Converts a tensor. Returns it unchanged if the dtype and device surely match already.
+
+    Otherwise the result is a copy or, where that is uncertain, may be either.
+    """
     same_dtype = dtype is tensor.dtype or (dtype is not None and is_named(tensor.dtype, dtype.name))
     old = tensor.device
     same_device = device is old or (
@@ -125,7 +128,10 @@ def to(call: Call, tensor: Tensor) -> Value:
 def _unknown_target(
     call: Call, tensor: Tensor, target: Value
 ) -> tuple[DType | None, Device | None]:
-    """The one argument of `to` may be a device, a dtype or a tensor; its other uses often tell."""
+    """The dtype and device after `to(target)`, where `target` may be a device, dtype or tensor.
+
+    If its value is unknown, its other uses in the file often show which it is.
+    """
     if type(target) in (Device, Text, Number):
         return tensor.dtype, call.device(target)
     role = _role_of_argument(call.operation.span)
@@ -135,7 +141,11 @@ def _unknown_target(
 
 
 def _role_of_argument(call: Span) -> str:
-    """By torch's own words: the attribute that it is, or what else its file gives it to."""
+    """Infers whether the argument of `to` is a "dtype" or a "device", from torch's own names.
+
+    The evidence is the attribute that it reads (`x.device`) or another use in the file
+    (`device=arg`).
+    """
     given = next(iter(getattr(call.node, "args", ())), None)
     if given is None or not isinstance(call.file, Syntax):
         return ""
@@ -227,7 +237,7 @@ def detach(call: Call, tensor: Tensor) -> Value:
 
 
 def _alias(call: Call, tensor: Tensor, **changes: object) -> Tensor:
-    """Another object on the same memory, which autograd does not treat as a view."""
+    """A new tensor object on the same memory, which autograd does not treat as a view."""
     fresh = {"identity": new_identity(), "view": None, "role": None, "presumed": False}
     return tensor.updated(origins=call.origins(tensor), **fresh | changes)
 

@@ -138,7 +138,7 @@ def arange(call: Call) -> Value:
     length = unknown_size()
     if "float" not in kinds and step.constant == 1:
         length = stop - start
-        # On the turn of a loop on which it is empty, neither end is in it.
+        # If the range is empty on some iteration of a loop, its ends cannot be marked as present.
         empties = any(case.high <= 0 for (case,) in cases((length,), varying_only=True))
         length = maximum(length, ZERO) if -math.inf < length.low < 0 else length
         values = counted(call, start, stop - ONE, Range) if length.high > 0 else ANY_RANGE
@@ -249,7 +249,7 @@ def read_table(call: Call) -> Value:
 
 
 def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
-    """The old constructors, which take either sizes or data."""
+    """Models the legacy constructors, such as `FloatTensor`, which take either sizes or data."""
     arguments = items_of(call.value("sizes") or Sequence.of(()))
     if "size" in call.operands:
         made = created(call, shape_of(call.value("size")), dtype)
@@ -265,13 +265,13 @@ def _legacy(call: Call, dtype: DType | None, device: Device | None) -> Value:
     elif type(arguments[0]) is Sequence and arguments[0].kind == "size":
         made = created(call, shape_of(arguments[0]), dtype)
     elif type(arguments[0]) is Tensor and arguments[0].library == "torch":
-        # It makes an alias, which is in the graph if the tensor is.
+        # Given a tensor, the constructor returns an alias that stays in the autograd graph.
         source = arguments[0]
         return Unknown() if source.presumed else view(call, source, Shape(*source.shape))
     else:
         made = _from_data(call, arguments[0], dtype, None)
         if type(arguments[0]) is Sequence and arguments[0].kind == "tuple":
-            # Joining and slicing sizes gives a `torch.Size` that may be known only as a tuple.
+            # The tuple may really be a joined or sliced `torch.Size`, which gives sizes, not data.
             made = made.updated(shape=ANY_SHAPE, values=ANY_RANGE)
     return made.updated(dtype=dtype, device=made.device if call.given("device") else device)
 

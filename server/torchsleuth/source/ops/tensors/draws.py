@@ -80,7 +80,7 @@ for _word, _values in (("rand", UNIT), ("randn", ANY_RANGE)):
 
 
 def _between(call: Call) -> Range:
-    """The whole numbers that the call draws. A lone bound is renamed `high`, for rules to read."""
+    """The range of integers that the call draws. A lone bound is renamed `high` for the rules."""
     operands = call.operands
     if not call.given("high") and "low" in operands:
         operands["high"] = operands.pop("low")
@@ -114,7 +114,10 @@ def refill_with_integers(call: Call, tensor: Tensor) -> Value:
 
 
 def _drawn(call: Call, dtype: str, values: Range, *parameters: str) -> Value:
-    """NumPy's draws give a number, or an array of `size` or else of their parameters' shape."""
+    """The result of a NumPy draw: a number, or an array of shape `size`.
+
+    Without `size`, it is unknown if a parameter may be an array.
+    """
     if call.given("size"):
         made = dtype_argument(call, dtype)
         return created(call, shape_of(call.value("size")), made, as_elements(values, made))
@@ -133,7 +136,7 @@ def integers(call: Call) -> Value:
     count = shape_of(call.value("size")).numel
     values = ANY_RANGE if count is not None and count.constant == 0 else _between(call)
     if type(values) is Spread and not call.given("size"):
-        # A bound that is not known is far more often a number than an array.
+        # An unknown bound is far more often a number than an array.
         return Number.varying(values.marks[0], values.marks[1], origins=(call.origin,))
     return _drawn(call, "int64", values, "low", "high")
 
@@ -249,7 +252,7 @@ def refill_uniformly(call: Call, tensor: Tensor) -> Value:
 
 
 def refill_quietly(call: Call, tensor: Tensor, values: Range = ANY_RANGE) -> Value:
-    """A refill, which `torch.nn.init` does without autograd."""
+    """Refills a tensor in place. The functions of `torch.nn.init` do so without autograd."""
     if not call.name.startswith("torch.nn.init."):
         return refilled(call, tensor, values)
     values = values if tensor.grad.requires is False and tensor.role is None else ANY_RANGE

@@ -63,7 +63,7 @@ def einsum(call: Call) -> Value:
 
 
 def _contracts(terms: list[Term], output: Term, first: Tensor) -> bool:
-    """Whether two operands go through a matrix product, which does not promote them."""
+    """Whether two operands go through a matrix product, which needs their dtypes to match."""
     if len(terms) != 2 or any(dots for _, dots, _ in terms) or first.rank != len(terms[0][0]):
         return False
     summed = set(terms[1][0]) - {*output[0], *output[2]}
@@ -74,7 +74,7 @@ def _contracts(terms: list[Term], output: Term, first: Tensor) -> bool:
 
 
 def _dtype(call: Call, tensors: list[Tensor], equation: str | None) -> DType | None:
-    """Different types are promoted where nothing is summed, and are otherwise often refused."""
+    """The result's dtype. Mixed dtypes are promoted if nothing is summed, and else often fail."""
     dtype = tensors[0].dtype
     for tensor in tensors[1:]:
         dtype = wider(call, dtype, tensor.dtype, library_of(call))

@@ -70,7 +70,7 @@ def get_item(call: Call, tensor: Tensor) -> Value:
 
 
 def _any_element(picked: Tensor) -> Tensor:
-    """An array of unknown type may hold strings, lists or other arrays."""
+    """Makes an element of an array of unknown dtype vague: it may be a string, list or array."""
     if picked.dtype is None and may_be_scalar(picked):
         return picked.updated(shape=ANY_SHAPE, presumed=True)
     return picked
@@ -94,7 +94,8 @@ def set_item(call: Call, tensor: Tensor) -> Value:
     is_put = selection.is_view is False and tensor.library == "torch"
     if is_put and source is not None and source.library == "torch" and dims:
         common_dtype(call, ("value", "input"), source, tensor)
-    # Filling each row up to its length leaves the padding; any other write may replace it.
+    # Writing each row up to its own length keeps the padding values. Any other write may overwrite
+    # them.
     kept = tensor.values if selection.is_ragged else tensor.values.without_marks()
     values = as_elements(kept.union(added), tensor.dtype)
     inputs = (tensor,) if source is None else (tensor, source)
@@ -204,7 +205,10 @@ def scatter(call: Call, tensor: Tensor) -> Value:
 
 
 def _require_source(call: Call, tensor: Tensor, index: Tensor, axis: int | None, name: str) -> None:
-    """`scatter` reads an element for each of the index's, and `index_add` a slice."""
+    """Checks the source's shape against the index.
+
+    `scatter` reads one element for each element of the index, and `index_add` one slice.
+    """
     source = call.tensor(name)
     if source is None or axis is None or not tensor.rank or source.rank != tensor.rank:
         return

@@ -39,13 +39,13 @@ def members(call: Call, name: str = "tensors") -> tuple[Sequence, list[Tensor]]:
 
 
 def _filled_in(item: Value) -> Value:
-    """A list that starts as `[None] * n` is filled by the time that it is joined."""
+    """Drops the None option: a list made as `[None] * n` is filled before it is joined."""
     options = [option for option in options_of(item) if not is_none(option)]
     return options[0] if len(options) == 1 else item
 
 
 def gathered(call: Call, tensors: list[Tensor], shape: Shape) -> Tensor:
-    """One tensor that holds the elements of all."""
+    """Builds the tensor that results from joining `tensors`."""
     dtype, values, meaning = tensors[0].dtype, tensors[0].values, tensors[0].activation
     for tensor in tensors[1:]:
         dtype = wider(call, dtype, tensor.dtype, library_of(call))
@@ -71,12 +71,12 @@ def gathered(call: Call, tensors: list[Tensor], shape: Shape) -> Tensor:
 
 
 def _is_blank(tensor: Tensor) -> bool:
-    """`cat` passes over a tensor of shape (0,), which is how lists are often started."""
+    """Whether the shape is (0,). `cat` skips such a tensor, so it often starts an accumulation."""
     return tensor.rank == 1 and tensor.size(0).constant == 0
 
 
 def _aligned(call: Call, tensors: list[Tensor], skipped: int | None) -> Shape | None:
-    """The shape that all must have, but at the negative axis `skipped`. None if they do not."""
+    """The shape that the tensors share, except at the negative axis `skipped`; None if none."""
     closed = [tensor for tensor in tensors if not tensor.shape.open]
     lead = closed[0] if closed else max(tensors, key=lambda tensor: len(tensor.shape.dims))
     dims = list(trailing(lead, -(skipped or 0)))
@@ -120,7 +120,7 @@ def _require_tensors(call: Call, given: Sequence) -> None:
 def _total(given: Sequence, sizes: list[Number]) -> Number:
     if given.complete:
         return sum(sizes, ZERO)
-    # One element stands for the rest, whose sizes are equal only if no symbol can tell them apart.
+    # The last size stands for all remaining items. If it is symbolic, their sizes may differ.
     if root_symbols(sizes[-1]):
         return unknown_size()
     return sum(sizes[:-1], ZERO) + sizes[-1] * (given.length - len(given.items))

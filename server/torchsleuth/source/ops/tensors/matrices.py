@@ -36,7 +36,8 @@ from torchsleuth.source.values import (
 
 _MATMUL = "matmul-shape-mismatch"
 _MAX_ROWS = 10_000
-# The last sizes of each result, for m rows, n columns and the lesser k; then the results' names.
+# Each entry gives the results' last dimensions, then the results' names. The input has m rows and n
+# columns, and k is the lesser.
 _SQUARE = {
     "linalg.inv inverse linalg.cholesky cholesky linalg.matrix_exp matrix_exp": ("nn", ""),
     "linalg.det det logdet": ("", ""),
@@ -95,7 +96,7 @@ def solve(call: Call, tensor: Tensor) -> Value:
     other = call.tensor("other")
     if other is None or not tensor.rank or not other.rank or "left" in call.operands:
         return Unknown()
-    # With one dimension fewer, it may be a batch of vectors.
+    # If `other` has one dimension fewer than the matrices, it may be a batch of vectors.
     count = min(other.rank, 2)
     if other.rank == tensor.rank - 1 > 1 or tensor.rank == 1:
         if call.name.endswith("triangular") or not all(

@@ -70,7 +70,7 @@ def _multiplied(
     meaning = raw(call) if is_free else None
     made = combined(call, operands, shape, dtype, values, activation=meaning)
     made.contiguous = True if second.rank == 2 or first.rank == second.rank is not None else None
-    # Autocast and broadcasting make copies, and those are what is saved.
+    # Autocast and broadcasting make copies, and backward then saves those instead of the operands.
     is_direct = second.rank in (1, 2) or (first.rank == second.rank and first.contiguous)
     if not call.autocast and (is_direct or call.name.endswith("bmm")):
         save_factors(

@@ -100,7 +100,7 @@ def requires_grad(call: Call, tensor: Tensor) -> Value:
 
 @on_tensor("Tensor.grad", attribute=True)
 def gradient(call: Call, tensor: Tensor) -> Value:
-    """It may be None, and so is only presumed to be a tensor."""
+    """`.grad` may be None, so the result is only presumed to be a tensor."""
     if tensor.presumed:
         return Unknown()
     return Tensor(tensor.shape, tensor.dtype, tensor.device, grad=ANY_GRAD, presumed=True)

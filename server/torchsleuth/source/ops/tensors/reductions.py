@@ -168,7 +168,7 @@ def _extreme_and_position(pairwise: str, call: Call, tensor: Tensor) -> Value:
     """torch's `max` is three operations: of all, along a dimension, and of two tensors."""
     second = call.value("other" if "other" in call.operands else "dim")
     if is_array(second):
-        return Unknown()  # A scalar, which names a dimension.
+        return Unknown()  # A NumPy scalar here names a dimension; it is not a second tensor.
     if type(second) is Tensor and pairwise:
         if "dim" in call.operands:
             call.operands["other"] = call.operands.pop("dim")

@@ -1,4 +1,4 @@
-"""The same elements in the same order, under another shape."""
+"""Reshaping operations, which keep the elements and their order."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _KIND = "reshape-size-mismatch"
 
 
 def resolved(call: Call, old: Dims | None, wanted: Dims, name: str) -> Dims:
-    """The sizes asked for with -1 worked out, reporting them if they cannot hold `old`."""
+    """Resolves a -1 among the wanted sizes, and reports sizes that do not match `old`."""
     free = [position for position, size in enumerate(wanted) if size.constant == -1]
     inferred = unknown_size(origins=(call.origin,))
     if len(free) > 1:
@@ -98,13 +98,13 @@ def reshape(call: Call, tensor: Tensor) -> Value:
     wanted = spread_argument(call, "shape", "size", "newshape")
     items = items_of(wanted) or ()
     if call.name == "numpy.reshape" and len(items) == 2 and type(items[1]) is Text:
-        wanted = items[0]  # The other is the order.
+        wanted = items[0]  # The second item is the `order` argument.
     is_arrays_view = tensor.presumed and "shape" not in call.operands and len(call.operands) == 1
     if type(wanted) is DType or "dtype" in call.operands or is_arrays_view:
         return Unknown()
     shape = shape_of(wanted)
     if tensor.library == "numpy" or tensor.presumed:
-        # NumPy works out any negative size.
+        # NumPy treats any negative size as -1.
         dims = tuple(Number(-1, size.origins) if size.high < 0 else size for size in shape.dims)
         shape = Shape(dims, shape.open)
     return _to_sizes(call, tensor, shape, "shape")

@@ -27,7 +27,7 @@ from torchsleuth.source.values import (
 
 
 def positions(call: Call, tensor: Tensor, shape: Shape, among: Number | None) -> Tensor:
-    """Indices into `among` elements."""
+    """A tensor of indices into a dimension of size `among`."""
     values = NON_NEGATIVE if among is None else Range(0, max(among.high - 1, 0))
     return result(call, (tensor,), shape, chosen(call, "int64"), values)
 
@@ -43,7 +43,8 @@ def matches(tensor: Tensor) -> Number:
     count, flags = tensor.shape.numel, [flag.constant for flag in tensor.elements or ()]
     if flags and None not in flags:
         return Number(sum(map(bool, flags)))
-    identity = hash((tensor.identity, tensor.epoch, 9))  # One mask picks as many each time.
+    # Reuse the symbol, as the same mask always picks the same number of elements.
+    identity = hash((tensor.identity, tensor.epoch, 9))
     return Number.of(Symbol(identity, "", 0, count.high if count else INFINITY))
 
 

@@ -100,7 +100,7 @@ def unbind(call: Call, tensor: Tensor) -> Value:
 
 
 def _sections(total: Number, given: Value | None) -> list[Number]:
-    """The sizes of the parts, for a number of them or for the places to cut at; none if unknown."""
+    """The parts' sizes, given a number of parts or a list of cut points. Empty if unknown."""
     if type(given) is Number and total.integer and 0 < (count := given.integer or 0) <= _MAX_PARTS:
         return [total // given + (at < total.integer % count) for at in range(count)]
     cuts = (NONE, *(items_of(given) or ()), NONE)

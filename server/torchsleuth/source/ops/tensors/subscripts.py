@@ -45,9 +45,10 @@ _MAX_RANK = 64
 
 @dataclass(slots=True)
 class Selection:
-    """`sources` give each dimension's place in the tensor, if it is a plain view of it.
+    """The result of a subscript.
 
-    `is_view` is None when unknown. `is_ragged` says that a slice's end is not a constant.
+    For a plain view, `sources` gives the tensor's dimension behind each dimension of the result.
+    `is_view` is None when unknown. `is_ragged` means that a slice's bound is not a constant.
     """
 
     shape: Shape
@@ -59,7 +60,7 @@ class Selection:
 
 
 def _parts(call: Call, index: Value | None) -> list[Value] | None:
-    """The subscript's parts, lists as tensors. None if their number or sort is unknown."""
+    """Splits a subscript into parts, turning lists into tensors. None if they are unknown."""
     # torch reads a list that holds a slice as a tuple.
     has_slice = type(index) is Sequence and Slice in map(type, index.items)
     if type(index) is Sequence and (has_slice or index.kind not in ("list", "range")):
@@ -142,12 +143,12 @@ def select(call: Call, tensor: Tensor, index: Value | None) -> Selection:
 
 
 def _is_table(tensor: Tensor) -> bool:
-    """An array just read from a text file has one or two dimensions."""
+    """Whether it comes straight from `numpy.loadtxt`, and so has at most two dimensions."""
     return bool(tensor.origins) and tensor.origins[-1].note == "numpy.loadtxt"
 
 
 def _from_open_front(tensor: Tensor, parts: list[Value], unknown: Selection) -> Selection:
-    """Nothing says which dimensions these parts fall on."""
+    """Handles a tensor of unknown rank, where the parts cannot be matched to dimensions."""
     unknown.is_view = not unknown.tensors
     unknown.is_ragged = any(map(_is_ragged, parts))
     if unknown.is_view and not unknown.is_ragged:
@@ -173,7 +174,7 @@ def _is_usable(call: Call, tensor: Tensor, part: Tensor) -> bool:
             return False
     own, other = tensor.device, part.device
     is_torch = tensor.library == part.library == "torch" and not tensor.presumed
-    # A write moves its indices to the tensor's device.
+    # Only a read can fail on devices: a write moves its indices to the tensor's device.
     if (
         is_torch
         and call.name == "operator.getitem"
@@ -268,7 +269,8 @@ class _Walk:
 
     def _number(self, part: Number) -> None:
         size = self.dims[self.at]
-        # A counter that runs past the end is most often stopped by a `break` or a test.
+        # Check only constant and random indices. A loop counter that would run past the end is
+        # usually stopped by a `break` or a test.
         if part.constant is not None or any("rand" in origin.note for origin in part.origins):
             names = ("index", "input")
             require(self.call, _KIND, part, size, *names, holds=is_wrapped_index, dim=self._axis)

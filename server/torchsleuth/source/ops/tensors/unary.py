@@ -42,9 +42,10 @@ from torchsleuth.source.values import ANY_RANGE, Activation, Number, Range, Tens
 
 
 class Unary(NamedTuple):
-    """`dtype` is same, float (whole numbers are promoted), needs-float or bool.
+    """Describes an elementwise function of one tensor.
 
-    `saves` is what backward needs: input, result or nothing. `meaning` is the activation's kind.
+    `dtype` is "same", "float" (integers are promoted), "needs-float" or "bool". `saves` is what
+    backward needs: "input", "result" or nothing. `meaning` is the activation's kind.
     """
 
     dtype: str
@@ -253,7 +254,7 @@ def _meaning(unary: Unary, call: Call, tensor: Tensor) -> Activation | None:
 
 
 def _of_number_or_array(word: str, of_array: Callable[[Call], Value], call: Call) -> Value:
-    """NumPy's functions are often used on plain numbers, to work out sizes and scales."""
+    """Models a NumPy function that may be given a plain number, as for a size or a scale."""
     number = call.value("input")
     if type(number) is not Number:
         return of_array(call)
