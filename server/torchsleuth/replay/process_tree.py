@@ -51,7 +51,7 @@ def descendants() -> list[int]:
 
 
 def is_descendant(pid: int) -> bool:
-    """On Linux, where a thread counts too."""
+    """Whether a process or thread descends from this one. For Linux only."""
     with suppress(psutil.Error):
         while pid > 1:
             if (pid := psutil.Process(pid).ppid()) == os.getpid():

@@ -33,7 +33,7 @@ def site_of(incident: Incident) -> Frame | None:
 
 @dataclass(frozen=True)
 class FailureRecord:
-    """`position` holds the enclosing loops' sites, entries and turns, outermost first."""
+    """A failure. `position` has each enclosing loop's site, entry and turn, outermost first."""
 
     incident: Incident
     step: int = 0
@@ -69,7 +69,7 @@ class FailureRecord:
 
 @dataclass(frozen=True)
 class ProcessRecord:
-    """`replay` holds what only a replay finds out."""
+    """One process of a run. `replay` holds what only a replay measures."""
 
     role: str
     rank: int | None
@@ -92,7 +92,7 @@ class ProcessRecord:
 
     @property
     def name(self) -> str:
-        """What the same process is known by in another run of the command."""
+        """The name that identifies the same process in another run of the command."""
         return self.role if self.rank is None else str(self.rank)
 
     def as_if_stopped(self) -> ProcessRecord:
@@ -106,7 +106,7 @@ class RunRecord:
 
     @cached_property
     def failures(self) -> tuple[FailureRecord, ...]:
-        """In the order in which they were hit, without launchers' and other ranks' repeats."""
+        """The failures in order of time, without launchers' and other ranks' repeats."""
         found = sorted((f for p in self.processes for f in p.failures), key=lambda f: f.time)
         distinct: dict[object, FailureRecord] = {}
         for failure in [f for f in found if f.site] or found:
@@ -116,7 +116,7 @@ class RunRecord:
 
     @property
     def cause(self) -> FailureRecord | None:
-        """What ended the run, or what that is fallout of; else the first that it survived."""
+        """The root cause of the fatal failure, or else the first failure that the run survived."""
         by_key = {failure.incident.key: failure for failure in self.failures}
         fatal = (f for f in self.failures if f.incident.exception and not f.incident.swallowed)
         failure = next(fatal, self.failures[0] if self.failures else None)
@@ -152,7 +152,7 @@ def _linked(failure: FailureRecord, earlier: list[FailureRecord]) -> FailureReco
 
 
 def read_run(folder: Path) -> RunRecord:
-    """For a recording. Another release may have measured a replay otherwise, which is no damage."""
+    """Reads a recording's run, leniently: another release may have measured differently."""
     with reading(folder.name):
         reports = _reports(folder)
     return RunRecord(
@@ -161,7 +161,7 @@ def read_run(folder: Path) -> RunRecord:
 
 
 def read_attempt(folder: Path) -> RunRecord:
-    """For a run that has just ended. Every measurement must fit, as a verdict depends on them."""
+    """Reads an attempt that has just ended, strictly, as a verdict depends on it."""
     try:
         return RunRecord(
             tuple(_process(r, decode(ReplayFacts, r.replay)) for r in _reports(folder))

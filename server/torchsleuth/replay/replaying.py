@@ -116,7 +116,7 @@ def _shows(earlier: Incident, failures: tuple[FailureRecord, ...]) -> bool:
 
 
 class _Replay:
-    """`expect_failure` is called before a run that is likely to show one.
+    """One replay. `expect_failure` is called before a run that is likely to fail.
 
     `shown` is the attempt that the result is about.
     """
@@ -161,7 +161,7 @@ class _Replay:
         plan = Plan("Running from the start", "end", files=files, shown=False, records=True)
         killed = self._runner.recording
         if killed and killed.run.cause:
-            # It is outdated, and lends only its command and seeds.
+            # The recording is outdated, so only its command and seeds are used.
             return self._runner.attempt(plan)
         if killed and not (files or Edits(killed, self._store.root, self._scripts)):
             resume = rungs.snapshots_before(killed, killed.steps)
@@ -171,7 +171,7 @@ class _Replay:
         return self._runner.attempt(plan)
 
     def _keep(self, attempt: Attempt) -> Recording | None:
-        """A failure becomes a recording, against which the next replay can judge an edit."""
+        """Stores a failed attempt as a recording, so that the next replay can judge an edit."""
         main = attempt.run.main
         if main is None or not attempt.run.failures:
             return None
@@ -264,7 +264,7 @@ class _Replay:
     def _without_rung(
         self, ladder: Ladder, cause: FailureRecord, edits: Edits
     ) -> tuple[Attempt, Verdict]:
-        """The recorded source does not fail here, so a quiet run of the edit proves nothing."""
+        """Runs the edit when the recorded source does not fail here, so a pass proves nothing."""
         plan = Plan("Running the edit", "step", target=ladder.target, files=self._replacements)
         attempt = self._runner.attempt(plan)
         recurred = any(ladder.is_recorded_failure(f, edits) for f in attempt.run.failures)
@@ -310,7 +310,7 @@ class _Replay:
         return Verdict("failed", f"The run failed {outcomes.where(seen)}.")
 
     def _ways_to_cursor(self, recording: Recording | None) -> Iterator[Plan]:
-        """The recording's latest step, unless an edit forbids; else the line's first run."""
+        """Yields plans: to the recording's latest step if unedited, then the line's first run."""
         plan = Plan("Running to the cursor", "line", files=self._replacements)
         main = recording.run.main if recording else None
         if recording and main and not Edits(recording, self._store.root, self._replacements):

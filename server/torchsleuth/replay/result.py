@@ -28,7 +28,7 @@ _ABOUT_A_VALUE = re.compile(
 
 @dataclass(frozen=True)
 class ReplayedFailure:
-    """The user's frames in `incident` have paths from the root; the others are absolute."""
+    """A failure in a replay. User frames have paths from the root; the others are absolute."""
 
     incident: Incident
     observation: Observation | None = None
@@ -76,11 +76,11 @@ class ReplayResult:
     edited: tuple[Location, ...] = ()
 
     def in_view_of(self, cause: Finding) -> ReplayResult:
-        """An edit has not worked if the blame for the next failure leads back to it."""
+        """Withdraws `edit_worked` if the blame for the next failure leads back to the edit."""
         if not self.edit_worked:
             return self
-        # The suspects of an unexplained error are all that feeds its line, so the model is among
-        # them even if a folder is missing. They count only if the error is about a value.
+        # An unexplained error's suspects are everything that feeds its line, so they include the
+        # model even for a missing folder. They count only if the error is about a value.
         is_unexplained = cause.rule == "unrecognized-error"
         is_unrelated = is_unexplained and not _ABOUT_A_VALUE.search(cause.message)
         places = [cause.location] if is_unrelated and cause.location else cause.places

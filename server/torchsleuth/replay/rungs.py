@@ -1,4 +1,4 @@
-"""Which snapshot to resume from, and the memory of which rung has reproduced a failure."""
+"""Chooses the snapshots to resume from, and remembers which rung reproduced a failure."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from torchsleuth.replay.targets import Target
 
 
 def snapshots_before(recording: Recording, step: int) -> dict[str, Json]:
-    """The latest snapshots, by process, from no later than `step`. Ranks need one in common."""
+    """Returns each process's latest snapshot up to `step`, from a step that all ranks share."""
     main = recording.run.main
     if main is None:
         return {}
@@ -49,13 +49,13 @@ class Rung:
     target: Target
 
     def resuming(self, snapshots: dict[str, Json]) -> dict[str, Json]:
-        """For an edit: only what the loop had changed is restored, so the edit is not undone."""
+        """Resumes for an edit. Restoring only what the loop had changed keeps the edit's effect."""
         names = snapshots.keys() & self.changes
         return {name: {**snapshots[name], "changes": self.changes[name]} for name in names}
 
 
 def remember(recording: Recording, device: str, rung: Rung) -> None:
-    # A project that cannot be written to only pays for the same check again.
+    # If the project cannot be written to, the only cost is reproducing the failure again.
     with suppress(OSError):
         document = {"rung": asdict(rung), "seal": _seal(asdict(rung))}
         storage.write_json(str(recording.folder / f"rung-{device}.json"), document)
@@ -70,5 +70,5 @@ def recall(recording: Recording, device: str) -> Rung | None:
 
 
 def _seal(data: Json) -> str:
-    """An edit is judged by the rung, so one that is damaged or another release's must not count."""
+    """A checksum that rejects a rung which is damaged or from another release."""
     return sha256(json.dumps([__version__, data]).encode()).hexdigest()

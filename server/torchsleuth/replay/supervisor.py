@@ -69,7 +69,7 @@ def main(work: str, command: list[str]) -> None:
 
 
 def _start(work: str, command: list[str], cleanup: ExitStack) -> tuple[int, Callable[[], int]]:
-    """The command's process, and what waits for its exit code."""
+    """Starts the command. Returns its pid, and a function that waits for its exit code."""
     scratch, writable = os.path.join(work, "scratch"), [os.path.join(work, "run")]
     cleanup.enter_context(short_names.giving_short_name(scratch))
     if sys.platform == "linux":
@@ -92,7 +92,7 @@ def _start(work: str, command: list[str], cleanup: ExitStack) -> tuple[int, Call
 
 
 def _can_confine(scratch: str) -> bool:
-    """Only trying tells, and it cannot be undone."""
+    """Tries confinement in a forked child, as only trying tells and it cannot be undone."""
     if os.name == "nt":
         return False
     if (pid := os.fork()) == 0:

@@ -1,7 +1,7 @@
 """Finds data that has changed since a run, although the recorder did not see the run read it.
 
-Workers, other programs and native code read unseen, and so does a run that reads what it wrote.
-Of a data file outside the root, only the name is kept.
+The recorder misses reads by workers, other programs and native code, and of files that the run
+itself wrote. Of a data file outside the root, only the name is kept.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def _modified(path: str) -> int:
 
 
 def _named(recording: Recording, root: Path, ended: int) -> list[str]:
-    """Those that the run's source or command names, themselves or by their folder."""
+    """Returns the newer files that the source or command mentions, by name or by folder."""
     known = recording.run.files
     newer = [
         path
@@ -63,7 +63,7 @@ def _names(path: str) -> list[str]:
 
 
 def _files(folder: Path | str, prefix: str) -> Iterator[tuple[str, int]]:
-    """A folder's own files come before its folders, which may hold millions."""
+    """Yields paths and modification times, with files before subfolders, which may be huge."""
     inner = []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:

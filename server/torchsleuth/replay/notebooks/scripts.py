@@ -43,7 +43,7 @@ def script_of(path: str, notebook: Notebook, order: Order) -> str:
             turn = 0
         lines += [line if turn else _NOT_RUN + line for line in code.split("\n")[:-1]]
         lines.append(f"{END_OF_CELL}({turn}, {number in order.tolerated})")
-    # Python would take a comment up there for the script's encoding.
+    # Python would read `coding` in a comment on the first two lines as an encoding declaration.
     lines[:2] = [
         line.replace("coding", "Coding") if line[:1] == "#" else line for line in lines[:2]
     ]
@@ -51,7 +51,7 @@ def script_of(path: str, notebook: Notebook, order: Order) -> str:
 
 
 def order_after(script: str, notebook: Notebook) -> Order | None:
-    """What became of the script's order in the notebook as it is now. None if it is no script."""
+    """Maps a script's cell order onto the notebook as it is now. None if it has no cells."""
     *parts, _ = _END.split(script)
     turns = {number: int(turn) for number, turn in enumerate(parts[1::3], 1) if int(turn)}
     if not turns:
@@ -63,7 +63,7 @@ def order_after(script: str, notebook: Notebook) -> Order | None:
 
 
 def edited_script(script: str, text: str, edited: str) -> str:
-    """Makes in the script the edit that was made in the notebook's `text`."""
+    """Applies to the script the edit that turned the notebook's `text` into `edited`."""
     own, old, new = script.split("\n"), text.split("\n"), edited.split("\n")
     lines: list[str] = []
     for tag, start, end, new_start, new_end in SequenceMatcher(None, old, new, False).get_opcodes():
@@ -78,7 +78,7 @@ def edited_script(script: str, text: str, edited: str) -> str:
 
 
 def installs(notebook: Notebook, order: Order) -> Iterator[str]:
-    """Such as `pip install`. Its arguments may hold a password."""
+    """Yields commands such as `pip install`, without arguments, which may hold a password."""
     found: list[str] = []
 
     def note(magic: str, target: str | None) -> str:
@@ -91,7 +91,7 @@ def installs(notebook: Notebook, order: Order) -> Iterator[str]:
 
 
 def code_in(saved: bytes) -> bytes:
-    """The cells of a notebook's file, spelled as in a script."""
+    """Returns the cells of a saved notebook, written as they would be in a script."""
     with suppress(InputError):
         return "".join(_cells(Notebook.parse(saved)).values()).encode(errors="replace")
     return b""
@@ -112,7 +112,7 @@ def _code(cell: str) -> str:
 
 
 def _call(magic: str, target: str | None) -> str:
-    """The kernel has installed what the notebook needs, and every trial would do it again."""
+    """Translates a magic to Python. Installs are skipped, as the kernel has done them."""
     if _INSTALLS.match(magic) or _IDLE.match(magic):
         return f"{target} = []" if target else "pass"
     return f"{target} = {MAGIC}({magic!r}, True)" if target else f"{MAGIC}({magic!r})"

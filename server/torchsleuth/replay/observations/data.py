@@ -8,14 +8,14 @@ from torchsleuth.findings import Location
 
 _STRAY_SHARE, _WIDESPREAD_SHARE = 0.01, 0.1
 _FEWEST_TO_JUDGE = 5
-# Of as many samples as a usual value has. One that has more is a class of its own.
+# A bad value with more than this share of a typical class's samples is a class of its own.
 _STRAY_VALUE_SHARE = 0.1
 _MOST_CLASSES = 30
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """`path` is from the root, if the file is under it. One that `is_made` is the run's own."""
+    """A data file. `path` is from the root, if under it. `is_made` means the run created it."""
 
     path: str
     is_made: bool = False
@@ -27,10 +27,11 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Row(DataFile):
-    """`number` counts from 0, and `line` is 0 in a file that has none. `text` is abridged.
+    """A row of a data file. `number` counts from 0, and `text` is abridged.
 
-    With `may_edit`, the lines hold this row alone, and no secret, and `checksum` is theirs. One
-    that `is_paired` may be joined to the rest of its sample by its position.
+    `line` is 0 in a file without lines. `may_edit` means that the lines hold only this row and no
+    secret, and `checksum` is then theirs. `is_paired` means that the row may be joined to the rest
+    of its sample by position.
     """
 
     number: int = 0
@@ -93,7 +94,9 @@ class BadSamples:
 
     @property
     def has_foreign_rows(self) -> bool:
-        """Whether more rows have the value than strays explain, as when it marks a test set."""
+        """Whether more rows have the value than stray samples explain, as if it marks a test
+        set.
+        """
         expected = self.bad * max(1, (self.total or 0) / max(1, self.scanned))
         return self.candidates + self.other_row_count > 2 * expected + 1
 
@@ -103,7 +106,10 @@ class BadSamples:
 
     @property
     def _may_be_meant(self) -> bool:
-        """The last of many classes or ids is rare too, and so is the last of those from 1."""
+        """Whether the bad value may be a real class that is merely rare.
+
+        Examples are the last of many classes or ids, and the last class when they count from 1.
+        """
         counts = {pair[0]: pair[-1] for pair in self.levels if pair}
         value = int(self.value) if self.value.isdecimal() else -1
         below = max((level for level in counts if level < value), default=0)

@@ -73,7 +73,7 @@ class Observation:
         return tuple(operand for operand in self.operands if operand.is_tensor)
 
     def operand(self, *names: str) -> Value | None:
-        """The operand with the first of these parameter names that there is."""
+        """Returns the operand for the first of these parameter names that is present."""
         return next((o for name in names for o in self.operands if o.name == name), None)
 
     def value(self, expression: str) -> Value | None:

@@ -11,7 +11,7 @@ VERSION = 1
 
 
 def parse_observation(document: object) -> Observation:
-    """A malformed field is dropped; another version is refused."""
+    """Decodes an observation, dropping malformed fields. Raises for another version."""
     if not isinstance(document, dict) or document.get("version") != VERSION:
         raise InputError("the replay's observation was written by another version of torchsleuth")
     return salvage_graph(Observation, document, Origin, document.get("origins")) or Observation()

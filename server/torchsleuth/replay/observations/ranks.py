@@ -9,9 +9,10 @@ from torchsleuth.findings import Location
 
 @dataclass(frozen=True)
 class Turn:
-    """Of one execution of a loop, which has the same `execution` on every rank.
+    """The turn that a loop has reached. `execution` identifies this run of it on every rank.
 
-    A library's loop has no `header`. One that ran out of items `is_exhausted`, after `turn` turns.
+    A library's loop has no `header`. A loop that ran out of items `is_exhausted`, after `turn`
+    turns.
     """
 
     header: Location | None = None
@@ -25,10 +26,11 @@ class Turn:
 
 @dataclass(frozen=True)
 class Arrival:
-    """A rank at a collective, or, if the `operation` is `left`, at its end after the `last` one.
+    """A rank arriving at a collective, or exiting after its `last` if `operation` is `left`.
 
-    `within` is `backward`, or `forward` or `wrapping` of `DistributedDataParallel`, for those
-    that torch makes. `loops` are around it, outermost first, and `ended` the latest to have ended.
+    For collectives that torch itself calls, `within` is `backward`, or `forward` or `wrapping` of
+    `DistributedDataParallel`. `loops` are the enclosing loops, outermost first, and `ended` those
+    that ended most recently.
     """
 
     rank: int
@@ -50,9 +52,10 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Parting:
-    """The `arrivals` cannot answer each other. `others` are the latest of the remaining ranks.
+    """Ranks whose collectives do not match: the `arrivals`.
 
-    `first` are earlier ones that did, but from different places, as have all since.
+    `others` are the latest arrivals of the remaining ranks. `first` are the earlier arrivals from
+    which on the collectives matched, but were called from different places.
     """
 
     arrivals: tuple[Arrival, ...] = ()

@@ -72,7 +72,7 @@ class Value:
 class Frame:
     """A line that was running, and the whole numbers and shapes that its names held.
 
-    They are spelled as in the source: `width`, `self.heads`, `x.shape`, `len(rows)`.
+    The names are spelled as in the source: `width`, `self.heads`, `x.shape`, `len(rows)`.
     """
 
     location: Location

@@ -20,7 +20,10 @@ _SYSTEM_BUNDLES = (
 
 
 def name_system_bundle() -> None:
-    """Unless told of a file, some programs use built-in authorities, or look up each by name."""
+    """Sets `SSL_CERT_FILE`, without which some programs never open a bundle to extend.
+
+    They use built-in authorities instead, or look up each one by name.
+    """
     if bundle := next(filter(os.path.exists, _SYSTEM_BUNDLES), None):
         os.environ.setdefault("SSL_CERT_FILE", bundle)
 
@@ -31,7 +34,7 @@ class Bundles:
         self._copies: dict[bytes, str] = {}
 
     def extended(self, entry: Entry) -> str | None:
-        """Where the copy to open instead is, or None for any other file."""
+        """Returns the path of a bundle's extended copy, or None if the file is no bundle."""
         if not entry.path.endswith(_SUFFIXES) or not stat.S_ISREG(entry.mode):
             return None
         with open(entry.real, "rb") as file:
