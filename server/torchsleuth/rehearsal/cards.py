@@ -8,7 +8,7 @@ _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([KMGT])i?B?", re.IGNORECASE)
 
 
 def card_bytes(text: str) -> int | None:
-    """None for what is no size. A card that is sold as 24 GB has 24 GiB."""
+    """Parses a size such as `24GB`, or returns None. A card sold as 24 GB has 24 GiB."""
     size = _SIZE.fullmatch(text.strip())
     if size is None:
         return None

@@ -1,4 +1,4 @@
-"""Makes the attempts of trials: uninspected, bounded, and in forks of a warm process if it can."""
+"""Runs trials' attempts: uninspected, bounded, and if possible in forks of a warm process."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from torchsleuth.replay.records import RunRecord
 from torchsleuth.replay.request import ReplayRequest
 from torchsleuth.replay.warm import WarmProcess, can_be_warm
 
-# Of the memory that is free when trials begin.
+# The share of the memory free at the start that trials may use.
 _MEMORY_SHARE = 0.75
-# An edit may make a model grow by this many times the failed run's peak, and this much more.
+# An edit may use extra memory: this many times the failed run's peak, plus the leeway.
 _GROWTH, _LEEWAY_BYTES = 2, 2**30
-# A second copy of the libraries must not be what makes the replay itself run out.
+# With less free memory, a second copy of the libraries could make the replay itself run out.
 _LEAST_BYTES_FOR_WARMTH = 2 * 2**30
 _REFUSED = re.compile(
     r"MemoryError|(?:can't|cannot|unable to) allocate|bad_alloc|out of memory"
@@ -49,7 +49,7 @@ class TrialRunner(Runner):
 
     @property
     def seconds_left(self) -> float:
-        """Of the whole replay."""
+        """The seconds left of the whole replay's budget."""
         return 0.0 if self._parent.should_stop() else self._request.budget - self._parent.seconds
 
     @property
@@ -57,15 +57,16 @@ class TrialRunner(Runner):
         return self._warm is not None
 
     def new_work(self) -> Path:
-        """In the one folder that a supervisor removes if the server is killed."""
+        """Uses the parent's folder, the only one that is removed if the server is killed."""
         return self._parent.new_work()
 
     def environment(self, plan_file: Path) -> dict[str, str]:
-        # Idle threads that spin would take the cores from the tracer, and from the replay beside.
+        # Spinning idle threads would take cores from the tracer and from the replay running
+        # alongside.
         return {"OMP_WAIT_POLICY": "PASSIVE", **super().environment(plan_file)}
 
     def warm_up(self) -> None:
-        """Starts the imports, which then go on beside whatever else runs."""
+        """Starts the warm process, whose imports then run in the background."""
         self.recording = self._parent.recording
         if self._warm or not can_be_warm(self.command) or obstacle(self.command, self.cwd):
             return
@@ -87,19 +88,19 @@ class TrialRunner(Runner):
                 self._warm.load_ahead(so_far.modules, so_far.variables)
 
     def _start_like_program(self) -> None:
-        """Torch reads some variables only as it is imported."""
+        """Restarts the warm process if the variables that torch reads on import differ."""
         if self._warm and self._warm.variables != self._needs.before_torch:
             self.cool_down()
         self.warm_up()
 
     def cool_down(self) -> None:
-        """From here on, each attempt has an interpreter of its own."""
+        """Ends the warm process, so that each later attempt starts its own interpreter."""
         if self._warm:
             self._warm.close()
         self._warm = self._parent.on_imports = None
 
     def follow(self, shown: Attempt) -> bool:
-        """Takes `shown` for the run to vary. False if there is no room in memory for it."""
+        """Takes `shown` as the run that trials vary. False if it would not fit in memory."""
         self._shown, main, self.recording = shown, shown.run.main, self._parent.recording
         with suppress(InputError), reading(shown.folder.name):
             self._needs = read_message(Needs, shown.folder / f"needs-{main and main.pid}")
@@ -107,19 +108,19 @@ class TrialRunner(Runner):
         spare = int(free * _MEMORY_SHARE) - peak * len(shown.run.processes)
         growth = min(spare, _GROWTH * peak + _LEEWAY_BYTES) if peak else spare
         self._limit = max(self._needs.reserved, peak) + growth
-        # The limit is each process's own, and shared memory escapes it.
+        # Free memory is watched too, as the limit is per process and ignores shared memory.
         self._least_free = int(free * (1 - _MEMORY_SHARE) / 2)
         return spare > 0
 
     def load_libraries(self) -> None:
-        """Waits until the warm process has those of the run, or else does without it."""
+        """Waits until the warm process has imported the run's libraries, or else ends it."""
         self._start_like_program()
         modules, variables = self._needs.modules, self._needs.variables
         if self._warm and not self._warm.load(modules, variables, self.should_stop):
             self.cool_down()
 
     def allow(self, seconds: float) -> None:
-        """From now on, for all the attempts that follow."""
+        """Sets a deadline, counted from now, that all the following attempts share."""
         self._deadline, self._allowance = time.monotonic() + seconds, seconds
 
     def should_stop(self) -> bool:
@@ -142,12 +143,12 @@ class TrialRunner(Runner):
         return self._within_bounds(self._conclude(plan, launch, self._warm.run(launch)))
 
     def _on_step(self, plan: Plan, step: int) -> None:
-        """The run that failed did not show how long the few steps after that take."""
+        """Renews the deadline at each step past the failing one, whose duration is unknown."""
         if plan.until == "step" and plan.target and step > plan.target.step:
             self.allow(self._allowance)
 
     def _within_bounds(self, attempt: Attempt) -> Attempt:
-        """A run that was refused memory has been cut short, unless that is the failure at hand."""
+        """Counts a run that was refused memory as cut short, unless that is the known failure."""
         cause = attempt.run.cause
         if cause is None or not _REFUSED.search(cause.incident.headline):
             return attempt

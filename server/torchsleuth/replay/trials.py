@@ -24,7 +24,7 @@ from torchsleuth.replay.trial_runner import TrialRunner
 
 BUDGET_VARIABLE = "TORCHSLEUTH_TRIAL_SECONDS"
 _SECONDS = 12.0
-# A slow program gets the time of one reproduction for each so many seconds of the budget.
+# For a slow program, the budget grows in proportion to its reproduction time beyond this.
 _SECONDS_PER_REPRODUCTION = 4.0
 _PATIENCE_SHARE = 1 / 6
 # An edit may take this many times as long as the unedited source, and then a little more.
@@ -60,13 +60,14 @@ class Trials:
         self._device = device_named(shown.run.main.device) or "cpu"
         self._is_possible = runner.follow(shown)
         self._scripts = request.scripts
-        # An editor saves a notebook all the time, and a trial runs its script.
+        # Notebooks are not watched for changes: editors save them often, and a trial runs the
+        # script.
         read = shown.run.files.keys() - request.scripts.keys()
         self._stamps = {path: stamp(self._root / path) for path in read}
         self._reproduction = request.budget - runner.seconds_left
         self._budget = trial_seconds() * max(1, self._reproduction / _SECONDS_PER_REPRODUCTION)
         self._spent = {"screen": 0.0, "judge": 0.0}
-        # What the unedited source takes in a trial.
+        # The seconds that the unedited source takes in a trial.
         self._control = 0.0
         self._control_runs = 0
         self._setback: Setback | None = None
@@ -116,7 +117,8 @@ class Trials:
             is_unchanged = all(stamp(self._root / p) == old for p, old in self._stamps.items())
             self._is_possible = rung is not None and is_unchanged
         except InputError:
-            # Such as a full disk, which must not cost the failure that has been shown.
+            # An error such as a full disk ends the trials, but must not lose the failure already
+            # shown.
             self._is_possible = False
         return outcome if self._is_possible and outcome != "not-reproduced" else "not-reached"
 
@@ -134,13 +136,14 @@ class Trials:
     @cached_property
     def _ladder(self) -> Ladder:
         plan = self._shown.plan
-        # A run that recorded has snapshots of its own; one that started from step 0 had to.
+        # A run that recorded has its own snapshots. Otherwise resume as the shown run did, which
+        # means from step 0 if it had to start there.
         snapshots = None if plan.records else plan.resume
         return Ladder(self._runner, self._baseline, self._cause, self._device, snapshots)
 
     @cached_property
     def _rung(self) -> Rung | None:
-        """Trials count only where the unedited source fails in one as it did in the replay."""
+        """The rung on which the unedited source fails in a trial. Without one, no trial counts."""
         self._runner.allow(self._reproduction * _SLOWDOWN + _SECONDS)
         self._runner.load_libraries()
         rung = self._run_control()
@@ -152,7 +155,7 @@ class Trials:
         return rung
 
     def _remember(self, rung: Rung) -> None:
-        """A run that has just become a recording then needs no check before a verdict."""
+        """Stores the rung, so that a new recording need not be reproduced before a verdict."""
         recording = self._runner.recording
         if not (recording and recording.run.cause and recording.folder == self._baseline.folder):
             return
@@ -166,7 +169,7 @@ class Trials:
         shown, started = self._shown, time.monotonic()
         edits = Edits(self._baseline, self._root, shown.plan.files)
         if edits.before:
-            # Saved while the replay ran.
+            # The user saved an edit while the replay ran.
             return None
         first = Rung(shown.method, {}, self._cause.incident, self._ladder.target)
         control, rung = self._ladder.reproduce(edits, None if shown.plan.records else first)
@@ -177,7 +180,7 @@ class Trials:
 
     @property
     def _limit(self) -> float:
-        """A run that fails at once says little about how long its first steps take."""
+        """A screen's time limit. It has a floor, as a run that fails at once times no steps."""
         return max(self._control * _SLOWDOWN, self._reproduction / 2) + _LEEWAY_SECONDS
 
     def _screen(self, edits: Edits, files: Files, rung: Rung) -> Outcome:
@@ -207,7 +210,10 @@ class Trials:
         return attempt, verdict.outcome
 
     def _compare(self, attempt: Attempt, verdict: outcomes.Verdict) -> Setback | None:
-        """The failing statement is the clock: it tells apart layers that share their code."""
+        """Says whether the edit fails earlier or later, by counting the failing statement's runs.
+
+        The count tells apart layers that share their code.
+        """
         failure, runs = attempt.run.cause, _runs_of_failing_statement(attempt)
         if verdict.edit_worked:
             return _BEHIND

@@ -27,12 +27,15 @@ _LASTING = (CARD, DOOR, SHARED_MEMORY_LINK)
 
 
 def can_be_warm(command: Sequence[str]) -> bool:
-    """A launcher's own work would not be done again, and elsewhere torch does not bear a fork."""
+    """Whether trials can fork: only for plain Python on Linux.
+
+    A fork would not repeat a launcher's own work, and on other systems torch does not survive one.
+    """
     return sys.platform == "linux" and is_python(command[0])
 
 
 class WarmProcess:
-    """Starts to import torch at once, with the `variables` that the program sets before it does."""
+    """A process that imports torch early, with the `variables` that the program sets first."""
 
     def __init__(self, runner: Runner, root: Path, variables: Mapping[str, str]) -> None:
         work, self.variables = runner.new_work(), variables
@@ -62,7 +65,7 @@ class WarmProcess:
         return self._has_answered(0) and bool(self._answers)
 
     def load_ahead(self, modules: Mapping[str, str], variables: Mapping[str, str]) -> None:
-        """For one that is idle, to keep up with the imports of a run that is under way."""
+        """Has an idle process import the modules that a run in progress has loaded so far."""
         self._ask_to_load(modules, variables)
         self._answers.clear()
 
@@ -74,7 +77,7 @@ class WarmProcess:
         # One earlier order is always outstanding, and this one's answer covers it.
         if self._take_answer(stop) is None or self._take_answer(stop) != [None]:
             return False
-        # Libraries count on the folders that they made as they were imported.
+        # Save the scratch folder, as libraries rely on the folders that they made on import.
         try:
             _copy(self.scratch, self._pristine)
         except OSError:
@@ -82,7 +85,7 @@ class WarmProcess:
         return True
 
     def new_work(self) -> Path:
-        """For an attempt. The scratch folder is put back to how the imports left it."""
+        """Returns an attempt's folder, and resets the scratch folder to how the imports left it."""
         for folder in (self.scratch, self.scratch / SHARED_MEMORY_LINK):
             for path in folder.iterdir() if folder.is_dir() else ():
                 if folder != self.scratch or not path.name.startswith(_LASTING):
@@ -102,7 +105,7 @@ class WarmProcess:
         return launch.ending(code, was_cut_short or answer is None, self._process.take_output())
 
     def _ask_to_load(self, modules: Mapping[str, str], variables: Mapping[str, str]) -> None:
-        # In a file, as a pipe that nobody reads holds only so much.
+        # The list goes in a file, as it could overflow a pipe that is not being read.
         file = str(self._run / f"modules-{next(self._numbers)}")
         wanted = {"root": str(self._root), "modules": modules, "variables": variables}
         storage.write_json(file, {**wanted, "is_rehearsal": self._is_rehearsal})
@@ -112,13 +115,13 @@ class WarmProcess:
         os.write(self._to, json.dumps(order).encode() + b"\n")
 
     def _has_answered(self, within: float) -> bool:
-        """Also true of a process that has died."""
+        """Whether an answer has arrived or the process has died."""
         if not self._answers and select.select([self._from], [], [], within)[0]:
             self._answers += map(json.loads, os.read(self._from, 2**16).splitlines())
         return bool(self._answers) or not self.is_alive
 
     def _take_answer(self, stop: Callable[[], bool]) -> Any:
-        """In a list of one, or None if there will be none."""
+        """Waits for an answer, which is a list of one item. None if none will come."""
         while not self._has_answered(_POLL_SECONDS) and not stop():
             pass
         return self._answers.pop(0) if self._answers else None

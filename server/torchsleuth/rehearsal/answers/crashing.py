@@ -44,7 +44,7 @@ def answer(rehearsal: Rehearsal) -> Answer:
 
 def _phases(rehearsal: Rehearsal) -> Iterator[str]:
     loops = [loop for loop in rehearsal.course.loops if loop.ran]
-    # One within an update says little.
+    # Leave out training loops of a turn or two per pass, such as those within one update.
     loops = [
         loop for loop in loops if not loop.trains or loop.ran + loop.skipped > 2 * loop.passes
     ] or loops

@@ -10,14 +10,15 @@ from torchsleuth.rehearsal.gauges.flow import Flow
 from torchsleuth.rehearsal.gauges.weights import Weights
 from torchsleuth.rehearsal.result import Answer, Rehearsal
 
-# Of a run that stopped early. With fewer, a fault cannot be told from accumulation or a warm-up.
+# The fewest steps that a run which stopped early needs. With fewer, a fault cannot be told from
+# accumulation or a warm-up.
 _FEWEST_STEPS = 8
 
 
 class _Check(NamedTuple):
-    """`lack` is what a program is without if it has nothing for this check to measure.
+    """One check of learning. `lack` names what it needs and a program may not have.
 
-    `flag` is the field of `Flow` that says whether it was made.
+    `flag` is the field of `Flow` that says whether the check was made.
     """
 
     gauge: str

@@ -21,7 +21,7 @@ _AT, _LINK_AT = Named(1, 0), Named(1, 0, follows=False)
 _REMOVE_FOLDER, _FOLLOW, _NO_REPLACE = 0x200, 0x400, 1
 _SETTINGS = ("/proc/sys/", "/proc/sysrq-trigger", "/sys/")
 
-# Each with the argument that takes the answer, and the place of the modification time in that.
+# The `stat` calls, each with its path, its buffer's argument and the offset of the mtime there.
 _DESCRIBING = {
     "stat": (_FIRST, 1, 88),
     "lstat": (_LINK, 1, 88),
@@ -88,7 +88,10 @@ class Files:
         return entry
 
     def _describe(self, named: Named, buffer: int, time_at: int, call: Call) -> None:
-        """Python, for one, looks for new modules only in a folder whose time has changed."""
+        """Serves `stat`, giving a changed folder the modification time of its overlay.
+
+        Python, for one, looks for new modules only in a folder whose time has changed.
+        """
         entry = self._read(named, call)
         if entry and entry.changed and entry.is_folder and entry.lower == entry.path != "/":
             moment = struct.pack("=qI", *divmod(os.stat(entry.upper).st_mtime_ns, 10**9))
@@ -140,7 +143,7 @@ class Files:
         return self._operations.place_to_open(entry, flags)
 
     def _require_permission(self, file: str | None, entry: Entry) -> None:
-        """The overlay could write anywhere, but a program may count on being refused."""
+        """Refuses a write that the real file system would, as a program may rely on that."""
         place = file or os.path.dirname(entry.path)
         if entry.plain and not entry.direct and not os.access(place, os.W_OK):
             is_read_only = os.statvfs(place).f_flag & os.ST_RDONLY
@@ -168,7 +171,10 @@ class Files:
             call.answer(0)
 
     def _change_open_file(self, call: Call) -> Entry | None:
-        """A real file that is open for reading would let its attributes be changed."""
+        """Skips a change of attributes through a real file's descriptor, and returns its entry.
+
+        The kernel would allow the change even though the file is open only for reading.
+        """
         real = opened_at(call, call.integer(0))
         if not is_named(real) or self._overlay.program_path(real) != real:
             return None
@@ -201,7 +207,8 @@ class Files:
     def _link(self, names: tuple[Named, Named], call: Call) -> None:
         source = self._paths.find(call, names[0])
         if source is None or source.path.startswith("/proc/"):
-            # A file with no name yet, which only its own process can reach.
+            # The source has no name yet, and only its own process can reach it, so that process
+            # links it.
             self._create(names[1], call)
         else:
             self._carry_out(partial(self._operations.link, follow_symlinks=False), names, call)

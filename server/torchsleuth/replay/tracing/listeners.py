@@ -16,7 +16,7 @@ MAPPED = "::ffff:"
 
 
 class Listeners:
-    """Sockets are known by their inodes."""
+    """Tells which sockets, identified by inode, belong to the replay's processes."""
 
     def __init__(self) -> None:
         self._own: set[int] = set()

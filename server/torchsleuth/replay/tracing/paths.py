@@ -19,7 +19,7 @@ _PROCESS_LINK = re.compile(
 
 
 class Named(NamedTuple):
-    """Which arguments hold a path, the folder that it starts from, and flags against following."""
+    """The positions of a call's arguments: its path, starting folder and no-follow flags."""
 
     path: int
     folder: int | None = None
@@ -32,7 +32,7 @@ class Paths:
         self.overlay, self.operations = overlay, Operations(overlay)
 
     def find(self, call: Call, named: Named) -> Entry | None:
-        """None for an empty path, which stands for the folder's handle itself."""
+        """Resolves a call's path. None for an empty one, which means the folder's handle itself."""
         text = call.text(named.path)
         if not text:
             return None
@@ -45,12 +45,16 @@ class Paths:
             text = f"{opened_at(call, handle)}/{text}"
         link = process_link(call, text) if text.startswith(("/proc/", "/dev/fd/")) else None
         if link and (follows or link[1]) and is_named(link[0]):
-            # This is how libc changes a link's permissions, so it must not lead to the real file.
+            # libc changes a link's permissions through /proc, so that must not lead to the real
+            # file.
             return self.overlay.find("".join(link), follows)._replace(plain=False)
         return self.overlay.find(text, follows)
 
     def place(self, entry: Entry) -> str:
-        """A folder is known by where it is opened, so one that has moved gets a new place."""
+        """Returns the real path to open.
+
+        An open folder is identified by its real path, so one that was moved gets a new one.
+        """
         if entry.is_folder and entry.lower != entry.path and not entry.changed:
             return self.operations.own_copy(entry)
         return entry.upper if entry.is_folder and entry.lower != entry.path else entry.real
@@ -62,7 +66,7 @@ class Paths:
 
 
 def opened_at(call: Call, handle: int) -> str:
-    """The real place of a thread's open file."""
+    """Returns the real path of a thread's open file."""
     name = "cwd" if handle == _WORKING_FOLDER else f"fd/{handle}"
     try:
         return os.readlink(f"/proc/{call.thread}/{name}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Processor:
-    """Registers are given by their place among the `registers` that ptrace reports."""
+    """A processor's calling convention. Registers are indices into those that ptrace reports."""
 
     audit_code: int
     registers: int

@@ -30,7 +30,8 @@ def _execute(paths: Paths, named: Named, call: Call) -> None:
     if program.plain and (interpreter is None or interpreter.plain):
         return
     if interpreter:
-        # The kernel would look for the interpreter itself, and tell the script its real place.
+        # Start the interpreter directly. The kernel would look for it outside the overlay, and
+        # would tell the script its real path.
         given = _pointers(call, call.arguments[named.path + 1])
         pointers = [*map(call.push_text, words), call.arguments[named.path], *given[1:], 0]
         call.arguments[named.path + 1] = call.push(struct.pack(f"{len(pointers)}Q", *pointers))

@@ -32,7 +32,7 @@ _TRIAL_SECONDS = 20
 def start(
     command: list[str], scratch: str, writable: Sequence[str], cleanup: ExitStack
 ) -> tuple[int, Callable[[], int]] | None:
-    """The command's process and what serves it until it ends, or None if it cannot be traced."""
+    """Starts the command traced. Returns its pid and a wait function, or None if impossible."""
     processor = PROCESSORS.get(os.uname().machine) if sys.maxsize > 2**32 else None
     if processor is None:
         return None
@@ -65,7 +65,7 @@ def start(
 
 
 def _renewable(make: Callable[[], Handlers], scratch: str) -> Handlers:
-    """Handlers remember what they have seen, which must not pass from one attempt to the next."""
+    """Makes handlers that are rebuilt between attempts, so that no cached state carries over."""
     current, sign = dict(make()), os.path.join(scratch, protection.RENEWAL)
 
     def handle(name: str, call: Call) -> None:
@@ -98,7 +98,7 @@ def _works(processor: Processor, scratch: str, stops_twice: bool) -> bool:
         os.rename("../old", "moved")
         if (os.getcwd(), os.listdir(), os.listdir(real)) != (f"{real}/new", ["moved"], ["new"]):
             os._exit(1)
-        # The replay's own ranks could not be told from other servers without this.
+        # Also test finding listeners, which tells the replay's own ranks from other servers.
         with socket.create_server(("127.0.0.1", 0)) as server:
             if listeners.at_port(*server.getsockname()) != {os.fstat(server.fileno()).st_ino}:
                 os._exit(1)

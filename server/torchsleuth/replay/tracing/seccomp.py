@@ -19,12 +19,12 @@ _EMPTY_PATH = 0x1000
 # O_RDONLY with O_CLOEXEC, which Python adds.
 _ONLY_READING = 0x80000
 
-# Callers of these fall back on calls that are traced.
+# Calls that fail with ENOSYS, so that their callers fall back on calls that are traced.
 _ABSENT = (
     *("io_uring_setup", "openat2", "file_setattr"),
     *("setxattrat", "getxattrat", "listxattrat", "removexattrat"),
 )
-# What root could do to the whole machine.
+# Calls with which root could affect the whole machine.
 _FORBIDDEN = (
     *("mount", "umount2", "chroot", "pivot_root", "swapon", "swapoff"),
     *("reboot", "sethostname", "settimeofday", "clock_settime"),
@@ -41,7 +41,7 @@ _EXEMPT = {
 
 
 def install(processor: Processor, traced: Collection[str]) -> None:
-    """Binds this process and its descendants for good."""
+    """Installs the filter on this process and its descendants, irreversibly."""
     steps = [
         _step(_LOAD, _PROCESSOR),
         _step(_IF_EQUAL, processor.audit_code, yes=1),

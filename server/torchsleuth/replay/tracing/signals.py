@@ -21,7 +21,10 @@ _ENDING = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGQUIT)
 
 
 class Signals:
-    """gVisor overlooks a signal to a thread that the tracer has stopped, and needs `nudges`."""
+    """Handles the calls that send signals.
+
+    `nudges` is for gVisor, which overlooks a signal to a thread that the tracer has stopped.
+    """
 
     def __init__(self, scratch: str, nudges: bool = False) -> None:
         self._scratch, self._nudges = scratch, nudges
@@ -51,7 +54,7 @@ class Signals:
             if self._nudges and pid and number:
                 call.afterwards(partial(_nudge, pid))
             return
-        # A program that has ended another often waits until it is gone.
+        # Pretend that the process is gone, as a program that kills another often waits for that.
         if pid in self._thought_ended:
             raise error_of(errno.ESRCH)
         os.kill(pid, 0)

@@ -24,7 +24,7 @@ _MESSAGE_SIZE, _BATCHED_MESSAGE_SIZE = 56, 64
 
 
 class Sockets:
-    """With no `gateway`, only the paths of Unix sockets are looked after."""
+    """Handles socket calls. With no `gateway`, only Unix sockets' paths are redirected."""
 
     def __init__(self, paths: Paths, files: Files, gateway: Gateway | None) -> None:
         self._paths, self._files, self._gateway = paths, files, gateway
@@ -59,7 +59,7 @@ class Sockets:
             call.arguments[1] = call.push(name + message[len(name) :])
 
     def _send_messages(self, call: Call) -> None:
-        """Callers fall back on sending them one by one."""
+        """Refuses a batch that needs routing, so that the caller sends its messages one by one."""
         for index in range(call.integer(2)):
             message = call.read(call.arguments[1] + index * _BATCHED_MESSAGE_SIZE, _MESSAGE_SIZE)
             if self._routed(call, *struct.unpack_from("Qi", message)):
@@ -91,7 +91,8 @@ class Sockets:
                     return host, port
                 # A listener of ours may have closed while we looked.
                 if not found or not found & listeners.at_port(host, port):
-                    # It is refused, like a rank that comes early, whatever /proc may have missed.
+                    # Nothing listens, so have the connection refused, as for a rank that comes
+                    # early. The discard port ensures that, even if /proc missed a listener.
                     return host, _DISCARD_PORT
             self._routes[host, port] = gateway.route(host, port)
         return self._routes[host, port]
@@ -125,7 +126,7 @@ def _address(call: Call, pointer: int, size: int) -> bytes:
 
 
 def _path_in(address: bytes) -> str:
-    """Empty unless this is a Unix socket in the file system."""
+    """Returns the path of a Unix socket in the file system, or "" for any other address."""
     is_unix = int.from_bytes(address[:2], "little") == socket.AF_UNIX
     return os.fsdecode(address[2:].partition(b"\0")[0]) if is_unix else ""
 

@@ -22,7 +22,7 @@ _IN_CALL = signal.SIGTRAP | 0x80
 
 
 class Tracer:
-    """With `stops_twice`, the kernel stops a call again before making it, as gVisor does."""
+    """The ptrace loop. `stops_twice` is for gVisor, which stops a call again before making it."""
 
     def __init__(self, processor: Processor, handlers: Handlers, stops_twice: bool) -> None:
         self._processor, self._names, self._stops_twice = processor, handlers.keys(), stops_twice
