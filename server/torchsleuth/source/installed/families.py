@@ -11,7 +11,7 @@ from torchsleuth.source.installed.packages import Meaning
 from torchsleuth.source.names import INSTALLED, MODULE, WEIGHTED, kinds_of
 
 _WITH_WEIGHTS = re.compile(r"Parameter|Linear|Bilinear|Embedding|Conv(?:Transpose)?\dd|LSTM|GRU")
-# A class that defines one of these is not built, called, moved or switched as torch's own are.
+# A class that defines one of these may not behave like a plain torch module or optimizer.
 _OWN_WAYS = {
     *("__new__", "__init_subclass__", "__call__", "__getattr__", "__getattribute__", "__setattr__"),
     *("train", "eval", "to", "cuda", "cpu", "half", "float", "double", "requires_grad_", "apply"),
@@ -22,7 +22,10 @@ _HANDLES_GRADIENTS = re.compile(r"zero_grad\(|grad(?:\.data)?\.zero_\(|\.grad = 
 
 @lru_cache(maxsize=256)
 def families_of(meaning: Meaning) -> tuple[str, ...]:
-    """Never a base itself, such as `Conv2d`: its model would not know what the class overrides."""
+    """The general kinds, such as module or optimizer, that an installed class belongs to.
+
+    A specific base such as `Conv2d` is never included: its model would miss the overrides.
+    """
     inherited = {kind for base in meaning.bases for kind in kinds_of(base)}
     methods = list(_methods(meaning.classes))
     if any(map(_has_metaclass, meaning.classes)) or any(m.name in _OWN_WAYS for m in methods):
@@ -43,7 +46,10 @@ def _methods(classes: Sequence[ast.ClassDef]) -> Iterator[ast.FunctionDef]:
 
 
 def _has_metaclass(cls: ast.ClassDef) -> bool:
-    """fastai's, for one, calls `nn.Module`'s constructor on behalf of each subclass."""
+    """Whether it has a custom metaclass, which may change construction.
+
+    fastai's, for example, calls `nn.Module`'s constructor for each subclass.
+    """
     return any(not ast.unparse(keyword.value).endswith("ABCMeta") for keyword in cls.keywords)
 
 
@@ -59,5 +65,5 @@ def _makes_weights(constructor: ast.FunctionDef) -> bool:
 
 
 def _starts_as_torchs_do(constructor: ast.FunctionDef) -> bool:
-    """One that wraps another optimizer takes that in place of the parameters."""
+    """Whether the constructor starts with `params, lr`. A wrapper takes an optimizer instead."""
     return [argument.arg for argument in constructor.args.args[1:3]] == ["params", "lr"]

@@ -14,7 +14,7 @@ from torchsleuth.findings import InputError
 from torchsleuth.source.reading import read_bytes
 
 _MAPPING = re.compile(r"^MAPPING\b[^=\n]*= (\{.*\})$", re.MULTILINE)
-# An import that is indented is an optional one.
+# Matches top-level imports only, as an indented one is optional.
 _IMPORTS_TORCH = re.compile(rb"^(?:import|from) (?:torch|lightning|pytorch_lightning)", re.M)
 _SAMPLED_FILES = 200
 _HEAD_BYTES = 4096

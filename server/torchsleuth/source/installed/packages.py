@@ -1,4 +1,4 @@
-"""What a name from an installed package is: another library's thing, or a class and its bases."""
+"""Resolves a name in an installed package to a known library's name, or a class's bases."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from torchsleuth.source.parsing import parse
 from torchsleuth.source.reading import read_file
 from torchsleuth.source.syntax import IMPORTS
 
-# These have tables of their own, or nothing to say about a model.
+# Packages that are not read: they have their own models, or are irrelevant to networks.
 UNFOLLOWED = LIBRARIES | {"einops", "peft", "trl", "datasets", "safetensors", "gymnasium"}
 _DEEPEST = 40
 
@@ -25,10 +25,10 @@ Stamp = tuple[int, int] | None
 
 
 class Meaning(NamedTuple):
-    """`alias` and `bases` are names in libraries that are not followed.
+    """What a name resolves to. `alias` and `bases` are names in libraries that are not followed.
 
-    `classes` are the definitions on the way to those bases, the nearest first. `packages` are
-    all that were looked for.
+    `classes` are the definitions on the way to those bases, nearest first. `packages` are all the
+    packages that were consulted.
     """
 
     alias: str = ""
@@ -37,7 +37,7 @@ class Meaning(NamedTuple):
     packages: frozenset[str] = frozenset()
 
 
-# Kept between snapshots of a project, with the stamps of the packages that each came from.
+# A cache that outlives project snapshots. Each entry has the stamps of the packages it used.
 _KNOWN: dict[tuple[tuple[str, ...], str], tuple[Meaning, dict[str, Stamp]]] = {}
 
 
@@ -49,7 +49,7 @@ class Packages:
         self._stamps: dict[str, Stamp] = {}
 
     def stamp(self, package: str) -> Stamp:
-        """None if the package is not followed."""
+        """A value that changes with the package's source, or None if it is not followed."""
         if package not in self._stamps:
             home = None if package in UNFOLLOWED else torch_package(self._folders, package)
             self._stamps[package] = stamp_of(home) if home else None
@@ -65,7 +65,7 @@ class Packages:
         return meaning
 
     def _member(self, module: str, words: list[str], trail: tuple[Place, ...]) -> Meaning:
-        """The meaning of `module.word.word`. It has none if jedi finds several that differ."""
+        """Resolves `module.word.word`. Conflicting definitions give an empty result."""
         top = module.partition(".")[0]
         if top in UNFOLLOWED:
             return Meaning(alias=canonical(".".join((module, *words))))

@@ -147,7 +147,10 @@ def _dump(call: Invocation) -> None:
 
 
 def _tensors_within(value: Value) -> Iterator[Tensor]:
-    """An array without dimensions may be one of NumPy's numbers, some of which are Python's."""
+    """Yields the tensors and arrays in a value, which JSON cannot serialise.
+
+    0-d arrays are skipped: they may be NumPy scalars, some of which subclass Python's numbers.
+    """
     if type(value) is Tensor and not value.presumed and (value.library == "torch" or value.rank):
         yield value
     elif isinstance(value, Sequence | Mapping):

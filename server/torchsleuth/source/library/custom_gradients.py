@@ -76,7 +76,7 @@ def _gradient(output: Value) -> Value:
 @builtin(f"{_CONTEXT}.save_for_backward")
 def _save(call: Invocation) -> Value:
     def saved(value: Value) -> Value:
-        # One that `forward` goes on to return comes back as part of the graph.
+        # If `forward` also returns a saved tensor, it is part of the graph in `backward`.
         return (
             value.derive(grad=ANY_GRAD)
             if type(value) is Tensor and not value.grad.requires and not is_whole(value.dtype)

@@ -105,7 +105,7 @@ def _random_split(call: Invocation) -> Value:
 
 
 def _from_fractions(fractions: list[Number], total: Number) -> list[Number]:
-    """torch rounds each share down, and hands out what is left from the first on."""
+    """Splits as torch does: rounds each share down, then deals out the rest from the first."""
     shares = [total * fraction for fraction in fractions]
     known = [
         int(share.constant) for share in shares if share.constant and 0 < share.constant < 2**53

@@ -27,7 +27,7 @@ def _content(call: Invocation) -> Mapping:
 
 
 def updated(call: Invocation, start: Mapping) -> Mapping:
-    """`start` with the call's one positional argument and its keywords, as `update` takes them."""
+    """Returns `start` updated with the call's arguments, as `dict.update` would."""
     builder = collections.MappingBuilder(start)
     for operand in call.positional[:1]:
         content = collections.content_of(force(operand.value))

@@ -12,7 +12,7 @@ _TINY = math.ulp(0)
 
 @builtin("torch.finfo", "numpy.finfo", "torch.iinfo", "numpy.iinfo")
 def _limits(call: Invocation) -> Value:
-    """Only the signs are claimed: they make each a number, which leaves a tensor's shape alone."""
+    """Models only the limits' signs. That makes each a number, which keeps a tensor's shape."""
     limits, origins = call.new(call.name), (call.origin,)
     if call.word == "iinfo":
         limits.attributes["max"] = Number.unknown(low=1, origins=origins)

@@ -64,7 +64,7 @@ def _make(call: Invocation) -> Value | None:
     if call.name == "gym.make" and (reader.ask(Workspace.version, "gym") or ()) < _FIVE_RESULTS:
         return None
     task = _TASKS.get((call.text("id") or "").partition("-v")[0])
-    # The project's own environment returns what it likes.
+    # The project registers its own environments, which may return anything.
     if task is None and reader.ask(Workspace.mentioning, "entry_point="):
         return None
     env = _opaque(call, _ENV)
@@ -109,7 +109,7 @@ def _opaque(call: Invocation, kind: str) -> Instance:
 @builtin(f"{_ENV}.reset")
 @builtin(f"{_ENV}.step", signature="action")
 def _advance(call: Invocation) -> Value | None:
-    """A subclass of `Env` may have any other base that decides the result."""
+    """Models `reset` and `step`. A project's subclass is skipped: another base may define them."""
     if type(call.receiver) is not Instance or call.instance.cls is not None:
         return None
     known = call.instance.attributes.get(_OBSERVATION)

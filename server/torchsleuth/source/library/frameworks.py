@@ -1,4 +1,7 @@
-"""What libraries that run the training loop share; accelerate, transformers and spawning."""
+"""Shared parts of libraries that run the training loop, plus accelerate and transformers.
+
+Also models the spawning of processes.
+"""
 
 from __future__ import annotations
 
@@ -66,7 +69,7 @@ def start_runner(call: Invocation) -> Value:
 
 
 def take_over(call: Invocation, model: Value) -> Device:
-    """Moves the model to the runner's device, and gives that."""
+    """Moves the model to the trainer's or accelerator's device, and returns that device."""
     device = call.instance.attributes.get("device")
     device = device if type(device) is Device else Device("symbolic", new_identity())
     if type(model) is Instance and model.is_module:
@@ -86,7 +89,8 @@ def _train(call: Invocation) -> Value:
     if type(model) is not Instance or "train_dataset" not in given:
         return Unknown()
     module_tree.set_mode(machine, model, TRUE)
-    is_of_trl = call.instance.kinds[0].startswith("trl.")  # It tokenizes the data itself.
+    # TRL's trainers tokenize the data themselves.
+    is_of_trl = call.instance.kinds[0].startswith("trl.")
     pads = "tokenizer" in given or "processing_class" in given or is_of_trl
     collator = (
         given["data_collator"].value if "data_collator" in given else Unknown() if pads else NONE
@@ -104,7 +108,7 @@ def _train(call: Invocation) -> Value:
             named = inputs.entries.items() if type(inputs) is Mapping else ()
             arguments = Arguments(call.span)
             for key, value in named:
-                # The default collator renames labels, and makes 32-bit floats.
+                # The default collator renames `label` to `labels`, and makes 32-bit floats.
                 is_double = type(value) is Tensor and value.dtype and value.dtype.name == "float64"
                 value = Unknown() if is_double else value
                 arguments.keywords["labels" if key == "label" else str(key)] = Operand(
@@ -156,7 +160,7 @@ def _spawn(call: Invocation) -> Value:
 
 @builtin("multiprocessing.Process", "torch.multiprocessing.Process")
 def _worker(call: Invocation) -> Value | None:
-    """What its target changes stays in the other process."""
+    """Runs the target, then undoes its changes, as they stay in the other process."""
     given = call.sequence("args") if call.given("args") else Sequence.of(())
     if given.complete and not call.given("kwargs"):
         mark = len(call.machine.trail)

@@ -137,7 +137,7 @@ def _model_event(call: Invocation) -> Value:
 @builtin("peft.get_peft_model", "peft.PeftModel.from_pretrained", signature="model")
 @builtin("peft.prepare_model_for_kbit_training", signature="model")
 def _adapted(call: Invocation) -> Value | None:
-    """The wrapper passes calls and attributes on, so the model can stand for it."""
+    """Returns the model itself, as PEFT's wrapper forwards calls and attributes to it."""
     model = call.value("model")
     if type(model) is not Instance or MODEL not in model.kinds or model.cls is not None:
         return None
@@ -176,14 +176,14 @@ def _forward(call: Invocation) -> Value:
 
 
 def _needs_labels(call: Invocation) -> bool:
-    """Whether the loss is sure to be None without that keyword."""
+    """Whether the loss is sure to be None, because the call passes no labels."""
     is_spelled_out = not call.arguments.open and len(call.positional) <= 3
     is_stock = call.instance.cls is None and call.instance.name.endswith(_WITH_A_LOSS)
     return is_spelled_out and is_stock and not any("label" in name for name in call.operands)
 
 
 def _returns_output(call: Invocation, model: Call) -> bool:
-    """Before version 4, and on request, a model returns a tuple."""
+    """Whether the model returns a `ModelOutput`. It gives a tuple on request, or before v4."""
     config = call.instance.attributes.get("config")
     settings = config.attributes if type(config) is Instance else {}
     asked = model.operands.get("return_dict")

@@ -32,7 +32,7 @@ _DEEPEST = 8
 
 
 def _folder(call: Invocation, path: Value) -> Value:
-    """From the project's root. A relative one starts at the file that names it."""
+    """Makes a config folder relative to the root. A relative `path` starts at the calling file."""
     name = "." if is_none(path) else path.value if type(path) is Text else None
     if name is None:
         return Unknown()
@@ -122,7 +122,7 @@ def _built(call: Invocation, config: Value, given: list[Operand], depth: int) ->
     machine, content = call.machine, collections.content_of(config)
     if type(content) is Unknown and type(why := content.views.get(DANGLING)) is Sequence:
         message, name, meant = (getattr(text, "value", "") for text in why.items)
-        # Without a like key, it may well be one that each run adds.
+        # If no existing key is similar, the missing one may well be added by each run.
         refuse(call, content.origins[-1].span, message, name, meant, sure=bool(meant))
     if type(content) not in (Mapping, Sequence) or not _has_target(content, depth):
         return config

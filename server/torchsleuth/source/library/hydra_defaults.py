@@ -25,8 +25,9 @@ from torchsleuth.source.values import NONE, Mapping, Sequence, Text, Unknown, Va
 from torchsleuth.source.workspace import Workspace
 
 STORE = "hydra store"
-_HEADER = re.compile(r"\s*# *@package +(\S+)")  # After a comment, Hydra takes it for one.
-# With one of these in the project, a config need not be a file in the folder.
+# Hydra ignores a header that follows another comment.
+_HEADER = re.compile(r"\s*# *@package +(\S+)")
+# If the project mentions one of these, a config may come from outside the config folder.
 _OTHER_SOURCES = ("ConfigStore", "SearchPathPlugin", "hydra_zen")
 _MOST_FILES = 80
 
@@ -44,7 +45,7 @@ class _Default:
 
 
 class Composer:
-    """`folder` holds the configs. With `is_open`, the run may look for them elsewhere too."""
+    """Composes a config from `folder`. With `is_open`, Hydra may search other places too."""
 
     def __init__(self, call: Invocation, folder: str, *, is_open: bool) -> None:
         self._call, self._folder, self._is_open = call, folder, is_open
@@ -99,7 +100,7 @@ class Composer:
         return updated(tree, key, overriding(self._call, dotted, given.as_value(dotted), declared))
 
     def _load(self, name: str) -> tuple[Value, str | None] | None:
-        """Its content and the package in its header."""
+        """Returns a config's content and the package in its header, or None if it is missing."""
         name = name.removesuffix(".yaml")
         path = posixpath.normpath(posixpath.join(self._folder, f"{name}.yaml"))
         if path.startswith(("/", "..")) or {":", "\\", "\0"} & set(path):
@@ -116,7 +117,7 @@ class Composer:
     def _pieces(
         self, default: _Default, base: str, outer: Key, *, is_primary: bool = False
     ) -> Iterator[Value]:
-        """Last first, as Hydra goes through them, so that the latest `override` counts."""
+        """Yields the trees to merge, last first as in Hydra, so that the latest `override` wins."""
         if default.is_group:
             default = replace(default, choice=self._choose(default, base, outer))
         choice = default.choice
@@ -171,14 +172,14 @@ class Composer:
 
 
 def _name_of(option: Value) -> str:
-    """Empty if it is not known."""
+    """The name of a chosen config, or an empty string if it is unknown."""
     if type(option) is not Text and template_of(option) in ("", MISSING) and option.origins:
         return option.origins[0].span.text if type(option) is not Unknown else ""
     return (option.value or "") if type(option) is Text else ""
 
 
 def _default_of(entry: Value) -> _Default | None:
-    """None for `_self_`."""
+    """Parses an entry of a defaults list. Returns None for `_self_`."""
     if type(entry) is Text and entry.value:
         path, _, package = entry.value.partition("@")
         default = _Default("", Text(path, entry.origins), package or None, is_group=False)

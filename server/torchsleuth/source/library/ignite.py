@@ -30,7 +30,7 @@ def _run_engine(call: Invocation) -> Value:
             call.value("data"),
             lambda batch: call.machine.invoke(function.value, call.span, engine, batch),
         )
-    # Handlers run at least once, and are what starts an evaluator.
+    # Run each handler once, as handlers are what starts an evaluator.
     handlers = engine.attributes.get(_HANDLERS)
     call.store(_HANDLERS, NONE)
     for handler in handlers.items if type(handlers) is Sequence else ():

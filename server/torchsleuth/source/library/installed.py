@@ -11,7 +11,7 @@ from torchsleuth.source.values.modules import OPAQUE
 
 @builtin(f"{INSTALLED}.__init__")
 def _module(call: Invocation) -> Value:
-    """One parameter stands for all that it has."""
+    """Builds an opaque module, with one parameter that stands for all of its parameters."""
     unmodelled.call_library(call.machine, call.instance.kinds[0], call.arguments)
     call.store(OPAQUE, TRUE)
     if WEIGHTED in call.instance.kinds:

@@ -197,7 +197,7 @@ def _filter(call: Invocation) -> Value:
 
 
 def _passing(call: Invocation, items: tuple[Value, ...]) -> list[Value] | None:
-    """The items that pass the test; None unless it is decided for each."""
+    """The items that pass the test, or None if any verdict is unknown."""
     machine, test, kept = call.machine, call.value("test"), []
     for item in items:
         verdict = machine.truth(
@@ -239,7 +239,10 @@ def _iter(call: Invocation) -> Value:
 
 
 def _is_settings(found: Sequence) -> bool:
-    """Sizes, names and layers are read one by one. Of batches, any stands for the next."""
+    """Whether the items are sizes, names or layers, which an iterator yields one by one.
+
+    For other items, such as batches, the position is not tracked: any item stands for the next.
+    """
     parts = (
         p for item in found.items for p in getattr(collections.content_of(item), "items", (item,))
     )
@@ -258,9 +261,10 @@ def _next(call: Invocation) -> Value:
         set_content(call.machine, value, later)
         return left.items[0]
     if type(value) is Deferred:
-        value.result = None  # A generator goes on from the state that its consumer has left.
+        # Run the generator again, as it resumes in whatever state its consumer has left.
+        value.result = None
     found = call.sequence("iterable")
-    # An iterator that is made on the spot is at its start.
+    # An iterator created in the argument itself is still at its first item.
     is_new = hasattr(node, "func") or hasattr(node, "generators")
     if found.elements:
         element = found.elements[0] if is_new else general_element(found.elements)
@@ -306,7 +310,7 @@ def _cycle(call: Invocation) -> Value:
     if call.word == "islice" and found.complete and not found.source:
         bounds = call.arguments.values[1:]
         part = _slice_of(bounds)
-        # An iterator may have been read from before.
+        # An iterator may be partly consumed already, so it cannot be sliced by position.
         if found.kind != "iterator":
             return replace(collections.sliced(found, part), kind="iterator")
     element = general_element(found.elements) if found.elements else Unknown()

@@ -1,4 +1,4 @@
-"""`LightningCLI`, where the command or the source says which configs it gets."""
+"""Models `LightningCLI`, when the command or the source shows which configs it gets."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from torchsleuth.source.values.modules import OPAQUE
 
 _PARSER = "lightning.LightningArgumentParser"
 _STAGES = ("fit", "validate", "test", "predict")
-# With one of these overridden, the config does not say what is built.
+# If a subclass overrides one of these, the config no longer determines what is built.
 _RESHAPING = ("before_instantiate_classes", "instantiate_classes", "parse_arguments", "init_parser")
 
 
@@ -90,7 +90,10 @@ def _with_file(call: Invocation, tree: Value, path: Value, stage: str) -> Value:
 
 
 def _over(tree: Value, new: Value) -> Value:
-    """Another class keeps only those earlier arguments that it takes, which is not followed."""
+    """Merges `new` over `tree`. Where the `class_path` changes, the old part becomes unknown.
+
+    Lightning keeps only the earlier arguments that the new class accepts, which is not modelled.
+    """
     for key, path in leaves(new):
         old = select(tree, key) if key[-1:] == ("class_path",) else None
         if type(old) is Text and old.value != getattr(path, "value", None):
@@ -118,7 +121,7 @@ def _with_flag(call: Invocation, tree: Value, key: Key, value: Value, stage: str
 
 
 def _spelled_out(tree: Value | None, key: Key) -> Key:
-    """`init_args` may be left out."""
+    """Inserts the `init_args` parts that a key on the command line may leave out."""
     if not key or type(tree) is not Mapping:
         return key
     is_short = "class_path" in tree.entries and key[0] not in ("init_args", "class_path")
@@ -169,7 +172,7 @@ def _called(call: Invocation, cls: Value, config: Value) -> Value:
     if not accepts(call, cls, entries):
         return Unknown()
     keywords = {name: Operand(_built(call, value), call.span) for name, value in entries.items()}
-    # Without the command, a parameter that the files leave alone may still be set.
+    # If the command is unknown, it may set parameters that the config files do not.
     is_open = not config.complete or words_given(call) is None
     return call.machine.call(cls, Arguments(call.span, [], keywords, more_keywords=is_open))
 

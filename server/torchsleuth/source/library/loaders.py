@@ -76,7 +76,7 @@ def _sample_count(call: Invocation) -> Number:
 
 
 def _sizes(call: Invocation) -> tuple[Number, Number, Number]:
-    """The number of batches, the size of the first, and the size of any."""
+    """Returns the number of batches, the size of the first, and the size of an arbitrary one."""
     size = as_number(_setting(call, "batch_size"))
     if size is None or not is_none(_setting(call, "batch_sampler")):
         some = Number.unknown("batch", low=1)

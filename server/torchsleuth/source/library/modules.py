@@ -75,7 +75,7 @@ def _register(call: Invocation) -> Value:
         if "tensor" in call.operands:
             value = call.value("tensor")
         if tensor := as_tensor(call.machine.current(value)):
-            # A checkpoint may be loaded into it.
+            # Drop the marked values, as a checkpoint may be loaded into the buffer.
             value = tensor.updated(role="buffer", values=tensor.values.without_marks())
         if call.flag("persistent", True) is not True or len(call.positional) > 2:
             call.store(f"<volatile>{name}", TRUE)
@@ -121,7 +121,7 @@ def _set_mode(call: Invocation) -> Value:
 
 
 def _pass_on_mode(call: Invocation, training: Value) -> None:
-    """Runs the project's own `train` methods, of the module or of those nearest below it."""
+    """Runs the project's overrides of `train`, on the module or on its nearest descendants."""
     root = call.instance
     pending, seen = [root], {root}
     while pending and call.machine.is_script:
@@ -137,7 +137,7 @@ def _pass_on_mode(call: Invocation, training: Value) -> None:
 
 
 def _sets_mode(method: Function) -> bool:
-    """As opposed to a training loop of the same name."""
+    """Whether a `train` method overrides `Module.train`, rather than being a training loop."""
     return [parameter.arg for parameter in method.node.args.args][1:] == ["mode"]
 
 
@@ -252,7 +252,7 @@ def _by_dotted_name(call: Invocation) -> Value | None:
 
 @method("_modules", attribute=True)
 def _children_by_name(call: Invocation) -> Value:
-    if type(call.receiver) is not Instance:  # It was reached through the class.
+    if type(call.receiver) is not Instance:  # Accessed on the class, not on an instance.
         return Unknown()
     more = None if is_complete(call.instance) else Unknown()
     content = Mapping(dict(children(call.instance)), more, more and Text())
@@ -301,7 +301,7 @@ def _loss_base(call: Invocation) -> Value | None:
     "torch.nn.utils.parametrize.register_parametrization", signature="module, name, parametrization"
 )
 def _parametrized(call: Invocation) -> Value:
-    """The weight is computed anew on each use, so it is run once here and keeps its shape."""
+    """Runs the parametrization once, to learn the shape of the weight that it computes."""
     module, name = call.operand("module"), call.text("name")
     if type(module.value) is Instance and name:
         weight, maker = (
@@ -323,7 +323,10 @@ def _parametrized(call: Invocation) -> Value:
 
 @method("apply", signature="fn")
 def _apply(call: Invocation) -> Value:
-    """It is almost always an initializer, which changes values that are not tracked."""
+    """Models `Module.apply` without running the function.
+
+    It is almost always an initialiser, which changes only values that are not tracked.
+    """
     function = call.value("fn")
     forgetting.forget(call.machine, function)
     text = function.span.text if type(function) is Function else ""
@@ -336,7 +339,7 @@ def _apply(call: Invocation) -> Value:
 
 @builtin("lightning.LightningModule.device", "transformers.Model.device", attribute=True)
 def _device(call: Invocation) -> Value:
-    if type(call.receiver) is not Instance:  # It was reached through the class.
+    if type(call.receiver) is not Instance:  # Accessed on the class, not on an instance.
         return Unknown()
     devices = [
         tensor.device or Unknown() for _, tensor in named_tensors(call.instance, "parameter")

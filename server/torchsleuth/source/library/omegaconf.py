@@ -34,7 +34,7 @@ def _load(call: Invocation) -> Value:
 
 @builtin(f"{_OMEGACONF}.from_cli", signature="args_list")
 def _from_cli(call: Invocation) -> Value:
-    """Where the command is not known, it is taken to set nothing, as flags are."""
+    """Reads the command's `key=value` words. An unknown command is assumed to set nothing."""
     tree: Value = Unknown() if call.given("args_list") else Mapping({})
     for key, word in assignments_in(words_given(call) or []) if type(tree) is Mapping else ():
         value = overriding(call, key.text, word.as_value(key.text), None)
@@ -62,7 +62,7 @@ def _structured(call: Invocation) -> Value:
 
 
 def as_tree(call: Invocation, config: Value, key: Key = ()) -> Value:
-    """A dataclass counts as a config, whose fields are defaults."""
+    """Converts a config to a tree. A dataclass counts too, with its fields marked as defaults."""
     if type(config) is Class and config.is_record:
         config = call.machine.invoke(config, call.span)
     cls = config.cls if type(config) is Instance else None

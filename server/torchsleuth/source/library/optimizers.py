@@ -43,7 +43,7 @@ def _optimizer(call: Invocation) -> Value:
 
 
 def _set_up_groups(call: Invocation) -> None:
-    """What the `step` of a project's own optimizer works on."""
+    """Sets up `param_groups`, `defaults` and `state` for the `step` of a project's optimizer."""
     machine, given = call.machine, call.sequence("params")
     defaults = call.value("defaults" if "defaults" in call.operands else "lr")
     groups = [collections.as_mapping(item) for item in given.items]
@@ -102,7 +102,7 @@ def _scaled_step(call: Invocation) -> Value:
 
 
 def _write_parameters(call: Invocation, optimizer: Instance, step: Operation) -> None:
-    """Only parameters that some backward has reached have a gradient, and are changed."""
+    """Records the step as a write to each parameter that a backward pass has reached."""
     given = optimizer.arguments.get("params")
     for tensor in _tensors(given.value) if given else ():
         if tensor.storage in call.machine.differentiated:

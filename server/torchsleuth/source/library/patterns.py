@@ -1,4 +1,4 @@
-"""Regular expressions on known strings, as architectures are often spelled in those."""
+"""Runs regular expressions on known strings, as model architectures are often parsed so."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _UNBOUNDED = re.compile(r"\)[*+{]|\{\d{3}|\\\d|\(\?(?!P<|:)")
 
 
 def _is_cheap(pattern: str, text: str) -> bool:
-    """Each repetition multiplies the ways to match by the text's length, and each choice by two."""
+    """Whether matching is sure to be fast.
+
+    Each repetition multiplies the ways to match by the text's length, and each choice by two.
+    """
     if max(len(pattern), len(text)) > _MAX_LENGTH or _UNBOUNDED.search(pattern):
         return False
     repeats, choices = sum(map(pattern.count, "*+{")), sum(map(pattern.count, "?|"))

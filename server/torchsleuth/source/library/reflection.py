@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 
 def _is_closed(machine: Machine, owner: Value) -> bool:
-    """Whether an attribute that is not known is not there."""
+    """Whether all of the object's attributes are known, so that any other is absent."""
     if type(owner) is not Instance or OPAQUE in owner.attributes or not machine.is_script:
         return False
     if owner.cls is not None and any("__getattr__" in cls.attributes for cls in owner.cls.order):
@@ -55,7 +55,10 @@ def _is_closed(machine: Machine, owner: Value) -> bool:
 
 
 def _lacks(owner: Value, name: str) -> bool:
-    """For None and Python's numbers. A member of an enumeration may be held as its number."""
+    """Whether None or a Python number is sure to lack the attribute.
+
+    `name` and `value` are allowed, as an enum member may be modelled as its number.
+    """
     if type(owner) is Number and owner.kind and not may_be_numpys(owner):
         return not (hasattr(0, name) or hasattr(0.0, name) or name in ("name", "value"))
     return is_none(owner) and not hasattr(None, name) and not assumptions_of(owner)
@@ -123,7 +126,7 @@ def _setattr(call: Invocation) -> Value:
     for option in options_of(owner):
         if type(option) is Instance and option.is_module:
             machine.store(option.attributes, OPAQUE, Number(True))
-            # It is registered under some name, and so moves with its owner.
+            # The name is unknown, but the value is still registered and moves with its owner.
             machine.store(option.attributes, f"?{len(option.attributes)}", call.value("value"))
         else:
             forget(machine, option)
@@ -172,7 +175,7 @@ def _signature(call: Invocation) -> Value | None:
         return _specification(call, ["self"], [])
     elif type(function) is Bound and not function.keywords:
         skipped, function = len(function.positional), function.function
-    # A wrapper shows the signature of what it wraps.
+    # Give up on a nested function: it may be a wrapper that shows another's signature.
     if type(function) is not Function or function.scope.parent is not None:
         return None
     written = function.node.args
@@ -253,7 +256,7 @@ def _global(call: Invocation) -> Value:
         if type(module) is Module and name
         else None
     )
-    # Data may have been replaced through the same dictionary.
+    # Trust only definitions. Other globals may have been reassigned through `globals()`.
     return found if found and type(found) in (Class, Function, Library, Bound) else Unknown()
 
 

@@ -1,4 +1,4 @@
-"""Version numbers, by which code chooses between an old and a new way."""
+"""Version numbers, which code compares to choose between old and new APIs."""
 
 from __future__ import annotations
 

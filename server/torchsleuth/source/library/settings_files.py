@@ -99,7 +99,7 @@ def _read_ini(call: Invocation) -> Value:
 def _ini(file: ConfigFile) -> Value:
     parser = configparser.RawConfigParser()
     try:
-        # Its pattern for an option takes quadratic time over a run of spaces.
+        # Shorten long runs of spaces, on which configparser's regex takes quadratic time.
         parser.read_string(re.sub(r"[^\S\n]{80,}", " " * 80, with_line_feeds(file.text)))
     except configparser.Error:
         return Unknown()

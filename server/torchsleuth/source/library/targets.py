@@ -1,4 +1,4 @@
-"""The classes and functions that configs name, and whether they take the keys beside the name."""
+"""Finds the classes and functions that configs name, and checks the keys passed to them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torchsleuth.source.library.configs import ConfigFile, refuse
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import Class, Function, Span, Text, Unknown, Value
 
-# A module with one of these may have names that its text does not bind.
+# A module that contains one of these may create names dynamically.
 _MAKES_NAMES = ("__getattr__", "globals()", "sys.modules", "exec(", "__path__")
 
 

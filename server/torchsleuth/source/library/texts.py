@@ -1,4 +1,4 @@
-"""Strings, and paths, which are held as strings."""
+"""Models strings and paths. A path is represented as a string."""
 
 from __future__ import annotations
 
@@ -156,7 +156,7 @@ def _sibling(call: Invocation) -> Value:
 
 @builtin("str.parents", attribute=True)
 def _parents(call: Invocation) -> Value:
-    """Those that the path spells out; what is above the project's folder is unknown."""
+    """Lists the parents that the path spells out. Those above the project's folder are unknown."""
     path, parents = _text(call) or "", []
     while (path := posixpath.dirname(path)).strip("/"):
         parents.append(Text(path, is_path=True))

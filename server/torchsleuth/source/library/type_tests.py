@@ -41,7 +41,7 @@ _PYTHONS = ("bool", "int", "float", "str", "list", "tuple", "dict", "set", "byte
 _CONCRETE = {*(f"builtins.{name}" for name in _PYTHONS), "torch.Tensor", "numpy.ndarray", MODULE}
 _CONCRETE |= {"torch.dtype", "torch.device"}
 _SIZED = "str list tuple range view set dict Tensor ndarray"
-# By the last part of the name in `collections.abc`, `typing` or `numbers`: the types that have it.
+# Maps an abstract type in `collections.abc`, `typing` or `numbers` to its concrete types.
 _ABSTRACT = {
     name: frozenset(members.split())
     for names, members in (
@@ -105,7 +105,7 @@ def _has_abstract_type(names: set[str], abstract: str) -> bool:
 
 
 def has_protocol(value: Value, method: str) -> bool | None:
-    """Whether a plain value has one of the attributes by which code tells sorts apart."""
+    """Whether a plain value has an attribute used for duck typing, such as `__len__`."""
     if method == "__call__":
         return _is_callable(value)
     names = _type_names(value) if method in _PROTOCOLS and not _is_code(value) else None
@@ -188,7 +188,7 @@ def _is_instance_of(instance: Instance, kind: Value) -> bool | None:
         return None
     if kind.name in instance.kinds:
         return True
-    if INSTALLED in instance.kinds:  # Its bases are left out of its kinds.
+    if INSTALLED in instance.kinds:  # An installed class's `kinds` omit its bases.
         return None
     if "typing.NamedTuple" in instance.kinds and kind.name in _CONCRETE:
         return kind.name == "builtins.tuple"
@@ -207,7 +207,10 @@ def _is_instance_of(instance: Instance, kind: Value) -> bool | None:
 
 
 def _has_interface(instance: Instance, abstract: str) -> bool | None:
-    """A class can be iterable or sized by its methods. It is the others only by inheritance."""
+    """Whether an instance has an abstract type.
+
+    Defining methods makes a class `Iterable` or `Sized`, but most other types need inheritance.
+    """
     if not all(name.startswith("torch.nn.") for name in instance.kinds):
         return None
     method = next((name for name, word in _PROTOCOLS.items() if word == abstract), None)

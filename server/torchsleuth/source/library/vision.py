@@ -81,14 +81,14 @@ def _keep_arguments(call: Invocation) -> Value:
 
 
 def _argument(call: Invocation, name: str) -> Value:
-    """As it was given to the constructor, unless it has been assigned since."""
+    """A constructor argument, or the value that has since been assigned to its attribute."""
     attributes = call.instance.attributes
     absent = Unknown() if call.machine.truth(attributes.get("<open>", TRUE)) else NONE
     return attributes.get(name) or call.instance.arguments.get(name, (absent,))[0]
 
 
 def _known_dataset(call: Invocation) -> _Dataset | None:
-    """None for a subclass, or once its data or labels have been replaced."""
+    """The dataset's known facts; None for a subclass, or if its data or labels were replaced."""
     changed = call.instance.cls or call.instance.attributes.keys() & {"data", "targets"}
     return None if changed else _DATASETS[call.name.split(".")[2]]
 

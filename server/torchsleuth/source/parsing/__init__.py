@@ -12,7 +12,7 @@ from torchsleuth.source.syntax import Syntax
 
 
 def parse(path: str, text: str) -> tuple[Syntax, Problem | None]:
-    """A statement that does not parse is left out, and so is a whole file that is past a limit."""
+    """Parses a file, leaving out statements that do not parse. A file past a limit is empty."""
     source = with_line_feeds(text)
     try:
         bounds.check_text(source)
@@ -37,7 +37,10 @@ def parses_as_it_is(text: str) -> bool:
 
 
 def compiles(text: str) -> bool:
-    """The compiler refuses more than the parser, such as a repeated keyword. Nothing is run."""
+    """Whether the text compiles. Nothing is run.
+
+    The compiler rejects more than the parser does, such as a repeated keyword argument.
+    """
     if not parses_as_it_is(text):
         return False
     try:

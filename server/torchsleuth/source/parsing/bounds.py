@@ -19,7 +19,7 @@ from torchsleuth.source.limits import (
 
 _TOO_DEEP = f"nested more deeply than the limit of {MAX_NESTING} levels"
 _FORMATTED_STRING = re.compile(r"""\b(?:r?f|fr)["']""", re.IGNORECASE)
-# Each further level of a chain or of blocks takes one of these, or the word `not` or `else`.
+# "Links": each extra level of nesting needs one of these characters, or `not` or `else`.
 _LINKS = b".+-*/%@&|^~<>([{:"
 _OTHER_BYTES = bytes(set(range(256)) - {*_LINKS, *b"\n"})
 _LINKS_THAT_FIT_THE_STACK = 10_000
@@ -37,7 +37,7 @@ def check_text(source: str) -> None:
 
 
 def parse_strictly(source: str) -> ast.Module:
-    """Raises `SyntaxError`, or `InputError` where leaving out a statement would not help."""
+    """Parses the source. Raises `SyntaxError`, or `InputError` if recovery could not help."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -51,7 +51,7 @@ def parse_strictly(source: str) -> ast.Module:
 
 
 def _probe_depth(source: str) -> None:
-    """A long enough chain kills Python 3.10 in `ast.parse`, where its compiler only raises."""
+    """Checks the depth with `compile`, which raises where Python 3.10's `ast.parse` crashes."""
     if len(_links_in(source)) > _LINKS_THAT_FIT_THE_STACK:
         with suppress(SyntaxError):
             # The repeated parameter stops the compiler right after its check of depth.
@@ -59,7 +59,10 @@ def _probe_depth(source: str) -> None:
 
 
 def check_nesting(tree: ast.Module, source: str) -> None:
-    """Enters only the nodes whose lines hold enough links to reach the limit, and few do."""
+    """Raises if the tree is nested too deeply.
+
+    For speed, it enters only the few nodes whose lines hold enough links to reach the limit.
+    """
     links_before = [0, *accumulate(map(len, _links_in(source).split(b"\n")))]
     level: list[ast.AST] = [tree]
     for room in range(MAX_NESTING, -1, -1):
@@ -79,6 +82,6 @@ def _may_be_deeper(node: ast.AST, depth: int, links_before: list[int]) -> bool:
 
 
 def _links_in(source: str) -> bytes:
-    """Only the links and line feeds."""
+    """The source with everything removed but its links and line feeds."""
     data = source.encode("ascii", "ignore").replace(b"not", b"-").replace(b"else", b":")
     return data.translate(None, _OTHER_BYTES)

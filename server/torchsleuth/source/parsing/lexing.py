@@ -43,7 +43,10 @@ def with_line_feeds(text: str) -> str:
 
 
 def strings_and_comments(source: str) -> Iterator[Piece]:
-    """In order, for text whose lines end in line feeds. A quote never closed is a piece alone."""
+    """Yields the pieces in order. An unclosed quote is a piece of its own.
+
+    The source's lines must end in line feeds.
+    """
     position = unclosed = 0
     while unclosed < _MOST_UNCLOSED_STRINGS and (opening := _OPENING.search(source, position)):
         try:
@@ -78,7 +81,7 @@ class _String:
         self._is_formatted = is_formatted
 
     def skip_text(self, position: int, closing: str, depth: int) -> int:
-        """To just past `closing`: the quote, or the brace that ends a format specification."""
+        """Returns the position after `closing`, a quote or the brace that ends a format spec."""
         source, quote = self._source, self._quote
         while mark := _IN_TEXT[quote].search(source, position):
             position = mark.end()

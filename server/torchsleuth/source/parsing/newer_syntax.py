@@ -25,7 +25,10 @@ _UNPACKED_INDEX = re.compile(r"\[(?<=[\w\])]\[)(?:[\w.:, ]{0,80},)? ?(\*[\w.]+)(
 
 
 class Downgraded:
-    """What f-strings could not hold before 3.12 is parsed apart, and put back by `restore`."""
+    """Source rewritten for Python 3.10.
+
+    F-string fields that need 3.12 are parsed separately, and `restore` puts them into the tree.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -46,7 +49,7 @@ class Downgraded:
         return tree
 
     def _statements(self, code: str) -> Iterator[_Change]:
-        """`code` is the source with its strings and comments masked."""
+        """Yields the rewrites of statements. `code` has its strings and comments masked."""
         # Patterns that start with a line feed are found much faster than those with `^`.
         shifted = "\n" + code
         for match in _GENERIC.finditer(shifted):
@@ -69,14 +72,16 @@ class Downgraded:
 
     def _string(self, piece: Piece) -> Iterator[_Change]:
         source, prefix = self._source, piece.prefix
-        # From 3.12 on, an open field runs over later lines, and the error would be laid on them.
+        # Turn an unclosed f-string into a plain string. From 3.12 on, its open field would run over
+        # later lines, and the error would be reported there.
         older = prefix.lower().replace("t", "f") if piece.is_closed else "rb"[: len(prefix)]
         yield piece.start - len(prefix), piece.start, older
         marks = (piece.quote, "\\", "#", "\n" if len(piece.quote) == 1 else "#")
         newer = [(a, b) for a, b in piece.fields if any(mark in source[a:b] for mark in marks)]
         try:
             if any("\n" in source[start:end] for start, end in newer):
-                # No field can hold the line break, so all go on the first line, beside an unknown.
+                # An old f-string cannot have a line break in a field. Put all the fields on the
+                # first line, followed by an unknown one.
                 names = [self._set_aside(*field) for field in piece.fields]
                 margin = len(piece.quote)
                 start, end, blanks = self._blanked(piece.start + margin, piece.end - margin)
@@ -86,10 +91,10 @@ class Downgraded:
                 name, width = self._set_aside(start, end), _width(source[start:end])
                 yield start, end, (name if len(name) <= width else "_").ljust(width)
         except SyntaxError:
-            return  # It is half typed, which the parser is left to say.
+            return  # The field is half typed. Leave it for the parser to report.
 
     def _set_aside(self, start: int, end: int) -> str:
-        """Parses a field's expression where it stands, and gives the name that holds its place."""
+        """Parses a field's expression, keeping its positions, and returns a placeholder name."""
         statement = Downgraded(f"({self._source[start:end]}\n)").parse().body[0]
         if not isinstance(statement, ast.Expr):
             raise SyntaxError("not an expression")
@@ -109,7 +114,7 @@ class Downgraded:
 
 
 def _past_brackets(code: str, start: int) -> int:
-    """`start` itself if no bracket opens there, or it is not closed."""
+    """The position after the `[...]` at `start`, or `start` if there is no closed bracket."""
     depth = 0
     end = start + _LONGEST_TYPE_PARAMETERS if code.startswith("[", start) else start
     for bracket in _BRACKET.finditer(code, start, end):
@@ -124,7 +129,7 @@ def _width(text: str) -> int:
 
 
 def _changed(text: str, changes: list[_Change]) -> str:
-    """A change inside an earlier one is dropped."""
+    """Applies the changes to the text, dropping any that lies inside an earlier one."""
     parts: list[str] = []
     done = 0
     for start, end, replacement in sorted(changes):

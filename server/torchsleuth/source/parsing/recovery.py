@@ -16,7 +16,7 @@ _STAND_INS = {"elif": "elif _:", "else": "else:", "except": "except _:", "finall
 
 
 def recover(source: str, error: SyntaxError) -> tuple[ast.Module, frozenset[int]]:
-    """Mends one error at a time, from `error` on. Gives the tree, and the lines that it lacks."""
+    """Repairs one error at a time, from `error` on. Returns the tree and the damaged lines."""
     original = source.removesuffix("\n").split("\n")
     lines, tried = original.copy(), set[int]()
     # Each repair costs a parse of the whole file, so a large one gets fewer.
@@ -63,7 +63,10 @@ def _mend(lines: list[str], index: int, message: str, tried: set[int]) -> None:
 
 
 def _stand_in(text: str, has_block: bool) -> str:
-    """Keeps the layout of blocks, and makes unknown whatever the statement would have bound."""
+    """A replacement for a broken statement.
+
+    It keeps the block structure, and binds the statement's names to unknown values.
+    """
     header = _HEADER.match(text)
     if header:
         name = re.match(r"(?:async +)?(def|class) +(\w+)", text)
@@ -96,7 +99,7 @@ def _statement_start(lines: list[str], index: int) -> int:
 
 
 def _statement_end(lines: list[str], start: int) -> int:
-    """Past the lines that look as if they continue the statement."""
+    """The index after the last line that appears to continue the statement."""
     end, depth = start + 1, _depth(lines[start])
     is_header = bool(_HEADER.match(lines[start].lstrip()))
     while end < len(lines) and lines[end].strip():

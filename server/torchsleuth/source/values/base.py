@@ -10,7 +10,7 @@ from torchsleuth.source.values.origin import Origins
 
 new_identity = count(1).__next__
 
-# Everything that a program can change lives in such a table, so that a branch can be undone.
+# All mutable program state is kept in such tables, so that a branch can be undone.
 Slots = dict[Any, "Value"]
 
 
@@ -22,9 +22,9 @@ class Value:
 
 
 class Unknown(Value):
-    """Nothing is known but that it is itself: used twice as a size, it is the same size.
+    """A value known only by its identity: used twice as a size, it gives the same size.
 
-    `name` is how the user would call it. `views` remembers what was read from it or made of it.
+    `name` is what the user would call it. `views` caches what was read from it or made of it.
     """
 
     __slots__ = ("identity", "name", "origins", "views")
@@ -43,7 +43,7 @@ TORCHS_OWN = "<torch's own>"
 
 
 def is_torchs_own(value: Value | None) -> bool:
-    """Whether it is what torch makes for an argument that is None, such as a loader's sampler."""
+    """Whether it is a default that torch creates in place of None, such as a loader's sampler."""
     return type(value) is Unknown and value.name == TORCHS_OWN
 
 

@@ -1,4 +1,4 @@
-"""The least and the most that arithmetic can give, from those of its operands."""
+"""Interval arithmetic: the bounds of a result, from the bounds of its operands."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Bounds = tuple[float, float]
 
 
 def product_bounds(a: float, b: float, c: float, d: float) -> Bounds:
-    """Of a number from `a` to `b` times one from `c` to `d`. Zero times infinity is zero."""
+    """The bounds of `[a, b] * [c, d]`. Zero times infinity counts as zero."""
     corners = (a and c and a * c, a and d and a * d, b and c and b * c, b and d and b * d)
     return min(corners), max(corners)
 

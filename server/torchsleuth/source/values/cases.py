@@ -21,7 +21,7 @@ class Breach(NamedTuple):
 
 
 def equal(first: Number, second: Number) -> bool | None:
-    """True or False when that is sure, else None."""
+    """Whether two numbers are equal, or None if that is not certain."""
     if first.constant is not None and second.constant is not None:
         return first.constant == second.constant
     if first.same(second):
@@ -61,9 +61,9 @@ def find_breach(holds: Test, *numbers: Number) -> Breach | None:
 def cases(
     numbers: tuple[Number, ...], *, varying_only: bool, depth: int = 0
 ) -> Iterator[tuple[Number, ...]]:
-    """`numbers` at each notable value of the one symbol in them that has any.
+    """Yields `numbers` with each of a symbol's `choices` substituted in turn.
 
-    With several such symbols there are no cases: nothing says which of their values go together.
+    Exactly one symbol must have choices. With several, it is unknown which values go together.
     """
     found = [symbol for symbol in root_symbols(*numbers).values() if symbol.choices]
     if len(found) != 1 or depth == _MAX_CASE_DEPTH or (varying_only and not found[0].varies):

@@ -60,9 +60,8 @@ class Sequence(Value):
 class Mapping(Value):
     """A dictionary at one moment. `entries` is keyed by plain Python constants.
 
-    If there may be other keys, `rest` stands for their values and `rest_key` for them. `optional`
-    are the keys that only some arms of a branch put there. `source` is the module whose state
-    dictionary this is.
+    If there may be other keys, `rest_key` stands for them and `rest` for their values. `optional`
+    are the keys that only some arms of a branch set. For a state dictionary, `source` is its owner.
     """
 
     entries: dict[object, Value]

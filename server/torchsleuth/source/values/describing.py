@@ -13,7 +13,7 @@ _MAX_SHOWN = 6
 
 
 def describe(value: Value, depth: int = 0) -> str:
-    """Such as `float32 (32, 10) on cuda, in [0, 1], requires grad`; `?` if nothing is known."""
+    """Describes a value, as in `float32 (32, 10) on cuda, in [0, 1]`, or `?` if it is unknown."""
     if depth > 2:
         return "..."
     if isinstance(value, Tensor):
@@ -36,7 +36,7 @@ def describe(value: Value, depth: int = 0) -> str:
 
 
 def describe_size(number: Number) -> str:
-    """`32`, `2*dim`, `32 or 1` for a full and a short batch, or `4..11`."""
+    """Describes a size: `32`, `2*dim`, `4..11`, or `32 or 1` for a full and a short batch."""
     text = str(number)
     if text != "?":
         return text

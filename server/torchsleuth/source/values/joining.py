@@ -1,4 +1,4 @@
-"""What is still known of a value that may be either of two."""
+"""Joins values where control flow merges, keeping what is true of either."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ _MAX_JOINS = 5000
 
 
 class Joiner:
-    """Joins values at one meeting of paths, so that equal pairs of numbers stay equal.
+    """Joins the values at one merge of control flow. Equal pairs of numbers get equal results.
 
-    `varies` says that one run meets both values. `widens` says that the second is the first one
-    step of a loop later, so that whatever moved may move further.
+    `varies` means that one run takes both values. `widens` means that the second value is the first
+    after one more loop iteration, so whatever changed may keep changing.
     """
 
     def __init__(self, *, varies: bool = False, widens: bool = False) -> None:
@@ -65,7 +65,7 @@ class Joiner:
             self._depth -= 1
 
     def join_all(self, values: Iterable[Value]) -> Value:
-        """The join of all; of many numbers, in one step, so that the extreme ones are kept."""
+        """Joins all the values. Many numbers are joined in one step, to keep the extreme ones."""
         found = list(values)
         if len(found) == 1:
             return found[0]
@@ -131,7 +131,10 @@ class Joiner:
         return first if _alike(first, second) else None
 
     def _with_unknown(self, known: Value, other: Value) -> Value | None:
-        """Keeps only what may be so: pad values, and being one of many views."""
+        """Joins a value with an unknown, keeping only possibilities such as pad values.
+
+        A tensor also keeps the possibility that it is one of many views, as from `chunk`.
+        """
         if type(other) is not Unknown:
             return None
         if type(known) is Tensor:
@@ -196,7 +199,7 @@ class Joiner:
         if first is second:
             return first
         if type(first) is type(second) is not Shape and _same_dims(first, second):
-            return second  # A subclass knows more than the sizes.
+            return second  # Keep the `Shape` subclass, which holds more than the sizes.
         count = min(len(first.dims), len(second.dims))
         pairs = (first.dims[len(first.dims) - count :], second.dims[len(second.dims) - count :])
         is_open = first.open or second.open or len(first.dims) != len(second.dims)
@@ -246,13 +249,13 @@ def join_all(values: Iterable[Value]) -> Value:
 
 
 def join_in_turn(values: list[Value] | tuple[Value, ...]) -> Value:
-    """For values that one run meets one after another, of which the last is often shorter."""
+    """Joins values that one run meets in turn, keeping the last, often shorter, as a case."""
     earlier = join_all(values[:-1] or values)
     return Joiner(varies=True).join(earlier, values[-1])
 
 
 def _unfolded(sequence: Sequence, other: Sequence) -> Sequence:
-    """An unknown that is joined with a tuple is given its places, so that they stay apart."""
+    """Gives an unknown sequence one item per item of a tuple, so that they are joined apart."""
     if type(sequence.rest) is Unknown and not sequence.items and other.kind == "tuple":
         return replace(sequence, items=tuple(Unknown() for _ in other.items))
     return sequence
@@ -266,7 +269,7 @@ def _same_dims(first: Shape, second: Shape) -> bool:
 
 
 def _is_placeholder(shape: Shape) -> bool:
-    """A state that starts as `zeros(0)` or `zeros(1)` gets its shape on the first pass."""
+    """Whether it is like `zeros(0)` or `zeros(1)`, a state that a loop's first pass replaces."""
     return shape.rank == 1 and shape.dims[0].constant in (0, 1)
 
 
@@ -277,7 +280,7 @@ def _can_grow(first: Value, second: Value) -> bool:
 
 
 def _vary_alike(numbers: list[Number]) -> bool:
-    """Whether each is a draw between the same ends, so that any of them meets both."""
+    """Whether all vary between the same constant ends, so that their join reaches both too."""
     ends = set()
     for number in numbers:
         symbol = number.symbol
@@ -294,7 +297,7 @@ def _widened(first: Number, second: Number) -> Number:
         low, high = first.bounds
     elif low == -INFINITY and second.low > 0:
         low = 0
-    # A value that one step may leave as it was may stay so for good.
+    # Keep the marks that survive one iteration, as they may survive them all.
     earlier = {mark.constant for mark in Range.of(first).marks} - {None}
     kept = tuple(mark for mark in Range.of(second).marks if mark.constant in earlier)
     symbol = Symbol(new_identity(), "", low, high, kept)

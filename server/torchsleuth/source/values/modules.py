@@ -8,7 +8,8 @@ from torchsleuth.source.values.base import Union, Value, options_of
 from torchsleuth.source.values.containers import Mapping, Sequence
 from torchsleuth.source.values.objects import Instance
 
-# Attributes that no program can name: a container's content, and "there may be more to it".
+# Attribute keys that no program can name. `ITEMS` holds a container's content, and `OPAQUE` marks
+# an object that may have unknown attributes.
 ITEMS = "<items>"
 OPAQUE = "<opaque>"
 

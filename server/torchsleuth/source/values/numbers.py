@@ -23,9 +23,9 @@ Terms = dict[tuple[int, ...], float]
 class Symbol:
     """A quantity that the source does not fix.
 
-    `choices` are notable values of it. With `varies`, one run really meets each of them: the ends
-    of a loop or of a random draw, a full and a short batch. Without, they belong to different arms
-    of a branch. A symbol with a `function` (`//`, `%`, `min`, ...) is that of its two `operands`.
+    `choices` are notable values of it. With `varies`, one run really takes each of them: the ends
+    of a loop or of a random draw, a full and a short batch. Otherwise they belong to different arms
+    of a branch. A symbol with a `function` (`//`, `%`, `min`, ...) is that function of `operands`.
     """
 
     identity: int
@@ -37,7 +37,7 @@ class Symbol:
     function: str = ""
     operands: tuple[Number, ...] = ()
     nesting: int = 0
-    is_dimension: bool = False  # Of a tensor whose shape has been lost.
+    is_dimension: bool = False  # Whether it is a dimension of a tensor of unknown shape.
 
 
 class Number(Value):
@@ -76,7 +76,7 @@ class Number(Value):
 
     @staticmethod
     def varying(first: Number, last: Number, name: str = "", origins: Origins = ()) -> Number:
-        """An int from `first` to `last` inclusive, where a run meets both ends."""
+        """An int from `first` to `last` inclusive, which takes both end values during a run."""
         if first.same(last):
             return last.with_origins(origins)
         choices = (first.with_origins(origins), last.with_origins(origins))
@@ -90,7 +90,7 @@ class Number(Value):
 
     @property
     def symbol(self) -> Symbol | None:
-        """The symbol, if the number is nothing but one."""
+        """The symbol, if the number is exactly one symbol."""
         if len(self.terms) == 1:
             for identity, symbol in self.symbols.items():
                 return symbol if self.terms.get((identity,)) == 1 else None
@@ -205,7 +205,7 @@ FALSE = Number(False)
 
 
 def as_number(value: Value | None) -> Number | None:
-    """A number as it is, and an unknown as the symbol that stands for it."""
+    """Returns a number unchanged, an unknown as a symbolic number, and otherwise None."""
     if type(value) is Number:
         return value
     if type(value) is not Unknown:
@@ -341,7 +341,7 @@ _FUNCTION_CODES = {name: code for code, name in enumerate(_FUNCTIONS)}
 
 
 def apply(function: str, first: Number, second: Number) -> Number:
-    """`//`, `%`, `/`, `**`, `min` or `max`. The same operands give the same symbol."""
+    """Applies `//`, `%`, `/`, `**`, `min` or `max`. The same operands give the same symbol."""
     origins = merge_origins(first.origins, second.origins)
     kind = "float" if function == "/" else _kind(first, second)
     if first.constant is not None and second.constant is not None:
@@ -362,7 +362,7 @@ def apply(function: str, first: Number, second: Number) -> Number:
 
 
 def _hashable(number: Number) -> object:
-    # -1 and -2 share a hash, so factors are spelled out.
+    # `hash(-1) == hash(-2)` in Python, so factors are hashed as text.
     return frozenset((monomial, repr(factor)) for monomial, factor in _terms(number).items())
 
 

@@ -112,7 +112,7 @@ class Method(Value):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Deferred(Value):
-    """Worked out when first needed: an imported name, or the output of a generator."""
+    """A value computed when first needed: an imported name, or the output of a generator."""
 
     compute: Callable[[], Value]
     is_iterator: bool = False

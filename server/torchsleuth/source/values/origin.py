@@ -1,4 +1,4 @@
-"""Where a value came from: the stuff that blame and fixes are made of."""
+"""Records where a value came from, which is the basis of blame and fixes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_ORIGINS = 16
 
 
 class Document(Protocol):
-    """A Python or configuration file whose nodes can be placed."""
+    """A Python or configuration file that can give its nodes' locations and text."""
 
     path: str
     known_origins: dict[tuple[ast.AST, str, str], Origin]
@@ -55,9 +55,9 @@ _ASSUMED_ROLES = frozenset({"default", "config", "environment"})
 
 @final
 class Origin(Record):
-    """Equal origins are one object, which makes merging them cheap.
+    """A place in the source that a value came from. Origins are interned, for cheap merging.
 
-    It `is_assumed` if another command line or machine would give another value.
+    `is_assumed` means that another command line or machine could give another value.
     """
 
     __slots__ = ("is_assumed", "note", "role", "span")
@@ -91,7 +91,7 @@ Origins = tuple[Origin, ...]
 
 
 def merge_origins(first: Origins, second: Origins) -> Origins:
-    """Both without repeats. Past the limit, the earliest and the latest are kept."""
+    """Concatenates without repeats. Past the limit, the earliest and the latest are kept."""
     if not second or first is second:
         return first
     if not first and len(second) <= MAX_ORIGINS:

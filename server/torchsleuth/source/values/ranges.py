@@ -17,9 +17,9 @@ MAX_MARKS = 8
 class Range:
     """Every element lies from `low` to `high`, and some are expected to equal each of `marks`.
 
-    Bounds prove that an operation is safe, and only marks that it is not. A mark is a pad value or
-    the end of a random draw; it may be symbolic, and its origins say where it was written. An
-    operation that may remove elements by their value must drop the marks.
+    Bounds can prove an operation safe; only marks can show it unsafe. A mark is a pad value or the
+    end of a random draw; it may be symbolic, and its origins say where it was written. An operation
+    that may remove elements by their value must drop the marks.
     """
 
     low: float = -INFINITY
@@ -68,7 +68,7 @@ class Range:
         return Range(self.low, self.high) if self.marks else self
 
     def unlisted(self) -> Range:
-        """For when the elements may have changed places, or changed within these bounds."""
+        """The range without its element list, for when elements may have moved or changed."""
         return Range(self.low, self.high, self.marks) if type(self) is Listed else self
 
     def within(self, low: float, high: float) -> bool:
@@ -76,13 +76,14 @@ class Range:
 
 
 class Listed(Range):
-    """The range of a small tensor that can also tell its elements, in row-major order.
+    """The range of a small tensor, which can also list its elements in row-major order.
 
-    Operations hand ranges on, so the list holds only for its `owner`: see `Tensor.listing`.
+    Operations pass ranges on to their results, so the list is valid only for the tensor `owner`:
+    see `Tensor.listing`.
     """
 
     owner: tuple[int, int] | None = None
-    depth = 0  # How many operations back the elements are to be found.
+    depth = 0  # The length of the chain of operations that `compute` must follow.
     compute: Callable[[], tuple[Number, ...] | None]
 
     @staticmethod
@@ -125,7 +126,7 @@ def _has_choices(number: Number) -> bool:
 
 
 def _fewest(marks: Iterable[Number]) -> tuple[Number, ...]:
-    """Equal marks pool their origins, and past the limit the most extreme are kept."""
+    """Merges equal marks, pooling their origins. Past the limit, keeps the most extreme."""
     distinct: dict[object, Number] = {}
     for mark in marks:
         key = mark.key

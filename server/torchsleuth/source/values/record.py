@@ -11,7 +11,7 @@ Slotted = TypeVar("Slotted")
 
 
 class Record(Sequence[Any]):
-    """A base for slotted dataclasses that read and copy as named tuples do. Never assign."""
+    """A base for slotted dataclasses that act like named tuples. Treat them as immutable."""
 
     __slots__ = ()
     __match_args__: ClassVar[tuple[str, ...]]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Shape(NamedTuple):
-    """With `open`, any number of unknown dimensions come before `dims`."""
+    """A tensor's sizes. With `open`, any number of unknown dimensions come before `dims`."""
 
     dims: tuple[Number, ...] = ()
     open: bool = False
@@ -82,9 +82,10 @@ class Storage:
 
 @dataclass(slots=True, eq=False)
 class GraphNode:
-    """One step of an autograd graph. Without an operation, it is one of `parents`, or unknown.
+    """One step of an autograd graph.
 
-    `saved` is what backward needs, and `freed_by` the backward calls that released it.
+    A node without an operation stands for any one of `parents`, or for an unknown graph. `saved` is
+    what backward needs, and `freed_by` the backward calls that released it.
     """
 
     operation: Operation | None
@@ -94,7 +95,10 @@ class GraphNode:
 
 
 class Autograd(NamedTuple):
-    """None means unknown. `cut` is the operation where a tensor that required grad stopped to."""
+    """A tensor's autograd state, where None means unknown.
+
+    `cut` is the operation that detached it from a graph that required grad.
+    """
 
     requires: bool | None = None
     leaf: bool | None = None
@@ -166,12 +170,12 @@ class Tensor(Value):
 
     @property
     def elements(self) -> tuple[Number, ...] | None:
-        """In row-major order, if it is small and was computed from known numbers."""
+        """The elements in row-major order, for a small tensor computed from known numbers."""
         listing = self.listing
         return listing.elements if listing else None
 
     def size(self, index: int) -> Number:
-        """A dimension. One that is not known is a symbol, the same each time it is asked for."""
+        """A dimension's size. An unknown one is a symbol, the same each time it is asked for."""
         dims = self.shape.dims
         if -len(dims) <= index < (0 if self.shape.open else len(dims)):
             return dims[index]
@@ -206,7 +210,7 @@ class Tensor(Value):
         return self.updated(**fresh | changes)
 
     def viewed(self, origin: Origin, *, one_of_many: bool = False, **changes: Any) -> Tensor:
-        """A new tensor on the same storage. A view of one of many views remains one."""
+        """A new tensor on the same storage. It inherits `one_of_many` from an earlier view."""
         earlier = self.view
         if earlier is not None and earlier.one_of_many and not one_of_many:
             view = earlier
@@ -216,7 +220,7 @@ class Tensor(Value):
 
 
 def as_tensor(value: Value | None) -> Tensor | None:
-    """A tensor as it is, and an unknown as the presumed tensor that stands for it."""
+    """Returns a tensor unchanged, an unknown as a presumed tensor, and otherwise None."""
     if type(value) is Tensor:
         return value
     if type(value) is not Unknown:
@@ -228,7 +232,7 @@ def as_tensor(value: Value | None) -> Tensor | None:
 
 
 def unwrapped(value: Value | None) -> Value | None:
-    """A scalar tensor whose element is known as that number, and anything else as it is."""
+    """Converts a scalar tensor with a known element to that number. Other values are unchanged."""
     if type(value) is not Tensor or value.rank != 0:
         return value
     if elements := value.elements:
@@ -239,6 +243,6 @@ def unwrapped(value: Value | None) -> Value | None:
 
 
 def tensors_in(value: Value | None) -> list[Tensor]:
-    """The tensor that it is, or those that a sequence holds directly."""
+    """Lists the value if it is a tensor, or the tensors directly inside it if a sequence."""
     parts = value.elements if isinstance(value, Sequence) else (value,)
     return [part for part in parts if isinstance(part, Tensor)]
