@@ -11,7 +11,7 @@ from torchsleuth.source.project import Project
 
 
 def cursor_at(text: str, project: Project, option: str) -> Location:
-    """`option` is what the user knows the argument as."""
+    """Parses `PATH:LINE`. `option` is the argument's name, for error messages."""
     name, _, line = text.rpartition(":")
     name, _, cell = name.rpartition(":cell ") if ":cell " in name else (name, "", "")
     file = Path(name).resolve()

@@ -33,7 +33,7 @@ _NOTHING_TO_MEND = (
 
 @dataclass(frozen=True)
 class Replays:
-    """`while_trying` is entered once a failure is shown, for as long as edits are tried on it."""
+    """Runs and explains replays. `while_trying` wraps the trying of edits on a shown failure."""
 
     progress: Callable[[str], None]
     stop: threading.Event = field(default_factory=threading.Event)
@@ -56,9 +56,9 @@ class Replays:
     def of_fix(
         self, request: ReplayRequest, project: Project, fix: Fix, shown: ReplayResult
     ) -> tuple[Report, Project]:
-        """`fix` is for the failure that was `shown`.
+        """Replays with `fix`, which is for the failure that was `shown`.
 
-        The report's places are in the project that comes with it, which has the edit.
+        Returns the report and the edited project, to which the report's locations refer.
         """
         contents = fixed_contents(fix.edits, project)
         texts = {path: text for path, text in contents.items() if isinstance(text, str)}
@@ -73,7 +73,7 @@ class Replays:
     def of_patch(
         self, request: ReplayRequest, project: Project, patch: Patched
     ) -> tuple[Report, Project]:
-        """As `of_fix`."""
+        """Replays with a patch. Returns the report and the patched project."""
         request, notes = self._against_current_failure(request)
         saved = {path: old for path in patch.notebooks if (old := project.notebook(path))}
         request = replace(request, notebooks=patch.notebooks, earlier_notebooks=saved)
@@ -85,7 +85,7 @@ class Replays:
         return self.engine.explain_replay(result, project), project
 
     def _against_current_failure(self, request: ReplayRequest) -> tuple[ReplayRequest, list[str]]:
-        """Edits since the recording may have mended its failure, which is no merit of the patch."""
+        """Replays edited files first, so the patch gets no credit for what they have fixed."""
         recording = choose_recording(with_python_command(request), Store(request.root))
         if request.recording or not (recording and recording.run.cause):
             return request, []

@@ -22,7 +22,7 @@ _ROOT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 @dataclass(frozen=True)
 class Targets:
-    """Faults cross files, so whatever imports `asked` is analysed too, but not reported on."""
+    """What to check. Files that import `asked` are analysed too, but not reported on."""
 
     project: Project
     settings: Settings
@@ -41,7 +41,7 @@ class Targets:
         return replace(report, findings=findings, problems=tuple(map(self._in_its_cell, problems)))
 
     def _in_its_cell(self, problem: Problem) -> Problem:
-        """The analysis counts a notebook's lines through all of its cells."""
+        """Converts a problem's line, counted through the whole notebook, to a line in its cell."""
         path, line = problem.path, problem.line
         if not (path and line and (notebook := self.project.notebook(path))):
             return problem
@@ -56,7 +56,9 @@ class Targets:
 
     @property
     def base(self) -> Path:
-        """Where paths for other programs start: here, unless the files are elsewhere."""
+        """The base of paths in machine output: the working folder, or the root if files lie
+        outside.
+        """
         here = Path.cwd().resolve()
         return here if all(path.is_relative_to(here) for path in self.asked) else self.project.root
 
@@ -104,7 +106,7 @@ def _project_root(folder: Path) -> Path:
 
 
 def _sources_under(folder: Path, root: Path, known: set[str]) -> set[str]:
-    """A folder that the user names is checked even if the project ignores all of it."""
+    """Returns the sources of a named folder that the project's settings ignore entirely."""
     prefix = folder.relative_to(root).as_posix() + "/"
     if folder == root or any(path.startswith(prefix) for path in known):
         return set()

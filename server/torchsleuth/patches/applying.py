@@ -22,14 +22,14 @@ _GIT_PREFIX = re.compile(r"[abciow]/")
 
 @dataclass
 class Patched:
-    """By path from the root. None stands for a file that is deleted."""
+    """The patched files, by path from the root. None stands for a deleted file."""
 
     files: dict[str, bytes | None] = field(default_factory=dict)
     notebooks: dict[str, Notebook] = field(default_factory=dict)
 
     @property
     def contents(self) -> dict[str, Content]:
-        """What the analysis can read of it."""
+        """The patched files that the analysis can decode."""
         contents: dict[str, Content] = dict(self.notebooks)
         for path, data in self.files.items():
             with suppress(InputError):
@@ -38,16 +38,16 @@ class Patched:
 
 
 class _PathError(InputError):
-    """The patch may still apply from another folder."""
+    """A path in the patch was not found, so the patch may apply from another folder."""
 
 
 def apply_patch(text: str, root: Path, cwd: Path) -> Patched:
-    """Its paths may start at `cwd`, at `root`, or at the top of the repository around that."""
+    """Applies a patch whose paths start at `cwd`, `root`, or the top of the repository."""
     diffs, root = parse_patch(text), root.resolve()
     top = [folder for folder in (root, *root.parents) if (folder / ".git").exists()][:1]
     bases = [*top, root, cwd] if diffs[0].is_from_git else [cwd, root, *top]
     errors = []
-    # Models also write `a/project/train.py`, and `a/` before a whole path.
+    # Language models also write `a/project/train.py`, and `a/` before an absolute path.
     for base in dict.fromkeys([*bases, root.parent, Path(root.anchor)]):
         try:
             return _Tree(root, base).patched(diffs)
@@ -107,7 +107,7 @@ class _Tree:
             self._files[target] = data
 
     def _apply_to_cell(self, path: str, number: int, hunks: Sequence[Hunk]) -> None:
-        """As `check --diff` names a cell."""
+        """Applies hunks to a cell named as in `check --diff`, such as `a.ipynb:cell 3`."""
         notebook = self._notebook(path)
         cells = list(notebook.cells)
         if not 0 < number <= len(cells) or (cell := cells[number - 1]) is None:
@@ -125,7 +125,7 @@ class _Tree:
             raise InputError(f"{path}: {error}") from error
 
     def _path(self, name: str) -> str:
-        """From the root, with links followed."""
+        """Returns the name as a path from the root, with links followed."""
         with suppress(ValueError):
             return Path(os.path.realpath(self._base / name)).relative_to(self._root).as_posix()
         raise _PathError(f"{name}: outside the project")
@@ -173,7 +173,7 @@ def _named(name: str, data: bytes, hunks: Sequence[Hunk]) -> bytes:
 
 
 def _require_syntax(path: str, before: bytes, after: bytes) -> None:
-    """Otherwise the syntax error would be reported as the failure behind the old one."""
+    """Refuses a patch that breaks the syntax, which would be reported as the next failure."""
     old, new = (data.decode("utf-8-sig", "replace") for data in (before, after))
     if parses_as_it_is(old) and (problem := parse(path, new)[1]):
         raise InputError(f"it would break {problem}")

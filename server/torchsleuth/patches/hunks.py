@@ -19,7 +19,7 @@ _LONGEST_QUOTE = 120
 
 
 def with_hunks(data: bytes, hunks: Sequence[Hunk]) -> bytes:
-    """Raises `InputError`, which names the hunk that does not apply."""
+    """Applies the hunks, or raises an `InputError` that names the one that does not apply."""
     encoding = encoding_of(data)
     try:
         text = data.decode(encoding, "surrogateescape")
@@ -29,7 +29,7 @@ def with_hunks(data: bytes, hunks: Sequence[Hunk]) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    """One that decodes a byte order mark as a character."""
+    """Returns the file's encoding, in a form that keeps a byte order mark as a character."""
     with suppress(SyntaxError, LookupError):
         return _UTF_16.get(data[:2]) or source_encoding(data).removesuffix("-sig")
     return "utf-8"
@@ -76,14 +76,17 @@ def _keeps_mark(text: str, hunks: Sequence[Hunk]) -> bool:
 
 
 def _side(hunk: Hunk, signs: str, encoding: str) -> list[str]:
-    """git writes the file's own bytes into a patch, and a model writes characters."""
+    """Returns the hunk's lines with these signs, decoded as the file is.
+
+    git writes the file's own bytes into a patch, whereas a language model writes characters.
+    """
     texts = (line.text.removeprefix(_BOM) for line in hunk.lines if line.sign in signs)
     as_bytes = (text.removesuffix("\r").encode(encoding, "surrogateescape") for text in texts)
     return [data.decode(encoding, "surrogateescape") for data in as_bytes]
 
 
 def _place(hunk: Hunk, lines: list[str], drift: int, encoding: str) -> int:
-    """Where its old lines are. Line numbers only choose among equal places, and never guess."""
+    """Finds the hunk's old lines. Its line number only chooses among exact matches."""
     old = _side(hunk, " -", encoding)
     if not old:
         if lines and (hunk.start is None or not 0 <= hunk.start + drift <= len(lines)):
@@ -103,14 +106,14 @@ def _place(hunk: Hunk, lines: list[str], drift: int, encoding: str) -> int:
 
 
 def _occurrences(wanted: list[str], lines: list[str]) -> list[int]:
-    """Space at the end of a line does not count."""
+    """Returns each index at which the wanted lines occur, ignoring trailing space."""
     wanted, lines = [line.rstrip() for line in wanted], [line.rstrip() for line in lines]
     starts = (at for at, line in enumerate(lines) if line == wanted[0])
     return [at for at in starts if lines[at : at + len(wanted)] == wanted]
 
 
 def _mismatch(old: list[str], lines: list[str]) -> str:
-    """The first difference at the place where most of its lines agree."""
+    """Describes the first difference at the place where most of the hunk's lines agree."""
     offsets = {line.strip(): n for n, line in enumerate(old) if line.strip()}
     starts = Counter(
         at - offsets[line.strip()] for at, line in enumerate(lines) if line.strip() in offsets

@@ -40,7 +40,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Hunk:
-    """`start` is how many lines of the old file come before it, if its header says."""
+    """A hunk. `start` is how many lines of the old file precede it, if its header says."""
 
     lines: tuple[Line, ...]
     start: int | None
@@ -61,7 +61,10 @@ class FileDiff:
 
 
 def decoded(data: bytes) -> str:
-    """PowerShell redirects in UTF-16. Bytes that are not UTF-8 are kept, to match their file."""
+    """Decodes a patch, which may be UTF-16 from PowerShell.
+
+    Bytes that are not UTF-8 are kept, so that they match their file.
+    """
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
     return data.decode("utf-8", "surrogateescape")
@@ -102,7 +105,7 @@ def parse_patch(text: str) -> list[FileDiff]:
 
 
 def _lines_of(text: str) -> list[str]:
-    """A patch that was saved with CRLF has it on its headers too."""
+    """Splits into lines, dropping CRs only if the headers show that the patch itself is CRLF."""
     is_crlf = re.search(r"^(?:\+\+\+ |diff --git ).*\r$", text, re.MULTILINE)
     lines = text.removeprefix("\ufeff").split("\n")
     return [line.removesuffix("\r") for line in lines] if is_crlf else lines
@@ -144,14 +147,14 @@ def _read_git_header(diff: FileDiff, line: str) -> None:
 
 
 def _unquoted(name: str) -> str:
-    """git and diff write an unusual name as a C string."""
+    """Decodes a name that git or diff wrote as a C string."""
     if not re.fullmatch(r'"(?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"', name):
         return name
     return os.fsdecode(os.fsencode(name[1:-1]).decode("unicode_escape").encode("latin-1"))
 
 
 def _read_hunk(diff: FileDiff, lines: Sequence[str], header: int) -> int:
-    """Gives the index of the line after it."""
+    """Adds the hunk to `diff`, and returns the index of the line after it."""
     end = next(at for at in range(header + 1, len(lines) + 1) if _ends_hunk(lines, at))
     hunk = _hunk(lines[header], lines[header + 1 : end])
     if any(line.sign != " " for line in hunk.lines):
@@ -160,7 +163,7 @@ def _read_hunk(diff: FileDiff, lines: Sequence[str], header: int) -> int:
 
 
 def _hunk(header: str, body: Sequence[str]) -> Hunk:
-    """After the last change, the hunk ends at a line with no sign, such as a remark."""
+    """Parses a hunk. After its last change, a line with no sign, such as a remark, ends it."""
     last = max((n for n, line in enumerate(body) if line.startswith(("+", "-"))), default=-1)
     rest = takewhile(lambda line: line[:1] in ("", " ", "\\", "\r"), body[last + 1 :])
     kept = [*body[: last + 1], *rest]
@@ -173,7 +176,7 @@ def _hunk(header: str, body: Sequence[str]) -> Hunk:
 
 
 def _signed(body: Sequence[str]) -> Iterator[Line]:
-    """Editors and models drop the space before a line of context, above all a blank one."""
+    """Yields lines, taking one with no sign for context whose leading space was dropped."""
     for text, following in zip(body, [*body[1:], ""], strict=False):
         if not text.startswith("\\ "):
             line = Line(text[0], text[1:]) if text.startswith(("+", "-", " ")) else Line(" ", text)

@@ -19,7 +19,7 @@ _PATCH_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 @dataclass(frozen=True)
 class Patch:
-    """`data` has each file in its own encoding, as `git apply` needs it."""
+    """A patch. `data` has each file in its own encoding, as `git apply` needs."""
 
     text: str
     data: bytes

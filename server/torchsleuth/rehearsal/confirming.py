@@ -15,7 +15,8 @@ from torchsleuth.replay.attempts import Attempt, Plan
 from torchsleuth.replay.judging import sameness
 from torchsleuth.replay.records import FailureRecord
 
-# What a confirmation may add to the set-up, and its share of what is left of the budget.
+# A confirming run may take this much longer than the first run, within this share of the budget
+# that is left.
 _AFFORDABLE_SECONDS, _AFFORDABLE_SHARE = 30.0, 1 / 3
 _MOST_DOUBTS = 3
 _MOST_VISITS = 4
@@ -26,9 +27,10 @@ Options = Mapping[str, object]
 
 @dataclass(frozen=True)
 class Settled:
-    """`attempt` ran with `options`. `measured` is the furthest one that had gauges.
+    """Where confirming stands: `attempt` ran with `options`.
 
-    One that `is_unfinished` ended at the last of the `doubts`.
+    `measured` is the furthest attempt that had gauges. `is_unfinished` means that the run could not
+    get past the last of the `doubts`.
     """
 
     attempt: Attempt
@@ -55,7 +57,7 @@ def suspicion_of(attempt: Attempt, root: Path, passed_over: Sequence[Doubt] = ()
 
 
 def is_among(failure: FailureRecord, doubts: Sequence[Doubt]) -> bool:
-    """Across edits, which move lines."""
+    """Whether a doubt is about this failure. Source text is compared, as edits move lines."""
 
     def mark(one: FailureRecord) -> object:
         return one.incident.exception, one.site and (one.site.path, one.site.source)
@@ -64,7 +66,7 @@ def is_among(failure: FailureRecord, doubts: Sequence[Doubt]) -> bool:
 
 
 class Confirming:
-    """`known` are the doubts of an earlier rehearsal, which are not looked into again."""
+    """Checks whether failures come from the shortening, except already `known` doubts."""
 
     def __init__(
         self, runner: RehearsalRunner, root: Path, plan: Plan, known: Sequence[Doubt] = ()
@@ -92,7 +94,7 @@ class Confirming:
     def _look_into(
         self, state: Settled, cause: FailureRecord, suspicion: Suspicion
     ) -> Settled | None:
-        """None if the failure is the program's own."""
+        """Reruns with fewer cuts to test a failure. Returns None if it is the program's own."""
         course = Course.of(state.attempt.run)
         cuts = course.cut_before(cause)
         inferring = [loop for loop in cuts if not loop.trains]
@@ -122,7 +124,7 @@ class Confirming:
         return self._vary(state, cause, suspicion) if suspicion.is_about_amounts else None
 
     def _vary(self, state: Settled, cause: FailureRecord, suspicion: Suspicion) -> Settled | None:
-        """Leaves other turns out, and runs those that the error's numbers may stand for."""
+        """Reruns with other turns left out, visiting any turn that the error's numbers name."""
         numbers = re.findall(r"\d+", cause.incident.message.replace(str(self._root), ""))
         visits = list(map(int, numbers[-_MOST_VISITS:]))
         latest = state
@@ -138,15 +140,16 @@ class Confirming:
                 return None if latest is state else replace(other, is_confirmed=True)
             if step >= step_before:
                 break
-            # The first course had jumped past the turn at which it begins to fail.
+            # It now fails earlier, so the first run had skipped the turn at which the failure
+            # begins.
             latest = other
         if not suspicion.sees_other_turns:
-            # Only its batch is another.
+            # The error changed only because the batch did, so the failure is the program's own.
             return None
         return self._pass_over(state, Doubt(cause, "it changes with the turns that are left out"))
 
     def _pass_over(self, state: Settled, doubt: Doubt) -> Settled:
-        """Goes on to what follows the statement that failed."""
+        """Records the doubt, and reruns ignoring the failing statement's error, to get past it."""
         site, excused = doubt.failure.site, state.options.get("excused", [])
         assert isinstance(excused, list)
         if site and doubt.failure.incident.exception and len(state.doubts) < _MOST_DOUBTS - 1:
@@ -170,7 +173,7 @@ class Confirming:
         return seconds <= min(_AFFORDABLE_SECONDS, spare)
 
     def _rerun(self, state: Settled, change: Options) -> Settled | None:
-        """None if it could not be seen through."""
+        """Runs again with changed options. Returns None if the run could not finish."""
         if self._runner.should_stop():
             return None
         options = {**state.options, **change}
@@ -184,7 +187,7 @@ class Confirming:
 
 
 def _parted_though_cut_alike(attempt: Attempt, cause: FailureRecord) -> bool:
-    """Ranks that left out the same turns, and ended their loops together, parted by themselves."""
+    """Whether the ranks parted although shortened alike, so the program is at fault."""
     parting = cause.observation.parting if cause.observation else None
     ranks = [
         Course.of_process(p)

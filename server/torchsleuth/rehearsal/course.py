@@ -13,11 +13,12 @@ from torchsleuth.replay.result import ReplayResult
 
 @dataclass(frozen=True)
 class PacedLoop:
-    """Over all its `passes`. `kind` is `trains`, `infers` or `warms up`.
+    """A loop's totals over all its `passes`. `kind` is `trains`, `infers` or `warms up`.
 
     `place` is in the user's files, so for a framework's loop it is the call that led there.
-    `first_cut` is the step at which turns were first left out. One that `was_left` had no end in
-    sight. `unfilled` names the containers that lack what the skipped turns would have added.
+    `first_cut` is the step at which turns were first left out. `was_left` means that the loop was
+    left early, as it had no end in sight. `unfilled` names the containers that lack what the
+    skipped turns would have added.
     """
 
     site: str
@@ -45,7 +46,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Landing:
-    """From `step` on, the real run is as far ahead as it is there."""
+    """The end of a jump: the rehearsal's `step` stands for the real run's step `real`."""
 
     step: int
     real: int
@@ -53,7 +54,7 @@ class Landing:
 
 @dataclass(frozen=True)
 class Question:
-    """The program looked for input."""
+    """The place and step at which the program tried to read input."""
 
     stack: tuple[Location, ...] = ()
     step: int = 0
@@ -61,9 +62,9 @@ class Question:
 
 @dataclass(frozen=True)
 class Doubt:
-    """A failure that is not reported. One that is not `disproved` could not be confirmed.
+    """A failure that is not reported, because it `is_disproved` or could not be confirmed.
 
-    One that `needs_gpu` is in code that simulated CUDA cannot run.
+    `needs_gpu` means that it is in code which simulated CUDA cannot run.
     """
 
     failure: FailureRecord
@@ -74,9 +75,9 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Course:
-    """`gave_up` says why the probe ended the program, which was then at `stack`.
+    """What was run and skipped. `gave_up` says why the probe ended the program, at `stack`.
 
-    That is `endless`, `unfollowed`, `non-finite`, `hollow`, `input`, `sleep` or `time`.
+    It is `endless`, `unfollowed`, `non-finite`, `hollow`, `input`, `sleep` or `time`.
     """
 
     loops: tuple[PacedLoop, ...] = ()
@@ -91,8 +92,8 @@ class Course:
 
     @classmethod
     def of(cls, run: RunRecord) -> Course:
-        """That of the process which failed, else of rank 0, which takes the most branches."""
-        # A launcher only waits, and is the first process.
+        """Returns the failing process's course, else rank 0's, which takes the most branches."""
+        # Sort the launcher last: it takes no steps, and has the lowest pid.
         ordered = sorted(run.processes, key=lambda p: (not p.steps, p.rank or 0, -p.pid))
         process = run.main if run.cause else next(iter(ordered), None)
         return cls.of_process(process) if process else cls()

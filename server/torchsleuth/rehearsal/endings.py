@@ -17,7 +17,7 @@ _UNANSWERED = ("EOFError", "BdbQuit", "Abort")
 
 
 def without_waiting(attempt: Attempt) -> Attempt:
-    """The program is not to blame for failing on input that it was not given."""
+    """Drops a failure that came only from asking for input, which a rehearsal never gives."""
     is_failed = attempt.run.cause or attempt.ending.exit_code
     return without_failures(attempt) if is_failed and _is_unanswered(attempt) else attempt
 
@@ -30,14 +30,14 @@ def _is_unanswered(attempt: Attempt) -> bool:
         return bool(attempt.ending.exit_code or attempt.facts.stopped or not attempt.run.steps)
     if cause.incident.exception.rpartition(".")[2] in _UNANSWERED:
         return True
-    # What reads the stream itself gets an empty text, and soon trips over that.
+    # Code that reads stdin directly gets an empty string, and fails within a few lines.
     asked = course.asked.stack[-1:]
     site = cause.site
     return any(site and site.path == at.path and 0 <= site.line - at.line <= 8 for at in asked)
 
 
 def verdict_of(attempt: Attempt, ended_at: Sequence[Doubt] = ()) -> Verdict:
-    """`ended_at` holds the failure that was set aside, if the attempt did not get past it."""
+    """Says how the attempt ended. `ended_at` is a set-aside failure that it did not get past."""
     course, cause, code = Course.of(attempt.run), attempt.run.cause, attempt.ending.exit_code
     steps = attempt.run.steps
     so_far = f"after {counted(steps, 'step')}" if steps else "before any training"

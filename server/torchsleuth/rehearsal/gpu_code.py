@@ -18,7 +18,7 @@ from torchsleuth.replay.attempts import Attempt
 from torchsleuth.replay.judging import sameness
 from torchsleuth.replay.records import FailureRecord
 
-# What torch says on a real GPU too, and the simulator in its place.
+# Errors that a real GPU gives too, and that the simulator imitates.
 _MISUSE = re.compile(
     r"same device|and weight type|CPU int64 tensor|can't convert|device type for generator"
     r"|can be pinned|forked subprocess|initialization error|unsafe to autocast|Invalid device"
@@ -48,9 +48,9 @@ def past_gpu_code(
     *,
     may_move: bool,
 ) -> Settled:
-    """Sets such a failure aside. If it `may_move`, the runner goes on with the CPU's code.
+    """Sets aside a failure that needs a real GPU. With `may_move`, carries on on the CPU.
 
-    A failure that only may be of this kind must also vanish on the CPU.
+    If it is unsure whether a failure needs a GPU, that must also vanish on the CPU.
     """
     cause, main = settled.attempt.run.cause, settled.attempt.run.main
     if not (cause and main and main.device == "simulated-cuda") or _is_misuse(cause):
@@ -114,7 +114,7 @@ def _may_need_a_gpu(failure: FailureRecord) -> bool:
 
 
 def _gets_past(failure: FailureRecord, on_cpu: Settled) -> bool:
-    """A program that refuses the CPU, or fails there as early, shows nothing about the failure."""
+    """Whether the CPU run got past the failure. Failing as early there proves nothing."""
     run = on_cpu.attempt.run
     if any(sameness.is_same_failure(failure.incident, f.incident) for f in run.failures):
         return False

@@ -31,7 +31,7 @@ _Kind = TypeVar("_Kind", bound=Reading)
 
 @dataclass(frozen=True)
 class Readings:
-    """Those of each process that measured anything, by rank and then the busiest first."""
+    """The readings of each process that measured anything, by rank and then busiest first."""
 
     processes: tuple[Json, ...] = ()
 

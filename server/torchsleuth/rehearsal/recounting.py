@@ -32,7 +32,10 @@ def replay_or_count(
     investigate: Callable[[ReplayResult, Trials], None] | None = None,
     examine: Callable[[ReplayResult, Means], None] = lambda result, means: None,
 ) -> ReplayResult:
-    """As `run_replay`. After a count, it is `examine` that may try edits."""
+    """Like `run_replay`, but counts memory for an out-of-memory failure if there is no GPU.
+
+    After a count, `examine` is called to try edits, instead of `investigate`.
+    """
     store = Store(request.root)
     recording = choose_recording(with_python_command(request), store)
     cause = recording.run.cause if recording else None
@@ -74,7 +77,7 @@ def _may_count(request: ReplayRequest, recording: Recording | None) -> bool:
 
 
 def _judged(rehearsal: Rehearsal, logged: ReplayedFailure, card: int) -> ReplayResult:
-    """A count leaves too much out to clear the failure."""
+    """Turns a count into a verdict. It never gives `passed`, as a count leaves too much out."""
     run, memory = rehearsal.run, Memory.fullest(rehearsal.readings)
     run = replace(run, notes=(*run.notes, _NOTE))
     if memory and memory.overflows(card):

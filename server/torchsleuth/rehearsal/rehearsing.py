@@ -50,7 +50,7 @@ def run_rehearsal(
     progress: Callable[[str], None] = lambda message: None,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> _Result:
-    """Gives what `explain` makes of it, and leaves no process behind."""
+    """Rehearses the command, and returns the result of `explain`. Leaves no process behind."""
     request = replace(request, rehearsal={"gpu_memory": gpu_memory, "budget": request.budget})
     with ExitStack() as stack:
         runner = stack.enter_context(closing(RehearsalRunner(request, progress, cancelled)))
@@ -63,7 +63,7 @@ def run_rehearsal(
                 confirming,
                 runner,
                 lambda failed: _inspected(runner, failed.attempt, _repeating(failed)),
-                # The CPU's code takes other memory, so it says nothing about a card.
+                # The CPU's code path uses different memory, so it says nothing about a card.
                 may_move=gpu_memory is None,
             )
         except InputError as error:
@@ -98,7 +98,10 @@ def run_rehearsal(
 
 
 def _repeating(settled: Settled) -> Options:
-    """Gauges may have drawn out the opening, and the runs that follow have none."""
+    """Returns options that make later runs take the same turns as this one.
+
+    Gauges may have lengthened the opening, and later runs have no gauges.
+    """
     run = settled.attempt.run
     course = Course.of(run)
     opening = course.opening or max(run.steps + 1, OPENING)
@@ -140,6 +143,6 @@ def _summed_up(
 
 
 def _reworded(message: str) -> str:
-    """For what the machinery that is shared with replays says of itself."""
+    """Changes "replay" to "rehearsal" in messages from the code that the two share."""
     message = message.replace("cannot be replayed", "cannot be rehearsed")
     return re.sub(r"\b([Tt]he|[Aa]) replay\b(?! buffer)", r"\1 rehearsal", message)

@@ -35,11 +35,11 @@ class Answer:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """The outcome of `run` is `completed`, `failed` or, if too little ran to say, `not-reached`.
+    """A rehearsal's result. `run` is `completed`, `failed` or, if too little ran, `not-reached`.
 
-    `gpu_memory` is the card's size in bytes. `faults` says why a gauge gave no reading.
-    The steps in `run` are the real run's, and `course.real_step` gives that of a reading's.
-    One that `is_unfinished` could not get past the last of its `doubts`.
+    `gpu_memory` is the card's size in bytes. `faults` says why a gauge gave no reading. The steps
+    in `run` are the real run's; `course.real_step` converts a reading's step. `is_unfinished` means
+    that the run could not get past the last of its `doubts`.
     """
 
     run: ReplayResult

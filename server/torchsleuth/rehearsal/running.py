@@ -18,9 +18,9 @@ _WRAP_UP_SECONDS = 6.0
 
 
 class RehearsalRunner(Runner):
-    """All attempts have the first one's seeds. One that is cut short first gets to report.
+    """Runs attempts with the first one's seeds, letting each report before it is cut short.
 
-    Once it `is_on_cpu`, attempts run there, whichever device was asked for.
+    Once `is_on_cpu` is set, attempts run there, whichever device was asked for.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class RehearsalRunner(Runner):
 
 
 def without_failures(attempt: Attempt) -> Attempt:
-    """As if the probe had ended it where it failed."""
+    """Returns the attempt as if the probe had ended it where it failed."""
     processes = tuple(
         replace(process.as_if_stopped(), has_ended=True) for process in attempt.run.processes
     )

@@ -48,7 +48,10 @@ _DEEPEST_SLICE = 4
 
 
 class Suspicion:
-    """`read` gives a file's text. `passed_over` are statements whose errors were ignored."""
+    """Weighs whether the shortening caused one failure.
+
+    `read` gives a file's text. `passed_over` are statements whose errors were ignored.
+    """
 
     def __init__(
         self,
@@ -76,7 +79,7 @@ class Suspicion:
 
     @property
     def _is_of_one_batch(self) -> bool:
-        """The number of batches does not decide what a model or a loader does with one."""
+        """Whether it failed inside a model or loader, where the number of batches is irrelevant."""
         inside = [site for site, _, _ in self._failure.position]
         if any(not loop.trains and loop.site in inside for loop in self._cuts):
             # As in generation, a turn may be given what the turns before it made.
@@ -86,7 +89,9 @@ class Suspicion:
 
     @property
     def is_about_amounts(self) -> bool:
-        """Then, if a cut caused it, other cuts change it."""
+        """Whether the error is about an amount, which other cuts would change if a cut caused
+        it.
+        """
         if self._failure.is_non_finite_loss:
             return False
         has_number = re.search(r"\d", self._incident.message.rpartition("/torch/")[2])
@@ -95,7 +100,10 @@ class Suspicion:
 
     @property
     def sees_other_turns(self) -> bool:
-        """False within a training step that uses nothing of which the cuts left too little."""
+        """Whether the failing code can depend on other turns.
+
+        False within a training step that uses no container which the cuts left short.
+        """
         inside = [site for site, _, _ in self._failure.position[-1:]]
         is_in_step = any(loop.trains and loop.site in inside for loop in self._course.loops)
         is_short = any(self._needed.intersection(loop.unfilled) for loop in self._cuts)
@@ -169,7 +177,7 @@ class Suspicion:
         return None
 
     def _private_names(self, block: Block) -> set[str]:
-        """Those that the block's function keeps to itself, if the failure is elsewhere."""
+        """Returns the local names of the block's function, unless the failure is inside it."""
         for scope in self._around(Frame(block.path, block.first, ""), (ast.FunctionDef,))[-1:]:
             nodes = list(ast.walk(scope))
             is_shared = any(isinstance(node, ast.Global | ast.Nonlocal) for node in nodes)
@@ -182,7 +190,7 @@ class Suspicion:
     def _shortfall(self) -> str | None:
         if _TOO_FEW_CLASSES.search(self._error) and any(not loop.trains for loop in self._cuts):
             return "the batches that ran may not hold every class"
-        # An amount in the message is better evidence, and can be had.
+        # A number in the message is better evidence, as a rerun with other cuts can test it.
         is_telling = re.search(r"[1-9]", self._incident.message) or "KeyError" in self._error
         unfilled = {name for loop in self._cuts for name in loop.unfilled} & self._needed
         if unfilled and not is_telling:
@@ -228,7 +236,7 @@ class Suspicion:
         return found
 
     def _around(self, frame: Frame, kinds: tuple[type[ast.stmt], ...]) -> list[ast.stmt]:
-        """Outermost first."""
+        """Returns the statements of these kinds that enclose the frame, outermost first."""
         return [
             node
             for node in ast.walk(self._tree(frame.path))
@@ -259,7 +267,7 @@ def _divisors(tree: ast.AST) -> Iterator[ast.AST]:
 def _simple_statements(
     scope: ast.AST, guards: tuple[ast.AST, ...] = ()
 ) -> Iterator[tuple[ast.stmt, tuple[ast.AST, ...]]]:
-    """Each with the innermost condition under which it runs."""
+    """Yields each simple statement with the innermost condition under which it runs."""
     for node in ast.iter_child_nodes(scope):
         if isinstance(node, ast.stmt) and not hasattr(node, "body"):
             yield node, guards
@@ -278,7 +286,7 @@ def _name(node: ast.AST) -> str:
 
 
 def _given(nodes: list[ast.AST]) -> set[str]:
-    """The names and keys that these assign or add to."""
+    """Returns the names and keys that these nodes assign or add to."""
     found = set()
     for node in nodes:
         if isinstance(getattr(node, "ctx", None), ast.Store):
@@ -289,7 +297,7 @@ def _given(nodes: list[ast.AST]) -> set[str]:
 
 
 def _writes(nodes: list[ast.AST], message: str) -> bool:
-    """Whether these may write the file that the message misses."""
+    """Whether these nodes may write the file that the message says is missing."""
     if not any(isinstance(node, ast.Call) and _WRITES.search(_name(node.func)) for node in nodes):
         return False
     texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]

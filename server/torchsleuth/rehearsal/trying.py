@@ -30,7 +30,9 @@ class RehearsalTrialRunner(TrialRunner):
         return attempt
 
     def _without_shortening(self, attempt: Attempt, old: FailureRecord) -> Attempt:
-        """An edit that gets past the old failure is no worse for one that a cut explains."""
+        """Drops a later failure that the shortening explains, so it does not count against an
+        edit.
+        """
         cause = attempt.run.cause
         if cause is None or cause.step < old.step or attempt.signalled("raised"):
             return attempt

@@ -43,7 +43,7 @@ def status_text(answer: Answer) -> str:
 
 
 def culprits(answer: Answer, spell: Callable[[Location], str] = str) -> str:
-    """The findings that fail it, as in `future-leak at model.py:12`."""
+    """Lists the findings that fail an answer, as in `future-leak at model.py:12`."""
     return ", ".join(
         f"{finding.rule} at {spell(finding.location)}" if finding.location else finding.rule
         for finding in answer.failed_by
@@ -56,14 +56,14 @@ def particulars(rehearsal: Rehearsal) -> str:
 
 
 def remarks(rehearsal: Rehearsal) -> list[str]:
-    """Its notes, after why it ended early unless an answer says that."""
+    """Returns the rehearsal's notes, led by why it ended early unless an answer says that."""
     run = rehearsal.run
     is_said = any(run.summary in answer.text for answer in rehearsal.answers)
     return [*([run.summary] if run.outcome == "not-reached" and not is_said else []), *run.notes]
 
 
 def memory_of(rehearsal: Rehearsal) -> Memory | None:
-    """That of the rank which needs most."""
+    """Returns the memory of the rank that needs most."""
     from torchsleuth.rehearsal.gauges.memory import Memory
 
     memory = Memory.fullest(rehearsal.readings)
@@ -96,7 +96,10 @@ def shares(memory: Memory, most: int) -> list[Share]:
 
 
 def growths(memory: Memory) -> Iterator[tuple[Location | None, str]]:
-    """Not what a short loop gathers, such as a copy of each weight, and the peak has in it."""
+    """Yields each growth, except a short loop's, such as a copy of each weight.
+
+    What a short loop gathers is already part of the peak.
+    """
     for growth in memory.growths:
         if growth.trains or not 0 < growth.per_step * growth.turns < memory.peak / 2:
             yield growth.place, f"grows by {size_text(growth.per_step)} a {growth.unit}"

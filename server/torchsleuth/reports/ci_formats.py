@@ -72,7 +72,7 @@ def _with_cell(finding: Finding) -> str:
 
 
 def _cell_of(place: Location | None) -> str:
-    """These formats count lines in a file, so a place in a notebook goes into the message."""
+    """Names a notebook's cell and line for the message, as these formats have no cells."""
     return f"cell {place.cell}, line {place.line}: " if place and place.cell else ""
 
 

@@ -1,4 +1,4 @@
-"""Puts foreign text into Markdown or a link so that it stays text."""
+"""Escapes untrusted text for Markdown or a link."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MARKUP = re.compile(
 
 
 def prose(text: str) -> str:
-    """One line in which only names in backticks keep a meaning."""
+    """Escapes text as one line of Markdown, in which only names in backticks stay markup."""
     parts = NAMES.split(" ".join(printable(text).split()))
     # Two names with nothing between them would run together into an unclosed span.
     return "".join(
@@ -29,7 +29,7 @@ def fenced(language: str, code: str) -> str:
 
 
 def uri_path(path: str) -> str:
-    """A name that is not UTF-8 keeps its bytes."""
+    """Percent-encodes a path, keeping the bytes of a name that is not UTF-8."""
     try:
         return quote(path, errors="surrogateescape")
     except UnicodeEncodeError:

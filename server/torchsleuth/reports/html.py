@@ -25,7 +25,7 @@ def html_report(
     standing: Standing | None = None,
     moved: Callable[[Location], Location] = lambda place: place,
 ) -> str:
-    """`moved` says where a place is now, if the files have been edited since `project`."""
+    """Renders the page. `moved` says where a place is now, after edits since `project`."""
     standing = standing or Standing()
     head = tag(
         "head",

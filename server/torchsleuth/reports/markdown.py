@@ -1,4 +1,4 @@
-"""A report fit for an issue thread: foreign text stays text, and private parts are removed."""
+"""A report for an issue thread, with untrusted text escaped and private parts removed."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def markdown_report(report: Report, project: Project, standing: Standing | None 
     blocks = (
         [_prose(f"Out of date. {wording.edited_since(standing.edited)}")] if standing.edited else []
     )
-    # A reader has to know that the failure below is not the one that the edit was for.
+    # If the edit worked, say so first, or the failure below would be taken for the old one.
     leads = bool(replay and replay.edit_worked)
     if replay and leads:
         blocks += _replay(replay)

@@ -18,7 +18,7 @@ _MOST_LINES = 6
 def telling_values(
     replay: ReplayResult, findings: Sequence[Finding] = ()
 ) -> Iterator[tuple[Location, str]]:
-    """All on the cursor's line. Otherwise a few from the line that had failed, and the trail."""
+    """Yields all values on the cursor's line, or a few from the failing line and the trail."""
     trail = [stop.location for finding in findings[:1] for stop in finding.trail]
     lines = (line for line in replay.values if line.role or any(map(line.location.touches, trail)))
     for line in islice(lines, _MOST_LINES):

@@ -28,7 +28,7 @@ class Change:
 
 @dataclass(frozen=True)
 class MarkedLine:
-    """One line of a change, in pieces that say whether they differ from the other side."""
+    """One line of a change, as pieces of text, each flagged if it differs from the other side."""
 
     is_removed: bool
     pieces: list[tuple[str, bool]]
@@ -53,7 +53,7 @@ def changes(fix: Fix, project: Project) -> Iterator[Change]:
 
 
 def marked_lines(change: Change) -> Iterator[MarkedLine]:
-    """Long stretches that stay the same are shortened, so that the change is never out of sight."""
+    """Marks what changed in each line, shortening long unchanged stretches."""
     lines = dedent("\n".join([*change.removed, *change.added])).split("\n")
     old, new = (
         _TOKENS.findall("".join(f"{line}\n" for line in side))
@@ -71,7 +71,7 @@ def marked_lines(change: Change) -> Iterator[MarkedLine]:
 
 
 def _kept(old: list[str], new: list[str]) -> tuple[set[int], set[int]]:
-    """The positions of the tokens that both sides have. A space between two changes joins them."""
+    """Returns the positions of the shared tokens, except spaces between two changes."""
     head, tail = _common_ends(old, new)
     blocks = [(0, 0, head), (len(old) - tail, len(new) - tail, tail)]
     before, after = old[head : len(old) - tail], new[head : len(new) - tail]

@@ -44,7 +44,7 @@ def by_family(registry: Registry) -> Iterator[tuple[str, Iterator[Rule]]]:
 def witnesses(rule: Rule) -> str:
     own = type(rule)
     in_source, is_measured = own.check is not Rule.check, own.measure is not Rule.measure
-    # What a measuring rule explains, it explains in a rehearsal.
+    # A measuring rule explains failures only in a rehearsal, not in a log or a replay.
     is_cause = rule.explains and not is_measured
     in_runs = rule.signatures or is_cause or own.accompany is not Rule.accompany
     in_runs = in_runs or (not in_source and own.diagnose is not Rule.diagnose)

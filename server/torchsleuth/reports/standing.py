@@ -13,7 +13,7 @@ from torchsleuth.findings import Finding, Fix
 class FixTrial:
     """A replay with a fix, which `worked` if it cleared its failure.
 
-    `failure` is another that the run met, placed in the files as they are now.
+    `failure` is another failure that the run met, located in the files as they are now.
     """
 
     summary: str
@@ -23,7 +23,7 @@ class FixTrial:
 
 @dataclass(frozen=True)
 class Standing:
-    """`title` names the run, and `activity` is what is being done with it, such as `Replaying`.
+    """A run's state. `title` names it, and `activity` is, for example, `Replaying`.
 
     It is `closed_by` a later run that did not fail, or by the user. `edited` are the files that
     have changed since its verdict. `trials` are keyed by a fix's incident and title.

@@ -1,4 +1,4 @@
-"""What each rank's collectives came to, short of a hang."""
+"""What each rank's collective calls showed, other than a hang."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class Stream:
 
 @dataclass(frozen=True)
 class Collectives(Reading):
-    """`exchanges` counts the sends and receives. An old torch's are not `is_followed`."""
+    """One rank's collectives. `exchanges` counts its sends and receives.
+
+    `is_followed` is false if torch is too old to show them.
+    """
 
     gauge = "collectives"
     rank: int = 0
@@ -30,7 +33,7 @@ class Collectives(Reading):
 
 
 def unequal_loops(ranks: Sequence[Collectives]) -> Iterator[tuple[Location, dict[int, int]]]:
-    """Each with its lengths, and the first rank that has each."""
+    """Yields each loop whose length differs by rank, with the first rank of each length."""
     found: dict[Location, dict[int, int]] = {}
     for reading in ranks:
         for stream in reading.streams:

@@ -9,7 +9,7 @@ from torchsleuth.rehearsal.readings import Reading, Stack
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is its class, and `library` the package that wrote its `forward`, if not the user."""
+    """A module. `kind` is its class, and `library` the package of its `forward`, if any."""
 
     name: str
     kind: str = ""
@@ -31,11 +31,12 @@ class Act:
 
 @dataclass(frozen=True)
 class Mix:
-    """`kind` is `sequence`, `scrambled`, `softmax`, `pooling` or `misordered`.
+    """A mixing of samples: `sequence`, `scrambled`, `softmax`, `pooling` or `misordered`.
 
-    `act` has the samples along `axis`, and `turn` is the transposition just before it. A prediction
-    moved by `distance` with other samples; 0 means that it only ended up in another's place.
-    If `misordered`, `act` flattens the targets, and `turn` the predictions, of shape `result`.
+    `act` has the samples along `axis`, and `turn` is the transposition just before it. `distance`
+    is how far a prediction moved when other samples changed; 0 means that it only ended up in
+    another's place. If `misordered`, `act` flattens the targets, and `turn` the predictions, of
+    shape `result`.
     """
 
     kind: str
@@ -49,7 +50,7 @@ class Mix:
 
 @dataclass(frozen=True)
 class Mask:
-    """`made` gave it its pattern, or else a module keeps it as `attribute`.
+    """An attention mask, whose pattern comes from `made` or from a module's `attribute`.
 
     `effect` is `absent`, `added` to the scores (`added-above` if it marks the later places),
     `inverted`, `partial`, `open` as for padding, `weak` in what it fills in, `late` or `unknown`.
@@ -63,10 +64,10 @@ class Mask:
 
 @dataclass(frozen=True)
 class Leak:
-    """The target of `loss` is the input `shift` places on.
+    """A leak from the future, where the target of `loss` is the input `shift` places ahead.
 
-    A change from place `cut` of `places` moved earlier predictions by `distance`, through `act`.
-    With no shift, `act` makes the target, and it is the prediction at `cut` that moved.
+    Changing the input from place `cut` (of `places`) moved earlier predictions by `distance`,
+    through `act`. With no shift, `act` makes the target, and the prediction at `cut` moved.
     """
 
     act: Act
@@ -91,9 +92,10 @@ class Crossing:
 
 @dataclass(frozen=True)
 class Flow(Reading):
-    """The flags say what could be measured. The future is, only if the target lies in it.
+    """The faults found in the model's data flow, with flags for what could be checked.
 
-    A change that `reached_samples`' predictions may still have left open whether they mix.
+    Leaks are checked only if the target is a later input (`has_future`). `reached_samples` means
+    that a change reached the predictions, even if that left open whether samples mix.
     """
 
     gauge = "flow"

@@ -29,11 +29,11 @@ class Holding:
 
 @dataclass(frozen=True)
 class Growth:
-    """Each turn of a loop leaves `per_step` more behind, most of it made at `stack`.
+    """A loop that keeps `per_step` more bytes each turn, most of them made at `stack`.
 
-    The loop's peak is `start` at first, and it would go on for `turns`, if that is known. `keepers`
-    are the variables that hold it, the likeliest first: perhaps `with_graph`, or `by_key`.
-    It `is_one_graph` if a backward pass goes through all of it after the loop.
+    `start` is the loop's peak at first, and `turns` its length, if known. `keepers` are the
+    variables that hold the memory, likeliest first: perhaps `with_graph`, or `by_key`.
+    `is_one_graph` means that a backward pass goes through all of it after the loop.
     """
 
     per_step: int
@@ -61,7 +61,7 @@ class Growth:
 
 @dataclass(frozen=True)
 class Part:
-    """That much of the peak goes back to what ran at `stack`."""
+    """The part of the peak that is due to the code at `stack`."""
 
     size: int
     stack: Stack = ()
@@ -69,7 +69,7 @@ class Part:
 
 @dataclass(frozen=True)
 class BlowUp(Part):
-    """A result that is many times as large as its operands, with all that has its size."""
+    """A result many times larger than its operands, counted with all tensors of its size."""
 
     shape: tuple[int, ...] = ()
     operands: tuple[tuple[int, ...], ...] = ()
@@ -77,9 +77,9 @@ class BlowUp(Part):
 
 @dataclass(frozen=True)
 class Batch:
-    """The call of a model that holds the most, and the `rows` of its first argument.
+    """The model call that holds the most memory, and the `rows` of its first argument.
 
-    `drawn` is the batch size of the last DataLoader to give one, which was made at `loader`.
+    `drawn` is the batch size of the last DataLoader that gave a batch, which was made at `loader`.
     """
 
     rows: int = 0
@@ -91,11 +91,11 @@ class Batch:
 
 @dataclass(frozen=True)
 class Memory(Reading):
-    """`holdings` are what was alive at the `peak`, largest first, and add up to it.
+    """One process's memory. `holdings` were alive at the `peak`, and come largest first.
 
-    No backward pass went through the `unused_graph`. The card `is_supposed` if the program never
-    asked for one, and `capacity` is a real one's. From the step `hollow_since` on, only shapes
-    were followed.
+    They add up to the peak. `unused_graph` is a graph that no backward pass went through.
+    `is_supposed` means that the program never asked for a card, and `capacity` is a real card's
+    size. From the step `hollow_since` on, only shapes were followed.
     """
 
     gauge = "memory"
@@ -112,16 +112,16 @@ class Memory(Reading):
 
     @classmethod
     def fullest(cls, readings: Readings) -> Memory | None:
-        """Each rank has a card of its own."""
+        """Returns the reading of the rank that needs most, as each rank has its own card."""
         return max(readings.each(cls), key=lambda memory: memory.peak, default=None)
 
     def overflows(self, card: int) -> bool:
-        """At once, or before a loop that keeps more with each turn has ended."""
+        """Whether the card fills up, at once or before a growing loop has ended."""
         return self.peak > card or any(g.fills(card) < g.turns for g in self.growths)
 
     @property
     def fixed(self) -> int:
-        """What no batch size changes."""
+        """The bytes that do not depend on batch size: weights, gradients, optimizer state."""
         return sum(self.split.get(kind, 0) for kind in KINDS[:3])
 
     @property

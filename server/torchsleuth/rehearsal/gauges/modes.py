@@ -9,11 +9,11 @@ from torchsleuth.rehearsal.readings import Reading, Stack
 
 @dataclass(frozen=True)
 class LeftInEvaluation:
-    """`updates` trained `model` while `switch` kept its `layer` in evaluation mode.
+    """A `layer` that `switch` left in evaluation mode while `updates` trained its `model`.
 
-    `evaluation` is the run that came first after the switch, unless that was one of `training`.
-    The layer `was_meant_to_train` if it had done so, or was told to. The switch `is_confirmed` if
-    a later `eval()` led straight to training.
+    `evaluation` is the model's first run after the switch, unless that was a `training` run.
+    `was_meant_to_train` means that the layer had trained before, or was told to. `is_confirmed`
+    means that a later `eval()` led straight to training.
     """
 
     switch: Stack = ()
@@ -62,7 +62,10 @@ class Use:
 
 @dataclass(frozen=True)
 class Scores(Reading):
-    """The program `has_rivals` if optimizers take turns, each with a backward pass of its own."""
+    """The calls that were only scored, not trained on.
+
+    `has_rivals` means that optimizers take turns, each with a backward pass of its own.
+    """
 
     gauge = "scores"
 

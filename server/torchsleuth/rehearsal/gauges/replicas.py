@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from torchsleuth.rehearsal.readings import Reading, Stack
 
-# Fewer passes than these show no more than a window of accumulation.
+# The fewest passes for which weights must differ. Fewer could be a window of accumulation.
 _FEWEST_APART = 2
 
 
 @dataclass(frozen=True)
 class Weight:
-    """`key` is the same on every rank. One that `is_wrapped` is averaged by the `wrapper`.
+    """One weight, whose `key` is the same on every rank.
 
-    `ranks` share the wrapper, `values` are a few after the last update, `last` the final digest.
-    It `was_frozen` when it was wrapped. A tensor of its size `was_sent` before it first learned.
+    If it `is_wrapped`, the `wrapper`, which `ranks` share, averages it. `values` are a few elements
+    after the last update, and `last` is the final digest. `was_frozen` holds for the time of
+    wrapping. `was_sent` means that a tensor of its size was sent before it first learned.
     """
 
     key: str
@@ -36,7 +37,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class Forward:
-    """Its `route` is `synced` or `unsynced` through a wrapper, or `around` any."""
+    """A forward call. `route` is `synced` or `unsynced` through a wrapper, else `around`."""
 
     route: str = ""
     stack: Stack = ()
@@ -45,7 +46,10 @@ class Forward:
 
 @dataclass(frozen=True)
 class Update:
-    """Of one group of the optimizer that was `made` there, with the `gradients` that it read."""
+    """An update of one parameter group, with the `gradients` that it read.
+
+    `made` is where the optimizer was made.
+    """
 
     stack: Stack = ()
     made: Stack = ()
@@ -56,7 +60,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Reduction:
-    """A collective that sums or gathers more than one number. It `is_late` after an update."""
+    """A collective that sums or gathers several numbers. `is_late` if after an update."""
 
     stack: Stack = ()
     is_late: bool = False
@@ -76,7 +80,10 @@ class Pass:
 
 @dataclass(frozen=True)
 class Replicas(Reading):
-    """The stacks are of the latest such call. In a job that `is_split`, ranks hold parts."""
+    """One rank's weights and passes. If the job `is_split`, each rank holds only a part.
+
+    `no_sync`, `sampler`, `load` and `save` are the stacks of the latest such calls.
+    """
 
     gauge = "replicas"
     rank: int = 0
@@ -109,7 +116,7 @@ class Copy(NamedTuple):
 
     @property
     def latest(self) -> set[str]:
-        """Empty for a weight that is not being trained."""
+        """The latest digest, in a set. Empty for a weight that is not being trained."""
         return set(self.digests[-1:]) - set(self.digests[:1])
 
     def update(self, turn: int) -> Update | None:
@@ -122,13 +129,13 @@ class Copy(NamedTuple):
         return self.of(update.gradients if update else self.reading.passes[turn].gradients)
 
     def forward(self, turn: int) -> Forward | None:
-        """A call of the wrapper arms it, whatever else ran."""
+        """The pass's forward call, preferring the wrapper's, as one such call arms averaging."""
         calls = [c for c in self.reading.passes[turn].calls if self.place in c.weights]
         return min(calls, key=lambda call: call.route == "around", default=None)
 
 
 class Divergence(NamedTuple):
-    """The two differ before the pass `since`, and each later one of `turns`."""
+    """Two copies of a weight that differ from pass `since` on, out of `turns` passes."""
 
     one: Copy
     other: Copy
@@ -142,7 +149,10 @@ class Divergence(NamedTuple):
 
 
 def divergences(ranks: Sequence[Replicas]) -> Iterator[Divergence]:
-    """Weights that were once brought together again are averaged now and then, on purpose."""
+    """Yields the weights that differ between two ranks and stay apart.
+
+    Weights that come together again are taken to be averaged now and then, on purpose.
+    """
     for first, second in combinations(ranks, 2):
         places = {weight.key: place for place, weight in enumerate(second.weights)}
         for place, weight in enumerate(first.weights):
@@ -163,7 +173,8 @@ def _divergence(one: Copy, other: Copy) -> Divergence | None:
         return None
     if not (one.latest or other.latest):
         return None
-    # With `join`, or with passes of its own, a rank comes to the same weights at another count.
+    # With `join`, or with extra passes, a rank may reach the same weights after another number of
+    # passes.
     if any(a.latest & set(b.digests) for a, b in ((one, other), (other, one))):
         return None
     return Divergence(one, other, since, len(passes))

@@ -9,7 +9,7 @@ from torchsleuth.rehearsal.readings import Reading, Stack
 
 @dataclass(frozen=True)
 class Rate:
-    """What the rate is after so many calls of the scheduler's `step`."""
+    """The learning rate after that many calls of the scheduler's `step`."""
 
     call: int
     rate: float
@@ -17,11 +17,12 @@ class Rate:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`calls` and its optimizer's `updates` are the real run's steps, from when it was `made`.
+    """One scheduler. `calls` and `updates` are the real run's steps since it was `made`.
 
-    That optimizer is known to train for `steps`, and the run may go on to `planned_steps`. `rates`
-    come from a copy. It `is_told_when` if `step` is given the epoch, and `is_bypassed` if another
-    optimizer updated its weights first. Only one that follows a metric has `patience`.
+    Its optimizer is known to train for `steps`, and the run may go on to `planned_steps`. `rates`
+    come from a copy of the scheduler. `is_told_when` means that `step` is given the epoch, and
+    `is_bypassed` that another optimizer updated its weights first. Only a scheduler that follows a
+    metric has `patience`.
     """
 
     kind: str = ""
@@ -42,7 +43,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Schedules(Reading):
-    """`stepping` has the places from which optimizers were stepped."""
+    """All the schedulers. `stepping` has the places from which optimizers were stepped."""
 
     gauge = "schedules"
 

@@ -24,12 +24,14 @@ class Cut:
 
 @dataclass(frozen=True)
 class Weight:
-    """A trainable one that has not learned.
+    """A trainable weight that has not learned.
 
-    `passes` brought it a gradient, after which it `sat_out` updates, the next of them by its
-    `followers`. Its `holders` were `offered` a gradient that often, and it was `starved` of one
-    for that many of their updates. It needed none when the optimizers `frozen_for` were made.
-    `container` is the attribute whose plain list or dict it is in, and `model` tells models apart.
+    `passes` counts the backward passes that gave it a gradient. `sat_out` counts the first updates
+    after such a pass, and `followers` are the optimizers that made them. `holders` are the
+    optimizers that hold it: `offered` counts their updates in which it had a gradient, and
+    `starved` those by which it had only had zeros or none. It was frozen when the optimizers in
+    `frozen_for` were made. `container` is the attribute whose plain list or dict it is in, and
+    `model` tells models apart.
     """
 
     name: str
@@ -57,16 +59,18 @@ class Weight:
 
     @property
     def is_untrained(self) -> bool:
-        """Whether it holds only its random first values, which hardly anybody means to keep."""
+        """Whether it still holds its random initial values, which is hardly ever intended."""
         return not (self.is_loaded or self.is_evaluated or self.has_changed)
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """`shares` of the 16-bit weights changed in the first updates, and in some later ones.
+    """How far updates to 16-bit weights are rounded away.
 
-    `within_reach` is the share that a step as large as the `peak` rate could change. A step is
-    about that large if it `is_normalized`. A plain optimizer keeps nothing of what is rounded off.
+    `shares` are the shares of the weights that changed in the first updates, and in some later
+    ones. `within_reach` is the share that a step as large as the `peak` rate could change.
+    `is_normalized` means that steps are about that large, as with Adam. `is_plain` means that the
+    optimizer keeps nothing of what is rounded off.
     """
 
     shares: tuple[float, ...]
@@ -81,9 +85,10 @@ class Rounding:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """`rates` has each update's highest. `learning` counts its weights that learned.
+    """An optimizer. `rates` has each update's highest learning rate.
 
-    It `has_strays` if it holds weights of no model in use, and `is_shared` if others hold all.
+    `learning` counts its weights that learned. It `has_strays` if it holds weights of no model in
+    use, and `is_shared` if other optimizers hold all its weights too.
     """
 
     name: str
@@ -105,9 +110,9 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class Remade:
-    """A weight that no optimizer held was made anew here, for so many backward passes.
+    """A place where a weight in no optimizer was made anew for each of `passes` passes.
 
-    It `is_layer` if a constructor made it while a model ran.
+    `is_layer` means that a layer's constructor made it while a model ran.
     """
 
     stack: Stack
@@ -117,7 +122,10 @@ class Remade:
 
 @dataclass(frozen=True)
 class Weights(Reading):
-    """`learning` counts those that had a gradient and changed. The lines are the user's."""
+    """What became of all the weights. `learning` counts those that had a gradient and changed.
+
+    `backward_lines` and `update_lines` are in the user's code.
+    """
 
     gauge = "weights"
 

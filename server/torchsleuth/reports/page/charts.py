@@ -41,7 +41,7 @@ def _figure(caption: str, drawing: Html) -> Html:
 
 
 def histogram(violation: Violation) -> Html | None:
-    """One row for each value, so that its label has room however narrow the page is."""
+    """Draws one row per value, so that its label has room however narrow the page is."""
     bars = _bars(violation)
     if not bars:
         return None
@@ -83,7 +83,7 @@ def _bars(violation: Violation) -> list[tuple[str, int, bool]]:
 
 
 def aligned_shapes(observation: Observation) -> Html | None:
-    """One column per axis, lined up as the operation lines them up."""
+    """Draws the operands' shapes, one column per axis, lined up as the operation does."""
     rows = _axes(observation)
     if not rows:
         return None
@@ -153,7 +153,7 @@ def _axes(observation: Observation) -> list[tuple[Value, list[int | None]]]:
 def loss_curve(
     losses: Sequence[tuple[int, float]], failing_step: int | None, is_rehearsed: bool = False
 ) -> Html | None:
-    """A rehearsal skips most steps, so those that it ran are spaced evenly."""
+    """Draws the loss. A rehearsal skips most steps, so those that it ran are spaced evenly."""
     points = [(step, loss) for step, loss in losses if math.isfinite(loss)]
     if len(points) < 2:
         return None
@@ -174,7 +174,7 @@ def loss_curve(
     if failing_step is not None:
         at = x(failing_step)
         lines.append(tag("polyline", points=f"{at},0 {at},100", class_="failure"))
-    # Only the lines stretch with the page. Text inside the drawing would shrink with it.
+    # Only the lines go in the SVG, which stretches with the page and would distort text.
     drawing = tag(
         "div",
         ticks(_number(high), _number(low)),
@@ -202,7 +202,10 @@ def memory_bar(kinds: Mapping[str, int], whole: int, *marks: Html) -> Html:
 
 
 def memory_peak(kinds: Mapping[str, int], card: int | None) -> Html:
-    """A line marks the end of a card that is too small. One that dwarfs the peak is left out."""
+    """Draws the peak against the card, marking where a card that is too small ends.
+
+    A card that dwarfs the peak is left out.
+    """
     peak = sum(kinds.values()) or 1
     legend = {_kind(kind): f"{kind} {size_text(size)}" for kind, size in kinds.items()}
     marks = []

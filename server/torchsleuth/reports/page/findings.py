@@ -97,7 +97,7 @@ def _aftermath(trial: FixTrial, sources: Sources) -> list[str]:
 
 
 def _difference(change: Change, sources: Sources) -> Html:
-    """New lines are shown above the line that they go before."""
+    """Renders a change. Inserted lines are shown above the line that they go before."""
     lines = (
         tag(
             "del" if line.is_removed else "ins",

@@ -1,4 +1,4 @@
-"""Builds HTML in which every string is text unless it was made here."""
+"""Builds HTML, escaping every string that is not already `Html`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Html(str):
 
 
 def tag(name: str, *children: str, **attributes: object) -> Html:
-    """`class_` and `data_line` give `class` and `data-line`."""
+    """Builds an element. Keywords `class_` and `data_line` give `class` and `data-line`."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(printable(str(value)))}"'
         for key, value in attributes.items()
@@ -32,13 +32,13 @@ def prose(text: str) -> Html:
 
 
 def section(title: str, *parts: str | None) -> Html:
-    """Nothing, if it has no parts."""
+    """Builds a titled section, or nothing if it has no parts."""
     present = [part for part in parts if part]
     return tag("section", tag("h2", title), *present) if present else Html("")
 
 
 def folded(title: str, *parts: str | None, name: str, is_open: bool = False) -> Html:
-    """A section that opens on a click. An editor remembers that by `name` as the page changes."""
+    """A section that opens on a click. An editor keeps it open by `name` across updates."""
     present = [part for part in parts if part]
     if not present:
         return Html("")

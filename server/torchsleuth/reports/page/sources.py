@@ -17,13 +17,13 @@ _MOST_QUOTED_LINES = 8
 
 @dataclass(frozen=True)
 class Sources:
-    """`project` has the texts that the findings refer to, and `moved` says where a place is now."""
+    """Quotes and links the findings' source in `project`. `moved` says where a place is now."""
 
     project: Project
     moved: Callable[[Location], Location]
 
     def link(self, place: Location) -> Html:
-        """It carries `data-path`, `data-line` and `data-cell`, for an editor to open."""
+        """Links to a place, with `data-path`, `data-line` and `data-cell` for an editor."""
         if not self.project.exists(place.path):
             return tag("span", str(place), class_="place")
         place = self.moved(place)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def notice(report: Report, standing: Standing) -> Html:
-    """Stays in view while the page is scrolled, since it qualifies all the rest."""
+    """The busy or out-of-date banner, which stays in view as it qualifies the whole page."""
     told: list[str] = []
     if standing.activity:
         told = [signed("busy", f"{standing.activity}…")]
@@ -31,7 +31,7 @@ def notice(report: Report, standing: Standing) -> Html:
 
 
 def verdict(report: Report, standing: Standing) -> Html:
-    """One line above a finding, and the headline of a page that has none."""
+    """The verdict: a line above the findings, or the headline if there are none."""
     name, replay = "p" if report.findings else "h1", report.replay
     title = [tag("p", standing.title, class_="command quiet")] if standing.title else []
     if standing.closed_by == "pass":
