@@ -73,12 +73,12 @@ def command(
 
 
 def _identity(finding: Finding) -> tuple[str, object]:
-    """More of the log may add a traceback to a failure that was already printed."""
+    """Identifies a failure, so it is not printed again when the log adds to its traceback."""
     return finding.rule, finding.location or finding.message
 
 
 def _follow(files: Sequence[str], reader: logs.LogReader, on_news: Callable[[], None]) -> None:
-    """Returns at Ctrl+C."""
+    """Feeds a growing log to the reader until Ctrl+C."""
     if len(files) != 1 or files[0] == "-":
         raise InputError("--follow takes exactly one log file")
     known: set[object] = set()

@@ -13,7 +13,8 @@ from torchsleuth.operations.targets import Targets
 from torchsleuth.source.project import Project
 from torchsleuth.source.reading import Content
 
-# One fix can uncover the next fault; this many rounds also ends two fixes that undo each other.
+# One fix can uncover the next fault, so fixing takes rounds. The limit also stops two fixes that
+# undo each other.
 _MOST_ROUNDS = 8
 
 
@@ -34,7 +35,7 @@ def fix_all(state: Fixed, targets: Targets, engine: Engine, unsafe: bool) -> Fix
         return Fixed(project, report, contents, count)
 
     if any(finding.fixes for finding in state.report.findings):
-        # Workers read the files for themselves. This holds their assessments to the text read here.
+        # Workers read the files themselves. Check again, so that the fixes fit the text read here.
         state = checked({}, 0)
     tried: set[tuple[str, str, str]] = set()
     for _ in range(_MOST_ROUNDS):

@@ -62,7 +62,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    # An analysis allocates millions of objects that all live on, so sweeping them is waste.
+    # An analysis allocates millions of long-lived objects, so collecting garbage wastes time.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -32,7 +32,7 @@ def command(root: Path, python: str | None, allow_network: bool) -> None:
 
 
 def _install_command() -> str:
-    """It names the checkout that this copy was installed from, as no registry has torchsleuth."""
+    """Builds a pip command from this copy's checkout, as torchsleuth is in no registry."""
     from urllib.request import url2pathname
 
     origin = json.loads(distribution("torchsleuth").read_text("direct_url.json") or "{}")

@@ -42,7 +42,7 @@ def command(words: tuple[str, ...], device: str | None, root: Path) -> None:
     if shutil.which(words[0]) is None:
         raise InputError(f"{words[0]}: no such program")
     if storage.PLAN_VARIABLE in os.environ:
-        # A replayed script has come here, and its command must stay protected.
+        # This was started from within a replay, whose protection must stay in place.
         _become(words, dict(os.environ))
     # Sets iterate in an order that follows this seed, so a replay needs to know it.
     hash_seed = str(int.from_bytes(os.urandom(4), "big"))
@@ -68,12 +68,12 @@ def _say_unrecorded(reason: str) -> None:
 
 
 def _become(words: tuple[str, ...], environment: dict[str, str]) -> NoReturn:
-    """With no process in between, signals, input and the exit code are those of a plain run."""
+    """Execs the command, so that signals, input and the exit code are those of a plain run."""
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, lambda *_: None)
         # Windows would look beside this interpreter first, and so find torchsleuth's own `python`.
         sys.exit(subprocess.call([shutil.which(words[0]) or words[0], *words[1:]], env=environment))
-    # Python ignores these, and that would be inherited.
+    # Python ignores these signals, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -52,7 +52,7 @@ def options(default_device: str, default_budget: float) -> Callable[[_Command], 
 
 @contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
-    """As `output.progress`. Without the device that was asked for, it names the others."""
+    """Like `output.progress`, but suggests other devices if the chosen one is unavailable."""
     try:
         with output.progress(message) as show:
             yield show

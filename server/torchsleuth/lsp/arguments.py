@@ -34,6 +34,6 @@ class Arguments:
 
     @property
     def run_id(self) -> str | None:
-        """A client may count its runs rather than name them."""
+        """The `runId` as a string, as a client may send a number."""
         value = self._sent.get("runId")
         return None if value is None else str(value)

@@ -66,7 +66,8 @@ def _listed(tool: Tool) -> types.Tool:
     annotations = types.ToolAnnotations(
         title=tool.title,
         read_only_hint=not tool.runs_code,
-        # The isolation is against accidents, so clients should treat any command with care.
+        # The isolation only guards against accidents, so clients should treat any command with
+        # care.
         destructive_hint=tool.runs_code,
         open_world_hint=tool.runs_code,
     )
@@ -99,6 +100,6 @@ async def _in_own_process(
     except (anyio.IncompleteRead, anyio.BrokenResourceError):
         return _CRASHED, True
     finally:
-        # This closes its input, which ends it and all that it started, also after a cancellation.
+        # Closing the process's input ends it and all that it started, also after a cancellation.
         with anyio.CancelScope(shield=True):
             await process.aclose()

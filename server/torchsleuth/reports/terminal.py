@@ -56,7 +56,7 @@ def terminal_text(report: Report, project: Project, spell: Spell = str) -> Text:
 
 
 def _line(*parts: str | tuple[str, str]) -> Text:
-    """Further lines of a part are indented, so that foreign text cannot pose as our own."""
+    """Builds a styled line, indenting continuations so that quoted text cannot pose as ours."""
     styled = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(
         *((wording.printable(text).replace("\n", "\n    "), style) for text, style in styled)

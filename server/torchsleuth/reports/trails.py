@@ -18,7 +18,10 @@ _BREAK_AT_BRACKET = re.compile(r"(?<=[([{])\n\s*|,?\n\s*(?=[)\]}])")
 def abridged(
     trail: Sequence[Stop], most: int = 6, longest: int = _LONGEST_EXPRESSION
 ) -> list[Stop | str]:
-    """At most `most` rows, with words in place of the middle. One stop alone shows no way."""
+    """Shortens a trail to `most` rows, with a count in place of the middle.
+
+    A trail of one stop is dropped, as it leads nowhere.
+    """
     rows: list[Stop | str] = [
         Stop(s.location, _cut(s.expression, longest), _cut(s.value, _LONGEST_VALUE)) for s in trail
     ]
@@ -29,13 +32,16 @@ def abridged(
 
 
 def in_prose(stop: Stop) -> str:
-    """The expression as a name in backticks, which one of its own must not end."""
+    """Words a stop with its expression in backticks, replacing any backticks inside it."""
     name = stop.expression.replace("`", "'")
     return ": ".join(filter(None, [name and f"`{name}`", stop.value]))
 
 
 def without_secrets(stop: Stop) -> Stop:
-    """Comes before `abridged`: half a token is not recognised. Nor is a value without its name."""
+    """Redacts a stop, judging its value together with its name.
+
+    Call this before `abridged`, as a token that is cut short is not recognised.
+    """
     expression, value = redacted(stop.expression), redacted(stop.value)
     assignment = f"{expression.rstrip('])')} = {value}"
     is_secret = redacted(assignment) != assignment

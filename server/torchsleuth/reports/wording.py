@@ -1,4 +1,4 @@
-"""Phrases that every format shares, and the care that foreign text needs."""
+"""Phrases that every format shares, and the cleaning of untrusted text."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _DOUBTS = {
 
 
 def printable(text: str) -> str:
-    """Text of the same length that cannot drive a terminal."""
+    """Replaces each character that could control a terminal, keeping the text's length."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
@@ -58,7 +58,7 @@ def headline(finding: Finding) -> str:
 
 
 def doubt(finding: Finding) -> str | None:
-    """How unsure the blame for an observed failure is. A source finding's severity says that."""
+    """Says how unsure the blame for an observed failure is. Source findings use severity."""
     return _DOUBTS.get(finding.certainty) if finding.incident else None
 
 

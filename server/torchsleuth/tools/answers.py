@@ -83,7 +83,7 @@ def rehearsal_lines(rehearsal: Rehearsal) -> Iterator[str]:
 
 
 def _few(lines: Iterable[str], most: int = _MOST_ITEMS) -> list[str]:
-    """A count never stands in for a single line."""
+    """Keeps the first `most` lines and counts the rest, unless only one would be left out."""
     every = list(lines)
     more = len(every) - most
     return every if more <= 1 else [*every[:most], f"  and {more:,} more"]
@@ -129,7 +129,7 @@ def _details(
 
 
 def _related(finding: Finding) -> Iterator[str]:
-    """Suspects get only their places, and the line that raises has been named already."""
+    """Lists related lines: suspects by place only, and not the raising line, named already."""
     others = [r for r in finding.related if r.message != "it fails here"]
     suspects = [r for r in others if r.message.startswith("another suspect")]
     told = (r for r in others if r not in suspects)
@@ -139,7 +139,7 @@ def _related(finding: Finding) -> Iterator[str]:
 
 
 def _trail(finding: Finding) -> Iterator[str]:
-    """Without values, the places alone say as much."""
+    """Lists the trail, on one line of places if its stops have no values."""
     rows = trails.abridged([trails.without_secrets(stop) for stop in finding.trail])
     places = [_place(row.location) if isinstance(row, Stop) else row for row in rows]
     if any(stop.value for stop in finding.trail):
@@ -165,6 +165,6 @@ def _fix(fix: Fix, project: Project) -> Iterator[str]:
 
 
 def _place(place: Location) -> str:
-    """A path from a log can be any text, so only a plain name of a real file goes unquoted."""
+    """Spells a place, quoted unless it plainly names a real file, as a log can give any path."""
     is_plain = _PLAIN_PATH.fullmatch(place.path) and os.path.isfile(place.path)
     return str(place) if is_plain else quoted(str(place))

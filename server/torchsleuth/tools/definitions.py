@@ -27,7 +27,7 @@ _SECONDS = {
 
 @dataclass(frozen=True)
 class Tool:
-    """Every parameter is optional."""
+    """A tool's definition. Every parameter is optional."""
 
     name: str
     title: str
@@ -40,7 +40,9 @@ class Tool:
         return {"type": "object", "properties": self.parameters, "additionalProperties": False}
 
     def checked(self, arguments: Mapping[str, object]) -> dict[str, Any]:
-        """Without null and empty values, which models send for what they mean to leave out."""
+        """Validates arguments, dropping the null and empty ones that models send for "not
+        given".
+        """
         given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
         for name, value in given.items():
             if name not in self.parameters:

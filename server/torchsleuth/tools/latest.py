@@ -31,7 +31,7 @@ _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 @dataclass(frozen=True)
 class Failure:
-    """`origin` says where it was found."""
+    """A failure to explain. `origin` says where it was found."""
 
     incidents: Sequence[logs.Incident]
     origin: str
@@ -39,7 +39,7 @@ class Failure:
 
 
 def latest_failure(root: Path, recognizes: Callable[[str], bool]) -> Failure | None:
-    """The newest log that shows one, unless a recorded failure is newer."""
+    """Returns the failure in the newest log that has one, unless a recorded one is newer."""
     recording = _standing_failure(Store(root))
     recorded_at = recording.run.cause.time if recording and recording.run.cause else 0.0
     newer = sorted((log for log in _logs(root) if log[0] > recorded_at), reverse=True)
@@ -66,7 +66,7 @@ def command_of(recording: Recording) -> str:
 
 
 def _standing_failure(store: Store) -> Recording | None:
-    """The last one whose command has not run well since."""
+    """Returns the latest recorded failure whose command has not run well since."""
     healthy: list[Sequence[str]] = []
     for recording in store.list():
         if recording.is_healthy:
@@ -79,7 +79,10 @@ def _standing_failure(store: Store) -> Recording | None:
 
 
 def _logs(root: Path) -> Iterator[tuple[float, Path]]:
-    """Ignore files are not obeyed, as they usually name logs. The limits are for data sets."""
+    """Yields log files with their times, within limits that keep data sets from being walked.
+
+    Ignore files are not obeyed, as they usually list the logs.
+    """
     folders = deque([root])
     for _ in range(_MOST_FOLDERS):
         if not folders:

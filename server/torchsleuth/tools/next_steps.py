@@ -20,7 +20,7 @@ _BUILD_ON_IT = (
 
 
 def after(findings: Sequence[Finding]) -> str:
-    """For a replay of the files as they are."""
+    """The next step after a replay of the files as they are."""
     if not findings:
         return ""
     if any(fix.outcome == "passed" for fix in findings[0].fixes):

@@ -56,13 +56,13 @@ def _end_with(requests: int) -> None:
     while os.read(requests, 1024):
         pass
     _thread.interrupt_main()
-    # If that does not get through, each run's supervisor notices the exit and ends the run.
+    # If the interrupt does not get through, exit. Each run's supervisor then ends its run.
     time.sleep(_SECONDS_TO_TIDY_UP)
     os._exit(1)
 
 
 def _thinned(send: Callable[[str], None]) -> Callable[[str], None]:
-    """Every new phase is passed on, and its steps now and then."""
+    """Throttles progress messages, always passing on the start of a new phase."""
     last_phase, last_time = "", 0.0
 
     def progress(message: str) -> None:
@@ -90,6 +90,6 @@ def _answer(call: Mapping[str, Any], progress: Callable[[str], None]) -> str:
 
 
 def _own_python(root: Path) -> str | None:
-    """A client seldom starts its servers with the project's environment activated."""
+    """Finds the project's `.venv` or `venv` interpreter, which clients seldom activate."""
     folders = (root / name / inner for name in (".venv", "venv") for inner in ("bin", "Scripts"))
     return which("python", path=os.pathsep.join(map(str, folders)))
