@@ -78,7 +78,7 @@ async def test_the_first_fix_is_preferred_states_its_assumption_and_works(editor
     await editor.open(root / "data.py")
     [found] = await editor.until(lambda: editor.diagnostics(root / "data.py"))
     first, *others = await editor.actions(root / "data.py", found.range)
-    assert first.is_preferred and "(unsafe: " in first.title
+    assert first.is_preferred and "(unsafe, assumes: " in first.title
     assert not any(action.is_preferred for action in others)
     editor.apply(first.edit)
     await editor.until(lambda: not editor.diagnostics(root / "data.py"))

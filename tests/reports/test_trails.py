@@ -99,6 +99,6 @@ def test_the_editor_links_the_trail_and_says_which_fix_was_tried(project):
     assert "data.py#L1) `x.view(4, 6)`: (4, 6)" in text and "3 more places" in text
     assert text.count("Replayed with this edit: passed") == 1
     assert [actions._title(fix, mark) for fix in FIXES] == [
-        "Tried, passed: Make 8 columns (unsafe: rows have 8 features)",
-        "Flatten (unsafe: there is one row)",
+        "Tried, passed: Make 8 columns (unsafe, assumes: rows have 8 features)",
+        "Flatten (unsafe, assumes: there is one row)",
     ]

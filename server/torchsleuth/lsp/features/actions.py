@@ -113,7 +113,7 @@ def _applying(session: Session, mark: Mark, fix: Fix) -> types.CodeAction | None
 def _title(fix: Fix, mark: Mark) -> str:
     place = main_edit(fix.edits, mark).location
     elsewhere = "" if mark.place and mark.place.touches(place) else f" ({place})"
-    assumption = f" (unsafe: {fix.assumption})" if fix.assumption else ""
+    assumption = f" (unsafe, assumes: {fix.assumption})" if fix.assumption else ""
     return notice(one_line(f"{fix_label(mark, fix)}{elsewhere}{assumption}"))
 
 
