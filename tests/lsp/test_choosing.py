@@ -40,6 +40,19 @@ async def test_one_fault_has_one_row_until_its_command_passes(editor, open_folde
     assert await titles(editor) == ["python train.py --small"]
 
 
+async def test_a_run_with_no_cwd_counts_as_run_in_the_folder_of_its_traceback(editor, open_folder):
+    open_folder({"plot.py": ""})
+    root = open_folder(LOOKUP)
+    editor.client.protocol.notify(
+        "torchsleuth/runStarted", {"runId": "a", "commandLine": "python train.py"}
+    )
+    editor.print("a", lookup_crash(root))
+    editor.end_run("a", 1)
+    await editor.until(lambda: editor.runs and editor.runs[0]["state"] == "ended")
+    await ran(editor, root, "python train.py")
+    await editor.until(lambda: not editor.runs)
+
+
 async def test_a_log_keeps_only_a_command_that_meets_its_failure(editor, open_folder):
     others = {
         "usage.py": "import argparse; argparse.ArgumentParser().parse_args()",

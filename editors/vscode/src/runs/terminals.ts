@@ -78,10 +78,16 @@ async function describe(
     title: task?.name ?? (commandLine.value || terminal.name),
     commandLine: isGenuine && !argv ? commandLine.value : undefined,
     argv,
-    cwd: cwd?.fsPath,
+    cwd: cwd?.fsPath ?? startingFolderOf(terminal),
     python: program && pythonOf(program),
     env: program && extraVariables(program, process.env),
   };
+}
+
+/** A command that is sent to a new terminal starts before the shell has reported its folder. */
+function startingFolderOf({ creationOptions }: vscode.Terminal): string | undefined {
+  const cwd = "cwd" in creationOptions ? creationOptions.cwd : undefined;
+  return typeof cwd === "string" ? cwd : cwd?.fsPath;
 }
 
 async function inspect(

@@ -152,6 +152,7 @@ class RunFollower:
         best = max(folders, key=share)
         if best is not run.folder:
             run.folder, run.started_with = best, {}
+            run.identity = run.invocation or run.identity
 
     def end(self, run: Run) -> None:
         run.started_with = {}
