@@ -118,10 +118,17 @@ function pickOrType(title: string, lines: string[], draft: Draft): Promise<strin
   picker.value = draft.line;
   offer(draft.line);
   return new Promise((resolve) => {
-    picker.onDidChangeValue((value) => offer(value.trim()));
+    // The list lags behind typing. Until it catches up, its selection is some other command.
+    let isBehind = false;
+    picker.onDidChangeValue((value) => {
+      isBehind = value.trim() !== "";
+      offer(value.trim());
+    });
+    picker.onDidChangeActive(([item]) => (isBehind &&= item?.line !== picker.value.trim()));
     picker.onDidTriggerItemButton(({ item }) => (picker.value = `${item.line} `));
     picker.onDidAccept(() => {
-      resolve(picker.selectedItems[0]?.line ?? (picker.value.trim() || undefined));
+      const chosen = isBehind ? undefined : picker.selectedItems[0];
+      resolve(chosen?.line ?? (picker.value.trim() || undefined));
       picker.hide();
     });
     picker.onDidHide(() => {

@@ -96,6 +96,8 @@ scenario("Replay to Cursor asks, rather than run the last script", async (editor
   await editor.open(workspace.odd("scores.py"), "targets = ");
   await editor.palette("torchsleuth: Replay to Cursor");
   await editor.choice("python plot.py").waitFor();
+  await (await editor.input("Replay to Cursor")).fill("scores");
+  await editor.page.locator(".quick-input-list .focused", { hasText: /^scores$/ }).waitFor();
   await editor.choice("python scores.py").click();
   await editor.notification(/Replay to scores\.py:7.*python scores\.py/);
   await editor.notification(/python scores\.py.*targets: float32\[8, 1\]/);

@@ -41,6 +41,7 @@ scenario("a command that a program announces is never replayed", async (editor) 
   await editor.palette("torchsleuth: Replay on CPU");
   const input = await editor.input("Replay");
   assert.doesNotMatch(await input.inputValue(), /ran\.txt/);
+  assert.ok(await editor.choice("ran.txt").isHidden());
   await input.press("Escape");
   assert.ok(!fs.existsSync(workspace.odd("ran.txt")));
 });
