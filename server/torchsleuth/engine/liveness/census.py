@@ -63,7 +63,7 @@ class Registrar:
     def census(self, workspace: Workspace, reached: Mapping[str, Reached]) -> Census:
         latest, counting = self.latest, _Counting(Reader(workspace, {}), self._cuts)
         if latest is None or latest.reached != reached or not counting.confirms(latest):
-            latest = self.latest = counting.census(reached)
+            latest = self.latest = counting.census(reached, latest)
         return latest
 
 
@@ -93,11 +93,12 @@ class _Counting:
         census.inputs.update((question, workspace.digest(question)) for question in changed)
         return True
 
-    def census(self, reached: Mapping[str, Reached]) -> Census:
+    def census(self, reached: Mapping[str, Reached], earlier: Census | None) -> Census:
         demos = self._demos()
         spread = self._spread(demos, (by for path, by in reached.items() if path not in demos))
         vocabulary = spread.vocabulary
-        signatures = {path: self._signature(path, vocabulary) for path in self._files}
+        kept = self._lasting_signatures(earlier, vocabulary) if earlier else {}
+        signatures = {p: kept.get(p) or self._signature(p, vocabulary) for p in self._files}
         return Census(
             self._used_packages(),
             demos,
@@ -109,6 +110,12 @@ class _Counting:
             signatures,
             reached,
         )
+
+    def _lasting_signatures(self, earlier: Census, vocabulary: frozenset[str]) -> dict[str, str]:
+        if earlier.vocabulary != vocabulary or earlier.signatures.keys() != self._files.keys():
+            return {}
+        changed = self._reader.workspace.files_changed_since(earlier.inputs)
+        return {path: kept for path, kept in earlier.signatures.items() if path not in changed}
 
     def _signature(self, path: str, vocabulary: frozenset[str]) -> str:
         leads = [own.within(vocabulary) for own in self._leads(path)]
