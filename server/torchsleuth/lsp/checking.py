@@ -22,9 +22,9 @@ _IDLE_SECONDS = 60.0
 
 
 class Checker:
-    """Until the whole folder is indexed, its open files are checked on their own.
+    """Checks one folder. Until it is fully indexed, its open files are checked on their own.
 
-    That comes first, and an edit during a long indexing gets a second worker for the meantime.
+    The open files come first, and an edit during a long indexing is checked by a second worker.
     Later, that worker judges the units which a check has postponed, so that typing never waits.
     """
 
@@ -68,7 +68,7 @@ class Checker:
         self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
 
     async def caught_up(self, patience: float) -> bool:
-        """Skips the debounce. Says whether the open files were checked within that many seconds."""
+        """Checks now, without the debounce. Returns whether that took under `patience` seconds."""
         if self._timer and not self._current.is_set():
             self._timer.cancel()
             self._due.set()
@@ -79,7 +79,9 @@ class Checker:
         await _comes(self._settled, patience)
 
     async def tensors(self, path: str, patience: float) -> tuple[Sighting, ...]:
-        """Nothing if the worker is busy for longer than `patience`, or the text changes."""
+        """Returns a file's tensors, or none if the worker outlasts `patience` or the text
+        changes.
+        """
         if self._task.done():
             return ()
         snapshot = self._workspace.snapshot(self._folder)
@@ -106,7 +108,7 @@ class Checker:
         finally:
             scouting.cancel()
             self._helper.rest()
-        self._due.set()  # The scouting may have taken a change that the indexing did not see.
+        self._due.set()  # The scouting may have consumed a change that the indexing did not see.
         while True:
             if version == self._folder.version:
                 self._helping = self._client.in_background(self._catch_up_afar())
@@ -117,7 +119,7 @@ class Checker:
             version = await self._check(self._analyst)
 
     async def _catch_up_afar(self) -> None:
-        """Cancelled by the next change."""
+        """Has the helper judge the postponed units. The next change cancels this."""
         if self._folder.analysis.postponed:
             await asyncio.sleep(_LULL_SECONDS)
         while units := self._folder.analysis.postponed:
@@ -146,7 +148,7 @@ class Checker:
     async def _check(
         self, worker: Worker, *, is_whole: bool = True, assessments: bytes = b""
     ) -> int:
-        """Gives the version that it checked, and drops the result if that is no longer current."""
+        """Checks the folder and returns the version checked. An outdated result is dropped."""
         snapshot = self._workspace.snapshot(self._folder, is_whole=is_whole)
         if not is_whole and not snapshot.buffers:
             return snapshot.version
@@ -182,7 +184,7 @@ class Checker:
         self.error = error
 
     def _report_problems(self, analysis: Analysis) -> None:
-        """Half-typed code and files that are not open are only logged."""
+        """Logs new problems, and warns of them unless they are syntax errors or in closed files."""
         opened = self._workspace.open_in(self._folder)
         known = set(self._folder.analysis.problems)
         new = [problem for problem in analysis.problems if problem not in known]
@@ -195,7 +197,7 @@ class Checker:
 
 
 def _without_unused_suppressions(analysis: Analysis) -> Analysis:
-    """What a comment silences may be among the findings that are yet to come."""
+    """Drops `unused-suppression`, as a comment may silence a finding that is yet to come."""
     kept = tuple(finding for finding in analysis.findings if finding.rule != "unused-suppression")
     return replace(analysis, findings=kept)
 

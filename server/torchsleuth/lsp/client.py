@@ -25,24 +25,24 @@ class Client:
         self._warned: set[str] = set()
 
     def can(self, capability: str) -> bool:
-        """Whether it has the capability of a dotted name such as `window.work_done_progress`."""
+        """Whether the client has a capability such as `window.work_done_progress`."""
         found: object = self.server.client_capabilities
         for name in capability.split("."):
             found = getattr(found, name, None)
         return bool(found)
 
     def adds(self, feature: str) -> bool:
-        """Whether it declared this addition to LSP."""
+        """Whether the client declared this torchsleuth extension to LSP."""
         experimental = self.server.client_capabilities.experimental
         own = experimental.get("torchsleuth") if isinstance(experimental, dict) else None
         return isinstance(own, dict) and own.get(feature) is True
 
     def notify(self, method: str, params: object) -> None:
-        with suppress(OSError, ValueError):  # It has left, and the server is about to as well.
+        with suppress(OSError, ValueError):  # The client has left, so the server is about to exit.
             self.server.protocol.notify(method, params)
 
     async def request(self, method: str, params: object = None) -> Any:
-        """None if the client answers with an error."""
+        """Sends a request and returns its result, or None if the client answers with an error."""
         try:
             return await asyncio.shield(self.server.protocol.send_request_async(method, params))
         except JsonRpcException:
@@ -114,5 +114,6 @@ class Client:
     def _finished(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            traceback.print_exception(error)  # The task would print to the protocol's stream.
+            # The task's own printing would go to the protocol's stream.
+            traceback.print_exception(error)
             self.tell(f"torchsleuth hit an internal error: {error!r}", types.MessageType.Error)

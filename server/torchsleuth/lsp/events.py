@@ -60,7 +60,7 @@ class Events:
                 self._session.changed(folder)
 
     def configuration_changed(self, params: types.DidChangeConfigurationParams) -> None:
-        # Some clients send nothing here, only to say that a server may ask.
+        # Some clients send no settings here, only to signal that the server may ask for them.
         if params.settings:
             self.configure(params.settings)
             self._session.refresh()
@@ -121,7 +121,7 @@ class Events:
 
 
 def _matters(relative: Path, file: Path, change: types.FileChangeType) -> bool:
-    """Training writes many files, and few of them bear on the source."""
+    """Whether a file event can affect the analysis. Most files that training writes cannot."""
     if any(part.startswith(".") or part == "__pycache__" for part in relative.parts[:-1]):
         return False
     if relative.name in _IGNORE_FILES or relative.suffix in SOURCE_SUFFIXES:

@@ -48,7 +48,7 @@ class Mark:
         return self.run is not None and self.run.kind == "rehearsal"
 
     def outcome_of(self, fix: Fix) -> Outcome | None:
-        """None once the code that it was tried on has been edited."""
+        """Returns the fix's outcome, or None once the code that it was tried on has been edited."""
         tried = self.tried.get(fix.title)
         return tried.outcome if tried and not tried.is_stale else None
 
@@ -59,7 +59,7 @@ class Mark:
 
 
 def join_marks(workspace: Workspace, runs: Runs, replays: FixReplays) -> list[Mark]:
-    """A fault in a folder within another is found by both, and marked by the inner one."""
+    """Builds all marks. A fault in nested folders is found by both, but marked by the inner."""
     marks: list[Mark] = []
     for folder in sorted(workspace, key=lambda folder: -len(folder.root.parts)):
         inner = {_fault(mark) for mark in marks if mark.folder.root.is_relative_to(folder.root)}
@@ -69,7 +69,7 @@ def join_marks(workspace: Workspace, runs: Runs, replays: FixReplays) -> list[Ma
 
 
 def _with_verdicts(mark: Mark, replays: FixReplays, workspace: Workspace) -> Mark:
-    """A verdict on the code as it is now comes first, and then one that the user asked for."""
+    """Attaches each fix's verdict, preferring one on the current code, then a requested one."""
     verdicts = {}
     for fix in mark.finding.fixes:
         known = []
@@ -105,7 +105,11 @@ def _marks_in(folder: Folder, workspace: Workspace, runs: Runs) -> Iterator[Mark
 
 
 def _source_findings(folder: Folder, workspace: Workspace) -> Iterator[Finding]:
-    """Where they are now. What is typed into an inner folder's file is unknown here until saved."""
+    """Yields the source findings at their present places.
+
+    A finding is left out while an inner folder's file that it points into has unsaved changes,
+    which this folder's analysis has not seen.
+    """
     revision = workspace.revision(folder, folder.analysis.contents)
     for finding in folder.analysis.findings:
         changed = set(filter(revision.has_changed, {place.path for place in finding.places}))
@@ -141,7 +145,7 @@ def _mark_of(cause: Cause, run: Run, sourced: list[Finding], revision: Revision)
 
 
 def is_same_fault(one: Finding, other: Finding) -> bool:
-    """Better evidence may change a fault's rule or its line, but not both."""
+    """Whether two of rule, blamed place and raising place agree. Evidence may change one."""
     agreements = (
         one.rule == other.rule,
         _touch(one.location, other.location),

@@ -35,7 +35,7 @@ from torchsleuth.lsp.workspace.folders import Workspace
 from torchsleuth.lsp.workspace.positions import Positions
 from torchsleuth.lsp.workspace.uris import file_of
 
-# With all of its cells, so that they are numbered as in the file.
+# Sync all of a notebook's cells, so that they are numbered as in the file.
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
     [
         types.NotebookDocumentFilterWithCells(
@@ -92,7 +92,7 @@ class _Routes:
         self._session.close()
 
     def terminate(self, number: int, _frame: object) -> None:
-        """The thread that reads standard input would keep an ordinary exit waiting."""
+        """Exits at once, as the thread that reads standard input would block an ordinary exit."""
         self.close()
         os._exit(128 + number)
 

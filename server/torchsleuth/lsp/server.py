@@ -19,7 +19,7 @@ def serve() -> None:
 
 
 def _forget_working_folder() -> None:
-    """Editors start the server in the project, whose files must never be imported."""
+    """Takes the working folder off `sys.path`, so the project's files are never imported."""
     here = os.path.realpath(os.getcwd())
     if here != os.path.realpath(PACKAGE_HOME):
         sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry or ".") != here]

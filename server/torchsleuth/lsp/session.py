@@ -21,7 +21,7 @@ from torchsleuth.lsp.workspace.folders import Folder, Workspace
 
 
 class Session:
-    """`on_refresh` is called, once for a burst of changes, when the editor may need telling."""
+    """The server's state. `on_refresh` is called once per burst of changes, to publish them."""
 
     def __init__(self, client: Client, workspace: Workspace, analyst: Worker) -> None:
         self.client = client
@@ -44,7 +44,7 @@ class Session:
         return next((mark for mark in self.marks if mark.id == mark_id), None)
 
     def remember(self, mark: Mark, fix: Fix, replay: FixReplay) -> None:
-        """Also forgets the replays of marks that have gone."""
+        """Stores a fix's replay, and forgets the replays of marks that have gone."""
         known = {each.id for each in self.marks}
         kept = {key: each for key, each in self.fix_replays.items() if key[0] in known}
         self.fix_replays = {**kept, (mark.id, fix.title): replay}
@@ -66,7 +66,7 @@ class Session:
         return self.workspace.revision(run.folder, run.replay_basis).has_changes
 
     def changed(self, folder: Folder, *, relist: bool = False, at_once: bool = False) -> None:
-        """`relist` says that files may have come or gone."""
+        """Schedules a check of the folder. `relist` says that files may have come or gone."""
         self._marks = None
         folder.listing += relist
         if folder in self.workspace:  # It may have been removed while a run was explained.
@@ -102,21 +102,21 @@ class Session:
         self.refresh()
 
     def snapshot_of(self, folder: Folder, buffers: dict[str, Content]) -> Snapshot:
-        """The folder as it is on disk, under these texts rather than the unsaved ones."""
+        """Returns the folder as it is on disk, overlaid with `buffers` instead of unsaved edits."""
         return replace(self.workspace.snapshot(folder), buffers=buffers)
 
     async def analyse(self, folder: Folder, job: Job[Analysis]) -> Analysis:
         return self.adopt(folder, await self.analyst.do(job))
 
     def adopt(self, folder: Folder, analysis: Analysis) -> Analysis:
-        """For a run's files, which no check may have read yet, nor heard of a change to."""
+        """Takes in a run's files and checks again, as the last check may not have seen them."""
         self.log_problems(analysis)
         folder.contents.update(analysis.contents)
         self.changed(folder, at_once=True)
         return analysis
 
     def log_problems(self, analysis: Analysis) -> None:
-        """A rule's crash only makes a run's finding vaguer, so it shows nowhere but in the log."""
+        """Logs problems without a warning, as a rule's crash only makes a run's finding vaguer."""
         for problem in analysis.problems:
             self.client.log(str(problem))
 

@@ -13,7 +13,7 @@ _MAX_LENGTH = 2000
 
 
 def plain(text: str) -> str:
-    """Without escape codes and control characters, and of a length that fits a window."""
+    """Removes escape codes and control characters, and cuts the text to fit a window."""
     shown = printable(_ESCAPE_SEQUENCE.sub("", text[:_MAX_LENGTH]))
     return shown + "…" if len(text) > _MAX_LENGTH else shown
 
@@ -23,7 +23,7 @@ def one_line(text: str) -> str:
 
 
 def notice(text: str) -> str:
-    """For messages and titles, in which VS Code follows `[links](...)` and draws `$(icons)`."""
+    """Cleans a message or title, so that VS Code finds no `[links](...)` or `$(icons)` in it."""
     return plain(text).replace("](", "] (").replace("$(", "$ (")
 
 

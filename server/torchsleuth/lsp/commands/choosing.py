@@ -52,7 +52,10 @@ class NoCommandError(Exception):
 
 @dataclass(frozen=True)
 class Choice:
-    """`stand_in` holds a newly given command, which the run takes if it reaches the failure."""
+    """The run to replay, and a `stand_in` that holds a newly given command for it.
+
+    The run adopts that command if it reaches the failure.
+    """
 
     run: Run
     stand_in: Run | None = None
@@ -131,7 +134,7 @@ def _last_words(result: ReplayResult) -> str:
 
 
 def _met_failure_of(run: Run, result: ReplayResult) -> bool:
-    """The outcome alone cannot tell, as it may be about another failure of that command."""
+    """Whether the replay met this run's failure, and not some other failure of its command."""
     from torchsleuth.replay.judging.sameness import may_lie_behind, reads_alike
     from torchsleuth.replay.recordings import Store
 
@@ -191,7 +194,7 @@ async def _for_file(call: Call, folder: Folder, path: str | None) -> Choice:
 
 
 def _replayable(call: Call, run: Run) -> Run:
-    """A rehearsal cannot be replayed, so a new run takes its command."""
+    """Returns the run or, as a rehearsal cannot be replayed, a new run with its command."""
     if run.kind != "rehearsal":
         return run
     fresh = run_of_command(call, run.folder, run.command_line or "")
@@ -219,7 +222,7 @@ def _clear_choice(likely: list[KnownCommand], path: str, text: str) -> KnownComm
 
 
 async def _asked(call: Call, known: list[KnownCommand], likely: list[KnownCommand]) -> str:
-    """A client that cannot prompt for a command can still offer the known ones as buttons."""
+    """Asks for a command with buttons if the client has no prompt; else `NoCommandError`."""
     client = call.session.client
     offers = {notice(each.line): each.line for each in (*likely, *known)}
     if offers and not client.adds("commandPrompt"):
@@ -230,7 +233,7 @@ async def _asked(call: Call, known: list[KnownCommand], likely: list[KnownComman
 
 
 async def _recorded_run(call: Call, folder: Folder | None, name: str | None) -> Run | None:
-    """The run of the recording of that name, or with none, of the last one that failed."""
+    """Returns the run of the named recording or, with no name, of the last one that failed."""
     for each in [folder] if folder else list(call.session.workspace):
         for recording in await asyncio.to_thread(recordings_in, each):
             is_failure = recording.failed and is_usable(recording)
@@ -244,13 +247,16 @@ async def _recorded_run(call: Call, folder: Folder | None, name: str | None) -> 
 
 
 def _made(run: Run, recording: Recording, recorded: Run) -> bool:
-    """Whether the recording is of this run, so that the two need one row."""
+    """Whether the recording is of this run, so that the two are listed as one."""
     is_its_failure = recording.headline in {incident.headline for incident in run.incidents}
     return run.recording == recording.id or (is_its_failure and run.has_command_of(recorded))
 
 
 async def _recording_of(run: Run) -> str | None:
-    """A run in a nested shell or a log file may have been recorded, and then needs no command."""
+    """Finds a recording of the run's failure, which can be replayed without a command.
+
+    A run seen in a nested shell or a log file has no known command, but may have been recorded.
+    """
     headlines = {incident.headline for incident in run.incidents}
     recordings = await asyncio.to_thread(recordings_in, run.folder)
     return next(

@@ -55,7 +55,7 @@ class Call:
         return self.named_run() or self.session.runs.latest(self.named_folder())
 
     def fix(self) -> tuple[Mark, Fix]:
-        """An edit may remove a fix and so renumber the rest, which only a title can tell."""
+        """Returns the named mark and fix. A title overrides the index, which an edit may shift."""
         mark = self.session.mark(self.arguments.required("findingId", str))
         index, title = self.arguments.optional("fix", int), self.arguments.optional("title", str)
         fixes = dict(enumerate(mark.finding.fixes if mark else ()))

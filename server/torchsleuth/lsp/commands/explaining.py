@@ -51,7 +51,7 @@ def _reading(call: Call) -> ReadLog:
 
 
 async def _explain(call: Call, run: Run, job: ReadLog) -> None:
-    # A worker of its own: a huge log then delays no terminal, and cancelling can kill it.
+    # Use a separate worker, so that a huge log delays no terminal and cancelling can kill it.
     reader = Worker("reading")
     try:
         run.incidents = await reader.do(job)

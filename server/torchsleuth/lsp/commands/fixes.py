@@ -18,7 +18,7 @@ from torchsleuth.source.reading import read_file
 
 
 async def list_fixes(call: Call) -> Json:
-    """Those of runs come first, and then those that the source check found."""
+    """Lists the fixes: first those of runs, and then those that the source check found."""
     session = call.session
     marks = sorted((mark for mark in session.marks if mark.is_shown), key=lambda m: not m.run)
     return {
@@ -54,12 +54,12 @@ async def apply_fix(call: Call) -> Json:
 
 
 async def finish_fix(call: Call) -> None:
-    """Follows a code action's edit, which the client has made."""
+    """Shows and saves the files after the client has applied a code action's edit."""
     await _show_and_save(call.session.client, call.arguments.required("files", list))
 
 
 async def _show_and_save(client: Client, sent: list[Json]) -> None:
-    """A file that held the user's own unsaved changes is only saved if they agree."""
+    """Shows and saves the edited files, asking first if one had other unsaved changes."""
     clean: list[str] = []
     unsaved: dict[str, str] = {}
     for edited in map(Arguments, sent):

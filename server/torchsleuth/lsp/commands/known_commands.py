@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class KnownCommand:
-    """`run` is its failed run or else its latest. `files` were seen to be loaded by any of them."""
+    """A command, with its failed run or else its latest, and the `files` that its runs loaded."""
 
     run: Run
     files: set[str]
@@ -36,14 +36,14 @@ class KnownCommand:
 
     @property
     def script(self) -> str | None:
-        """From the folder's root."""
+        """The script that the command starts, by path from the folder's root."""
         file = self.run.invocation.script if self.run.invocation else None
         root = Path(os.path.realpath(self.run.folder.root))
         return file.relative_to(root).as_posix() if file and file.is_relative_to(root) else None
 
 
 async def known_commands(call: Call, folder: Folder) -> list[KnownCommand]:
-    """Those of its runs, newest first, and then those of its recordings."""
+    """Returns the commands of the folder's runs, newest first, then those of its recordings."""
     runs = call.session.runs
     own = [run for run in (*runs.commands(folder), *runs) if run.folder is folder]
     own.sort(key=lambda run: -run.started_at)
@@ -63,7 +63,7 @@ async def known_commands(call: Call, folder: Folder) -> list[KnownCommand]:
 
 
 async def reaching(known: Sequence[KnownCommand], folder: Folder, path: str) -> list[KnownCommand]:
-    """Those that start the file or, if there are none, those that load it."""
+    """Returns the commands that start the file or, if there are none, those that load it."""
     starting = [each for each in known if each.script == path]
     return starting or await asyncio.to_thread(_loading, known, folder, path)
 
@@ -110,7 +110,7 @@ def _is_training(run: Run) -> bool:
 
 
 def _files_seen(run: Run) -> set[str]:
-    """A finding's other places come from the source, and need not have run."""
+    """Returns the files known to have run. A finding's other places need not have run."""
     raised = (failing_place(cause.finding) for cause in run.causes)
     read = run.replay.files_read if run.replay else ()
     return {*(place.path for place in raised if place), *read}

@@ -112,18 +112,18 @@ async def _source_run(call: Call) -> Run:
 
 
 def _rehearsal_of(call: Call, source: Run) -> Run:
-    """A command has one rehearsal, which each new one renews."""
+    """Returns the command's rehearsal run, reusing the existing one if there is one."""
     known = (run for run in call.session.runs if run.kind == "rehearsal")
     fresh = call.follower.new_run("rehearsal", "", source.folder)
     run = next((run for run in known if run.has_command_of(source)), fresh)
     run.take_command(source)
-    # No terminal's run replaces it, since its answers are about more than a crash.
+    # With no identity, no terminal's run replaces it. Its answers cover more than a crash.
     run.identity, run.is_running, run.started_at = None, False, fresh.started_at
     return run
 
 
 async def _rehearse_and_show(call: Call, plan: Plan) -> None:
-    """What was found is shown at once, and again when its fixes have been tried."""
+    """Rehearses and shows the findings at once, then again when their fixes have been tried."""
     session, run, loop = call.session, plan.run, asyncio.get_running_loop()
     as_run: dict[str, Content] = {**session.workspace.saved_texts(run.folder)}
     snapshot = session.snapshot_of(run.folder, dict(as_run))
@@ -159,7 +159,10 @@ async def _rehearse_and_show(call: Call, plan: Plan) -> None:
 
 
 def _has_faults(showing: Future[Analysis], stop: threading.Event) -> bool:
-    """Blocks. The event loop may be closing, and then never answers."""
+    """Blocks until it is known whether the shown analysis has errors or warnings.
+
+    It polls `stop`, as an event loop that is closing never answers.
+    """
     while not wait([showing], _POLL_SECONDS).done:
         if stop.is_set():
             return False

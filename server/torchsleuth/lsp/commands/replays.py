@@ -121,7 +121,7 @@ async def cancel(call: Call) -> None:
 
 @asynccontextmanager
 async def _planned(call: Call, title: str, choice: Choice) -> AsyncIterator[Plan]:
-    """The run is listed for as long as it is replayed, and afterwards if it has a failure."""
+    """Yields a replay's plan. The run is listed meanwhile, and afterwards if it has failed."""
     run, device = choice.run, call.device()
     await call.launcher.ask_to_save(run)
     call.require_trust()
@@ -145,7 +145,7 @@ def _usual_device(call: Call, run: Run) -> str:
 
 
 async def _replay_and_show(call: Call, plan: Plan) -> Json:
-    """A failure is shown at once, and again when edits have been tried against it."""
+    """Replays and shows a failure at once, then again when edits have been tried against it."""
     session, run, loop = call.session, plan.run, asyncio.get_running_loop()
     as_run: dict[str, Content] = {**session.workspace.saved_texts(run.folder), **plan.notebooks}
     snapshot = session.snapshot_of(run.folder, dict(as_run))
@@ -174,7 +174,7 @@ async def _replay_and_show(call: Call, plan: Plan) -> Json:
         nonlocal showing, investigated
         showing = asyncio.run_coroutine_threadsafe(show(result), loop)
         found = investigate(ExplainReplay(snapshot, result), trials, stop)
-        # Trials that were cut short know less than those on the source, which are already shown.
+        # Trials cut short with no verdict know less than the source trials that are already shown.
         investigated = found if not stop.is_set() or _has_verdict(found) else None
 
     result = await call.launcher.replay(replace(plan, investigate=try_edits))

@@ -1,4 +1,4 @@
-"""The commands by name, and how each way of failing is told."""
+"""The commands by name, and how each kind of failure is reported to the client."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ _SEVERITIES = {
 
 
 def underlined(mark: Mark, workspace: Workspace) -> types.Location | None:
-    """None if it has no place that an editor can mark, as in a notebook that is not open."""
+    """Returns where to underline a mark, or None, as for a notebook that is not open."""
     place = mark.place
     if place is None or (place.cell and not workspace.documents.at(mark.folder.root / place.path)):
         return None
@@ -52,7 +52,7 @@ def diagnostic(mark: Mark, at: types.Location, workspace: Workspace) -> types.Di
 
 
 def related_places(mark: Mark) -> Iterator[Related]:
-    """The finding's own, and the line that raises if none of those is it."""
+    """Yields the finding's related places, plus the raising line if it is not among them."""
     finding = mark.finding
     yield from finding.related
     named = [mark.place, *(related.location for related in finding.related)]

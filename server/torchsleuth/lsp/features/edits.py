@@ -18,7 +18,7 @@ from torchsleuth.source.project import Project
 
 
 def project_as_edited(session: Session, folder: Folder) -> Project:
-    """The texts that the marks' places refer to."""
+    """Returns a project with the texts that the marks' places refer to."""
     buffers = {**folder.contents, **session.workspace.snapshot(folder).buffers}
     return Project(folder.root, buffers=buffers, paths=())
 
@@ -26,7 +26,7 @@ def project_as_edited(session: Session, folder: Folder) -> Project:
 def workspace_edit(
     session: Session, folder: Folder, edits: Iterable[Edit]
 ) -> types.WorkspaceEdit | None:
-    """None if there is nothing to do, or any of it cannot safely be done."""
+    """Converts edits for LSP. None if there are none, or if any cannot safely be applied."""
     workspace = session.workspace
     changes: dict[str, list[types.TextEdit]] = {}
     for edit in sorted(set(edits)):
@@ -83,17 +83,17 @@ def edited_files(session: Session, mark: Mark, fix: Fix) -> list[dict[str, Any]]
 
 
 def main_edit(edits: Iterable[Edit], mark: Mark) -> Edit:
-    """The one on the marked line, or else the last, since an import would come first."""
+    """Returns the edit on the marked line, or else the last, as an import would come first."""
     return max(edits, key=lambda e: (bool(mark.place and mark.place.touches(e.location)), e))
 
 
 def fingerprint(content: Content) -> str:
-    """Of the code alone, whatever an editor does to line ends and a kernel to outputs."""
+    """Hashes the code alone, ignoring line ends and a notebook's outputs."""
     return short_id(lines_of((content if isinstance(content, str) else content.text).rstrip()))
 
 
 def _is_on_disk(folder: Folder, path: str) -> bool:
-    """Whether a closed file is still as it was analysed. A closed notebook has no cells to edit."""
+    """Whether a closed file is still as it was analysed. False for a closed notebook."""
     try:
         return not path.endswith(".ipynb") and (
             Project(folder.root).text(path) == folder.contents.get(path)

@@ -16,7 +16,7 @@ _NAMED_SHARE = 0.15
 
 @dataclass(frozen=True)
 class HeldLine:
-    """VS Code shows only 43 letters of a `label`."""
+    """A line's memory hint. VS Code shows only 43 characters of its `label`."""
 
     folder: Folder
     place: Location
@@ -25,7 +25,7 @@ class HeldLine:
 
 
 def held_lines(session: Session) -> Iterator[HeldLine]:
-    """A line that was itself edited shows nothing, and the others then say that they are old."""
+    """Yields the memory hints. After an edit, edited lines get none and the rest say "was"."""
     measured = (run for run in session.runs if run.rehearsal)
     run = max(measured, key=lambda run: run.replayed_at, default=None)
     if run is None or not (memory := run.memory):

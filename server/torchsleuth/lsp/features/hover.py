@@ -54,7 +54,7 @@ def _faults(session: Session, folder: Folder, at: Location) -> Iterator[list[str
 
 
 def _fault(mark: Mark, workspace: Workspace, *, is_brief: bool) -> list[str]:
-    """It `is_brief` for an editor that shows the diagnostic, with its related lines, above it."""
+    """Describes a fault. `is_brief` omits what the editor's own diagnostic hover shows."""
     finding = mark.finding
     remarks = "; ".join(filter(None, [finding.label, wording.doubt(finding)]))
     replay = mark.run.replay if mark.run and not mark.is_rehearsed else None

@@ -22,7 +22,7 @@ _MAX_SHOWN = 120
 
 @dataclass(frozen=True)
 class ObservedLine:
-    """It `is_stale` once any file that the replay looked at has been edited."""
+    """The values seen on one line. `is_stale` once any file of the replay has been edited."""
 
     run: Run
     place: Location
@@ -40,7 +40,7 @@ class ObservedLine:
 
 
 def observed_lines(session: Session) -> Iterator[ObservedLine]:
-    """A line that was itself edited shows nothing."""
+    """Yields the latest replay's values, except on lines that have since been edited."""
     replayed = (run for run in session.runs if run.replay)
     run = max(replayed, key=lambda run: run.replayed_at, default=None)
     if run is None or run.replay is None:
@@ -55,7 +55,7 @@ def observed_lines(session: Session) -> Iterator[ObservedLine]:
 def _values_by_line(
     result: ReplayResult, basis: Mapping[str, Content]
 ) -> Iterator[tuple[Location, tuple[Value, ...]]]:
-    """A line that failed did not finish, so its values are the failing operation's operands."""
+    """Yields each line's values. A failed line did not finish, so its operands are used."""
     for line in result.values:
         yield line.location, line.values
     for failure in result.failures:

@@ -11,7 +11,7 @@ from torchsleuth.lsp.text import notice, one_line
 
 
 def can_replay(session: Session, mark: Mark) -> bool:
-    """A source finding is worth a replay if it would raise. One in a cell has no command to run."""
+    """Whether to offer a replay. A source finding must raise, and not be in a notebook's cell."""
     if mark.is_rehearsed:
         return False
     if mark.run:
@@ -30,7 +30,7 @@ def replay_offers(session: Session, mark: Mark) -> list[types.Command]:
 
 
 def devices_for(session: Session, mark: Mark) -> list[str]:
-    """The likeliest to show the fault first."""
+    """Returns the devices to offer, starting with the likeliest to show the fault."""
     preferred = session.workspace.options.device_for([mark.finding.rule])
     return list(dict.fromkeys([preferred, "cpu", "cuda"]))
 

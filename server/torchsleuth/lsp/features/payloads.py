@@ -140,7 +140,7 @@ def fix_payload(fix: Fix, mark: Mark, workspace: Workspace) -> Json:
 
 
 def failure_payload(failure: Finding | None, mark: Mark, workspace: Workspace) -> Json | None:
-    """One that a replay with the mark's fix met."""
+    """Describes a failure that a replay with the mark's fix met."""
     if failure is None:
         return None
     place = failure.location or failure.raised_at

@@ -45,13 +45,13 @@ def page_payload(run: Run, html: str) -> Json:
 
 
 def report_job(session: Session, run: Run, style: Literal["markdown", "html"]) -> WriteReport:
-    """The report quotes the source as it was when the run failed."""
+    """Makes the job that writes a report, quoting the source as it was when the run failed."""
     texts = dict(run.replay_basis)
     for cause in run.causes:
         texts.update(cause.basis)
     now = {path: session.workspace.content(run.folder, path) for path in texts}
     edited = {path: text for path, text in now.items() if text is not None and text != texts[path]}
-    # A replay is newer than the causes that it left standing.
+    # Edits count from the replay, if any, as it is newer than the causes that it left standing.
     judged = run.replay_basis if run.replay else texts
     since = session.workspace.revision(run.folder, judged)
     marks = [mark for mark in session.marks if mark.run is run]
@@ -76,7 +76,7 @@ def _closed_by(run: Run, runs: Runs) -> Literal["pass", "dismissal"] | None:
 
 
 def _findings(mark: Mark) -> Iterator[Finding]:
-    """As they were found, with each fix's latest outcome."""
+    """Yields the mark's findings at their original places, with each fix's latest outcome."""
     if cause := mark.cause:
         fixes = tuple(replace(fix, outcome=mark.outcome_of(fix)) for fix in cause.finding.fixes)
         yield replace(cause.finding, fixes=fixes)

@@ -1,4 +1,4 @@
-"""Tells a training script by its text, so quickly that the event loop can."""
+"""Recognises a training script by its text, quickly enough to run on the event loop."""
 
 from __future__ import annotations
 

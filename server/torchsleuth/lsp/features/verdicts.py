@@ -23,7 +23,7 @@ _FEW_WORDS: dict[Outcome, str] = {
 
 
 def fix_label(mark: Mark, fix: Fix) -> str:
-    """The verdict leads, because a menu cuts off the end of a long title."""
+    """Labels a fix with its verdict first, because a menu cuts off the end of a long title."""
     tried = mark.tried.get(fix.title)
     if tried is None:
         return fix.title

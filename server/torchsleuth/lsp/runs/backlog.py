@@ -39,7 +39,7 @@ class Backlog:
                 self._spill(self._oldest_held(_PIECE))
 
     def take(self) -> str:
-        """The oldest of the text: all of it, unless it is long."""
+        """Removes and returns the oldest text, which is all of it unless the backlog is long."""
         if not self._spilled or self._file is None:
             return self._oldest_held(MAX_HELD_CHARACTERS)
         start, end = self._spilled.popleft()

@@ -19,7 +19,7 @@ _SHELLS = {"bash", "sh", "zsh", "fish", "dash", "pwsh", "powershell", "cmd"}
 _PREFIXES = {"nohup", "time", "env", "nice", "exec"}
 _PROJECT_MANAGERS = {"uv", "poetry", "pixi"}
 _TOOLS = {"pip", "pytest", "venv", "-c"}
-# A replay could neither look into nor protect what these start.
+# These start a program elsewhere, where a replay could neither inspect nor protect it.
 _ELSEWHERE = {"ssh", "docker", "podman", "kubectl", "sbatch", "srun", "qsub", "bsub", "sudo"}
 _ONLOOKERS = {
     *("cat", "bat", "type", "get-content", "tail", "head", "less", "more", "grep", "rg", "echo"),
@@ -39,7 +39,7 @@ _REPORTING_VARIABLES = {
 
 @dataclass(frozen=True)
 class Invocation:
-    """A command without the differences of spelling that leave it the same run.
+    """A command in a normal form, so that different spellings of one run compare equal.
 
     `words` have no interpreter, and start with the script's full path, a launcher's name or
     Python's options. `before` are the other commands that the line runs first. `environment`
@@ -71,7 +71,7 @@ class Invocation:
 
 @lru_cache(maxsize=256)
 def invocation_of(command_line: str, cwd: Path, python: str | None = None) -> Invocation:
-    """`python` is the interpreter that a bare name stood for, if that is known."""
+    """Normalises a command line. `python` is what a bare `python` stood for, if known."""
     steps, cwd = steps_of(command_line), _resolved(cwd, ".")
     main = _main_index(steps)
     if main is None:
@@ -149,7 +149,7 @@ def _working(steps: Sequence[Step]) -> Iterator[tuple[int, str]]:
 
 
 def _unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
-    """The variables that it sets, and its words without `nohup`, `uv run` or the recorder."""
+    """Splits off a command's variables, and wrappers: `nohup`, `uv run`, `torchsleuth run`."""
     assigned = []
     while words:
         names = list(map(_bare, words[:4]))
@@ -172,12 +172,12 @@ def _unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _is_program(words: Sequence[str]) -> bool:
-    """A wrapper's own options may choose another environment, so it then stays in the command."""
+    """False if a wrapper has options, which may choose another environment and so must stay."""
     return bool(words) and not words[0].startswith("-")
 
 
 def _shows_failure(steps: Sequence[Step]) -> bool:
-    """`steps` start with the program. Its traceback counts only if no filter could drop it."""
+    """Whether the terminal would show the first step's exit code or unfiltered traceback."""
     main = steps[0]
     if any(step.operator == "&" for step in steps):
         return False
@@ -189,7 +189,7 @@ def _shows_failure(steps: Sequence[Step]) -> bool:
 
 
 def _environment_of(cwd: Path, python: str | None) -> str | None:
-    """A virtual environment's interpreters are links to one outside it, so its folder counts."""
+    """Identifies an interpreter. A virtual environment's is a link, so its folder is used."""
     if not python or not os.path.dirname(python):
         return None
     folder = _resolved(cwd, os.path.dirname(python))

@@ -27,7 +27,7 @@ _REPEAT_SECONDS = 2.0
 
 
 class Stream:
-    """One run's output. `key` is its name to the reader, since a run's id may be used again."""
+    """One run's output. The reader knows it by `key`, since a run's id may be used again."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -62,7 +62,7 @@ class Stream:
 
 
 class Intake:
-    """Logs are read in a process of their own, so no flood of them delays an edit's check."""
+    """Reads runs' output in a separate process, so that a flood never delays an edit's check."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class Intake:
                 if has_changed and (explaining is None or explaining.done()):
                     explaining = self._client.in_background(self._keep_explaining(stream))
                 if not stream.backlog.is_long:
-                    # Asking costs the same for one new line as for many, so let them gather.
+                    # A read costs about the same for one new line as for many, so let them gather.
                     rest = min(_REST_PER_WORK * (time.monotonic() - began), _LONGEST_REST_SECONDS)
                     await _at_most(max(rest, _BATCH_SECONDS), stream.closing)
             if explaining:
@@ -117,7 +117,10 @@ class Intake:
         self._on_end(run)
 
     async def _read(self, stream: Stream, job: ReadOutput) -> bool:
-        """Whether the run's incidents changed. Those from before a reader died are kept."""
+        """Reads more output, and returns whether the run's incidents changed.
+
+        Incidents from before a reader process died are kept.
+        """
         run = stream.run
         try:
             reading = await self._reader.do(job)
@@ -135,10 +138,10 @@ class Intake:
 
     def _note_unread(self, run: Run, reason: str) -> None:
         self._client.log(f"some output of {run.title} could not be read: {reason}")
-        run.identity = None  # Silence proves nothing now.
+        run.identity = None  # With output missing, this run must not outdate earlier failures.
 
     async def _keep_explaining(self, stream: Stream) -> None:
-        """An error that is swallowed on every step would otherwise keep the analyst busy."""
+        """Explains incidents as they change, pausing if one repeats, as on every step."""
         run, explained = stream.run, None
         while explained != run.incidents:
             explained = run.incidents

@@ -14,7 +14,7 @@ from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal, ExplainRepla
 if TYPE_CHECKING:
     from torchsleuth.replay.trials import Trials
 
-# After a cancel, for putting together what has been found.
+# How long the worker gets after a cancellation to put together what it has found.
 _GRACE_SECONDS = 10.0
 
 
@@ -24,7 +24,7 @@ def investigate(
     stop: threading.Event,
     again: Callable[..., object] = lambda texts: None,
 ) -> Analysis | None:
-    """Blocks. None if the worker died, which leaves the finding that was made without trials."""
+    """Blocks until the analysis is done. None if the worker died, so the earlier one stands."""
     worker, finished = WorkerProcess("investigating", "torchsleuth.lsp.worker"), threading.Event()
 
     def end_if_stuck() -> None:

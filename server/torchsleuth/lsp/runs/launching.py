@@ -38,9 +38,9 @@ class DeclinedError(Exception):
 class Plan:
     """One replay of a run. `token` is the client's progress token, if it sent one.
 
-    `investigate` is called on the replay's thread if it shows a failure, with what cancels it.
-    With `examine` it is a rehearsal, which needs no `device`, and calls that whatever it shows.
-    With a `stand_in`, that run's command is used in place of the run's own.
+    `investigate` is called on the replay's thread if it shows a failure, with the event that
+    cancels it. `examine` makes it a rehearsal, which needs no `device`, and is called whatever that
+    shows. With a `stand_in`, that run's command is used in place of the run's own.
     """
 
     run: Run
@@ -68,12 +68,13 @@ class Launcher:
         self._session = session
         self._client = session.client
         self._stops: dict[Run, threading.Event] = {}
-        # Replays that have shown their failure and are trying edits, each with word of its end.
+        # Replays that have shown their failure and are trying edits, each with an event for its
+        # end.
         self._trying: dict[Run, asyncio.Event] = {}
         self._threads = ThreadPoolExecutor(thread_name_prefix="replay")
 
     async def ask_to_save(self, run: Run) -> None:
-        """A replay runs the files on disk, but a notebook as the editor has it."""
+        """Offers to save edited files, as a replay runs those on disk. Notebooks need no saving."""
         workspace = self._session.workspace
         saved, opened = workspace.saved_texts(run.folder), workspace.open_in(run.folder)
         unsaved = {
@@ -197,7 +198,7 @@ class Launcher:
 
 
 def _differs(saved: str, edited: str) -> bool:
-    """Editors differ in how they present line ends, and the last of them."""
+    """Compares two texts, ignoring line ends and trailing space, which editors vary."""
     return lines_of(saved.rstrip()) != lines_of(edited.rstrip())
 
 

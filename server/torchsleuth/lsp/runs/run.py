@@ -32,10 +32,10 @@ def short_id(*parts: object) -> str:
 
 @dataclass(eq=False)
 class Cause:
-    """`basis` holds the texts that its places refer to.
+    """One cause of a run's failure. `basis` holds the texts that its places refer to.
 
-    It is `source_backed` once the source check has shown the same fault, and can then tell when
-    that is repaired.
+    It is `source_backed` once the source check has shown the same fault. That check can then tell
+    when the fault is repaired.
     """
 
     id: str
@@ -47,14 +47,14 @@ class Cause:
 
 @dataclass(eq=False)
 class Run:
-    """`identity` is what it shares with other runs of its command, its cell or its text.
+    """One run. `identity` is what it shares with other runs of its command, cell or text.
 
     `started_with` holds the open files as they were saved when it began, since they may be edited
     for hours before it fails. `incidents` are what its output has shown. `earlier` is the failure
-    that a replay is compared with, and `earlier_texts` are files as they were when that happened,
-    as `earlier_notebooks` is the notebook of its `cell`.
-    `settled` counts the incidents whose causes the output may no longer rewrite.
-    `written_at` is when its log file last changed. One of the kind `rehearsal` is only ever
+    that a replay is compared with; `earlier_texts` and `earlier_notebooks` are the files, and the
+    notebook of its `cell`, as they were at that failure.
+    `settled` has the count of each incident whose cause the output may no longer rewrite.
+    `written_at` is when its log file last changed. A run of the kind `rehearsal` is only ever
     rehearsed, and its `replay` is how that ran. It `has_failed` if its replay was about a failure.
     """
 
@@ -101,7 +101,7 @@ class Run:
 
     @property
     def shown_command(self) -> str:
-        """A recording's title is its command without the secrets."""
+        """The command to show. For a recording that is its title, which hides the secrets."""
         return self.title if self.kind == "recording" else self.command_line or self.title
 
     @property
@@ -137,7 +137,7 @@ class Run:
         return bool(own and others and own.is_same_as(others))
 
     def take_command(self, source: Run) -> None:
-        """Also takes its folder, interpreter and variables, and renews a title that shows it."""
+        """Takes another run's command, folder, interpreter and variables, updating the title."""
         if self.title in ("", self.shown_command) and (self.command_line or not self.title):
             self.title = source.shown_command
         self.command_line, self.argv, self.recording = source.command_line, source.argv, None
@@ -172,7 +172,9 @@ class Run:
     def take_replay(
         self, result: ReplayResult, analysis: Analysis, saved: Mapping[str, Content]
     ) -> None:
-        """A replay that ends early, or does not meet the failure, leaves the causes as they are."""
+        """Takes a replay's result. The causes stay if it ended early or did not meet the
+        failure.
+        """
         self.replay, self.replay_basis, self.replayed_at = result, analysis.contents, time.time()
         self.has_failed |= bool(self.causes or analysis.findings) or result.outcome == "passed"
         is_telling = bool(result.failures) or result.outcome == "hidden" or not self.causes
@@ -182,10 +184,10 @@ class Run:
         if result.failures and result.outcome in ("failed", "next-failure"):
             self._compare_with(result.failures[0].incident, {**saved, **analysis.contents})
             if self.command_line and self.kind != "recording":
-                self.recording = None  # It is of the failure before this one.
+                self.recording = None  # The recording is of the previous failure.
 
     def take_rehearsal(self, rehearsal: Rehearsal, analysis: Analysis) -> None:
-        """One that ends early with nothing to show leaves the causes as they are."""
+        """Takes a rehearsal's result. The causes stay if it ended early and found nothing."""
         self.rehearsal, self.replay, self.memory = rehearsal, rehearsal.run, analysis.memory
         self.replay_basis, self.replayed_at = analysis.contents, time.time()
         if analysis.findings or rehearsal.run.outcome == "completed":

@@ -60,7 +60,7 @@ def steps_of(line: str) -> list[Step]:
 
 
 def _unquoted(word: str) -> str:
-    """On Windows a backslash is part of a path."""
+    """Removes a word's quotes. On Windows, backslashes are kept, as they are part of paths."""
     if os.name != "nt":
         with suppress(ValueError):
             return "".join(shlex.split(word))

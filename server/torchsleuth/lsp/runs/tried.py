@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FixReplay:
-    """One that the user asked for. `basis` holds the files that it ran, without the fix.
+    """A replay of a fix that the user asked for. `basis` holds its files, without the fix.
 
-    `failure` is a new one that the run met, with its places in those files.
+    `failure` is a new failure that the run met, with its places in those files.
     """
 
     result: ReplayResult
@@ -27,7 +27,7 @@ class FixReplay:
 
 @dataclass(frozen=True)
 class Tried:
-    """The latest word on a fix. It has no `replay` if the fix was tried without being asked for."""
+    """The latest verdict on a fix. It has no `replay` if the fix was tried automatically."""
 
     outcome: Outcome
     is_stale: bool

@@ -33,7 +33,7 @@ class _Log:
 
 
 class LogWatcher:
-    """Polls, since a cluster's file system sends no events for another machine's writes.
+    """Polls log files, as a cluster's file system sends no events for other machines' writes.
 
     A log that was written within the last day is read from its tail, so that last night's crash
     shows in the morning. An older one is followed from where it ends once it grows again.
@@ -67,7 +67,7 @@ class LogWatcher:
 
     async def _read_on(self, folder: Folder, file: Path, status: os.stat_result) -> None:
         log, size = self._logs.get(file), status.st_size
-        # The file itself holds what the reader is not ready for.
+        # While the reader is behind, leave the new text in the file rather than buffer it.
         most = 0 if log and log.stream.backlog.is_long else _MOST_BYTES_A_POLL
         data = await asyncio.to_thread(_read, file, log.tail, most) if log else None
         if log is None or data is None:
@@ -91,7 +91,7 @@ class LogWatcher:
 
 
 def _tail_of(size: int) -> int:
-    """An even offset, which is where a character of UTF-16 may start."""
+    """Returns where the tail starts: an even offset, so as not to split a UTF-16 code unit."""
     return max(0, size - _TAIL_BYTES) // 2 * 2
 
 

@@ -122,7 +122,7 @@ class Index:
         return replace(analysis, answers=answers, memory=memory_of(rehearsal))
 
     def _as_edited(self, snapshot: Snapshot) -> Project:
-        """The same object for the same snapshot, so that a hover reuses the check's facts."""
+        """Returns a snapshot's project, cached so that a hover reuses the check's facts."""
         before, project = self._latest or (None, None)
         if before and project and before == snapshot:
             return project
@@ -143,7 +143,7 @@ class Index:
         return Project(self._root, buffers=buffers, python=snapshot.python, paths=paths)
 
     def _reload_settings(self) -> None:
-        """While the settings are bad, the last good ones hold."""
+        """Reloads the settings. While they are invalid, the last good ones hold."""
         try:
             self._settings, self._settings_error = load_settings(self._root), None
         except InputError as error:
@@ -165,12 +165,12 @@ class Index:
 
 
 def _program_files(run: ReplayResult) -> list[str]:
-    """An edit to any of these makes the run's verdict old."""
+    """Returns the source and config files whose editing makes the run's verdict stale."""
     return [path for path in run.files_read if path.endswith(_PROGRAM_SUFFIXES)]
 
 
 def _first_parcel(units: Sequence[Unit]) -> bytes:
-    """Little enough that a new edit does not wait long for it: one script, or a few other units."""
+    """Pickles one script or a few other units: little enough that a new edit barely waits."""
     if not units:
         return b""
     others = takewhile(lambda unit: not unit.is_script, units[:_FUNCTION_UNITS_PER_PARCEL])

@@ -17,7 +17,7 @@ _CELL = re.compile(r"^(?:Cell|Input) In ?\[|<ipython-input-|ipykernel_\d+[/\\]\d
 def as_they_ran(
     incidents: Sequence[Incident], project: Project, cell: Location | None
 ) -> list[Incident]:
-    """The project's buffers are the texts that ran.
+    """Requotes the frames' source from the project's buffers, which are the texts that ran.
 
     Python quotes a file as it is at the time of the crash, at the line numbers of the time it was
     loaded, so a file that was saved in between is misquoted.
@@ -44,7 +44,7 @@ def as_they_ran(
 
 
 def _in_notebook(frame: Frame, cell: Location, notebook: Notebook, project: Project) -> Frame:
-    """The cell that has the quoted text on that line, looking back from the one that ran."""
+    """Places a frame in the cell that has its text, looking back from the cell that ran."""
     count = len(notebook.cells)
     for number in ((cell.cell - 1 - back) % count + 1 for back in range(count)):
         place = notebook.from_cell(replace(cell, line=frame.line, cell=number))

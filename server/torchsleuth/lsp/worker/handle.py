@@ -32,7 +32,7 @@ class Worker:
         return cast(Answer, answer)
 
     def rest(self) -> None:
-        """Gives its memory back once the jobs at hand are done. Another job starts it again."""
+        """Ends the process after its queued jobs, to free memory. A new job starts it again."""
         if not self._is_closed:
             self._thread.submit(self._stop)
 

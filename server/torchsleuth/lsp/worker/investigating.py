@@ -1,6 +1,7 @@
 """The worker that explains a replay or a rehearsal while trying edits, which takes long.
 
-The program runs in the server, so this answers its job with questions until it has an analysis.
+Only the server runs the user's program, so this worker sends it a `Question` for each trial, and
+finally the analysis.
 """
 
 from __future__ import annotations

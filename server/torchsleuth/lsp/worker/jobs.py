@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 
-# Never created: it gives documents that have no file yet a place in a project of their own.
+# This folder is never created. It is the root of a project for documents that have no file yet.
 UNSAVED_ROOT = Path(os.path.abspath(os.sep), "torchsleuth-unsaved")
 
 
@@ -44,17 +44,17 @@ class Snapshot:
     keystrokes: int = 0
 
     def is_retyped(self, before: Snapshot) -> bool:
-        """Whether nothing but typing lies between the two."""
+        """Whether typing is the only change since `before`."""
         is_alike = self.listing == before.listing and self.buffers.keys() == before.buffers.keys()
         return is_alike and self.version - before.version == self.keystrokes - before.keystrokes
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """`contents` hold the files that the findings point into, as they were analysed.
+    """A worker's findings. `contents` hold the files that they point into, as analysed.
 
-    While there are `postponed` units, findings far from the latest edit may be out of date.
-    Only that of a rehearsal has `answers` and `memory`.
+    While there are `postponed` units, findings far from the latest edit may be out of date. Only a
+    rehearsal's analysis has `answers` and `memory`.
     """
 
     findings: tuple[Finding, ...] = ()
@@ -79,7 +79,7 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Check(Job[Analysis]):
-    """`wanted` are further files whose contents the answer should hold."""
+    """Checks a snapshot. `wanted` are further files whose contents the answer should hold."""
 
     snapshot: Snapshot
     wanted: frozenset[str]
@@ -96,7 +96,7 @@ class JudgeUnits(Job[bytes]):
 
 @dataclass(frozen=True)
 class ExplainIncidents(Job[Analysis]):
-    """The buffers are the texts that ran, and `cell` is the notebook cell that did, if any."""
+    """Explains a run's incidents. The buffers, and `cell` if any, are the code that ran."""
 
     snapshot: Snapshot
     incidents: tuple[Incident, ...]
@@ -112,7 +112,7 @@ class ExplainReplay(Job[Analysis]):
 
 @dataclass(frozen=True)
 class ExplainRehearsal(Job[Analysis]):
-    """It `has_trials` if edits can be tried against its crash."""
+    """Explains a rehearsal. `has_trials` if edits can be tried against its crash."""
 
     snapshot: Snapshot
     rehearsal: rehearsals.Rehearsal
@@ -121,7 +121,7 @@ class ExplainRehearsal(Job[Analysis]):
 
 @dataclass(frozen=True)
 class Question:
-    """A worker's call of a method of `Trials`, or of a rehearsal's `again`. It waits for it."""
+    """A worker's blocking call of a `Trials` method, or of a rehearsal's `again`."""
 
     method: Literal["screen", "setback", "judge", "may_screen", "may_judge", "report", "again"]
     arguments: tuple[object, ...] = ()
@@ -135,7 +135,7 @@ class FindTensors(Job[tuple[Sighting, ...]]):
 
 @dataclass(frozen=True)
 class WriteReport(Job[str]):
-    """The findings were made from `texts`. `edited` are those that differ, as they are now."""
+    """Writes a report on findings made from `texts`. `edited` are the changed ones, as now."""
 
     root: Path
     texts: Mapping[str, str | Notebook]
@@ -154,7 +154,7 @@ class ForgetFolder(Job[None]):
 
 @dataclass(frozen=True)
 class Reading:
-    """The incidents so far. It `is_first` too when a new process has taken over in mid-run.
+    """The incidents so far. `is_first` is also true when a new process takes over mid-run.
 
     `limits` has a sentence for each limit that the output went past.
     """

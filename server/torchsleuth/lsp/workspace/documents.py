@@ -32,14 +32,14 @@ class Text:
 
     @property
     def is_code(self) -> bool:
-        """An editor gives a cell of `%%bash` the language of that magic."""
+        """Whether it is Python or a magic such as `%%bash`, which editors give another language."""
         is_magic = self.language not in ("markdown", "raw") and self.text.startswith("%%")
         return self.language == "python" or is_magic
 
 
 @dataclass
 class Document:
-    """`parts` are the URIs of its texts: a notebook's cells in order, or just its own."""
+    """An open file or notebook. `parts` are the URIs of its cells in order, or just its own."""
 
     uri: str
     file: Path

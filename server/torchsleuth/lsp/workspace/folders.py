@@ -1,4 +1,4 @@
-"""The projects that the server looks after, and the way between their places and LSP's."""
+"""The projects that the server looks after, and converting their places to and from LSP's."""
 
 from __future__ import annotations
 
@@ -81,13 +81,15 @@ class Workspace:
         return max(around, key=lambda folder: len(folder.root.parts), default=None)
 
     def through_links(self, file: Path) -> Folder | None:
-        """As `containing`, for a path from a shell or a log, which may spell the root otherwise."""
+        """Like `containing`, but follows links, as a shell or log may spell the root
+        differently.
+        """
         real = Path(os.path.realpath(file))
         linked = (f for f in self.projects if real.is_relative_to(os.path.realpath(f.root)))
         return self.containing(file) or next(linked, None)
 
     def owner(self, document: Document) -> Folder | None:
-        """None for an installed package's file, which the user only reads."""
+        """Returns a document's folder, or None for an installed package's file."""
         if _INSTALLED & set(document.file.parts):
             return None
         return self.containing(document.file) or self.loose(document.file.parent)
@@ -96,14 +98,14 @@ class Workspace:
         return {folder.path_of(d.file): d for d in self.documents if self.owner(d) is folder}
 
     def snapshot(self, folder: Folder, *, is_whole: bool = True) -> Snapshot:
-        """With what is unsaved; if not `is_whole`, of the open files alone."""
+        """Returns the folder with its unsaved edits; if not `is_whole`, only its open files."""
         buffers = {path: self.documents.content(d) for path, d in self.open_in(folder).items()}
         listing = folder.listing if is_whole and not folder.is_loose else None
         python = self.options.python_for(folder.root)
         return Snapshot(folder.root, folder.version, listing, buffers, python, folder.keystrokes)
 
     def saved_texts(self, folder: Folder) -> dict[str, str]:
-        """What is on disk of its open files, notebooks aside."""
+        """Returns what is on disk for the folder's open files, except notebooks."""
         disk, texts = Project(folder.root), {}
         for path, document in self.open_in(folder).items():
             with suppress(InputError):
@@ -112,7 +114,7 @@ class Workspace:
         return texts
 
     def notebooks(self, folder: Folder) -> dict[str, Notebook]:
-        """Its open notebooks, with what is unsaved: that is what their kernels run."""
+        """Returns the open notebooks with their unsaved edits, which is what their kernels run."""
         contents = {path: self.documents.content(d) for path, d in self.open_in(folder).items()}
         return {path: each for path, each in contents.items() if isinstance(each, Notebook)}
 
@@ -124,7 +126,7 @@ class Workspace:
         return Revision(basis, lambda path: self.content(folder, path))
 
     def locate(self, folder: Folder, place: Location | None) -> types.Location | None:
-        """None where the source is not at hand; the start of a notebook that is not open."""
+        """Converts a place for LSP. None without its source; a closed notebook gives its start."""
         if place is None:
             return None
         file = file_in(folder.root, place.path)
@@ -141,7 +143,7 @@ class Workspace:
         return types.Location(uri_of(file), span)
 
     def place_at(self, uri: str, position: types.Position) -> tuple[Folder, Location] | None:
-        """The empty place at a position in an open document."""
+        """Returns the folder and the zero-width place for a position in an open document."""
         if not (found := self.documents.find(uri)):
             return None
         document, cell = found

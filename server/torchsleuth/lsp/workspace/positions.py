@@ -30,7 +30,7 @@ class Positions:
         self._codec, self._unit_bytes = _CODECS[encoding]
 
     def range(self, place: Location, text: str) -> types.Range:
-        """A place that has no columns is its whole line, less the indentation."""
+        """Converts a place to a range. With no columns, that is its line less the indentation."""
         if place.column:
             start = self._position(text, place.line, place.column)
             return types.Range(start, self._position(text, place.last_line, place.end_column))
@@ -40,7 +40,7 @@ class Positions:
         return types.Range(start, self._position(text, place.line, len(line) + 1))
 
     def column(self, position: types.Position, text: str) -> int:
-        """From 1. A position past the end of its line is that end."""
+        """Returns the column, from 1. A position past the end of its line counts as that end."""
         data = self._encoded(line_of(text, position.line + 1))
         before = data[: position.character * self._unit_bytes]
         return len(before.decode(self._codec, "replace")) + 1

@@ -35,7 +35,7 @@ class Revision:
         return replace(finding, fixes=fixes, trail=trail).relocated(self.place)
 
     def place(self, place: Location) -> Location:
-        """What was itself edited becomes the whole line that took its position."""
+        """Returns where a place is now. If its text is gone, the whole line that replaced it."""
         if not (change := self._change(place.path)):
             return place
         old, new = change
@@ -61,7 +61,7 @@ class Revision:
         return any(line not in kept for line in range(flat.line, flat.last_line + 1))
 
     def was_applied(self, fix: Fix) -> bool:
-        """Whether every line of code that the fix writes or removes is now so."""
+        """Whether the text now has every line of code that the fix adds, and none it removes."""
         paths = {edit.location.path for edit in fix.edits}
         return bool(paths) and all(self._was_applied_in(path, fix) for path in paths)
 
@@ -95,7 +95,7 @@ class Revision:
         return (
             not self.was_edited(place)
             and _through(before, old) == _through(after, new)
-            # A line to be inserted before another one brings that one's indentation along.
+            # A fix that inserts a line copies the next line's indentation, so that must match.
             and _indentation(old, before.line) == _indentation(new, after.line)
         )
 

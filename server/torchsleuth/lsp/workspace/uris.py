@@ -17,7 +17,7 @@ def file_of(uri: str) -> Path | None:
     return Path(os.path.normpath(path)) if path else None
 
 
-# Each keystroke places every mark again, and most of that time would go on spelling paths.
+# Cached, because each keystroke places every mark again, mostly by building paths.
 @lru_cache(maxsize=1024)
 def file_in(root: Path, path: str) -> Path:
     return root / path
@@ -29,7 +29,7 @@ def uri_of(file: Path) -> str:
 
 
 def document_file(uri: str, suffix: str) -> Path | None:
-    """None for what is no file of the user's, such as an old revision or a terminal's input."""
+    """Returns a document's file. None for an old revision, a terminal's input and the like."""
     parts = urlsplit(uri)
     if parts.scheme == "untitled":
         return UNSAVED_ROOT / (Path(unquote(parts.path)).name.removesuffix(suffix) + suffix)
