@@ -81,8 +81,8 @@ async function inExample(name: string, tour: typeof debug): Promise<void> {
   // Through a link, the traceback does not show where this checkout is.
   fs.symlinkSync(ENVIRONMENT, path.join(root, "venv"));
   const python = path.join(root, "venv", "bin", "python");
-  const options = { root, python, open: { folder }, asksForTrust: false, settings: SETTINGS };
-  const window = new Window(options);
+  const settings = { ...SETTINGS, "torchsleuth.python": python };
+  const window = new Window({ root, python, open: { folder }, asksForTrust: false, settings });
   try {
     const editor = await window.open();
     await tour(editor, folder).catch(async (error: unknown) => {

@@ -24,15 +24,8 @@ scenario("from the walkthrough, the report opens in a column that is there", asy
   const button = editor.page.locator(".getting-started-step .monaco-button", {
     hasText: "Show Report",
   });
-  // VS Code reads the extensions' walkthroughs only after the first request for one.
-  await eventually("the walkthrough", async () => {
-    await editor.command("workbench.action.closeAllEditors");
-    await editor.open(workspace.ratings("train.py"));
-    const start = { category: "torchsleuth.torchsleuth#start", step: "replay" };
-    await editor.command("workbench.action.openWalkthrough", start, true);
-    await editor.page.locator(".getting-started-step").first().waitFor();
-    return button.isVisible();
-  });
+  await editor.open(workspace.ratings("train.py"));
+  await editor.walkthrough("replay");
   await editor.terminal(workspace.ratings());
   await editor.type("python train.py");
   await editor.row("out of range").waitFor();
