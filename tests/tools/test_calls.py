@@ -115,6 +115,7 @@ def test_a_bad_call_says_what_to_change_and_runs_nothing(calls, tool, arguments,
     assert os.listdir() == ["train.py"]
 
 
+@pytest.mark.stacks
 def test_after_one_replay_no_tool_needs_the_command(calls, warm):
     tools = calls({"train.py": TWO_FAULTS}, warm(sys.executable))
     assert tools.replay("python train.py").startswith("outcome: failed ")
@@ -124,6 +125,7 @@ def test_after_one_replay_no_tool_needs_the_command(calls, warm):
     assert "train.py:4" in text and "another lies behind it" in text
 
 
+@pytest.mark.stacks
 def test_replay_shows_the_tensors_on_a_line(calls):
     tools = calls({"train.py": "import torch\nx = torch.ones(2, 3)\nx.sum()\n"}, sys.executable)
     text = tools.replay("python train.py", line="train.py:3")

@@ -100,14 +100,17 @@ function confirmation(
     return undefined;
   }
   const message = new vscode.MarkdownString();
+  // A dialog shows it as plain text, in which only this line end parts a block from what follows.
+  const show = (lead: string, text: string, language: string) =>
+    message.appendMarkdown(lead).appendCodeblock(`${text.trimEnd()}\n`, language);
   if (command) {
-    message.appendMarkdown("This runs:").appendCodeblock(command, "sh");
+    show("This runs:", command, "sh");
   } else {
     message.appendMarkdown(`This runs the command of ${defaultRun}. `);
   }
-  message.appendMarkdown("In the folder:").appendCodeblock(root, "text");
+  show("In the folder:", root, "text");
   if (patch) {
-    message.appendMarkdown("With this edit, which is not saved:").appendCodeblock(patch, "diff");
+    show("With this edit, which is not saved:", patch, "diff");
   }
   const network = settings().get("allowNetwork") ? "it may upload" : "its uploads are held back";
   message.appendMarkdown(`What the run writes is discarded, and ${network}.`);
