@@ -8,3 +8,4 @@ import "./recording";
 import "./rehearsal";
 import "./sources";
 import "./hostileText";
+import "./agent";
