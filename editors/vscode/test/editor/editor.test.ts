@@ -6,6 +6,7 @@ import "./fixes";
 import "./report";
 import "./recording";
 import "./rehearsal";
+import "./autograd";
 import "./sources";
 import "./hostileText";
 import "./agent";
