@@ -18,6 +18,9 @@ class Scripted:
     def judge(self, texts):
         return self._verdicts.pop(0)
 
+    def setback(self):
+        return None
+
     def report(self, message):
         pass
 
