@@ -1,1 +1,1 @@
-"""Runs Python abstractly: on what is known about values, taking both arms where it must."""
+"""Runs Python on what is known about values, taking both arms of an undecided branch."""

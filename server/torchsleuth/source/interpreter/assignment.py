@@ -71,7 +71,10 @@ def assign(machine: Machine, target: ast.expr, operand: Operand) -> None:
 
 
 def _is_any_row(machine: Machine, node: ast.expr) -> bool:
-    """`rows[i]` may be one object that stands for all the rows, of which only one changes."""
+    """Whether this is `rows[i]` with an unknown `i`.
+
+    The result may then be one object that stands for all the rows, of which only one changes.
+    """
     if type(node) is not ast.Subscript or type(node.slice) is ast.Constant:
         return False
     index = machine.frame.variables.get(getattr(node.slice, "id", None))
@@ -196,7 +199,7 @@ def _in_place(machine: Machine, node: ast.AugAssign, left: Operand) -> Operand:
         machine.call_method(left, method, Arguments(span, [right]))
         result = value
     elif type(value) is Mutable:
-        # `*=` on a list and `-=` on a set change it for all who hold it.
+        # `*=` on a list and `-=` on a set work in place, so every reference sees the change.
         result = machine.binary(name, left, right, span)
         if type(result) is Mutable:
             set_content(machine, value, result.content)

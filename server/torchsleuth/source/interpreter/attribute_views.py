@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 OWNER = "<owner>"
 # Marks a container, or with its name an attribute, that unknown code may change at any time.
 SHARED = "<shared>"
-# Marks a list that stands for many, of which a change reaches only one.
+# Marks a list that stands for many lists. A change to it affects only one of them.
 MANY = "<many>"
 
 
@@ -36,7 +36,7 @@ def attributes_of(instance: Instance) -> Mapping:
 
 
 def namespace_of(module: Value, span: Span) -> Instance:
-    """A module's `__dict__`. Its names are bound only when asked for, so it is no mapping."""
+    """Returns a module's `__dict__`. It is not a Mapping, as its names are bound lazily."""
     return Instance(None, ("Globals",), span, {OWNER: module, OPAQUE: TRUE})
 
 
@@ -47,7 +47,7 @@ def attribute_view(machine: Machine, instance: Instance, content: Mapping | None
 
 
 def set_content(machine: Machine, container: Mutable, content: Value) -> None:
-    """Changes a container, and with a view of attributes also the object behind it."""
+    """Changes a container. If it is `vars(x)`, the attributes of `x` change too."""
     if SHARED in container.slots:
         return
     before, owner = container.content, container.slots.get(OWNER)

@@ -168,7 +168,7 @@ def _of_class(machine: Machine, owner: Class, name: str, span: Span) -> Value:
     if name == "_fields" and owner.is_record:
         return Sequence.of(map(Text, owner.fields))
     if name == "__new__" and owner.is_record:
-        # Old code gives a named tuple its defaults by setting this one's `__defaults__`.
+        # Old code gives a named tuple its defaults by setting `__new__.__defaults__`.
         return owner.attributes.setdefault(CONSTRUCTOR, Unknown(name))
     model = library_method(owner.libraries, name)
     return Method(Operand(owner, span), name, model) if model else Unknown(name)
@@ -202,7 +202,7 @@ def _of_tensor(machine: Machine, operand: Operand, owner: Tensor, name: str, spa
         is_dense = owner.rank is not None and not any("sparse" in o.note for o in owner.origins)
         if is_dense and name in (*_STORAGE_KINDS, "layout"):
             return Library("torch.strided") if name == "layout" else FALSE
-        if full == "ndarray.flat":  # It can be written through.
+        if full == "ndarray.flat":  # The array can be changed through `.flat`.
             forgetting.forget(machine, owner)
         return Unknown(name)
     if not model.attribute:
@@ -238,7 +238,8 @@ def _of_plain(machine: Machine, operand: Operand, name: str, span: Span) -> Valu
         return owner.entries[name]  # Configs are dictionaries that are read by attribute.
     model = f"{type_name(owner)}.{name}"
     if model not in BUILTINS:
-        forgetting.forget(machine, Method(operand, name))  # Its calls will not be followed.
+        # Calls of this method will not be followed, so forget what they could change.
+        forgetting.forget(machine, Method(operand, name))
         failures.misuse(machine, operand, span, f"has no attribute `{name}`", name)
         if name in _TENSOR_ATTRIBUTES:
             refuse_as_tensor(machine, operand, name, span)
@@ -258,7 +259,7 @@ def refuse_as_tensor(machine: Machine, operand: Operand, name: str, span: Span) 
 
 
 def type_name(content: Value) -> str:
-    """Under which name the methods of a plain value are registered."""
+    """The type name under which the methods of a plain value are registered."""
     if type(content) is Sequence:
         return "list"
     if type(content) is Number:
@@ -307,7 +308,7 @@ def _write_instance(
         if is_property and (setter := find_member(owner.cls, f"{name}.setter")):
             machine.invoke(setter, span, owner, value)
             return
-        # What the attribute is on the paths that do not assign it.
+        # Record the inherited value first, for the paths that do not assign the attribute.
         if inherited is not None and type(inherited) is not Function:
             owner.attributes[name] = force(inherited)
     elif old is None and OPAQUE in owner.attributes:
@@ -345,7 +346,7 @@ def _keeps_attributes_as_items(owner: Instance) -> bool:
 
 
 def _joins_the_items(owner: Instance, value: Value) -> bool:
-    """A module that is set as an attribute of a container is one more of its layers."""
+    """Whether the value is a module that becomes a layer of a Sequential or ModuleDict."""
     is_container = "torch.nn.Sequential" in owner.kinds or "torch.nn.ModuleDict" in owner.kinds
     return is_container and all(
         type(one) is Instance and one.is_module for one in options_of(value)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _INPLACE = "inplace-autograd"
-CUSTOM_BACKWARDS = "custom backwards"  # By graph node: the project's own method, bound.
+CUSTOM_BACKWARDS = "custom backwards"  # Maps a graph node to the project's bound `backward`.
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def without_grad(machine: Machine) -> Iterator[None]:
 
 
 def overwrite(machine: Machine, before: Tensor, after: Tensor, writer: Operation | None) -> Tensor:
-    """Makes every holder of `before` see `after`, and other views of it lose their range."""
+    """Makes every reference to `before` see `after`. Other views lose their value range."""
     storage = before.storage
     result = after.updated(
         storage=storage,
@@ -68,7 +68,7 @@ def _check_write(tensor: Tensor, writer: Operation) -> None:
 
 
 def _is_learnt(root: GraphNode | None) -> bool:
-    """Whether something that is known to require grad went into it, on some path."""
+    """Whether any operation in the graph used a tensor that is known to require grad."""
     operations = (node.operation for node, _ in _nodes(root) if node.operation)
     values = (operand.value for operation in operations for operand in operation.operands.values())
     return any(type(value) is Tensor and value.grad.requires for value in values)
@@ -127,7 +127,7 @@ def _all_lead_to(loss: Tensor, backward: Operation) -> bool:
 
 
 def _nodes(root: GraphNode | None) -> Iterator[tuple[GraphNode, bool]]:
-    """Each node once, and whether it is sure to be part of the graph."""
+    """Yields each node once, with whether it is sure to be part of the graph."""
     seen: set[GraphNode] = set()
     sure, unsure = [root] if root else [], list[GraphNode]()
     while sure or unsure:

@@ -12,12 +12,15 @@ from torchsleuth.source.values import Joiner, Span, Unknown, Value, is_none, new
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-# An arm gives its value, or None if no path gets to its end.
+# An arm returns its value, or None if no path reaches its end.
 Arm = Callable[[], Value | None]
 
 
 def branch(machine: Machine, kind: ScopeKind, span: Span, arms: Sequence[Arm]) -> Value | None:
-    """Arms are numbered downwards, so that the first of two, where a test holds, is 1."""
+    """Runs each arm from the same state and joins the results.
+
+    Arms are numbered downwards, so that of two arms the first, where the test holds, is 1.
+    """
     frame, mark, context = machine.frame, len(machine.trail), machine.context
     variables, exits, identity = frame.variables.copy(), frame.exits, new_identity()
     values, states, survivors, modes = [], [], [], set()
@@ -54,7 +57,7 @@ def branch(machine: Machine, kind: ScopeKind, span: Span, arms: Sequence[Arm]) -
 
 @contextmanager
 def attempt(machine: Machine, is_doubtful: bool) -> Iterator[None]:
-    """If `is_doubtful`, the conflicts that are met inside are taken back."""
+    """Discards the conflicts that are found inside the block, if `is_doubtful`."""
     conflicts = machine.trace.conflicts
     start = len(conflicts)
     machine.attempts += is_doubtful
@@ -67,9 +70,10 @@ def attempt(machine: Machine, is_doubtful: bool) -> Iterator[None]:
 def try_each(
     machine: Machine, options: Sequence[Value], span: Span, action: Callable[[Value], Value]
 ) -> Value:
-    """Acts on a value that is one of `options`. None is passed over: the program would crash.
+    """Runs `action` on each option of a value, and joins the results.
 
-    A conflict is kept only if every option meets one.
+    An option that is None is skipped, as the program would crash. Conflicts are kept only if every
+    option has one.
     """
     usable = [option for option in options if not is_none(option)]
     if len(usable) <= 1:
@@ -93,7 +97,7 @@ def try_each(
     if not all(met):
         del conflicts[start:]
     elif len({(found[0].kind, found[0].operation.span) for found in met}) == 1:
-        # They all fail alike, so the choice does not matter.
+        # Every option fails in the same way, so the failure does not depend on the choice.
         failing = met[0][0].operation
         scopes = failing.context.scopes
         if len(scopes) > depth and scopes[depth].span == span:

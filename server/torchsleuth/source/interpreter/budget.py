@@ -25,7 +25,7 @@ class OutOfBudgetError(Exception):
 
 
 class SeenEnoughError(OutOfBudgetError):
-    """Ends it because a conflict has answered the caller's question."""
+    """Ends the analysis early, because a conflict has answered the caller's question."""
 
 
 class _Terms(NamedTuple):
@@ -40,7 +40,7 @@ _FOR_FUNCTIONS = _Terms(limit=12_000, advance=600, steps_per_line=1.5)
 
 
 class Budget:
-    """For a script, or else for all the functions of the file at `path`."""
+    """The steps allowed for a script, or else for all the functions of the file at `path`."""
 
     def __init__(self, path: str, *, is_script: bool) -> None:
         self.spent = 0
@@ -53,7 +53,7 @@ class Budget:
         self.layers_met = 0
 
     def begin(self) -> None:
-        """Starts on another entry point, which does not inherit the debts of the last."""
+        """Starts another entry point, which does not pay for what the last one overspent."""
         self.limit = self.spent + self._terms.limit
         self._earned = max(self._earned, self.spent + 10)
 
@@ -62,9 +62,10 @@ class Budget:
         return self.spent < self._earned
 
     def meet_layer(self, context: Context, called: Instance | None = None) -> None:
-        """A module is built, or `called`, which counts once in each training step.
+        """Earns steps when a module is built or called.
 
-        Choices within choices multiply the layers of a model, so those earn nothing.
+        A `called` module counts once in each training step. Nested choices multiply the layers of a
+        model, so layers inside them earn nothing.
         """
         if self._terms.steps_per_layer and called not in self._called:
             self.layers_met += 1
@@ -79,7 +80,7 @@ class Budget:
     def allows(
         self, function: Function, arguments: Arguments, active: list[ast.AST], context: Context
     ) -> bool:
-        """Whether to follow a call. Near the limit none is, so that the callers can finish."""
+        """Whether to follow a call. None is followed near the limit, so callers can finish."""
         node = function.node
         depth = active.count(node)
         if len(active) >= MAX_CALL_DEPTH or depth >= _MAX_DECIDED_RECURSION:
@@ -101,7 +102,7 @@ class Budget:
 
 
 def _is_undecided(function: Function, arguments: Arguments, context: Context) -> bool:
-    """Whether a recursive call is on unknowns, or from an undecided branch of its own."""
+    """Whether a recursive call has unknown arguments or is inside an undecided branch."""
     if any(type(value) in (Unknown, Union) for value in arguments.values):
         return True
     first, last = function.node.lineno, function.node.end_lineno or 0

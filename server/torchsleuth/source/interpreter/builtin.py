@@ -42,9 +42,10 @@ BUILTINS: dict[str, Builtin] = {}
 def builtin(
     *names: str, signature: str = "", attribute: bool = False
 ) -> Callable[[Handler], Handler]:
-    """As `calls.operation`, but operands arrive as they are, and nothing is recorded unasked.
+    """Registers a handler as the model of library functions.
 
-    A handler that returns None leaves the call to be treated as one with no model.
+    Unlike with `calls.operation`, operands are not converted and no operation is recorded
+    automatically. If the handler returns None, the call is treated as one with no model.
     """
     parameters = tuple(word.strip() for word in signature.split(",") if word.strip())
 
@@ -93,7 +94,7 @@ class Invocation:
         return self.arguments.positional
 
     def operand(self, name: str) -> Operand:
-        """An absent argument is None, or unknown if `*` or `**` may hold it."""
+        """Returns an argument. An absent one is None, or unknown if `*` or `**` may hold it."""
         found = self.operands.get(name)
         return found or Operand(Unknown() if self.arguments.open else NONE, self.span)
 
@@ -123,7 +124,7 @@ class Invocation:
         self.machine.store(self.instance.attributes, name, value)
 
     def replace_content(self, content: Value) -> None:
-        """In a method of a list, set or dictionary."""
+        """Replaces the content of the list, set or dictionary whose method this is."""
         if type(self.receiver) is Mutable:
             set_content(self.machine, self.receiver, content)
 

@@ -58,7 +58,8 @@ from torchsleuth.source.values.modules import ITEMS
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-# An unknown that one of these is called on is a tensor. The second set is shared with modules.
+# Calling one of these methods on an unknown value shows that it is a tensor. Modules have the
+# _MOVING_METHODS too, so those do not show it.
 _TENSOR_METHODS = frozenset(
     [
         "size",
@@ -222,7 +223,7 @@ def call_method(machine: Machine, receiver: Operand, name: str, arguments: Argum
 
 
 def _has_fallback(owner: Instance) -> bool:
-    """Whether `__getattr__` decides, since no library's class could have the method."""
+    """Whether missing methods go to `__getattr__`, as no library base could have them."""
     is_own = owner.cls is not None and not owner.cls.opaque and not owner.kinds
     return is_own and has_method(owner, "__getattr__")
 
@@ -230,7 +231,7 @@ def _has_fallback(owner: Instance) -> bool:
 def _call_container_method(
     machine: Machine, owner: Instance, name: str, arguments: Arguments
 ) -> Value | None:
-    """`ModuleList`, `ModuleDict` and their like have the methods of what they hold."""
+    """Calls a list or dict method on the items of a `ModuleList`, `ModuleDict` or similar."""
     items = owner.attributes.get(ITEMS)
     if not isinstance(items, Sequence | Mapping) or f"{type_name(items)}.{name}" not in BUILTINS:
         return None
@@ -255,7 +256,7 @@ def _call_by_name(machine: Machine, name: str, arguments: Arguments) -> Value:
 def _call_through_class(
     machine: Machine, owner: str, name: str, arguments: Arguments
 ) -> Value | None:
-    """`Module.__init__(self)`, or a class method such as `AutoModel.from_pretrained(...)`."""
+    """Handles `Module.__init__(self)` and class methods like `AutoModel.from_pretrained`."""
     model = library_method(kinds_of(owner), name)
     first = arguments.positional[0] if arguments.positional else None
     if first and type(first.value) is Instance and owner in first.value.kinds:
@@ -299,7 +300,8 @@ def _call_instance(machine: Machine, callee: Instance, arguments: Arguments) -> 
     if has_method(callee, "__call__"):
         return call_method(machine, receiver, "__call__", arguments)
     if cls is not None and (cls.opaque or cls.libraries) and has_method(callee, "forward"):
-        # Its base from another library is most likely a module, which has moved with its owner.
+        # Its base class from another library is probably a module, so it will have been moved along
+        # with its owner.
         module_tree.forget_placement(machine, callee)
         return call_method(machine, receiver, "forward", arguments)
     return unmodelled.call_unknown(machine, receiver, "", arguments)

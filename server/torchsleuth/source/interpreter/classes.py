@@ -11,7 +11,7 @@ CONSTRUCTOR = "<constructor>"  # Stands for the `__new__` of a named tuple.
 
 
 def find_member(cls: Class, name: str, after: Class | None = None) -> Value | None:
-    """Looks through the project's classes in resolution order, starting behind `after`."""
+    """Searches the project's classes in method resolution order, starting after `after`."""
     order = cls.order
     if after is not None:
         order = order[order.index(after) + 1 :] if after in order else after.order[1:]
@@ -37,6 +37,6 @@ def has_method(instance: Instance, name: str) -> bool:
 
 
 def linearize(bases: list[Class]) -> list[Class]:
-    """Python's order for the usual hierarchies: depth first, a shared base as late as can be."""
+    """Approximates Python's method resolution order: depth first, with shared bases last."""
     merged = [ancestor for base in bases for ancestor in base.order]
     return list(reversed(dict.fromkeys(reversed(merged))))

@@ -33,7 +33,8 @@ from torchsleuth.source.values.containers import MAX_ENTRIES, MAX_ITEMS
 from torchsleuth.source.values.record import replace
 
 _MAX_RANGE_ITEMS = 16
-_IN_HASH_ORDER = range(8)  # The smallest table of a set has a slot for each.
+# A set iterates over these in order: each has its own slot in the smallest table.
+_IN_HASH_ORDER = range(8)
 
 
 def unknown_sequence(kind: str = "list") -> Sequence:
@@ -62,7 +63,7 @@ def content_of(value: Value) -> Value:
 
 
 def any_element(sequence: Sequence) -> Value:
-    """One value for all the elements."""
+    """Returns one value that stands for any of the elements."""
     if sequence.kind == "range" and sequence.items and type(first := sequence.items[0]) is Number:
         later = sequence.elements[-1]
         if type(later) is Number:
@@ -86,13 +87,13 @@ def some_of(sequence: Sequence) -> Sequence:
 
 
 def unmarked(sequence: Sequence) -> Value:
-    """Any element, once some unknown ones have been taken out."""
+    """Returns any element, without assuming that the ends of a range are still present."""
     element = any_element(sequence)
     return Number.unknown("", *element.bounds, element.kind) if type(element) is Number else element
 
 
 def some_index(length: Number, origins: Origins) -> Number:
-    """A position in a sequence, where the first and the last are expected to come up."""
+    """Returns an index into a sequence. The first and the last are both expected to occur."""
     if length.high <= 0:
         return Number.unknown(low=0)
     return Number.varying(ZERO, length - ONE, origins=origins)
@@ -139,14 +140,14 @@ def _is_ordered(keys: list[object]) -> bool:
 
 
 def as_iterated(sequence: Sequence) -> Sequence:
-    """A set has no order to rely on, unless it holds only small numbers such as dimensions."""
+    """Forgets the order of a set, unless it holds only small numbers such as dimensions."""
     if sequence.kind != "set" or _is_ordered([key_of(item) for item in sequence.elements]):
         return sequence
     return summarized(sequence)
 
 
 def combined_sets(name: str, first: Sequence, second: Sequence) -> Sequence | None:
-    """`|`, `&` or `-`."""
+    """Computes `|`, `&` or `-` of two sets."""
     if name == "or":
         return distinct(concatenate(first, second))
     keys, others = ([key_of(item) for item in side.items] for side in (first, second))
@@ -228,7 +229,7 @@ def mapping_length(mapping: Mapping) -> Number:
 
 
 def mapping_view(mapping: Mapping, part: str) -> Sequence:
-    """Its `keys`, `values` or `items`."""
+    """Returns the mapping's `keys`, `values` or `items`, as `part` says."""
     pairs = [(value_of(key), value) for key, value in mapping.entries.items()]
     if mapping.rest is not None:
         pairs.append((mapping.rest_key or Unknown(), mapping.rest))
@@ -299,7 +300,7 @@ class MappingBuilder:
 
 
 def range_of(start: Number, stop: Number, step: Number) -> Sequence:
-    """A short range has all its items; a long one its first, and one symbol for the others."""
+    """Builds a `range`. A long one has its first item, and one symbol for all the others."""
     stride = step.integer
     if (stride is None and step.high <= 0) or stride == 0:
         return Sequence.repeating(Number.unknown(), kind="range")
@@ -320,7 +321,7 @@ def range_of(start: Number, stop: Number, step: Number) -> Sequence:
 
 
 def with_next_item(sequence: Sequence) -> Sequence:
-    """A range of known length with one more of its items known. Any other sequence is left."""
+    """Makes one more item of a known-length range explicit. Other sequences are unchanged."""
     count, rest, items = sequence.length.integer, sequence.rest, sequence.items
     if sequence.kind != "range" or count is None or count > MAX_ITEMS or type(rest) is not Number:
         return sequence
@@ -344,7 +345,10 @@ def spelled_out(sequence: Sequence) -> Sequence:
 
 
 def transposed(columns: Sequence, length: Number) -> Sequence:
-    """`columns` holds a tuple for each column, whose last item stands for all further rows."""
+    """Turns each tuple in `columns` into a column of `length` rows.
+
+    The last item of each tuple stands for all further rows.
+    """
 
     def column(values: Value) -> Value:
         known = values.items if type(values) is Sequence else (Unknown(),)

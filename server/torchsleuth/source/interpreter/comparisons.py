@@ -50,7 +50,7 @@ _ORDERS: dict[type, Callable[..., bool]] = {
     node: getattr(builtin_operators, word) for node, word in ELEMENTWISE.items()
 }
 NO_KEY = object()
-MEMBER_OF = "member of"  # The view that holds the enumeration of a member.
+MEMBER_OF = "member of"  # The key in `Unknown.views` for the enumeration of a member.
 _UNALIASED = ("builtins.", "torch.nn.")
 _TYPES = ("torch.Tensor", "numpy.ndarray", "builtins.NoneType", "torch.nn.utils.rnn.PackedSequence")
 _LAYOUTS = ("torch.strided", "torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc")
@@ -133,7 +133,7 @@ def key_of(value: Value, depth: int = 0) -> object:
 
 
 def entry_key(value: Value) -> object:
-    """As `key_of`, for a dictionary, which classes, members and parameters may key too."""
+    """Like `key_of`, but classes, enum members and parameters can be dictionary keys too."""
     if type(value) is Class or (type(value) is Unknown and MEMBER_OF in value.views):
         return value
     if type(value) is Tensor and value.role == "parameter" and value.rank is not None:
@@ -191,7 +191,10 @@ def _is(machine: Machine, left: Value, right: Value) -> bool | None:
 
 
 def _is_same_tensor(left: Tensor, right: Tensor) -> bool | None:
-    """A conversion may give back the very tensor, so only other sizes tell two apart."""
+    """Decides `left is right`.
+
+    A conversion may return the same tensor, so only different sizes prove that two differ.
+    """
     if left.identity == right.identity:
         return True
     pairs = zip(left.shape.dims[::-1], right.shape.dims[::-1], strict=False)
@@ -237,7 +240,7 @@ def _equal(machine: Machine, left: Value, right: Value) -> bool | None:
 
 
 def _has_known_sort(value: Value) -> bool:
-    """Whether it is sure to differ from any value that is held as another type."""
+    """Whether the value is sure to differ from any value of another `Value` class."""
     if type(value) is Instance:
         return value.is_module or not (value.kinds or value.cls)
     return isinstance(value, (*_PLAIN, Class, Function)) or (
