@@ -19,7 +19,7 @@ export async function ask(
   return SHOW[level](withoutLinks(message), ...choices);
 }
 
-/** Does not wait for an answer, which may never come. */
+/** Shows a message without waiting for an answer, which may never come. */
 export function tell(level: Level, message: string, buttons: Buttons = {}): void {
   void ask(level, message, Object.keys(buttons)).then((choice) => choice && buttons[choice]?.());
 }

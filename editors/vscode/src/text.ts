@@ -2,17 +2,17 @@
 
 const ZERO_WIDTH_SPACE = "\u200b";
 
-/** Notifications turn `[label](command:...)` into a link that runs the command. */
+/** Breaks up `[label](command:...)`, which a notification would turn into a command link. */
 export function withoutLinks(text: string): string {
   return text.replaceAll("](", `]${ZERO_WIDTH_SPACE}(`);
 }
 
-/** The status bar, quick picks and code lenses turn `$(name)` into an icon. */
+/** Breaks up `$(name)`, which the status bar, quick picks and code lenses draw as an icon. */
 export function withoutIcons(text: string): string {
   return text.replaceAll("$(", `$${ZERO_WIDTH_SPACE}(`);
 }
 
-/** In a narrow view, the interpreter's folders would push the script's name out of sight. */
+/** Drops the interpreter's folders, which would hide the script's name in a narrow view. */
 export function shortCommand(command: string): string {
   return command.replace(/^(?:\w:)?[\\/]\S*[\\/](?=python\S* )/, "");
 }

@@ -25,7 +25,7 @@ export function answerTo(
     const child = spawn(command, args, { cwd: options?.cwd, windowsHide: true });
     child.on("error", reject);
     child.stdin.on("error", reject).write(`${JSON.stringify(call)}\n`);
-    // Closing its input ends it, and all that it started.
+    // Closing the child's input ends it, and everything that it started.
     const cancellation = token.onCancellationRequested(() => child.stdin.end());
     readline.createInterface(child.stderr).on("line", (line) => log.warn(line));
     readline.createInterface(child.stdout).on("line", (line) => {

@@ -33,7 +33,7 @@ export function offerTools(
   interpreters: Interpreters,
   log: vscode.LogOutputChannel,
 ): vscode.Disposable[] {
-  // Before VS Code 1.95 there is no agent to offer them to.
+  // Before VS Code 1.95 there is no agent to offer the tools to.
   if (!("LanguageModelToolResult" in vscode)) {
     return [];
   }
@@ -73,7 +73,7 @@ export function offerTools(
   );
 }
 
-/** The user's trust covers the workspace, so a tool works nowhere else. */
+/** Returns the folder to work in, which must be in the workspace that the user has trusted. */
 function placeOf(input: Input): { folder: vscode.WorkspaceFolder; root: string } {
   if (!vscode.workspace.isTrusted) {
     throw new Error("torchsleuth's tools work only in a trusted workspace.");
@@ -90,7 +90,7 @@ function placeOf(input: Input): { folder: vscode.WorkspaceFolder; root: string }
   return { folder, root };
 }
 
-/** What the model wrote goes in code blocks, where it cannot become a link or an image. */
+/** Builds the confirmation. The model's text goes in code blocks, so it cannot become a link. */
 function confirmation(
   { name, defaultRun }: Tool,
   { command, patch }: Input,

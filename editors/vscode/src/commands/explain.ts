@@ -1,4 +1,4 @@
-/** Explain Traceback, from each place where a traceback can be. */
+/** The Explain Traceback commands, one for each place that a traceback can come from. */
 import * as vscode from "vscode";
 import { UserError } from "../messages";
 import type { Target } from "../protocol";
@@ -9,7 +9,7 @@ import { revealCause } from "../views/failures";
 export class Explainer {
   constructor(private readonly server: Server) {}
 
-  /** The selection if there is one, and otherwise whatever the user picks. */
+  /** Explains the selection if there is one, and otherwise a source that the user picks. */
   async traceback(): Promise<void> {
     const editor = vscode.window.activeTextEditor;
     if (editor && !editor.selection.isEmpty) {

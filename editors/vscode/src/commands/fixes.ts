@@ -59,7 +59,7 @@ export function announceVerdict({ message, run, replay, nextFailure }: Reply, as
   if (next) {
     buttons[worked ? "Show Next Failure" : "Show Failure"] = async () => {
       await open(next);
-      // Pressing a button closes the notification, and its first offer still stands.
+      // Pressing a button closes the notification, so show it again for its other button.
       announceVerdict({ status: "done", message, run, replay }, asked);
     };
   }

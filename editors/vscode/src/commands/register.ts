@@ -76,7 +76,7 @@ export function registerCommands(parts: Parts): vscode.Disposable {
   );
 }
 
-/** Views pass their row, the server passes plain data, and menus pass things that name no run. */
+/** Reads a command's argument: a view's row, the server's plain data, or a menu's unrelated URI. */
 function targetOf(clicked: unknown): Target {
   if (clicked instanceof Item) {
     return clicked.target;
@@ -84,7 +84,7 @@ function targetOf(clicked: unknown): Target {
   return clicked instanceof Object && !(clicked instanceof vscode.Uri) ? clicked : {};
 }
 
-/** Left to VS Code, an error's text would be shown with its links alive. */
+/** Runs a command and shows its errors itself, as VS Code would leave their links clickable. */
 async function reporting(log: vscode.LogOutputChannel, work: () => unknown): Promise<unknown> {
   try {
     return await work();

@@ -15,7 +15,7 @@ export function isInside(file: string, folder: string, platform: Platform): bool
   return relative.split(paths.sep)[0] !== ".." && !paths.isAbsolute(relative);
 }
 
-/** The places that a shell would try for these programs, but for those relative to its folder. */
+/** The paths that a shell would try for these programs, except relative ones. */
 export function onSearchPath(names: string[], searchPath: string, platform: Platform): string[] {
   const paths = pathsOf(platform);
   const fileName = (name: string) =>

@@ -21,7 +21,7 @@ export function watchDebugSessions(receiver: Receiver): vscode.Disposable {
   return vscode.Disposable.from(...registrations);
 }
 
-/** No extension can read the debugger's terminal, but debugpy will send a copy of the output. */
+/** Has debugpy send a copy of the output, as no extension can read the debugger's terminal. */
 function resolveDebugConfiguration(
   _folder: unknown,
   configuration: vscode.DebugConfiguration,

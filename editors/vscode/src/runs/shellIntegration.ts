@@ -4,7 +4,7 @@ import { openingSetting, running, tell } from "../messages";
 
 const SETTING = "terminal.integrated.shellIntegration.enabled";
 const TOLD = "toldOfShellIntegration";
-/** Shells with heavy start-up files take their time. */
+/** How long to wait for shell integration, which heavy start-up files can delay. */
 const GRACE_MILLISECONDS = 30_000;
 
 export function watchShellIntegration(state: vscode.Memento): vscode.Disposable {
@@ -29,7 +29,7 @@ export function watchShellIntegration(state: vscode.Memento): vscode.Disposable 
   });
 }
 
-/** Tasks, debuggers and other extensions name the terminals that they open. */
+/** Whether the user opened the terminal. Tasks, debuggers and extensions name theirs. */
 function isUsersShell({ creationOptions }: vscode.Terminal): boolean {
   return !("pty" in creationOptions) && !creationOptions.name;
 }

@@ -8,7 +8,7 @@ export interface Receiver {
 }
 
 const BATCH_MILLISECONDS = 50;
-/** How much may wait for a slow server. The first failure and the last are what matter. */
+/** How much output may wait for a slow server. Its start and its end matter most. */
 export const BACKLOG_CHARACTERS = 8_000_000;
 
 export class RunStream {

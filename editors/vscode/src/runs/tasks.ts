@@ -13,7 +13,7 @@ export class Tasks implements vscode.Disposable {
     this.processes.set(execution, processId);
   });
 
-  /** A task's output starts before its process is announced, to it or to its reused terminal. */
+  /** Finds a terminal's task by polling, as output starts before the process is announced. */
   async runningIn(terminal: vscode.Terminal): Promise<vscode.Task | undefined> {
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
       await sleep(PAUSE_MILLISECONDS);

@@ -37,7 +37,7 @@ const CAPABILITIES = {
   verdicts: true,
 };
 
-/** The server knows a data file only as it is saved, so its edit would hit other rows. */
+/** Refuses to edit an unsaved data file: the server's line numbers are those on disk. */
 const unlessUnsaved: NonNullable<WorkspaceMiddleware["handleApplyEdit"]> = (params, next) => {
   const unsaved = unsentFiles(params).find((document) => document.isDirty);
   if (unsaved) {
@@ -82,7 +82,7 @@ export class Client extends LanguageClient {
     }
   }
 
-  /** Only logs. The library's own notifications repeat ours, and would keep links alive. */
+  /** Only logs errors. The library's notifications repeat ours, and leave links clickable. */
   override error(message: string, data?: unknown): void {
     super.error(message, data, false);
   }

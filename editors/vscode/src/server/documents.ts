@@ -2,7 +2,7 @@
 import * as vscode from "vscode";
 import type { ShowDocumentParams, ShowDocumentResult } from "vscode-languageclient";
 
-/** Opens it among the code, so that it covers neither the walkthrough nor a report. */
+/** Opens a file in a column of code, so that it covers neither the walkthrough nor a report. */
 export async function showDocument({
   uri,
   selection,

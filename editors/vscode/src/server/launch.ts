@@ -10,7 +10,7 @@ import { isInside, meaningsOf, pythonsOnSearchPath } from "../platform/paths";
 import { settings, surroundingsOf, workspaceFolders } from "../settings";
 import type { Interpreters } from "./interpreters";
 
-/** Neither the environment's variables nor its `.pth` files get to run anything. */
+/** Python's flags that stop environment variables and `.pth` files from running any code. */
 const ISOLATED = ["-I", "-S"];
 const REQUIRE_NEW_PYTHON = "import sys; print(sys.version_info >= (3, 10))";
 const ANSWER_MILLISECONDS = 30_000;
@@ -20,7 +20,8 @@ export async function serverCommand(
   interpreters: Interpreters,
   subcommand: "serve" | "tool" = "serve",
 ): Promise<Executable> {
-  // From here, no version manager or search of the current folder can pick up a workspace's file.
+  // Run from the extension's folder, so that no version manager or path search finds a workspace's
+  // file.
   const options = { cwd: home };
   const installed = configured("server.path");
   if (installed !== undefined) {

@@ -35,7 +35,7 @@ const CERTAINTIES: Record<Finding["certainty"], string> = {
   unknown: "line not known yet",
 };
 
-/** Only a pass gets a tick. Every outcome that shows nothing gets a question mark. */
+/** The outcomes' icons. Only a pass gets a tick, and an inconclusive one a question mark. */
 const OUTCOMES: Partial<Record<string, Look>> = {
   passed: ["pass-filled", "testing.iconPassed"],
   completed: ["circle-large-outline"],
@@ -55,7 +55,7 @@ export function runItem(run: Run, isLatest: boolean): Item {
   const icon = isReplaying ? "loading~spin" : SOURCES[run.kind];
   const label = run.kind === "text" ? `From ${run.title}` : shortCommand(run.title);
   const item = new Item(label, icon, undefined, { runId: run.runId });
-  // A row that began with nothing under it would stay folded.
+  // Change the id once the row has children, or VS Code would keep it folded.
   item.id = run.causes.length || run.replay || run.rehearsal ? run.runId : `${run.runId}/empty`;
   const command = run.commandLine === run.title ? "" : (run.commandLine ?? "");
   item.tooltip = [run.title, command].filter(Boolean).join("\n");
@@ -76,7 +76,7 @@ export function runItem(run: Run, isLatest: boolean): Item {
     .holding([...verdict, ...answers, ...causes], isLatest ? "Expanded" : "Collapsed");
 }
 
-/** An answer vouches only for the code that was rehearsed. */
+/** An answer's row. It is marked as stale once the rehearsed code has been edited. */
 function answerItem({ title, status, text, details, failedBy }: Answer, run: Run): Item {
   const { runId, rehearsal } = run;
   const [icon, colour] = rehearsal?.stale ? EDITED : ANSWERS[status];

@@ -8,7 +8,10 @@ import { counted } from "../text";
 import { runItem } from "./failureItems";
 import { ItemTree, open } from "./item";
 
-/** Where the user may be looking elsewhere. A cell shows its own error, and the rest were asked for. */
+/**
+ * The kinds of run whose failures are announced, as the user may be looking elsewhere. A cell shows
+ * its own error, and the other kinds were asked for.
+ */
 const ANNOUNCED: Run["kind"][] = ["terminal", "task", "debug", "log"];
 
 export class Failures implements vscode.Disposable {
@@ -34,7 +37,7 @@ export class Failures implements vscode.Disposable {
   private update(runs: Run[]): void {
     const seen = new Set(this.runs.map((run) => run.runId));
     this.runs = runs;
-    // A long run may fail after later ones have, and is then the news though it is not first.
+    // Expand a newly failed run too, which is not first if it started before the others.
     const news = runs.find((run) => !seen.has(run.runId));
     this.tree.show(runs.map((run, index) => runItem(run, index === 0 || run === news)));
     void vscode.commands.executeCommand("setContext", "torchsleuth.hasRuns", runs.length > 0);
@@ -47,7 +50,7 @@ export class Failures implements vscode.Disposable {
   }
 }
 
-/** A typo in some script is marked, but is no reason to interrupt. */
+/** An unrecognised error, such as a typo in some script, is marked but not announced. */
 function isAboutTraining({ rule }: Finding): boolean {
   return rule !== "unrecognized-error";
 }
@@ -57,7 +60,7 @@ function announce(run: Run, { place, message }: Finding): void {
   if (run.canReplay && vscode.workspace.isTrusted) {
     buttons.Replay = running("torchsleuth.replay", { runId: run.runId });
   }
-  // VS Code would keep an error with buttons on screen until it was closed.
+  // Use a warning, as VS Code keeps an error with buttons on screen until it is closed.
   tell("warning", place === "" ? message : `${place}: ${message}`, buttons);
 }
 

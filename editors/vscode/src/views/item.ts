@@ -29,7 +29,7 @@ export class Item extends vscode.TreeItem {
     return this;
   }
 
-  /** The words that the menus in package.json look for. */
+  /** Sets the `contextValue` words that the menus in package.json look for. */
   offering(traits: Record<string, boolean>): this {
     this.contextValue = Object.keys(traits)
       .filter((trait) => traits[trait])

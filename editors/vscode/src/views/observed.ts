@@ -1,4 +1,4 @@
-/** Writes what a replay observed after the lines that ran. Inlay hints would cut it to 43 letters. */
+/** Shows observed values as decorations, as inlay hints would be cut to 43 characters. */
 import * as vscode from "vscode";
 import type { Observed } from "../protocol";
 import type { Server } from "../server/server";

@@ -61,7 +61,7 @@ export class ReportPanel implements vscode.Disposable {
     );
     panel.onDidDispose(() => {
       this.panel = undefined;
-      // A server that has stopped follows no report.
+      // This fails if the server has stopped, but then it follows no report anyway.
       this.server.execute("closeReport").catch(() => undefined);
     });
     return panel;
@@ -73,7 +73,7 @@ export class ReportPanel implements vscode.Disposable {
     const root = vscode.Uri.parse(this.report?.root ?? "").fsPath;
     try {
       const uri = await documentAt(vscode.Uri.file(path.resolve(root, place.path)), place.cell);
-      // A preview would take the place of the walkthrough, whose tab is one too.
+      // A preview tab would replace the walkthrough, whose tab is a preview too.
       const options = { selection, viewColumn, preview: false };
       await vscode.commands.executeCommand("vscode.open", uri, options);
     } catch (error) {
@@ -88,7 +88,7 @@ async function documentAt(file: vscode.Uri, cell: number): Promise<vscode.Uri> {
     : (await vscode.workspace.openNotebookDocument(file)).cellAt(cell - 1).document.uri;
 }
 
-/** A column that is already there, if possible, since a third one is too narrow to read. */
+/** Chooses another column, an existing one if possible, as a third is too narrow to read. */
 function columnBeside(column: vscode.ViewColumn | undefined): vscode.ViewColumn {
   const { all, activeTabGroup } = vscode.window.tabGroups;
   const others = all.filter((group) => group.viewColumn !== column);
