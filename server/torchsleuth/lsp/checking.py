@@ -79,9 +79,7 @@ class Checker:
         await _comes(self._settled, patience)
 
     async def tensors(self, path: str, patience: float) -> tuple[Sighting, ...]:
-        """Returns a file's tensors, or none if the worker outlasts `patience` or the text
-        changes.
-        """
+        """Returns a file's tensors, or none if `patience` runs out or the text changes."""
         if self._task.done():
             return ()
         snapshot = self._workspace.snapshot(self._folder)

@@ -56,9 +56,7 @@ class Targets:
 
     @property
     def base(self) -> Path:
-        """The base of paths in machine output: the working folder, or the root if files lie
-        outside.
-        """
+        """Where paths for other programs start: the working folder, if it holds the files."""
         here = Path.cwd().resolve()
         return here if all(path.is_relative_to(here) for path in self.asked) else self.project.root
 

@@ -89,9 +89,7 @@ class Suspicion:
 
     @property
     def is_about_amounts(self) -> bool:
-        """Whether the error is about an amount, which other cuts would change if a cut caused
-        it.
-        """
+        """Whether the error is about an amount. If a cut caused it, other cuts change it."""
         if self._failure.is_non_finite_loss:
             return False
         has_number = re.search(r"\d", self._incident.message.rpartition("/torch/")[2])

@@ -30,9 +30,7 @@ class RehearsalTrialRunner(TrialRunner):
         return attempt
 
     def _without_shortening(self, attempt: Attempt, old: FailureRecord) -> Attempt:
-        """Drops a later failure that the shortening explains, so it does not count against an
-        edit.
-        """
+        """Drops a later failure that the shortening explains, as it is not the edit's fault."""
         cause = attempt.run.cause
         if cause is None or cause.step < old.step or attempt.signalled("raised"):
             return attempt

@@ -29,9 +29,7 @@ class Commit:
         return self._repository.content(blob)
 
     def lacks(self, path: str) -> bool:
-        """Whether the file surely did not exist. False if git ignores it or it is in a
-        submodule.
-        """
+        """Whether the file surely did not exist. False if it is ignored or in a submodule."""
         folders = PurePosixPath(path).parents[:-1]
         is_elsewhere = any(
             str(folder) in self._tree or os.path.lexists(self._root / folder / ".git")

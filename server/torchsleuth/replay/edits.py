@@ -199,9 +199,7 @@ class Edits:
         return Watched(before.path, line, _branch(old[0], new[0]) if old and new else None)
 
     def removes_check(self, incident: Incident) -> bool:
-        """Whether the program's own `assert` or `raise` failed, and the edit removes such a
-        check.
-        """
+        """Whether the failure was the program's `assert` or `raise`, and the edit removes one."""
         frame = site_of(incident)
         if frame is None or frame.path not in self.before:
             return False

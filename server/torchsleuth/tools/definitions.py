@@ -40,9 +40,7 @@ class Tool:
         return {"type": "object", "properties": self.parameters, "additionalProperties": False}
 
     def checked(self, arguments: Mapping[str, object]) -> dict[str, Any]:
-        """Validates arguments, dropping the null and empty ones that models send for "not
-        given".
-        """
+        """Validates arguments, dropping null and empty ones, which models send for "absent"."""
         given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
         for name, value in given.items():
             if name not in self.parameters:

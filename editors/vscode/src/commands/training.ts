@@ -37,7 +37,7 @@ interface Draft {
 
 /** Asks for the training command. What it suggests was typed by the user, or is the open file. */
 export class CommandPrompt {
-  /** By folder. It is offered for correction the next time. */
+  /** Each folder's refused command, which is offered for correction the next time. */
   private readonly drafts = new Map<string, Draft>();
 
   constructor(private readonly state: vscode.Memento) {}
@@ -81,7 +81,7 @@ export class CommandPrompt {
     return pickOrType(title, lines, draft ?? { line: current ?? "" });
   }
 
-  /** Only a command that worked is kept across restarts. */
+  /** Notes how a command fared. Only one that worked is kept across restarts. */
   async note(
     folder: vscode.WorkspaceFolder | undefined,
     line: string,

@@ -12,7 +12,7 @@ import type { RunStart } from "../protocol";
 import { type Receiver, RunStream } from "./stream";
 import { argvOf, Tasks } from "./tasks";
 
-/** The end of a stream and the event with its exit code come in either order. */
+/** How long to wait between a stream's end and its exit code, which come in either order. */
 const STRAGGLER_MILLISECONDS = 2000;
 
 interface Watched {
@@ -84,7 +84,9 @@ async function describe(
   };
 }
 
-/** A command that is sent to a new terminal starts before the shell has reported its folder. */
+/**
+ * The folder that a terminal was opened in, for a command that starts before the shell reports one.
+ */
 function startingFolderOf({ creationOptions }: vscode.Terminal): string | undefined {
   const cwd = "cwd" in creationOptions ? creationOptions.cwd : undefined;
   return typeof cwd === "string" ? cwd : cwd?.fsPath;

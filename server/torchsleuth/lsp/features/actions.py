@@ -103,7 +103,8 @@ def _applying(session: Session, mark: Mark, fix: Fix) -> types.CodeAction | None
     title = _title(fix, mark)
     files = (mark.folder.root / each.location.path for each in fix.edits)
     if session.client.adds("saveFiles") and not all(map(session.workspace.documents.at, files)):
-        # The client may hold unsaved changes to such a file, and can then refuse the request.
+        # The client may hold unsaved changes to a file that the server has not been sent. A command
+        # lets it refuse the edit.
         apply = offer(fix.title, "applyFix", mark, **_naming(fix, mark))
         return types.CodeAction(title, QUICK_FIX, command=apply)
     finish = offer(fix.title, "finishFix", mark, files=edited_files(session, mark, fix))
@@ -118,7 +119,7 @@ def _title(fix: Fix, mark: Mark) -> str:
 
 
 def _suppression(session: Session, mark: Mark) -> Fix | None:
-    """A comment silences the source check and what was measured, but never a crash."""
+    """Returns the fix that adds an ignore comment. A crash alone cannot be silenced."""
     from torchsleuth.engine.suppression import UNUSED_SUPPRESSION, suppression_fix
 
     is_sourced = not (mark.cause and mark.finding.incident) or mark.cause.source_backed
@@ -128,7 +129,7 @@ def _suppression(session: Session, mark: Mark) -> Fix | None:
 
 
 def _fix_all(session: Session, folder: Folder, start: Location) -> Iterator[types.CodeAction]:
-    """Saving one file must not change another, so fixes that reach further are left out."""
+    """Offers the safe fixes that stay in this file, as saving it must not change another."""
     from torchsleuth.engine.fixing import choose_fixes
 
     here = [

@@ -78,7 +78,7 @@ class RunFollower:
         return Run(f"{kind}-{uuid.uuid4().hex[:12]}", kind, title, folder)
 
     def folder_at(self, cwd: Path | None) -> Folder:
-        """Where a run belongs until its traceback says better."""
+        """Returns the folder that a run belongs to, until its traceback points to another."""
         workspace = self._workspace
         found = cwd and workspace.through_links(cwd)
         known = [folder for folder in workspace if folder.root == cwd]
@@ -86,7 +86,7 @@ class RunFollower:
         return found or next(iter(fallback), None) or workspace.loose(cwd or UNSAVED_ROOT)
 
     def opened(self, document: Document) -> None:
-        """A file that was not open until now is most likely still as a run loaded it."""
+        """Notes a newly opened file's text for the runs, which most likely loaded it as it is."""
         folder = self._workspace.owner(document)
         runs = [run for run in self._session.runs if run.folder is folder]
         saved = self._workspace.saved_texts(folder) if folder and runs else {}
@@ -119,10 +119,11 @@ class RunFollower:
             self._settle_folder(run)
         folder = run.folder
         if run.cell and not run.replay:
-            # A client may tell of the cell's count after it has told of its run.
+            # A client may report the cell's execution count only after it has reported the run.
             self.place_in_notebook(run, str(run.identity))
         buffers: dict[str, Content] = {**self._workspace.notebooks(folder), **run.started_with}
-        folder.listing += not run.causes  # Its script may be new, and no watcher may have said so.
+        # List the files again: the run's script may be new, with no watcher event yet.
+        folder.listing += not run.causes
         snapshot = session.snapshot_of(folder, buffers)
         job = ExplainIncidents(snapshot, _with_command(run), run.cell, frozenset(run.paths))
         try:
@@ -137,7 +138,7 @@ class RunFollower:
             session.refresh()
 
     def _settle_folder(self, run: Run) -> None:
-        """Among several folders, the one that holds most of the traceback's files."""
+        """Moves the run to the folder that holds most of its traceback's files."""
         folders = [run.folder, *(each for each in self._workspace if each is not run.folder)]
         if len(folders) == 1:
             return
@@ -164,7 +165,7 @@ class RunFollower:
 
 
 def _prune_recordings(folder: Folder) -> None:
-    """A terminal that records its runs has nothing else to keep their number bounded."""
+    """Prunes old recordings, which nothing else does for a terminal that records its runs."""
     if (folder.root / ".torchsleuth").is_dir():
         from torchsleuth.replay.recordings import Store
 
@@ -172,7 +173,7 @@ def _prune_recordings(folder: Folder) -> None:
 
 
 def _was_saved_since(moment: float, folder: Folder, cause: Cause) -> bool:
-    """An old log's failure may have been fixed long ago."""
+    """Whether a cause's files were saved after the log, so it may have been fixed since."""
     with suppress(OSError):
         return any((folder.root / path).stat().st_mtime > moment for path in cause.basis)
     return False
@@ -186,7 +187,7 @@ def _holds(folder: Folder, name: str) -> bool:
 
 
 def _concerns_project(analysis: Analysis) -> bool:
-    """Any tool may print a traceback in a terminal."""
+    """Whether the failure is the project's, as any tool may print a traceback in a terminal."""
     return any(
         finding.rule != "unrecognized-error"
         or (finding.location and finding.location.path in analysis.contents)
@@ -195,7 +196,7 @@ def _concerns_project(analysis: Analysis) -> bool:
 
 
 def _with_command(run: Run) -> tuple[Incident, ...]:
-    """The terminal knows it better than the log does."""
+    """Gives the incidents the terminal's command, which is more reliable than the log's."""
     with suppress(ValueError):
         if words := run.argv or tuple(shlex.split(run.command_line or "")):
             return tuple(replace(incident, command=words) for incident in run.incidents)

@@ -172,9 +172,7 @@ class Run:
     def take_replay(
         self, result: ReplayResult, analysis: Analysis, saved: Mapping[str, Content]
     ) -> None:
-        """Takes a replay's result. The causes stay if it ended early or did not meet the
-        failure.
-        """
+        """Takes a replay's result. The causes stay if it ended early or missed the failure."""
         self.replay, self.replay_basis, self.replayed_at = result, analysis.contents, time.time()
         self.has_failed |= bool(self.causes or analysis.findings) or result.outcome == "passed"
         is_telling = bool(result.failures) or result.outcome == "hidden" or not self.causes

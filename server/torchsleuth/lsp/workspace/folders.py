@@ -81,9 +81,7 @@ class Workspace:
         return max(around, key=lambda folder: len(folder.root.parts), default=None)
 
     def through_links(self, file: Path) -> Folder | None:
-        """Like `containing`, but follows links, as a shell or log may spell the root
-        differently.
-        """
+        """Like `containing`, but follows links, through which a shell may reach the root."""
         real = Path(os.path.realpath(file))
         linked = (f for f in self.projects if real.is_relative_to(os.path.realpath(f.root)))
         return self.containing(file) or next(linked, None)

@@ -94,9 +94,7 @@ class BadSamples:
 
     @property
     def has_foreign_rows(self) -> bool:
-        """Whether more rows have the value than stray samples explain, as if it marks a test
-        set.
-        """
+        """Whether too many rows have the value to be strays, as when it marks a test set."""
         expected = self.bad * max(1, (self.total or 0) / max(1, self.scanned))
         return self.candidates + self.other_row_count > 2 * expected + 1
 
