@@ -1,4 +1,4 @@
-"""Comprehensions and generator expressions, which are run at once."""
+"""Comprehensions and generator expressions. Both are evaluated eagerly."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MAX_UNROLLED_ITEMS = 128
 def flat_map(
     machine: Machine, source: Sequence, span: Span, produce: Callable[[Value], Sequence]
 ) -> Sequence:
-    """All that `produce` gives for the elements of `source`, in order."""
+    """Concatenates what `produce` returns for each element of `source`, in order."""
     parts: list[Sequence] = []
 
     def body(element: Value) -> bool:
@@ -49,7 +49,7 @@ def flat_map(
     mark = len(machine.trail)
     loop.step(one_of(element))
     if loop.meets_layers and (spelled := collections.spelled_out(source)) is not source:
-        # One layer cannot stand for many, so each is built after all.
+        # One layer cannot stand for many, so start again and build each of them.
         machine.undo(mark)
         return flat_map(machine, spelled, span, produce)
     if loop.trains and not done:

@@ -49,10 +49,12 @@ _ALWAYS_TRUE = (Function, Class, Bound, Module, Device, DType)
 
 @dataclass(slots=True)
 class Condition:
-    """`assume(outcome)` narrows the state to that outcome. `origins` are assumptions it rests on.
+    """The result of evaluating a test.
 
-    `sides` are the two operands, if the test is one comparison. `hides_shapes` says that it
-    may rule out, unseen, the shapes that an arm would fail on.
+    `assume(outcome)` narrows the state to that outcome. `origins` are the assumptions that the
+    verdict rests on. `sides` are the two operands, if the test is one comparison. `hides_shapes`
+    means that the test may rule out the shapes that an arm would fail on, in a way that the
+    interpreter cannot follow.
     """
 
     verdict: bool | None
@@ -180,12 +182,12 @@ def _test_comparison(
 
 
 def _is_lost_size(value: Value) -> bool:
-    """Other tensors, whose shapes are still known, may share the dimension."""
+    """Whether the value is an unknown dimension, which tensors of known shape may share."""
     return type(value) is Number and any(symbol.is_dimension for symbol in value.symbols.values())
 
 
 def _test_all(machine: Machine, nodes: list[ast.expr], *, stop_on: bool) -> Condition:
-    """Later parts are tested on the assumption that earlier ones did not settle it."""
+    """Tests an `and` or `or`. Each part assumes that the earlier ones did not settle it."""
     first = test(machine, nodes[0])
     if first.verdict is stop_on or len(nodes) == 1:
         return first
@@ -237,7 +239,7 @@ def boolean(verdict: bool | None, origins: Origins = ()) -> Number:
 
 
 def with_origins(value: Value, origins: Origins) -> Value:
-    """A plain value, marked as resting on `origins`."""
+    """Adds `origins` to a plain value. Any other value is returned unchanged."""
     if not origins:
         return value
     merged = merge_origins(value.origins, origins)

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 _BINDINGS = {"staticmethod": "staticmethod", "classmethod": "classmethod", "property": "property"}
 _BINDINGS |= dict.fromkeys(("cached_property", "abstractproperty", "lazy_property"), "property")
-# A decorator may register what it decorates, so it is run at once, except in a crowded module.
+# A decorator may register what it decorates, so it runs at the definition, unless the module has
+# already bound this many names.
 _MAX_EAGER_NAMES = 40
 _RECORD_DECORATORS = ("dataclass", "define", "frozen")
 _PLAIN_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
@@ -43,7 +44,7 @@ def evaluate_lambda(machine: Machine, node: ast.Lambda) -> Value:
 def plain_function(
     machine: Machine, node: FunctionNode, scope: Frame, owner: Class | None = None
 ) -> Function:
-    """The function with those of its decorators that need no running."""
+    """Builds the function, applying only decorators like `property` that need not be run."""
     function = Function(node, scope.file.span(node), scope, owner=owner)
     for decorator in getattr(node, "decorator_list", ()):
         function.binding = _BINDINGS.get(_last_word(decorator), function.binding)
@@ -54,14 +55,14 @@ def plain_function(
 
 
 def decorated(machine: Machine, function: Function, *, follow: bool = True) -> Value:
-    """A decorator is taken to change nothing, unless it is known to or can be followed."""
+    """Applies the decorators. One that is neither modelled nor followed changes nothing."""
     result: Value = function
     outer, machine.frame = machine.frame, function.scope
     for node in reversed(getattr(function.node, "decorator_list", ())):
         word = _last_word(node)
         if word in _BINDINGS or word == "setter":
             continue
-        if word.startswith("singledispatch"):  # What is registered later decides what runs.
+        if word.startswith("singledispatch"):  # Later registrations decide which function runs.
             result = Unknown(word)
         elif follow or any(part in word for part in ("grad", "inference", "autocast")):
             result = _apply(machine, node, result)

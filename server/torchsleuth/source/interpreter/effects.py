@@ -36,7 +36,7 @@ def assigned_attributes(function: Function) -> frozenset[str]:
 
 
 def attributes_at_stake(method: Function, receiver: Instance) -> frozenset[str]:
-    """Those of the method, and of the object's other methods that it may lead to."""
+    """The attributes that the method may change, directly or through other own methods."""
     classes = receiver.cls.order if receiver.cls else ()
     reached, called = [method], set[str]()
     for function in reached:

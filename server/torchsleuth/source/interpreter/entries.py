@@ -1,4 +1,4 @@
-"""The two ways into a file: as a script, and at each function that nothing else reaches."""
+"""The entry points of a file: the script, and each function that nothing else reaches."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _traced(
 
 
 def definitions_in(block: list[ast.stmt]) -> Iterator[Definition]:
-    """Those of one scope, under whatever branches."""
+    """Yields the definitions of one scope, including those inside branches and loops."""
     for statement in block:
         if isinstance(statement, DEFINITIONS):
             yield statement
@@ -100,7 +100,7 @@ class _Standalone:
                 self._function(node, frame, None, None)
 
     def _callers_first(self, nodes: list[Definition]) -> list[Definition]:
-        """Those that the file never mentions again come first, then from the bottom up."""
+        """Sorts `forward` and uncalled definitions first, and each group from the bottom up."""
         text = self._module.outline.syntax.text
         return sorted(
             nodes,
@@ -214,6 +214,6 @@ def _age(machine: Machine, cls: Class, instance: Instance) -> None:
 
 
 def _is_placeholder(value: Value) -> bool:
-    """None, 0 and flags are what a subclass or an owner would set."""
+    """Whether the value is None, 0, -1 or a flag, which a subclass or owner may replace."""
     is_flag = type(value) is Number and (value.kind == "bool" or value.constant in (0, -1))
     return is_flag or type(value) is Constant

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _NAMES = "enumeration names"
-# With one of these, a member's value is not the one that is written.
+# If the class defines one of these, a member's value may differ from the one written.
 _HOOKS = ("__new__", "_generate_next_value_")
 
 
@@ -33,7 +33,7 @@ def is_enumeration(cls: Class) -> bool:
 
 
 def make_members(machine: Machine, cls: Class, node: ast.ClassDef) -> None:
-    """Turns what the body assigned into members. A second name for a value is no further one."""
+    """Turns the assignments in the class body into members. An alias adds no member."""
     has_hook = any(name in owner.attributes for owner in cls.order for name in _HOOKS)
     is_listed = not cls.opaque and not any(base.endswith("Flag") for base in cls.libraries)
     is_listed &= all(map(_is_plain, node.body))
@@ -54,7 +54,7 @@ def make_members(machine: Machine, cls: Class, node: ast.ClassDef) -> None:
 
 
 def members(cls: Class) -> Sequence:
-    """One with no members may be a base of others, for whose members it stands."""
+    """The members of an enumeration. An empty one may be a base class, so gives unknowns."""
     if not cls.members:
         return Sequence.repeating(Unknown(), kind="list")
     known = [Unknown() for _ in cls.members] if _has_methods(cls) else cls.members
@@ -72,7 +72,10 @@ def member_for(cls: Class, values: list[Value]) -> Value:
 
 
 def _has_methods(cls: Class) -> bool:
-    """A member's methods are not followed, so code that branches on one cannot be either."""
+    """Whether the enumeration has methods.
+
+    The methods of a member are not followed, so neither is code that branches on such a member.
+    """
     kinds = (type(value) for owner in cls.order for value in owner.attributes.values())
     return any(kind in (Function, Deferred) for kind in kinds)
 
@@ -82,7 +85,7 @@ def name_of(machine: Machine, member: Value) -> Value:
 
 
 def _member(machine: Machine, cls: Class, name: str, value: Value) -> Value:
-    """A member that is also a number or a string is held as that."""
+    """Builds a member. One that is also a number or a string is held as that value."""
     if any(base.endswith(("IntEnum", "StrEnum", ".str")) for base in cls.libraries):
         machine.memory[_NAMES][value] = Text(name)
         return value
@@ -104,7 +107,10 @@ def _assignments(cls: Class, node: ast.ClassDef) -> Iterator[tuple[str, ast.expr
 
 
 def _is_plain(statement: ast.stmt) -> bool:
-    """Whether it is sure to add one member or none. A call may be to `nonmember` or `property`."""
+    """Whether a statement's effect on the members is certain.
+
+    An assigned call is uncertain, as it may be `nonmember(...)` or `property(...)`.
+    """
     match statement:
         case (
             ast.Assign(targets=[ast.Name(id=name)], value=value)
@@ -121,7 +127,10 @@ def _is_automatic(value: ast.expr) -> bool:
 
 
 def _next_number(cls: Class, earlier: list[object], call: ast.expr) -> Value:
-    """Pythons differ on whether `auto()` counts on from the last number or from the highest."""
+    """The value of `auto()`, if it is certain.
+
+    Python versions differ on whether it counts on from the last number or from the highest.
+    """
     numbers = [number for number in earlier if type(number) is int]
     counts = set(cls.libraries) <= {"enum.Enum", "enum.IntEnum", "builtins.int"}
     if cls.opaque or not counts or numbers != earlier or numbers != sorted(numbers):

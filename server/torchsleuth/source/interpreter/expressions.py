@@ -48,7 +48,10 @@ def literal_origins(machine: Machine, node: ast.AST) -> Origins:
 
 
 def concatenate_text(machine: Machine, parts: list[Value]) -> Text:
-    """The same unknown parts give the same object, so that a path built twice is known as one."""
+    """Joins strings.
+
+    The same unknown parts give the same object, so that a path that is built twice is recognised.
+    """
     keys = [key_of(part) if type(part) in (Text, Number) else NO_KEY for part in parts]
     if NO_KEY not in keys:
         text, origins = "".join(map(str, keys)), parts[0].origins if parts else ()
@@ -61,7 +64,7 @@ def concatenate_text(machine: Machine, parts: list[Value]) -> Text:
 
 
 def formatted(value: Value, specification: str | None) -> Value:
-    """What `format` makes of it. Only whole numbers matter, as they go into the names of layers."""
+    """Models `format`, only for integers, because those go into the names of layers."""
     if specification == "":
         return value
     if (
@@ -74,7 +77,7 @@ def formatted(value: Value, specification: str | None) -> Value:
 
 
 def as_path(text: Text, is_path: bool = True) -> Text:
-    """An unknown text stays the object that it is, by which it is known again."""
+    """Marks a text as a path. An unknown text is unchanged, as its identity must be kept."""
     is_kept = text.value is None or text.is_path == is_path
     return text if is_kept else Text(text.value, text.origins, is_path)
 
@@ -118,7 +121,8 @@ def _literal(machine: Machine, node: ast.Constant) -> Value:
     if isinstance(value, float) or (isinstance(value, int) and value < MAX_MAGNITUDE):
         return Number(value, literal_origins(machine, node))
     if isinstance(value, complex):
-        return Tensor(SCALAR, grad=NO_GRAD, presumed=True)  # In arithmetic, it acts as one.
+        # A complex number acts as a scalar tensor in arithmetic.
+        return Tensor(SCALAR, grad=NO_GRAD, presumed=True)
     return Constant(value) if value is Ellipsis else Unknown()
 
 
@@ -126,7 +130,8 @@ def _display(machine: Machine, node: ast.Tuple | ast.List | ast.Set) -> Value:
     kind, origins = _KINDS[type(node)], literal_origins(machine, node)
     result = None
     plain: list[Value] = []
-    machine.budget.spent += min(len(node.elts), MAX_ENTRIES) // 32  # A long one is no single step.
+    # A long literal costs extra steps.
+    machine.budget.spent += min(len(node.elts), MAX_ENTRIES) // 32
     for element in node.elts[:MAX_ENTRIES]:
         if type(element) is ast.Starred:
             spread = machine.iterate(machine.operand(element.value))
@@ -179,7 +184,10 @@ def _slice(machine: Machine, node: ast.Slice) -> Value:
 
 
 def _bound(machine: Machine, node: ast.expr) -> Value:
-    """A scalar tensor reads as a number, so that `data[i : i + size]` has a known length."""
+    """Evaluates a slice bound.
+
+    A scalar tensor is read as a number, so that `data[i : i + size]` has a known length.
+    """
     if type(node) is ast.BinOp and type(node.op) in (ast.Add, ast.Sub):
         left, right = (
             Operand(_bound(machine, n), machine.span(n)) for n in (node.left, node.right)

@@ -42,7 +42,7 @@ class CaughtError(Exception):
 
 
 def throw(machine: Machine, exception: str) -> None:
-    """Leaves for the innermost `try`, if nothing on the way from there was undecided."""
+    """Jumps to the innermost `try`'s handler, unless an undecided branch lies in between."""
     scope = next((s for s in reversed(machine.context.scopes) if s.kind not in _DECIDED), None)
     if scope is None or scope.kind != "try" or not machine.is_script:
         return
@@ -51,7 +51,8 @@ def throw(machine: Machine, exception: str) -> None:
         if exception in caught or _BASES.get(exception) in caught:
             raise CaughtError(handler)
         if handler.type is None or caught & {"Exception", "BaseException"}:
-            # Around more than one attempt, it hides a fault, and the rest is worth reading.
+            # A catch-all around several statements may hide a fault. Do not jump to it, so that the
+            # remaining statements are still analysed.
             if len(getattr(scope.span.node, "body", ())) == 1 or exception == MISSING_PACKAGE:
                 raise CaughtError(handler)
             return
@@ -60,7 +61,7 @@ def throw(machine: Machine, exception: str) -> None:
 def fail(
     machine: Machine, exception: str, kind: str, span: Span, message: str, **operands: Operand
 ) -> None:
-    """Python is sure to raise `exception` here."""
+    """Handles an `exception` that Python is sure to raise: it is caught or else reported."""
     throw(machine, exception)
     if _is_exposed(machine):
         report(machine, kind, machine.record("python.error", span, operands), message)
@@ -76,7 +77,7 @@ def misuse(machine: Machine, operand: Operand, span: Span, use: str, attribute: 
             return
     elif not is_none(value) or hasattr(None, attribute):
         return
-    # A flag without a default is one that the user is expected to give.
+    # Skip assumed values: the user is expected to give a flag that has no default.
     if not any(origin.is_assumed for origin in value.origins):
         exception = "AttributeError" if attribute else "TypeError"
         fail(machine, exception, WRONG_SORT, span, f"{describe(value)} {use}", value=operand)
@@ -89,7 +90,7 @@ def gives_up(statement: ast.stmt) -> bool:
 
 
 def _is_exposed(machine: Machine) -> bool:
-    """Only in a script, where nothing would catch it and the way there is decided."""
+    """Whether a failure here is reported: in a script, outside any `try` or open branch."""
     return machine.is_script and not machine.context.within("try", "except", "choice", "branch")
 
 
@@ -109,7 +110,7 @@ def report(
 
 
 def _differing(left: Value, right: Value) -> tuple[Value, Value]:
-    """Of two shapes, the first sizes that differ; anything else as it is."""
+    """The first differing sizes of two shapes. Other values are returned unchanged."""
     if type(left) is Sequence and type(right) is Sequence:
         for one, other in zip(left.items, right.items, strict=False):
             if type(one) is Number and type(other) is Number and equal(one, other) is False:

@@ -56,7 +56,7 @@ CALLBACKS = (Function, Bound, Method)
 
 
 def forget(machine: Machine, value: Value, depth: int = 0) -> None:
-    """After code that was not followed had the value in its hands."""
+    """Forgets what code that was not followed could have changed in the value."""
     if is_iterator(value):
         machine.start(value)
     if type(value) is Tensor:
@@ -72,7 +72,8 @@ def forget(machine: Machine, value: Value, depth: int = 0) -> None:
         kind = content.kind if type(content) is Sequence else None
         unknown = collections.unknown_sequence(kind) if kind else collections.unknown_mapping()
         machine.store(value.slots, None, unknown)
-        forget(machine, content, depth)  # Last, since a callback in it may lead back to it.
+        # Do this last, since a callback in the content may lead back to the container.
+        forget(machine, content, depth)
     elif type(value) is Instance:
         if not value.is_module:
             hand_over_method(machine, value, "__call__")
@@ -100,7 +101,7 @@ def _forget_callback(machine: Machine, callback: Value) -> None:
 
 
 def forget_arguments(machine: Machine, values: list[Value]) -> None:
-    """A tensor is taken to stay what it was, but for its single elements."""
+    """Forgets the arguments of an unfollowed call. A tensor loses only its listed elements."""
     for value in values:
         if type(value) is not Tensor:
             forget(machine, value)
@@ -109,7 +110,7 @@ def forget_arguments(machine: Machine, values: list[Value]) -> None:
 
 
 def forget_rows(machine: Machine, changed: Operand) -> None:
-    """After `rows[i]` is changed, where it is too vague to lead back to any one of the rows."""
+    """Forgets all the rows when `rows[i]` is changed and it is unknown which row that is."""
     node = changed.span.node
     if type(changed.value) is not Unknown or type(node) is not ast.Subscript:
         return
@@ -120,7 +121,7 @@ def forget_rows(machine: Machine, changed: Operand) -> None:
 
 
 def _hand_over(machine: Machine, function: Function, receiver: Value | None) -> None:
-    """Unknown code may call the function at any time from now on, as it would a hook."""
+    """Forgets what the function may change, as unknown code may now call it at any time."""
     reached = _with_helpers(function)
     for one in reached:
         for container in forget_outer_variables(machine, one):
@@ -137,7 +138,8 @@ def _hand_over(machine: Machine, function: Function, receiver: Value | None) -> 
         ):
             held = (function.defaults or {}).get(default)
             share(machine, held or _visible(function.scope, getattr(default, "id", "")))
-    if any(changes_given[1:]):  # Any container in sight may be the one that a helper is given.
+    # A helper changes its arguments, so any container that the function names may change.
+    if any(changes_given[1:]):
         for name in sorted(names_in(function.scope.file, function.node)):
             share(machine, _visible(function.scope, name))
     owner = receiver or _visible(function.scope, "self")
@@ -156,7 +158,7 @@ def hand_over_method(machine: Machine, owner: Instance, name: str) -> None:
 
 
 def _with_helpers(function: Function) -> list[Function]:
-    """It, and the functions that it may lead to by their plain names."""
+    """The function, and those that it calls by plain name, directly or indirectly."""
     reached = [function]
     for caller in reached:
         for name in sorted(called_names(caller)):
@@ -168,26 +170,26 @@ def _with_helpers(function: Function) -> list[Function]:
 
 
 def _declared(module: Module, name: str) -> Function | None:
-    """A function at the top level is not among the variables until it is first used."""
+    """Finds a top-level function, which is not among the variables until its first use."""
     node, top = module.outline.declarations.get(name), module.frame
     return Function(node, top.file.span(node), top) if type(node) is ast.FunctionDef else None
 
 
 def share(machine: Machine, container: Value | None) -> None:
-    """If it is a list, set or dictionary, unknown code may change it at any time from now on."""
+    """Marks a list, set or dictionary as one that unknown code may change at any time."""
     if type(container) is Mutable and SHARED not in container.slots:
         machine.store(container.slots, SHARED, TRUE)
         forget(machine, container)
 
 
 def share_parts(machine: Machine, given: Value) -> None:
-    """The same for the arguments that are kept for a callback, as in a thread's `args`."""
+    """Calls `share` on each argument that is kept for a callback, like a thread's `args`."""
     for part in _parts(collections.content_of(given)):
         share(machine, part)
 
 
 def forget_outer_variables(machine: Machine, function: Function) -> list[Mutable]:
-    """Forgets what the function may change in enclosing scopes; gives the containers among that."""
+    """Forgets what the function may change in enclosing scopes, and returns the containers."""
     for name in sorted(rebound_variables(function)):
         scope: Frame | None = function.scope
         while scope is not None and name not in scope.variables:
@@ -234,7 +236,7 @@ def _forget_instance(machine: Machine, instance: Instance, depth: int) -> None:
 
 
 def forget_attributes(machine: Machine, instance: Instance, names: frozenset[str]) -> None:
-    """After a method that assigns or changes `names` was not followed."""
+    """Forgets the attributes `names`, which a method that was not followed may change."""
     for name in sorted(names):
         value = instance.attributes.get(name)
         if type(value) is Mutable:
@@ -243,7 +245,7 @@ def forget_attributes(machine: Machine, instance: Instance, names: frozenset[str
 
 
 def one_of(value: Value, depth: int = 0) -> Value:
-    """One element out of the many that `value` stands for: like them, but its own object."""
+    """Makes a new object for one of the many elements that `value` stands for."""
     if type(value) is Tensor:
         grad = value.grad
         if grad.node is not None:

@@ -30,9 +30,9 @@ class LoopExits:
 
 
 class Module(Value):
-    """A file of the project, or a folder of them. Its names are bound when first asked for.
+    """A file or folder of the project. Its names are bound when first asked for.
 
-    `bound` keeps those, since a branch at the top level restores the variables that it found.
+    `bound` keeps those names, since a branch at the top level resets the frame's variables.
     """
 
     __slots__ = (
@@ -143,7 +143,7 @@ class Arguments:
         )
 
     def named(self, *parameters: str) -> dict[str, Operand]:
-        """By name; those beyond `parameters` are named by their position."""
+        """The arguments by name. Those beyond `parameters` are named by their position."""
         operands = {}
         for index, operand in enumerate(self.positional):
             operands[parameters[index] if index < len(parameters) else str(index)] = operand

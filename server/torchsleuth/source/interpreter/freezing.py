@@ -18,14 +18,14 @@ _MAY_LEARN = Autograd(None, True)
 
 
 def remember(machine: Machine, tensor: Tensor) -> Tensor:
-    """Takes note of the tensor if it is a frozen parameter, and gives it back."""
+    """Records the tensor if it is a frozen parameter, and returns it."""
     if tensor.role == "parameter" and tensor.grad.requires is False:
         machine.frozen[tensor.identity] = tensor
     return tensor
 
 
 def follow_switch(machine: Machine, result: Value) -> None:
-    """After `requires_grad` was set on a tensor, with that result."""
+    """Updates what is known to be frozen after `requires_grad` was set, giving `result`."""
     if type(result) is not Tensor:
         return
     if result.grad.requires is False:
@@ -35,13 +35,13 @@ def follow_switch(machine: Machine, result: Value) -> None:
 
 
 def doubt_all(machine: Machine) -> None:
-    """After gradients were switched on for something that may be any of the parameters."""
+    """Treats every frozen parameter as possibly unfrozen."""
     for parameter in machine.frozen.values():
         _doubt(machine, parameter)
 
 
 def doubt_module(machine: Machine, module: Instance) -> None:
-    """After code that was not followed had the module in its hands."""
+    """Treats a module's frozen parameters as possibly unfrozen by unfollowed code."""
     for _, part in descendants(module) if machine.frozen else ():
         for _, value in members(part):
             if type(value) is Tensor and value.identity in machine.frozen:

@@ -86,7 +86,11 @@ def _follow(machine: Machine, function: Function, arguments: Arguments) -> Value
 
 
 def _is_written_call(function: Function, arguments: Arguments) -> bool:
-    """A library's model passes values that nobody wrote, and an unknown base may come first."""
+    """Whether the user wrote this call, and it is sure to reach this function.
+
+    A library's model passes values that nobody wrote, and an unknown base class may override the
+    method.
+    """
     unwritten = sum(given.span == arguments.span for given in arguments.positional)
     receiver = arguments.positional[0].value if function.owner and arguments.positional else None
     cls = receiver.cls if type(receiver) is Instance else None
@@ -94,7 +98,10 @@ def _is_written_call(function: Function, arguments: Arguments) -> bool:
 
 
 def _surplus(function: Function, arguments: Arguments) -> str:
-    """A call with any would raise before the body ran, or goes to a wrapper in truth."""
+    """Describes an argument that the function does not take, or returns "".
+
+    Such a call either raises before the body runs, or really goes to a wrapper.
+    """
     signature, count = function.node.args, len(arguments.positional)
     extra = count - len(signature.posonlyargs) - len(signature.args)
     if extra > 0 and not signature.vararg:
@@ -163,7 +170,10 @@ def _run_body(machine: Machine, function: Function) -> Value:
 
 
 def _stops_the_caller(machine: Machine) -> bool:
-    """For a function that never returns. Stopping a sure path would be a bet on the analysis."""
+    """Whether a function that never returns also ends its caller's path.
+
+    A path that is sure to be taken goes on, in case the analysis is wrong.
+    """
     operations = machine.trace.operations
     raised = operations[-1].value("exception") if operations else None
     is_abstract = type(raised) is Library and raised.name.endswith("NotImplementedError")
@@ -171,7 +181,10 @@ def _stops_the_caller(machine: Machine) -> bool:
 
 
 def _yielded(machine: Machine) -> Sequence:
-    """Yields are exact up to the first that is in a long loop or a branch of its own."""
+    """The values that the running generator yielded.
+
+    They are exact up to the first yield that is in a long loop or an undecided branch.
+    """
     depth = machine.frame.scope_depth
     exact: list[Sequence] = []
     later: list[Value] = []
