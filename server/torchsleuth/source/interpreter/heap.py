@@ -1,4 +1,4 @@
-"""All that a program can change, kept so that one arm of a branch can be undone and joined."""
+"""The program's mutable state, with a trail so that branches can be undone and joined."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ JOINED_GRAPH = object()  # Marks a storage into which a write may have brought a
 _symbols_of = attrgetter("symbols")
 CHANGEABLE = frozenset({Tensor, Number, Mutable, Sequence, Mapping, Union, Deferred})
 _MAX_DEPTH = 5
-_MAX_CONTAINERS = 2000  # In one value: a few lines can nest more than memory holds.
+# Per value. A few lines of code can nest more containers than fit in memory.
+_MAX_CONTAINERS = 2000
 
 
 class Heap:
@@ -72,7 +73,7 @@ class Heap:
         if type(content) is Mapping or (type(content) is Sequence and content.kind == "list"):
             return self.allocate(content)
         if type(value) is Sequence and type(content) is Sequence and value.kind == "iterator":
-            # Under another name it is still the same iterator.
+            # Keep the same object, since an iterator that gets another name is not a new one.
             return value if content.elements == value.elements else content
         return content
 
@@ -140,7 +141,7 @@ class Heap:
             self.store(slots, key, reduce(joiner.join, found))
 
     def originals(self, mark: int) -> list[tuple[Slots, object, Value]]:
-        """What was at `mark` in each slot that existed then and has been written since."""
+        """The old value, at `mark`, of each slot that existed then and was written since."""
         first = {(id(s), key): (s, key, old) for s, key, old in reversed(self.trail[mark:])}
         return [
             (slots, key, old)
@@ -184,7 +185,10 @@ class Heap:
 
 
 def differing(slots: Slots, others: Slots) -> list[tuple[object, Value]]:
-    """The items that `others` lacks. A script has hundreds of variables, so no Python loops."""
+    """The items whose value is another object in `others`.
+
+    A script has hundreds of variables, so this avoids a loop in Python.
+    """
     return list(compress(slots.items(), map(is_not, slots.values(), map(others.get, slots))))
 
 
@@ -199,13 +203,16 @@ def force(value: Value) -> Value:
     if type(value) is not Deferred:
         return value
     if value.result is None:
-        value.result = Unknown()  # What it is while it depends on itself.
+        value.result = Unknown()  # A placeholder, in case the value depends on itself.
         value.result = force(value.compute())
     return value.result
 
 
 def map_elements(value: Value, change: Callable[[Value], Value]) -> Value:
-    """A sequence or mapping with each element changed, and its length; the same one if none is."""
+    """Applies `change` to the elements of a sequence or mapping, and to an open length.
+
+    A complete sequence in which nothing changes is returned as the same object.
+    """
     if type(value) is Sequence:
         items = tuple(map(change, value.items))
         if value.rest is None:

@@ -33,7 +33,7 @@ from torchsleuth.source.workspace import Parsed, Workspace
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-# Where the project seems to be, for paths that are built from `__file__`.
+# The made-up location of the project, for paths that are built from `__file__`.
 VIRTUAL_ROOT = "/<project>/"
 _BUILTIN_NAMES: dict[str, Value] = {
     name: Library(f"builtins.{name}") for name in (*dir(builtins), "exit", "quit")
@@ -134,7 +134,7 @@ def _compute(machine: Machine, module: Module, name: str) -> Value | None:
 
 
 def _as_shared(machine: Machine, module: Module, name: str, value: Value) -> Value:
-    """A module's container may be filled by code that is not run, as a registry is."""
+    """Allows for unseen changes to a module's variable, such as a registry being filled."""
     if not machine.is_script and name in module.outline.rebound:
         return Unknown(name)
     if type(value) is Mutable and (not machine.truth(value) or module.outline.is_mutated(name)):
@@ -153,7 +153,7 @@ def _as_shared(machine: Machine, module: Module, name: str, value: Value) -> Val
 def at_top_level(
     machine: Machine, module: Module, action: Callable[[], Value | None]
 ) -> Value | None:
-    """What a module does when it is imported stays done, whichever branch asked for it."""
+    """Runs `action` as the module's top level. Leaving a branch does not undo its effects."""
     saved = (machine.frame, machine.context, machine.trace, machine.trail, machine.active)
     machine.frame, machine.context, machine.trail, machine.active = module.frame, Context(), [], []
     if not machine.is_script:
@@ -166,7 +166,7 @@ def at_top_level(
 
 
 def _starred(machine: Machine, module: Module, name: str) -> Value | None:
-    """A name from `import *`. Of a library, only those that have a model are known to be there."""
+    """Looks a name up through `import *`. From a library, only modelled names are found."""
     key = f"*{name}"
     if not module.outline.stars or key in module.pending:
         return None

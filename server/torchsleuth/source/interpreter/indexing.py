@@ -52,7 +52,7 @@ def evaluate_subscript(machine: Machine, node: ast.Subscript) -> Value:
 
 
 def _dimension(machine: Machine, node: ast.Subscript, shape: Value, index: Value) -> Value | None:
-    """`x.shape[-1]` is known even when the rank of `x` is not."""
+    """Reads `x.shape[-1]` and the like, which can be known even when the rank is not."""
     if type(shape) is not Sequence or shape.complete or type(index) is not Number:
         return None
     source = node.value.func if type(node.value) is ast.Call else node.value
@@ -122,7 +122,7 @@ def _from_other(machine: Machine, container: Operand, key: Value, span: Span) ->
 def _with_default(
     machine: Machine, table: Mutable, content: Mapping, key: Value, span: Span
 ) -> Mapping:
-    """A `defaultdict` once `key` has been looked up in it."""
+    """Adds the default for `key` to a `defaultdict`, and returns the new content."""
     constant = entry_key(key)
     if constant in content.entries and constant not in content.optional:
         return content

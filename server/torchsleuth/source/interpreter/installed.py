@@ -1,4 +1,4 @@
-"""Names from installed packages that have no table: what they re-export, and their classes."""
+"""Re-exports and classes of installed packages that torchsleuth has no models for."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 
 def reexported(machine: Machine, owner: str, word: str) -> str:
-    """The name that `owner.word` has in the library that it comes from, if it has a table."""
+    """The original name of `owner.word` if it is re-exported from a modelled library."""
     if owner.partition(".")[0] in UNFOLLOWED or word not in _modelled_words():
         return ""
     return _meaning(machine, f"{owner}.{word}").alias
 
 
 def class_kinds(machine: Machine, name: str) -> tuple[str, ...]:
-    """As `kinds_of`, also for a class that only its package's source tells about."""
+    """Like `kinds_of`, but also reads the source of an installed package."""
     if (
         name.partition(".")[0] in UNFOLLOWED
         or not name.rpartition(".")[2].lstrip("_")[:1].isupper()
@@ -47,7 +47,10 @@ def construct(machine: Machine, name: str, arguments: Arguments) -> Value | None
 
 
 def _meaning(machine: Machine, name: str) -> Meaning:
-    """The unit depends on the packages' stamps, so that a cached one is confirmed without jedi."""
+    """Looks up a name in the installed packages.
+
+    It asks for their stamps, so that a cached unit can be validated without running jedi.
+    """
     if is_modelled(name) or not machine.reader.ask(Workspace.package_stamp, name.partition(".")[0]):
         return Meaning()
     meaning = machine.reader.workspace.versions.packages.meaning(name)
@@ -58,7 +61,7 @@ def _meaning(machine: Machine, name: str) -> Meaning:
 
 @cache
 def _modelled_words() -> frozenset[str]:
-    """Looking a name up takes time, and is of use only if it may turn out to have a model."""
+    """The words in modelled names. Lookups are slow, so only these are looked up."""
     names = (name for name in (*MODELS, *BUILTINS) if name.startswith(("torch.", "einops.")))
     words = {word for name in names for word in name.split(".")}
     return frozenset(words | {"F", "np", "optim", "Module", "Dataset"})

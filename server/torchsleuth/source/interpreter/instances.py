@@ -54,7 +54,7 @@ def blank(
 
 
 def allocate(machine: Machine, arguments: Arguments) -> Value:
-    """`object.__new__`. A tuple or a tensor would get its content here."""
+    """Models `object.__new__`. Tuples and tensors get their content here, so are unknown."""
     cls = arguments.positional[0].value if len(arguments.positional) == 1 else None
     if type(cls) is not Class or cls.is_record or not _TRANSPARENT.issuperset(cls.libraries):
         return Unknown()
@@ -93,7 +93,7 @@ def _takes_arguments(cls: Class) -> bool:
 
 
 def _has_generated_initializer(order: tuple[Class, ...]) -> bool:
-    """Whether a record comes before any class with an `__init__` of its own."""
+    """Whether a dataclass or named tuple precedes every class with a written `__init__`."""
     first = next((cls for cls in order if cls.is_record or "__init__" in cls.attributes), None)
     return first is not None and "__init__" not in first.attributes
 

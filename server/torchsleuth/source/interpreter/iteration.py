@@ -44,7 +44,7 @@ _MAX_ROWS = 4
 
 
 def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> Sequence:
-    """`target` is the tuple that the value is unpacked into, if it is."""
+    """The elements of a value. `target` is the tuple that it is unpacked into, if any."""
     value, span = collections.content_of(force(operand.value)), operand.span
     if type(value) is Sequence:
         return _read(machine, operand, value) if is_iterator(operand.value) else value
@@ -73,7 +73,7 @@ def iterate(machine: Machine, operand: Operand, target: Span | None = None) -> S
 
 
 def _read(machine: Machine, operand: Operand, content: Sequence) -> Sequence:
-    """How far a reader gets is not followed, so only the first one knows what is there."""
+    """Reads an iterator. Its position is not tracked, so only the first read is exact."""
     iterator = operand.value
     if type(iterator) is Mutable:
         set_content(machine, iterator, collections.some_of(content))
@@ -82,7 +82,8 @@ def _read(machine: Machine, operand: Operand, content: Sequence) -> Sequence:
     if was_read(machine, iterator):
         return remainder(content)
     machine.store(machine.started, content, Unknown(origins=(Origin(operand.span),)))
-    return replace(content)  # A wrapper such as `tqdm` hands it on, to be read afresh.
+    # A copy, so that it counts as unread when a wrapper such as `tqdm` passes it on.
+    return replace(content)
 
 
 def was_read(machine: Machine, iterator: Value) -> bool:
@@ -91,7 +92,7 @@ def was_read(machine: Machine, iterator: Value) -> bool:
 
 
 def remainder(content: Sequence) -> Sequence:
-    """What may be left of an iterator. Of a loader's batches, any stands for the next."""
+    """What may be left of an iterator. For a loader, any batch stands for the next one."""
     if content.source is not None and not content.complete:
         return replace(content, length=Number.unknown(low=len(content.items)))
     return replace(collections.some_of(content), source=content.source)

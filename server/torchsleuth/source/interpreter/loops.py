@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _MAX_UNROLLED_STEPS = {True: 1500, False: 100}  # By whether the entry point is a script.
-_FEW = 4  # Stages or phases that are written out, each of which may differ.
+_FEW = 4  # A list or tuple this short is unrolled, as its items may be stages that differ.
 _MAX_WHILE_PASSES = 32
 _MAX_GENERAL_DEPTH = 2
 
@@ -47,7 +47,7 @@ Moved = list[tuple[Slots, object, Value]]
 
 
 class Loop:
-    """One execution of a loop. `body` runs a pass on an element, and says if any path ends it."""
+    """One execution of a loop. `body` runs a pass, and returns whether any path finishes it."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Loop:
         self.passes = 0
         self.moved: Moved = []
         self._own_tables: set[int] = set()
-        self.meets_layers = False  # Whether the last pass built or called one that was new.
+        self.meets_layers = False  # Whether the last pass built or called a new layer.
 
     @property
     def may_unroll(self) -> bool:
@@ -73,7 +73,10 @@ class Loop:
         return (affordable or self.meets_layers) and machine.budget.has_spare and not self.trains
 
     def extended(self, source: Sequence) -> Sequence:
-        """A long range with one more item spelled out, while no pass can stand for the next."""
+        """Spells out one more item of a long range if the last pass was unlike the next.
+
+        That is so when it met a new layer or changed the size of a tensor.
+        """
         if self.passes < len(source.items) or source.complete:
             return source
         is_unlike = self.meets_layers or any(
@@ -86,13 +89,13 @@ class Loop:
         return self._machine.backward_count != self._start[1]
 
     def run(self, source: Sequence) -> bool:
-        """Says whether the loop can end other than by `break`."""
+        """Runs the loop, and returns whether it can end other than by `break`."""
         machine, items = self._machine, source.items
         if source.length.high <= 0:
             return True
         repeats = machine.generalizing and self._scope.span.node in machine.training_loops
         if repeats and (source.rest is not None or source.kind == "range"):
-            # The first epoch has shown its first step.
+            # The first epoch has already run this loop's first step, so skip to the general one.
             alive = self.step(one_of(source.rest or collections.any_element(source)))
             self.widen()
             return alive
@@ -126,7 +129,7 @@ class Loop:
         return True
 
     def _step_on_one_of(self, element: Value, source: Sequence) -> bool:
-        """What the pass does to an object that stands for many is undone for the next one."""
+        """Runs a pass on an element that stands for many, and undoes the changes to it."""
         parts = element.elements if type(element) is Sequence else (element,)
         objects = [part for part in parts if type(part) is Mutable or type(part) is Instance]
         tables = [
@@ -167,7 +170,7 @@ class Loop:
         return alive
 
     def step_generally(self, element: Value, count: Number | None) -> None:
-        """One pass for all that remain, which are `count` if that is known."""
+        """Runs one pass that stands for all the remaining ones, `count` of them if known."""
         machine = self._machine
         exact = {(id(slots), key): _measure(slots.get(key)) for slots, key, _ in self.moved}
         self.widen()
@@ -201,7 +204,7 @@ class Loop:
             )
 
     def _forget_unmoved(self) -> None:
-        """The passes that are skipped may take an arm that the first did not."""
+        """Forgets what the body could change, as skipped passes may take other branches."""
         machine, span = self._machine, self._scope.span
         variables = machine.frame.variables
         moved = {(id(slots), key) for slots, key, _ in self.moved}
@@ -239,7 +242,11 @@ class Loop:
 
 
 def general_element(elements: tuple[Value, ...]) -> Value:
-    """Layers that differ cannot stand for each other, and trying each on one input misleads."""
+    """One value for all the elements.
+
+    It is unknown for more than two objects: different layers cannot stand for each other, and
+    trying each on the same input would give false conflicts.
+    """
     element = elements[0] if len(elements) == 1 else join_all(elements)
     several = sum(type(option) is Instance for option in options_of(element)) > 2
     return Unknown() if several else element

@@ -86,7 +86,8 @@ class Machine(Heap):
         self.backward_count = 0
         self.training_loops: set[ast.AST] = set()
         self.unrolled: set[int] = set()  # The scopes of loops whose every pass was run.
-        self.changed_defaults: set[str] = set()  # Of torch: `dtype`, `device`.
+        # Which of torch's default `dtype` and `device` changed.
+        self.changed_defaults: set[str] = set()
         self.generalizing = 0  # How many enclosing loops are in the pass that stands for all.
         self.differentiated: set[Storage] = set()
         self.frozen: dict[int, Tensor] = {}  # Parameters that were ever frozen, by identity.
@@ -97,7 +98,7 @@ class Machine(Heap):
         self.implications: dict[Value, Callable[[bool], None]] = {}
         self.memory: dict[str, dict[Any, Value]] = defaultdict(dict)
         self.is_enough: Callable[[Conflict], bool] | None = None
-        self.attempts = 0  # How many enclosing constructs may yet take their conflicts back.
+        self.attempts = 0  # How many enclosing constructs may still discard their conflicts.
         self.conflicts_seen = 0
 
     call = calling.call
@@ -190,7 +191,7 @@ class Machine(Heap):
         self.context = Context(now.stack, scopes, now.function, now.grad_enabled, now.autocast)
 
     def drop_scope(self, identity: int) -> None:
-        """Guards that were passed inside the scope still hold after it."""
+        """Leaves one scope, but keeps the guards that were passed inside it."""
         self.leave(tuple([scope for scope in self.context.scopes if scope.identity != identity]))
 
     @contextmanager

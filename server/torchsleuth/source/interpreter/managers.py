@@ -45,7 +45,7 @@ def exit_states(frame: Frame) -> list[State]:
 
 
 def pass_on_cleanup(machine: Machine, earlier: list[State], mark: int) -> None:
-    """What `finally` or `__exit__` did since `mark` also happens on the paths that left early."""
+    """Applies what `finally` or `__exit__` did since `mark` to the paths that left early."""
     if len(machine.trail) > mark:
         changes, known = machine.capture({}, mark).changes, set(map(id, earlier))
         for state in exit_states(machine.frame):
@@ -90,7 +90,7 @@ def _with(machine: Machine, node: ast.With, index: int = 0) -> bool:
 
 
 def _run_around(machine: Machine, generator: Deferred, body: Callable[[Value], None]) -> None:
-    """A `contextmanager` runs the body at its `yield`, if that is sure to be reached."""
+    """Runs the body of a `with` at the `yield` of a `contextmanager`, if sure to be reached."""
     frame, outside = machine.frame, machine.context
     after = [outside.scopes]
 

@@ -1,4 +1,4 @@
-"""Where a module, its class or a method is taken for one of the others.
+"""Finds where a module, its class or one of its methods is used as one of the others.
 
 Each is a conflict of the kind `module-misuse`, whose operation has the misused value as `subject`.
 """
@@ -42,7 +42,7 @@ _ACTIONS = {"backward", "step", "zero_grad", "eval", "train"}
 def note(
     machine: Machine, variant: str, span: Span, subject: Operand, name: str = "", **more: Operand
 ) -> None:
-    """An undecided test around it may be what tells a class from its instance."""
+    """Reports a misuse, except in a `try` or undecided branch, which may guard against it."""
     if machine.context.within("try", "except", "choice", "branch"):
         return
     operands = {"subject": subject, "name": Operand(Text(name), span), **more}
@@ -57,7 +57,10 @@ def is_module_class(value: Value) -> bool:
 
 
 def is_given_data(machine: Machine, cls: Class | Library, arguments: Arguments) -> bool:
-    """Whether a module's class gets tensors, as its instance should. A scalar may be a setting."""
+    """Reports `Net(x)`, where a module's class is given data that its instance should get.
+
+    Returns whether it did. A scalar does not count, as it may be a setting.
+    """
     settings = arguments.positional[cls.name in _TAKE_A_TENSOR_FIRST :]
     if not (settings and type(data := settings[0].value) is Tensor and is_module_class(cls)):
         return False
@@ -69,7 +72,7 @@ def is_given_data(machine: Machine, cls: Class | Library, arguments: Arguments) 
 
 
 def check_layers(machine: Machine, arguments: Arguments) -> None:
-    """What a `Sequential` is built from."""
+    """Reports a class or a list among the layers that a `Sequential` is built from."""
     for operand in arguments.positional:
         if is_module_class(operand.value):
             note(machine, "class-as-layer", arguments.span, operand)
@@ -78,13 +81,13 @@ def check_layers(machine: Machine, arguments: Arguments) -> None:
 
 
 def check_class_method(machine: Machine, method: Method, arguments: Arguments) -> None:
-    """`Net.parameters()`. With a first argument, that may be the instance."""
+    """Reports `Net.parameters()`, unless an argument may be the instance."""
     if not arguments.open and all(type(one.value) is Text for one in arguments.positional):
         note(machine, "class-as-module", arguments.span, method.receiver, method.name)
 
 
 def check_absent(machine: Machine, receiver: Operand, name: str, span: Span) -> None:
-    """A call of a method that the receiver is not known to have, or with no `name` of itself."""
+    """Checks a call of an unknown method, or of the receiver itself if `name` is empty."""
     owner = receiver.value
     if type(owner) is Sequence and not name and owner.complete and len(owner.items) == 1:
         if type(layer := owner.items[0]) is Instance and layer.is_module:
@@ -101,7 +104,7 @@ def check_absent(machine: Machine, receiver: Operand, name: str, span: Span) -> 
 
 
 def is_plain(instance: Instance) -> bool:
-    """Whether the project's text shows all that it has, but for what every module does."""
+    """Whether the project's source shows all its attributes, apart from those of `Module`."""
     cls = instance.cls
     if cls is None or cls.opaque or OPAQUE in instance.attributes:
         return False
@@ -110,17 +113,17 @@ def is_plain(instance: Instance) -> bool:
 
 
 def check_statement(machine: Machine, value: Value, span: Span) -> None:
-    """`optimizer.step` does nothing, and raises nothing."""
+    """Reports `optimizer.step` without parentheses, which silently does nothing."""
     if type(value) is Method and value.name in _ACTIONS and type(span.node) is ast.Attribute:
         note(machine, "never-called", span, Operand(value, span), value.name)
 
 
 def check_data(machine: Machine, operand: Operand, span: Span) -> None:
-    """Something is iterated over, indexed or computed with."""
+    """Reports a method or a layer that is iterated over, indexed or computed with."""
     if type(operand.value) is Method and operand.value.model != "":
         note(machine, "method-as-data", span, operand, operand.value.name)
     elif type(layer := operand.value) is Instance and layer.is_module:
-        is_container = ITEMS in layer.attributes  # Those can be added and multiplied.
+        is_container = ITEMS in layer.attributes  # Containers support `+` and `*`.
         if layer.cls is None and layer.kinds[0].startswith("torch.nn.") and not is_container:
             note(machine, "module-as-tensor", span, operand)
 
@@ -132,7 +135,7 @@ def check_input(machine: Machine, operation: Operation) -> None:
 
 
 def check_assignment(machine: Machine, old: Value | None, new: Operand, span: Span) -> None:
-    """Of a module's attribute."""
+    """Reports a plain tensor that is assigned to a module's parameter."""
     if type(old) is Tensor and old.role == "parameter" and type(new.value) is Tensor:
         made_by = new.value.origins[-1].note if new.value.origins else ""
         # A conversion gives the parameter itself when there is nothing to convert.

@@ -47,7 +47,7 @@ def tensor_behind(value: Value) -> Tensor | None:
 def call_library(
     machine: Machine, name: str, arguments: Arguments, receiver: Value = NONE
 ) -> Value | None:
-    """None if nothing models the call."""
+    """Runs the model of a library call. Returns None if there is no model."""
     if name in BUILTINS:
         return BUILTINS[name].function(Invocation(machine, name, arguments, receiver))
     return call_model(machine, name, arguments, receiver if type(receiver) is Instance else None)
@@ -63,7 +63,7 @@ def call_model(
     if is_numpy_name(name) and not _is_understood(model, arguments, operands):
         return None
     if name.startswith("einops.") and "input" in arguments.keywords:
-        return None  # An axis of that name would take the place of the tensor.
+        return None  # An axis named `input` would replace the tensor operand.
     operation = machine.record(model.name, arguments.span, operands, NONE, layer)
     operation.spelling = name
     operands = operation.operands
@@ -96,9 +96,10 @@ def call_model(
 
 
 def _simplify(operands: dict[str, Operand]) -> tuple[Value, ...]:
-    """Leaves one value in each. Gives those that are a sequence on one path and unknown on others.
+    """Replaces each union among the operands with a single value.
 
-    That such an operand is a sequence is no fault, since it may be a tensor whenever the call runs.
+    Returns those that are a sequence on one path and unknown on others. Being a sequence is no
+    fault in them, since they may be tensors whenever the call really runs.
     """
     supposed: tuple[Value, ...] = ()
     for key, operand in operands.items():
@@ -111,7 +112,7 @@ def _simplify(operands: dict[str, Operand]) -> tuple[Value, ...]:
 
 
 def _is_unset_flag(constant: Constant) -> bool:
-    """A flag without a default is one that the user is expected to give."""
+    """Whether it is the None of a flag with no default, which the user is expected to give."""
     return is_none(constant) and any(origin.role == "default" for origin in constant.origins)
 
 
@@ -126,7 +127,10 @@ def _is_understood(model: Model, arguments: Arguments, operands: dict[str, Opera
 
 
 def _without_defaults(machine: Machine, operation: Operation) -> Value:
-    """The models take torch's default dtype and device to be float32 and the CPU."""
+    """Makes the dtype or device unknown if the program changed torch's default for it.
+
+    The models assume float32 and the CPU.
+    """
     result, operands = operation.result, operation.operands
     unknown = {name: None for name in machine.changed_defaults if name not in operands}
     if operation.layer is not None and operation.spelling.endswith(".__init__"):
@@ -140,7 +144,7 @@ def _without_defaults(machine: Machine, operation: Operation) -> Value:
 def remember_arguments(
     machine: Machine, instance: Instance, operands: dict[str, Operand], arguments: Arguments
 ) -> None:
-    """A library's constructor keeps its arguments, most often under the same names."""
+    """Stores a library constructor's arguments, most as attributes of the same name."""
     instance.arguments = dict(operands)
     if arguments.open:
         instance.arguments["**"] = Operand(Unknown(), arguments.span)

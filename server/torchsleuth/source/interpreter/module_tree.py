@@ -51,7 +51,7 @@ def set_mode(machine: Machine, module: Instance, training: Value) -> None:
 
 
 def forget_placement(machine: Machine, module: Instance) -> None:
-    """Unknown code may move a module, cast it or change its mode; its layers are taken to stay."""
+    """Forgets a module's device, dtype and mode, but assumes that its layers are unchanged."""
     if module.attributes.get(_FORGOTTEN) is machine.placement:
         return
     device = Device("symbolic", new_identity())
