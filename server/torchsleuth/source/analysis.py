@@ -21,7 +21,7 @@ from torchsleuth.source.workspace import Parsed, Question, Reader, Workspace
 
 _RECURSION_LIMIT = 3000
 _MANY_OBJECTS = 200_000
-_BARE_TRACE_OPERATIONS = 20  # What a trace weighs, in operations, without any.
+_BARE_TRACE_OPERATIONS = 20  # The size of a trace with no operations, counted in operations.
 
 
 class _Result(NamedTuple):
@@ -56,7 +56,7 @@ class Analyzer:
         return self._workspace
 
     def edited(self, project: Project, contents: Mapping[str, Content]) -> Project:
-        """As `Project.edited`, keeping all that was found out about the other files."""
+        """Like `Project.edited`, but keeps what is known about the other files."""
         earlier, later = self._workspace, project.edited(contents)
         if earlier is not None and earlier.project is project:
             self.workspace(later).inherit(earlier, contents)
@@ -73,7 +73,7 @@ class Analyzer:
         return _facts(Reader(workspace, {}), traces, subjects)
 
     def analyze_unit(self, project: Project, unit: Unit) -> tuple[Facts, Reader]:
-        """The reader's answers grow to hold whatever else is then asked of the facts."""
+        """Returns the unit's facts, and a reader that records what is later asked of them."""
         workspace = self.workspace(project)
         result = self._run(workspace, unit)
         reader = Reader(workspace, dict(result.answers))
@@ -88,9 +88,10 @@ class Analyzer:
         texts: Mapping[str, str],
         is_enough: Callable[[Conflict], bool] | None = None,
     ) -> Facts:
-        """The unit's facts if these files had these texts. Nothing that is kept here changes.
+        """The unit's facts if these files had these texts. The analyzer's caches are unchanged.
 
-        A trace ends, incomplete, with the statement that meets a conflict that `is_enough`.
+        A trace stops, incomplete, after the first statement with a conflict that satisfies
+        `is_enough`.
         """
         current = self._workspace
         if current is None or current.project is not project:
@@ -138,7 +139,7 @@ _trace.__code__ = _trace.__code__.replace(co_stacksize=2**16)
 
 
 def _is_script(reader: Reader, parsed: Parsed) -> bool:
-    """One that names no torch itself may still drive files that do."""
+    """Whether to run the file as a script. One without torch may drive files that use it."""
     folder = parsed.syntax.path.rpartition("/")[0]
     if not parsed.uses_torch:
         is_entry = not folder or "__main__" in parsed.syntax.text
@@ -185,7 +186,10 @@ def _problem_of(reader: Reader, path: str) -> Problem | None:
 
 @contextmanager
 def deep_and_uncollected() -> Iterator[None]:
-    """Nearly all that is allocated here lives on, so collecting would only cost time."""
+    """Raises the recursion limit and turns the garbage collector off.
+
+    Nearly all that is allocated here lives on, so collecting would only cost time.
+    """
     limit, collects = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     gc.disable()
@@ -194,7 +198,7 @@ def deep_and_uncollected() -> Iterator[None]:
     finally:
         sys.setrecursionlimit(limit)
         if gc.get_count()[0] > _MANY_OBJECTS:
-            # Moves them to the oldest generation without looking at them.
+            # Moves the new objects to the oldest generation without scanning them.
             gc.freeze()
             gc.unfreeze()
         if collects:

@@ -1,4 +1,4 @@
-"""Where NumPy's values and calls cannot be read as torch's are."""
+"""Tests for the cases in which NumPy's values and calls behave unlike torch's."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ def is_array(value: Value | None) -> bool:
 
 
 def may_be_scalar(value: Value | None) -> bool:
-    """NumPy's scalars are held as arrays without dimensions, but Python and torch see numbers."""
+    """Whether it may be a NumPy scalar, which is held as an array but acts as a number."""
     return type(value) is Tensor and value.library == "numpy" and not value.shape.dims
 
 
 def may_be_numpys(number: Number) -> bool:
-    """`np.sqrt(4)` is held as a number, to work out sizes, but its type is not Python's."""
+    """Whether a number may have a NumPy type, as `np.sqrt(4)` does."""
     return any(o.role == "operation" and o.note.startswith("numpy.") for o in number.origins)
 
 

@@ -19,7 +19,8 @@ SOURCE_SUFFIXES = (".py", ".ipynb")
 _IGNORE_FILES = (".gitignore", ".ignore")
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
-_MOST_BESIDE_A_COMMAND = 500  # A larger folder holds data, which is too much to open.
+# A folder with more entries holds data, so its files are not checked for a shebang.
+_MOST_BESIDE_A_COMMAND = 500
 
 _Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
 
@@ -31,7 +32,7 @@ def find_sources(
     *,
     commands: bool = False,
 ) -> list[str]:
-    """Paths from `root`. Links to folders are not followed, so a loop of them is harmless.
+    """Returns the source paths, relative to `root`. Links to folders are not followed.
 
     `commands` adds the files that have a shebang in place of an extension.
     """
@@ -70,7 +71,7 @@ def find_sources(
 
 def _is_command(entry: os.DirEntry[str]) -> bool:
     with suppress(OSError):
-        # Opening a pipe would wait for ever, and so may reading what the kernel calls empty.
+        # Opening a pipe would block for ever, and so may reading a kernel file of size 0.
         if "." not in entry.name and entry.is_file() and entry.stat().st_size:
             with open(entry.path, "rb") as file:
                 return file.read(2) == b"#!"
@@ -78,7 +79,7 @@ def _is_command(entry: os.DirEntry[str]) -> bool:
 
 
 def compile_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:
-    """Like git, passes over a malformed pattern."""
+    """Compiles gitignore patterns. Like git, it skips malformed ones."""
     return GitIgnoreSpec([part for spec in _well_formed(patterns) for part in spec.patterns])
 
 

@@ -90,11 +90,13 @@ class Binding(NamedTuple):
 
 @dataclass(eq=False)
 class Facts:
-    """A line that runs several times has several operations, so rules must expect repeats.
+    """The results of the analysis, as rules query them.
+
+    A line that runs several times has several operations, so rules must expect repeats.
 
     A rule's `check` is given one unit at a time: a script with all that it runs, or the functions
-    of one file (its `subjects`) that no script reaches. `diagnose` is given at least the units
-    of the traceback's files, and so the script that ran.
+    of one file (its `subjects`) that no script reaches. `diagnose` is given at least the units of
+    the traceback's files, and so the script that ran.
     """
 
     project: Project
@@ -111,17 +113,17 @@ class Facts:
         return self.files.get(path)
 
     def operations(self, *names: str) -> list[Operation]:
-        """Those with any of the canonical names, but for the speculative ones."""
+        """The operations with any of these canonical names, except speculative ones."""
         return [found for name in names for found in self._by_name.get(name, ())]
 
     def conflicts(self, *kinds: str) -> list[Conflict]:
-        """One for each place and variant, the surest of its repeats. No kinds means all."""
+        """The surest conflict for each place and variant. With no `kinds`, all are returned."""
         return [found for found in self._conflicts if not kinds or found.kind in kinds]
 
     def operations_at(self, path: str, line: int) -> list[Operation]:
-        """Those whose expression covers the line, in the order that they run.
+        """The operations whose expression covers the line, in the order that they run.
 
-        A line that no trace reached is looked at now, from the top of its function.
+        A line that no trace reached is analysed now, from the top of its function.
         """
         found = _covering(self._by_path.get(path, ()), path, line)
         return found or [
@@ -131,7 +133,7 @@ class Facts:
         ]
 
     def operations_under(self, path: str, line: int) -> list[Operation]:
-        """Those on the line, and those inside the calls that it makes."""
+        """The operations on the line, and those inside the calls that it makes."""
         return [
             operation
             for trace in self.traces
@@ -178,7 +180,8 @@ class Facts:
     def references(self, names: Iterable[str], *, own: bool = False) -> Iterator[Reference]:
         """Mentions of these dotted names, under any import alias, imports included.
 
-        They are those of the whole project or, to report each once, only of the `subjects`.
+        The whole project is searched, or with `own` only the `subjects`, so that each is reported
+        once.
         """
         wanted = frozenset(names)
         last_words = {name.rpartition(".")[2] for name in wanted}

@@ -1,4 +1,4 @@
-"""The project's files as rules see them: parsed when first needed, and each use put on record."""
+"""The project's files as rules see them: parsed when first needed, with each use recorded."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torchsleuth.source.workspace import Reader, Workspace
 
 
 class Files(Mapping[str, Syntax]):
-    """Going through all of them parses the whole project, so prefer `mentioning`."""
+    """The parsed files by path. Iterating parses the whole project, so prefer `mentioning`."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -39,7 +39,7 @@ class Files(Mapping[str, Syntax]):
 
 
 class WatchedProject(Project):
-    """The same snapshot, which tells the reader what is looked at."""
+    """A view of the project that records each access in the reader."""
 
     def __init__(self, reader: Reader) -> None:
         vars(self).update(vars(reader.workspace.project))

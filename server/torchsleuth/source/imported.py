@@ -41,7 +41,7 @@ def _imports(tree: ast.AST) -> Iterator[tuple[int, str]]:
 def _modules(
     resolver: Resolver, script: str, importer: str, level: int, names: list[str]
 ) -> Iterator[str]:
-    """Importing `a.b` runs `a` as well."""
+    """Yields each module that an import runs: for `a.b`, both `a` and `a.b`."""
     if level:
         folder = "/".join(importer.split("/")[:-level])
         module = resolver.submodule(folder, names[0])

@@ -17,7 +17,7 @@ _WORD = re.compile(r"\w+")
 
 
 def with_importers(paths: Iterable[str], project: Project) -> set[str]:
-    """The paths and all that may import them, at any remove. It errs on the side of too many."""
+    """The paths and the files that may import them, even indirectly. May include too many."""
     own = {part for path in project.paths for part in PurePosixPath(path).with_suffix("").parts}
     own.add(project.root.name)
     importers = defaultdict(set)

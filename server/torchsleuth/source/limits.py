@@ -12,7 +12,7 @@ MAX_FORMATTED_STRINGS = 20_000  # Python's parser goes through the whole file fo
 MAX_REPAIRS = 40
 MAX_IGNORE_PATTERNS = 10_000
 MAX_INNER_WILDCARDS = 3  # Each multiplies the time that a pattern may take by a name's length.
-MAX_KEY_PARTS = 64  # A dotted key of TOML takes memory by the square of its parts.
+MAX_KEY_PARTS = 64  # The memory for a dotted TOML key grows with the square of its parts.
 
 
 def check_size(size: int, limit: int = MAX_FILE_BYTES) -> None:

@@ -39,7 +39,8 @@ def places(
     project = jedi.Project(path.parent if path else "/", sys_path=folders, smart_sys_path=False)
     # jedi's failures have no common type, and mean only that there is no answer.
     with _ONE_AT_A_TIME, suppress(Exception), tempfile.TemporaryDirectory() as parses:
-        # Its usual cache is not safe from workers that write at once. Parses stay in memory too.
+        # jedi's usual cache is unsafe when several workers write to it at once. It keeps parses in
+        # memory anyway.
         jedi.settings.cache_directory = parses
         with _importing_nothing(skipped):
             here = jedi.InterpreterEnvironment()

@@ -14,7 +14,7 @@ StandIn = Callable[[str, str | None], str]
 _MAGIC = re.compile(
     r"(?:(?P<target>\w+(?:, *\w+)*) *= *)?(?P<start>%[A-Za-z]|![^=]|\?)"
     r"|[\w.]+\?{1,2}\s*$"
-    r"|(?:pip|conda|cd|ls|mkdir|cat) +(?:[\w~/]|\.\.|-\w)"  # IPython does without the `%`.
+    r"|(?:pip|conda|cd|ls|mkdir|cat) +(?:[\w~/]|\.\.|-\w)"  # IPython accepts these without `%`.
 )
 _TIMED = re.compile(
     r"(?:(?P<target>\w+(?:, *\w+)*) *= *(?=%time ))?"
@@ -33,7 +33,7 @@ def harmless(magic: str, target: str | None) -> str:
 
 
 def cell_magic(cell: str) -> tuple[str, int] | None:
-    """Its name, and its line from 1. Colab lets comments come before it."""
+    """The name and 1-based line of the cell's `%%` magic. Colab allows comments before it."""
     for number, line in enumerate(split_lines(cell), 1):
         if _is_code(line):
             found = _CELL_MAGIC.match(line)
@@ -86,7 +86,8 @@ def _untimed(indent: str, timed: re.Match[str]) -> str:
     before, code = timed.string[: timed.start("magic")], timed.string[timed.end() :]
     width = len(timed["magic"])
     if _COMPOUND.match(code):
-        # No statement may precede it on its line, but indentation counts from a form feed.
+        # A compound statement cannot follow `pass;`. A form feed keeps its column instead, since
+        # Python counts indentation from there.
         return "\f".rjust(width) + indent + code
     return indent + before + ("" if before else "pass;").ljust(width) + code
 
@@ -106,7 +107,7 @@ def _still_open(line: str, quote: str, depth: int) -> tuple[str, int]:
 
 
 def _is_python(lines: list[str]) -> bool:
-    """If so, what looks like a magic is part of a string or of a longer expression."""
+    """Whether the lines parse as Python, in which case they contain no real magics."""
     # Imported late, because it loads much that the language server does not need to start.
     from torchsleuth.source.parsing import parses_as_it_is
 

@@ -88,7 +88,7 @@ def assume_comparison(
 def keep_options(
     machine: Machine, node: ast.AST, union: Union, wanted: Callable[[Value], bool]
 ) -> None:
-    """Rebinds the variable, or the attribute of one, that `node` read the union from."""
+    """Narrows the union in the variable or attribute `node` to the `wanted` options."""
     options = tuple(filter(wanted, union.options))
     if not options or len(options) == len(union.options):
         return
@@ -103,7 +103,7 @@ def keep_options(
 
 
 def forget_cases(machine: Machine, values: Iterable[Value]) -> None:
-    """A test that is not understood may rule out any notable value of the numbers in it."""
+    """Forgets the values' notable cases, which a test that is not understood may rule out."""
     for value in values:
         value = machine.current(value)
         if type(value) is Sequence:
@@ -118,7 +118,10 @@ def forget_cases(machine: Machine, values: Iterable[Value]) -> None:
 
 
 def forget_other_cases(machine: Machine, test: ast.expr, understood: tuple[Value, ...]) -> None:
-    """`if valid[i]` may pass over the very `i` that would fail."""
+    """Forgets notable cases of the other variables in a test.
+
+    For example, `if valid[i]` may skip the very `i` that would fail.
+    """
     variables = machine.frame.variables
     for name in sorted(names_in(machine.frame.file, test)):
         number = variables.get(name)

@@ -109,7 +109,7 @@ def binary(machine: Machine, name: str, left: Operand, right: Operand, span: Spa
             if not is_none(a) and not is_none(b)
         )
     if name == "or" and _is_type(first) and _is_type(second):
-        return Sequence.of((first, second))  # As `isinstance` reads a union of types.
+        return Sequence.of((first, second))  # A tuple, since `isinstance` treats both alike.
     if Text in (type(first), type(second)):
         return _texts(machine, name, first, second)
     return _containers(machine, name, first, second) or _unknowns(machine, name, left, right, span)
@@ -121,7 +121,7 @@ def _is_type(value: Value) -> bool:
 
 
 def _repeats(count: Value, other: Value) -> bool:
-    """`[0] * n` makes a longer list if `n` is a scalar, and an array if it is one."""
+    """Whether `other * count` may repeat a list or string, as it does for a scalar `count`."""
     if type(other) not in (Mutable, Sequence, Text) or type(count) is not Tensor:
         return False
     # A torch tensor serves as a count if it holds a single whole number.
@@ -134,7 +134,7 @@ def _record_division(
     machine: Machine, left: Operand, right: Operand, span: Span, result: Value
 ) -> None:
     operation = machine.record("python.divide", span, {"left": left, "right": right}, result)
-    # A NumPy number only warns.
+    # Dividing NumPy numbers by zero only warns.
     is_plain = all(type(o.value) is Number and not may_be_numpys(o.value) for o in (left, right))
     if is_plain and getattr(right.value, "constant", None) == 0:
         failures.report(machine, failures.ZERO_DIVISION, operation, "division by zero")
@@ -155,7 +155,7 @@ def _numbers(name: str, first: Number, second: Number) -> Number:
 
 
 def _unknowns(machine: Machine, name: str, left: Operand, right: Operand, span: Span) -> Value:
-    """The result may be a tensor or a list, but if it is used as a number, it is this one."""
+    """Returns an unknown, with the number that it would be if it is later used as one."""
     result = Unknown()
     first, second = as_number(left.value), as_number(right.value)
     if first is not None and second is not None and name in _ARITHMETIC:
@@ -189,7 +189,7 @@ def _interpolated(template: Text, values: Value) -> Text:
 
 
 def _is_plain_template(template: str) -> bool:
-    """A width in a template could ask for any amount of memory."""
+    """Whether the template has only narrow fields. A wide one could exhaust memory."""
     return all(_PLAIN_FIELD.match(part) for part in template.split("%")[1:])
 
 

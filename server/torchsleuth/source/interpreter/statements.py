@@ -86,7 +86,8 @@ def _if(machine: Machine, node: ast.If) -> bool:
     condition = conditions.test(machine, node.test)
     span = machine.span(node.test)
     taken = node.body if condition.verdict else node.orelse
-    # A default that the script rejects is one that every real run overrides.
+    # If the script rejects an assumed default, every real run must override it, so both arms are
+    # taken.
     if condition.verdict is None or (condition.origins and taken and failures.gives_up(taken[-1])):
 
         def arm(outcome: bool) -> Value | None:
@@ -110,7 +111,7 @@ def _if(machine: Machine, node: ast.If) -> bool:
 
 
 def _report_refusal(machine: Machine, node: ast.Raise, condition: conditions.Condition) -> None:
-    """`if ...: raise` is an assertion, unless the exception only ends an iteration or a lookup."""
+    """Reports `if ...: raise` as a failed check, unless it ends an iteration or a lookup."""
     operation = machine.trace.operations[-1] if machine.trace.operations else None
     if operation is None or operation.span.node is not node:
         return
@@ -149,7 +150,8 @@ def _try(machine: Machine, node: ast.Try) -> bool:
     elif is_smooth:
         alive = alive and machine.execute(node.orelse)
     elif node.handlers:
-        # An error may come anywhere in the body, so a handler starts between its two ends.
+        # An error may come anywhere in the body, so a handler starts from the join of the states
+        # before and after it.
         interrupted = [before, machine.capture(frame.variables, mark)]
         ends = []
         if alive and machine.execute(node.orelse):
@@ -173,7 +175,7 @@ def _try(machine: Machine, node: ast.Try) -> bool:
 
 
 def _is_attempt(node: ast.Try) -> bool:
-    """Whether it tries one thing, expecting that to fail, and then does the same another way."""
+    """Whether the `try` is one assignment or return, which a handler does another way."""
     if len(node.body) != 1 or not isinstance(node.body[0], ast.Assign | ast.Return):
         return False
     sort = type(node.body[0])
@@ -264,7 +266,7 @@ def _matches(machine: Machine, pattern: ast.pattern, subject: Value) -> bool | N
 
 
 def _paired(pattern: ast.pattern, subject: Value) -> list[tuple[ast.pattern, Value]] | None:
-    """The parts of a sequence pattern with the items that they meet, if there are as many."""
+    """Pairs the parts of a sequence pattern with the items, if their numbers match."""
     content, parts = collections.content_of(subject), getattr(pattern, "patterns", ())
     if type(pattern) is not ast.MatchSequence or type(content) is not Sequence:
         return None

@@ -23,9 +23,10 @@ from torchsleuth.source.values import (
 if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
-# In `Unknown.views`: an unknown library made it from a tensor, so it may tell of its shape.
+# In `Unknown.views`: an unknown library made it from a tensor, so it may be about the tensor's
+# shape.
 ABOUT_TENSOR = "<about a tensor>"
-# Methods that by their name only look at their arguments.
+# Methods that, judging by their names, do not change their arguments.
 _READERS = frozenset(
     [
         "info",
@@ -116,7 +117,10 @@ def call_unknown(machine: Machine, receiver: Operand, name: str, arguments: Argu
 
 
 def call_library(machine: Machine, name: str, arguments: Arguments) -> Value:
-    """A library leaves its arguments alone, but for what it can call, and the known exceptions."""
+    """Handles a library call that has no model.
+
+    Its arguments are assumed unchanged, except for those that it can call and the known exceptions.
+    """
     values = arguments.values
     result = Unknown(origins=(Origin(arguments.span, "operation", name),))
     if name.startswith(_TRACKED_LIBRARIES) or any(type(v) in (Tensor, Instance) for v in values):
@@ -137,7 +141,7 @@ def call_library(machine: Machine, name: str, arguments: Arguments) -> Value:
 
 
 def _hand_over(machine: Machine, name: str, arguments: Arguments) -> None:
-    """Gives up what the library can call, and the arguments that it keeps for such a call."""
+    """Forgets what the library's callbacks may change, and the arguments kept for them."""
     values = arguments.values
     for value in values:
         if type(value) in forgetting.CALLBACKS or (type(value) is Instance and _may_change(value)):
@@ -153,7 +157,10 @@ def _hand_over(machine: Machine, name: str, arguments: Arguments) -> None:
 
 
 def _may_change(instance: Instance) -> bool:
-    """A library can only call its methods: settings and datasets have none that matter."""
+    """Whether a library could change the object by calling its methods.
+
+    Settings and datasets are assumed to have no such methods.
+    """
     if instance.is_module:
         return True
     return not (instance.cls is None or instance.cls.is_record or DATASET in instance.kinds)
