@@ -47,7 +47,7 @@ class _Candidate:
 
 def anchor(frames: Sequence[Frame], files: ProjectFiles) -> Anchored:
     frames = files.untimed(frames)
-    # The innermost frames matter most, and only so many similar lines are looked for.
+    # Start with the innermost frames, which matter most: the search for similar lines is limited.
     inside_out = dict.fromkeys(reversed(frames))
     found = {frame: files.candidates(frame) for frame in inside_out}
     roots = {
@@ -123,7 +123,10 @@ class ProjectFiles:
         return None
 
     def _installed_from_here(self, frame: Frame) -> list[str]:
-        """The project's own package may be the one in site-packages, but a vendored copy is not."""
+        """The project's files that a frame in site-packages may be an installed copy of.
+
+        A library that is vendored inside one of the project's packages does not count.
+        """
         installed = _INSTALLED.match(frame.path.replace("\\", "/"))
         if installed is None:
             return []
@@ -144,7 +147,7 @@ class ProjectFiles:
         ]
 
     def _cells(self, frame: Frame) -> list[_Candidate]:
-        """A cell's number counts executions, so only its text says which cell it is."""
+        """Finds a notebook frame by its text, since its cell number only counts executions."""
         notebooks = [path for path in self._project.paths if path.endswith(".ipynb")]
         name = frame.path.partition(" Cell ")[0]
         notebooks = self.named_like(replace(frame, path=name)) or notebooks
@@ -157,7 +160,7 @@ class ProjectFiles:
         return in_place or quoting
 
     def _lines_in_cell(self, candidate: _Candidate) -> tuple[int, ...]:
-        """`%%capture` runs the rest of its cell as a cell of its own."""
+        """The line's number in its cell, and counted from a cell magic such as `%%capture`."""
         try:
             notebook = self._project.notebook(candidate.path)
         except InputError:
@@ -189,7 +192,7 @@ def _root(frame: Frame, candidate: _Candidate) -> tuple[tuple[str, ...], tuple[s
 def _likeliest(
     frame: Frame, candidates: list[_Candidate], roots: set[tuple[tuple[str, ...], tuple[str, ...]]]
 ) -> list[_Candidate]:
-    """Among equals, the file under the folder that the traceback's other frames are under."""
+    """Breaks a tie by preferring the folder that the traceback's other frames are in."""
     if len(candidates) < 2 or not candidates[0].shared:
         return candidates
     theirs = _parts(frame.path)

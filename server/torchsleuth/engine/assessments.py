@@ -66,7 +66,7 @@ class Assessment:
 
 
 class contained:
-    """A rule that crashes costs only its own findings."""
+    """Catches and records a rule's crash, so that only that rule's findings are lost."""
 
     def __init__(self, rule: Rule, crashes: dict[str, Problem]) -> None:
         self._rule = rule
@@ -93,7 +93,11 @@ def judge(
     *,
     blames: bool = True,
 ) -> Assessment:
-    """`blames` can cost twenty times the rest, so it is for findings that will be shown."""
+    """Runs the rules on a unit.
+
+    Blame can cost twenty times as much as the rest, so set `blames` only for findings that will be
+    shown.
+    """
     findings: dict[str, tuple[Finding, ...]] = {}
     crashes: dict[str, Problem] = {}
     with deep_and_uncollected():

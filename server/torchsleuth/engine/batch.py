@@ -75,7 +75,8 @@ class BatchEngine(Engine):
         if self._pool is None and (count := self._workers_for(units)) > 1:
             from torchsleuth.engine.workers.pool import Pool
 
-            # Read now, the files are the same to every worker, whatever is saved meanwhile.
+            # Read the files now, so that every worker sees the same text even if one is saved
+            # meanwhile.
             for path in project.paths:
                 self._analyzer.workspace(project).text(path)
             self._pool = Pool(project, count)
@@ -84,7 +85,7 @@ class BatchEngine(Engine):
         return self._judge_here(project, units, blames)
 
     def _workers_for(self, units: Sequence[Unit]) -> int:
-        """How many would pay for themselves, going by the units' number or their last cost."""
+        """How many workers are worth starting, from the number of units or their last cost."""
         steps = sum(self._assessments[unit].steps for unit in units if unit in self._assessments)
         worth = max(len(units) // _UNITS_PER_WORKER, steps // _STEPS_PER_WORKER)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

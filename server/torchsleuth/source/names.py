@@ -8,7 +8,8 @@ from functools import lru_cache
 
 MODULE = "torch.nn.Module"
 DATASET = "torch.utils.data.Dataset"
-# Families of a class that is known from its package's source, and of one that always has weights.
+# The families for a class found in an installed package's source, and for one that always has
+# weights.
 INSTALLED, WEIGHTED = "Installed", "Weighted"
 LIBRARIES = sys.stdlib_module_names | {
     *("torch", "torchvision", "torchaudio", "numpy", "yaml", "tqdm", "pandas", "scipy", "gi"),

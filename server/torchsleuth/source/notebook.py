@@ -29,7 +29,7 @@ class Execution:
 class Notebook:
     """The source of every cell, in order; None stands for a cell that holds no code.
 
-    `executions` are keyed by cell, counted from 1. Running a cell does not make another notebook.
+    `executions` are keyed by cell, counted from 1. They are ignored when notebooks are compared.
     """
 
     cells: tuple[str | None, ...]
@@ -60,7 +60,7 @@ class Notebook:
         return "".join(line + "\n" for lines in self._python_lines for line in lines)
 
     def only(self, numbers: Collection[int]) -> Notebook:
-        """With the other cells blank, and every line where it was."""
+        """A copy with all other cells blanked. Line numbers are unchanged."""
         cells = (
             cell if cell is None or number in numbers else "\n" * len(split_lines(cell))
             for number, cell in enumerate(self.cells, 1)
@@ -80,7 +80,7 @@ class Notebook:
         return replace(place, cell=0, line=place.line + shift, end_line=end_line)
 
     def with_cells_named(self, sentence: str, path: str) -> str:
-        """Respells each `path:line` in it, whose line is one of `text`."""
+        """Rewrites each `path:line` in the sentence, a line of `text`, as a cell and line."""
         place = re.compile(rf"(?<![\w/]){re.escape(path)}:(\d{{1,9}})")
         return place.sub(lambda found: str(self.to_cell(Location(path, int(found[1])))), sentence)
 
@@ -94,7 +94,7 @@ class Notebook:
 
 
 def _language(metadata: dict[str, Any]) -> str:
-    """Only a notebook that has run has `language_info`."""
+    """The notebook's language. One that has never run has no `language_info`."""
     kernel = metadata.get("kernelspec") or {}
     return str(metadata.get("language_info", {}).get("name") or kernel.get("language") or "python")
 

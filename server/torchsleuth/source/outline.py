@@ -18,7 +18,11 @@ _IMMUTABLE = (ast.Constant, ast.UnaryOp)
 
 
 class Outline:
-    """`declarations` bind their names for good, whenever they are run."""
+    """The statements that bind each top-level name of a module.
+
+    `declarations` has the names bound only by imports or by one definition. Their value does not
+    depend on when they are run.
+    """
 
     def __init__(self, syntax: Syntax) -> None:
         self.syntax = syntax
@@ -76,7 +80,10 @@ class Outline:
 
     @cached_property
     def looks_like_script(self) -> bool:
-        """A module of a package may also build tables and register things at its top level."""
+        """Whether the top level has a main guard, a loop or a `with`.
+
+        Other code does not count: a package's module may build tables or register things there.
+        """
         body = self.syntax.tree.body
         return any(is_main_guard(s) or isinstance(s, ast.For | ast.While | ast.With) for s in body)
 

@@ -1,4 +1,4 @@
-"""A snapshot of the user's files: what is on disk, under what is unsaved in their editor."""
+"""A snapshot of the user's files: those on disk, overlaid with unsaved editor buffers."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Project:
 
     @cached_property
     def survey(self) -> list[str]:
-        """Every file that may run code or name some, checked or not. Empty for buffers alone."""
+        """Every file that may run or name code, checked or not. Empty with only buffers."""
         if self._known_paths is not None and not self._known_paths:
             return []
         return find_sources(self.root, endings=(*SOURCE_SUFFIXES, *_MAY_NAME_CODE), commands=True)

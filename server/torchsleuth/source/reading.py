@@ -25,7 +25,7 @@ def read_file(file: Path) -> Content:
 def read_bytes(file: Path) -> bytes:
     try:
         status = file.stat()
-        # Opening a pipe would wait for ever, and so may reading what the kernel calls empty.
+        # Opening a pipe would block for ever, and so may reading a kernel file of size 0.
         if not stat.S_ISREG(status.st_mode):
             raise InputError("not a regular file")
         check_size(status.st_size, _limit_for(file.name))
@@ -55,7 +55,8 @@ def decode(name: str, data: bytes) -> Content:
 
 def source_encoding(data: bytes) -> str:
     """The encoding that Python would read these bytes in."""
-    # `tokenize` alone wants the first two lines in UTF-8, whatever they declare. Python does not.
+    # `tokenize` needs the first two lines in UTF-8, whatever they declare, but Python itself does
+    # not.
     lines = data[:_LONGEST_DECLARATION].splitlines(keepends=True)[:2]
     as_utf8 = (line.decode("utf-8", "replace").encode() for line in lines)
     encoding = tokenize.detect_encoding(as_utf8.__next__)[0]

@@ -36,7 +36,7 @@ class Resolver:
         return next(iter(files or candidates), None) or self._elsewhere(name)
 
     def submodule(self, folder: str, name: str) -> str | None:
-        """Most names are a library's, and one listing of the folder rules them all out."""
+        """Finds a module in a folder. One listing rules out most names, those of libraries."""
         listing = self._listing(folder)
         if name not in listing and f"{name}.py" not in listing:
             return None
@@ -64,7 +64,7 @@ class Resolver:
         return self._listings[folder]
 
     def _roots_for(self, folder: str, script_folder: str) -> tuple[list[str], list[str]]:
-        """Those that are no package, and those followed by the others."""
+        """Two lists of import roots: those that are not packages, and all with those first."""
         if (folder, script_folder) not in self._roots:
             roots = [*_upwards(script_folder), *_upwards(folder), "", *_SOURCE_FOLDERS]
             plain = [root for root in dict.fromkeys(roots) if not self.is_package(root)]

@@ -41,6 +41,6 @@ def _setting_the_path(syntax: Syntax) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def _imported_files(file: Path, code: str, candidates: tuple[str, ...]) -> tuple[Path, ...]:
-    """`candidates` are part of the key, so that a new or a removed file is noticed."""
+    """Resolves the import. `candidates` is only a cache key, to notice new or removed files."""
     found = places(code, [], file)
     return tuple(Path(os.path.realpath(place.file)) for place in found if place.is_module)

@@ -22,7 +22,7 @@ _COMPOUND = {kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & s
 
 
 class TextFile:
-    """Places nodes, whose columns count UTF-8 bytes, in a file's text."""
+    """A file's text. Converts node columns, which count UTF-8 bytes, to characters."""
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
@@ -32,7 +32,7 @@ class TextFile:
 
     @cached_property
     def lines(self) -> list[str]:
-        """With their line ends."""
+        """The lines, with their line ends."""
         return split_lines(self.text)
 
     def location(self, node: ast.AST) -> Location:
@@ -196,7 +196,7 @@ class Syntax(TextFile):
 
 
 def inner_statements(node: ast.AST) -> list[ast.stmt]:
-    """Those directly in any of its blocks."""
+    """The statements directly inside any of the node's blocks."""
     fields = vars(node)
     body = fields.get("body")
     found = list(body) if type(body) is list else []

@@ -209,7 +209,8 @@ class Conflict:
         return self.certain and self.operation.context.sure and not self.assumptions
 
 
-# A name as it was bound: its function or file, the calls around, and the operations so far.
+# One binding of a variable: its function or file, the call stack, the number of operations so far,
+# its name and its value.
 Variable = tuple[ast.AST | str, tuple[Span, ...], int, str, Value]
 
 

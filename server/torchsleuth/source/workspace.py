@@ -26,7 +26,8 @@ _SIGNS_OF_TORCH = ("torch", "transformers", "lightning", ".backward(", ".cuda(",
 
 Answer = TypeVar("Answer")
 Question = tuple[Any, ...]
-Digests = dict[tuple[str, ...], str]  # By a question that is spelled by name, for any process.
+# Digests of answers. A question names its method as a string, so it works in any process.
+Digests = dict[tuple[str, ...], str]
 
 
 def _uses_torch(text: str) -> bool:
@@ -34,7 +35,7 @@ def _uses_torch(text: str) -> bool:
 
 
 def _is_plain_source(path: str) -> bool:
-    """Other files may pin versions."""
+    """Whether it is a source file that cannot pin versions, as `setup.py` can."""
     return path.endswith(SOURCE_SUFFIXES) and path != "setup.py"
 
 
@@ -69,7 +70,7 @@ class Workspace:
         self._mentions: dict[str, tuple[str, ...]] = {}
 
     def inherit(self, earlier: Workspace, edited: Collection[str]) -> None:
-        """Takes over what still holds of a snapshot that differs only by these files' texts."""
+        """Copies the still valid answers of a snapshot that differs only in `edited` files."""
         is_same_layout = self.project.paths == earlier.project.paths
         if not is_same_layout or not all(map(_is_plain_source, edited)):
             return
@@ -89,7 +90,7 @@ class Workspace:
         self._mentions = {w: paths for w, paths in earlier._mentions.items() if keeps_word(w)}
 
     def with_texts(self, texts: Mapping[str, str]) -> Workspace:
-        """A passing snapshot, which borrows this one's parses of the other files."""
+        """A temporary snapshot with these texts, which reuses the parses of other files."""
         later = Workspace(self.project.edited(texts), self._earlier_parses | self.parses)
         if later.project.paths == self.project.paths:
             later.resolver = self.resolver
@@ -138,7 +139,7 @@ class Workspace:
         return self._digests[question]
 
     def parses_to_keep(self) -> dict[str, Parsed]:
-        """Those of this snapshot and, as far as there is room, the latest of earlier ones."""
+        """This snapshot's parses and, as far as there is room, the latest earlier ones."""
         room = _KEPT_CHARACTERS - sum(len(kept.syntax.text) for kept in self.parses.values())
         earlier = []
         for path, kept in reversed(self._earlier_parses.items()):
@@ -231,7 +232,7 @@ def _names(*questions: Callable[..., object]) -> frozenset[str]:
     return frozenset(question.__name__ for question in questions)
 
 
-# The questions whose answers an edit leaves alone: always, and if they are about another file.
+# An edit never changes an answer about the layout, nor one about a single other file.
 _ABOUT_LAYOUT = _names(
     Workspace.paths,
     Workspace.survey,
@@ -259,7 +260,7 @@ class Reader(NamedTuple):
     answers: dict[Question, Any]
 
     def ask(self, method: Callable[..., Answer], *arguments: str) -> Answer:
-        """`method` is one of `Workspace`'s."""
+        """Calls a method of `Workspace`, and records the answer as a dependency."""
         question = (method, *arguments)
         answer: Answer = self.workspace.answer(question)
         self.answers[question] = answer
