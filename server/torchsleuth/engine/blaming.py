@@ -36,7 +36,7 @@ _WHOLE_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _STEPS_FOR_A_UNIT = 150_000
 _STEPS_FOR_A_FAILURE = 250_000
 _MOST_BLAMED_IN_A_UNIT = 8
-# Python names the line, and no value has led there.
+# For these errors Python already names the right line, and there is no value to trace.
 _UNREADABLE = ("SyntaxError", "IndentationError", "TabError")
 
 
@@ -60,7 +60,7 @@ class Blamer:
         unit: Unit,
         crashes: dict[str, Problem],
     ) -> Placed:
-        """In the order that a run would meet them, as mending one often clears the later ones."""
+        """Blames a unit's findings in run order, since fixing one often clears later ones."""
         met = []
         for rule, finding in found:
             site, conflict, breach = finding.raised_at, None, None
@@ -109,7 +109,7 @@ class Blamer:
         is_first: bool,
         clues: Sequence[Suspicion],
     ) -> Finding:
-        """A replay's trials are about the first cause alone."""
+        """Blames a failure from a log or replay. Only the first cause uses `replayed` trials."""
         from torchsleuth.replay.earlier import EarlierSource
 
         if failure.incident.exception in _UNREADABLE:
@@ -162,7 +162,7 @@ class Blamer:
         )
         with deep_and_uncollected():
             finding = off_the_command(blamed(finding, inquiry), self._project, declared)
-        # Ranks part on a condition, whatever the operands of their collectives are.
+        # A hang comes from ranks taking different branches, so the operands' trail is irrelevant.
         return replace(finding, trail=()) if rule.question == "hang" else finding
 
     def _rereading(self, conflict: Conflict, unit: Unit, steps: float) -> Rereading:
@@ -170,7 +170,7 @@ class Blamer:
         return Rereading(conflict, partial(self._rerun, unit), steps, self._project, self._memory)
 
     def _narrowed(self, unit: Unit, trace: Trace) -> Unit:
-        """The unit with no function but the trace's own, if that runs just the same alone."""
+        """Narrows the unit to the trace's own function, if that runs the same way alone."""
         if trace.entry is None or not isinstance(file := trace.entry.file, Syntax):
             return unit
         others = frozenset(
@@ -192,7 +192,7 @@ def _course(trace: Trace) -> object:
 
 
 def _conflict_at(sites: Sequence[Location], rule: Rule, facts: Facts) -> Conflict | None:
-    """The first that a run would meet; the rule's own before any other."""
+    """The first conflict that a run would meet at these sites, preferring the rule's own."""
     for site in sites:
         there = [c for c in facts.conflicts() if c.operation.location.touches(site)]
         there = [c for c in there if not c.operation.context.speculative]
@@ -209,9 +209,10 @@ def _conflict_at(sites: Sequence[Location], rule: Rule, facts: Facts) -> Conflic
 
 
 def _property(concern: Property | None, variant: str) -> Property | None:
-    """The variants of a conflict about indices are in their shape, and not in their values.
+    """The property to blame, adjusted for the conflict's variant.
 
-    A pattern that is wrong in itself is so for any operand.
+    The variants of an index conflict concern the shape of the indices, not their values. A
+    malformed pattern is wrong for any operand, so no property is to blame.
     """
     if variant == "pattern":
         return None
@@ -224,7 +225,7 @@ def _breach_at(site: Location, rule: Rule, facts: Facts) -> Breach | None:
 
 
 def _operations_at(stack: Sequence[Location], facts: Facts) -> list[Operation]:
-    """Those on the failing line that were reached most as the traceback was."""
+    """The operations on the failing line whose call stack best matches the traceback."""
     site = stack[-1]
     there = facts.operations_at(site.path, site.line)
     there = [op for op in there if op.operands and not op.name.startswith("Module.")] or there
@@ -246,7 +247,7 @@ def _sizes_of(conflict: Conflict) -> tuple[int, int] | None:
 
 
 def _sizes_in(message: str, graph: Graph) -> tuple[int, int] | None:
-    """For a message that no rule takes apart, if it has just two numbers, and they are no ranks."""
+    """The two numbers of a message that no rule parses, unless they are tensor ranks."""
     numbers = [*dict.fromkeys(int(word) for word in _WHOLE_NUMBER.findall(message[:400]))]
     ranks = {len(node.form.shape) for node in graph.crash.inputs if node.form.shape is not None}
     return (numbers[0], numbers[1]) if len(numbers) == 2 and set(numbers) != ranks else None

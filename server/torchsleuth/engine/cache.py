@@ -33,7 +33,7 @@ _PLAIN_DATA = (
 
 
 class AssessmentCache:
-    """One that is damaged or cannot be written is no error: the check just starts afresh."""
+    """The cache file of one project. If it is damaged or unwritable, checks start afresh."""
 
     def __init__(self, root: Path, registry: Registry) -> None:
         self._name = _digest(os.fsencode(root)).decode()
@@ -49,7 +49,7 @@ class AssessmentCache:
 
     def save(self, assessments: Iterable[Assessment], census: Census | None) -> None:
         body = pickle.dumps((list(assessments), census), pickle.HIGHEST_PROTOCOL)
-        with suppress(OSError, RuntimeError):  # The second means that there is no home folder.
+        with suppress(OSError, RuntimeError):  # RuntimeError means that there is no home folder.
             folder = _cache_folder()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(str(folder / self._name)) as file:
@@ -77,7 +77,10 @@ def _digest(data: bytes) -> bytes:
 
 
 def _code_stamps(registry: Registry) -> Iterator[str]:
-    """A version number would miss a rule that is being worked on."""
+    """The size and time of each file of torchsleuth and its rules.
+
+    A version number would miss edits to a rule under development.
+    """
     packages = {type(rule).__module__.partition(".")[0] for rule in registry.rules.values()}
     for name in sorted({"torchsleuth", *packages}):
         module = sys.modules[name]

@@ -1,4 +1,4 @@
-"""Tells what of an assessment can be carried over one edit, until the unit is judged in full."""
+"""Decides which parts of an assessment survive an edit, until the unit is judged in full."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torchsleuth.source.units import Unit
 
 
 class Shift:
-    """How an edit moves a file's lines. All from its first change to its last counts as changed."""
+    """How an edit moves lines. All lines between its first and last change count as changed."""
 
     def __init__(self, before: str, after: str) -> None:
         old, new = split_lines(before), split_lines(after)
@@ -34,7 +34,7 @@ class Shift:
         return replace(place, line=place.line + self._added_lines, end_line=end_line)
 
     def is_within(self, function: ast.AST) -> bool:
-        """Whether only the body has changed, of a function in the edited text."""
+        """Whether the edit lies within the body of `function`, a node of the edited text."""
         own = vars(function)
         last_changed = self._first_after - 1 + self._added_lines
         return (
@@ -55,14 +55,14 @@ def near_the_edit(unit: Unit, old: Assessment, shift: Shift, syntax: Syntax) -> 
 
 
 def has_same_findings(old: Assessment, new: Assessment, shifts: Mapping[str, Shift]) -> bool:
-    """Whether each was found again, on lines that the edit moved at most, and no other."""
+    """Whether the findings are the same as before, apart from moved line numbers."""
     before = [finding for own in old.findings.values() for finding in own]
     after = {finding for own in new.findings.values() for finding in own}
     return _are_untouched(before, shifts) and {_moved(f, shifts) for f in before} == after
 
 
 def carried_blame(old: Assessment, shifts: Mapping[str, Shift]) -> Placed | None:
-    """None if the edit touched a line that it names."""
+    """The old blame with its lines moved, or None if the edit touched one of them."""
     if old.placed is None or not _are_untouched(filter(None, old.placed.values()), shifts):
         return None
     return {

@@ -14,10 +14,11 @@ from torchsleuth.source.facts import Facts
 from torchsleuth.source.project import Project
 from torchsleuth.source.units import Unit, function_units, merged
 
-# With whether the findings need blame.
+# Judges units. The flag says whether their findings need blame.
 Judge = Callable[[Sequence[Unit], bool], Sequence[Assessment]]
 
-# A smaller project is analysed whole sooner than workers start, or a cache is read.
+# For a project with fewer files, starting workers or reading a cache takes longer than the
+# analysis.
 LARGE_FILES = 40
 
 _CERTAINTY_ORDER = ("unknown", "likely", "proven")
@@ -29,7 +30,10 @@ def sureness(finding: Finding) -> tuple[int, int]:
 
 
 def _shown(assessments: Sequence[Assessment]) -> list[Assessment]:
-    """Those with the surest finding of a rule at some place. Many scripts may meet one fault."""
+    """The assessments that hold the surest finding for each rule and place.
+
+    Many scripts may meet one fault, which is shown only once.
+    """
     found = [(f, v) for v in assessments for own in v.findings.values() for f in own if f.raised_at]
     surest: dict[object, Assessment] = {}
     for finding, assessment in sorted(found, key=lambda pair: sureness(pair[0]), reverse=True):
@@ -38,9 +42,10 @@ def _shown(assessments: Sequence[Assessment]) -> list[Assessment]:
 
 
 class SourceCheck:
-    """One snapshot, analysed only when first asked. It leaves its assessments alone in `known`.
+    """The check of one snapshot, run when first needed.
 
-    `judging` gives the judge for all of `paths`, which may use other processes; `here` does not.
+    Afterwards `known` holds only this check's assessments. `judging` gives the judge for all of
+    `paths`, which may use other processes; `here` does not.
     """
 
     def __init__(
@@ -87,7 +92,7 @@ class SourceCheck:
         return self._narrower[paths]
 
     def facts(self, about: Collection[str] = ()) -> Facts:
-        """Of the units that run code in these files; with none, of all."""
+        """The facts of the units that run code in the files `about`, or of all units."""
         units = tuple(
             assessment.unit
             for assessment in self.assessments
@@ -109,7 +114,7 @@ class SourceCheck:
         return next((v.crashes[rule.name] for v in self._telling if rule.name in v.crashes), None)
 
     def findings(self, rule: Rule) -> tuple[Finding, ...]:
-        """Surest first. A fault that would raise on several lines comes once for each."""
+        """The rule's findings, surest first. A fault appears once for each line it raises on."""
         found = (finding for v in self._telling for finding in v.findings.get(rule.name, ()))
         return tuple(sorted(dict.fromkeys(found), key=sureness, reverse=True))
 
@@ -121,7 +126,7 @@ class SourceCheck:
         return list(surest.values())
 
     def placed(self, finding: Finding) -> Finding | None:
-        """As blame has it. None if it only follows from another."""
+        """The finding as blame has placed it, or None if it only follows from another."""
         assessment = next(v for v in self._telling if finding in v.findings.get(finding.rule, ()))
         if assessment.placed is None:
             if self._known[assessment.unit].placed is None:

@@ -1,4 +1,4 @@
-"""Lets the analysis read a run's command, and turns what it says of that into advice on it."""
+"""Lets the analysis read a run's command line, and turns findings there into advice."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def with_command(project: Project, words: Sequence[str]) -> Project:
-    """A command of a script and nothing else sets nothing, but tells that too."""
+    """Adds the run's command to the project. Even a bare one shows that no flag is set."""
     return project.edited({COMMAND_LINE: command_text(words)}) if words else project
 
 
 def off_the_command(
     finding: Finding, project: Project, declared: Mapping[Location, Location]
 ) -> Finding:
-    """A place in the command becomes the line that it overrides, or else the one that reads it."""
+    """Moves a finding off the command, to the line that it overrides or that reads it."""
     if all(place.path != COMMAND_LINE for place in finding.places):
         return finding
     text = project.text(COMMAND_LINE)
@@ -64,7 +64,7 @@ def _related(
 
 
 def _reworded(fix: Fix, text: str) -> Fix | None:
-    """None for one that would have to change the command and a file together."""
+    """Turns edits to the command into a new command. None if a file must change as well."""
     own = [edit for edit in fix.edits if edit.location.path == COMMAND_LINE]
     if len(own) < len(fix.edits) or not own:
         return None if own else fix
@@ -75,7 +75,7 @@ def _reworded(fix: Fix, text: str) -> Fix | None:
 
 
 class CommandTrials:
-    """A replay's trials, to which an edited command is given as the words that differ."""
+    """Wraps a replay's trials, passing an edited command as the words that differ."""
 
     def __init__(self, trials: Trials, project: Project) -> None:
         self._trials, self._project = trials, project

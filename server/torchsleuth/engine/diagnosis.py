@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from torchsleuth.blame.site import Suspicion
     from torchsleuth.replay.observations import Observation
 
-# The flag says that it is the first cause, which alone a replay's trials are about.
+# The flag says that this is the first cause, the only one that a replay's trials test.
 Blame = Callable[[Finding, Rule, Failure, bool, Sequence["Suspicion"]], Finding]
 _Reading = tuple[Rule, Failure, Finding]
 
@@ -109,7 +109,7 @@ class Diagnosis:
             yield rank, (rule, failure, finding)
 
     def _asked(self, rule: Rule, failure: Failure) -> Finding | None:
-        """A rule that crashes still names the failure, but blames no line."""
+        """The rule's diagnosis. If the rule crashes, a bare finding under its name is returned."""
         with contained(rule, self.crashes):
             return rule.diagnose(failure)
         return _unread(rule, failure)
@@ -124,7 +124,7 @@ class Diagnosis:
         return matches
 
     def _clues(self, reading: Finding, failure: Failure) -> Iterator[Suspicion]:
-        """A rule that has traced the failure to another line knows better than they do."""
+        """Clues from all rules, unless the diagnosis already traced the failure to another line."""
         place, site = reading.location, failure.site
         is_traced = place and site and not place.touches(site) and not failure.late
         for rule in () if is_traced else self._rules.values():
@@ -200,7 +200,7 @@ def _completed(finding: Finding, rule: Rule, placed: PlacedIncident) -> Finding:
         related=() if is_fallout else related,
         trail=() if is_fallout else finding.trail,
         evidence=tuple(dict.fromkeys([*quoted, *finding.evidence])),
-        # Repairing fallout would only hide its cause.
+        # Fixing fallout would only hide its cause.
         fixes=() if is_fallout else finding.fixes,
         advice=() if is_fallout else suiting(incident, advice),
         role="fallout" if is_fallout else "cause",

@@ -18,7 +18,7 @@ from torchsleuth.source.reading import Content
 from torchsleuth.source.units import Unit, merged
 
 _MOST_SCRIPTS_FOR_VALUES = 2
-_FEW_STEPS = 200  # Judging so little in full costs less than a second look.
+_FEW_STEPS = 200  # A unit of so few steps is cheaper to judge in full than in two stages.
 
 
 class EditorEngine(BatchEngine):
@@ -42,12 +42,12 @@ class EditorEngine(BatchEngine):
         self._retyped: dict[str, tuple[str, Shift]] = {}
 
     def follow(self, project: Project) -> Project:
-        """Makes it the snapshot that is being edited. Others, such as a run's, are judged whole."""
+        """Sets the snapshot that is being edited. Others, such as a run's, are judged whole."""
         self._followed, self._adopted, self._retyped = project, set(), {}
         return project
 
     def follow_edit(self, project: Project, contents: Mapping[str, Content]) -> Project:
-        """As `follow`, for the same snapshot after typing: nothing is read from disk again."""
+        """Like `follow`, after typing in that snapshot. Nothing is read from disk again."""
         before = self._analyzer.workspace(project)
         earlier = {
             path: (before.digest(("text", path)), before.text(path) or "") for path in contents
@@ -64,13 +64,13 @@ class EditorEngine(BatchEngine):
             self._latest = None
 
     def judge_apart(self, project: Project, units: Sequence[Unit]) -> list[Assessment]:
-        """For another engine to adopt."""
+        """Judges units in full, so that another engine can `adopt` the results."""
         assessments = self._judge_here(project, units, blames=True)
         self.forget_traces()
         return assessments
 
     def forget_traces(self) -> None:
-        """They are most of the memory, and are made again when a hover needs them."""
+        """Frees the traces, which are most of the memory. Hovers rebuild them when needed."""
         self._analyzer.forget_traces()
 
     def values_in(self, project: Project, path: str) -> Facts:
@@ -91,18 +91,19 @@ class EditorEngine(BatchEngine):
         return self._analyzer.analyze_units(project, units)
 
     def _known_for(self, project: Project) -> dict[Unit, Assessment]:
-        """Assessments on a run's saved texts must not stand in for those on the edited ones."""
+        """The assessments to reuse. A run's snapshot gets a copy, to protect the edited one's."""
         is_aside = self._is_indexed and project is not self._followed
         return dict(self._assessments) if is_aside else self._assessments
 
     @contextmanager
     def _judging(self, project: Project) -> Iterator[Judge]:
-        # A check of the open files alone is no index, however many they are.
+        # Checking only the open files does not count as indexing, however many they are.
         is_large = len(project.paths) >= max(LARGE_FILES, len(project.buffers) + 1)
         if project is self._followed:
             self.postponed = []
         if is_large and not self._is_indexed:
-            # The indexing's syntax trees, which are most of its memory, end with its workers.
+            # Index in workers, so that the syntax trees, most of the memory, are freed when they
+            # exit.
             with super()._judging(project) as judge:
                 yield judge
             self._is_indexed = True
@@ -127,7 +128,7 @@ class EditorEngine(BatchEngine):
             is_edited = unit.path in changed and unit.path in project.buffers
             # An adopted assessment that does not hold was made from another snapshot's files.
             is_unsettled = unit in self._adopted
-            # Without its callers, a function may show faults that they make up for.
+            # Judged without its callers, a function may show faults that the callers prevent.
             has_new_callers = bool(unit.called) and unit not in self._assessments
             if is_edited or is_unsettled or has_new_callers or not moved <= renewed:
                 near.append(self._renewed(project, unit, old, changed))

@@ -56,7 +56,7 @@ class Engine:
         return any(names_failure(rule, message) for rule in self.registry.rules.values())
 
     def facts(self, project: Project, about: Collection[str] = ()) -> Facts:
-        """Naming the files of interest saves most of the time and memory."""
+        """The source facts. Naming the files of interest saves most of the time and memory."""
         return self._source(project).facts(about)
 
     def check(self, project: Project, settings: Settings) -> Report:
@@ -70,7 +70,8 @@ class Engine:
         ]
         crashes = {name: source.crash_of(self.registry.rules[name]) for name in sorted(selected)}
         sound = {name for name, crash in crashes.items() if crash is None}
-        # A comment may be there for what only a rehearsal finds.
+        # A suppression may be for a finding that only a rehearsal makes, so it is not reported as
+        # unused.
         sound -= {rule.name for rule in self.registry.measuring}
         symptoms = _symptoms(found, self.registry)
         moved = {f: placed for f in found if f not in symptoms and (placed := source.placed(f))}
@@ -97,7 +98,7 @@ class Engine:
         trials: Trials | None = None,
         means: Means | None = None,
     ) -> Report:
-        """A failure that the replay neither showed nor cleared is still reported, as a warning."""
+        """Reports on a replay. A failure that it neither reproduced nor cleared is a warning."""
         shown = result.failures or result.uncleared
         failures = [(failure.incident, failure.observation) for failure in shown]
         project = project.edited(result.notebooks) if result.notebooks else project
@@ -117,7 +118,7 @@ class Engine:
     def _with_count(
         self, report: Report, result: ReplayResult, project: Project, means: Means | None
     ) -> Report:
-        """What a rehearsal counted takes the place of what the error's message alone showed."""
+        """Replaces findings from the error's message with those that a rehearsal measured."""
         from torchsleuth.engine.measuring import Measuring
         from torchsleuth.rehearsal.readings import Readings
         from torchsleuth.rehearsal.result import Rehearsal
@@ -141,7 +142,7 @@ class Engine:
     def explain_rehearsal(
         self, rehearsal: Rehearsal, project: Project, settings: Settings, means: Means
     ) -> Report:
-        """A crash comes first, unless something that was measured up to it `explains` it."""
+        """Reports on a rehearsal. A crash comes first, unless a measured finding `explains` it."""
         from torchsleuth.engine.measuring import Measuring
 
         explain = partial(self.explain_replay, rehearsal.run, project)
@@ -161,7 +162,7 @@ class Engine:
         return Report(findings, rest.problems, rehearsal=measuring.answered(rehearsal, findings))
 
     def _source(self, project: Project, *, blames: bool = True) -> SourceCheck:
-        """One that blames also serves those who need no blame."""
+        """The snapshot's check. A cached one with blame is reused even if none is needed."""
         latest = self._latest
         if latest is None or latest.project is not project or (blames and not latest.blames):
             here, judging = partial(self._judge_here, project), partial(self._judging, project)
@@ -211,7 +212,9 @@ class Engine:
         source: SourceCheck,
         liveness: Liveness,
     ) -> list[Finding]:
-        """A comment silences a finding on any of the lines that it names."""
+        """Drops findings that a comment on any of their lines silences, and adds unused
+        comments.
+        """
         project = source.project
         damaged = {problem.path for problem in source.problems}
         commented = self._analyzer.workspace(project).mentioning(COMMENT_MARK)
@@ -250,7 +253,7 @@ class Engine:
 
 
 def _on_each_line(finding: Finding, placed: Finding) -> list[Finding]:
-    """Where its rule put it and, once blame has placed it, on each line that it names."""
+    """Copies of the finding at each place where a comment could silence it."""
     related = () if placed is finding else (*placed.related, *finding.related)
     return [finding, placed, *(replace(placed, location=r.location) for r in related)]
 
@@ -260,7 +263,7 @@ def _is_ignored(finding: Finding, settings: Settings) -> bool:
 
 
 def _symptoms(findings: list[Finding], registry: Registry) -> set[Finding]:
-    """One mistake gets one finding, so these, which another one explains, are dropped."""
+    """The findings that another finding explains. They are dropped as duplicates."""
     explained = {
         (symptom, finding.raised_at.path, finding.raised_at.line)
         for finding in findings
@@ -276,7 +279,7 @@ def _symptoms(findings: list[Finding], registry: Registry) -> set[Finding]:
 
 
 def _in_cells(finding: Finding, project: Project) -> Finding:
-    """Its sentences may name a place too."""
+    """Rewrites notebook places in the finding's message and evidence as cells."""
     for path in {place.path for place in finding.places if place.path.endswith(".ipynb")}:
         if project.lines(path) and (notebook := project.notebook(path)):
             said = partial(notebook.with_cells_named, path=path)
@@ -299,7 +302,7 @@ def _as_shown(place: Location, project: Project) -> Location:
 
 
 def _as_rehearsed(finding: Finding) -> Finding:
-    """A crash is diagnosed by what is shared with replays."""
+    """Relabels a replay's evidence as a rehearsal's, since both share the crash diagnosis."""
     evidence = (
         replace(item, witness="rehearsal") if item.witness == "replay" else item
         for item in finding.evidence
@@ -310,7 +313,7 @@ def _as_rehearsed(finding: Finding) -> Finding:
 def _unexplained(
     explain: Callable[[Trials | None], Report], explained: set[str], trials: Trials | None
 ) -> Report:
-    """No edit is tried against a failure that is going to be left out."""
+    """Reports the failures that are not `explained`, running trials only if there are any."""
 
     def rest(report: Report) -> Report:
         gone = {finding.incident for finding in report.findings if finding.rule in explained}

@@ -28,7 +28,7 @@ def choose_fixes(
 
 
 def _fitting(offered: list[_Offer], taken: list[Edit], project: Project) -> list[_Offer]:
-    """Trying many at once spares a parse for each; only a batch that fails is split."""
+    """The offered fixes that apply together. Tries them as a batch, and splits on failure."""
     chosen: list[_Offer] = []
     edits = taken.copy()
     for finding, fix in offered:
@@ -66,7 +66,7 @@ def _edited(path: str, edits: Sequence[Edit], project: Project) -> Content:
 
 
 def _collide(new: Edit, old: Edit) -> bool:
-    """Two fixes may ask for the very same edit, such as one import."""
+    """Whether two edits overlap. Identical ones, such as the same import, do not count."""
     one, other = new.location, old.location
     if new == old or (one.path, one.cell) != (other.path, other.cell):
         return False
@@ -94,7 +94,10 @@ def _still_parses(edits: Sequence[Edit], project: Project) -> bool:
 
 
 def _is_no_worse(after: str, before: str) -> bool:
-    """A file that is half typed, or written for a newer Python, must not lose another line."""
+    """Whether an edit leaves the file parsing at least as well as before.
+
+    The file may be half typed, or written for a newer Python.
+    """
     for is_accepted in (compiles, parses_as_it_is):
         if is_accepted(after):
             return True

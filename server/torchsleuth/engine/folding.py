@@ -15,7 +15,7 @@ def folded(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _without_repeats(findings: Sequence[Finding]) -> list[Finding]:
-    """Incidents that lead to one place are one finding, which takes over their fallout."""
+    """Merges incidents that lead to one place into one finding, with all their fallout."""
     kept: dict[object, Finding] = {}
     renamed: dict[str | None, str | None] = {}
     for finding in findings:

@@ -54,7 +54,7 @@ def _shared_frames(operation: Operation, stack: Sequence[Location]) -> int:
 
 
 def _short_name(operation: Operation) -> str:
-    """As signatures spell it, and the same for an operation's in-place form."""
+    """The name as signatures spell it, without its module or an in-place underscore."""
     return operation.name.rpartition(".")[2].rstrip("_")
 
 

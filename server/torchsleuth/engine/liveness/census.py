@@ -20,7 +20,7 @@ from torchsleuth.source.workspace import Digests, Reader, Workspace
 
 TEST = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
-_MOST_CONFIGS_IN_A_FOLDER = 500  # More files of one kind are data, and name no code.
+_MOST_CONFIGS_IN_A_FOLDER = 500  # A folder with more files of one kind holds data, not configs.
 _TOOLING = ("setup.py", "conf.py", "noxfile.py")
 _PROGRAM_NAME = re.compile(r"main|train|finetun|eval|infer|predict|^run|^cli$")
 _SHEBANG = re.compile(r"#!.*\b(?:i?python|uv run)")
@@ -30,7 +30,7 @@ _REMEMBERED_TEXTS = 2048
 
 
 class Census(NamedTuple):
-    """Plain data, so it can be stored. The last four fields are all that it was made from.
+    """The project's live code, as plain data. The last four fields record its inputs.
 
     `signatures` has a digest of each source file's leads, as far as they are in `vocabulary`.
     `reached` are the functions that each script entered.
@@ -68,7 +68,7 @@ class Registrar:
 
 
 def package_of(reader: Reader, path: str) -> str:
-    """The name of the outermost one. A notebook is no part of any."""
+    """The name of the file's outermost package, or "". A notebook is in no package."""
     folders = path.split("/")[:-1] if path.endswith(".py") else []
     for depth, name in enumerate(folders, 1):
         if reader.ask(Workspace.is_package, "/".join(folders[:depth])):
@@ -82,7 +82,7 @@ class _Counting:
         self._cuts = cuts
 
     def confirms(self, census: Census) -> bool:
-        """Most edits to a source file add and remove no name that leads anywhere."""
+        """Whether the census still holds, as it does after edits that change no leads."""
         workspace = self._reader.workspace
         changed = workspace.changed_since(census.inputs)
         for name, *about in changed:
@@ -167,7 +167,7 @@ class _Counting:
         return frozenset(word for leads in passages for word in leads.traits.imported)
 
     def _used_packages(self) -> frozenset[str]:
-        """A library that no script uses is there for callers that we cannot see."""
+        """The names that scripts import. Any other package may have callers outside the project."""
         return self._imported_by(
             path
             for path in self._loose
@@ -176,7 +176,7 @@ class _Counting:
         )
 
     def _demos(self) -> frozenset[str]:
-        """Modules that are there to be imported, and show no sign of being run as programs."""
+        """Modules with a main guard that are imported, and show no sign of being programs."""
         mains = {
             path: posixpath.basename(path).removesuffix(".py")
             for path, passages in self._files.items()
@@ -208,7 +208,7 @@ class _Counting:
         for path in self._others:
             if not path.endswith((".md", ".rst")):
                 spread.mention(_words_in(self._small_text(path)))
-        spread.mention({"__getattr__"})  # A module's own is called by Python.
+        spread.mention({"__getattr__"})  # Python itself calls a module's `__getattr__`.
         spread.settle()
         return spread
 

@@ -50,7 +50,7 @@ class Traits(NamedTuple):
     functions: tuple[str, ...]
     bases: tuple[str, ...]
     imported: tuple[str, ...]  # Every word of its import statements.
-    bound: tuple[str, ...]  # Those that they may bind.
+    bound: tuple[str, ...]  # The names that those statements may bind.
     aliases: tuple[tuple[str, str], ...]
     starred: tuple[str, ...]
     searched: tuple[str, ...]  # Modules in which it may look up a computed name.
@@ -76,7 +76,7 @@ class Leads(NamedTuple):
     values: tuple[tuple[str, str], ...]
 
     def within(self, vocabulary: frozenset[str]) -> tuple[object, ...]:
-        """In a fixed order, and without the words that lead nowhere."""
+        """The leads in a fixed order, without the words that are not in `vocabulary`."""
         sets = (self.words, self.qualified, self.unquoted)
         values = (pair for pair in self.values if pair[0] in vocabulary and pair[1] in vocabulary)
         return (
@@ -97,7 +97,7 @@ def leads_of(passage: Passage) -> Leads:
 
 
 def _found(pattern: re.Pattern[str], text: str) -> set[Any]:
-    """Method by method, so that an edit to a long class costs only the method that it is in."""
+    """Finds all matches, cached per method so that an edit rescans only one method."""
     return set().union(*(_found_in_method(pattern, part) for part in _METHOD_START.split(text)))
 
 
@@ -107,7 +107,7 @@ def _found_in_method(pattern: re.Pattern[str], text: str) -> frozenset[Any]:
 
 
 def _kept(words: Iterable[str]) -> tuple[str, ...]:
-    """Sets of separate strings would take ten times the memory."""
+    """Stores words as a tuple of interned strings, a tenth of the memory of a set."""
     return tuple(map(intern, set(words)))
 
 

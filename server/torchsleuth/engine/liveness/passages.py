@@ -27,7 +27,10 @@ _ACTIVE_DECORATOR = re.compile(
 
 
 class Passage(NamedTuple):
-    """A definition runs only once its `name` is used. `text` has no comments or docstrings."""
+    """A top-level statement. `text` has no comments or docstrings.
+
+    A definition runs only once its `name` is used.
+    """
 
     line: int
     text: str
@@ -59,7 +62,11 @@ def passages_of(text: str) -> tuple[Passage, ...]:
 
 
 def _without_prose(match: re.Match[str]) -> str:
-    """Strings stay, since they may name code, but none of their lines can start a statement."""
+    """Removes a comment or docstring.
+
+    Other strings stay, since they may name code, but are indented so that none of their lines looks
+    like the start of a statement.
+    """
     found, text, start = match[0], match.string, match.start()
     if found[0] == "#":
         return ""
