@@ -212,9 +212,7 @@ class Engine:
         source: SourceCheck,
         liveness: Liveness,
     ) -> list[Finding]:
-        """Drops findings that a comment on any of their lines silences, and adds unused
-        comments.
-        """
+        """Drops findings that a comment silences, and adds hints for unused comments."""
         project = source.project
         damaged = {problem.path for problem in source.problems}
         commented = self._analyzer.workspace(project).mentioning(COMMENT_MARK)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     Again = Callable[[Mapping[str, str]], Rehearsal | None]
 
-# Each costs the program's set-up again.
+# Each trial runs the program's set-up again.
 _MOST_FIXES_TRIED = 4
 _SEVERITIES = ("error", "warning", "hint")
 
@@ -39,7 +39,7 @@ class Measuring:
     def findings(
         self, rehearsal: Rehearsal, project: Project, again: Again = lambda texts: None
     ) -> list[Finding]:
-        """One fault gets one finding, so a rule is not heard beside one that `explains` it."""
+        """The rules' findings, most severe first, without those that another one `explains`."""
         source = self._source(project)
         measured = Measured(
             rehearsal,
@@ -60,7 +60,7 @@ class Measuring:
         return {name for cause in _loud_rules(findings) for name in rules[cause].explains}
 
     def wanted(self, findings: list[Finding], project: Project) -> list[Finding]:
-        """What was measured may be meant, so settings and comments apply as they do to `check`."""
+        """Applies settings and suppressions as `check` does, since a result may be intended."""
         severities = self._settings.severities
         return [
             replace(finding, severity=severities.get(finding.rule, finding.severity))
@@ -78,7 +78,7 @@ class Measuring:
         )
 
     def answered(self, rehearsal: Rehearsal, findings: Sequence[Finding]) -> Rehearsal:
-        """With each of the reported causes under the answer that it fails."""
+        """Files each reported cause under the rehearsal's question that it fails."""
         causes = [f for f in findings if f.severity != "hint" and f.role == "cause"]
 
         def completed(answer: Answer) -> Answer:
@@ -137,7 +137,7 @@ class Measuring:
             return "reproduced"
         if _errors(after) - _errors(before) or set(now) - set(then):
             return "next-failure"
-        # A fault is also gone when what it was measured on no longer runs.
+        # The finding also disappears if the fix stops the measured code from running.
         rule = self._registry.rules[finding.rule]
         return "passed" if rule.is_cleared(before.readings, after.readings) else "hidden"
 
@@ -153,7 +153,7 @@ def _loud_rules(findings: list[Finding]) -> list[str]:
 
 
 def _errors(rehearsal: Rehearsal) -> set[str]:
-    """An unconfirmed one counts, as a fix that brings it about has not been shown to work."""
+    """The errors of a rehearsal. Unconfirmed ones count, as they leave a fix unproven."""
     doubts = [doubt.failure for doubt in rehearsal.doubts if not doubt.is_disproved]
     unconfirmed = {failure.incident.exception for failure in doubts}
     return unconfirmed | {failure.incident.headline for failure in rehearsal.run.failures}

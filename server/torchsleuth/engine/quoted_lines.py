@@ -21,7 +21,7 @@ _MOST_COMPARISONS = 10_000
 
 
 class Fit(IntEnum):
-    """How well a file bears out a frame."""
+    """How well a file matches a frame, from worst to best."""
 
     CONTRADICTED = 0  # Neither the quoted source nor the function is there.
     FUNCTION_ONLY = 1
@@ -44,7 +44,11 @@ def squeezed(text: str) -> str:
 
 
 def _is_quoted(line: str, quote: str) -> bool:
-    """Both are squeezed. A box cuts a quote short, and flattening leaves other text after it."""
+    """Whether a quote matches a line. Both must be `squeezed`.
+
+    A common prefix is enough: a boxed traceback cuts quotes short, and a flattened one leaves other
+    text after them.
+    """
     if line == quote:
         return bool(line)
     shorter = min(len(line), len(quote))
@@ -52,7 +56,7 @@ def _is_quoted(line: str, quote: str) -> bool:
 
 
 class Comparer:
-    """Looks for similar lines, which is slow, until it has done enough of that for one log."""
+    """Looks for similar lines. That is slow, so the comparisons per log are limited."""
 
     def __init__(self) -> None:
         self._left = _MOST_COMPARISONS
@@ -134,7 +138,7 @@ def _in_function(frame: Frame, body: set[int]) -> Sighting:
 
 
 def _lines_of_function(name: str, lines: Sequence[str]) -> set[int]:
-    """Of every function with this name. Indentation decides, so that the file need not parse."""
+    """The lines of every function with this name, found by indentation without parsing."""
     wanted, body = squeezed(name), set()
     depth: int | None = None
     for number, line in enumerate(lines, 1):

@@ -170,7 +170,7 @@ class Rule:
         return ()
 
     def is_cleared(self, before: Readings, after: Readings) -> bool:
-        """Whether a fix after which `measure` finds nothing has mended it, or only hidden it."""
+        """Whether a fix that silences `measure` really removed the fault, and did not hide it."""
         return before.gauges <= after.gauges
 
     def diagnose(self, failure: Failure) -> Finding | None:
@@ -187,9 +187,9 @@ class Rule:
         return self.concerns
 
     def suspect(self, site: Site) -> Iterable[Suspicion]:
-        """What people often get wrong at such an expression, which blame has found on the slice.
+        """Yields common mistakes at an expression that blame has found on the slice.
 
-        It is asked about hundreds, so it starts from the kind of `site.node`.
+        It is called for hundreds of expressions, so check the kind of `site.node` first.
         """
         return ()
 
@@ -222,7 +222,10 @@ class Rule:
         return None
 
     def accompany(self, failure: Failure) -> Finding | None:
-        """A second fault that a cause shows whichever rule names it, such as being swallowed."""
+        """A second finding to report with a cause, such as that the error was swallowed.
+
+        Every rule is asked, whichever one diagnosed the cause.
+        """
         return None
 
     def finding(

@@ -32,7 +32,7 @@ def save_all(contents: Mapping[str, Content], analysed: Project) -> None:
                     raise InputError(_CHANGED)
                 if not os.access(target, os.W_OK):
                     raise InputError("it is read-only")
-                # The file's own name may be too long to add to.
+                # The draft has a fixed name, as the file's own may be too long to extend.
                 draft = clean_up.enter_context(storage.drafting(str(target.with_name(_DRAFT))))
                 _write_draft(draft, target, _encoded(content, original))
                 staged.append((path, draft, target, original))
@@ -62,11 +62,12 @@ def _write_draft(draft: str, target: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     if hasattr(os, "chown"):
-        # Only root may give a file away, but any member of its group may keep that.
+        # Set the group and the owner separately: only root may change the owner, but any member of
+        # the group may set that.
         for owner, group in ((-1, target.stat().st_gid), (target.stat().st_uid, -1)):
             with suppress(OSError):
                 os.chown(draft, owner, group)
-    shutil.copystat(target, draft)  # Access control lists come along, and so do the old times.
+    shutil.copystat(target, draft)  # Copies access control lists, and also the old times.
     os.utime(draft)
 
 

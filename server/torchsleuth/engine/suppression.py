@@ -93,7 +93,10 @@ def unused_suppressions(
 
 
 def _comment_starts(project: Project, path: str) -> Iterator[tuple[int, int]]:
-    """Each line from 1 and column from 0; in a file that is not Python, the start of every line."""
+    """Yields each comment's line (from 1) and column (from 0).
+
+    In a file that is not Python, the start of every line is yielded.
+    """
     lines = project.lines(path)
     if not path.endswith(SOURCE_SUFFIXES):
         yield from ((number, 0) for number in range(1, len(lines) + 1))

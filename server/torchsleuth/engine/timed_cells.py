@@ -34,7 +34,7 @@ class _Timed:
 
 
 def with_timed_code_placed(frames: Sequence[Frame], project: Project) -> Sequence[Frame]:
-    """A frame that could be in several cells stays as it is."""
+    """Maps frames of timed code to notebook lines, unless several cells would fit."""
     if not any(_TIMED_FRAME.match(frame.path) for frame in frames):
         return frames
     timed = list(_timed_code(project))
@@ -64,7 +64,7 @@ def _fitting(
 
 
 def _fits(frame: Frame, timed: _Timed, project: Project) -> bool:
-    """Whether that line of it is code, and in the frame's function."""
+    """Whether the frame's line in the timed code is code, and in the frame's function."""
     lines = project.lines(timed.path)[timed.start - 1 :][: timed.length]
     if lines[frame.line - 1].lstrip()[:1] in ("", "#"):
         return False
@@ -93,7 +93,7 @@ def _timed_in(path: str, notebook: Notebook) -> Iterator[_Timed]:
                 continue
             first, code = index, [line[timer.end() :]]
             if timer[1] == "%%":
-                # IPython drops the blank lines that it begins with.
+                # IPython drops leading blank lines.
                 first = next((n for n in range(index + 1, len(lines)) if lines[n].strip()), index)
                 code = lines[first:]
             place = notebook.from_cell(Location(path, first + 1, cell=number))

@@ -52,7 +52,10 @@ def follow(path: StrPath) -> Iterator[str]:
 
 
 def _growing(file: IO[bytes], path: StrPath) -> Iterator[bytes]:
-    """Ends once the file is rewritten, or has been read to its end after another took its name."""
+    """Yields the file's bytes as it grows, until it is rewritten or replaced.
+
+    A file that was replaced is first read to its end.
+    """
     tail = Tail()
     while True:
         is_last = _was_replaced(file, path)

@@ -11,9 +11,9 @@ _HEAD_BYTES = 256
 
 @dataclass
 class Tail:
-    """`head` is how the file began, which tells a rewritten log from one that grew.
+    """A position in a log. Its first bytes, `head`, show whether it has been rewritten.
 
-    The file may be opened anew for each call. One that stays open must have no buffer.
+    The file may be reopened for each call. If it stays open, it must be unbuffered.
     """
 
     offset: int = 0
@@ -28,7 +28,7 @@ class Tail:
             return None
         self.head = head
         file.seek(self.offset)
-        # A file that was empty a moment ago waits, since its head decides how it is decoded.
+        # If the head was empty, read nothing until the next call: the head decides the decoding.
         data = file.read(min(most, size - self.offset)) if head else b""
         self.offset += len(data)
         return data

@@ -120,7 +120,7 @@ class Index:
 
     @cached_property
     def _imported(self) -> list[str]:
-        """For each part of a name that a running file imports, the files that it fits best."""
+        """The files that best match each part of the names that running files import."""
         namesakes = defaultdict(list)
         for path in self._files:
             namesakes[_parts(path)[-1]].append(path)
@@ -140,7 +140,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _fit(path: str, module: list[str], importer: str) -> tuple[int, int]:
-    """How many parts of the module's name the path ends with, and then how near it lies."""
+    """Scores a path: trailing parts shared with the module, then folders with the importer."""
     parts = _parts(path)
     return _shared(parts[::-1], module[::-1]), _shared(parts[:-1], _parts(importer)[:-1])
 

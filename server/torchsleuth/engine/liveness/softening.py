@@ -1,4 +1,4 @@
-"""Makes a hint of a finding in a package's code that nothing runs."""
+"""Downgrades a finding to a hint if it is in package code that nothing runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from torchsleuth.source.workspace import Reader, Workspace
 
 
 class Liveness:
-    """One snapshot, read only when a finding lies in a package."""
+    """The live code of one snapshot, worked out only when a finding lies in a package."""
 
     def __init__(
         self, workspace: Workspace, assessments: Sequence[Assessment], registrar: Registrar
@@ -43,7 +43,7 @@ class Liveness:
         return replace(placed, severity="hint", message=f"{placed.message} ({why})")
 
     def _runs_on_import(self, place: Location) -> bool:
-        """All but the bodies of functions do, be they of no use."""
+        """Whether the place is outside any function body, in a file that may be imported."""
         parsed = self._workspace.parsed(place.path)
         function = parsed.syntax.function_at(place) if parsed else None
         is_in_body = function is not None and place.line >= function.body[0].lineno

@@ -1,4 +1,4 @@
-"""Spreads life from passages that run to all that they may use, going by names alone."""
+"""Marks as live all that running passages may use, going by names alone."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Spread:
 
     @property
     def vocabulary(self) -> frozenset[str]:
-        """No other word leads anywhere."""
+        """All the words that can lead to a definition or a module."""
         parts = (part for path in self._files for part in (*path.split("/"), module_name(path)))
         imported = (file.imported for file in self._files.values())
         return _BUILDERS.union(_HYDRA_BUILDERS, self._named, parts, ["__init__"], *imported)
@@ -66,7 +66,7 @@ class Spread:
                 self._pending.append(place)
 
     def reach_functions(self, path: str, keys: Set[str]) -> None:
-        """They go by `Syntax.function_keys`."""
+        """Marks as live the passages with these functions, named by `Syntax.function_keys`."""
         namesakes: Counter[str] = Counter()
         for number, leads in enumerate(self._files[path].passages if path in self._files else ()):
             for name in leads.traits.functions:
@@ -102,7 +102,7 @@ class Spread:
                 self._reach_heirs(leads.traits.ancestors)
 
     def loaded(self) -> set[str]:
-        """The files that may be imported, once it has settled."""
+        """The files that may be imported. Call `settle` first."""
         by_name = defaultdict(list)
         for path in self._files:
             by_name[module_name(path)].append(path)
@@ -117,14 +117,17 @@ class Spread:
         return loaded
 
     def _reach_siblings(self, leads: Leads, file: _File) -> set[str]:
-        """The names that can only mean its own file's definitions, as each module's `_test`."""
+        """Marks the same-file definitions that the passage names as live.
+
+        Returns the names that cannot mean another file's, such as each module's own `_test`.
+        """
         names = file.named.keys() & leads.words
         for name in names:
             self.reach(file.named[name])
         return (names - file.imported).difference(leads.qualified)
 
     def _searched_by(self, leads: Leads, file: _File) -> Iterator[str]:
-        """With the modules that it uses as values: whoever gets one may call all that it holds."""
+        """The modules that the passage searches or passes on, so that all in them may run."""
         passed_on = (last for first, last in leads.values if first in file.bound)
         for name in (*leads.traits.searched, *passed_on):
             yield name
@@ -151,7 +154,7 @@ class Spread:
                 self._open_file(path)
 
     def _open_file(self, path: str) -> None:
-        """All that it defines or imports is live."""
+        """Marks all that the file defines or imports as live."""
         traits = [leads.traits for leads in self._files[path].passages]
         self.reach((path, number) for number, own in enumerate(traits) if own.kind != "main")
         self._open(name for own in traits for name in own.starred)

@@ -14,9 +14,10 @@ _GROWTH = 1.1  # Replaced syntax trees stay frozen until memory has grown by thi
 
 
 class Collector:
-    """Collects between jobs. What lives long is frozen, and walked only when memory has grown.
+    """Collects between jobs. Long-lived objects are frozen until memory has grown.
 
-    `let_go` drops what the next edit would replace. Once frozen, only a full walk would free that.
+    `let_go` drops what the next edit would replace. Once frozen, only a full collection would free
+    that.
     """
 
     def __init__(self, let_go: Callable[[], None] = lambda: None) -> None:
@@ -29,7 +30,7 @@ class Collector:
         held = sys.getallocatedblocks()
         if held < self._freeze_at:
             return
-        # So much outlived the job that walking it after every keystroke would hold up the next.
+        # So many objects outlived the job that scanning them after each keystroke would cause lag.
         self._let_go()
         gc.collect()
         blocks = sys.getallocatedblocks()

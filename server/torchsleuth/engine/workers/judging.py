@@ -29,7 +29,10 @@ class _Judge:
         self._count = 0
 
     def do(self, job: Project | tuple[Unit, bool]) -> tuple[Assessment, bool] | None:
-        """Takes a unit and whether to blame. Also says whether this process is due for renewal."""
+        """Takes a project, or a unit and whether to blame it.
+
+        For a unit, returns its assessment and whether this process has grown enough to be replaced.
+        """
         if isinstance(job, Project):
             self._project = job
             return None

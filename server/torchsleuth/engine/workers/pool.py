@@ -26,7 +26,7 @@ class Pool:
         self._parsed_by: dict[str, int] = {}
 
     def judge(self, units: Sequence[Unit], blames: bool) -> list[Assessment]:
-        """Neighbouring files import the same modules, so each worker gets a stretch of them."""
+        """Judges the units. Each worker gets neighbouring files, as they share imports."""
         shares: list[deque[Unit]] = [deque() for _ in self._workers]
         for index, unit in enumerate(units):
             shares[self._parsed_by.get(unit.path, index * len(shares) // len(units))].append(unit)
@@ -34,7 +34,7 @@ class Pool:
             self._threads.submit(self._work_off, n, shares, blames) for n in range(len(shares))
         ]
         while wait(batches, _POLL_SECONDS).not_done:
-            pass  # On Windows, Ctrl-C does not interrupt a wait without an end.
+            pass  # On Windows, Ctrl-C does not interrupt a wait with no timeout.
         return [assessment for batch in batches for assessment in batch.result()]
 
     def close(self) -> None:
@@ -45,7 +45,7 @@ class Pool:
             worker.process.close()
 
     def _work_off(self, number: int, shares: list[deque[Unit]], blames: bool) -> list[Assessment]:
-        """Its own share, and then the far end of whichever is longest."""
+        """Judges one worker's share, and then takes units from the end of the longest other."""
         own, assessments = shares[number], []
         while any(shares):
             try:
@@ -58,7 +58,7 @@ class Pool:
 
 
 class _Worker:
-    """Never collects garbage, which would cost more than being replaced when it has grown."""
+    """A worker process. It is replaced when it grows, which costs less than collecting."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -83,7 +83,8 @@ class _Worker:
                 self._replace()
             return assessment
         message = "could not be analysed: its process ended, perhaps for lack of memory"
-        # It stands until the file changes, or the next check would try it in its own process.
+        # Keep this result until the file changes. Otherwise the next check would analyse the file
+        # in the main process.
         reader = Reader(Workspace(self._project, {}), {})
         reader.ask(Workspace.text, unit.path)
         problems = (Problem(message, unit.path),)
