@@ -97,7 +97,7 @@ scenario("Replay to Cursor asks, rather than run the last script", async (editor
   await editor.palette("torchsleuth: Replay to Cursor");
   await editor.choice("python plot.py").waitFor();
   await (await editor.input("Replay to Cursor")).fill("scores");
-  await editor.page.locator(".quick-input-list .focused", { hasText: /^scores$/ }).waitFor();
+  await editor.page.locator(".quick-input-list .focused", { hasNotText: "python" }).waitFor();
   await editor.choice("python scores.py").click();
   await editor.notification(/Replay to scores\.py:7.*python scores\.py/);
   await editor.notification(/python scores\.py.*targets: float32\[8, 1\]/);

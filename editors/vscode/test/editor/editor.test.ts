@@ -1,5 +1,6 @@
 /** Drives the packaged extension in real VS Code. The parts share one window, in this order. */
 import "./setUp";
+import "./commands";
 import "./mainJob";
 import "./walkthrough";
 import "./fixes";
@@ -10,3 +11,4 @@ import "./autograd";
 import "./sources";
 import "./hostileText";
 import "./agent";
+import "./serverLog";
