@@ -1,6 +1,6 @@
 """What each feature is worth, as the logarithm of the factor that it gives a guess's odds.
 
-docs/blame.md says how they were found.
+docs/contributing.md says how they were found.
 """
 
 PLACE = {
