@@ -19,6 +19,7 @@ from torchsleuth.engine.registry import Registry, installed_rules
 from torchsleuth.engine.rule import Rule
 from torchsleuth.engine.settings import Settings, load_settings
 from torchsleuth.findings import Location
+from torchsleuth.source.analysis import Analyzer
 from torchsleuth.source.project import Project
 
 STEP = """\
@@ -74,6 +75,44 @@ def test_any_run_of_edits_gives_the_findings_of_a_fresh_check(write_project, one
         text = chance.choice(VARIANTS[path])
         write_project({path: text}) if text else (root / path).unlink(missing_ok=True)
     assert len(seen) > 5
+
+
+# Widening the layer mends this, unless a later line needs its weight as it is.
+TOO_NARROW = """\
+import torch
+
+layer = torch.nn.Linear(4, 1)
+x = torch.ones(2, 5)
+
+y = layer(x)
+weight = layer.weight
+"""
+
+
+@pytest.mark.parametrize("use", ["z = weight.view({})\n", "n = {}\nz = weight.view(n)\n"])
+def test_blame_tries_an_edit_again_once_what_it_broke_has_changed(write_project, use):
+    lasting = Engine()
+    before = checked(lasting, write_project({"train.py": TOO_NARROW + use.format(4)}))
+    root = write_project({"train.py": TOO_NARROW + use.format(-1)})
+    after = checked(lasting, root)
+    assert places(before.findings) == ["matmul-shape-mismatch train.py:4"]
+    assert places(after.findings) == ["matmul-shape-mismatch train.py:3"]
+    assert after == checked(Engine(), root)
+
+
+def test_blame_tries_no_failed_edit_again_while_the_operations_stay(write_project, monkeypatch):
+    lasting, tried, rerun = Engine(), [], Analyzer.rerun
+    text = TOO_NARROW + "z = weight.view(4)\n"
+    checked(lasting, write_project({"train.py": text}))
+
+    def watched(analyzer, project, unit, texts, *rest):
+        tried.extend(texts.values())
+        return rerun(analyzer, project, unit, texts, *rest)
+
+    monkeypatch.setattr(Analyzer, "rerun", watched)
+    checked(lasting, write_project({"train.py": text + "print(x)\n"}))
+    assert tried
+    assert not any("Linear(5, 1)" in text for text in tried)
 
 
 def viewing(size, imports=""):

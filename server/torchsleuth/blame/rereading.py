@@ -12,6 +12,7 @@ from torchsleuth.source.project import Project
 from torchsleuth.source.syntax import Syntax
 from torchsleuth.source.trace import Conflict, Operation, Trace
 from torchsleuth.source.values import Number, Unknown, tensors_in
+from torchsleuth.source.values.describing import describe
 
 Rerun = Callable[[Mapping[str, str], Callable[[Conflict], bool]], Facts]
 # For each conflict, the edits that did not clear it, with the interpreter steps that each cost.
@@ -26,7 +27,7 @@ class Rereading:
     """Has the methods of `Trials`, but gives no verdicts: only a real run earns one.
 
     `dependent` are the later conflicts that share an origin with this one, and may go with it.
-    While someone types, an edit that has failed is not tried again unless the conflict changes.
+    While someone types, an edit that has failed is not tried again unless an operation changes.
     """
 
     def __init__(
@@ -44,7 +45,8 @@ class Rereading:
         others = (c for c in self._trace.conflicts if c not in self.dependent)
         self._tolerated = {_key(c) for c in others} - {_key(conflict)}
         everything = (_known(self._trace.operations), *(c.message for c in self._trace.conflicts))
-        identity = (self._trace.path, _key(conflict), failing.order, everything)
+        digest = _digest(self._trace)
+        identity = (self._trace.path, _key(conflict), failing.order, everything, digest)
         if identity not in memory and len(memory) >= _MOST_REMEMBERED:
             del memory[next(iter(memory))]
         self._failures = memory.setdefault(identity, {})
@@ -126,6 +128,20 @@ def _entry(trace: Trace) -> object:
     entry = trace.entry
     keys = entry.file.function_keys if entry and isinstance(entry.file, Syntax) else {}
     return entry and keys.get(entry.node, getattr(entry.node, "name", ""))
+
+
+def _digest(trace: Trace) -> int:
+    """Changes with the text or the operands of any operation, as each may be why an edit failed.
+
+    Only the first run of each is looked at, which keeps this cheap for a deep model.
+    """
+    firsts = {operation.span.node: operation for operation in reversed(trace.operations)}
+    return hash(
+        tuple(
+            (op.span.text, *(describe(operand.value) for operand in op.operands.values()))
+            for op in firsts.values()
+        )
+    )
 
 
 def _place(operation: Operation) -> tuple[object, ...]:
