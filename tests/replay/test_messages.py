@@ -4,13 +4,17 @@ import json
 import math
 import subprocess
 import sys
+from hashlib import sha256
 
 import pytest
 from tests.replay.projects import rewrite
 
+from torchsleuth import __version__
 from torchsleuth.findings import InputError
+from torchsleuth.replay import rungs
 from torchsleuth.replay.measurements import ReplayFacts
 from torchsleuth.replay.records import read_attempt
+from torchsleuth.replay.targets import target_of
 
 # As the first release of format 1 wrote them, when a replay's failure became a recording.
 FIRST_FACTS = {
@@ -97,3 +101,18 @@ def test_a_check_does_not_import_cattrs(write_project):
     words = [sys.executable, "-X", "importtime", "-c", code, "check"]
     done = subprocess.run(words, cwd=root, capture_output=True, text=True, check=True)
     assert "torchsleuth.engine" in done.stderr and "cattrs" not in done.stderr
+
+
+def test_a_rung_that_lacks_a_measurement_is_not_recalled(store):
+    recording = store.get("format-1")
+    cause = recording.run.cause
+    rung = rungs.Rung("start", {}, cause.incident, target_of(cause, recording.run))
+    rungs.remember(recording, "cpu", rung)
+    assert rungs.recall(recording, "cpu") == rung
+
+    # The first release had the same version number, and did not measure learning.
+    file = recording.folder / "rung-cpu.json"
+    older = json.loads(file.read_text())["rung"]
+    del older["target"]["learning"]
+    rewrite(file, rung=older, seal=sha256(json.dumps([__version__, older]).encode()).hexdigest())
+    assert rungs.recall(recording, "cpu") is None

@@ -64,8 +64,10 @@ def remember(recording: Recording, device: str, rung: Rung) -> None:
 def recall(recording: Recording, device: str) -> Rung | None:
     with suppress(InputError), reading(recording.id):
         document = read_document(recording.folder / f"rung-{device}.json")
-        if document["seal"] == _seal(document["rung"]):
-            return decode(Rung, document["rung"])
+        rung = decode(Rung, document["rung"])
+        # Sealed as decoded, so that a measurement which an older rung lacks cannot take a default.
+        if document["seal"] == _seal(asdict(rung)):
+            return rung
     return None
 
 
