@@ -76,3 +76,14 @@ def test_unrelated_files_change_no_report(write_project):
     }
     assert places(explained.findings) == ["matmul-shape-mismatch jobs/train.py:4"]
     assert reports(write_project(UNRELATED)) == (checked, explained)
+
+
+def test_a_dataset_in_many_small_folders_is_not_read(write_project):
+    def severity(root):
+        findings = BatchEngine(uses_cache=False).check(project_at(root), Settings()).findings
+        return [finding.severity for finding in findings]
+
+    files = {path: FILES[path] for path in ("jobs/use.py", "lib/__init__.py")}
+    samples = {f"lib/data/{n % 30}/{n}.json": '{"label": "spare"}' for n in range(600)}
+    assert severity(write_project(files | samples)) == ["hint"]
+    assert severity(write_project({"lib/configs/a.json": '{"run": "spare"}'})) == ["error"]

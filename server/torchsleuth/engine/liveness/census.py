@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from torchsleuth.engine.liveness.leads import Leads, leads_of
@@ -155,10 +156,15 @@ class _Counting:
 
     @cached_property
     def _others(self) -> list[str]:
+        """The other files that may name code, without those that are taken for data."""
+        with_code = {folder for path in self._files for folder in _folders_of(path)}
         kinds = defaultdict(list)
         for path in self._reader.ask(Workspace.survey):
             if path not in self._files:
-                kinds[posixpath.dirname(path), posixpath.splitext(path)[1]].append(path)
+                folder, ending = posixpath.dirname(path), posixpath.splitext(path)[1]
+                if ending == ".json":  # A dataset's files may be spread over many small folders.
+                    folder = next((f for f in _folders_of(path) if f not in with_code), folder)
+                kinds[folder, ending].append(path)
         few = (paths for paths in kinds.values() if len(paths) <= _MOST_CONFIGS_IN_A_FOLDER)
         return [path for paths in few for path in paths]
 
@@ -211,6 +217,11 @@ class _Counting:
         spread.mention({"__getattr__"})  # Python itself calls a module's `__getattr__`.
         spread.settle()
         return spread
+
+
+def _folders_of(path: str) -> Iterable[str]:
+    """The folders that a file is in, outermost first and without the root."""
+    return accumulate(path.split("/")[:-1], posixpath.join)
 
 
 @lru_cache(maxsize=_REMEMBERED_TEXTS)
