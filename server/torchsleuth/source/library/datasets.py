@@ -6,12 +6,15 @@ from torchsleuth.source.interpreter.builtin import Invocation, builtin
 from torchsleuth.source.interpreter.instances import blank
 from torchsleuth.source.interpreter.iteration import any_index
 from torchsleuth.source.names import kinds_of
+from torchsleuth.source.ops.common.slices import slice_length
 from torchsleuth.source.trace import Operand
 from torchsleuth.source.values import (
     NONE,
     ZERO,
     Number,
     Sequence,
+    Slice,
+    Tensor,
     Unknown,
     Value,
     as_number,
@@ -60,10 +63,24 @@ def _subset(call: Invocation) -> Value:
     return NONE
 
 
-@builtin(f"{DATA}.Subset.__getitem__")
+@builtin(f"{DATA}.Subset.__getitem__", signature="idx")
 def _subset_item(call: Invocation) -> Value:
-    index = Operand(Number.unknown(low=0), call.span)
+    index = Operand(_inner_index(call), call.span)
     return call.machine.item(_own(call, "dataset"), index, call.span)
+
+
+def _inner_index(call: Invocation) -> Value:
+    """What a subset asks of its dataset: one row for a number, and a list for a slice or list."""
+    index, row = call.machine.current(call.value("idx")), Number.unknown(low=0)
+    if type(index) is Number or (type(index) is Tensor and index.rank == 0):
+        return row
+    if type(index) is Slice:
+        count = slice_length(index, as_number(_own(call, _LENGTH).value) or unknown_size())
+    elif type(index) is Sequence and index.kind == "list":
+        count = index.length
+    else:
+        return Unknown()
+    return call.machine.allocate(Sequence.repeating(row, count, "list"))
 
 
 @builtin(f"{DATA}.ConcatDataset.__init__", signature="datasets")

@@ -129,11 +129,14 @@ def _batches(call: Invocation) -> Value:
 def _load_batch(call: Invocation, model: Call, size: Number) -> Value:
     machine = call.machine
     dataset, collate = Operand(_setting(call, "dataset"), call.span), _setting(call, "collate_fn")
+    unbatched = is_none(_setting(call, "batch_size")) and is_none(_setting(call, "batch_sampler"))
     if type(dataset.value) is Instance and not has_method(dataset.value, "__getitem__"):
         sample = collections.any_element(machine.iterate(dataset))
+    elif unbatched and not is_none(_setting(call, "sampler")):
+        # The sampler may give whole lists of rows, as a `BatchSampler` does.
+        sample = machine.item(dataset, Operand(Unknown(), call.span), call.span)
     else:
         sample = any_sample(call, dataset)
-    unbatched = is_none(_setting(call, "batch_size")) and is_none(_setting(call, "batch_sampler"))
     if unbatched or type(collate) is Unknown:
         return Unknown()
     if is_none(collate):
