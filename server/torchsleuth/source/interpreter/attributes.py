@@ -15,6 +15,7 @@ from torchsleuth.source.interpreter import (
     freezing,
     imports,
     misuses,
+    module_tree,
 )
 from torchsleuth.source.interpreter.attribute_views import SHARED, attribute_view, namespace_of
 from torchsleuth.source.interpreter.branching import try_each
@@ -332,8 +333,8 @@ def _write_instance(
         return
     if owner.is_module:
         misuses.check_assignment(machine, old, operand, span)
-        if type(old) is Tensor and old.role == "buffer" and type(value) is Tensor:
-            value = value.updated(role="buffer")
+        if module_tree.is_buffer(owner, name):
+            value = module_tree.as_buffer(value)
         if type(value) in (Tensor, Mutable, Sequence, Instance):
             operands = {"value": operand, "name": Operand(Text(name), span)}
             machine.record("python.setattr", span, operands, layer=owner)

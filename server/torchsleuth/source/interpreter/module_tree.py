@@ -11,6 +11,7 @@ from torchsleuth.source.values import (
     Instance,
     Number,
     Tensor,
+    Union,
     Unknown,
     Value,
     new_identity,
@@ -21,10 +22,31 @@ if TYPE_CHECKING:
     from torchsleuth.source.interpreter.machine import Machine
 
 _FORGOTTEN = "<forgotten>"
+# The prefix of an attribute that marks a name as a buffer's, even while it holds None.
+BUFFER = "<buffer>"
+
+
+def _map_options(value: Union, change: Callable[[Value], Value]) -> Union:
+    options = tuple(map(change, value.options))
+    return value if options == value.options else Union(options, value.origins)
+
+
+def as_buffer(value: Value) -> Value:
+    """Makes a tensor move with its module, also one that is None on another path."""
+    if type(value) is Union:
+        return _map_options(value, as_buffer)
+    return value.updated(role="buffer") if type(value) is Tensor else value
+
+
+def is_buffer(module: Instance, name: str) -> bool:
+    held = module.attributes.get(name)
+    return BUFFER + name in module.attributes or (type(held) is Tensor and held.role == "buffer")
 
 
 def change_tensors(machine: Machine, module: Instance, change: Callable[[Tensor], Tensor]) -> None:
     def changed(value: Value) -> Value:
+        if type(value) is Union:
+            return _map_options(value, changed)
         if type(value) is Tensor and value.role is not None:
             before = machine.refreshed(value)
             after = change(before)
@@ -36,7 +58,7 @@ def change_tensors(machine: Machine, module: Instance, change: Callable[[Tensor]
     machine.budget.spent += len(parts) // 2
     for _, child in parts:
         for name, value in list(child.attributes.items()):
-            if type(value) is not Tensor and name != ITEMS:
+            if type(value) not in (Tensor, Union) and name != ITEMS:
                 continue
             new = map_elements(value, changed) if name == ITEMS else changed(value)
             if new is not value:

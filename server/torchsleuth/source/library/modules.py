@@ -77,6 +77,9 @@ def _register(call: Invocation) -> Value:
         if tensor := as_tensor(call.machine.current(value)):
             # Drop the marked values, as a checkpoint may be loaded into the buffer.
             value = tensor.updated(role="buffer", values=tensor.values.without_marks())
+        else:
+            value = module_tree.as_buffer(value)
+            call.store(f"{module_tree.BUFFER}{name}", TRUE)
         if call.flag("persistent", True) is not True or len(call.positional) > 2:
             call.store(f"<volatile>{name}", TRUE)
     value = call.operands.get("module", call.operands.get("param", (value,)))[0]
@@ -293,7 +296,7 @@ def _loss_base(call: Invocation) -> Value | None:
     call.store("reduction", call.value("reduction") if call.given("reduction") else Text("mean"))
     if "Weighted" in call.name:
         weight = call.value("weight")
-        call.store("weight", weight.updated(role="buffer") if type(weight) is Tensor else weight)
+        call.store("weight", module_tree.as_buffer(weight))
     return NONE
 
 
