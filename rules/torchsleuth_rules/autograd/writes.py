@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from torchsleuth.findings import Edit, Fix, Location
 from torchsleuth.source.facts import Facts, Operation
-from torchsleuth.source.values import Span
+from torchsleuth.source.values import Span, as_tensor
+from torchsleuth_rules.autograd.leaves import is_read_elsewhere, is_trained, starts_at_zero
 from torchsleuth_rules.support.arguments import argument, rename_method
 from torchsleuth_rules.support.calls import library_name
 from torchsleuth_rules.support.dataflow import last_name, targets
@@ -37,11 +38,13 @@ class Write:
     `span` is an assignment, a method such as `mul_`, or a call or layer with `inplace=True`. With
     `to_weight` the target is a parameter, so its name cannot be rebound to another tensor. `flag`
     is the `inplace` argument, for calls where only the analysis can identify it.
+    `brings_gradient` says whether what is written requires grad, and is None if that is unknown.
     """
 
     span: Span
     to_weight: bool = False
     flag: Span | None = None
+    brings_gradient: bool | None = None
 
     @property
     def is_step(self) -> bool:
@@ -66,7 +69,7 @@ class Write:
     def fixes(self, *, is_leaf: bool = False, saved_at: Location | None = None) -> list[Fix | None]:
         if self.is_step:
             return []
-        if is_leaf and self._is_statement():
+        if is_leaf and self._is_statement() and not self._builds_on_gradient():
             return [
                 make_fix(
                     "Make the change under `torch.no_grad()`",
@@ -89,6 +92,15 @@ class Write:
             ]
         copy = insert_before(self.span, f"{target.text} = {target.text}.clone()")
         return [make_fix(f"Write to a copy of {code(target)}", copy, *reads, assumption=_UNSHARED)]
+
+    def _builds_on_gradient(self) -> bool:
+        """Whether the write adds to a result, which `no_grad` would cut off from the graph."""
+        target = self.target
+        if target is None or self.to_weight or self.brings_gradient is False:
+            return False
+        if is_trained(target, self.span) or not is_read_elsewhere(target, self.span):
+            return False
+        return self.brings_gradient or starts_at_zero(target)
 
     def _reads(self, target: Span) -> list[Span]:
         value = self.span.node.value if isinstance(self.span.node, ast.Assign) else None
@@ -156,7 +168,13 @@ def write_of(operation: Operation) -> Write:
     to_weight = bool(operation.written and operation.written.role == "parameter")
     flag = operation.operands.get("inplace")
     span = (is_target and statement_of(operation.span)) or operation.span
-    return Write(span, to_weight, flag.span if flag else None)
+    return Write(span, to_weight, flag.span if flag else None, _brings_gradient(operation))
+
+
+def _brings_gradient(operation: Operation) -> bool | None:
+    sources = [operand.value for operand in operation.operands.values()][1:]
+    answers = {tensor.grad.requires for tensor in map(as_tensor, sources) if tensor}
+    return True if True in answers else None if None in answers else False
 
 
 def write_at(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from torchsleuth.blame.site import Candidate, Site
 from torchsleuth.blame.violation import Property
+from torchsleuth.source.values import Span
 
 _CASTS = {"float32": "float", "float64": "double", "int64": "long", "bool": "bool"}
 _REARRANGING = {
@@ -104,7 +105,27 @@ def floor_divisions(site: Site) -> Iterator[Candidate]:
             yield site.replaced(" // ".join(sides), {"other_operator"})
 
 
+def _is_written_to(site: Site) -> bool:
+    """Whether its statement only writes to it, so that a write to a copy would be lost."""
+    span, index = site.span, site.cut.flow.index
+    writes = False
+    while around := index.parent(span):
+        if isinstance(around, ast.Expr):
+            return writes
+        if span.node not in (getattr(around, "value", None), getattr(around, "func", None)):
+            break
+        if not isinstance(around, ast.Attribute | ast.Subscript | ast.Call):
+            break
+        if isinstance(getattr(around, "ctx", None), ast.Store):
+            return True
+        writes |= getattr(around, "attr", "").endswith("_")
+        span = Span(span.file, around)
+    return False
+
+
 def copies(site: Site) -> Iterator[Candidate]:
+    if _is_written_to(site):
+        return
     if site.reach.form is not None and site.is_read and not site.reach.is_condition:
         call = "contiguous()" if site.violation.property == "layout" else "clone()"
         yield site.extended(call, {"copy_added"})
