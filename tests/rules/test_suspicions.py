@@ -71,3 +71,25 @@ def test_an_assertion_gives_only_values_that_say_something(test, values, write_p
     program = f"import torch\nx, r = torch.ones(2, 5), eval('[]')\nassert {test}\n"
     (finding,) = check(write_project({"train.py": program}))
     assert finding.message.endswith(values)
+
+
+def test_an_empty_array_is_called_empty_and_is_not_reduced(write_project):
+    program = "import numpy as np, torch\nif np.random.rand(0, 1) < 0.5:\n    print('mix')\n"
+    (finding,) = check(write_project({"train.py": program}))
+    assert "(0, 1) has no elements" in finding.message
+    assert not [fix for fix in finding.fixes if fix.title.startswith("Reduce")]
+
+
+def test_a_suspect_without_a_known_value_names_its_way_to_the_failure(write_project):
+    program = "import json\nrows = json.load(open('a'))\nfirst = rows[0]\nprint(first['x'])\n"
+    log = (
+        "Traceback (most recent call last):\n"
+        '  File "train.py", line 4, in <module>\n'
+        "    print(first['x'])\n"
+        "KeyError: 'x'\n"
+    )
+    (finding,) = explain(log, write_project({"train.py": program}))
+    assert [related.message for related in finding.related] == [
+        "another suspect: `rows[0]` leads to `print(first['x'])` at line 4",
+        "another suspect: `json.load(open('a'))` leads to `rows` at line 3",
+    ]

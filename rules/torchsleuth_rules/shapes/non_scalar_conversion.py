@@ -73,6 +73,7 @@ class NonScalarConversion(ClashRule):
     def describe(self, clash: Clash) -> str | None:
         data = _value(clash)
         count = clash.found or clash.number("size") or count_of(data.dims) or "several"
+        count = "no" if _is_empty(clash) else count
         return (
             f"{data.described} has {count} elements, but is used as one value"
             if clash.sides
@@ -82,10 +83,16 @@ class NonScalarConversion(ClashRule):
     def repairs(self, clash: Clash) -> list[Fix | None]:
         data = _value(clash)
         is_number = _is_number(clash)
+        if _is_empty(clash):
+            return []  # A reduction would hide that the values are missing.
         return [
             make_fix(f"Reduce it with `{call}`", append_call(data.span, call), assumption=meaning)
             for call, meaning in _REDUCTIONS[is_number, data.dtype == "bool" or "int" in data.dtype]
         ]
+
+
+def _is_empty(clash: Clash) -> bool:
+    return 0 in (clash.found, clash.number("size"), *_value(clash).dims)
 
 
 def _is_number(clash: Clash) -> bool:

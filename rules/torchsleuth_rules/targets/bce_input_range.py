@@ -172,7 +172,8 @@ class BceInputRange(RangeRule):
         else:
             reach = "is not all between 0 and 1"
             if value and value.minimum is not None and value.maximum is not None:
-                reach = f"runs from {number_text(value.minimum)} to {number_text(value.maximum)}"
+                low, high = number_text(value.minimum), number_text(value.maximum)
+                reach = f"is {low} throughout" if low == high else f"runs from {low} to {high}"
             message = f"{subject} {reach}, but must hold probabilities"
             finding = self.stated(breach, message, failure)
         return amended(finding, evidence=observed.range_evidence(seen))

@@ -348,6 +348,6 @@ def _size(origin: Origin) -> float:
 def _range(origin: Origin) -> str:
     if origin.minimum is None or origin.maximum is None:
         return f"{origin.dtype} values"
-    return (
-        f"{origin.dtype} values from {number_text(origin.minimum)} to {number_text(origin.maximum)}"
-    )
+    low, high = number_text(origin.minimum), number_text(origin.maximum)
+    reach = f"equal to {low}" if low == high else f"from {low} to {high}"
+    return f"{origin.dtype} values {reach}"

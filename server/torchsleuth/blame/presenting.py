@@ -8,7 +8,7 @@ from dataclasses import replace
 from torchsleuth.blame.slicing import Slice
 from torchsleuth.blame.suspects import Guess, Suspect, line_of
 from torchsleuth.blame.trail import trail_from
-from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Related, Witness
+from torchsleuth.findings import Certainty, Evidence, Finding, Fix, Outcome, Related, Stop, Witness
 
 _PROVEN, _LIKELY = 0.9, 0.6
 _MOST_OTHERS = 3
@@ -75,13 +75,23 @@ def _why(suspect: Suspect, finding: Finding, cut: Slice, since: str) -> str:
         return f'another suspect: the fix "{best.candidate.title}" also clears the failure'
     if best.candidate is not None and best.is_offered:
         return f"another suspect: {_quoted(best.candidate.text)} here also clears the failure"
-    stop = trail_from(suspect, cut)[0]
+    stop, *later = trail_from(suspect, cut)
     # That a tensor requires grad is true of nearly all of them, so it is no reason.
     is_about_graphs = cut.violation.property in ("gradient", "storage")
     is_telling = stop.value not in ("", stop.expression) and not is_about_graphs
     seen = f"{_quoted(stop.expression)} is {stop.value}" if is_telling else ""
     told = (r.message for r in finding.related if line_of(r.location) == best.line)
-    return f"another suspect: {best.note or seen or next(told, 'it feeds the failure')}"
+    return f"another suspect: {best.note or seen or next(told, '') or _onward(stop, later)}"
+
+
+def _onward(stop: Stop, later: Sequence[Stop]) -> str:
+    """Names a suspect's expression, and the next place on its way to the failure."""
+    subject = _quoted(stop.expression) if stop.expression else "this line"
+    if not later:
+        return f"{subject} is part of what fails"
+    place = later[0].location
+    line = f"line {place.line}" if place.path == stop.location.path else str(place)
+    return f"{subject} leads to {_quoted(later[0].expression)} at {line}"
 
 
 def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:

@@ -60,7 +60,8 @@ class ContractRule(Rule):
         for contract in met:
             if faults := _likeliest(_faults_behind(contract, failure, message), failure, message):
                 found = _finding(self, faults[0], contract)
-                others = [Related(f.location, "another suspect") for f in faults[1:][:_MOST_OTHERS]]
+                rivals = faults[1:][:_MOST_OTHERS]
+                others = [Related(f.location, f"another suspect: {f.message}") for f in rivals]
                 return replace(
                     found,
                     certainty="unknown" if others else "likely",
