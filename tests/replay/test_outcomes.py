@@ -416,3 +416,12 @@ def test_a_replay_does_not_resume_from_the_checkpoints_of_its_own_run(any_projec
     )
     training.record()
     assert training.replay().outcome == "reproduced"
+
+
+def test_a_fix_passes_in_a_script_that_never_imports_torch(real_project):
+    training = real_project("")
+    script = "rows = [1, 2, 3]\nfor at in range(3):\n    print(rows[at + 1])\n"
+    (training.root / "train.py").write_text(script)
+    training.record()
+    edits = [("at + 1", "at"), ("range(3)", "range(0)")]
+    assert training.outcomes_of(edits) == ["passed", "hidden"]

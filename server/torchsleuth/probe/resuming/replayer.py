@@ -287,7 +287,8 @@ class Replayer(Driver):
         sys.__excepthook__(type(error), error, error.__traceback__)
 
     def is_worth_keeping(self) -> bool:
-        return bool(self.failures.counted) or "torch" in sys.modules
+        had_failed = bool(self._target) and self._target["role"] == self.monitor.role
+        return had_failed or bool(self.failures.counted) or "torch" in sys.modules
 
     def finish(self) -> None:
         if self.monitor.is_own_process:
