@@ -21,6 +21,9 @@ def unexplained(x):
     kernel = None
     return kernel(x)
 
+def release():
+    return torch.version.cuda.split(".")
+
 def checked(x):
     assert x.is_cuda, "x must be a CUDA tensor"
     return x
@@ -61,7 +64,7 @@ def rehearsed(project):
         pytest.param("x = fused.unexplained(x)", marks=stacks),
         pytest.param("import fused_attention_for_gpus", marks=stacks),
         pytest.param("torch._C._cuda_getCurrentRawStream(0)", marks=stacks),
-        pytest.param("torch.version.cuda.split('.')", marks=stacks),
+        pytest.param("fused.release()", marks=stacks),
     ],
 )
 def test_the_rest_is_rehearsed_on_the_cpu_and_the_crash_answer_is_no_pass(rehearsed, call):

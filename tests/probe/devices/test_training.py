@@ -180,6 +180,19 @@ def test_everyday_calls_need_no_gpu(prober, device):
     assert result_of(prober, EVERYDAY, device) == [[1.0] * 4] * 2
 
 
+def test_only_the_program_is_told_of_a_cuda_release(any_prober):
+    program = """
+        from torchsleuth.probe import devices
+        real = torch.version.cuda
+        devices.install("simulated-cuda")
+        library = compile("torch.version.cuda", "/site-packages/kernels.py", "eval")
+        result = [float(torch.version.cuda) > 9, eval(library) == real]
+        devices.uninstall()
+        result.append(torch.version.cuda == real)
+    """
+    assert result_of(any_prober, program, None) == [True, True, True]
+
+
 def test_the_cpu_claims_a_gpu_only_to_a_program_that_would_give_up(prober):
     program = """
         import sys

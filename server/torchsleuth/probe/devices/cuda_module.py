@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 from collections import defaultdict
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from ..interception import Patches, calls
+from ..interception import Patches, calls, is_own_file
 from .demands import insists_on_gpu
 from .placement import CPU, Placement, calling_frame, calling_module
 
 _MEMORY = 16 << 30
+_RELEASE = "12.1"
 _PROPERTIES = SimpleNamespace(
     name="Simulated CUDA device",
     major=8,
@@ -170,6 +172,26 @@ def replace(placement: Placement, patches: Patches) -> None:
     for name in ("_record_memory_history", "_dump_snapshot"):
         patches.set(torch.cuda.memory, name, _answering(None))
     _replace_accelerator(members, patches)
+    _replace_version(placement, patches)
+
+
+def _replace_version(placement: Placement, patches: Patches) -> None:
+    """Has `torch.version` name a CUDA release, except to libraries, which would load it."""
+    if not placement.claims_gpu or torch.version.cuda is not None:
+        return
+
+    def missing(name: str) -> str | None:
+        if name != "cuda":
+            raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+        caller = sys._getframe(1)
+        package = str(caller.f_globals.get("__name__")).partition(".")[0]
+        is_library = "-packages" in caller.f_code.co_filename or package == "torch"
+        return None if is_library or is_own_file(caller.f_code.co_filename) else _RELEASE
+
+    version = ModuleType("torch.version")
+    vars(version).update(vars(torch.version), __getattr__=missing)
+    del vars(version)["cuda"]
+    patches.set(torch, "version", version)
 
 
 def _replace_accelerator(members: dict[str, Any], patches: Patches) -> None:
