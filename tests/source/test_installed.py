@@ -1,6 +1,7 @@
 """Classes and names from installed packages that have no table, followed with jedi."""
 
 import compileall
+import os
 import subprocess
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -167,6 +168,16 @@ def test_a_change_of_the_package_is_noticed(found_in, packages):
     assert found_in(FORGETFUL)
     file = packages / "zoo/optimizers.py"
     file.write_text(file.read_text().replace("pass", "self.zero_grad()"))
+    assert found_in(FORGETFUL) == []
+
+
+def test_a_release_with_older_files_is_noticed(found_in, packages):
+    """uv links files from its cache, so they keep the time of their first download."""
+    write(packages, PACKAGE)
+    assert found_in(FORGETFUL)
+    older = "import torch\nfrom zoo.optimizers import Tidy as Lion\n"
+    write(packages, {"zoo/__init__.py": older})
+    os.utime(packages / "zoo/__init__.py", (1e9, 1e9))
     assert found_in(FORGETFUL) == []
 
 

@@ -49,6 +49,14 @@ def places(
     return []
 
 
+def forget_files() -> None:
+    """Drops jedi's parses. It would keep that of a file that was replaced by an older one."""
+    from parso.cache import clear_cache
+
+    with _ONE_AT_A_TIME, suppress(OSError), tempfile.TemporaryDirectory() as empty:
+        clear_cache(empty)  # Without a folder, it would delete the user's own cache of parso.
+
+
 def _ends(name: Any, steps: int) -> Iterator[Place]:
     further = [other for other in name.goto() if other != name] if steps else []
     for other in further:

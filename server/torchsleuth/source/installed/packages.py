@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torchsleuth.findings import InputError
 from torchsleuth.source.installed.folders import import_folders, stamp_of, torch_package
-from torchsleuth.source.lookup import Place, places
+from torchsleuth.source.lookup import Place, forget_files, places
 from torchsleuth.source.names import LIBRARIES, canonical
 from torchsleuth.source.outline import Outline
 from torchsleuth.source.parsing import parse
@@ -39,6 +39,7 @@ class Meaning(NamedTuple):
 
 # A cache that outlives project snapshots. Each entry has the stamps of the packages it used.
 _KNOWN: dict[tuple[tuple[str, ...], str], tuple[Meaning, dict[str, Stamp]]] = {}
+_LATEST_STAMPS: dict[Path | None, Stamp] = {}
 
 
 class Packages:
@@ -52,7 +53,10 @@ class Packages:
         """A value that changes with the package's source, or None if it is not followed."""
         if package not in self._stamps:
             home = None if package in UNFOLLOWED else torch_package(self._folders, package)
-            self._stamps[package] = stamp_of(home) if home else None
+            stamp = self._stamps[package] = stamp_of(home) if home else None
+            if _LATEST_STAMPS.get(home, stamp) != stamp:
+                forget_files()
+            _LATEST_STAMPS[home] = stamp
         return self._stamps[package]
 
     def meaning(self, dotted: str) -> Meaning:
