@@ -106,3 +106,25 @@ def test_after_a_wrong_edit_a_fix_is_judged_against_the_failure_that_it_caused(p
     assert training.replay(replacements=useless, **against).outcome == "reproduced"
     result = training.replay(replacements=undone, **against)
     assert (result.outcome, result.edit_worked) == ("next-failure", True)
+
+
+IN_A_WORKER = """
+class Rows(Dataset):
+    def __len__(self): return 8
+    def __getitem__(self, index):
+        value = float("x" if index == 2 else index)
+        return torch.tensor([value])
+model = nn.Linear(1, 1)
+for x in DataLoader(Rows(), num_workers=1):
+    model(x).sum().backward()
+print({}["name"])
+"""
+
+
+def test_an_edit_that_swallows_the_error_in_a_worker_did_not_work(project):
+    training = project(IN_A_WORKER)
+    training.record()
+    line = 'value = float("x" if index == 2 else index)'
+    swallowing = f"try:\n            {line}\n        except ValueError:\n            value = 2.5"
+    result = training.replay(replacements=with_edits(training, [(line, swallowing)]))
+    assert (result.outcome, result.edit_worked) == ("next-failure", False), result.summary

@@ -32,13 +32,17 @@ def has_got_past(rung: Rung, attempt: Attempt, failure: FailureRecord) -> bool:
     watched, target, facts = attempt.plan.watched, rung.target, attempt.facts
     if watched is None or not attempt.signalled("reached"):
         return False
+    frames = {(frame.path, frame.line) for frame in failure.incident.frames}
+    is_there = (watched.path, watched.line) in frames
+    if attempt.signalled("raised") and not is_there:
+        # It still raises, and a loader's worker swallows the error.
+        return False
     rows = facts.watched_rows
     # Smaller batches take more steps to come to the same sample.
     stretch = max(1, target.watched_rows / rows) if rows else 1
     if failure.step >= (target.step + 1) * stretch:
         return True
-    frames = {(frame.path, frame.line) for frame in failure.incident.frames}
-    if (watched.path, watched.line) in frames or attempt.signalled("raised"):
+    if is_there:
         return False
     if facts.same_input:
         return True
