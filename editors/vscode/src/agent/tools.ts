@@ -12,6 +12,8 @@ interface Input {
   folder?: string;
   command?: string;
   patch?: string;
+  paths?: unknown;
+  logs?: unknown;
 }
 
 interface Tool {
@@ -83,11 +85,22 @@ function placeOf(input: Input): { folder: vscode.WorkspaceFolder; root: string }
     throw new Error("torchsleuth's tools need an open folder.");
   }
   const root = path.resolve(current.uri.fsPath, input.folder ?? "");
-  const folder = vscode.workspace.getWorkspaceFolder(vscode.Uri.file(root));
-  if (folder === undefined) {
-    throw new Error(`${JSON.stringify(root)} is outside the workspace.`);
+  const folder = folderHolding(root);
+  // The tools that read these do not ask first.
+  for (const name of [input.paths, input.logs].flat()) {
+    if (typeof name === "string") {
+      folderHolding(path.resolve(root, name));
+    }
   }
   return { folder, root };
+}
+
+function folderHolding(file: string): vscode.WorkspaceFolder {
+  const folder = vscode.workspace.getWorkspaceFolder(vscode.Uri.file(file));
+  if (folder === undefined) {
+    throw new Error(`${JSON.stringify(file)} is outside the workspace.`);
+  }
+  return folder;
 }
 
 /** Builds the confirmation. The model's text goes in code blocks, so it cannot become a link. */

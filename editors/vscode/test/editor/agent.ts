@@ -26,6 +26,8 @@ scenario("the agent checks without asking, and only inside the workspace", async
   assert.match(checked, /Unsaved changes were not read, in "train\.py"/);
   await editor.command("workbench.action.files.revert");
   await assert.rejects(callTool(editor, "check", { folder: ".." }), /outside the workspace/);
+  await assert.rejects(callTool(editor, "check", { paths: [".."] }), /outside the workspace/);
+  await assert.rejects(callTool(editor, "explain", { logs: ["../a.log"] }), /outside the/);
   await assert.rejects(callTool(editor, "explain", { logs: ["missing.log"] }), /missing\.log/);
 });
 
