@@ -6,10 +6,15 @@ import re
 import sys
 
 import pytest
+from tests.support.command import torchsleuth
 from tests.support.samples import CHECKOUT
 
-from torchsleuth.findings import InputError
-from torchsleuth.tools.answers import quoted
+from torchsleuth.engine.report import Report
+from torchsleuth.findings import Edit, Finding, Fix, InputError, Location
+from torchsleuth.reports.json_report import report_to_json
+from torchsleuth.source.project import Project
+from torchsleuth.tools import next_steps
+from torchsleuth.tools.answers import answer, quoted
 from torchsleuth.tools.calls import Calls
 from torchsleuth.tools.definitions import TOOLS
 
@@ -137,3 +142,31 @@ def test_rehearse_gives_four_answers_and_the_fault(calls, warm):
     assert len(re.findall(r"^Will it .*\? (?:passed|failed|not-checked) ", text, re.MULTILINE)) == 4
     assert "Will it learn? failed" in text and "parameter-not-updated at train.py:" in text
     assert "--gpu-memory" not in text and "cannot show that a known failure is fixed" in text
+
+
+def test_a_replay_has_no_colour_codes_and_says_that_a_patch_worked(calls):
+    script = 'size = 0\n1 / size\nraise ValueError("\\x1b[31mno rows\\x1b[0m")\n'
+    patch = "--- a/train.py\n+++ b/train.py\n@@\n-size = 0\n+size = 2\n"
+    root = calls({"train.py": script, "fix.diff": patch}).root
+    words = ["replay", "--format", "json", "--patch", "fix.diff", "--", sys.executable, "train.py"]
+    report = json.loads(torchsleuth(root, *words).out)
+    assert (report["replay"]["outcome"], report["replay"]["edit_worked"]) == ("next-failure", True)
+    assert report["findings"][0]["message"] == "ValueError: no rows"
+
+
+def test_a_fix_with_a_second_fault_behind_it_is_told_from_one_that_failed(calls):
+    project = Project(calls({"train.py": FAULT}).root)
+    edits = (Edit(Location("train.py", 2, 20, 2, 21), "2"),)
+    fixes = tuple(
+        Fix("View it as 2", edits, outcome="next-failure", got_further=got_further)
+        for got_further in (True, False)
+    )
+    report = Report((Finding("reshape-size", "bad size", Location("train.py", 2), fixes=fixes),))
+    text = answer([], report, project, next_steps.after(report.findings))
+    assert re.findall(r"fix \(tested: (.*)\)", text) == [
+        "got past this failure, and met another",
+        "another failure came up",
+    ]
+    assert "to see the failure behind it" in text
+    [finding] = report_to_json(report)["findings"]
+    assert [fix["got_further"] for fix in finding["fixes"]] == [True, False]

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 from torchsleuth.findings import Finding
+from torchsleuth.logs.escape_codes import without_escape_codes
 from torchsleuth.reports.escaping import fenced, prose
 from torchsleuth.reports.wording import printable
 
-_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _MAX_LENGTH = 2000
 
 
 def plain(text: str) -> str:
     """Removes escape codes and control characters, and cuts the text to fit a window."""
-    shown = printable(_ESCAPE_SEQUENCE.sub("", text[:_MAX_LENGTH]))
+    shown = printable(without_escape_codes(text[:_MAX_LENGTH]))
     return shown + "…" if len(text) > _MAX_LENGTH else shown
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from torchsleuth.findings import InputError
 from torchsleuth.logs import Frame, Incident
+from torchsleuth.logs.escape_codes import without_escape_codes
 from torchsleuth.replay.decoding import MALFORMED, decode, salvage
 from torchsleuth.replay.documents import Json, read_message, reading
 from torchsleuth.replay.measurements import ReplayFacts
@@ -202,7 +203,7 @@ def _failure(entry: FailureEntry, report: ProcessReport) -> FailureRecord:
     incident = Incident(
         key=entry.key,
         exception=entry.exception,
-        message=entry.message,
+        message=without_escape_codes(entry.message),
         frames=tuple(Frame(f.path, f.line, f.function, f.source, f.user) for f in entry.frames),
         count=max(1, entry.count),
         steps=(step, last_step) if position or step else None,

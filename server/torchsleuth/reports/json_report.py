@@ -94,6 +94,7 @@ def _fix(fix: Fix, spell: Spell) -> Json:
         "safety": fix.safety,
         "assumption": fix.assumption,
         "outcome": fix.outcome,
+        "got_further": fix.got_further,
         "edits": [{**_place(edit.location, spell), "text": edit.text} for edit in fix.edits],
         **({"command": [_rewording(change) for change in fix.command]} if fix.command else {}),
     }
@@ -116,6 +117,7 @@ def _run(run: ReplayResult) -> Json:
 def _replay(replay: ReplayResult, findings: Sequence[Finding], spell: Spell) -> Json:
     return {
         **_run(replay),
+        "edit_worked": replay.edit_worked,
         "method": replay.method,
         "recording": replay.recording,
         "values": [

@@ -12,12 +12,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from click import unstyle
-
 from torchsleuth.engine.fixing import fixed_contents
 from torchsleuth.engine.report import Report
 from torchsleuth.findings import Finding, Fix, InputError, Location, Stop
 from torchsleuth.findings.phrases import counted, size_text
+from torchsleuth.logs.escape_codes import without_escape_codes
 from torchsleuth.patches.writing import patch_of
 from torchsleuth.rehearsal.result import Rehearsal
 from torchsleuth.replay.result import ReplayResult
@@ -40,7 +39,7 @@ _LINE_BREAKS = re.compile("[\u2028\u2029]")
 
 
 def quoted(text: str) -> str:
-    plain = redacted(unstyle(text[: 10 * _LONGEST_QUOTE]))
+    plain = redacted(without_escape_codes(text[: 10 * _LONGEST_QUOTE]))
     safe = _LINE_BREAKS.sub("\n", wording.printable(plain))
     cut = safe if len(safe) <= _LONGEST_QUOTE else safe[:_LONGEST_QUOTE] + "..."
     return json.dumps(cut, ensure_ascii=False)
@@ -151,7 +150,8 @@ def _trail(finding: Finding) -> Iterator[str]:
 
 
 def _fix(fix: Fix, project: Project) -> Iterator[str]:
-    state = f"tested: {wording.trial(fix.outcome)}" if fix.outcome else "not tested"
+    trial = fix.outcome and wording.trial(fix.outcome, got_further=fix.got_further)
+    state = f"tested: {trial}" if trial else "not tested"
     assumption = f", assuming {quoted(fix.assumption)}" if fix.assumption else ""
     yield f"  fix ({state}): {quoted(fix.title)}{assumption}"
     for change in fix.command:

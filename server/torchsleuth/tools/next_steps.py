@@ -25,6 +25,11 @@ def after(findings: Sequence[Finding]) -> str:
         return ""
     if any(fix.outcome == "passed" for fix in findings[0].fixes):
         return f"Next: make a fix that passed, or test your own edit as `patch`. {_CHOOSE}"
+    if any(fix.got_further for fix in findings[0].fixes):
+        return (
+            "Next: pass a fix that got past this failure to replay as `patch`, to see the failure "
+            f"behind it. {_CHOOSE}"
+        )
     return f"Next: test an edit by passing it to replay as `patch`. {_CHOOSE}"
 
 
