@@ -1,6 +1,8 @@
 """Which command a replay runs, and which run it belongs to. None of these programs needs torch."""
 
+import asyncio
 import os
+import subprocess
 import sys
 import time
 
@@ -172,3 +174,29 @@ async def test_a_rule_that_crashes_during_a_replay_is_logged(write_project):
         assert "'rate'" in reply["run"]["causes"][0]["message"]
         logged = [params.message for params in editor.client.log_messages]
         assert any("`clumsy` crashed at clumsy.py" in line for line in logged)
+
+
+async def test_a_secret_in_a_command_is_used_but_never_shown(editor, open_folder):
+    # Only `.env` shows that the second is a secret.
+    named, unnamed = "madeup0Key123456", "madeup0Pass987654"
+    check = "import json, sys; print(sys.argv); assert 'removed' not in str(sys.argv)"
+    script = LOOKUP["train.py"].replace("import json", check)
+    root = open_folder({**LOOKUP, "train.py": script, ".env": f"DB_PASSWORD={unnamed}\n"})
+    words = [sys.executable, "train.py", "--api-key", named, "--db", unnamed]
+    recorder = [sys.executable, "-m", "torchsleuth", "run", "--"]
+    await asyncio.to_thread(subprocess.run, [*recorder, *words], cwd=root, capture_output=True)
+    await editor.crash(root, lookup_crash(root), f"python train.py --api-key {named}")
+    place = {"folder": root.as_uri()}
+    listed = await editor.execute("listCommands", **place)
+    shown = [listed, await editor.execute("listRecordings", **place)]
+    assert len(listed["commands"]) == 2
+    for line in listed["commands"]:
+        reply = await editor.execute("replay", commandLine=line, **place)
+        assert "'rate'" in reply["run"]["causes"][0]["message"]
+        run = {"runId": reply["run"]["runId"]}
+        shown += [reply, await editor.execute("htmlReport", **run)]
+        shown.append(await editor.execute("markdownReport", **run))
+        edited = await editor.execute("replay", commandLine=f"{line} -v", **run)
+        assert edited["status"] == "refused" and "type the secret" in edited["message"]
+    shown.append(await editor.execute("rehearse", commandLine=line, **place))
+    assert "madeup0" not in str([shown, editor.runs, editor.client.progress_reports])

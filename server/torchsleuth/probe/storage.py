@@ -76,6 +76,14 @@ def new_manifest(
     }
 
 
+def secrets_at_hand(root: str) -> Secrets:
+    """Returns the secrets in this process's environment and in the root's `.env`."""
+    known = Secrets()
+    known.learn_environment(os.environ)
+    known.learn_file(os.path.join(root, DOTENV))
+    return known
+
+
 def role_of(root: str, arguments: Sequence[str]) -> str:
     """Returns a hash that identifies the same process in another run of the command."""
     from hashlib import sha256
@@ -153,9 +161,7 @@ def set_secrets_aside(
 ) -> dict[str, Any]:
     """Returns the manifest without secrets, and saves the real command beside `folder`."""
     if known is None:
-        known = Secrets()
-        known.learn_environment(os.environ)
-        known.learn_file(os.path.join(manifest["root"], DOTENV))
+        known = secrets_at_hand(manifest["root"])
     fields = dict(manifest)
     command = commands.without_secrets(fields.pop(CLEANED_COMMAND, manifest["command"]), known)
     if command != manifest["command"]:

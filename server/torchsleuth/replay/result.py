@@ -43,8 +43,9 @@ class ReplayResult:
     the cause is first. `uncleared` are the earlier failures that this replay neither showed nor
     ruled out. `losses` are (step, loss) up to the failure or the end, thinned on long
     runs. `values` are the tensors seen on the cursor's line, or around the failure. `output` is
-    the tail of what the program printed. `held_back` are the requests, signals and the like that
-    were not sent, each with its count. `files_read` are the project's, from the root.
+    the tail of what the program printed; it and `command` have their secrets removed. `held_back`
+    are the requests, signals and the like that were not sent, each with its count. `files_read`
+    are the project's, from the root.
     `notebooks` have only the cells that ran. Where a rehearsal stood in for a replay, `readings`
     are its own, and `card` is the size of the GPU that had run out of memory.
 

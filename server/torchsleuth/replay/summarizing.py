@@ -7,6 +7,9 @@ from dataclasses import replace
 
 from torchsleuth.findings import Location
 from torchsleuth.logs import Incident
+from torchsleuth.logs.escape_codes import without_escape_codes
+from torchsleuth.probe.secrecy.commands import without_secrets
+from torchsleuth.probe.storage import secrets_at_hand
 from torchsleuth.replay.attempts import Attempt, Runner
 from torchsleuth.replay.edits import Edits
 from torchsleuth.replay.judging.next_failure import edited_spans
@@ -41,6 +44,7 @@ def build_result(
         summary = f"{summary} {why}."
     tested = recording.run.cause if recording and not request.cursor else None
     failing = cause if failures and cause else tested
+    command, output = _without_secrets(request, runner, without_escape_codes(attempt.ending.output))
     return ReplayResult(
         outcome=verdict.outcome,
         method=attempt.method,
@@ -54,14 +58,28 @@ def build_result(
         losses=_losses(recording, attempt),
         values=tuple(_values(request, attempt)),
         recording=recording.id if recording else None,
-        command=runner.command,
+        command=command,
         seconds=runner.seconds,
-        output=attempt.ending.output,
+        output=output,
         held_back=attempt.held_back,
         files_read=tuple(attempt.run.files),
         edit_worked=verdict.edit_worked,
         edited=edited_spans(edits) if edits and verdict.edit_worked else (),
     )
+
+
+def _without_secrets(
+    request: ReplayRequest, runner: Runner, output: str
+) -> tuple[tuple[str, ...], str]:
+    """Returns the command and its output as they may be shown."""
+    known, recording = secrets_at_hand(str(request.root)), runner.recording
+    known.learn_environment(request.environment)
+    words = without_secrets(runner.command, known)
+    if recording:
+        # The recorded run may have come across more secrets, in the files that it read.
+        shown = dict(zip(recording.command, recording.shown_command, strict=True))
+        words = [shown.get(word, word) for word in words]
+    return tuple(words), known.without(output)
 
 
 def _values(request: ReplayRequest, attempt: Attempt) -> Iterator[LineValues]:

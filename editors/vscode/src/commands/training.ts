@@ -8,6 +8,8 @@ import type { Reply } from "../protocol";
 import { withoutIcons } from "../text";
 
 const LAST_COMMAND = "lastCommand";
+/** What the server shows in place of a secret. Only the server can run such a command. */
+const HIDDEN_SECRET = "removed-secret";
 /** A main guard, or a loop or a backward pass at the top level. */
 const RUNS_BY_ITSELF = /__main__|^(?:for|while) |^\w.*\.backward\(/m;
 
@@ -87,7 +89,7 @@ export class CommandPrompt {
     line: string,
     { status, message }: Reply,
   ): Promise<void> {
-    if (status === "done") {
+    if (status === "done" && !line.includes(HIDDEN_SECRET)) {
       await this.state.update(keyOf(folder), line);
     } else if (status === "refused") {
       this.drafts.set(keyOf(folder), { line, problem: message });

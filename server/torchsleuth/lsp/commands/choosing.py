@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -24,11 +24,13 @@ from torchsleuth.lsp.commands.known_commands import (
     reaching,
     run_of_command,
     run_of_recording,
+    run_started_by,
 )
 from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.features.scripts import training_start
 from torchsleuth.lsp.marks import Mark
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.runs.secrets import runnable
 from torchsleuth.lsp.text import notice
 from torchsleuth.lsp.workspace.folders import Folder
 from torchsleuth.lsp.workspace.positions import lines_of
@@ -167,18 +169,18 @@ async def _for_run(call: Call, run: Run) -> Choice:
     typed = _typed(call)
     if not (typed or run.can_replay):
         run.recording = await _recording_of(run)
-    if run.can_replay and typed in ("", run.command_line):
+    if run.can_replay and (not typed or run.is_started_by(typed)):
         return Choice(run)
     known = await known_commands(call, run.folder)
     place = failing_place(run.causes[0].finding) if run.causes else None
     likely = await reaching(known, run.folder, place.path) if place else []
     typed = typed or await _asked(call, known, likely)
-    stand_in = run_of_command(call, run.folder, typed)
-    # A command that is edited keeps the terminal's folder, interpreter and variables.
-    if source := next((each.run for each in (*likely, *known) if each.line == typed), None):
+    source = run_started_by(typed, [*likely, *known])
+    stand_in = run_of_command(call, run.folder, typed if source else runnable(typed))
+    if source:
         stand_in.take_command(source)
     elif run.command_line:
-        stand_in.take_command(replace(run, kind="terminal", command_line=typed, argv=None))
+        stand_in.take_command(run.with_command(typed))
     return Choice(run, stand_in)
 
 
@@ -189,15 +191,15 @@ async def _for_file(call: Call, folder: Folder, path: str | None) -> Choice:
         if path and (chosen := _clear_choice(likely, path, _text(call, folder, path))):
             return Choice(_replayable(call, chosen.run))
         typed = await _asked(call, known, likely)
-    run = next((each.run for each in (*likely, *known) if each.line == typed), None)
-    return Choice(_replayable(call, run) if run else run_of_command(call, folder, typed))
+    run = run_started_by(typed, [*likely, *known])
+    return Choice(_replayable(call, run) if run else run_of_command(call, folder, runnable(typed)))
 
 
 def _replayable(call: Call, run: Run) -> Run:
     """Returns the run or, as a rehearsal cannot be replayed, a new run with its command."""
     if run.kind != "rehearsal":
         return run
-    fresh = run_of_command(call, run.folder, run.command_line or "")
+    fresh = run_of_command(call, run.folder, run.shown_command)
     fresh.take_command(run)
     return fresh
 

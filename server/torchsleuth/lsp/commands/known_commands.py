@@ -15,6 +15,7 @@ from torchsleuth.lsp.commands.context import Call
 from torchsleuth.lsp.commands.recordings import recordings_in
 from torchsleuth.lsp.runs.command_lines import starts_python
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.runs.secrets import shown_line
 from torchsleuth.lsp.workspace.folders import Folder
 from torchsleuth.source.project import Project
 
@@ -32,7 +33,8 @@ class KnownCommand:
 
     @property
     def line(self) -> str:
-        return self.run.command_line or ""
+        """The command as it is offered, without its secrets."""
+        return self.run.shown_command
 
     @property
     def script(self) -> str | None:
@@ -68,8 +70,12 @@ async def reaching(known: Sequence[KnownCommand], folder: Folder, path: str) -> 
     return starting or await asyncio.to_thread(_loading, known, folder, path)
 
 
+def run_started_by(typed: str, known: Sequence[KnownCommand]) -> Run | None:
+    return next((each.run for each in known if each.run.is_started_by(typed)), None)
+
+
 def run_of_command(call: Call, folder: Folder, line: str, cwd: Path | None = None) -> Run:
-    run = call.follower.new_run("terminal", line, folder)
+    run = call.follower.new_run("terminal", shown_line(line), folder)
     run.is_running, run.command_line, run.cwd = False, line, cwd
     run.identity = run.invocation
     return run
@@ -78,7 +84,7 @@ def run_of_command(call: Call, folder: Folder, line: str, cwd: Path | None = Non
 def run_of_recording(call: Call, folder: Folder, recording: Recording) -> Run:
     run = run_of_command(call, folder, shlex.join(recording.command), recording.cwd)
     run.kind, run.argv, run.started_at = "recording", recording.command, recording.started
-    run.title = shlex.join(recording.shown_command)
+    run.title = run.recorded_line = shlex.join(recording.shown_command)
     return run
 
 

@@ -18,6 +18,7 @@ from torchsleuth.lsp.features.payloads import Json
 from torchsleuth.lsp.runs.investigation import investigate
 from torchsleuth.lsp.runs.launching import Plan
 from torchsleuth.lsp.runs.run import Run
+from torchsleuth.lsp.runs.secrets import runnable
 from torchsleuth.lsp.runs.store import MAX_COMMANDS
 from torchsleuth.lsp.worker.jobs import Analysis, ExplainRehearsal
 from torchsleuth.lsp.workspace.documents import Content
@@ -91,12 +92,12 @@ async def _source_run(call: Call) -> Run:
     named, typed = call.named_run(), call.arguments.optional("commandLine", str)
     if named and named.kind == "notebook":
         raise InputError("a notebook cannot be rehearsed; export it as a script first")
-    if named and not typed and named.command_line:
+    if named and named.command_line and (not typed or named.is_started_by(typed)):
         return named
     folder, script = (named.folder, None) if named else _place(call)
     earlier = await known_commands(call, folder) if typed or not named else []
     if typed:
-        earlier = [each for each in earlier if each.line == typed]
+        earlier = [each for each in earlier if each.run.is_started_by(typed)]
     elif script:
         earlier = [each for each in earlier if each.script == script]
         # A file's name must not pass for one of Python's options.
@@ -107,8 +108,8 @@ async def _source_run(call: Call) -> Run:
     if not typed:
         raise NoCommandError
     if named and named.command_line:
-        return replace(named, kind="terminal", command_line=typed, argv=None)
-    return run_of_command(call, folder, typed)
+        return named.with_command(typed)
+    return run_of_command(call, folder, runnable(typed))
 
 
 def _rehearsal_of(call: Call, source: Run) -> Run:

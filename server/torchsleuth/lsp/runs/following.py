@@ -22,6 +22,7 @@ from torchsleuth.lsp.arguments import Arguments
 from torchsleuth.lsp.runs.command_lines import can_be_replayed, starts_python
 from torchsleuth.lsp.runs.intake import Intake, Stream
 from torchsleuth.lsp.runs.run import Cause, Run
+from torchsleuth.lsp.runs.secrets import shown_line
 from torchsleuth.lsp.session import Session
 from torchsleuth.lsp.worker.jobs import UNSAVED_ROOT, Analysis, ExplainIncidents
 from torchsleuth.lsp.workspace.documents import Content, Document
@@ -45,7 +46,8 @@ class RunFollower:
         command = arguments.optional("commandLine", str) or shlex.join(argv)
         kind = arguments.optional("kind", str)
         title = arguments.optional("title", str) or command or "terminal"
-        run = Run(run_id, kind if kind in _CLIENT_KINDS else "terminal", title, self.folder_at(cwd))
+        kind = kind if kind in _CLIENT_KINDS else "terminal"
+        run = Run(run_id, kind, shown_line(title), self.folder_at(cwd))
         run.cwd, run.python = cwd, arguments.optional("python", str)
         run.identity = (cwd, command or title)
         if cell := arguments.optional("cell", str):

@@ -6,12 +6,13 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchsleuth.findings import Finding, Location
 from torchsleuth.lsp.runs.command_lines import Invocation, invocation_of
+from torchsleuth.lsp.runs.secrets import runnable, shown_line
 from torchsleuth.lsp.worker.jobs import Analysis
 from torchsleuth.lsp.workspace.documents import Content
 from torchsleuth.lsp.workspace.folders import Folder
@@ -56,6 +57,8 @@ class Run:
     `settled` has the count of each incident whose cause the output may no longer rewrite.
     `written_at` is when its log file last changed. A run of the kind `rehearsal` is only ever
     rehearsed, and its `replay` is how that ran. It `has_failed` if its replay was about a failure.
+    `recorded_line` is the command as its recording shows it, which hides the secrets that the run
+    came across.
     """
 
     id: str
@@ -66,6 +69,7 @@ class Run:
     cwd: Path | None = None
     python: str | None = None
     command_line: str | None = None
+    recorded_line: str | None = None
     argv: tuple[str, ...] | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     recording: str | None = None
@@ -101,8 +105,8 @@ class Run:
 
     @property
     def shown_command(self) -> str:
-        """The command to show. For a recording that is its title, which hides the secrets."""
-        return self.title if self.kind == "recording" else self.command_line or self.title
+        """The command to show. It has no secrets, so it is not the one to run."""
+        return self.recorded_line or shown_line(self.command_line or "") or self.title
 
     @property
     def noun(self) -> str:
@@ -136,11 +140,21 @@ class Run:
         own, others = self.invocation, other.invocation
         return bool(own and others and own.is_same_as(others))
 
+    def is_started_by(self, typed: str) -> bool:
+        """Whether that is its command, as it runs or as it is shown."""
+        return bool(self.command_line) and typed in (self.command_line, self.shown_command)
+
+    def with_command(self, typed: str) -> Run:
+        """Returns a copy with an edited command, and the same folder, interpreter and variables."""
+        line = runnable(typed)
+        return replace(self, kind="terminal", command_line=line, recorded_line=None, argv=None)
+
     def take_command(self, source: Run) -> None:
         """Takes another run's command, folder, interpreter and variables, updating the title."""
         if self.title in ("", self.shown_command) and (self.command_line or not self.title):
             self.title = source.shown_command
         self.command_line, self.argv, self.recording = source.command_line, source.argv, None
+        self.recorded_line = source.recorded_line
         self.cwd, self.python, self.environment = source.cwd, source.python, source.environment
         self.identity = self.invocation
 
