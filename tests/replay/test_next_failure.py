@@ -128,3 +128,11 @@ def test_an_edit_that_swallows_the_error_in_a_worker_did_not_work(project):
     swallowing = f"try:\n            {line}\n        except ValueError:\n            value = 2.5"
     result = training.replay(replacements=with_edits(training, [(line, swallowing)]))
     assert (result.outcome, result.edit_worked) == ("next-failure", False), result.summary
+
+
+def test_an_edit_that_changes_no_code_gets_no_credit_for_a_failure_that_stays_away(project):
+    # Reading its own source stands in for a failure that comes and goes.
+    training = project('size = open(__file__).read().count(chr(35))\n1 / size\n{}["name"]\n')
+    training.record()
+    result = training.replay(replacements=with_edits(training, [("1 / size", "# A.\n1 / size")]))
+    assert (result.outcome, result.edit_worked) == ("next-failure", False), result.summary

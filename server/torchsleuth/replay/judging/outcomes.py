@@ -121,6 +121,8 @@ def _judge_same(rung: Rung, failure: FailureRecord) -> Verdict:
 def _judge_other(rung: Rung, edits: Edits, attempt: Attempt, failure: FailureRecord) -> Verdict:
     if not next_failure.has_got_past(rung, attempt, failure):
         doubt = "It was not seen to get past the recorded failure."
+    elif edits.is_cosmetic:
+        doubt = "The edit changes no code."
     elif next_failure.is_dodged(rung, edits, attempt):
         doubt = "The edit only avoids the recorded failure."
     elif depends_on_training(failure) or next_failure.involves_edit(edits, failure):
