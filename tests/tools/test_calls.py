@@ -134,7 +134,7 @@ def test_after_one_replay_no_tool_needs_the_command(calls, warm):
 def test_replay_shows_the_tensors_on_a_line(calls):
     tools = calls({"train.py": "import torch\nx = torch.ones(2, 3)\nx.sum()\n"}, sys.executable)
     text = tools.replay("python train.py", line="train.py:3")
-    assert 'train.py:3 "x: float32[2, 3] from 1 to 1"' in text, text
+    assert 'train.py:3 "x: float32[2, 3] equal to 1"' in text, text
 
 
 def test_rehearse_gives_four_answers_and_the_fault(calls, warm):

@@ -108,4 +108,4 @@ def test_capturing_lines(any_prober):
     captured = {line.location.line: line.values for line in parse_line_values(run.result)}
     assert list(captured) == [run.line("joined"), run.line("returned")]
     (value,) = captured[run.line("joined")]
-    assert (value.expression, value.text) == ("x", "float32[4, 3] from 1 to 1")
+    assert (value.expression, value.text) == ("x", "float32[4, 3] equal to 1")

@@ -135,9 +135,8 @@ def _array_text(summary: Json) -> str:
     if "scalar" in summary:
         return " ".join([*parts, f"= {_number_text(summary['scalar'])}"])
     if summary.get("minimum") is not None:
-        parts.append(
-            f"from {_number_text(summary['minimum'])} to {_number_text(summary['maximum'])}"
-        )
+        low, high = _number_text(summary["minimum"]), _number_text(summary["maximum"])
+        parts.append(f"equal to {low}" if low == high else f"from {low} to {high}")
     for key, word in (("nan_count", "NaN"), ("inf_count", "infinite")):
         if summary.get(key):
             parts.append(f"({summary[key]} {word})")
