@@ -32,7 +32,8 @@ const UNUSED = [
   /^(bin|psutil)\//,
   /^jedi\/third_party\/(django-stubs|typeshed\/stubs)\//,
   new RegExp(`^jedi/third_party/typeshed/stdlib/(?!(${STUBS.join("|")})\\b)`),
-  /^pygments\/lexers\/(?!__init__|_mapping|python)/,
+  // rich highlights Python with its own theme and renderer.
+  /^pygments\/(lexers|styles|formatters)\/(?!__init__|_mapping|python)/,
   // Compiled speed-ups fit one platform and one Python; each has a pure fallback.
   /\.(so|pyd|dylib)$/,
   // pip records where the checkout was, and a long list of files that only uninstalling needs.
