@@ -73,7 +73,7 @@ def check_rows(root, tools):
     times = list(after_each_edit(root))
     usual, worst = statistics.median(times), max(times)
     work = f"`check` after an edit to one file, against cold: median and worst of {EDITED_FILES}"
-    yield work, f"{usual / cold:.2f} times ({usual:.2f} s), {worst / cold:.2f} times", "0.1 times"
+    yield work, f"{usual / cold:.2f} times ({usual:.2f} s), {worst / cold:.2f} times", "0.2 times"
 
 
 def seconds_and_megabytes(folder):

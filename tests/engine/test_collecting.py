@@ -33,3 +33,21 @@ def test_what_each_edit_replaces_is_freed_at_once_and_the_latest_stays():
 
 def test_what_was_frozen_and_then_replaced_does_not_pile_up():
     assert alive_after_each_job("lambda: None") == ["1"] * 6
+
+
+LARGE_ANALYSIS = """
+import gc
+from torchsleuth.engine.workers.collecting import Collector
+from torchsleuth.source.analysis import deep_and_uncollected
+
+index = [[number] for number in range(300_000)]
+Collector().tidy()
+with deep_and_uncollected():
+    trace = [[number] for number in range(300_000)]
+print(gc.get_freeze_count())
+"""
+
+
+def test_a_large_analysis_leaves_the_index_frozen():
+    frozen = int(subprocess.check_output([sys.executable, "-c", LARGE_ANALYSIS]))
+    assert 300_000 < frozen < 600_000

@@ -197,8 +197,9 @@ def deep_and_uncollected() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        if gc.get_count()[0] > _MANY_OBJECTS:
-            # Moves the new objects to the oldest generation without scanning them.
+        # Moves the new objects to the oldest generation without scanning them. That would also
+        # thaw what a worker has frozen, which it would then scan after every keystroke.
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
         if collects:
