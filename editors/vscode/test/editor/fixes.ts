@@ -27,7 +27,14 @@ step("another suspect is one click away", async (editor) => {
 });
 
 step("a right fix with a second fault behind it is said to have worked", async (editor) => {
-  await editor.press(editor.row(RIGHT), "Try This Fix");
+  // VS Code drops a click that comes while it redraws the view, as it does when the run ends.
+  await eventually("the replay to start", async () => {
+    await editor.page.keyboard.press("Escape");
+    await editor.press(editor.row(RIGHT), "Try This Fix");
+    const status = editor.page.locator(".statusbar-item", { hasText: /torchsleuth: replaying/i });
+    await status.waitFor({ timeout: 5000 });
+    return true;
+  });
   const verdict = await editor.notification("worked");
   assert.match(await verdict.innerText(), /next failure is at layers\.py:17/);
   await editor.row("Tried, worked").waitFor();
