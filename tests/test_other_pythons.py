@@ -32,6 +32,7 @@ def server_python(tmp_path):
     return python
 
 
+@pytest.mark.stacks  # CI runs it in scripts/test-versions.
 def test_the_main_job_runs_from_an_installation(server_python, write_project):
     root = write_project(RATINGS)
 

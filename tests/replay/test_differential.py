@@ -18,7 +18,9 @@ EDITS_OF_ONE_PROGRAM = 5
 
 
 @pytest.mark.parametrize("number", range(-(-EDITS // EDITS_OF_ONE_PROGRAM)))
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [*FAULTS[:2], *(pytest.param(fault, marks=pytest.mark.stacks) for fault in FAULTS[2:])]
+)
 def test_passed_means_that_the_real_run_learns(
     write_project, warm, programs, tmp_path, fault, number
 ):

@@ -201,6 +201,7 @@ def test_resumes_mixed_precision(project):
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
+@pytest.mark.stacks
 def test_resumes_inside_a_framework(project, name):
     assert_resumes_exactly(project(SETUP + dedent(FRAMEWORKS[name])))
 

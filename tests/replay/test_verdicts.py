@@ -90,7 +90,13 @@ SLOW_LOOPS = {
 }
 
 
-@pytest.mark.parametrize("loop", SLOW_LOOPS.values(), ids=SLOW_LOOPS)
+@pytest.mark.parametrize(
+    "loop",
+    [
+        pytest.param(loop, id=name, marks=[pytest.mark.stacks] if number else [])
+        for number, (name, loop) in enumerate(SLOW_LOOPS.items())
+    ],
+)
 @pytest.mark.parametrize(("second", "outcome"), [("254", "reproduced"), ("255", "passed")])
 def test_data_that_the_model_has_no_time_for_is_skimmed(
     project, monkeypatch, loop, second, outcome

@@ -90,6 +90,6 @@ def test_a_suspect_without_a_known_value_names_its_way_to_the_failure(write_proj
     )
     (finding,) = explain(log, write_project({"train.py": program}))
     assert [related.message for related in finding.related] == [
-        "another suspect: `rows[0]` leads to `print(first['x'])` at line 4",
-        "another suspect: `json.load(open('a'))` leads to `rows` at line 3",
+        "another suspect: `rows[0]` leads to `print(first['x'])`",
+        "another suspect: `json.load(open('a'))` leads to `rows`",
     ]

@@ -89,9 +89,8 @@ def _onward(stop: Stop, later: Sequence[Stop]) -> str:
     subject = _quoted(stop.expression) if stop.expression else "this line"
     if not later:
         return f"{subject} is part of what fails"
-    place = later[0].location
-    line = f"line {place.line}" if place.path == stop.location.path else str(place)
-    return f"{subject} leads to {_quoted(later[0].expression)} at {line}"
+    # No line number: it would go stale with an edit, and be wrong in a notebook.
+    return f"{subject} leads to {_quoted(later[0].expression)}"
 
 
 def _evidence(top: Suspect, witness: Witness, since: str) -> Iterator[Evidence]:
